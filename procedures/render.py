@@ -1,0 +1,97 @@
+"""Render the templates in this folder into sql/ and the manual's reference pages."""
+
+import argparse
+import json
+import re
+import sys
+import tomllib
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import jinja2
+
+# Generated file: its template. The first collects the routines that the others list.
+OUTPUTS = {
+    "sql/functions.sql": "install/functions.sql.j2",
+    "sql/preflight.sql": "install/preflight.sql.j2",
+    "sql/install.sql": "install/install.sql.j2",
+    "docs/sql-reference.md": "manual/sql-reference.md.j2",
+    "docs/rules.md": "manual/rules.md.j2",
+}
+
+
+@dataclass(frozen=True)
+class Routine:
+    """A public function or procedure, as its template declares it."""
+
+    name: str
+    arguments: list[str]
+    returns: str | None
+    role: str
+    doc: str
+
+
+def literal(value: str | list[str]) -> str:
+    if isinstance(value, list):
+        return f"ARRAY[{', '.join(map(literal, value))}]"
+    return "'" + value.replace("'", "''") + "'"
+
+
+def argument_types(arguments: list[str]) -> str:
+    """Turn ["after bigint DEFAULT 0", ...] into "bigint, ...", which identifies a routine."""
+    return ", ".join(re.sub(r"^(INOUT )?\w+ | DEFAULT .*", "", argument) for argument in arguments)
+
+
+def render(root: Path) -> dict[Path, str]:
+    """Return the text of every generated file of the project at `root`."""
+    folder = root / "procedures"
+
+    def table(name: str) -> dict[str, Any]:
+        return tomllib.loads((folder / f"{name}.toml").read_text(encoding="utf-8"))
+
+    limits, groups = table("limits"), table("problems")
+    problems = {kind: problem for group in groups.values() for kind, problem in group.items()}
+    routines: list[Routine] = []
+    environment = jinja2.Environment(
+        loader=jinja2.FileSystemLoader(folder),
+        undefined=jinja2.StrictUndefined,
+        extensions=["jinja2.ext.do"],
+        trim_blocks=True,
+        lstrip_blocks=True,
+        keep_trailing_newline=True,
+    )
+    environment.filters.update(
+        json=json.dumps,
+        literal=literal,
+        argument_types=argument_types,
+        sentence=lambda problem, **slots: problem["says"].format(**limits, **slots),
+    )
+    environment.globals.update(
+        **table("categories"),
+        limits=limits,
+        problem_groups=groups,
+        problems=problems,
+        # Quotes a problem's name, and fails the rendering on one that does not exist.
+        kind={name: literal(name) for name in problems},
+        routines=routines,
+        Routine=Routine,
+        templates=environment.list_templates(),
+        step_files=sorted(path.name for path in (root / "sql/steps").glob("*.sql")),
+    )
+    return {root / output: environment.get_template(template).render() for output, template in OUTPUTS.items()}
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--check", action="store_true", help="write nothing, and fail if a file is stale")
+    check = parser.parse_args().check
+    for path, text in render(Path(__file__).resolve().parent.parent).items():
+        if not check:
+            path.write_text(text, encoding="utf-8")
+        elif not path.exists() or path.read_text(encoding="utf-8") != text:
+            sys.exit(f"{path} is stale; run: make generate")
+
+
+if __name__ == "__main__":
+    main()

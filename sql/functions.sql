@@ -1,0 +1,4123 @@
+-- Generated from procedures/ by `make generate`; do not edit.
+--
+-- All of the store's logic. The installers run this in the transaction of the newest step.
+--
+-- Public routines are replaced in place, so that grants and views on them last. The schema
+-- everwas_internal holds no data, and is made anew.
+--
+-- Lock order: the ledger (shared by every call, exclusive to an upgrade), then the writers'
+-- advisory lock, then rows.
+
+SET LOCAL check_function_bodies = off;
+SET LOCAL client_min_messages = warning;
+LOCK TABLE everwas.format_steps;
+
+DROP SCHEMA IF EXISTS everwas_internal CASCADE;
+CREATE SCHEMA everwas_internal;
+COMMENT ON SCHEMA everwas_internal IS 'The workings of Everwas. Nothing here is public, and an upgrade replaces all of it.';
+SET LOCAL search_path = everwas_internal, pg_catalog, pg_temp;
+
+-- A version on its way through the rules, in its stored form. Arrays of these are indexed by item_no, from 1.
+CREATE TYPE item AS (
+    item_no integer, entity_id uuid, version_id uuid, previous_version_id uuid, category text,
+    schema_version_id uuid, content jsonb, start_at timestamptz, end_at timestamptz
+);
+
+-- Where an item goes. prior_no is the item before it in its entity's chain, if that is in the batch.
+CREATE TYPE placement AS (
+    item_no integer, is_retry boolean, is_new boolean, first_recorded_at timestamptz,
+    ordinal integer, prior_no integer, entity_exists boolean
+);
+
+-- What a rule found in an item: a fault (its name in problems.toml), or else a reference to target_id.
+CREATE TYPE finding AS (item_no integer, fault text, path text, subject text, target_id uuid);
+
+-- A reference whose target is known.
+CREATE TYPE resolved_reference AS (
+    item_no integer, path text, target_version_id uuid, target_entity_id uuid, target_schema_version_id uuid
+);
+
+-- Stored versions, seen as items.
+CREATE TYPE examination AS (
+    last_version_id uuid, items item[], refs resolved_reference[], faults finding[]
+);
+
+CREATE TYPE filters AS (containing jsonb, matching jsonpath, referring_to uuid, observer_id uuid);
+
+-- What a batch of an audit found. Besides damage, each holds the derived rows that need mending, as they should be.
+CREATE TYPE entity_audit AS (
+    last_id uuid, damage everwas.fault[], entities everwas.entities[],
+    stray_entities uuid[], stray_observations uuid[], stray_removals uuid[], missing_removals uuid[]
+);
+CREATE TYPE version_audit AS (
+    last_id uuid, damage everwas.fault[], refs everwas.version_references[],
+    current_observations everwas.current_observations[], superseded_observations everwas.superseded_observations[]
+);
+
+-- What a procedure carries from one batch to the next.
+CREATE TYPE rebuilding AS (has_entities boolean, last_id uuid, rows_mended bigint, is_done boolean);
+CREATE TYPE forgetting AS (
+    last_at timestamptz, last_id uuid, observations_deleted bigint, contents_deleted bigint, kept_ids uuid[], is_done boolean
+);
+CREATE TYPE retiring AS (
+    schema_id uuid, names text[], batch_size integer, last_version_id uuid, versions_changed bigint, is_done boolean
+);
+
+-- core/announce_change.sql.j2
+-- Gives a writer its place in the feed, and wakes the feed's readers when it commits. It may use
+-- every seq above last_seq. The clock keeps a seq from being used again after an older backup is
+-- restored; the last row keeps both values rising when the clock is set back.
+CREATE OR REPLACE FUNCTION everwas_internal.announce_change(
+    OUT last_seq bigint,
+    OUT recorded_at timestamptz
+) RETURNS record
+LANGUAGE plpgsql VOLATILE SECURITY INVOKER
+AS $body$
+#variable_conflict use_variable
+BEGIN
+    recorded_at := clock_timestamp();
+    SELECT greatest(max(l.seq), (extract(epoch FROM recorded_at) * 1000000)::bigint), greatest(max(l.recorded_at), recorded_at)
+    INTO last_seq, recorded_at
+    FROM ((SELECT v.seq, v.recorded_at FROM everwas.versions v ORDER BY v.seq DESC LIMIT 1)
+          UNION ALL
+          (SELECT r.seq, r.recorded_at FROM everwas.removals r ORDER BY r.seq DESC LIMIT 1)) l;
+    NOTIFY everwas;
+END
+$body$;
+
+-- core/check_gate.sql.j2
+-- Every public routine starts here. Reading the ledger also holds an upgrade off until this transaction ends.
+CREATE OR REPLACE FUNCTION everwas_internal.check_gate() RETURNS void
+LANGUAGE plpgsql STABLE SECURITY INVOKER
+AS $body$
+#variable_conflict use_variable
+BEGIN
+    IF NOT (SELECT s.step = 1 AND s.applied_at IS NOT NULL
+            FROM everwas.format_steps s ORDER BY s.step DESC LIMIT 1) THEN
+        PERFORM raise_problem(problem('upgrading', NULL::text));
+    END IF;
+END
+$body$;
+
+-- core/entity_by_id.sql.j2
+-- For joins, like version_by_id.
+CREATE FUNCTION everwas_internal.entity_by_id(
+    id uuid
+) RETURNS SETOF everwas.entities
+LANGUAGE sql STABLE AS $body$
+SELECT * FROM everwas.entities e WHERE e.entity_id = id OFFSET 0
+$body$;
+
+-- core/finish_upgrade.sql.j2
+-- Records the steps that have begun, which opens the gate. Returns the format version.
+CREATE OR REPLACE FUNCTION everwas_internal.finish_upgrade() RETURNS integer
+LANGUAGE plpgsql VOLATILE SECURITY INVOKER
+SET search_path = everwas_internal, pg_catalog, pg_temp
+SET timezone = 'UTC'
+SET datestyle = 'ISO, YMD'
+SET standard_conforming_strings = on
+SET plan_cache_mode = force_generic_plan
+SET enable_seqscan = off
+SET enable_bitmapscan = off
+SET max_parallel_workers_per_gather = 0
+SET jit = off
+AS $body$
+#variable_conflict use_variable
+DECLARE
+    v_fault everwas.fault;
+BEGIN
+    IF EXISTS (SELECT FROM everwas.format_steps s WHERE s.applied_at IS NULL AND s.converts_data) THEN
+        SELECT * INTO v_fault FROM everwas.verify() LIMIT 1;
+        IF FOUND THEN
+            RAISE data_corrupted USING MESSAGE = format(
+                'The upgrade is not recorded, because everwas.verify() finds faults; mend them and run it again. The first is in entity %s: %s',
+                v_fault.entity_id, v_fault.detail);
+        END IF;
+    END IF;
+    UPDATE everwas.format_steps s SET applied_at = now() WHERE s.applied_at IS NULL;
+    IF FOUND THEN
+        -- A writer whose snapshot is older than the upgrade must fail, as after any other write.
+        PERFORM take_writer_lock();
+    END IF;
+    RETURN everwas.format_version();
+END
+$body$;
+
+-- core/format_version.sql.j2
+CREATE OR REPLACE FUNCTION everwas.format_version() RETURNS integer
+LANGUAGE plpgsql STABLE SECURITY DEFINER
+SET search_path = everwas_internal, pg_catalog, pg_temp
+SET timezone = 'UTC'
+SET datestyle = 'ISO, YMD'
+SET standard_conforming_strings = on
+SET plan_cache_mode = force_generic_plan
+SET enable_seqscan = off
+SET enable_bitmapscan = off
+SET max_parallel_workers_per_gather = 0
+SET jit = off
+AS $body$
+#variable_conflict use_variable
+-- Part of Everwas: an upgrade replaces this routine.
+BEGIN
+    RETURN (SELECT max(s.step) FROM everwas.format_steps s WHERE s.applied_at IS NOT NULL);
+END
+$body$;
+COMMENT ON ROUTINE everwas.format_version() IS
+    'The last format step that was applied in full.';
+REVOKE ALL ON ROUTINE everwas.format_version() FROM PUBLIC;
+GRANT EXECUTE ON ROUTINE everwas.format_version() TO everwas_reader;
+
+-- core/last_breaking_step.sql.j2
+CREATE OR REPLACE FUNCTION everwas.last_breaking_step() RETURNS integer
+LANGUAGE plpgsql STABLE SECURITY DEFINER
+SET search_path = everwas_internal, pg_catalog, pg_temp
+SET timezone = 'UTC'
+SET datestyle = 'ISO, YMD'
+SET standard_conforming_strings = on
+SET plan_cache_mode = force_generic_plan
+SET enable_seqscan = off
+SET enable_bitmapscan = off
+SET max_parallel_workers_per_gather = 0
+SET jit = off
+AS $body$
+#variable_conflict use_variable
+-- Part of Everwas: an upgrade replaces this routine.
+BEGIN
+    RETURN (SELECT max(s.step) FROM everwas.format_steps s WHERE s.breaking);
+END
+$body$;
+COMMENT ON ROUTINE everwas.last_breaking_step() IS
+    'The last format step that older clients cannot work with. A client made for this step or a later one may connect.';
+REVOKE ALL ON ROUTINE everwas.last_breaking_step() FROM PUBLIC;
+GRANT EXECUTE ON ROUTINE everwas.last_breaking_step() TO everwas_reader;
+
+-- core/problem.sql.j2
+CREATE OR REPLACE FUNCTION everwas_internal.problem(
+    kind text,
+    subject text DEFAULT NULL,
+    path text DEFAULT NULL
+) RETURNS jsonb
+LANGUAGE plpgsql STABLE SECURITY INVOKER
+AS $body$
+#variable_conflict use_variable
+DECLARE
+    v_problem constant jsonb := CASE kind
+        WHEN 'too_large' THEN '{"status": 413, "rule": null, "detail": "The submission is over 10 MiB as JSON text; send it in smaller parts."}'
+        WHEN 'not_an_array' THEN '{"status": 400, "rule": null, "detail": "The submission must be a JSON array of one or more versions."}'
+        WHEN 'not_an_object' THEN '{"status": 400, "rule": null, "detail": "Each item of a submission must be a JSON object."}'
+        WHEN 'too_deep' THEN '{"status": 400, "rule": null, "detail": "The content nests more than 64 levels deep; flatten it."}'
+        WHEN 'missing_member' THEN '{"status": 400, "rule": null, "detail": "The member %2$s is missing; give it, as null where that is allowed."}'
+        WHEN 'extra_member' THEN '{"status": 400, "rule": null, "detail": "The member %2$s does not belong there; remove it."}'
+        WHEN 'unknown_category' THEN '{"status": 400, "rule": null, "detail": "The category must be entity_schema, business, observation or input_set."}'
+        WHEN 'member_not_id' THEN '{"status": 400, "rule": null, "detail": "%2$s must be an id: a UUID string of 36 characters with hyphens."}'
+        WHEN 'member_not_ids' THEN '{"status": 400, "rule": null, "detail": "%2$s must be an array of ids: UUID strings of 36 characters with hyphens."}'
+        WHEN 'member_not_string' THEN '{"status": 400, "rule": null, "detail": "%2$s must be a string."}'
+        WHEN 'member_not_object' THEN '{"status": 400, "rule": null, "detail": "%2$s must be a JSON object."}'
+        WHEN 'member_not_time' THEN '{"status": 400, "rule": null, "detail": "%2$s must be a real time with an offset, such as 2026-10-06T09:00:00Z, in the years 0001 to 9999."}'
+        WHEN 'entity_deleted' THEN '{"status": 409, "rule": "HISTORY-7", "detail": "The entity was deleted and takes no more versions; use a new entity id."}'
+        WHEN 'version_deleted' THEN '{"status": 409, "rule": "VERSION-9", "detail": "The version id was deleted and cannot be used again; use a new one."}'
+        WHEN 'version_differs' THEN '{"status": 409, "rule": "VERSION-7", "detail": "The version id is saved already with another value; save a change as a next version with a new id."}'
+        WHEN 'entity_not_v7' THEN '{"status": 400, "rule": "ENTITY-2", "detail": "The entityId must be a UUIDv7; everwas.new_id() makes one."}'
+        WHEN 'version_not_v7' THEN '{"status": 400, "rule": "VERSION-12", "detail": "%2$s must be a UUIDv7; everwas.new_id() makes one."}'
+        WHEN 'schema_misplaced' THEN '{"status": 400, "rule": "VERSION-3", "detail": "A business version must have a schemaVersionId, and any other must have null there."}'
+        WHEN 'blank_label' THEN '{"status": 400, "rule": "SCHEMA-4", "detail": "%2$s is empty or white space; give it some text."}'
+        WHEN 'bad_resource_name' THEN '{"status": 400, "rule": "SCHEMA-6", "detail": "The resourceName must start with a letter from a to z, go on with those, digits or hyphens, and have at most 200 characters."}'
+        WHEN 'field_named_id' THEN '{"status": 400, "rule": "SCHEMA-7", "detail": "A top-level field may not be named id; choose another name."}'
+        WHEN 'definition_not_object' THEN '{"status": 400, "rule": "SCHEMA-12", "detail": "The definition at %2$s must be a JSON object."}'
+        WHEN 'definition_incomplete' THEN '{"status": 400, "rule": "SCHEMA-10", "detail": "The definition at %2$s needs type (a string), nullable (a boolean) and required (a boolean, but never in items)."}'
+        WHEN 'definition_unknown' THEN '{"status": 400, "rule": "SCHEMA-12", "detail": "The definition at %2$s has an unknown type or key, or a description that is no string; the types are string, boolean, integer, number, reference, object, array and json."}'
+        WHEN 'definition_nesting' THEN '{"status": 400, "rule": "SCHEMA-14", "detail": "The definition at %2$s must have fields (an object) exactly when its type is object, and items exactly when its type is array."}'
+        WHEN 'unknown_schema' THEN '{"status": 400, "rule": "SCHEMA-3", "detail": "The schemaVersionId is not a saved, undeleted Schema version; save the type first."}'
+        WHEN 'undeclared_field' THEN '{"status": 400, "rule": "SCHEMA-12", "detail": "The Schema version does not declare %2$s; remove it, or declare it in a next Schema version."}'
+        WHEN 'omitted_field' THEN '{"status": 400, "rule": "SCHEMA-11", "detail": "The required field %2$s is omitted; give it a value."}'
+        WHEN 'null_field' THEN '{"status": 400, "rule": "SCHEMA-11", "detail": "%2$s is null but not nullable; give it a value."}'
+        WHEN 'bad_reference' THEN '{"status": 400, "rule": "SCHEMA-9", "detail": "%2$s is a reference, so it must be the UUIDv7 of a version."}'
+        WHEN 'wrong_type' THEN '{"status": 400, "rule": "SCHEMA-2", "detail": "%2$s must be of the type %1$s, as its Schema version declares."}'
+        WHEN 'path_too_long' THEN '{"status": 400, "rule": "LIMIT-1", "detail": "The path of a reference is over 2000 bytes; use shorter field names."}'
+        WHEN 'observed_not_v7' THEN '{"status": 400, "rule": "VERSION-12", "detail": "%2$s must be the UUIDv7 of a version."}'
+        WHEN 'start_after_end' THEN '{"status": 400, "rule": "OBSERVATION-6", "detail": "The startAt is after the endAt; swap or correct them."}'
+        WHEN 'bad_time_zone' THEN '{"status": 400, "rule": "OBSERVATION-9", "detail": "The timeZone must be an IANA name, spelt exactly, such as Asia/Shanghai or UTC."}'
+        WHEN 'no_members' THEN '{"status": 400, "rule": "INPUTSET-2", "detail": "An input set needs at least one member."}'
+        WHEN 'member_not_v7' THEN '{"status": 400, "rule": "VERSION-12", "detail": "%2$s must be the UUIDv7 of a version."}'
+        WHEN 'member_twice' THEN '{"status": 400, "rule": "INPUTSET-3", "detail": "%2$s repeats an earlier member; list each once."}'
+        WHEN 'stale_previous' THEN '{"status": 409, "rule": "VERSION-6", "detail": "The entity''s current version is %1$s; read it, and name it as previousVersionId."}'
+        WHEN 'wrong_previous' THEN '{"status": 400, "rule": "VERSION-4", "detail": "The previousVersionId must be the entity''s current version, or null for a new entity."}'
+        WHEN 'kind_changed' THEN '{"status": 400, "rule": "ENTITY-3", "detail": "An entity keeps its category and its type; make a new entity for another."}'
+        WHEN 'unknown_target' THEN '{"status": 400, "rule": "ENTITY-6", "detail": "%2$s refers to %1$s, which is not a saved, undeleted version; save the target first."}'
+        WHEN 'resource_name_changed' THEN '{"status": 409, "rule": "SCHEMA-5", "detail": "A type keeps its resourceName; make a new type for another."}'
+        WHEN 'resource_name_taken' THEN '{"status": 409, "rule": "SCHEMA-5", "detail": "Another type has the resourceName %1$s; choose another, or delete that type."}'
+        WHEN 'retired_declared' THEN '{"status": 409, "rule": "RETIRE-1", "detail": "The field %1$s is retired from this type and cannot be declared again; choose another name."}'
+        WHEN 'wrong_target' THEN '{"status": 400, "rule": "OBSERVATION-1", "detail": "%2$s must refer to a version of the category %1$s."}'
+        WHEN 'observer_changed' THEN '{"status": 400, "rule": "OBSERVATION-10", "detail": "An observation keeps its observer; make a new observation for another."}'
+        WHEN 'null_argument' THEN '{"status": 400, "rule": null, "detail": "The argument %1$s must not be NULL."}'
+        WHEN 'not_positive' THEN '{"status": 400, "rule": null, "detail": "The argument %1$s must be 1 or more."}'
+        WHEN 'empty_range' THEN '{"status": 400, "rule": null, "detail": "The range is empty; from_at must be before to_at."}'
+        WHEN 'bad_page_size' THEN '{"status": 400, "rule": null, "detail": "The page_size must be from 1 to 1000, or NULL for every row."}'
+        WHEN 'bad_cursor' THEN '{"status": 400, "rule": null, "detail": "The cursor is malformed or from another list; pass the next value of this list''s last page."}'
+        WHEN 'bad_referrer_versions' THEN '{"status": 400, "rule": null, "detail": "The argument versions must be current or all."}'
+        WHEN 'bad_matching' THEN '{"status": 400, "rule": null, "detail": "The matching filter cannot be evaluated; use no variables in it, and compare only times that all have an offset or all have none."}'
+        WHEN 'bad_pointer' THEN '{"status": 400, "rule": null, "detail": "The argument %1$s must be a JSON pointer of at most 2000 bytes, such as /app, with ~0 for ~ and ~1 for / in a name."}'
+        WHEN 'bad_bucket' THEN '{"status": 400, "rule": null, "detail": "The bucket must be hour, day, week or month."}'
+        WHEN 'bad_day_start' THEN '{"status": 400, "rule": null, "detail": "The day_start must be before 24:00."}'
+        WHEN 'bad_zone_argument' THEN '{"status": 400, "rule": null, "detail": "The time_zone must be an IANA name, spelt exactly, such as Asia/Shanghai or UTC."}'
+        WHEN 'too_many_buckets' THEN '{"status": 400, "rule": null, "detail": "The range holds more than 100000 buckets, or reaches far outside the years 0001 to 9999; narrow it, or choose a larger bucket."}'
+        WHEN 'during_missing' THEN '{"status": 400, "rule": null, "detail": "during_containing and during_observer_id filter the type that during names; give during too."}'
+        WHEN 'too_many_columns' THEN '{"status": 400, "rule": null, "detail": "The type has more than 1597 top-level fields, which is more than a view can hold; select from everwas.list_entities instead."}'
+        WHEN 'path_not_held' THEN '{"status": 400, "rule": null, "detail": "No Schema version of the type can hold %1$s; give a pointer that ends at an object member, with * for the elements of an array."}'
+        WHEN 'no_such_entity' THEN '{"status": 404, "rule": null, "detail": "No entity has the id %1$s; check that it is an entity id and not a version id."}'
+        WHEN 'no_such_version' THEN '{"status": 404, "rule": null, "detail": "No version has the id %1$s; check that it is a version id and not an entity id."}'
+        WHEN 'no_such_type' THEN '{"status": 404, "rule": null, "detail": "No type has the resource name %1$s; list the entity_schema entities to see those that exist."}'
+        WHEN 'not_yet_saved' THEN '{"status": 404, "rule": null, "detail": "The entity %1$s was not yet saved at that time; ask for a later one."}'
+        WHEN 'entity_gone' THEN '{"status": 410, "rule": null, "detail": "The entity %1$s was deleted for good."}'
+        WHEN 'version_gone' THEN '{"status": 410, "rule": null, "detail": "The version %1$s was deleted for good."}'
+        WHEN 'type_in_use' THEN '{"status": 409, "rule": "HISTORY-9", "detail": "The type still has business versions; delete those entities first."}'
+        WHEN 'damaged_version' THEN '{"status": 409, "rule": null, "detail": "The stored version %1$s breaks its Schema version; mend or delete it, then call again."}'
+        WHEN 'store_not_empty' THEN '{"status": 409, "rule": null, "detail": "The store is not empty; restore into a newly installed one."}'
+        WHEN 'bad_export' THEN '{"status": 400, "rule": null, "detail": "The export cannot be restored, and nothing was loaded: %1$s"}'
+        WHEN 'upgrading' THEN '{"status": 503, "rule": null, "detail": "The store is being upgraded; try again shortly, or run everwas migrate if the upgrade was interrupted."}'
+        WHEN 'not_stored_form' THEN '{"status": 409, "rule": null, "detail": "An id or a time in the content is not in the form that the store writes."}'
+        WHEN 'retired_stored' THEN '{"status": 409, "rule": null, "detail": "The content still has a retired field; call retire_field again to remove it."}'
+        WHEN 'broken_chain' THEN '{"status": 409, "rule": null, "detail": "The version does not follow its previous version: that is missing, later, or of another entity, or the ordinal is wrong."}'
+        WHEN 'stored_and_deleted' THEN '{"status": 409, "rule": null, "detail": "The version is stored, though it or its entity has a tombstone."}'
+        WHEN 'out_of_order' THEN '{"status": 409, "rule": null, "detail": "The seq or recorded_at of the version does not follow those of the change before it."}'
+        WHEN 'refers_forward' THEN '{"status": 409, "rule": null, "detail": "%2$s refers to a version that was not saved before this one."}'
+        WHEN 'versions_lost' THEN '{"status": 409, "rule": null, "detail": "The entity had versions that are neither stored nor tombstoned; put them back from a backup, or delete the entity."}'
+    END;
+BEGIN
+    RETURN jsonb_strip_nulls(v_problem || jsonb_build_object(
+        'detail', format(v_problem ->> 'detail', left(subject, 2000), left(path, 2000)),
+        'path', path,
+        'currentVersionId', CASE kind WHEN 'stale_previous' THEN subject END));
+END
+$body$;
+
+-- core/raise_problem.sql.j2
+CREATE OR REPLACE FUNCTION everwas_internal.raise_problem(
+    problem jsonb
+) RETURNS void
+LANGUAGE plpgsql STABLE SECURITY INVOKER
+AS $body$
+#variable_conflict use_variable
+BEGIN
+    RAISE EXCEPTION USING ERRCODE = 'PT' || (problem ->> 'status'), MESSAGE = problem ->> 'detail', DETAIL = problem;
+END
+$body$;
+
+-- core/reference_at.sql.j2
+-- For joins, like version_by_id.
+CREATE FUNCTION everwas_internal.reference_at(
+    id uuid,
+    place text
+) RETURNS SETOF everwas.version_references
+LANGUAGE sql STABLE AS $body$
+SELECT * FROM everwas.version_references r WHERE r.version_id = id AND r.path = place OFFSET 0
+$body$;
+
+-- core/references_of.sql.j2
+-- For joins, like version_by_id.
+CREATE FUNCTION everwas_internal.references_of(
+    id uuid
+) RETURNS SETOF everwas.version_references
+LANGUAGE sql STABLE AS $body$
+SELECT * FROM everwas.version_references r WHERE r.version_id = id OFFSET 0
+$body$;
+
+-- core/refuse_direct_write.sql.j2
+CREATE OR REPLACE FUNCTION everwas_internal.refuse_direct_write() RETURNS trigger
+LANGUAGE plpgsql VOLATILE SECURITY INVOKER
+AS $body$
+#variable_conflict use_variable
+BEGIN
+    IF pg_catalog.current_setting('everwas.writing', true) OPERATOR(pg_catalog.=) 'on' THEN
+        RETURN NULL;
+    END IF;
+    RAISE insufficient_privilege USING MESSAGE = pg_catalog.format(
+        '%s on everwas.%s is refused; write through the functions of the store, such as everwas.submit.', TG_OP, TG_TABLE_NAME);
+END
+$body$;
+
+-- core/require_batch_size.sql.j2
+CREATE OR REPLACE FUNCTION everwas_internal.require_batch_size(
+    batch_size integer
+) RETURNS integer
+LANGUAGE plpgsql STABLE SECURITY INVOKER
+AS $body$
+#variable_conflict use_variable
+BEGIN
+    IF batch_size < 1 THEN
+        PERFORM raise_problem(problem('not_positive', 'batch_size'::text));
+    END IF;
+    RETURN coalesce(batch_size, 1000);
+END
+$body$;
+
+-- core/take_writer_lock.sql.j2
+CREATE OR REPLACE FUNCTION everwas_internal.take_writer_lock() RETURNS void
+LANGUAGE plpgsql VOLATILE SECURITY INVOKER
+AS $body$
+#variable_conflict use_variable
+BEGIN
+    PERFORM check_gate(), pg_advisory_xact_lock(28559150731977075);
+    UPDATE everwas.writer_turn w SET turn = w.turn + 1 WHERE w.turn = (SELECT max(l.turn) FROM everwas.writer_turn l);
+END
+$body$;
+
+-- core/tombstone_by_id.sql.j2
+-- For joins, like version_by_id.
+CREATE FUNCTION everwas_internal.tombstone_by_id(
+    id uuid
+) RETURNS SETOF everwas.version_tombstones
+LANGUAGE sql STABLE AS $body$
+SELECT * FROM everwas.version_tombstones t WHERE t.version_id = id OFFSET 0
+$body$;
+
+-- core/version_by_id.sql.j2
+-- For joins. OFFSET 0 leaves the planner one choice: a probe of the index for each outer row.
+CREATE FUNCTION everwas_internal.version_by_id(
+    id uuid
+) RETURNS SETOF everwas.versions
+LANGUAGE sql STABLE AS $body$
+SELECT * FROM everwas.versions v WHERE v.version_id = id OFFSET 0
+$body$;
+
+-- values/child_path.sql.j2
+-- The parent is cut past the limit on paths: a huge name above many small values must not multiply.
+CREATE FUNCTION everwas_internal.child_path(
+    parent text,
+    name text
+) RETURNS text
+LANGUAGE sql STABLE AS $body$
+SELECT left(parent, 2000) || '/' || replace(replace(name, '~', '~0'), '/', '~1')
+$body$;
+
+-- values/fact_range.sql.j2
+CREATE FUNCTION everwas_internal.fact_range(
+    start_at timestamptz,
+    end_at timestamptz
+) RETURNS tstzrange
+LANGUAGE sql STABLE AS $body$
+SELECT CASE
+    WHEN start_at < end_at THEN tstzrange(start_at, end_at)
+    WHEN coalesce(start_at, end_at) IS NOT NULL THEN tstzrange(coalesce(start_at, end_at), coalesce(start_at, end_at), '[]')
+END
+$body$;
+
+-- values/format_time.sql.j2
+-- Relies on the pinned DateStyle, which prints no trailing zeros.
+CREATE FUNCTION everwas_internal.format_time(
+    moment timestamptz
+) RETURNS text
+LANGUAGE sql STABLE AS $body$
+SELECT replace((moment AT TIME ZONE INTERVAL '0')::text, ' ', 'T') || 'Z'
+$body$;
+
+-- values/is_id.sql.j2
+-- Three cheap tests take a fifth of the time of one counting regular expression.
+CREATE FUNCTION everwas_internal.is_id(
+    value text
+) RETURNS boolean
+LANGUAGE sql STABLE AS $body$
+SELECT value LIKE '________-____-____-____-____________' AND value NOT LIKE '%-%-%-%-%-%'
+   AND value COLLATE "C" !~ '[^0-9a-fA-F-]'
+$body$;
+
+-- values/is_v7.sql.j2
+CREATE FUNCTION everwas_internal.is_v7(
+    id uuid
+) RETURNS boolean
+LANGUAGE sql STABLE AS $body$
+SELECT get_byte(uuid_send(id), 6) >> 4 = 7 AND get_byte(uuid_send(id), 8) >> 6 = 2
+$body$;
+
+-- values/parse_pointer.sql.j2
+-- The names in an RFC 6901 pointer, which came in the argument called `argument`.
+CREATE OR REPLACE FUNCTION everwas_internal.parse_pointer(
+    pointer text,
+    argument text
+) RETURNS text[]
+LANGUAGE plpgsql STABLE STRICT SECURITY INVOKER
+AS $body$
+#variable_conflict use_variable
+BEGIN
+    IF octet_length(pointer) > 2000 OR pointer COLLATE "C" ~ '^[^/]|~([^01]|$)' THEN
+        PERFORM raise_problem(problem('bad_pointer', argument::text));
+    END IF;
+    RETURN ARRAY(SELECT replace(replace(t.token, '~1', '/'), '~0', '~') FROM unnest((string_to_array(pointer, '/'))[2:]) t (token));
+END
+$body$;
+
+-- values/parse_time.sql.j2
+-- NULL unless the text is a time. A plain cast would round, and accept hour 24, second 60 and 'now'.
+CREATE OR REPLACE FUNCTION everwas_internal.parse_time(
+    written text
+) RETURNS timestamptz
+LANGUAGE plpgsql STABLE STRICT SECURITY INVOKER
+AS $body$
+#variable_conflict use_variable
+DECLARE
+    v_offset text;
+    v_time timestamptz;
+BEGIN
+    IF written COLLATE "C" !~ ('^[0-9]{4}-(?:0[1-9]|1[0-2])-(?:0[1-9]|[12][0-9]|3[01])'
+                               '[Tt ](?:[01][0-9]|2[0-3]):[0-5][0-9]:[0-5][0-9](?:[.][0-9]+)?'
+                               '(?:[Zz]|[+-](?:0[0-9]|1[0-5])(?::?[0-5][0-9])?)$')
+       OR written LIKE '0000%' THEN
+        RETURN NULL;
+    END IF;
+    IF substr(written, 9, 2) COLLATE "C" > '28' THEN
+        IF substr(written, 9, 2)::integer > extract(day FROM (left(written, 8) || '01')::date + interval '1 month -1 day') THEN
+            RETURN NULL;
+        END IF;
+    END IF;
+    -- The sixth digit of a fraction is character 26, and an offset follows.
+    IF octet_length(written) > 27 THEN
+        v_offset := ltrim(substr(written, 21), '0123456789');
+        written := left(written, least(26, octet_length(written) - octet_length(v_offset))) || v_offset;
+    END IF;
+    v_time := written::timestamptz;
+    RETURN CASE WHEN v_time >= '0001-01-01 00:00Z' AND v_time < '10000-01-01 00:00Z' THEN v_time END;
+END
+$body$;
+
+-- values/server_time_zones.sql.j2
+CREATE FUNCTION everwas_internal.server_time_zones() RETURNS SETOF text
+LANGUAGE sql STABLE AS $body$
+SELECT z.name FROM pg_timezone_names z
+WHERE z.name !~ '^(posix|right)/' AND z.name NOT IN ('localtime', 'posixrules', 'Factory')
+$body$;
+
+-- values/unknown_time_zones.sql.j2
+-- The names that are not zones. The server is asked only on a miss: it may have learnt a zone since the install.
+CREATE OR REPLACE FUNCTION everwas_internal.unknown_time_zones(
+    names text[]
+) RETURNS text[]
+LANGUAGE plpgsql STABLE SECURITY INVOKER
+AS $body$
+#variable_conflict use_variable
+DECLARE
+    v_missing constant text[] := ARRAY(
+        SELECT n.name FROM unnest(names) n (name)
+        WHERE NOT EXISTS (SELECT FROM everwas.time_zones z WHERE z.name = n.name OFFSET 0));
+BEGIN
+    IF cardinality(v_missing) = 0 THEN
+        RETURN v_missing;
+    END IF;
+    RETURN ARRAY(SELECT unnest(v_missing) EXCEPT SELECT * FROM server_time_zones());
+END
+$body$;
+
+-- values/version_json.sql.j2
+-- A version as it is submitted.
+CREATE FUNCTION everwas_internal.version_json(
+    entity_id uuid,
+    version_id uuid,
+    previous_version_id uuid,
+    category text,
+    schema_version_id uuid,
+    content jsonb
+) RETURNS jsonb
+LANGUAGE sql STABLE AS $body$
+SELECT jsonb_build_object(
+    'entityId', entity_id,
+    'versionId', version_id,
+    'previousVersionId', previous_version_id,
+    'category', category,
+    'schemaVersionId', schema_version_id,
+    'content', content)
+$body$;
+
+-- rules/check_succession.sql.j2
+-- What a version must keep from its previous one: lines 11 and 16, and the first half of 13.
+CREATE OR REPLACE FUNCTION everwas_internal.check_succession(
+    items item[],
+    positions jsonb,
+    placements placement[]
+) RETURNS finding[]
+LANGUAGE plpgsql STABLE SECURITY INVOKER
+AS $body$
+#variable_conflict use_variable
+BEGIN
+    RETURN ARRAY(SELECT j.finding FROM (
+        SELECT CASE
+            WHEN i.category <> p.category THEN ROW(i.item_no, 'kind_changed', '/category', NULL::text, NULL)::finding
+            WHEN i.schema_version_id <> p.schema_version_id
+                 AND (SELECT k.entity_id FROM known_version(i.schema_version_id, i.item_no, items, positions) k)
+                  <> (SELECT k.entity_id FROM known_version(p.schema_version_id, i.item_no, items, positions) k) THEN
+                ROW(i.item_no, 'kind_changed', '/schemaVersionId', NULL::text, NULL)::finding
+            WHEN i.category = 'entity_schema' AND i.content -> 'resourceName' <> p.content -> 'resourceName' THEN
+                ROW(i.item_no, 'resource_name_changed', '/content/resourceName', NULL::text, NULL)::finding
+            WHEN i.category = 'observation' AND i.content -> 'observerVersionId' <> p.content -> 'observerVersionId'
+                 AND is_id(p.content ->> 'observerVersionId')
+                 AND (SELECT k.entity_id FROM known_version((i.content ->> 'observerVersionId')::uuid, i.item_no, items, positions) k)
+                  <> (SELECT k.entity_id FROM known_version((p.content ->> 'observerVersionId')::uuid, i.item_no, items, positions) k) THEN
+                ROW(i.item_no, 'observer_changed', '/content/observerVersionId', NULL::text, NULL)::finding
+        END AS finding
+        FROM unnest(items) i, known_version(i.previous_version_id, i.item_no, items, positions) p
+        WHERE i.previous_version_id IS NOT NULL AND (placements[i.item_no]).is_retry IS NOT TRUE
+        OFFSET 0
+    ) j WHERE (j.finding).fault IS NOT NULL);
+END
+$body$;
+
+-- rules/examine_business.sql.j2
+-- Examines the items that name one Schema version.
+CREATE OR REPLACE FUNCTION everwas_internal.examine_business(
+    items item[],
+    item_nos integer[],
+    schema_version_id uuid,
+    positions jsonb,
+    without_retired boolean
+) RETURNS finding[]
+LANGUAGE plpgsql STABLE SECURITY INVOKER
+AS $body$
+#variable_conflict use_variable
+DECLARE
+    v_schema item;
+    v_schema_no integer := 0;
+    v_values record;
+BEGIN
+    SELECT v.entity_id, v.category, v.content INTO v_schema.entity_id, v_schema.category, v_schema.content
+    FROM version_by_id(schema_version_id) v;
+    IF NOT FOUND THEN
+        v_schema_no := positions -> schema_version_id::text;
+        v_schema := items[v_schema_no];
+    END IF;
+    IF v_schema.category IS DISTINCT FROM 'entity_schema' THEN
+        v_schema_no := cardinality(items) + 1;
+    ELSIF without_retired THEN
+        v_schema.content := without_retired_fields(v_schema.content, 'entity_schema', v_schema.entity_id);
+    END IF;
+
+    SELECT array_agg(ROW(n.item_no, 'unknown_schema', '/schemaVersionId', NULL::text, NULL)::finding) FILTER (WHERE n.item_no < v_schema_no) AS faults,
+           array_agg(n.item_no) FILTER (WHERE n.item_no > v_schema_no) AS item_nos,
+           array_agg((items[n.item_no]).content) FILTER (WHERE n.item_no > v_schema_no) AS contents
+    INTO v_values
+    FROM unnest(item_nos) n (item_no);
+    RETURN v_values.faults || examine_members(
+        jsonb_build_object('type', 'object', 'fields', v_schema.content -> 'fields'),
+        v_values.item_nos, array_fill('/content'::text, ARRAY[coalesce(cardinality(v_values.item_nos), 0)]), v_values.contents);
+END
+$body$;
+
+-- rules/examine_content.sql.j2
+-- Line 8: the faults and the references in the content of every item that is not a retry.
+-- With `without_retired`, definitions are read as if their retired fields were gone.
+CREATE OR REPLACE FUNCTION everwas_internal.examine_content(
+    items item[],
+    positions jsonb,
+    placements placement[],
+    without_retired boolean
+) RETURNS finding[]
+LANGUAGE plpgsql STABLE SECURITY INVOKER
+AS $body$
+#variable_conflict use_variable
+DECLARE
+    v_group record;
+    v_findings finding[] := '{}';
+    v_found finding[];
+BEGIN
+    FOR v_group IN
+        SELECT i.category, i.schema_version_id, array_agg(i.item_no) AS item_nos
+        FROM unnest(items) i
+        WHERE i.category IS NOT NULL AND (placements[i.item_no]).is_retry IS NOT TRUE
+        GROUP BY i.category, i.schema_version_id
+    LOOP
+        CASE v_group.category
+            WHEN 'business' THEN
+                v_found := examine_business(items, v_group.item_nos, v_group.schema_version_id, positions, without_retired);
+            WHEN 'entity_schema' THEN
+                v_found := examine_entity_schema(items, v_group.item_nos);
+            WHEN 'observation' THEN
+                v_found := examine_observation(items, v_group.item_nos);
+            WHEN 'input_set' THEN
+                v_found := examine_input_set(items, v_group.item_nos);
+        END CASE;
+        v_findings := v_findings || v_found;
+    END LOOP;
+    RETURN v_findings;
+END
+$body$;
+
+-- rules/examine_entity_schema.sql.j2
+CREATE OR REPLACE FUNCTION everwas_internal.examine_entity_schema(
+    items item[],
+    item_nos integer[]
+) RETURNS finding[]
+LANGUAGE plpgsql STABLE SECURITY INVOKER
+AS $body$
+#variable_conflict use_variable
+BEGIN
+    RETURN ARRAY(
+        WITH RECURSIVE schemas AS (
+            SELECT n.item_no, (items[n.item_no]).content FROM unnest(item_nos) n (item_no)
+        ), definitions (item_no, path, body, is_items) AS (
+            SELECT s.item_no, child_path('/content/fields', f.key), f.value, false
+            FROM schemas s, jsonb_each(s.content -> 'fields') f
+            UNION ALL
+            SELECT d.item_no, c.path, c.body, c.is_items
+            FROM definitions d, LATERAL (
+                SELECT child_path(d.path || '/fields', f.key), f.value, false
+                FROM jsonb_each(CASE WHEN d.body ->> 'type' = 'object' AND jsonb_typeof(d.body -> 'fields') = 'object'
+                                     THEN d.body -> 'fields' END) f
+                UNION ALL
+                SELECT child_path(d.path, 'items'), d.body -> 'items', true WHERE d.body ->> 'type' = 'array' AND d.body ? 'items'
+            ) c (path, body, is_items)
+        ), judged (finding) AS (
+            SELECT CASE
+                WHEN s.content ->> 'displayName' !~ '[^\t-\r \u0085\u00a0\u1680\u2000-\u200a\u2028\u2029\u202f\u205f\u3000]' THEN
+                    ROW(s.item_no, 'blank_label', '/content/displayName', NULL::text, NULL)::finding
+                WHEN s.content ->> 'description' !~ '[^\t-\r \u0085\u00a0\u1680\u2000-\u200a\u2028\u2029\u202f\u205f\u3000]' THEN
+                    ROW(s.item_no, 'blank_label', '/content/description', NULL::text, NULL)::finding
+                WHEN length(s.content ->> 'resourceName') > 200
+                     OR s.content ->> 'resourceName' COLLATE "C" !~ '^[a-z][a-z0-9-]*$' THEN
+                    ROW(s.item_no, 'bad_resource_name', '/content/resourceName', NULL::text, NULL)::finding
+                WHEN s.content -> 'fields' ? 'id' THEN ROW(s.item_no, 'field_named_id', '/content/fields/id', NULL::text, NULL)::finding
+            END
+            FROM schemas s
+            UNION ALL
+            SELECT CASE
+                WHEN jsonb_typeof(d.body) <> 'object' THEN ROW(d.item_no, 'definition_not_object', d.path, NULL::text, NULL)::finding
+                WHEN (jsonb_typeof(d.body -> 'type'), jsonb_typeof(d.body -> 'nullable'), jsonb_typeof(d.body -> 'required'))
+                     IS DISTINCT FROM ('string', 'boolean', CASE WHEN NOT d.is_items THEN 'boolean' END) THEN
+                    ROW(d.item_no, 'definition_incomplete', d.path, NULL::text, NULL)::finding
+                WHEN d.body ->> 'type' <> ALL (ARRAY['string', 'boolean', 'integer', 'number', 'reference', 'object', 'array', 'json'])
+                     OR d.body - ARRAY['type', 'nullable', 'required', 'fields', 'items', 'description'] <> '{}'
+                     OR jsonb_typeof(d.body -> 'description') <> 'string' THEN
+                    ROW(d.item_no, 'definition_unknown', d.path, NULL::text, NULL)::finding
+                WHEN jsonb_typeof(d.body -> 'fields') IS DISTINCT FROM (CASE d.body ->> 'type' WHEN 'object' THEN 'object' END)
+                     OR (d.body ? 'items') <> (d.body ->> 'type' = 'array') THEN
+                    ROW(d.item_no, 'definition_nesting', d.path, NULL::text, NULL)::finding
+            END
+            FROM definitions d
+        )
+        SELECT j.finding FROM judged j WHERE (j.finding).fault IS NOT NULL);
+END
+$body$;
+
+-- rules/examine_input_set.sql.j2
+CREATE OR REPLACE FUNCTION everwas_internal.examine_input_set(
+    items item[],
+    item_nos integer[]
+) RETURNS finding[]
+LANGUAGE plpgsql STABLE SECURITY INVOKER
+AS $body$
+#variable_conflict use_variable
+BEGIN
+    RETURN ARRAY(
+        WITH members AS (
+            SELECT n.item_no, m.place, '/content/members/' || m.place - 1 AS path, m.id::uuid
+            FROM unnest(item_nos) n (item_no),
+                 jsonb_array_elements_text((items[n.item_no]).content -> 'members') WITH ORDINALITY m (id, place)
+        )
+        SELECT ROW(n.item_no, 'no_members', '/content/members', NULL::text, NULL)::finding
+        FROM unnest(item_nos) n (item_no) WHERE (items[n.item_no]).content -> 'members' = '[]'
+        UNION ALL
+        SELECT reference_finding(m.item_no, m.path, m.id, 'member_not_v7') FROM members m
+        UNION ALL
+        SELECT ROW(r.item_no, 'member_twice', r.path, NULL::text, NULL)::finding
+        FROM (SELECT m.*, row_number() OVER (PARTITION BY m.item_no, m.id ORDER BY m.place) AS nth FROM members m) r
+        WHERE r.nth = 2);
+END
+$body$;
+
+-- rules/examine_members.sql.j2
+-- Examines, in one query, the members of all the objects (or arrays) that share a definition, and
+-- calls itself for each nested definition. So the recursion follows the type, and not the data.
+-- The definition may be a faulty one from an earlier item, so nothing here trusts it.
+CREATE OR REPLACE FUNCTION everwas_internal.examine_members(
+    definition jsonb,
+    item_nos integer[],
+    paths text[],
+    containers jsonb[]
+) RETURNS finding[]
+LANGUAGE plpgsql STABLE SECURITY INVOKER
+AS $body$
+#variable_conflict use_variable
+DECLARE
+    v_is_object constant boolean := definition ->> 'type' = 'object';
+    v_fields constant jsonb := definition -> 'fields';
+    v_items constant jsonb := definition -> 'items';
+    v_required constant text[] := ARRAY(
+        SELECT f.key FROM jsonb_each(CASE jsonb_typeof(v_fields) WHEN 'object' THEN v_fields END) f
+        WHERE f.value -> 'required' = 'true');
+    v_findings finding[] := '{}';
+    v_group record;
+BEGIN
+    FOR v_group IN
+        WITH parents AS NOT MATERIALIZED (
+            SELECT unnest(item_nos) AS item_no, unnest(paths) AS path, unnest(containers) AS value
+        ), members AS (
+            SELECT o.item_no, o.parent, (o.member).key AS name, (o.member).value,
+                   v_fields #>> ARRAY[(o.member).key, 'type'] AS type, v_fields #> ARRAY[(o.member).key, 'nullable'] AS nullable
+            FROM (SELECT p.item_no, p.path AS parent, jsonb_each(p.value) AS member FROM parents p WHERE v_is_object) o
+            UNION ALL
+            SELECT p.item_no, p.path, generate_series(0, jsonb_array_length(p.value) - 1)::text, jsonb_array_elements(p.value),
+                   v_items ->> 'type', v_items -> 'nullable'
+            FROM parents p WHERE NOT v_is_object
+            OFFSET 0
+        ), judged AS (
+            SELECT m.item_no, m.parent, m.name, m.value, m.type, CASE
+                WHEN m.type IS NULL THEN 'undeclared_field'
+                WHEN m.value = 'null' THEN CASE WHEN m.nullable <> 'true' THEN 'null_field' END
+                WHEN m.type = jsonb_typeof(m.value) THEN CASE WHEN m.type IN ('object', 'array') THEN 'nested' END
+                WHEN m.type = 'json' THEN NULL
+                WHEN m.type = 'integer' AND jsonb_typeof(m.value) = 'number' THEN
+                    CASE WHEN min_scale(m.value::numeric) > 0 THEN 'wrong_type' END
+                WHEN m.type <> 'reference' THEN 'wrong_type'
+                WHEN NOT is_id(m.value #>> '{}') THEN 'bad_reference'
+                WHEN NOT is_v7((m.value #>> '{}')::uuid) THEN 'bad_reference'
+                WHEN octet_length(child_path(m.parent, m.name)) > 2000 THEN 'path_too_long'
+                ELSE 'reference'
+            END AS outcome
+            FROM members m
+            UNION ALL
+            -- The inner unnest is lazy, so a small object is cheap however many fields are required.
+            SELECT p.item_no, p.path, r.name, NULL, NULL, 'omitted_field'
+            FROM parents p, LATERAL (SELECT u.name FROM (SELECT unnest(v_required) AS name) u WHERE NOT p.value ? u.name LIMIT 1) r
+            WHERE cardinality(v_required) > 0
+            OFFSET 0
+        ), notable AS (
+            SELECT j.*, child_path(j.parent, j.name) AS path, j.outcome = 'nested' AS is_nested
+            FROM judged j WHERE j.outcome IS NOT NULL
+        )
+        SELECT CASE WHEN n.is_nested AND v_is_object THEN n.name END AS field,
+               array_agg(ROW(n.item_no, nullif(n.outcome, 'reference'), n.path, n.type,
+                             CASE n.outcome WHEN 'reference' THEN (n.value #>> '{}')::uuid END)::finding)
+                   FILTER (WHERE NOT n.is_nested) AS findings,
+               array_agg(n.item_no) FILTER (WHERE n.is_nested) AS item_nos,
+               array_agg(n.path) FILTER (WHERE n.is_nested) AS paths,
+               array_agg(n.value) FILTER (WHERE n.is_nested) AS containers
+        FROM notable n GROUP BY 1
+    LOOP
+        v_findings := v_findings || v_group.findings;
+        IF v_group.item_nos IS NOT NULL THEN
+            v_findings := v_findings || examine_members(
+                CASE WHEN v_is_object THEN v_fields -> v_group.field ELSE v_items END,
+                v_group.item_nos, v_group.paths, v_group.containers);
+        END IF;
+    END LOOP;
+    RETURN v_findings;
+END
+$body$;
+
+-- rules/examine_observation.sql.j2
+CREATE OR REPLACE FUNCTION everwas_internal.examine_observation(
+    items item[],
+    item_nos integer[]
+) RETURNS finding[]
+LANGUAGE plpgsql STABLE SECURITY INVOKER
+AS $body$
+#variable_conflict use_variable
+DECLARE
+    v_bad_zones constant text[] := unknown_time_zones(ARRAY(
+        SELECT DISTINCT (items[n.item_no]).content ->> 'timeZone' FROM unnest(item_nos) n (item_no)
+        WHERE (items[n.item_no]).content ->> 'timeZone' IS NOT NULL));
+BEGIN
+    RETURN ARRAY(
+        SELECT reference_finding(r.item_no, '/content/observerVersionId', r.id, 'observed_not_v7')
+        FROM (SELECT n.item_no, ((items[n.item_no]).content ->> 'observerVersionId')::uuid AS id FROM unnest(item_nos) n (item_no) OFFSET 0) r
+        WHERE r.id IS NOT NULL
+        UNION ALL
+        SELECT reference_finding(r.item_no, '/content/contentVersionId', r.id, 'observed_not_v7')
+        FROM (SELECT n.item_no, ((items[n.item_no]).content ->> 'contentVersionId')::uuid AS id FROM unnest(item_nos) n (item_no) OFFSET 0) r
+        WHERE r.id IS NOT NULL
+        UNION ALL
+        SELECT reference_finding(r.item_no, '/content/inputSetVersionId', r.id, 'observed_not_v7')
+        FROM (SELECT n.item_no, ((items[n.item_no]).content ->> 'inputSetVersionId')::uuid AS id FROM unnest(item_nos) n (item_no) OFFSET 0) r
+        WHERE r.id IS NOT NULL
+        UNION ALL
+        SELECT ROW(n.item_no, 'start_after_end', '/content/startAt', NULL::text, NULL)::finding
+        FROM unnest(item_nos) n (item_no) WHERE (items[n.item_no]).start_at > (items[n.item_no]).end_at
+        UNION ALL
+        SELECT ROW(n.item_no, 'bad_time_zone', '/content/timeZone', NULL::text, NULL)::finding
+        FROM unnest(item_nos) n (item_no)
+        WHERE cardinality(v_bad_zones) > 0 AND ((items[n.item_no]).content ->> 'timeZone' IN (SELECT unnest(v_bad_zones))) IS TRUE);
+END
+$body$;
+
+-- rules/first_faults.sql.j2
+-- The fault that decides, for each item that has any.
+CREATE FUNCTION everwas_internal.first_faults(
+    faults finding[]
+) RETURNS SETOF finding
+LANGUAGE sql STABLE AS $body$
+SELECT DISTINCT ON (f.item_no) f.item_no, f.fault, f.path, f.subject, f.target_id
+FROM unnest(faults) WITH ORDINALITY f
+ORDER BY f.item_no, CASE f.fault
+    WHEN 'entity_deleted' THEN 1
+    WHEN 'version_deleted' THEN 2
+    WHEN 'version_differs' THEN 3
+    WHEN 'entity_not_v7' THEN 4
+    WHEN 'version_not_v7' THEN 5
+    WHEN 'schema_misplaced' THEN 6
+    WHEN 'blank_label' THEN 7
+    WHEN 'bad_resource_name' THEN 8
+    WHEN 'field_named_id' THEN 9
+    WHEN 'definition_not_object' THEN 10
+    WHEN 'definition_incomplete' THEN 11
+    WHEN 'definition_unknown' THEN 12
+    WHEN 'definition_nesting' THEN 13
+    WHEN 'unknown_schema' THEN 14
+    WHEN 'undeclared_field' THEN 15
+    WHEN 'omitted_field' THEN 16
+    WHEN 'null_field' THEN 17
+    WHEN 'bad_reference' THEN 18
+    WHEN 'wrong_type' THEN 19
+    WHEN 'path_too_long' THEN 20
+    WHEN 'observed_not_v7' THEN 21
+    WHEN 'start_after_end' THEN 22
+    WHEN 'bad_time_zone' THEN 23
+    WHEN 'no_members' THEN 24
+    WHEN 'member_not_v7' THEN 25
+    WHEN 'member_twice' THEN 26
+    WHEN 'stale_previous' THEN 27
+    WHEN 'wrong_previous' THEN 28
+    WHEN 'kind_changed' THEN 29
+    WHEN 'unknown_target' THEN 30
+    WHEN 'resource_name_changed' THEN 31
+    WHEN 'resource_name_taken' THEN 32
+    WHEN 'retired_declared' THEN 33
+    WHEN 'wrong_target' THEN 34
+    WHEN 'observer_changed' THEN 35
+END, f.ordinality
+$body$;
+
+-- rules/known_version.sql.j2
+-- The version `id` as item number `seen_by` sees it: an earlier item, else a stored version, else a
+-- tombstone, which has only its entity. `positions` maps a version id to its first item.
+CREATE FUNCTION everwas_internal.known_version(
+    id uuid,
+    seen_by integer,
+    items item[],
+    positions jsonb
+) RETURNS TABLE (entity_id uuid, category text, schema_version_id uuid, content jsonb)
+LANGUAGE sql STABLE AS $body$
+SELECT (items[p.item_no]).entity_id, (items[p.item_no]).category, (items[p.item_no]).schema_version_id, (items[p.item_no]).content
+FROM (SELECT (positions -> id::text)::integer AS item_no OFFSET 0) p WHERE p.item_no < seen_by
+UNION ALL
+SELECT v.entity_id, v.category, v.schema_version_id, v.content FROM everwas.versions v WHERE v.version_id = id
+UNION ALL
+SELECT t.entity_id, NULL, NULL, NULL FROM everwas.version_tombstones t WHERE t.version_id = id
+LIMIT 1
+$body$;
+
+-- rules/read_items.sql.j2
+-- Parses an array of versions, and applies the rules that need nothing else: the shape, and lines 5 to 7.
+-- A malformed item keeps its place, with only its version id.
+CREATE OR REPLACE FUNCTION everwas_internal.read_items(
+    versions jsonb,
+    OUT items item[],
+    OUT faults finding[]
+) RETURNS record
+LANGUAGE plpgsql STABLE SECURITY INVOKER
+AS $body$
+#variable_conflict use_variable
+BEGIN
+    WITH bounded AS (
+        -- Nothing below looks into an item that is too deep.
+        SELECT e.item_no::integer, jsonb_typeof(e.version) = 'object' AS is_object,
+               CASE WHEN NOT e.version @? 'strict $.**{65} ? (@.type() == "object" || @.type() == "array")'
+                    THEN e.version END AS version
+        FROM jsonb_array_elements(versions) WITH ORDINALITY e (version, item_no)
+        OFFSET 0
+    ), opened AS (
+        SELECT b.*, b.version ->> 'category' AS category, b.version -> 'content' AS content FROM bounded b OFFSET 0
+    ), timed AS (
+        SELECT o.*
+             , CASE o.category WHEN 'observation' THEN parse_time(o.content ->> 'startAt') END AS start_at
+             , CASE o.category WHEN 'observation' THEN parse_time(o.content ->> 'endAt') END AS end_at
+        FROM opened o OFFSET 0
+    ), shaped AS (
+        SELECT p.*, CASE
+            WHEN NOT p.is_object THEN ROW(p.item_no, 'not_an_object', NULL, NULL::text, NULL)::finding
+            WHEN p.version IS NULL THEN ROW(p.item_no, 'too_deep', '/content', NULL::text, NULL)::finding
+            WHEN NOT p.version ?& ARRAY['entityId', 'versionId', 'previousVersionId', 'category', 'schemaVersionId', 'content'] THEN
+                ROW(p.item_no, 'missing_member', (SELECT min('/' || n) FROM unnest(ARRAY['entityId', 'versionId', 'previousVersionId', 'category', 'schemaVersionId', 'content']) n WHERE NOT p.version ? n), NULL::text, NULL)::finding
+            WHEN p.version - ARRAY['entityId', 'versionId', 'previousVersionId', 'category', 'schemaVersionId', 'content'] <> '{}' THEN
+                ROW(p.item_no, 'extra_member', (SELECT child_path('', k) FROM jsonb_object_keys(p.version - ARRAY['entityId', 'versionId', 'previousVersionId', 'category', 'schemaVersionId', 'content']) k LIMIT 1), NULL::text, NULL)::finding
+            WHEN (is_id(p.version ->> 'entityId')) IS NOT TRUE THEN
+                ROW(p.item_no, 'member_not_id', '/entityId', NULL::text, NULL)::finding
+            WHEN (is_id(p.version ->> 'versionId')) IS NOT TRUE THEN
+                ROW(p.item_no, 'member_not_id', '/versionId', NULL::text, NULL)::finding
+            WHEN (p.version ->> 'previousVersionId' IS NULL OR is_id(p.version ->> 'previousVersionId')) IS NOT TRUE THEN
+                ROW(p.item_no, 'member_not_id', '/previousVersionId', NULL::text, NULL)::finding
+            WHEN (jsonb_typeof(p.version -> 'category') = 'string') IS NOT TRUE THEN
+                ROW(p.item_no, 'member_not_string', '/category', NULL::text, NULL)::finding
+            WHEN (p.version ->> 'schemaVersionId' IS NULL OR is_id(p.version ->> 'schemaVersionId')) IS NOT TRUE THEN
+                ROW(p.item_no, 'member_not_id', '/schemaVersionId', NULL::text, NULL)::finding
+            WHEN (jsonb_typeof(p.version -> 'content') = 'object') IS NOT TRUE THEN
+                ROW(p.item_no, 'member_not_object', '/content', NULL::text, NULL)::finding
+            WHEN p.category = 'entity_schema' THEN CASE
+                WHEN NOT p.content ?& ARRAY['displayName', 'description', 'resourceName', 'fields'] THEN
+                    ROW(p.item_no, 'missing_member', (SELECT min('/content/' || n) FROM unnest(ARRAY['displayName', 'description', 'resourceName', 'fields']) n WHERE NOT p.content ? n), NULL::text, NULL)::finding
+                WHEN p.content - ARRAY['displayName', 'description', 'resourceName', 'fields'] <> '{}' THEN
+                    ROW(p.item_no, 'extra_member', (SELECT child_path('/content', k) FROM jsonb_object_keys(p.content - ARRAY['displayName', 'description', 'resourceName', 'fields']) k LIMIT 1), NULL::text, NULL)::finding
+                WHEN (jsonb_typeof(p.content -> 'displayName') = 'string') IS NOT TRUE THEN
+                    ROW(p.item_no, 'member_not_string', '/content/displayName', NULL::text, NULL)::finding
+                WHEN (jsonb_typeof(p.content -> 'description') = 'string') IS NOT TRUE THEN
+                    ROW(p.item_no, 'member_not_string', '/content/description', NULL::text, NULL)::finding
+                WHEN (jsonb_typeof(p.content -> 'resourceName') = 'string') IS NOT TRUE THEN
+                    ROW(p.item_no, 'member_not_string', '/content/resourceName', NULL::text, NULL)::finding
+                WHEN (jsonb_typeof(p.content -> 'fields') = 'object') IS NOT TRUE THEN
+                    ROW(p.item_no, 'member_not_object', '/content/fields', NULL::text, NULL)::finding
+            END
+            WHEN p.category = 'observation' THEN CASE
+                WHEN NOT p.content ?& ARRAY['observerVersionId', 'contentVersionId', 'inputSetVersionId', 'startAt', 'endAt', 'timeZone'] THEN
+                    ROW(p.item_no, 'missing_member', (SELECT min('/content/' || n) FROM unnest(ARRAY['observerVersionId', 'contentVersionId', 'inputSetVersionId', 'startAt', 'endAt', 'timeZone']) n WHERE NOT p.content ? n), NULL::text, NULL)::finding
+                WHEN p.content - ARRAY['observerVersionId', 'contentVersionId', 'inputSetVersionId', 'startAt', 'endAt', 'timeZone'] <> '{}' THEN
+                    ROW(p.item_no, 'extra_member', (SELECT child_path('/content', k) FROM jsonb_object_keys(p.content - ARRAY['observerVersionId', 'contentVersionId', 'inputSetVersionId', 'startAt', 'endAt', 'timeZone']) k LIMIT 1), NULL::text, NULL)::finding
+                WHEN (is_id(p.content ->> 'observerVersionId')) IS NOT TRUE THEN
+                    ROW(p.item_no, 'member_not_id', '/content/observerVersionId', NULL::text, NULL)::finding
+                WHEN (is_id(p.content ->> 'contentVersionId')) IS NOT TRUE THEN
+                    ROW(p.item_no, 'member_not_id', '/content/contentVersionId', NULL::text, NULL)::finding
+                WHEN (p.content ->> 'inputSetVersionId' IS NULL OR is_id(p.content ->> 'inputSetVersionId')) IS NOT TRUE THEN
+                    ROW(p.item_no, 'member_not_id', '/content/inputSetVersionId', NULL::text, NULL)::finding
+                WHEN (p.content ->> 'startAt' IS NULL OR p.start_at IS NOT NULL) IS NOT TRUE THEN
+                    ROW(p.item_no, 'member_not_time', '/content/startAt', NULL::text, NULL)::finding
+                WHEN (p.content ->> 'endAt' IS NULL OR p.end_at IS NOT NULL) IS NOT TRUE THEN
+                    ROW(p.item_no, 'member_not_time', '/content/endAt', NULL::text, NULL)::finding
+                WHEN (p.content ->> 'timeZone' IS NULL OR jsonb_typeof(p.content -> 'timeZone') = 'string') IS NOT TRUE THEN
+                    ROW(p.item_no, 'member_not_string', '/content/timeZone', NULL::text, NULL)::finding
+            END
+            WHEN p.category = 'input_set' THEN CASE
+                WHEN NOT p.content ?& ARRAY['members'] THEN
+                    ROW(p.item_no, 'missing_member', (SELECT min('/content/' || n) FROM unnest(ARRAY['members']) n WHERE NOT p.content ? n), NULL::text, NULL)::finding
+                WHEN p.content - ARRAY['members'] <> '{}' THEN
+                    ROW(p.item_no, 'extra_member', (SELECT child_path('/content', k) FROM jsonb_object_keys(p.content - ARRAY['members']) k LIMIT 1), NULL::text, NULL)::finding
+                WHEN (jsonb_typeof(p.content -> 'members') = 'array' AND (SELECT count(*) FILTER (WHERE is_id(m.id) IS NOT TRUE) = 0 FROM jsonb_array_elements_text(p.content -> 'members') m (id))) IS NOT TRUE THEN
+                    ROW(p.item_no, 'member_not_ids', '/content/members', NULL::text, NULL)::finding
+            END
+            WHEN p.category <> 'business' THEN ROW(p.item_no, 'unknown_category', '/category', NULL::text, NULL)::finding
+        END AS flaw
+        FROM timed p OFFSET 0
+    ), parsed AS (
+        SELECT s.flaw, CASE WHEN (s.flaw).fault IS NULL THEN ROW(
+            s.item_no, (s.version ->> 'entityId')::uuid, (s.version ->> 'versionId')::uuid,
+            (s.version ->> 'previousVersionId')::uuid, s.category, (s.version ->> 'schemaVersionId')::uuid,
+            CASE s.category
+                WHEN 'entity_schema' THEN jsonb_build_object(
+                    'displayName', s.content -> 'displayName',
+                    'description', s.content -> 'description',
+                    'resourceName', s.content -> 'resourceName',
+                    'fields', s.content -> 'fields')
+                WHEN 'observation' THEN jsonb_build_object(
+                    'observerVersionId', lower(s.content ->> 'observerVersionId' COLLATE "C"),
+                    'contentVersionId', lower(s.content ->> 'contentVersionId' COLLATE "C"),
+                    'inputSetVersionId', lower(s.content ->> 'inputSetVersionId' COLLATE "C"),
+                    'startAt', format_time(s.start_at),
+                    'endAt', format_time(s.end_at),
+                    'timeZone', s.content -> 'timeZone')
+                WHEN 'input_set' THEN jsonb_build_object(
+                    'members', lower(s.content ->> 'members' COLLATE "C")::jsonb)
+                ELSE s.content
+            END, s.start_at, s.end_at)::item
+        ELSE ROW(s.item_no, NULL, CASE WHEN is_id(s.version ->> 'versionId') THEN (s.version ->> 'versionId')::uuid END,
+                 NULL, NULL, NULL, NULL, NULL, NULL)::item
+        END AS item
+        FROM shaped s OFFSET 0
+    ), judged AS (
+        SELECT r.item, CASE
+            WHEN (r.flaw).fault IS NOT NULL THEN r.flaw
+            WHEN NOT is_v7((r.item).entity_id) THEN
+                ROW((r.item).item_no, 'entity_not_v7', '/entityId', NULL::text, NULL)::finding
+            WHEN NOT is_v7((r.item).version_id) THEN
+                ROW((r.item).item_no, 'version_not_v7', '/versionId', NULL::text, NULL)::finding
+            WHEN NOT is_v7((r.item).previous_version_id) THEN
+                ROW((r.item).item_no, 'version_not_v7', '/previousVersionId', NULL::text, NULL)::finding
+            WHEN NOT is_v7((r.item).schema_version_id) THEN
+                ROW((r.item).item_no, 'version_not_v7', '/schemaVersionId', NULL::text, NULL)::finding
+            WHEN ((r.item).category = 'business') = ((r.item).schema_version_id IS NULL) THEN
+                ROW((r.item).item_no, 'schema_misplaced', '/schemaVersionId', NULL::text, NULL)::finding
+        END AS finding
+        FROM parsed r OFFSET 0
+    )
+    SELECT array_agg(j.item), array_agg(j.finding) FILTER (WHERE (j.finding).fault IS NOT NULL)
+    INTO items, faults
+    FROM judged j;
+END
+$body$;
+
+-- rules/reference_finding.sql.j2
+-- A reference of a built-in category, or the fault `not_v7`.
+CREATE FUNCTION everwas_internal.reference_finding(
+    item_no integer,
+    path text,
+    id uuid,
+    not_v7 text
+) RETURNS finding
+LANGUAGE sql STABLE AS $body$
+SELECT CASE WHEN is_v7(id) THEN ROW(item_no, NULL, path, NULL, id)::finding ELSE ROW(item_no, not_v7, path, NULL, NULL)::finding END
+$body$;
+
+-- rules/resolve_references.sql.j2
+-- Lines 12 and 15. Sorts findings into references, with their targets' entities, and faults.
+CREATE OR REPLACE FUNCTION everwas_internal.resolve_references(
+    findings finding[],
+    items item[],
+    positions jsonb,
+    OUT refs resolved_reference[],
+    OUT faults finding[]
+) RETURNS record
+LANGUAGE plpgsql STABLE SECURITY INVOKER
+AS $body$
+#variable_conflict use_variable
+BEGIN
+    SELECT array_agg(ROW(r.item_no, r.path, r.target_id, r.entity_id, r.schema_version_id)::resolved_reference)
+               FILTER (WHERE r.target_id IS NOT NULL),
+           array_agg(CASE
+               WHEN r.fault IS NOT NULL THEN ROW(r.item_no, r.fault, r.path, r.subject, NULL)::finding
+               WHEN r.category IS NULL THEN ROW(r.item_no, 'unknown_target', r.path, r.target_id::text, r.target_id)::finding
+               ELSE ROW(r.item_no, 'wrong_target', r.path, r.wanted::text, NULL)::finding
+           END) FILTER (WHERE r.category IS NULL OR r.category <> r.wanted)
+    INTO refs, faults
+    FROM (
+        SELECT f.*, t.entity_id, t.category, t.schema_version_id,
+               CASE WHEN (items[f.item_no]).category = 'observation' THEN CASE f.path
+                   WHEN '/content/observerVersionId' THEN 'business'
+                   WHEN '/content/contentVersionId' THEN 'business'
+                   WHEN '/content/inputSetVersionId' THEN 'input_set'
+               END END AS wanted
+        FROM unnest(findings) f LEFT JOIN known_version(f.target_id, f.item_no, items, positions) t ON true
+    ) r;
+END
+$body$;
+
+-- save/check_submission.sql.j2
+-- The size limit is on the text, but making the text is slow, and 1e131071 is 8 bytes in and 131,072
+-- out. So this bounds it from the binary size first. Text takes at most 6 bytes for each binary one,
+-- numbers aside; binary takes at most 8 for each byte of text.
+CREATE OR REPLACE FUNCTION everwas_internal.check_submission(
+    versions jsonb
+) RETURNS void
+LANGUAGE plpgsql STABLE SECURITY INVOKER
+AS $body$
+#variable_conflict use_variable
+DECLARE
+    v_digits bigint := 0;
+    v_length integer;
+BEGIN
+    IF pg_column_size(versions) > 83886080 THEN
+        PERFORM raise_problem(problem('too_large', NULL::text));
+    END IF;
+    -- The walks stop at a depth that the stack can bear. Whatever is deeper is refused for its depth.
+    FOR v_length IN
+        SELECT octet_length(n.value::text)
+        FROM (SELECT jsonb_path_query(versions, 'strict $.**{0 to 1000} ? (@.type() == "number")') AS value) n
+    LOOP
+        v_digits := v_digits + v_length;
+        EXIT WHEN v_digits > 10485760;
+    END LOOP;
+    IF v_digits > 10485760 OR (
+        pg_column_size(versions) * 6 + v_digits > 10485760
+        AND NOT versions @? 'strict $.**{1001}'
+        AND octet_length(versions::text) > 10485760
+    ) THEN
+        PERFORM raise_problem(problem('too_large', NULL::text));
+    END IF;
+    IF jsonb_typeof(versions) IS DISTINCT FROM 'array' OR versions = '[]' THEN
+        PERFORM raise_problem(problem('not_an_array', NULL::text));
+    END IF;
+END
+$body$;
+
+-- save/check_types.sql.j2
+-- The rules for new Schema versions that look beyond their entity: the second half of line 13, and 14.
+CREATE OR REPLACE FUNCTION everwas_internal.check_types(
+    items item[],
+    placements placement[]
+) RETURNS finding[]
+LANGUAGE plpgsql STABLE SECURITY INVOKER
+AS $body$
+#variable_conflict use_variable
+BEGIN
+    RETURN ARRAY(
+        WITH schemas AS (
+            SELECT i.item_no, i.entity_id, i.previous_version_id, i.content, i.content ->> 'resourceName' AS name,
+                   bool_or((placements[i.item_no]).is_new) OVER (
+                       PARTITION BY i.content ->> 'resourceName' ORDER BY i.item_no
+                       ROWS BETWEEN UNBOUNDED PRECEDING AND 1 PRECEDING) AS is_named_earlier
+            FROM unnest(items) i
+            WHERE i.category = 'entity_schema' AND NOT (placements[i.item_no]).is_retry
+        )
+        SELECT ROW(s.item_no, 'resource_name_taken', '/content/resourceName', s.name::text, NULL)::finding
+        FROM schemas s
+        WHERE s.previous_version_id IS NULL
+          AND (s.is_named_earlier OR (SELECT true FROM everwas.entities e WHERE e.resource_name = s.name))
+        UNION ALL
+        SELECT ROW(s.item_no, 'retired_declared', '/content/fields', r.path::text, NULL)::finding
+        FROM schemas s, LATERAL (SELECT * FROM everwas.retired_fields f WHERE f.schema_id = s.entity_id OFFSET 0) r
+        WHERE without_definition(s.content, r.names) <> s.content);
+END
+$body$;
+
+-- save/find_excuses.sql.j2
+-- For skip_deleted: the faults that leave an item out instead of rejecting it, because they come from
+-- something deleted or left out. One pass in item order follows a chain of any length.
+CREATE OR REPLACE FUNCTION everwas_internal.find_excuses(
+    items item[],
+    refs resolved_reference[]
+) RETURNS finding[]
+LANGUAGE plpgsql STABLE SECURITY INVOKER
+AS $body$
+#variable_conflict use_variable
+DECLARE
+    -- Each version id of the batch has a slot: true while it is left out, and false once it is saved.
+    v_slots constant jsonb := (SELECT jsonb_object_agg(i.version_id, i.item_no) FROM unnest(items) i);
+    v_is_left_out boolean[] := array_fill(NULL::boolean, ARRAY[cardinality(items)]);
+    v_excuses finding[] := '{}';
+    v_is_excused boolean := false;
+    v_row record;
+BEGIN
+    FOR v_row IN
+        SELECT n.item_no, n.fault, (v_slots -> n.id::text)::integer AS slot, (v_slots -> o.version_id::text)::integer AS own_slot,
+               (SELECT true FROM version_by_id(o.version_id)) AS is_stored,
+               CASE n.fault
+                   WHEN 'entity_deleted' THEN (SELECT e.deleted_at IS NOT NULL FROM entity_by_id(o.entity_id) e)
+                   ELSE (SELECT true FROM tombstone_by_id(n.id))
+               END AS is_deleted
+        FROM (
+            SELECT i.item_no, 'entity_deleted', NULL::uuid FROM unnest(items) i
+            UNION ALL SELECT i.item_no, 'unknown_schema', i.schema_version_id FROM unnest(items) i WHERE i.schema_version_id IS NOT NULL
+            UNION ALL SELECT i.item_no, 'wrong_previous', i.previous_version_id FROM unnest(items) i WHERE i.previous_version_id IS NOT NULL
+            UNION ALL SELECT r.item_no, 'unknown_target', r.target_version_id FROM unnest(refs) r
+            -- A row without a fault closes each item.
+            UNION ALL SELECT i.item_no, NULL, NULL FROM unnest(items) i
+        ) n (item_no, fault, id), LATERAL (SELECT (items[n.item_no]).version_id, (items[n.item_no]).entity_id) o
+        ORDER BY n.item_no, n.fault NULLS LAST
+    LOOP
+        IF v_row.is_stored THEN
+            v_is_left_out[v_row.own_slot] := false;
+        END IF;
+        IF v_row.fault IS NULL THEN
+            v_is_left_out[v_row.own_slot] := v_is_excused AND v_is_left_out[v_row.own_slot] IS NOT FALSE;
+            v_is_excused := false;
+        ELSIF (v_row.is_deleted OR v_is_left_out[v_row.slot])
+              -- A retry is accepted whatever has happened to its targets.
+              AND (v_row.fault = 'entity_deleted' OR v_is_left_out[v_row.own_slot] IS NOT FALSE) THEN
+            v_excuses := v_excuses || ROW(v_row.item_no, v_row.fault, NULL, NULL, NULL)::finding;
+            v_is_excused := true;
+        END IF;
+    END LOOP;
+    RETURN v_excuses;
+END
+$body$;
+
+-- save/is_same_content.sql.j2
+-- Whether content that is not equal to an item's is still the same value: an input set in another
+-- order, or content that differs only in retired fields.
+CREATE OR REPLACE FUNCTION everwas_internal.is_same_content(
+    arrived item,
+    other jsonb
+) RETURNS boolean
+LANGUAGE plpgsql STABLE SECURITY INVOKER
+AS $body$
+#variable_conflict use_variable
+DECLARE
+    v_schema_id constant uuid := coalesce((SELECT s.entity_id FROM version_by_id(arrived.schema_version_id) s), arrived.entity_id);
+BEGIN
+    IF arrived.category = 'input_set' THEN
+        RETURN ARRAY(SELECT m FROM jsonb_array_elements_text(arrived.content -> 'members') m ORDER BY m COLLATE "C")
+             = ARRAY(SELECT m FROM jsonb_array_elements_text(other -> 'members') m ORDER BY m COLLATE "C");
+    END IF;
+    RETURN without_retired_fields(arrived.content, arrived.category, v_schema_id)
+         = without_retired_fields(other, arrived.category, v_schema_id);
+END
+$body$;
+
+-- save/item_problem.sql.j2
+CREATE FUNCTION everwas_internal.item_problem(
+    found finding,
+    items item[]
+) RETURNS jsonb
+LANGUAGE sql STABLE AS $body$
+SELECT problem(found.fault, found.subject, found.path)
+    || jsonb_strip_nulls(jsonb_build_object('index', found.item_no - 1, 'versionId', (items[found.item_no]).version_id))
+$body$;
+
+-- save/judge.sql.j2
+-- Applies every rule that depends on the store, as if the items with an excuse were left out.
+CREATE OR REPLACE FUNCTION everwas_internal.judge(
+    arrived item[],
+    excuses finding[],
+    OUT items item[],
+    OUT placements placement[],
+    OUT refs resolved_reference[],
+    OUT faults finding[]
+) RETURNS record
+LANGUAGE plpgsql STABLE SECURITY INVOKER
+AS $body$
+#variable_conflict use_variable
+DECLARE
+    v_left_out constant integer[] := ARRAY(SELECT e.item_no FROM unnest(excuses) e);
+    v_positions jsonb;
+    v_has_types boolean;
+    v_has_successors boolean;
+    v_has_retired boolean;
+    v_findings finding[];
+    v_reference_faults finding[];
+BEGIN
+    -- Items find each other through this map, not by joins, whose plans could be quadratic.
+    -- Of equal keys the last stays, so going backwards keeps each id's first item.
+    SELECT jsonb_object_agg((arrived[n]).version_id, n) FILTER (WHERE n NOT IN (SELECT unnest(v_left_out))),
+           bool_or((arrived[n]).category = 'entity_schema'),
+           bool_or((arrived[n]).previous_version_id IS NOT NULL),
+           EXISTS (SELECT FROM everwas.retired_fields)
+    INTO v_positions, v_has_types, v_has_successors, v_has_retired
+    FROM generate_series(cardinality(arrived), 1, -1) n;
+
+    items := arrived;
+    IF v_has_retired THEN
+        items := drop_retired_fields(arrived, v_positions);
+    END IF;
+    SELECT * INTO placements, faults FROM place_items(items, v_positions, v_left_out);
+
+    v_findings := examine_content(items, v_positions, placements, v_has_retired);
+    IF cardinality(v_findings) > 0 THEN
+        SELECT * INTO refs, v_reference_faults FROM resolve_references(v_findings, items, v_positions);
+        faults := faults || v_reference_faults;
+    END IF;
+    IF v_has_successors THEN
+        faults := faults || check_succession(items, v_positions, placements);
+    END IF;
+    IF v_has_types THEN
+        faults := faults || check_types(items, placements);
+    END IF;
+END
+$body$;
+
+-- save/observation_rows.sql.j2
+-- The rows of current_observations or superseded_observations for these items, from their references.
+-- content_schema_id is NULL where the content is deleted.
+CREATE FUNCTION everwas_internal.observation_rows(
+    items item[],
+    refs resolved_reference[]
+) RETURNS TABLE (item_no integer, entity_id uuid, version_id uuid, content_schema_id uuid, fact_range tstzrange, content_version_id uuid)
+LANGUAGE sql STABLE AS $body$
+SELECT r.item_no, (items[r.item_no]).entity_id, (items[r.item_no]).version_id,
+       (SELECT s.entity_id FROM version_by_id(r.target_schema_version_id) s),
+       fact_range((items[r.item_no]).start_at, (items[r.item_no]).end_at), r.target_version_id
+FROM unnest(refs) r
+WHERE r.path = '/content/contentVersionId' AND (items[r.item_no]).category = 'observation'
+$body$;
+
+-- save/place_items.sql.j2
+-- Finds each item's place in its entity's chain, or that it is a retry: lines 1 to 4, 9 and 10.
+CREATE OR REPLACE FUNCTION everwas_internal.place_items(
+    items item[],
+    positions jsonb,
+    left_out integer[],
+    OUT placements placement[],
+    OUT faults finding[]
+) RETURNS record
+LANGUAGE plpgsql STABLE SECURITY INVOKER
+AS $body$
+#variable_conflict use_variable
+BEGIN
+    WITH repeated AS (
+        SELECT i.*, CASE WHEN (positions -> i.version_id::text)::integer < i.item_no
+                         THEN items[(positions -> i.version_id::text)::integer] END AS twin
+        FROM unnest(items) i OFFSET 0
+    ), looked_up AS (
+        SELECT i.item_no, i.entity_id, i.previous_version_id, s.recorded_at AS first_recorded_at,
+               e.current_version_id, e.current_ordinal,
+               s.version_id IS NOT NULL OR (i.twin).item_no IS NOT NULL AS is_known,
+               i.item_no IN (SELECT unnest(left_out)) AS is_left_out,
+               CASE
+                   WHEN e.deleted_at IS NOT NULL THEN 'entity_deleted'
+                   WHEN s.version_id IS NULL AND (SELECT true FROM tombstone_by_id(i.version_id)) THEN 'version_deleted'
+                   WHEN s.version_id IS NOT NULL THEN CASE
+                       WHEN (i.entity_id, i.previous_version_id, i.category, i.schema_version_id) IS DISTINCT FROM
+                            (s.entity_id, s.previous_version_id, s.category, s.schema_version_id)
+                         OR (i.content <> s.content AND NOT is_same_content(items[i.item_no], s.content))
+                       THEN 'version_differs' END
+                   WHEN (i.twin).item_no IS NOT NULL THEN CASE
+                       WHEN (i.entity_id, i.previous_version_id, i.category, i.schema_version_id) IS DISTINCT FROM
+                            ((i.twin).entity_id, (i.twin).previous_version_id, (i.twin).category, (i.twin).schema_version_id)
+                         OR (i.content <> (i.twin).content AND NOT is_same_content(items[i.item_no], (i.twin).content))
+                       THEN 'version_differs' END
+               END AS fault
+        FROM repeated i
+        LEFT JOIN version_by_id(i.version_id) s ON true
+        LEFT JOIN entity_by_id(i.entity_id) e ON true
+        OFFSET 0
+    ), chained AS (
+        SELECT l.*, max(l.item_no) FILTER (WHERE NOT (l.is_known OR l.is_left_out)) OVER earlier AS prior_no,
+                    count(*) FILTER (WHERE NOT (l.is_known OR l.is_left_out)) OVER earlier AS prior_count
+        FROM looked_up l
+        WINDOW earlier AS (PARTITION BY l.entity_id ORDER BY l.item_no ROWS BETWEEN UNBOUNDED PRECEDING AND 1 PRECEDING)
+    ), headed AS (
+        SELECT c.*, coalesce((items[c.prior_no]).version_id, c.current_version_id) AS head FROM chained c ORDER BY c.item_no
+    )
+    SELECT array_agg(ROW(h.item_no, h.is_known AND h.fault IS NULL, NOT (h.is_known OR h.is_left_out), h.first_recorded_at,
+                         coalesce(h.current_ordinal, 0) + h.prior_count + 1, h.prior_no, h.current_version_id IS NOT NULL)::placement),
+           array_agg(CASE
+               WHEN h.fault IS NOT NULL THEN ROW(h.item_no, h.fault, NULL, NULL, NULL)::finding
+               WHEN h.previous_version_id IS NULL OR (
+                   SELECT k.entity_id = h.entity_id FROM known_version(h.previous_version_id, h.item_no, items, positions) k
+               ) THEN ROW(h.item_no, 'stale_previous', '/previousVersionId', h.head::text, NULL)::finding
+               ELSE ROW(h.item_no, 'wrong_previous', '/previousVersionId', NULL::text, NULL)::finding
+           END) FILTER (WHERE h.fault IS NOT NULL OR (NOT h.is_known AND h.previous_version_id IS DISTINCT FROM h.head))
+    INTO placements, faults
+    FROM headed h;
+END
+$body$;
+
+-- save/save.sql.j2
+-- The one way in for versions. The caller holds the writer lock.
+--
+-- Each item is judged as if all before it were accepted. That is true up to the first fault, which
+-- is all that matters, so the result is that of saving one at a time without a loop over items.
+CREATE OR REPLACE FUNCTION everwas_internal.save(
+    versions jsonb,
+    atomic boolean,
+    skip_deleted boolean
+) RETURNS jsonb
+LANGUAGE plpgsql VOLATILE SECURITY INVOKER
+AS $body$
+#variable_conflict use_variable
+DECLARE
+    v_arrived item[];
+    v_items item[];
+    v_item_faults finding[];
+    v_placements placement[];
+    v_refs resolved_reference[];
+    v_faults finding[];
+    v_excuses finding[] := '{}';
+    v_assumed finding[];
+    v_rejected finding;
+    v_problem jsonb;
+    v_count integer;
+    v_recorded_at timestamptz;
+BEGIN
+    -- An argument that comes from a table may be compressed, which would hide its size.
+    versions := versions #> '{}';
+    PERFORM check_submission(versions);
+    SELECT * INTO v_arrived, v_item_faults FROM read_items(versions);
+    IF v_item_faults IS NOT NULL THEN
+        PERFORM raise_problem(item_problem(m.finding, v_arrived))
+        FROM (SELECT f AS finding FROM unnest(v_item_faults) f WHERE (v_arrived[f.item_no]).category IS NULL LIMIT 1) m;
+    END IF;
+
+    -- Leaving an item out changes what later items see, so judge again until that settles.
+    LOOP
+        SELECT * INTO v_items, v_placements, v_refs, v_faults FROM judge(v_arrived, v_excuses);
+        v_faults := v_item_faults || v_faults;
+        EXIT WHEN NOT skip_deleted OR coalesce(cardinality(v_faults), 0) = 0;
+        v_assumed := v_excuses;
+        v_excuses := find_excuses(v_items, v_refs);
+        EXIT WHEN v_excuses = v_assumed;
+    END LOOP;
+
+    IF cardinality(v_faults) > 0 THEN
+        SELECT f.* INTO v_rejected FROM first_faults(v_faults) f
+        WHERE (f.item_no, f.fault) NOT IN (SELECT e.item_no, e.fault FROM unnest(v_excuses) e)
+        ORDER BY f.item_no LIMIT 1;
+    END IF;
+    IF v_rejected.fault IS NOT NULL THEN
+        v_problem := item_problem(v_rejected, v_items);
+        IF atomic THEN
+            PERFORM raise_problem(v_problem);
+        END IF;
+        RAISE WARNING USING ERRCODE = 'PT' || (v_problem ->> 'status'), MESSAGE = v_problem ->> 'detail', DETAIL = v_problem;
+    END IF;
+
+    v_count := coalesce(v_rejected.item_no - 1, cardinality(v_items));
+    v_recorded_at := write_items(v_items, v_placements, v_refs, v_count);
+    RETURN jsonb_build_object('problem', v_problem, 'versions', ARRAY(
+        SELECT jsonb_build_object(
+            'versionId', (v_items[p.item_no]).version_id,
+            'recordedAt', CASE WHEN p.is_new OR p.is_retry THEN format_time(coalesce(p.first_recorded_at, v_recorded_at)) END,
+            'created', p.is_new,
+            'skipped', NOT (p.is_new OR p.is_retry))
+        FROM unnest(v_placements[:v_count]) p));
+END
+$body$;
+
+-- save/submit.sql.j2
+CREATE OR REPLACE FUNCTION everwas.submit(
+    versions jsonb,
+    atomic boolean DEFAULT false,
+    skip_deleted boolean DEFAULT false
+) RETURNS jsonb
+LANGUAGE plpgsql VOLATILE SECURITY DEFINER
+SET search_path = everwas_internal, pg_catalog, pg_temp
+SET timezone = 'UTC'
+SET datestyle = 'ISO, YMD'
+SET standard_conforming_strings = on
+SET plan_cache_mode = force_generic_plan
+SET enable_seqscan = off
+SET enable_bitmapscan = off
+SET max_parallel_workers_per_gather = 0
+SET jit = off
+AS $body$
+#variable_conflict use_variable
+-- Part of Everwas: an upgrade replaces this routine.
+BEGIN
+    PERFORM take_writer_lock();
+    RETURN save(versions, atomic IS TRUE, skip_deleted IS TRUE);
+END
+$body$;
+COMMENT ON ROUTINE everwas.submit(jsonb, boolean, boolean) IS
+    'Saves an array of versions in order, up to the first that breaks a rule, and returns their receipts and the problem. With atomic, it raises the problem and saves nothing. With skip_deleted, it leaves out what rests on something deleted.';
+REVOKE ALL ON ROUTINE everwas.submit(jsonb, boolean, boolean) FROM PUBLIC;
+GRANT EXECUTE ON ROUTINE everwas.submit(jsonb, boolean, boolean) TO everwas_writer;
+
+-- save/write_items.sql.j2
+-- Writes the new items among the first `accepted`, and returns the time of the save.
+-- Existing rows change by upsert, because an UPDATE with a join could keep a plan made for empty tables.
+CREATE OR REPLACE FUNCTION everwas_internal.write_items(
+    items item[],
+    placements placement[],
+    refs resolved_reference[],
+    accepted integer
+) RETURNS timestamptz
+LANGUAGE plpgsql VOLATILE SECURITY INVOKER
+AS $body$
+#variable_conflict use_variable
+DECLARE
+    v_new integer[];
+    -- Each new item is the head of a new entity, the head of an older one, or superseded in this batch.
+    v_new_heads integer[];
+    v_next_heads integer[];
+    v_superseded integer[];
+    v_types jsonb;
+    v_change record;
+BEGIN
+    WITH saved AS (
+        SELECT p.item_no, p.prior_no, p.entity_exists FROM unnest(placements) p WHERE p.is_new AND p.item_no <= accepted
+    ), marked AS (
+        SELECT s.*, s.item_no IN (SELECT l.prior_no FROM saved l WHERE l.prior_no IS NOT NULL) AS is_superseded FROM saved s OFFSET 0
+    )
+    SELECT array_agg(m.item_no),
+           array_agg(m.item_no) FILTER (WHERE NOT m.is_superseded AND NOT m.entity_exists),
+           array_agg(m.item_no) FILTER (WHERE NOT m.is_superseded AND m.entity_exists),
+           array_agg(m.item_no) FILTER (WHERE m.is_superseded),
+           (SELECT jsonb_object_agg(t.id, t.entity_id) FROM (
+                SELECT (items[s.item_no]).version_id, (items[s.item_no]).entity_id
+                FROM saved s WHERE (items[s.item_no]).category = 'entity_schema'
+                UNION ALL
+                SELECT v.version_id, v.entity_id
+                FROM (SELECT DISTINCT (items[s.item_no]).schema_version_id AS id FROM saved s) d, version_by_id(d.id) v
+            ) t (id, entity_id))
+    INTO v_new, v_new_heads, v_next_heads, v_superseded, v_types
+    FROM marked m;
+    IF v_new IS NULL THEN
+        RETURN NULL;
+    END IF;
+
+    v_change := announce_change();
+    PERFORM set_config('everwas.writing', 'on', true);
+    IF v_new_heads IS NOT NULL THEN
+        INSERT INTO everwas.entities (entity_id, category, schema_id, resource_name, current_version_id, current_ordinal)
+        SELECT (items[n]).entity_id, (items[n]).category,
+               CASE (items[n]).category WHEN 'business' THEN (v_types ->> (items[n]).schema_version_id::text)::uuid END,
+               CASE (items[n]).category WHEN 'entity_schema' THEN (items[n]).content ->> 'resourceName' END,
+               (items[n]).version_id, (placements[n]).ordinal
+        FROM unnest(v_new_heads) n;
+    END IF;
+
+    INSERT INTO everwas.versions (
+        version_id, entity_id, ordinal, previous_version_id, schema_version_id, category, recorded_at, content, seq)
+    SELECT (items[n]).version_id, (items[n]).entity_id, (placements[n]).ordinal, (items[n]).previous_version_id,
+           (items[n]).schema_version_id, (items[n]).category, v_change.recorded_at, (items[n]).content, v_change.last_seq + n
+    FROM unnest(v_new) n;
+
+    IF refs IS NOT NULL THEN
+        INSERT INTO everwas.version_references (version_id, path, target_version_id, target_entity_id)
+        SELECT (items[r.item_no]).version_id, r.path, r.target_version_id, r.target_entity_id
+        FROM unnest(refs) r WHERE r.item_no <= accepted AND (placements[r.item_no]).is_new;
+
+        INSERT INTO everwas.current_observations
+        SELECT o.entity_id, o.version_id, o.content_schema_id, o.fact_range, o.content_version_id
+        FROM observation_rows(items, refs) o WHERE (o.item_no IN (SELECT unnest(v_new_heads))) IS TRUE;
+    END IF;
+
+    IF v_superseded IS NOT NULL THEN
+        INSERT INTO everwas.superseded_observations
+        SELECT o.entity_id, o.version_id, o.content_schema_id, o.fact_range, o.content_version_id, v_change.recorded_at
+        FROM observation_rows(items, refs) o WHERE (o.item_no IN (SELECT unnest(v_superseded))) IS TRUE;
+    END IF;
+
+    IF v_next_heads IS NOT NULL THEN
+        INSERT INTO everwas.entities (entity_id, category, schema_id, resource_name, current_version_id, current_ordinal)
+        SELECT (items[n]).entity_id, (items[n]).category,
+               CASE (items[n]).category WHEN 'business' THEN (v_types ->> (items[n]).schema_version_id::text)::uuid END,
+               CASE (items[n]).category WHEN 'entity_schema' THEN (items[n]).content ->> 'resourceName' END,
+               (items[n]).version_id, (placements[n]).ordinal
+        FROM unnest(v_next_heads) n
+        ON CONFLICT ON CONSTRAINT pk_entities DO UPDATE
+        SET current_version_id = excluded.current_version_id, current_ordinal = excluded.current_ordinal;
+
+        INSERT INTO everwas.superseded_observations
+        SELECT o.*, v_change.recorded_at
+        FROM unnest(v_next_heads) n,
+             LATERAL (SELECT * FROM everwas.current_observations c WHERE c.entity_id = (items[n]).entity_id OFFSET 0) o
+        WHERE (items[n]).category = 'observation';
+
+        INSERT INTO everwas.current_observations
+        SELECT o.entity_id, o.version_id, o.content_schema_id, o.fact_range, o.content_version_id
+        FROM observation_rows(items, refs) o WHERE (o.item_no IN (SELECT unnest(v_next_heads))) IS TRUE
+        ON CONFLICT ON CONSTRAINT pk_current_observations DO UPDATE
+        SET version_id = excluded.version_id, content_schema_id = excluded.content_schema_id,
+            fact_range = excluded.fact_range, content_version_id = excluded.content_version_id;
+    END IF;
+    PERFORM set_config('everwas.writing', '', true);
+    RETURN v_change.recorded_at;
+END
+$body$;
+
+-- read/check_page_size.sql.j2
+CREATE OR REPLACE FUNCTION everwas_internal.check_page_size(
+    page_size integer
+) RETURNS void
+LANGUAGE plpgsql STABLE SECURITY INVOKER
+AS $body$
+#variable_conflict use_variable
+BEGIN
+    IF page_size NOT BETWEEN 1 AND 1000 THEN
+        PERFORM raise_problem(problem('bad_page_size', NULL::text));
+    END IF;
+END
+$body$;
+
+-- read/check_range.sql.j2
+CREATE OR REPLACE FUNCTION everwas_internal.check_range(
+    from_at timestamptz,
+    to_at timestamptz
+) RETURNS void
+LANGUAGE plpgsql STABLE SECURITY INVOKER
+AS $body$
+#variable_conflict use_variable
+BEGIN
+    IF from_at IS NULL THEN PERFORM raise_problem(problem('null_argument', 'from_at'::text)); END IF;
+    IF to_at IS NULL THEN PERFORM raise_problem(problem('null_argument', 'to_at'::text)); END IF;
+    IF from_at >= to_at THEN
+        PERFORM raise_problem(problem('empty_range', NULL::text));
+    END IF;
+END
+$body$;
+
+-- read/find_observations.sql.j2
+-- The first `most` observations after a sort key, in order. Sorting all that overlap the range would
+-- cost more the wider it is. So each type gives those that are under way at from_at, which are few,
+-- and those that start inside, which an index has in order.
+CREATE OR REPLACE FUNCTION everwas_internal.find_observations(
+    from_at timestamptz,
+    to_at timestamptz,
+    schema_id uuid,
+    wanted filters,
+    as_of timestamptz,
+    after_at timestamptz,
+    after_id uuid,
+    most integer
+) RETURNS SETOF everwas.current_observations
+LANGUAGE plpgsql STABLE SECURITY INVOKER
+SET enable_sort = off
+SET enable_incremental_sort = off
+AS $body$
+#variable_conflict use_variable
+DECLARE
+    v_types constant uuid[] := observed_types(schema_id);
+    v_after_at constant timestamptz := coalesce(after_at, '-infinity');
+    v_inside_at constant timestamptz := greatest(from_at, after_at);
+    v_inside_id constant uuid := CASE WHEN after_at >= from_at THEN after_id ELSE '00000000-0000-0000-0000-000000000000'::uuid END;
+BEGIN
+    RETURN QUERY
+    SELECT o.* FROM (
+        SELECT o.* FROM unnest(v_types) t (id), LATERAL (
+            (SELECT o.* FROM (
+                SELECT o.entity_id, o.version_id, o.content_schema_id, o.fact_range, o.content_version_id FROM everwas.current_observations o
+                WHERE o.content_schema_id = t.id AND o.fact_range @> from_at AND v_after_at < from_at
+                AND (lower(o.fact_range) < from_at AND (lower(o.fact_range), o.entity_id) > (v_after_at, after_id)) IS TRUE ORDER BY lower(o.fact_range), o.entity_id
+                OFFSET 0) o
+             WHERE (as_of IS NULL OR as_of >= (SELECT v.recorded_at FROM version_by_id(o.version_id) v))
+               AND (wanted.observer_id IS NULL OR wanted.observer_id = (SELECT r.target_entity_id FROM reference_at(o.version_id, '/content/observerVersionId') r))
+               AND (NOT num_nonnulls(wanted.containing, wanted.matching, wanted.referring_to) > 0 OR (
+                   SELECT (wanted.containing IS NULL OR observed.content @> wanted.containing)
+                       AND (wanted.matching IS NULL OR observed.content @@ wanted.matching)
+                       AND (wanted.referring_to IS NULL OR (SELECT true FROM references_of(observed.version_id) r WHERE r.target_entity_id = wanted.referring_to LIMIT 1))
+                   FROM version_by_id(o.content_version_id) observed))
+             LIMIT most)
+            UNION ALL
+            (SELECT o.* FROM (
+                SELECT o.entity_id, o.version_id, o.content_schema_id, o.fact_range, o.content_version_id FROM everwas.current_observations o
+                WHERE o.content_schema_id = t.id AND lower(o.fact_range) < to_at
+                AND (lower(o.fact_range), o.entity_id) > (v_inside_at, v_inside_id) ORDER BY lower(o.fact_range), o.entity_id
+                OFFSET 0) o
+             WHERE (as_of IS NULL OR as_of >= (SELECT v.recorded_at FROM version_by_id(o.version_id) v))
+               AND (wanted.observer_id IS NULL OR wanted.observer_id = (SELECT r.target_entity_id FROM reference_at(o.version_id, '/content/observerVersionId') r))
+               AND (NOT num_nonnulls(wanted.containing, wanted.matching, wanted.referring_to) > 0 OR (
+                   SELECT (wanted.containing IS NULL OR observed.content @> wanted.containing)
+                       AND (wanted.matching IS NULL OR observed.content @@ wanted.matching)
+                       AND (wanted.referring_to IS NULL OR (SELECT true FROM references_of(observed.version_id) r WHERE r.target_entity_id = wanted.referring_to LIMIT 1))
+                   FROM version_by_id(o.content_version_id) observed))
+             LIMIT most)
+        ) o
+        UNION ALL
+        (SELECT o.* FROM (
+            SELECT o.entity_id, o.version_id, o.content_schema_id, o.fact_range, o.content_version_id FROM everwas.superseded_observations o
+            WHERE as_of IS NOT NULL AND o.fact_range && tstzrange(from_at, to_at) AND o.superseded_at > as_of
+            AND (schema_id IS NULL OR o.content_schema_id = schema_id) AND (lower(o.fact_range), o.entity_id) > (v_after_at, after_id) ORDER BY lower(o.fact_range), o.entity_id
+            OFFSET 0) o
+         WHERE (as_of IS NULL OR as_of >= (SELECT v.recorded_at FROM version_by_id(o.version_id) v))
+           AND (wanted.observer_id IS NULL OR wanted.observer_id = (SELECT r.target_entity_id FROM reference_at(o.version_id, '/content/observerVersionId') r))
+           AND (NOT num_nonnulls(wanted.containing, wanted.matching, wanted.referring_to) > 0 OR (
+               SELECT (wanted.containing IS NULL OR observed.content @> wanted.containing)
+                   AND (wanted.matching IS NULL OR observed.content @@ wanted.matching)
+                   AND (wanted.referring_to IS NULL OR (SELECT true FROM references_of(observed.version_id) r WHERE r.target_entity_id = wanted.referring_to LIMIT 1))
+               FROM version_by_id(o.content_version_id) observed))
+         LIMIT most)
+    ) o
+    ORDER BY lower(o.fact_range), o.entity_id LIMIT most;
+END
+$body$;
+
+-- read/get_entity.sql.j2
+CREATE OR REPLACE FUNCTION everwas.get_entity(
+    entity_id uuid,
+    as_of timestamptz DEFAULT NULL
+) RETURNS SETOF everwas.version
+LANGUAGE plpgsql STABLE SECURITY DEFINER
+SET search_path = everwas_internal, pg_catalog, pg_temp
+SET timezone = 'UTC'
+SET datestyle = 'ISO, YMD'
+SET standard_conforming_strings = on
+SET plan_cache_mode = force_generic_plan
+SET enable_seqscan = off
+SET enable_bitmapscan = off
+SET max_parallel_workers_per_gather = 0
+SET jit = off
+SET enable_sort = off
+SET enable_incremental_sort = off
+AS $body$
+#variable_conflict use_variable
+-- Part of Everwas: an upgrade replaces this routine.
+BEGIN
+    PERFORM check_gate(), require_entity(entity_id);
+    RETURN QUERY SELECT v.entity_id, v.version_id, v.previous_version_id, v.category, v.schema_version_id, v.recorded_at, v.content FROM version_as_of(entity_id, as_of) v;
+    IF NOT FOUND THEN
+        PERFORM raise_problem(problem('not_yet_saved', entity_id::text));
+    END IF;
+END
+$body$;
+COMMENT ON ROUTINE everwas.get_entity(uuid, timestamptz) IS
+    'The entity''s current version, or the one that was current at as_of.';
+REVOKE ALL ON ROUTINE everwas.get_entity(uuid, timestamptz) FROM PUBLIC;
+GRANT EXECUTE ON ROUTINE everwas.get_entity(uuid, timestamptz) TO everwas_reader;
+
+-- read/get_version.sql.j2
+CREATE OR REPLACE FUNCTION everwas.get_version(
+    version_id uuid
+) RETURNS SETOF everwas.version
+LANGUAGE plpgsql STABLE SECURITY DEFINER
+SET search_path = everwas_internal, pg_catalog, pg_temp
+SET timezone = 'UTC'
+SET datestyle = 'ISO, YMD'
+SET standard_conforming_strings = on
+SET plan_cache_mode = force_generic_plan
+SET enable_seqscan = off
+SET enable_bitmapscan = off
+SET max_parallel_workers_per_gather = 0
+SET jit = off
+AS $body$
+#variable_conflict use_variable
+-- Part of Everwas: an upgrade replaces this routine.
+BEGIN
+    PERFORM check_gate();
+    RETURN NEXT require_version(version_id, 'version_id');
+END
+$body$;
+COMMENT ON ROUTINE everwas.get_version(uuid) IS
+    'That version.';
+REVOKE ALL ON ROUTINE everwas.get_version(uuid) FROM PUBLIC;
+GRANT EXECUTE ON ROUTINE everwas.get_version(uuid) TO everwas_reader;
+
+-- read/list_entities.sql.j2
+CREATE OR REPLACE FUNCTION everwas.list_entities(
+    category text DEFAULT NULL,
+    resource_name text DEFAULT NULL,
+    page_size integer DEFAULT NULL,
+    after text DEFAULT NULL,
+    as_of timestamptz DEFAULT NULL,
+    containing jsonb DEFAULT NULL,
+    matching jsonpath DEFAULT NULL,
+    referring_to uuid DEFAULT NULL
+) RETURNS SETOF everwas.listed_entity
+LANGUAGE plpgsql STABLE SECURITY DEFINER
+SET search_path = everwas_internal, pg_catalog, pg_temp
+SET timezone = 'UTC'
+SET datestyle = 'ISO, YMD'
+SET standard_conforming_strings = on
+SET plan_cache_mode = force_generic_plan
+SET enable_seqscan = off
+SET enable_bitmapscan = off
+SET max_parallel_workers_per_gather = 0
+SET jit = off
+SET enable_sort = off
+SET enable_incremental_sort = off
+AS $body$
+#variable_conflict use_variable
+-- Part of Everwas: an upgrade replaces this routine.
+DECLARE
+    v_after uuid;
+    v_schema_id uuid;
+    v_filters filters;
+    v_referrers uuid[];
+BEGIN
+    PERFORM check_gate(), check_page_size(page_size);
+    IF category <> ALL (ARRAY['entity_schema', 'observation', 'input_set', 'business']) THEN
+        PERFORM raise_problem(problem('unknown_category', NULL::text));
+    END IF;
+    v_after := (read_cursor('entities', after)).last_id;
+    v_schema_id := require_type(resource_name);
+    v_filters := require_filters(containing, matching, referring_to, NULL);
+    IF v_schema_id IS NOT NULL AND category <> 'business' THEN
+        RETURN;
+    END IF;
+    IF referring_to IS NOT NULL THEN
+        v_referrers := ARRAY(SELECT r.version_id FROM everwas.version_references r WHERE r.target_entity_id = referring_to LIMIT 2001);
+    END IF;
+
+    -- A row comparison, where an equality would do, keeps the planner off the primary key.
+    IF cardinality(v_referrers) <= 2000 THEN
+        RETURN QUERY
+        WITH found AS MATERIALIZED (
+            SELECT q.*, row_number() OVER () AS row_no FROM (
+                SELECT v.* FROM (SELECT e.entity_id FROM (SELECT DISTINCT v.entity_id FROM unnest(v_referrers) id, version_by_id(id) v) r, entity_by_id(r.entity_id) e
+                    WHERE r.entity_id > v_after AND (v_schema_id IS NULL OR e.schema_id = v_schema_id) AND e.category = coalesce(category, e.category)
+                    ORDER BY r.entity_id OFFSET 0) e, version_as_of(e.entity_id, as_of) v
+                WHERE (v_filters.containing IS NULL OR v.content @> v_filters.containing)
+                  AND (v_filters.matching IS NULL OR v.content @@ v_filters.matching)
+                  AND (v_filters.referring_to IS NULL OR (SELECT true FROM references_of(v.version_id) r WHERE r.target_entity_id = v_filters.referring_to LIMIT 1))
+                LIMIT page_size + 1
+            ) q
+        )
+        SELECT f.entity_id, f.version_id, f.previous_version_id, f.category, f.schema_version_id, f.recorded_at, f.content,
+               (SELECT write_cursor('entities', f.entity_id) FROM found f WHERE f.row_no = page_size AND (SELECT count(*) FROM found) > page_size)
+        FROM found f
+        WHERE f.row_no <= page_size OR page_size IS NULL;
+    ELSIF v_schema_id IS NOT NULL THEN
+        RETURN QUERY
+        WITH found AS MATERIALIZED (
+            SELECT q.*, row_number() OVER () AS row_no FROM (
+                SELECT v.* FROM (SELECT e.entity_id FROM everwas.entities e
+                    WHERE (e.schema_id, e.entity_id) > (v_schema_id, v_after) AND e.schema_id <= v_schema_id ORDER BY e.schema_id, e.entity_id OFFSET 0) e, version_as_of(e.entity_id, as_of) v
+                WHERE (v_filters.containing IS NULL OR v.content @> v_filters.containing)
+                  AND (v_filters.matching IS NULL OR v.content @@ v_filters.matching)
+                  AND (v_filters.referring_to IS NULL OR (SELECT true FROM references_of(v.version_id) r WHERE r.target_entity_id = v_filters.referring_to LIMIT 1))
+                LIMIT page_size + 1
+            ) q
+        )
+        SELECT f.entity_id, f.version_id, f.previous_version_id, f.category, f.schema_version_id, f.recorded_at, f.content,
+               (SELECT write_cursor('entities', f.entity_id) FROM found f WHERE f.row_no = page_size AND (SELECT count(*) FROM found) > page_size)
+        FROM found f
+        WHERE f.row_no <= page_size OR page_size IS NULL;
+    ELSIF category IS NOT NULL THEN
+        RETURN QUERY
+        WITH found AS MATERIALIZED (
+            SELECT q.*, row_number() OVER () AS row_no FROM (
+                SELECT v.* FROM (SELECT e.entity_id FROM everwas.entities e
+                    WHERE (e.category, e.entity_id) > (category, v_after) AND e.category <= category ORDER BY e.category, e.entity_id OFFSET 0) e, version_as_of(e.entity_id, as_of) v
+                WHERE (v_filters.containing IS NULL OR v.content @> v_filters.containing)
+                  AND (v_filters.matching IS NULL OR v.content @@ v_filters.matching)
+                  AND (v_filters.referring_to IS NULL OR (SELECT true FROM references_of(v.version_id) r WHERE r.target_entity_id = v_filters.referring_to LIMIT 1))
+                LIMIT page_size + 1
+            ) q
+        )
+        SELECT f.entity_id, f.version_id, f.previous_version_id, f.category, f.schema_version_id, f.recorded_at, f.content,
+               (SELECT write_cursor('entities', f.entity_id) FROM found f WHERE f.row_no = page_size AND (SELECT count(*) FROM found) > page_size)
+        FROM found f
+        WHERE f.row_no <= page_size OR page_size IS NULL;
+    ELSE
+        RETURN QUERY
+        WITH found AS MATERIALIZED (
+            SELECT q.*, row_number() OVER () AS row_no FROM (
+                SELECT v.* FROM (SELECT e.entity_id FROM everwas.entities e WHERE e.entity_id > v_after AND e.deleted_at IS NULL ORDER BY e.entity_id OFFSET 0) e, version_as_of(e.entity_id, as_of) v
+                WHERE (v_filters.containing IS NULL OR v.content @> v_filters.containing)
+                  AND (v_filters.matching IS NULL OR v.content @@ v_filters.matching)
+                  AND (v_filters.referring_to IS NULL OR (SELECT true FROM references_of(v.version_id) r WHERE r.target_entity_id = v_filters.referring_to LIMIT 1))
+                LIMIT page_size + 1
+            ) q
+        )
+        SELECT f.entity_id, f.version_id, f.previous_version_id, f.category, f.schema_version_id, f.recorded_at, f.content,
+               (SELECT write_cursor('entities', f.entity_id) FROM found f WHERE f.row_no = page_size AND (SELECT count(*) FROM found) > page_size)
+        FROM found f
+        WHERE f.row_no <= page_size OR page_size IS NULL;
+    END IF;
+EXCEPTION WHEN undefined_object OR feature_not_supported OR invalid_regular_expression OR invalid_datetime_format
+            OR invalid_argument_for_sql_json_datetime_function OR statement_too_complex THEN
+    IF matching IS NULL THEN
+        RAISE;
+    END IF;
+    PERFORM raise_problem(problem('bad_matching', NULL::text));
+END
+$body$;
+COMMENT ON ROUTINE everwas.list_entities(text, text, integer, text, timestamptz, jsonb, jsonpath, uuid) IS
+    'Current versions, by entity id. The filters test their content.';
+REVOKE ALL ON ROUTINE everwas.list_entities(text, text, integer, text, timestamptz, jsonb, jsonpath, uuid) FROM PUBLIC;
+GRANT EXECUTE ON ROUTINE everwas.list_entities(text, text, integer, text, timestamptz, jsonb, jsonpath, uuid) TO everwas_reader;
+
+-- read/list_observations.sql.j2
+CREATE OR REPLACE FUNCTION everwas.list_observations(
+    from_at timestamptz,
+    to_at timestamptz,
+    resource_name text DEFAULT NULL,
+    page_size integer DEFAULT NULL,
+    after text DEFAULT NULL,
+    as_of timestamptz DEFAULT NULL,
+    containing jsonb DEFAULT NULL,
+    matching jsonpath DEFAULT NULL,
+    referring_to uuid DEFAULT NULL,
+    observer_id uuid DEFAULT NULL
+) RETURNS SETOF everwas.listed_observation
+LANGUAGE plpgsql STABLE SECURITY DEFINER
+SET search_path = everwas_internal, pg_catalog, pg_temp
+SET timezone = 'UTC'
+SET datestyle = 'ISO, YMD'
+SET standard_conforming_strings = on
+SET plan_cache_mode = force_generic_plan
+SET enable_seqscan = off
+SET enable_bitmapscan = off
+SET max_parallel_workers_per_gather = 0
+SET jit = off
+AS $body$
+#variable_conflict use_variable
+-- Part of Everwas: an upgrade replaces this routine.
+DECLARE
+    v_after record;
+    v_schema_id uuid;
+    v_filters filters;
+BEGIN
+    PERFORM check_gate(), check_range(from_at, to_at), check_page_size(page_size);
+    v_after := read_cursor('observations', after);
+    v_schema_id := require_type(resource_name);
+    v_filters := require_filters(containing, matching, referring_to, observer_id);
+    RETURN QUERY
+    WITH found AS MATERIALIZED (
+        SELECT q.*, row_number() OVER () AS row_no FROM (
+            SELECT * FROM find_observations(from_at, to_at, v_schema_id, v_filters, as_of, v_after.last_at, v_after.last_id, page_size + 1)
+        ) q
+    )
+    SELECT v.entity_id, v.version_id, v.previous_version_id, v.category, v.schema_version_id, v.recorded_at, v.content, f.fact_range,
+           (SELECT c.content FROM version_by_id(f.content_version_id) c),
+           (SELECT write_cursor('observations', f.entity_id, lower(f.fact_range)) FROM found f WHERE f.row_no = page_size AND (SELECT count(*) FROM found) > page_size)
+    FROM found f, version_by_id(f.version_id) v
+    WHERE f.row_no <= page_size OR page_size IS NULL;
+EXCEPTION WHEN undefined_object OR feature_not_supported OR invalid_regular_expression OR invalid_datetime_format
+            OR invalid_argument_for_sql_json_datetime_function OR statement_too_complex THEN
+    IF matching IS NULL THEN
+        RAISE;
+    END IF;
+    PERFORM raise_problem(problem('bad_matching', NULL::text));
+END
+$body$;
+COMMENT ON ROUTINE everwas.list_observations(timestamptz, timestamptz, text, integer, text, timestamptz, jsonb, jsonpath, uuid, uuid) IS
+    'Current observations that overlap [from_at, to_at), by start and then entity id, each with the content that it points to. resource_name is that content''s type, and the filters test that content.';
+REVOKE ALL ON ROUTINE everwas.list_observations(timestamptz, timestamptz, text, integer, text, timestamptz, jsonb, jsonpath, uuid, uuid) FROM PUBLIC;
+GRANT EXECUTE ON ROUTINE everwas.list_observations(timestamptz, timestamptz, text, integer, text, timestamptz, jsonb, jsonpath, uuid, uuid) TO everwas_reader;
+
+-- read/list_referrers.sql.j2
+CREATE OR REPLACE FUNCTION everwas.list_referrers(
+    entity_id uuid,
+    versions text DEFAULT 'current',
+    page_size integer DEFAULT NULL,
+    after text DEFAULT NULL
+) RETURNS SETOF everwas.listed_referrer
+LANGUAGE plpgsql STABLE SECURITY DEFINER
+SET search_path = everwas_internal, pg_catalog, pg_temp
+SET timezone = 'UTC'
+SET datestyle = 'ISO, YMD'
+SET standard_conforming_strings = on
+SET plan_cache_mode = force_generic_plan
+SET enable_seqscan = off
+SET enable_bitmapscan = off
+SET max_parallel_workers_per_gather = 0
+SET jit = off
+SET enable_sort = off
+SET enable_incremental_sort = off
+AS $body$
+#variable_conflict use_variable
+-- Part of Everwas: an upgrade replaces this routine.
+DECLARE
+    v_after uuid;
+BEGIN
+    PERFORM check_gate(), check_page_size(page_size);
+    IF versions NOT IN ('current', 'all') THEN
+        PERFORM raise_problem(problem('bad_referrer_versions', NULL::text));
+    END IF;
+    v_after := (read_cursor('referrers', after)).last_id;
+    PERFORM require_entity(entity_id, may_be_deleted => true);
+    RETURN QUERY
+    WITH found AS MATERIALIZED (
+        SELECT q.*, row_number() OVER () AS row_no FROM (
+            SELECT v.* FROM (
+                -- The row comparison keeps the planner off the primary key.
+                SELECT DISTINCT r.target_entity_id, r.version_id FROM everwas.version_references r
+                WHERE (r.target_entity_id, r.version_id) > (entity_id, v_after) AND r.target_entity_id <= entity_id
+                ORDER BY r.target_entity_id, r.version_id OFFSET 0
+            ) r, version_by_id(r.version_id) v
+            WHERE versions = 'all' OR v.version_id = (SELECT e.current_version_id FROM entity_by_id(v.entity_id) e)
+            LIMIT page_size + 1
+        ) q
+    )
+    SELECT f.entity_id, f.version_id, f.previous_version_id, f.category, f.schema_version_id, f.recorded_at, f.content,
+           (SELECT jsonb_agg(jsonb_build_object('path', r.path, 'targetVersionId', r.target_version_id) ORDER BY r.path)
+            FROM references_of(f.version_id) r WHERE r.target_entity_id = entity_id),
+           (SELECT write_cursor('referrers', f.version_id) FROM found f WHERE f.row_no = page_size AND (SELECT count(*) FROM found) > page_size)
+    FROM found f
+    WHERE f.row_no <= page_size OR page_size IS NULL;
+END
+$body$;
+COMMENT ON ROUTINE everwas.list_referrers(uuid, text, integer, text) IS
+    'The versions that refer to any version of the entity, which may be a deleted one, by version id. versions is current (only the referrers'' current versions) or all.';
+REVOKE ALL ON ROUTINE everwas.list_referrers(uuid, text, integer, text) FROM PUBLIC;
+GRANT EXECUTE ON ROUTINE everwas.list_referrers(uuid, text, integer, text) TO everwas_reader;
+
+-- read/list_versions.sql.j2
+CREATE OR REPLACE FUNCTION everwas.list_versions(
+    entity_id uuid
+) RETURNS SETOF everwas.version
+LANGUAGE plpgsql STABLE SECURITY DEFINER
+SET search_path = everwas_internal, pg_catalog, pg_temp
+SET timezone = 'UTC'
+SET datestyle = 'ISO, YMD'
+SET standard_conforming_strings = on
+SET plan_cache_mode = force_generic_plan
+SET enable_seqscan = off
+SET enable_bitmapscan = off
+SET max_parallel_workers_per_gather = 0
+SET jit = off
+AS $body$
+#variable_conflict use_variable
+-- Part of Everwas: an upgrade replaces this routine.
+BEGIN
+    PERFORM check_gate(), require_entity(entity_id);
+    RETURN QUERY SELECT v.entity_id, v.version_id, v.previous_version_id, v.category, v.schema_version_id, v.recorded_at, v.content FROM everwas.versions v WHERE v.entity_id = entity_id ORDER BY v.ordinal;
+END
+$body$;
+COMMENT ON ROUTINE everwas.list_versions(uuid) IS
+    'The entity''s whole chain, from the first version to the current one.';
+REVOKE ALL ON ROUTINE everwas.list_versions(uuid) FROM PUBLIC;
+GRANT EXECUTE ON ROUTINE everwas.list_versions(uuid) TO everwas_reader;
+
+-- read/observed_types.sql.j2
+-- The types that observations with a time have, or only `wanted`. It jumps from one type to the
+-- next in the index, and so also finds those that were deleted.
+CREATE OR REPLACE FUNCTION everwas_internal.observed_types(
+    wanted uuid
+) RETURNS uuid[]
+LANGUAGE plpgsql STABLE SECURITY INVOKER
+SET enable_sort = off
+SET enable_incremental_sort = off
+AS $body$
+#variable_conflict use_variable
+BEGIN
+    IF wanted IS NOT NULL THEN
+        RETURN ARRAY[wanted];
+    END IF;
+    RETURN ARRAY(
+        WITH RECURSIVE types (id) AS (
+            (SELECT o.content_schema_id FROM everwas.current_observations o
+             WHERE lower(o.fact_range) IS NOT NULL ORDER BY o.content_schema_id LIMIT 1)
+            UNION ALL
+            SELECT n.* FROM types t, LATERAL (
+                SELECT o.content_schema_id FROM everwas.current_observations o
+                WHERE lower(o.fact_range) IS NOT NULL AND o.content_schema_id > t.id ORDER BY o.content_schema_id LIMIT 1) n
+        )
+        SELECT t.id FROM types t);
+END
+$body$;
+
+-- read/read_cursor.sql.j2
+-- Without a cursor, last_id is below every id.
+CREATE OR REPLACE FUNCTION everwas_internal.read_cursor(
+    list text,
+    after text,
+    OUT last_id uuid,
+    OUT last_at timestamptz
+) RETURNS record
+LANGUAGE plpgsql STABLE SECURITY INVOKER
+AS $body$
+#variable_conflict use_variable
+BEGIN
+    last_id := '00000000-0000-0000-0000-000000000000'::uuid;
+    IF after IS NOT NULL THEN
+        last_id := CASE WHEN is_id(split_part(after, '_', 2)) THEN split_part(after, '_', 2)::uuid END;
+        last_at := parse_time(split_part(after, '_', 3));
+        IF last_id IS NULL OR after <> write_cursor(list, last_id, last_at) OR (last_at IS NOT NULL) <> (list = 'observations') THEN
+            PERFORM raise_problem(problem('bad_cursor', NULL::text));
+        END IF;
+    END IF;
+END
+$body$;
+
+-- read/require_entity.sql.j2
+CREATE OR REPLACE FUNCTION everwas_internal.require_entity(
+    entity_id uuid,
+    may_be_deleted boolean DEFAULT false
+) RETURNS everwas.entities
+LANGUAGE plpgsql STABLE SECURITY INVOKER
+AS $body$
+#variable_conflict use_variable
+DECLARE
+    v_entity everwas.entities;
+BEGIN
+    IF entity_id IS NULL THEN PERFORM raise_problem(problem('null_argument', 'entity_id'::text)); END IF;
+    SELECT * INTO v_entity FROM entity_by_id(entity_id);
+    IF NOT FOUND THEN
+        PERFORM raise_problem(problem('no_such_entity', entity_id::text));
+    ELSIF v_entity.deleted_at IS NOT NULL AND NOT may_be_deleted THEN
+        PERFORM raise_problem(problem('entity_gone', entity_id::text));
+    END IF;
+    RETURN v_entity;
+END
+$body$;
+
+-- read/require_filters.sql.j2
+CREATE OR REPLACE FUNCTION everwas_internal.require_filters(
+    containing jsonb,
+    matching jsonpath,
+    referring_to uuid,
+    observer_id uuid
+) RETURNS filters
+LANGUAGE plpgsql STABLE SECURITY INVOKER
+AS $body$
+#variable_conflict use_variable
+BEGIN
+    IF coalesce(referring_to, observer_id) IS NOT NULL THEN
+        PERFORM require_entity(id, may_be_deleted => true) FROM unnest(ARRAY[referring_to, observer_id]) id WHERE id IS NOT NULL;
+    END IF;
+    RETURN ROW(containing, matching, referring_to, observer_id);
+END
+$body$;
+
+-- read/require_type.sql.j2
+-- The id of the type with this name; NULL for no name.
+CREATE OR REPLACE FUNCTION everwas_internal.require_type(
+    resource_name text
+) RETURNS uuid
+LANGUAGE plpgsql STABLE STRICT SECURITY INVOKER
+AS $body$
+#variable_conflict use_variable
+DECLARE
+    v_schema_id constant uuid := (SELECT e.entity_id FROM everwas.entities e WHERE e.resource_name = resource_name);
+BEGIN
+    IF v_schema_id IS NULL THEN
+        PERFORM raise_problem(problem('no_such_type', resource_name::text));
+    END IF;
+    RETURN v_schema_id;
+END
+$body$;
+
+-- read/require_version.sql.j2
+CREATE OR REPLACE FUNCTION everwas_internal.require_version(
+    version_id uuid,
+    argument text
+) RETURNS everwas.version
+LANGUAGE plpgsql STABLE SECURITY INVOKER
+AS $body$
+#variable_conflict use_variable
+DECLARE
+    v_version everwas.version;
+BEGIN
+    IF version_id IS NULL THEN
+        PERFORM raise_problem(problem('null_argument', argument::text));
+    END IF;
+    SELECT v.entity_id, v.version_id, v.previous_version_id, v.category, v.schema_version_id, v.recorded_at, v.content INTO v_version FROM version_by_id(version_id) v;
+    IF FOUND THEN
+        RETURN v_version;
+    ELSIF EXISTS (SELECT FROM tombstone_by_id(version_id)) THEN
+        PERFORM raise_problem(problem('version_gone', version_id::text));
+    END IF;
+    PERFORM raise_problem(problem('no_such_version', version_id::text));
+END
+$body$;
+
+-- read/version_as_of.sql.j2
+-- The version of an entity that was current at `as_of`, or is now.
+CREATE FUNCTION everwas_internal.version_as_of(
+    id uuid,
+    as_of timestamptz
+) RETURNS SETOF everwas.versions
+LANGUAGE sql STABLE AS $body$
+SELECT * FROM everwas.versions v WHERE v.entity_id = id AND v.recorded_at <= coalesce(as_of, 'infinity')
+ORDER BY v.ordinal DESC LIMIT 1
+$body$;
+
+-- read/write_cursor.sql.j2
+-- A cursor is the list's name and the sort key of the last row that was returned.
+CREATE FUNCTION everwas_internal.write_cursor(
+    list text,
+    last_id uuid,
+    last_at timestamptz DEFAULT NULL
+) RETURNS text
+LANGUAGE sql STABLE AS $body$
+SELECT concat_ws('_', list, last_id, format_time(last_at))
+$body$;
+
+-- delete/contents_of.sql.j2
+-- The live entities that any version of these observations has as its content.
+CREATE FUNCTION everwas_internal.contents_of(
+    observation_ids uuid[]
+) RETURNS SETOF uuid
+LANGUAGE sql STABLE AS $body$
+SELECT DISTINCT e.entity_id
+FROM unnest(observation_ids) o (id),
+     LATERAL (SELECT v.version_id FROM everwas.versions v WHERE v.entity_id = o.id OFFSET 0) v,
+     reference_at(v.version_id, '/content/contentVersionId') r,
+     entity_by_id(r.target_entity_id) e
+WHERE e.deleted_at IS NULL
+$body$;
+
+-- delete/delete_entities.sql.j2
+-- Deletes live entities. The caller holds the writer lock.
+CREATE OR REPLACE FUNCTION everwas_internal.delete_entities(
+    entity_ids uuid[]
+) RETURNS void
+LANGUAGE plpgsql VOLATILE STRICT SECURITY INVOKER
+AS $body$
+#variable_conflict use_variable
+DECLARE
+    v_change constant record := announce_change();
+BEGIN
+    PERFORM set_config('everwas.writing', 'on', true);
+    DELETE FROM everwas.current_observations o WHERE o.entity_id = ANY (entity_ids);
+    WITH deleted AS (
+        DELETE FROM everwas.versions v WHERE v.entity_id = ANY (entity_ids) RETURNING v.version_id, v.entity_id
+    )
+    INSERT INTO everwas.version_tombstones SELECT * FROM deleted;
+    UPDATE everwas.entities e
+    SET category = NULL, schema_id = NULL, resource_name = NULL, current_version_id = NULL, current_ordinal = NULL,
+        deleted_at = v_change.recorded_at
+    WHERE e.entity_id = ANY (entity_ids);
+
+    -- The names of a type's retired fields are part of its content.
+    DELETE FROM everwas.retired_fields f WHERE f.schema_id = ANY (entity_ids);
+    DELETE FROM everwas.removals r WHERE r.entity_id = ANY (entity_ids);
+    INSERT INTO everwas.removals (seq, entity_id, recorded_at)
+    SELECT v_change.last_seq + d.place, d.id, v_change.recorded_at FROM unnest(entity_ids) WITH ORDINALITY d (id, place);
+    PERFORM set_config('everwas.writing', '', true);
+END
+$body$;
+
+-- delete/delete_entity.sql.j2
+CREATE OR REPLACE FUNCTION everwas.delete_entity(
+    entity_id uuid
+) RETURNS void
+LANGUAGE plpgsql VOLATILE SECURITY DEFINER
+SET search_path = everwas_internal, pg_catalog, pg_temp
+SET timezone = 'UTC'
+SET datestyle = 'ISO, YMD'
+SET standard_conforming_strings = on
+SET plan_cache_mode = force_generic_plan
+SET enable_seqscan = off
+SET enable_bitmapscan = off
+SET max_parallel_workers_per_gather = 0
+SET jit = off
+AS $body$
+#variable_conflict use_variable
+-- Part of Everwas: an upgrade replaces this routine.
+BEGIN
+    PERFORM take_writer_lock();
+    IF (require_entity(entity_id, may_be_deleted => true)).deleted_at IS NOT NULL THEN
+        RETURN;
+    ELSIF EXISTS (SELECT FROM everwas.entities e WHERE e.schema_id = entity_id) THEN
+        PERFORM raise_problem(problem('type_in_use', NULL::text));
+    END IF;
+    PERFORM delete_entities(ARRAY[entity_id]);
+END
+$body$;
+COMMENT ON ROUTINE everwas.delete_entity(uuid) IS
+    'Deletes every version of the entity for good, leaving tombstones. Deleting again succeeds.';
+REVOKE ALL ON ROUTINE everwas.delete_entity(uuid) FROM PUBLIC;
+GRANT EXECUTE ON ROUTINE everwas.delete_entity(uuid) TO everwas_writer;
+
+-- delete/forget.sql.j2
+CREATE OR REPLACE PROCEDURE everwas.forget(
+    from_at timestamptz,
+    to_at timestamptz,
+    resource_name text DEFAULT NULL,
+    containing jsonb DEFAULT NULL,
+    matching jsonpath DEFAULT NULL,
+    referring_to uuid DEFAULT NULL,
+    observer_id uuid DEFAULT NULL,
+    batch_size integer DEFAULT 1000,
+    dry_run boolean DEFAULT false,
+    INOUT observations_deleted bigint DEFAULT NULL,
+    INOUT contents_deleted bigint DEFAULT NULL,
+    INOUT contents_kept bigint DEFAULT NULL
+)
+LANGUAGE plpgsql AS $body$
+-- Part of Everwas: an upgrade replaces this routine.
+DECLARE
+    v_run everwas_internal.forgetting;
+BEGIN
+    IF dry_run THEN
+        v_run := everwas_internal.forget_dry_run(from_at, to_at, resource_name, containing, matching, referring_to, observer_id, batch_size);
+    END IF;
+    WHILE v_run.is_done IS NOT TRUE LOOP
+        COMMIT; SET TRANSACTION ISOLATION LEVEL READ COMMITTED;
+        v_run := everwas_internal.forget_batch(from_at, to_at, resource_name, containing, matching, referring_to, observer_id, batch_size, v_run);
+    END LOOP;
+    observations_deleted := v_run.observations_deleted;
+    contents_deleted := v_run.contents_deleted;
+    contents_kept := pg_catalog.cardinality(v_run.kept_ids);
+END
+$body$;
+COMMENT ON ROUTINE everwas.forget(timestamptz, timestamptz, text, jsonb, jsonpath, uuid, uuid, integer, boolean, bigint, bigint, bigint) IS
+    'Deletes the observations that list_observations would return, and their contents unless something else refers to them.';
+REVOKE ALL ON ROUTINE everwas.forget(timestamptz, timestamptz, text, jsonb, jsonpath, uuid, uuid, integer, boolean, bigint, bigint, bigint) FROM PUBLIC;
+GRANT EXECUTE ON ROUTINE everwas.forget(timestamptz, timestamptz, text, jsonb, jsonpath, uuid, uuid, integer, boolean, bigint, bigint, bigint) TO everwas_admin;
+
+-- delete/forget_batch.sql.j2
+CREATE OR REPLACE FUNCTION everwas_internal.forget_batch(
+    from_at timestamptz,
+    to_at timestamptz,
+    resource_name text,
+    containing jsonb,
+    matching jsonpath,
+    referring_to uuid,
+    observer_id uuid,
+    batch_size integer,
+    run forgetting
+) RETURNS forgetting
+LANGUAGE plpgsql VOLATILE SECURITY DEFINER
+SET search_path = everwas_internal, pg_catalog, pg_temp
+SET timezone = 'UTC'
+SET datestyle = 'ISO, YMD'
+SET standard_conforming_strings = on
+SET plan_cache_mode = force_generic_plan
+SET enable_seqscan = off
+SET enable_bitmapscan = off
+SET max_parallel_workers_per_gather = 0
+SET jit = off
+AS $body$
+#variable_conflict use_variable
+DECLARE
+    v_size integer;
+    v_observations uuid[];
+    v_contents uuid[];
+    v_unreferred uuid[];
+BEGIN
+    PERFORM take_writer_lock(), check_range(from_at, to_at);
+    v_size := require_batch_size(batch_size);
+    SELECT array_agg(o.entity_id), max(lower(o.fact_range)) INTO v_observations, run.last_at
+    FROM find_observations(from_at, to_at, require_type(resource_name), require_filters(containing, matching, referring_to, observer_id),
+                           NULL, run.last_at, run.last_id, v_size) o;
+    run.last_id := v_observations[cardinality(v_observations)];
+    run.is_done := coalesce(cardinality(v_observations), 0) < v_size;
+    run.observations_deleted := coalesce(run.observations_deleted, 0) + coalesce(cardinality(v_observations), 0);
+    run.contents_deleted := coalesce(run.contents_deleted, 0);
+
+    v_contents := ARRAY(SELECT * FROM contents_of(v_observations));
+    PERFORM delete_entities(v_observations);
+    -- Deleting one content can free another.
+    LOOP
+        SELECT array_agg(c.id) FILTER (WHERE NOT c.is_referred), array_agg(c.id) FILTER (WHERE c.is_referred)
+        INTO v_unreferred, v_contents
+        FROM (SELECT id, EXISTS (SELECT FROM other_referrers(id)) AS is_referred FROM unnest(v_contents) id OFFSET 0) c;
+        EXIT WHEN v_unreferred IS NULL;
+        PERFORM delete_entities(v_unreferred);
+        run.contents_deleted := run.contents_deleted + cardinality(v_unreferred);
+    END LOOP;
+
+    run.kept_ids := run.kept_ids || v_contents;
+    IF run.is_done THEN
+        -- A content that one batch kept may have gone in a later one.
+        run.kept_ids := ARRAY(SELECT DISTINCT e.entity_id FROM unnest(run.kept_ids) id, entity_by_id(id) e WHERE e.deleted_at IS NULL);
+    END IF;
+    RAISE NOTICE 'forget: % observations and % contents deleted', run.observations_deleted, run.contents_deleted;
+    RETURN run;
+EXCEPTION WHEN undefined_object OR feature_not_supported OR invalid_regular_expression OR invalid_datetime_format
+            OR invalid_argument_for_sql_json_datetime_function OR statement_too_complex THEN
+    IF matching IS NULL THEN
+        RAISE;
+    END IF;
+    PERFORM raise_problem(problem('bad_matching', NULL::text));
+END
+$body$;
+GRANT EXECUTE ON FUNCTION everwas_internal.forget_batch TO everwas_admin;
+
+-- delete/forget_dry_run.sql.j2
+CREATE OR REPLACE FUNCTION everwas_internal.forget_dry_run(
+    from_at timestamptz,
+    to_at timestamptz,
+    resource_name text,
+    containing jsonb,
+    matching jsonpath,
+    referring_to uuid,
+    observer_id uuid,
+    batch_size integer
+) RETURNS forgetting
+LANGUAGE plpgsql STABLE SECURITY DEFINER
+SET search_path = everwas_internal, pg_catalog, pg_temp
+SET timezone = 'UTC'
+SET datestyle = 'ISO, YMD'
+SET standard_conforming_strings = on
+SET plan_cache_mode = force_generic_plan
+SET enable_seqscan = off
+SET enable_bitmapscan = off
+SET max_parallel_workers_per_gather = 0
+SET jit = off
+AS $body$
+#variable_conflict use_variable
+DECLARE
+    v_observations uuid[];
+    v_run forgetting;
+BEGIN
+    PERFORM check_gate(), check_range(from_at, to_at), require_batch_size(batch_size);
+    v_observations := ARRAY(
+        SELECT o.entity_id
+        FROM find_observations(from_at, to_at, require_type(resource_name), require_filters(containing, matching, referring_to, observer_id),
+                               NULL, NULL, '00000000-0000-0000-0000-000000000000'::uuid, NULL) o);
+    SELECT count(*) FILTER (WHERE NOT c.is_kept), coalesce(array_agg(c.id) FILTER (WHERE c.is_kept), '{}')
+    INTO v_run.contents_deleted, v_run.kept_ids
+    FROM (SELECT id, EXISTS (SELECT FROM other_referrers(id) r WHERE r NOT IN (SELECT unnest(v_observations))) AS is_kept
+          FROM contents_of(v_observations) id OFFSET 0) c;
+    v_run.observations_deleted := cardinality(v_observations);
+    v_run.is_done := true;
+    RETURN v_run;
+EXCEPTION WHEN undefined_object OR feature_not_supported OR invalid_regular_expression OR invalid_datetime_format
+            OR invalid_argument_for_sql_json_datetime_function OR statement_too_complex THEN
+    IF matching IS NULL THEN
+        RAISE;
+    END IF;
+    PERFORM raise_problem(problem('bad_matching', NULL::text));
+END
+$body$;
+GRANT EXECUTE ON FUNCTION everwas_internal.forget_dry_run TO everwas_admin;
+
+-- delete/other_referrers.sql.j2
+-- The other entities that refer to this one, once for each reference.
+CREATE FUNCTION everwas_internal.other_referrers(
+    id uuid
+) RETURNS SETOF uuid
+LANGUAGE sql STABLE AS $body$
+SELECT v.entity_id FROM everwas.version_references r, version_by_id(r.version_id) v
+WHERE r.target_entity_id = id AND v.entity_id <> id OFFSET 0
+$body$;
+
+-- shortcuts/create_entity.sql.j2
+CREATE OR REPLACE FUNCTION everwas.create_entity(
+    resource_name text,
+    content jsonb,
+    version_id uuid DEFAULT NULL,
+    entity_id uuid DEFAULT NULL
+) RETURNS SETOF everwas.version
+LANGUAGE plpgsql VOLATILE SECURITY DEFINER
+SET search_path = everwas_internal, pg_catalog, pg_temp
+SET timezone = 'UTC'
+SET datestyle = 'ISO, YMD'
+SET standard_conforming_strings = on
+SET plan_cache_mode = force_generic_plan
+SET enable_seqscan = off
+SET enable_bitmapscan = off
+SET max_parallel_workers_per_gather = 0
+SET jit = off
+AS $body$
+#variable_conflict use_variable
+-- Part of Everwas: an upgrade replaces this routine.
+BEGIN
+    PERFORM take_writer_lock();
+    IF resource_name IS NULL THEN PERFORM raise_problem(problem('null_argument', 'resource_name'::text)); END IF;
+    RETURN NEXT save_one(entity_id, version_id, NULL, 'business', require_type(resource_name), content);
+END
+$body$;
+COMMENT ON ROUTINE everwas.create_entity(text, jsonb, uuid, uuid) IS
+    'Saves a business entity by the type''s current Schema version. With the ids given, a repeat is a retry.';
+REVOKE ALL ON ROUTINE everwas.create_entity(text, jsonb, uuid, uuid) FROM PUBLIC;
+GRANT EXECUTE ON ROUTINE everwas.create_entity(text, jsonb, uuid, uuid) TO everwas_writer;
+
+-- shortcuts/define_type.sql.j2
+CREATE OR REPLACE FUNCTION everwas.define_type(
+    resource_name text,
+    fields jsonb,
+    display_name text DEFAULT NULL,
+    description text DEFAULT NULL
+) RETURNS uuid
+LANGUAGE plpgsql VOLATILE SECURITY DEFINER
+SET search_path = everwas_internal, pg_catalog, pg_temp
+SET timezone = 'UTC'
+SET datestyle = 'ISO, YMD'
+SET standard_conforming_strings = on
+SET plan_cache_mode = force_generic_plan
+SET enable_seqscan = off
+SET enable_bitmapscan = off
+SET max_parallel_workers_per_gather = 0
+SET jit = off
+AS $body$
+#variable_conflict use_variable
+-- Part of Everwas: an upgrade replaces this routine.
+DECLARE
+    v_current everwas.versions;
+    v_content jsonb;
+BEGIN
+    PERFORM take_writer_lock();
+    IF resource_name IS NULL THEN PERFORM raise_problem(problem('null_argument', 'resource_name'::text)); END IF;
+    IF fields IS NULL THEN PERFORM raise_problem(problem('null_argument', 'fields'::text)); END IF;
+    SELECT v.* INTO v_current FROM everwas.entities e, version_by_id(e.current_version_id) v WHERE e.resource_name = resource_name;
+    v_content := without_retired_fields(jsonb_build_object(
+        'resourceName', resource_name,
+        'fields', fields,
+        'displayName', coalesce(display_name, v_current.content ->> 'displayName', resource_name),
+        'description', coalesce(description, v_current.content ->> 'description', resource_name)), 'entity_schema', v_current.entity_id);
+    IF v_content = without_retired_fields(v_current.content, 'entity_schema', v_current.entity_id) THEN
+        RETURN v_current.version_id;
+    END IF;
+    RETURN (save_one(v_current.entity_id, NULL, v_current.version_id, 'entity_schema', NULL, v_content)).version_id;
+END
+$body$;
+COMMENT ON ROUTINE everwas.define_type(text, jsonb, text, text) IS
+    'Makes the type or, if anything differs, its next Schema version, and returns the id of the current one. Retired fields are dropped first. display_name and description keep their value, at first the resource name.';
+REVOKE ALL ON ROUTINE everwas.define_type(text, jsonb, text, text) FROM PUBLIC;
+GRANT EXECUTE ON ROUTINE everwas.define_type(text, jsonb, text, text) TO everwas_writer;
+
+-- shortcuts/new_id.sql.j2
+CREATE OR REPLACE FUNCTION everwas.new_id() RETURNS uuid
+LANGUAGE plpgsql VOLATILE SECURITY DEFINER
+SET search_path = everwas_internal, pg_catalog, pg_temp
+SET timezone = 'UTC'
+SET datestyle = 'ISO, YMD'
+SET standard_conforming_strings = on
+SET plan_cache_mode = force_generic_plan
+SET enable_seqscan = off
+SET enable_bitmapscan = off
+SET max_parallel_workers_per_gather = 0
+SET jit = off
+AS $body$
+#variable_conflict use_variable
+-- Part of Everwas: an upgrade replaces this routine.
+DECLARE
+    v_micros constant bigint := extract(epoch FROM clock_timestamp()) * 1000000;
+BEGIN
+    PERFORM check_gate();
+    -- Milliseconds, the version digit, and 12 bits of the millisecond's fraction. A random UUID gives the rest, with its variant.
+    RETURN encode(int8send((v_micros / 1000) << 16 | x'7000'::integer | (v_micros % 1000) * 4096 / 1000)
+                  || substr(uuid_send(gen_random_uuid()), 9), 'hex')::uuid;
+END
+$body$;
+COMMENT ON ROUTINE everwas.new_id() IS
+    'A new UUIDv7.';
+REVOKE ALL ON ROUTINE everwas.new_id() FROM PUBLIC;
+GRANT EXECUTE ON ROUTINE everwas.new_id() TO everwas_reader;
+
+-- shortcuts/observe.sql.j2
+CREATE OR REPLACE FUNCTION everwas.observe(
+    observer_version_id uuid,
+    content_version_id uuid,
+    start_at timestamptz,
+    end_at timestamptz DEFAULT NULL,
+    time_zone text DEFAULT NULL,
+    input_set_version_id uuid DEFAULT NULL,
+    version_id uuid DEFAULT NULL,
+    entity_id uuid DEFAULT NULL
+) RETURNS SETOF everwas.version
+LANGUAGE plpgsql VOLATILE SECURITY DEFINER
+SET search_path = everwas_internal, pg_catalog, pg_temp
+SET timezone = 'UTC'
+SET datestyle = 'ISO, YMD'
+SET standard_conforming_strings = on
+SET plan_cache_mode = force_generic_plan
+SET enable_seqscan = off
+SET enable_bitmapscan = off
+SET max_parallel_workers_per_gather = 0
+SET jit = off
+AS $body$
+#variable_conflict use_variable
+-- Part of Everwas: an upgrade replaces this routine.
+BEGIN
+    PERFORM take_writer_lock();
+    RETURN NEXT save_one(entity_id, version_id, NULL, 'observation', NULL, jsonb_build_object(
+        'observerVersionId', observer_version_id, 'contentVersionId', content_version_id, 'inputSetVersionId', input_set_version_id,
+        'startAt', format_time(start_at), 'endAt', format_time(end_at), 'timeZone', time_zone));
+END
+$body$;
+COMMENT ON ROUTINE everwas.observe(uuid, uuid, timestamptz, timestamptz, text, uuid, uuid, uuid) IS
+    'Saves an observation. Either time may be NULL. With the ids given, a repeat is a retry.';
+REVOKE ALL ON ROUTINE everwas.observe(uuid, uuid, timestamptz, timestamptz, text, uuid, uuid, uuid) FROM PUBLIC;
+GRANT EXECUTE ON ROUTINE everwas.observe(uuid, uuid, timestamptz, timestamptz, text, uuid, uuid, uuid) TO everwas_writer;
+
+-- shortcuts/save_one.sql.j2
+-- Saves one version and returns it as stored. Ids that are not given are those of the version's
+-- first save, or else new. Business content gets its Schema version in the same way.
+CREATE OR REPLACE FUNCTION everwas_internal.save_one(
+    entity_id uuid,
+    version_id uuid,
+    previous_version_id uuid,
+    category text,
+    schema_id uuid,
+    content jsonb
+) RETURNS everwas.version
+LANGUAGE plpgsql VOLATILE SECURITY INVOKER
+AS $body$
+#variable_conflict use_variable
+DECLARE
+    v_first everwas.versions;
+BEGIN
+    SELECT * INTO v_first FROM version_by_id(version_id);
+    version_id := coalesce(version_id, everwas.new_id());
+    PERFORM save(jsonb_build_array(version_json(
+        coalesce(entity_id, v_first.entity_id, everwas.new_id()), version_id, previous_version_id, category,
+        coalesce((SELECT s.version_id FROM version_by_id(v_first.schema_version_id) s WHERE s.entity_id = schema_id),
+                 (SELECT t.current_version_id FROM entity_by_id(schema_id) t)),
+        content)), atomic => true, skip_deleted => false);
+    RETURN require_version(version_id, 'version_id');
+END
+$body$;
+
+-- shortcuts/update_entity.sql.j2
+CREATE OR REPLACE FUNCTION everwas.update_entity(
+    previous_version_id uuid,
+    content jsonb,
+    version_id uuid DEFAULT NULL
+) RETURNS SETOF everwas.version
+LANGUAGE plpgsql VOLATILE SECURITY DEFINER
+SET search_path = everwas_internal, pg_catalog, pg_temp
+SET timezone = 'UTC'
+SET datestyle = 'ISO, YMD'
+SET standard_conforming_strings = on
+SET plan_cache_mode = force_generic_plan
+SET enable_seqscan = off
+SET enable_bitmapscan = off
+SET max_parallel_workers_per_gather = 0
+SET jit = off
+AS $body$
+#variable_conflict use_variable
+-- Part of Everwas: an upgrade replaces this routine.
+DECLARE
+    v_entity everwas.entities;
+BEGIN
+    PERFORM take_writer_lock();
+    v_entity := require_entity((require_version(previous_version_id, 'previous_version_id')).entity_id);
+    RETURN NEXT save_one(v_entity.entity_id, version_id, previous_version_id, v_entity.category, v_entity.schema_id, content);
+END
+$body$;
+COMMENT ON ROUTINE everwas.update_entity(uuid, jsonb, uuid) IS
+    'Saves an entity''s next version, of any category; business content by the type''s current Schema version. With version_id given, a repeat is a retry.';
+REVOKE ALL ON ROUTINE everwas.update_entity(uuid, jsonb, uuid) FROM PUBLIC;
+GRANT EXECUTE ON ROUTINE everwas.update_entity(uuid, jsonb, uuid) TO everwas_writer;
+
+-- questions/bucket_starts.sql.j2
+-- The start of every bucket that overlaps the range, and of the next one.
+--
+-- It works by setting the zone, which ends with the function. AT TIME ZONE would read a name such
+-- as CET as an abbreviation, without summer time.
+CREATE OR REPLACE FUNCTION everwas_internal.bucket_starts(
+    from_at timestamptz,
+    to_at timestamptz,
+    bucket text,
+    time_zone text,
+    day_start time
+) RETURNS timestamptz[]
+LANGUAGE plpgsql STABLE SECURITY INVOKER
+SET timezone = 'UTC'
+AS $body$
+#variable_conflict use_variable
+DECLARE
+    v_step interval;
+    v_starts timestamptz[];
+BEGIN
+    IF bucket NOT IN ('hour', 'day', 'week', 'month') THEN
+        PERFORM raise_problem(problem('bad_bucket', NULL::text));
+    ELSIF cardinality(unknown_time_zones(ARRAY[time_zone])) > 0 THEN
+        PERFORM raise_problem(problem('bad_zone_argument', NULL::text));
+    ELSIF day_start = '24:00' THEN
+        PERFORM raise_problem(problem('bad_day_start', NULL::text));
+    ELSIF bucket IS NULL THEN
+        RETURN ARRAY[from_at, to_at];
+    END IF;
+    v_step := '1 ' || bucket;
+    IF from_at < '4000-01-01 BC' OR to_at > '200000-01-01' OR to_at > from_at + v_step * 100100 THEN
+        PERFORM raise_problem(problem('too_many_buckets', NULL::text));
+    END IF;
+    PERFORM set_config('timezone', time_zone, true);
+
+    IF bucket = 'hour' THEN
+        -- An hour begins when the clock shows a full one, or jumps into another. Clocks jump on quarter hours.
+        v_starts := ARRAY(
+            SELECT DISTINCT c.at
+            FROM generate_series(date_bin('15 min', from_at, '2000-01-01Z') - interval '3 hours', to_at + interval '3 hours', '15 min') q (at),
+                 LATERAL (SELECT q.at - (q.at::timestamp - date_trunc('hour', q.at::timestamp)) UNION ALL SELECT q.at) c (at)
+            WHERE c.at::timestamp = date_trunc('hour', c.at::timestamp)
+               OR date_trunc('hour', c.at::timestamp) <> date_trunc('hour', (c.at - interval '1 microsecond')::timestamp)
+            ORDER BY 1);
+    ELSE
+        -- Of a local time that comes twice, a cast gives the second. The offset of the day before gives the first.
+        v_starts := ARRAY(
+            SELECT DISTINCT CASE WHEN e.at::timestamp = l.at THEN least(e.at, l.at::timestamptz) ELSE l.at::timestamptz END
+            FROM generate_series(date_trunc(bucket, from_at::timestamp) - 2 * v_step, to_at::timestamp + 2 * v_step, v_step) d (midnight),
+                 LATERAL (SELECT d.midnight + day_start) l (at),
+                 LATERAL (SELECT (l.at - extract(timezone FROM l.at::timestamptz - interval '24 hours') * interval '1 second')
+                                 AT TIME ZONE INTERVAL '0') e (at)
+            ORDER BY 1);
+    END IF;
+
+    v_starts := v_starts[width_bucket(from_at, v_starts):width_bucket(to_at - interval '1 microsecond', v_starts) + 1];
+    IF cardinality(v_starts) - 1 > 100000 THEN
+        PERFORM raise_problem(problem('too_many_buckets', NULL::text));
+    END IF;
+    RETURN v_starts;
+END
+$body$;
+
+-- questions/changes.sql.j2
+CREATE OR REPLACE FUNCTION everwas.changes(
+    after bigint DEFAULT 0,
+    page_size integer DEFAULT NULL
+) RETURNS SETOF everwas.change
+LANGUAGE plpgsql STABLE SECURITY DEFINER
+SET search_path = everwas_internal, pg_catalog, pg_temp
+SET timezone = 'UTC'
+SET datestyle = 'ISO, YMD'
+SET standard_conforming_strings = on
+SET plan_cache_mode = force_generic_plan
+SET enable_seqscan = off
+SET enable_bitmapscan = off
+SET max_parallel_workers_per_gather = 0
+SET jit = off
+SET enable_sort = off
+SET enable_incremental_sort = off
+AS $body$
+#variable_conflict use_variable
+-- Part of Everwas: an upgrade replaces this routine.
+BEGIN
+    PERFORM check_gate(), check_page_size(page_size);
+    RETURN QUERY
+    (SELECT v.seq, 'saved', NULL, v.entity_id, v.version_id, v.previous_version_id, v.category, v.schema_version_id, v.recorded_at, v.content
+     FROM everwas.versions v WHERE v.seq > coalesce(after, 0) ORDER BY v.seq LIMIT page_size)
+    UNION ALL
+    (SELECT r.seq, CASE WHEN r.path IS NULL THEN 'deleted' ELSE 'retired' END, r.path COLLATE "default", r.entity_id, NULL, NULL, NULL, NULL, r.recorded_at, NULL
+     FROM everwas.removals r WHERE r.seq > coalesce(after, 0) ORDER BY r.seq LIMIT page_size)
+    ORDER BY 1 LIMIT page_size;
+END
+$body$;
+COMMENT ON ROUTINE everwas.changes(bigint, integer) IS
+    'What was saved, deleted or retired after a seq, in commit order. Pass the last seq to go on.';
+REVOKE ALL ON ROUTINE everwas.changes(bigint, integer) FROM PUBLIC;
+GRANT EXECUTE ON ROUTINE everwas.changes(bigint, integer) TO everwas_reader;
+
+-- questions/summarize.sql.j2
+CREATE OR REPLACE FUNCTION everwas.summarize(
+    from_at timestamptz,
+    to_at timestamptz,
+    resource_name text,
+    group_by text DEFAULT NULL,
+    bucket text DEFAULT NULL,
+    time_zone text DEFAULT 'UTC',
+    day_start time DEFAULT '00:00',
+    containing jsonb DEFAULT NULL,
+    matching jsonpath DEFAULT NULL,
+    referring_to uuid DEFAULT NULL,
+    observer_id uuid DEFAULT NULL,
+    during text DEFAULT NULL,
+    during_containing jsonb DEFAULT NULL,
+    during_observer_id uuid DEFAULT NULL
+) RETURNS SETOF everwas.summary_row
+LANGUAGE plpgsql STABLE SECURITY DEFINER
+SET search_path = everwas_internal, pg_catalog, pg_temp
+SET timezone = 'UTC'
+SET datestyle = 'ISO, YMD'
+SET standard_conforming_strings = on
+SET plan_cache_mode = force_generic_plan
+SET enable_seqscan = off
+SET enable_bitmapscan = on
+SET max_parallel_workers_per_gather = 0
+SET jit = off
+SET work_mem = '64MB'
+AS $body$
+#variable_conflict use_variable
+-- Part of Everwas: an upgrade replaces this routine.
+DECLARE
+    v_range tstzrange;
+    v_starts timestamptz[];
+    v_names text[];
+    -- Names such as -1 and 01 find an element for #>, but not in a JSON pointer.
+    v_not_indexes integer[];
+    v_schema_id uuid;
+    v_filters filters;
+    v_during_id uuid;
+    v_during_filters filters;
+BEGIN
+    PERFORM check_gate(), check_range(from_at, to_at);
+    IF resource_name IS NULL THEN PERFORM raise_problem(problem('null_argument', 'resource_name'::text)); END IF;
+    IF during IS NULL AND num_nonnulls(during_containing, during_observer_id) > 0 THEN
+        PERFORM raise_problem(problem('during_missing', NULL::text));
+    END IF;
+    v_range := tstzrange(from_at, to_at);
+    v_starts := bucket_starts(from_at, to_at, bucket, coalesce(time_zone, 'UTC'), coalesce(day_start, '00:00'));
+    v_names := parse_pointer(group_by, 'group_by');
+    v_not_indexes := ARRAY(SELECT n FROM generate_subscripts(v_names, 1) n WHERE v_names[n] ~ '^([[:space:]+-]|0.)');
+    v_schema_id := require_type(resource_name);
+    v_filters := require_filters(containing, matching, referring_to, observer_id);
+    v_during_id := require_type(during);
+    v_during_filters := require_filters(during_containing, NULL, NULL, during_observer_id);
+
+    RETURN QUERY
+    -- The arrays come from subqueries: width_bucket would copy a variable's array at every call.
+    WITH buckets AS MATERIALIZED (
+        SELECT v_starts AS starts
+    ), kept AS MATERIALIZED (
+        SELECT coalesce(range_agg(p.period), '{}') AS periods, array_agg(lower(p.period)) AS starts,
+               array_agg(upper(p.period)) AS ends, array_agg(p.earlier) AS earlier
+        FROM (
+            SELECT m.period, coalesce(sum(upper(m.period) - lower(m.period)) OVER (ROWS BETWEEN UNBOUNDED PRECEDING AND 1 PRECEDING), '0') AS earlier
+            FROM unnest((
+                SELECT range_agg(o.fact_range * v_range) FROM everwas.current_observations o
+                WHERE o.content_schema_id = v_during_id AND o.fact_range && v_range AND NOT upper_inc(o.fact_range)
+                  AND (v_during_filters.observer_id IS NULL OR v_during_filters.observer_id = (SELECT r.target_entity_id FROM reference_at(o.version_id, '/content/observerVersionId') r))
+                  AND (NOT num_nonnulls(v_during_filters.containing, v_during_filters.matching, v_during_filters.referring_to) > 0 OR (
+                      SELECT (v_during_filters.containing IS NULL OR observed.content @> v_during_filters.containing)
+                          AND (v_during_filters.matching IS NULL OR observed.content @@ v_during_filters.matching)
+                          AND (v_during_filters.referring_to IS NULL OR (SELECT true FROM references_of(observed.version_id) r WHERE r.target_entity_id = v_during_filters.referring_to LIMIT 1))
+                      FROM version_by_id(o.content_version_id) observed))
+            )) m (period)
+        ) p
+    ), observed AS (
+        SELECT o.fact_range * v_range AS period, o.content_version_id,
+               CASE WHEN cardinality(v_not_indexes) = 0
+                      OR NOT EXISTS (SELECT FROM unnest(v_not_indexes) n WHERE jsonb_typeof(c.content #> v_names[:n - 1]) = 'array')
+                    THEN c.content #>> v_names END AS value
+        FROM everwas.current_observations o
+        LEFT JOIN version_by_id(CASE WHEN group_by IS NOT NULL OR num_nonnulls(v_filters.containing, v_filters.matching, v_filters.referring_to) > 0 THEN o.content_version_id END) c ON true
+        WHERE o.content_schema_id = v_schema_id AND o.fact_range && v_range
+          AND (during IS NULL OR o.fact_range && (SELECT k.periods FROM kept k))
+          AND (v_filters.observer_id IS NULL OR v_filters.observer_id = (SELECT r.target_entity_id FROM reference_at(o.version_id, '/content/observerVersionId') r))
+          AND (v_filters.containing IS NULL OR c.content @> v_filters.containing)
+          AND (v_filters.matching IS NULL OR c.content @@ v_filters.matching)
+          AND (v_filters.referring_to IS NULL OR (SELECT true FROM references_of(c.version_id) r WHERE r.target_entity_id = v_filters.referring_to LIMIT 1))
+        OFFSET 0
+    ), spread AS (
+        SELECT o.period,
+               CASE WHEN octet_length(o.value) = 36
+                    THEN coalesce((SELECT r.target_entity_id::text FROM reference_at(o.content_version_id, '/content' || group_by) r), o.value)
+                    ELSE o.value END COLLATE "C" AS key,
+               generate_series(
+                   width_bucket(lower(o.period), (SELECT b.starts FROM buckets b)),
+                   width_bucket(CASE WHEN upper_inc(o.period) THEN upper(o.period) ELSE upper(o.period) - interval '1 microsecond' END,
+                                (SELECT b.starts FROM buckets b))) AS bucket_no
+        FROM observed o
+    ), clipped AS (
+        SELECT s.bucket_no, s.key, s.period * tstzrange(v_starts[s.bucket_no], v_starts[s.bucket_no + 1]) AS period FROM spread s
+    ), grouped AS (
+        SELECT c.bucket_no, c.key, count(*) AS observations, range_agg(c.period) FILTER (WHERE NOT upper_inc(c.period)) AS periods
+        FROM clipped c
+        WHERE during IS NULL OR c.period && (SELECT k.periods FROM kept k)
+        GROUP BY c.bucket_no, c.key
+    )
+    SELECT v_starts[g.bucket_no], g.key COLLATE "default", g.observations,
+           -- In hours, and not days, whose length would depend on the zone.
+           (SELECT coalesce(t.total - date_trunc('day', t.total) + extract(day FROM t.total)::integer * interval '24 hours', '0') FROM (
+                SELECT sum(CASE WHEN during IS NULL THEN upper(p) - lower(p) ELSE
+                    (SELECT coalesce(((SELECT k.earlier FROM kept k))[n] + (least(upper(p), ((SELECT k.ends FROM kept k))[n]) - ((SELECT k.starts FROM kept k))[n]), '0')
+                     FROM width_bucket(upper(p), (SELECT k.starts FROM kept k)) n)
+                    - (SELECT coalesce(((SELECT k.earlier FROM kept k))[n] + (least(lower(p), ((SELECT k.ends FROM kept k))[n]) - ((SELECT k.starts FROM kept k))[n]), '0')
+                       FROM width_bucket(lower(p), (SELECT k.starts FROM kept k)) n) END)
+                FROM unnest(g.periods) p) t (total)) AS covered
+    FROM grouped g
+    ORDER BY g.bucket_no, 4 DESC, g.key;
+EXCEPTION WHEN undefined_object OR feature_not_supported OR invalid_regular_expression OR invalid_datetime_format
+            OR invalid_argument_for_sql_json_datetime_function OR statement_too_complex THEN
+    IF matching IS NULL THEN
+        RAISE;
+    END IF;
+    PERFORM raise_problem(problem('bad_matching', NULL::text));
+END
+$body$;
+COMMENT ON ROUTINE everwas.summarize(timestamptz, timestamptz, text, text, text, text, time, jsonb, jsonpath, uuid, uuid, text, jsonb, uuid) IS
+    'How many observations of a type there are in the range, and how much time they cover, for each bucket and key. during keeps only the time that a second type''s observations cover.';
+REVOKE ALL ON ROUTINE everwas.summarize(timestamptz, timestamptz, text, text, text, text, time, jsonb, jsonpath, uuid, uuid, text, jsonb, uuid) FROM PUBLIC;
+GRANT EXECUTE ON ROUTINE everwas.summarize(timestamptz, timestamptz, text, text, text, text, time, jsonb, jsonpath, uuid, uuid, text, jsonb, uuid) TO everwas_reader;
+
+-- questions/trace.sql.j2
+CREATE OR REPLACE FUNCTION everwas.trace(
+    version_id uuid,
+    max_depth integer DEFAULT 10
+) RETURNS SETOF everwas.trace_step
+LANGUAGE plpgsql STABLE SECURITY DEFINER
+SET search_path = everwas_internal, pg_catalog, pg_temp
+SET timezone = 'UTC'
+SET datestyle = 'ISO, YMD'
+SET standard_conforming_strings = on
+SET plan_cache_mode = force_generic_plan
+SET enable_seqscan = off
+SET enable_bitmapscan = off
+SET max_parallel_workers_per_gather = 0
+SET jit = off
+AS $body$
+#variable_conflict use_variable
+-- Part of Everwas: an upgrade replaces this routine.
+BEGIN
+    PERFORM check_gate();
+    IF max_depth < 1 THEN
+        PERFORM raise_problem(problem('not_positive', 'max_depth'::text));
+    END IF;
+    PERFORM require_version(version_id, 'version_id');
+    RETURN QUERY
+    WITH RECURSIVE reached (id, depth) AS (
+        SELECT version_id, 1
+        UNION
+        SELECT r.target_version_id, p.depth + 1 FROM reached p, references_of(p.id) r WHERE p.depth < coalesce(max_depth, 10)
+    )
+    SELECT n.depth, r.version_id, r.path, r.target_version_id, r.target_entity_id,
+           EXISTS (SELECT FROM tombstone_by_id(r.target_version_id))
+    FROM (SELECT p.id, min(p.depth) AS depth FROM reached p GROUP BY p.id) n, references_of(n.id) r
+    ORDER BY n.depth, r.version_id, r.path;
+END
+$body$;
+COMMENT ON ROUTINE everwas.trace(uuid, integer) IS
+    'What a version rests on: every reference that can be reached from it, at its least depth.';
+REVOKE ALL ON ROUTINE everwas.trace(uuid, integer) FROM PUBLIC;
+GRANT EXECUTE ON ROUTINE everwas.trace(uuid, integer) TO everwas_reader;
+
+-- questions/view_sql.sql.j2
+CREATE OR REPLACE FUNCTION everwas.view_sql(
+    resource_name text
+) RETURNS text
+LANGUAGE plpgsql STABLE SECURITY DEFINER
+SET search_path = everwas_internal, pg_catalog, pg_temp
+SET timezone = 'UTC'
+SET datestyle = 'ISO, YMD'
+SET standard_conforming_strings = on
+SET plan_cache_mode = force_generic_plan
+SET enable_seqscan = off
+SET enable_bitmapscan = off
+SET max_parallel_workers_per_gather = 0
+SET jit = off
+AS $body$
+#variable_conflict use_variable
+-- Part of Everwas: an upgrade replaces this routine.
+DECLARE
+    v_schema_id uuid;
+    v_field record;
+    -- The last six are system columns, which a table made from the view could not have.
+    v_taken text[] := ARRAY['id', 'version_id', 'recorded_at', 'tableoid', 'xmin', 'cmin', 'xmax', 'cmax', 'ctid'];
+    v_column text;
+    v_suffix integer;
+    v_columns text[] := '{}';
+BEGIN
+    PERFORM check_gate();
+    IF resource_name IS NULL THEN PERFORM raise_problem(problem('null_argument', 'resource_name'::text)); END IF;
+    v_schema_id := require_type(resource_name);
+    FOR v_field IN
+        SELECT f.key AS name, count(*) OVER () AS field_count, CASE
+            WHEN bool_and(f.value ->> 'type' IN ('integer', 'number')) THEN 'number'
+            WHEN bool_and(f.value ->> 'type' = 'reference') THEN 'reference'
+            WHEN bool_and(f.value ->> 'type' IN ('string', 'reference')) THEN 'string'
+            WHEN bool_and(f.value ->> 'type' = 'boolean') THEN 'boolean'
+        END AS type
+        FROM everwas.versions v, jsonb_each(without_retired_fields(v.content, v.category, v_schema_id) -> 'fields') f
+        WHERE v.entity_id = v_schema_id
+        GROUP BY f.key
+        -- Names that fit go first, so that a shortened one never takes theirs.
+        ORDER BY f.key <> f.key::name::text OR f.key = ANY (v_taken || ''::text), min(v.ordinal), f.key COLLATE "C"
+    LOOP
+        IF v_field.field_count > 1597 THEN
+            PERFORM raise_problem(problem('too_many_columns', NULL::text));
+        END IF;
+        v_column := coalesce(nullif(v_field.name, ''), 'field')::name;
+        v_suffix := 1;
+        WHILE v_column = ANY (v_taken) LOOP
+            v_suffix := v_suffix + 1;
+            -- A name holds 63 bytes, and the cast cuts between characters. The padding leaves room for the suffix.
+            v_column := substr(('_____' || coalesce(nullif(v_field.name, ''), 'field'))::name, 6) || '_' || v_suffix;
+        END LOOP;
+        v_taken := v_taken || v_column;
+        -- A later Schema version may change the field's type; its values then show as NULL.
+        v_columns := v_columns || format(CASE v_field.type
+            WHEN 'string' THEN 'v.content ->> %1$L'
+            WHEN 'number' THEN 'CASE jsonb_typeof(v.content -> %1$L) WHEN ''number'' THEN (v.content -> %1$L)::numeric END'
+            WHEN 'boolean' THEN 'CASE jsonb_typeof(v.content -> %1$L) WHEN ''boolean'' THEN (v.content -> %1$L)::boolean END'
+            WHEN 'reference' THEN '(SELECT r.target_version_id FROM everwas.version_references r WHERE r.version_id = v.version_id AND r.path = %2$L)'
+            ELSE 'v.content -> %1$L'
+        END || ' AS "%3$s"', v_field.name, child_path('/content', v_field.name), replace(v_column, '"', '""'));
+    END LOOP;
+    RETURN format(
+        E'SELECT %s\nFROM everwas.entities e JOIN everwas.versions v ON v.version_id = e.current_version_id\nWHERE e.schema_id = %L',
+        array_to_string('e.entity_id AS id, v.version_id, v.recorded_at'::text || v_columns, E',\n       '), v_schema_id);
+END
+$body$;
+COMMENT ON ROUTINE everwas.view_sql(text) IS
+    'A SELECT of the type''s current entities, with a typed column for each top-level field of any of its Schema versions.';
+REVOKE ALL ON ROUTINE everwas.view_sql(text) FROM PUBLIC;
+GRANT EXECUTE ON ROUTINE everwas.view_sql(text) TO everwas_reader;
+
+-- audit/audit_entities.sql.j2
+-- Compares the entities that follow `after` with what their versions and tombstones say.
+-- last_id is NULL after the last entity.
+CREATE OR REPLACE FUNCTION everwas_internal.audit_entities(
+    after uuid,
+    batch_size integer
+) RETURNS entity_audit
+LANGUAGE plpgsql STABLE SECURITY INVOKER
+SET enable_sort = off
+SET enable_incremental_sort = off
+AS $body$
+#variable_conflict use_variable
+DECLARE
+    v_audit entity_audit;
+BEGIN
+    v_audit.last_id := least(
+        (SELECT t.entity_id FROM everwas.entities t WHERE t.entity_id > after ORDER BY t.entity_id OFFSET batch_size - 1 LIMIT 1),
+        (SELECT t.entity_id FROM everwas.versions t WHERE t.entity_id > after ORDER BY t.entity_id OFFSET batch_size - 1 LIMIT 1));
+
+    WITH ids AS (
+        SELECT t.entity_id FROM everwas.entities t WHERE t.entity_id > after AND t.entity_id <= coalesce(v_audit.last_id, 'ffffffff-ffff-ffff-ffff-ffffffffffff'::uuid)
+        UNION
+        SELECT t.entity_id FROM everwas.versions t WHERE t.entity_id > after AND t.entity_id <= coalesce(v_audit.last_id, 'ffffffff-ffff-ffff-ffff-ffffffffffff'::uuid)
+        UNION
+        SELECT t.entity_id FROM everwas.version_tombstones t WHERE t.entity_id > after AND t.entity_id <= coalesce(v_audit.last_id, 'ffffffff-ffff-ffff-ffff-ffffffffffff'::uuid)
+        UNION
+        SELECT t.entity_id FROM everwas.current_observations t WHERE t.entity_id > after AND t.entity_id <= coalesce(v_audit.last_id, 'ffffffff-ffff-ffff-ffff-ffffffffffff'::uuid)
+        UNION
+        SELECT t.entity_id FROM everwas.removals t WHERE t.entity_id > after AND t.entity_id <= coalesce(v_audit.last_id, 'ffffffff-ffff-ffff-ffff-ffffffffffff'::uuid)
+        
+    ), facts AS (
+        SELECT i.entity_id, e AS actual, l.category, l.version_id, l.ordinal,
+               CASE l.category WHEN 'business' THEN coalesce((SELECT s.entity_id FROM version_by_id(l.schema_version_id) s), e.schema_id) END AS schema_id,
+               CASE l.category WHEN 'entity_schema' THEN l.content ->> 'resourceName' END AS resource_name,
+               EXISTS (SELECT FROM everwas.version_tombstones t WHERE t.entity_id = i.entity_id OFFSET 0) AS has_tombstones,
+               EXISTS (SELECT FROM everwas.current_observations o WHERE o.entity_id = i.entity_id OFFSET 0) AS has_observation,
+               (SELECT r.recorded_at FROM everwas.removals r WHERE r.entity_id = i.entity_id AND r.path IS NULL) AS removed_at
+        FROM ids i LEFT JOIN entity_by_id(i.entity_id) e ON true LEFT JOIN version_as_of(i.entity_id, NULL) l ON true
+        OFFSET 0
+    ), judged AS (
+        SELECT f.*, CASE
+            WHEN f.version_id IS NULL AND f.has_tombstones THEN 'deleted'
+            WHEN f.version_id IS NULL THEN CASE WHEN (f.actual).current_ordinal IS NULL AND f.removed_at IS NULL THEN 'absent' ELSE 'lost' END
+            -- audit_versions names these.
+            WHEN f.has_tombstones OR ((f.actual).current_ordinal > f.ordinal AND has_lost_versions(f.actual, f.ordinal)) THEN 'damaged'
+            ELSE 'live'
+        END AS state
+        FROM facts f OFFSET 0
+    ), compared AS (
+        SELECT j.*, ROW(j.entity_id, j.category, j.schema_id, j.resource_name, j.version_id,
+                        CASE j.state WHEN 'deleted' THEN coalesce(j.removed_at, (j.actual).deleted_at, now()) END, j.ordinal)::everwas.entities AS expected
+        FROM judged j WHERE j.state <> 'damaged'
+    )
+    SELECT array_agg(ROW('versions_lost', c.entity_id, (c.actual).current_version_id, problem('versions_lost') ->> 'detail')::everwas.fault)
+               FILTER (WHERE c.state = 'lost'),
+           array_agg(c.expected) FILTER (WHERE c.state IN ('live', 'deleted') AND c.expected IS DISTINCT FROM c.actual),
+           array_agg(c.entity_id) FILTER (WHERE c.state = 'absent' AND (c.actual).entity_id IS NOT NULL),
+           array_agg(c.entity_id) FILTER (WHERE c.state <> 'lost' AND c.has_observation AND c.category IS DISTINCT FROM 'observation'),
+           array_agg(c.entity_id) FILTER (WHERE c.state = 'live' AND c.removed_at IS NOT NULL),
+           array_agg(c.entity_id) FILTER (WHERE c.state = 'deleted' AND c.removed_at IS NULL)
+    INTO v_audit.damage, v_audit.entities, v_audit.stray_entities, v_audit.stray_observations, v_audit.stray_removals, v_audit.missing_removals
+    FROM compared c;
+    RETURN v_audit;
+END
+$body$;
+
+-- audit/audit_versions.sql.j2
+-- Examines the versions that follow `after`, and compares the rows that derive from them with what
+-- they should be. A damaged version is named, and its derived rows are left out of the comparison.
+-- last_id is NULL after the last version.
+CREATE OR REPLACE FUNCTION everwas_internal.audit_versions(
+    after uuid,
+    batch_size integer
+) RETURNS version_audit
+LANGUAGE plpgsql STABLE SECURITY INVOKER
+SET enable_sort = off
+SET enable_incremental_sort = off
+AS $body$
+#variable_conflict use_variable
+DECLARE
+    v_ids constant uuid[] := ARRAY(SELECT v.version_id FROM everwas.versions v WHERE v.version_id > after ORDER BY v.version_id LIMIT batch_size);
+    v_stored examination;
+    v_items item[];
+    v_refs resolved_reference[];
+    v_faults finding[];
+    v_damaged uuid[];
+    v_upto uuid := 'ffffffff-ffff-ffff-ffff-ffffffffffff'::uuid;
+    v_audit version_audit;
+BEGIN
+    IF cardinality(v_ids) > 0 THEN
+        v_stored := examine_stored(v_ids);
+        v_items := v_stored.items;
+        v_refs := v_stored.refs;
+        v_upto := v_stored.last_version_id;
+        v_audit.last_id := v_upto;
+        v_faults := v_stored.faults || check_chains(v_items, v_refs);
+    END IF;
+    SELECT array_agg(v_ids[f.item_no]),
+           array_agg(ROW(coalesce(p.problem ->> 'rule', f.fault), v.entity_id, v.version_id, p.problem ->> 'detail')::everwas.fault)
+    INTO v_damaged, v_audit.damage
+    FROM first_faults(v_faults) f, version_by_id(v_ids[f.item_no]) v, problem(f.fault, f.subject, f.path) p (problem);
+
+    WITH expected AS (
+        SELECT (v_items[r.item_no]).version_id, r.path COLLATE "C", r.target_version_id, r.target_entity_id FROM unnest(v_refs) r
+    ), actual AS (
+        SELECT * FROM everwas.version_references r WHERE r.version_id > after AND r.version_id <= v_upto
+    )
+    SELECT array_agg(ROW(coalesce(e.version_id, a.version_id), coalesce(e.path, a.path), e.target_version_id, e.target_entity_id)::everwas.version_references)
+    INTO v_audit.refs
+    FROM expected e FULL JOIN actual a ON a.version_id = e.version_id AND a.path = e.path
+    WHERE (e.target_version_id, e.target_entity_id) IS DISTINCT FROM (a.target_version_id, a.target_entity_id)
+      AND coalesce(e.version_id, a.version_id) NOT IN (SELECT unnest(v_damaged));
+
+    WITH expected AS (
+        SELECT o.entity_id, o.version_id,
+               -- The type of deleted content is known only from the row itself.
+               coalesce(o.content_schema_id, (SELECT n.content_schema_id FROM noted_observation(o.version_id) n), '00000000-0000-0000-0000-000000000000'::uuid) AS content_schema_id,
+               o.fact_range, o.content_version_id,
+               (SELECT n.recorded_at FROM version_by_id(o.version_id) v, LATERAL (
+                    SELECT n.recorded_at FROM everwas.versions n WHERE n.entity_id = v.entity_id AND n.ordinal > v.ordinal
+                    ORDER BY n.ordinal LIMIT 1) n) AS superseded_at
+        FROM observation_rows(v_items, v_refs) o
+        WHERE o.version_id NOT IN (SELECT unnest(v_damaged))
+    ), superseded AS (
+        SELECT * FROM everwas.superseded_observations s
+        WHERE s.version_id > after AND s.version_id <= v_upto AND s.version_id NOT IN (SELECT unnest(v_damaged))
+    )
+    SELECT ARRAY(SELECT ROW(e.entity_id, e.version_id, e.content_schema_id, e.fact_range, e.content_version_id)::everwas.current_observations
+                 FROM expected e
+                 WHERE e.superseded_at IS NULL
+                   AND NOT EXISTS (SELECT FROM everwas.current_observations c WHERE c.entity_id = e.entity_id
+                                   AND (c.version_id, c.content_schema_id, c.fact_range, c.content_version_id)
+                                       IS NOT DISTINCT FROM (e.version_id, e.content_schema_id, e.fact_range, e.content_version_id) OFFSET 0)),
+           ARRAY(SELECT ROW(coalesce(e.entity_id, s.entity_id), coalesce(e.version_id, s.version_id), e.content_schema_id,
+                            e.fact_range, e.content_version_id, e.superseded_at)::everwas.superseded_observations
+                 FROM (SELECT * FROM expected x WHERE x.superseded_at IS NOT NULL) e FULL JOIN superseded s ON s.version_id = e.version_id
+                 WHERE ROW(e.*) IS DISTINCT FROM ROW(s.*))
+    INTO v_audit.current_observations, v_audit.superseded_observations;
+    RETURN v_audit;
+END
+$body$;
+
+-- audit/check_chains.sql.j2
+-- The faults in how stored versions hang together, which saving rules out by construction.
+CREATE OR REPLACE FUNCTION everwas_internal.check_chains(
+    items item[],
+    refs resolved_reference[]
+) RETURNS finding[]
+LANGUAGE plpgsql STABLE SECURITY INVOKER
+SET enable_sort = off
+SET enable_incremental_sort = off
+AS $body$
+#variable_conflict use_variable
+BEGIN
+    RETURN ARRAY(SELECT ROW(j.item_no, j.fault, j.path, NULL, NULL)::finding FROM (
+        SELECT i.item_no, NULL AS path, CASE
+            WHEN CASE WHEN v.previous_version_id IS NULL THEN v.ordinal <> 1
+                      ELSE (SELECT p.entity_id = v.entity_id AND p.ordinal = v.ordinal::bigint - 1 AND p.seq < v.seq
+                            FROM version_by_id(v.previous_version_id) p) IS NOT TRUE END THEN 'broken_chain'
+            WHEN EXISTS (SELECT FROM tombstone_by_id(v.version_id))
+              OR EXISTS (SELECT FROM everwas.version_tombstones t WHERE t.entity_id = v.entity_id OFFSET 0) THEN 'stored_and_deleted'
+            WHEN v.seq <= 0 OR NOT isfinite(v.recorded_at)
+              OR v.recorded_at < (SELECT p.recorded_at FROM everwas.versions p WHERE p.seq < v.seq ORDER BY p.seq DESC LIMIT 1)
+              OR EXISTS (SELECT FROM everwas.removals r WHERE r.seq = v.seq OFFSET 0) THEN 'out_of_order'
+            WHEN (SELECT has_lost_versions(e, (SELECT l.ordinal FROM version_as_of(v.entity_id, NULL) l))
+                  FROM entity_by_id(v.entity_id) e WHERE e.current_ordinal > v.ordinal) THEN 'versions_lost'
+        END AS fault
+        FROM unnest(items) i, version_by_id(i.version_id) v
+        UNION ALL
+        SELECT r.item_no, r.path, 'refers_forward'
+        FROM unnest(refs) r, version_by_id((items[r.item_no]).version_id) v, version_by_id(r.target_version_id) t
+        WHERE t.seq >= v.seq
+        OFFSET 0
+    ) j WHERE j.fault IS NOT NULL);
+END
+$body$;
+
+-- audit/examine_stored.sql.j2
+-- Puts stored versions through the rules that they met on their way in. It takes as many of them,
+-- from the first, as fit in memory together; last_version_id says where it stopped.
+CREATE OR REPLACE FUNCTION everwas_internal.examine_stored(
+    version_ids uuid[]
+) RETURNS examination
+LANGUAGE plpgsql STABLE SECURITY INVOKER
+AS $body$
+#variable_conflict use_variable
+DECLARE
+    v_versions jsonb[] := '{}';
+    v_version jsonb;
+    v_bytes bigint := 0;
+    v_items item[];
+    v_judged item[];
+    v_faults finding[];
+    v_resolved record;
+    v_refs resolved_reference[];
+    v_has_retired constant boolean := EXISTS (SELECT FROM everwas.retired_fields);
+BEGIN
+    FOR v_version IN
+        SELECT version_json(v.entity_id, v.version_id, v.previous_version_id, v.category, v.schema_version_id, v.content)
+        FROM unnest(version_ids) id, version_by_id(id) v
+    LOOP
+        v_versions := array_append(v_versions, v_version);
+        v_bytes := v_bytes + pg_column_size(v_version);
+        EXIT WHEN v_bytes > 10485760;
+    END LOOP;
+
+    SELECT * INTO v_items, v_faults FROM read_items(to_jsonb(v_versions));
+    v_judged := v_items;
+    IF v_has_retired THEN
+        v_judged := drop_retired_fields(v_items, NULL);
+    END IF;
+    v_resolved := resolve_references(examine_content(v_judged, NULL, NULL, v_has_retired), v_judged, NULL);
+    v_refs := v_resolved.refs;
+    IF EXISTS (SELECT FROM unfinished_retirements()) THEN
+        -- A field that is still stored keeps its references until its turn comes.
+        v_refs := (resolve_references(examine_content(v_items, NULL, NULL, false), v_items, NULL)).refs;
+    END IF;
+
+    v_faults := v_faults || check_succession(v_judged, NULL, NULL) || ARRAY(
+        -- A target may have been deleted since.
+        SELECT f FROM unnest(v_resolved.faults) f WHERE NOT EXISTS (SELECT FROM tombstone_by_id(f.target_id))
+        UNION ALL
+        SELECT ROW(i.item_no, 'not_stored_form', NULL, NULL::text, NULL)::finding FROM unnest(v_items) i WHERE i.content <> v_versions[i.item_no] -> 'content'
+        UNION ALL
+        SELECT ROW(i.item_no, 'retired_stored', NULL, NULL::text, NULL)::finding
+        FROM unnest(v_items) i, LATERAL (SELECT coalesce((SELECT s.entity_id FROM version_by_id(i.schema_version_id) s), i.entity_id)) t (id)
+        WHERE v_has_retired
+          AND i.content <> CASE i.category WHEN 'entity_schema' THEN without_retired_fields(i.content, i.category, t.id) ELSE (v_judged[i.item_no]).content END
+          AND NOT EXISTS (SELECT FROM unfinished_retirements() u WHERE u.schema_id = t.id));
+    RETURN ROW(version_ids[cardinality(v_items)], v_items, v_refs, v_faults);
+END
+$body$;
+
+-- audit/has_lost_versions.sql.j2
+-- Whether an entity's row remembers versions after the last one that is stored. Two columns must
+-- agree on that; where only one is off, the row itself is what is damaged.
+CREATE FUNCTION everwas_internal.has_lost_versions(
+    entity everwas.entities,
+    last_ordinal integer
+) RETURNS boolean
+LANGUAGE sql STABLE AS $body$
+SELECT coalesce(entity.current_ordinal > coalesce(last_ordinal, 0), false)
+   AND NOT EXISTS (SELECT FROM everwas.versions v WHERE v.version_id = entity.current_version_id)
+$body$;
+
+-- audit/mend_entities.sql.j2
+-- Writes what audit_entities found, and returns how many rows that was.
+CREATE OR REPLACE FUNCTION everwas_internal.mend_entities(
+    audit entity_audit
+) RETURNS bigint
+LANGUAGE plpgsql VOLATILE SECURITY INVOKER
+AS $body$
+#variable_conflict use_variable
+DECLARE
+    v_change record;
+BEGIN
+    PERFORM set_config('everwas.writing', 'on', true);
+    DELETE FROM everwas.current_observations o WHERE o.entity_id = ANY (audit.stray_observations);
+    DELETE FROM everwas.removals r WHERE r.entity_id = ANY (audit.stray_removals) AND r.path IS NULL;
+    -- A reference to a stray entity is wrong too. It is derived again with its version.
+    DELETE FROM everwas.version_references r WHERE r.target_entity_id = ANY (audit.stray_entities);
+    DELETE FROM everwas.entities e WHERE e.entity_id = ANY (audit.stray_entities);
+
+    -- A name may sit on the wrong row, whose own turn is yet to come.
+    UPDATE everwas.entities e SET resource_name = NULL
+    WHERE e.resource_name = ANY (ARRAY(SELECT x.resource_name FROM unnest(audit.entities) x));
+    INSERT INTO everwas.entities SELECT * FROM unnest(audit.entities)
+    ON CONFLICT ON CONSTRAINT pk_entities DO UPDATE
+    SET category = excluded.category, schema_id = excluded.schema_id, resource_name = excluded.resource_name,
+        current_version_id = excluded.current_version_id, deleted_at = excluded.deleted_at, current_ordinal = excluded.current_ordinal;
+
+    IF audit.missing_removals IS NOT NULL THEN
+        v_change := announce_change();
+        INSERT INTO everwas.removals (seq, entity_id, recorded_at)
+        SELECT v_change.last_seq + m.place, m.id, e.deleted_at
+        FROM unnest(audit.missing_removals) WITH ORDINALITY m (id, place), entity_by_id(m.id) e;
+    END IF;
+    PERFORM set_config('everwas.writing', '', true);
+    RETURN coalesce(cardinality(audit.entities), 0)
+         + coalesce(cardinality(audit.stray_entities || audit.stray_observations || audit.stray_removals || audit.missing_removals), 0);
+END
+$body$;
+
+-- audit/mend_versions.sql.j2
+-- Writes what audit_versions found, and returns how many rows that was. An extra row has only its key.
+CREATE OR REPLACE FUNCTION everwas_internal.mend_versions(
+    audit version_audit
+) RETURNS bigint
+LANGUAGE plpgsql VOLATILE SECURITY INVOKER
+AS $body$
+#variable_conflict use_variable
+BEGIN
+    PERFORM set_config('everwas.writing', 'on', true);
+    DELETE FROM everwas.version_references r
+    WHERE r.version_id = ANY (ARRAY(SELECT x.version_id FROM unnest(audit.refs) x))
+      AND ((r.version_id, r.path) IN (SELECT x.version_id, x.path FROM unnest(audit.refs) x)) IS TRUE;
+    INSERT INTO everwas.version_references SELECT * FROM unnest(audit.refs) x WHERE x.target_version_id IS NOT NULL;
+
+    DELETE FROM everwas.superseded_observations s
+    WHERE s.version_id = ANY (ARRAY(SELECT x.version_id FROM unnest(audit.superseded_observations) x));
+    INSERT INTO everwas.superseded_observations SELECT * FROM unnest(audit.superseded_observations) x WHERE x.superseded_at IS NOT NULL;
+
+    INSERT INTO everwas.current_observations SELECT * FROM unnest(audit.current_observations)
+    ON CONFLICT ON CONSTRAINT pk_current_observations DO UPDATE
+        SET version_id = excluded.version_id, content_schema_id = excluded.content_schema_id,
+            fact_range = excluded.fact_range, content_version_id = excluded.content_version_id;
+    PERFORM set_config('everwas.writing', '', true);
+    RETURN coalesce(cardinality(audit.refs), 0) + coalesce(cardinality(audit.current_observations), 0)
+         + coalesce(cardinality(audit.superseded_observations), 0);
+END
+$body$;
+
+-- audit/noted_observation.sql.j2
+-- The type that was noted for an observation's version when it was saved.
+CREATE FUNCTION everwas_internal.noted_observation(
+    id uuid
+) RETURNS TABLE (content_schema_id uuid)
+LANGUAGE sql STABLE AS $body$
+SELECT s.content_schema_id FROM everwas.superseded_observations s WHERE s.version_id = id
+UNION ALL
+SELECT c.content_schema_id FROM everwas.current_observations c WHERE c.version_id = id
+LIMIT 1
+$body$;
+
+-- audit/rebuild.sql.j2
+CREATE OR REPLACE PROCEDURE everwas.rebuild(
+    batch_size integer DEFAULT 1000,
+    INOUT rows_mended bigint DEFAULT NULL
+)
+LANGUAGE plpgsql AS $body$
+-- Part of Everwas: an upgrade replaces this routine.
+DECLARE
+    v_run everwas_internal.rebuilding;
+BEGIN
+    WHILE v_run.is_done IS NOT TRUE LOOP
+        COMMIT; SET TRANSACTION ISOLATION LEVEL READ COMMITTED;
+        v_run := everwas_internal.rebuild_batch(batch_size, v_run);
+    END LOOP;
+    rows_mended := v_run.rows_mended;
+END
+$body$;
+COMMENT ON ROUTINE everwas.rebuild(integer, bigint) IS
+    'Mends every derived row from the versions and tombstones. It warns of a damaged version, and leaves it and its rows alone.';
+REVOKE ALL ON ROUTINE everwas.rebuild(integer, bigint) FROM PUBLIC;
+GRANT EXECUTE ON ROUTINE everwas.rebuild(integer, bigint) TO everwas_admin;
+
+-- audit/rebuild_batch.sql.j2
+-- Entities go first, because the other derived rows have foreign keys to them.
+CREATE OR REPLACE FUNCTION everwas_internal.rebuild_batch(
+    batch_size integer,
+    run rebuilding
+) RETURNS rebuilding
+LANGUAGE plpgsql VOLATILE SECURITY DEFINER
+SET search_path = everwas_internal, pg_catalog, pg_temp
+SET timezone = 'UTC'
+SET datestyle = 'ISO, YMD'
+SET standard_conforming_strings = on
+SET plan_cache_mode = force_generic_plan
+SET enable_seqscan = off
+SET enable_bitmapscan = off
+SET max_parallel_workers_per_gather = 0
+SET jit = off
+AS $body$
+#variable_conflict use_variable
+DECLARE
+    v_after constant uuid := coalesce(run.last_id, '00000000-0000-0000-0000-000000000000'::uuid);
+    v_entities entity_audit;
+    v_versions version_audit;
+    v_fault everwas.fault;
+BEGIN
+    PERFORM take_writer_lock();
+    IF run.has_entities THEN
+        v_versions := audit_versions(v_after, require_batch_size(batch_size));
+        run := ROW(true, v_versions.last_id, run.rows_mended + mend_versions(v_versions), v_versions.last_id IS NULL);
+    ELSE
+        v_entities := audit_entities(v_after, require_batch_size(batch_size));
+        run := ROW(v_entities.last_id IS NULL, v_entities.last_id, coalesce(run.rows_mended, 0) + mend_entities(v_entities), false);
+    END IF;
+    FOR v_fault IN SELECT * FROM unnest(v_entities.damage || v_versions.damage) LOOP
+        RAISE WARNING 'rebuild cannot mend the version % of the entity %: %', v_fault.version_id, v_fault.entity_id, v_fault.detail;
+    END LOOP;
+    RAISE NOTICE 'rebuild: % rows mended, at % %', run.rows_mended,
+        CASE WHEN run.has_entities THEN 'version' ELSE 'entity' END, coalesce(run.last_id, v_after);
+    RETURN run;
+END
+$body$;
+GRANT EXECUTE ON FUNCTION everwas_internal.rebuild_batch TO everwas_admin;
+
+-- audit/stats.sql.j2
+CREATE OR REPLACE FUNCTION everwas.stats() RETURNS jsonb
+LANGUAGE plpgsql STABLE SECURITY DEFINER
+SET search_path = everwas_internal, pg_catalog, pg_temp
+SET timezone = 'UTC'
+SET datestyle = 'ISO, YMD'
+SET standard_conforming_strings = on
+SET plan_cache_mode = force_generic_plan
+SET enable_seqscan = on
+SET enable_bitmapscan = off
+SET max_parallel_workers_per_gather = 0
+SET jit = off
+AS $body$
+#variable_conflict use_variable
+-- Part of Everwas: an upgrade replaces this routine.
+BEGIN
+    PERFORM check_gate();
+    RETURN (
+        WITH counted AS (
+            SELECT v.category, v.schema_version_id, count(*) FILTER (WHERE v.ordinal = 1) AS entities, count(*) AS versions,
+                   sum(pg_column_size(v.content)) AS bytes
+            FROM everwas.versions v GROUP BY v.category, v.schema_version_id
+        )
+        SELECT jsonb_build_object(
+            'formatVersion', everwas.format_version(),
+            'categories', (
+                SELECT jsonb_object_agg(n.name, (SELECT jsonb_build_object('entities', coalesce(sum(c.entities), 0), 'versions', coalesce(sum(c.versions), 0), 'contentBytes', coalesce(sum(c.bytes), 0)) FROM counted c WHERE c.category = n.name))
+                FROM unnest(ARRAY['entity_schema', 'observation', 'input_set', 'business']) n (name)),
+            'types', (
+                SELECT coalesce(jsonb_object_agg(t.resource_name, (
+                    SELECT jsonb_build_object('entities', coalesce(sum(c.entities), 0), 'versions', coalesce(sum(c.versions), 0), 'contentBytes', coalesce(sum(c.bytes), 0)) FROM counted c
+                    WHERE c.schema_version_id = ANY (ARRAY(SELECT s.version_id FROM everwas.versions s WHERE s.entity_id = t.entity_id)))), '{}')
+                FROM everwas.entities t WHERE t.resource_name IS NOT NULL),
+            'tombstones', (
+                SELECT jsonb_build_object('entities', count(DISTINCT t.entity_id), 'versions', count(*)) FROM everwas.version_tombstones t),
+            'tables', (
+                SELECT jsonb_object_agg(c.relname, jsonb_build_object('tableBytes', pg_table_size(c.oid), 'indexBytes', pg_indexes_size(c.oid)))
+                FROM pg_class c WHERE c.relnamespace = 'everwas'::regnamespace AND c.relkind = 'r' AND c.relpersistence = 'p'),
+            'unfinishedRetirements', ARRAY(
+                SELECT jsonb_build_object('resourceName', t.resource_name, 'path', u.path)
+                FROM unfinished_retirements() u, entity_by_id(u.schema_id) t ORDER BY t.resource_name, u.path)));
+END
+$body$;
+COMMENT ON ROUTINE everwas.stats() IS
+    'Counts and sizes: for each category and type, of tombstones, and of each table. Also the format version and unfinished retirements.';
+REVOKE ALL ON ROUTINE everwas.stats() FROM PUBLIC;
+GRANT EXECUTE ON ROUTINE everwas.stats() TO everwas_admin;
+
+-- audit/verify.sql.j2
+CREATE OR REPLACE FUNCTION everwas.verify() RETURNS SETOF everwas.fault
+LANGUAGE plpgsql STABLE SECURITY DEFINER
+SET search_path = everwas_internal, pg_catalog, pg_temp
+SET timezone = 'UTC'
+SET datestyle = 'ISO, YMD'
+SET standard_conforming_strings = on
+SET plan_cache_mode = force_generic_plan
+SET enable_seqscan = off
+SET enable_bitmapscan = off
+SET max_parallel_workers_per_gather = 0
+SET jit = off
+AS $body$
+#variable_conflict use_variable
+-- Part of Everwas: an upgrade replaces this routine.
+DECLARE
+    v_entities entity_audit := ROW('00000000-0000-0000-0000-000000000000'::uuid, NULL, NULL, NULL, NULL, NULL, NULL);
+    v_versions version_audit := ROW('00000000-0000-0000-0000-000000000000'::uuid, NULL, NULL, NULL, NULL);
+BEGIN
+    WHILE v_entities.last_id IS NOT NULL LOOP
+        v_entities := audit_entities(v_entities.last_id, 2000);
+        RETURN QUERY
+        SELECT * FROM unnest(v_entities.damage)
+        UNION ALL SELECT 'entities', e.entity_id, e.current_version_id, 'The row is missing, or differs from what its versions or tombstones say; CALL everwas.rebuild() mends it.'
+            FROM unnest(v_entities.entities) e
+        UNION ALL SELECT 'entities', id, NULL, 'The row has neither versions nor tombstones; CALL everwas.rebuild() mends it.'
+            FROM unnest(v_entities.stray_entities) id
+        UNION ALL SELECT 'current_observations', id, NULL, 'The row is for something that is not a live observation; CALL everwas.rebuild() mends it.'
+            FROM unnest(v_entities.stray_observations) id
+        UNION ALL SELECT 'removals', id, NULL, 'The change feed is wrong about whether the entity was deleted; CALL everwas.rebuild() mends it.'
+            FROM unnest(v_entities.stray_removals || v_entities.missing_removals) id;
+    END LOOP;
+
+    WHILE v_versions.last_id IS NOT NULL LOOP
+        v_versions := audit_versions(v_versions.last_id, 2000);
+        RETURN QUERY
+        SELECT * FROM unnest(v_versions.damage)
+        UNION ALL SELECT 'version_references', (SELECT v.entity_id FROM version_by_id(r.version_id) v), r.version_id,
+                         format('The row for %s is missing, wrong or extra; CALL everwas.rebuild() mends it.', r.path COLLATE "default")
+            FROM unnest(v_versions.refs) r
+        UNION ALL SELECT 'current_observations', o.entity_id, o.version_id, 'The row is missing, or differs from what its version says; CALL everwas.rebuild() mends it.'
+            FROM unnest(v_versions.current_observations) o
+        UNION ALL SELECT 'superseded_observations', o.entity_id, o.version_id, 'The row is missing, or differs from what its version says; CALL everwas.rebuild() mends it.'
+            FROM unnest(v_versions.superseded_observations) o;
+    END LOOP;
+END
+$body$;
+COMMENT ON ROUTINE everwas.verify() IS
+    'One row for each fault in the store, and none for a sound one. It only reads, from one snapshot.';
+REVOKE ALL ON ROUTINE everwas.verify() FROM PUBLIC;
+GRANT EXECUTE ON ROUTINE everwas.verify() TO everwas_admin;
+
+-- retire/drop_retired_fields.sql.j2
+-- Items whose business content has lost its retired fields.
+CREATE OR REPLACE FUNCTION everwas_internal.drop_retired_fields(
+    items item[],
+    positions jsonb
+) RETURNS item[]
+LANGUAGE plpgsql STABLE SECURITY INVOKER
+AS $body$
+#variable_conflict use_variable
+BEGIN
+    RETURN ARRAY(
+        SELECT ROW(i.item_no, i.entity_id, i.version_id, i.previous_version_id, i.category, i.schema_version_id,
+                   CASE WHEN i.category = 'business' THEN without_retired_fields(i.content, i.category, (
+                            SELECT s.entity_id FROM known_version(i.schema_version_id, i.item_no, items, positions) s))
+                        ELSE i.content END,
+                   i.start_at, i.end_at)::item
+        FROM unnest(items) i);
+END
+$body$;
+
+-- retire/find_definition.sql.j2
+-- Follows names into a Schema version's content. Returns the place of the field's definition; an
+-- empty array if the names lead into a json field; and NULL if no content could hold them.
+CREATE OR REPLACE FUNCTION everwas_internal.find_definition(
+    schema_content jsonb,
+    names text[]
+) RETURNS text[]
+LANGUAGE plpgsql STABLE SECURITY INVOKER
+AS $body$
+#variable_conflict use_variable
+DECLARE
+    v_definition jsonb := schema_content || '{"type": "object"}';
+    v_place text[] := '{}';
+    v_step text[];
+BEGIN
+    FOR v_no IN 1..cardinality(names) LOOP
+        IF v_definition ->> 'type' = 'json' THEN
+            RETURN '{}';
+        END IF;
+        v_step := CASE
+            WHEN v_definition ->> 'type' = 'object' AND jsonb_typeof(v_definition -> 'fields') = 'object' THEN ARRAY['fields', names[v_no]]
+            WHEN v_definition ->> 'type' = 'array' AND names[v_no] = '*' AND v_no < cardinality(names) THEN ARRAY['items']
+        END;
+        v_definition := v_definition #> v_step;
+        IF v_definition IS NULL THEN
+            RETURN NULL;
+        END IF;
+        v_place := v_place || v_step;
+    END LOOP;
+    RETURN nullif(v_place, '{}');
+END
+$body$;
+
+-- retire/require_retirable.sql.j2
+-- Checks the arguments of retire_field, and starts its run.
+CREATE OR REPLACE FUNCTION everwas_internal.require_retirable(
+    resource_name text,
+    path text,
+    batch_size integer
+) RETURNS retiring
+LANGUAGE plpgsql STABLE SECURITY INVOKER
+AS $body$
+#variable_conflict use_variable
+DECLARE
+    v_run retiring;
+BEGIN
+    IF resource_name IS NULL THEN PERFORM raise_problem(problem('null_argument', 'resource_name'::text)); END IF;
+    IF path IS NULL THEN PERFORM raise_problem(problem('null_argument', 'path'::text)); END IF;
+    v_run.batch_size := require_batch_size(batch_size);
+    v_run.names := parse_pointer(path, 'path');
+    v_run.schema_id := require_type(resource_name);
+    IF NOT EXISTS (SELECT FROM everwas.retired_fields f WHERE f.schema_id = v_run.schema_id AND f.path = path)
+       AND NOT EXISTS (SELECT FROM everwas.versions v WHERE v.entity_id = v_run.schema_id
+                       AND find_definition(without_retired_fields(v.content, v.category, v.entity_id), v_run.names) IS NOT NULL) THEN
+        PERFORM raise_problem(problem('path_not_held', path::text));
+    END IF;
+    v_run.last_version_id := '00000000-0000-0000-0000-000000000000'::uuid;
+    v_run.versions_changed := 0;
+    RETURN v_run;
+END
+$body$;
+
+-- retire/retire_batch.sql.j2
+-- The first call records the retirement. Each later one takes the type's next versions, and the one
+-- that finds none removes the definition and completes it.
+CREATE OR REPLACE FUNCTION everwas_internal.retire_batch(
+    resource_name text,
+    path text,
+    batch_size integer,
+    run retiring
+) RETURNS retiring
+LANGUAGE plpgsql VOLATILE SECURITY DEFINER
+SET search_path = everwas_internal, pg_catalog, pg_temp
+SET timezone = 'UTC'
+SET datestyle = 'ISO, YMD'
+SET standard_conforming_strings = on
+SET plan_cache_mode = force_generic_plan
+SET enable_seqscan = off
+SET enable_bitmapscan = off
+SET max_parallel_workers_per_gather = 0
+SET jit = off
+SET enable_sort = off
+SET enable_incremental_sort = off
+AS $body$
+#variable_conflict use_variable
+DECLARE
+    v_checked retiring;
+    v_ids uuid[];
+    v_stored examination;
+    v_damaged finding;
+    v_changed uuid[];
+    v_change record;
+BEGIN
+    PERFORM take_writer_lock();
+    v_checked := require_retirable(resource_name, path, batch_size);
+    PERFORM set_config('everwas.writing', 'on', true);
+    INSERT INTO everwas.retired_fields VALUES (v_checked.schema_id, path, v_checked.names) ON CONFLICT DO NOTHING;
+    IF run.schema_id IS DISTINCT FROM v_checked.schema_id THEN
+        PERFORM set_config('everwas.writing', '', true);
+        RETURN v_checked;
+    END IF;
+
+    v_ids := ARRAY(
+        SELECT v.version_id FROM everwas.versions s, LATERAL (
+            -- The row comparison keeps the planner off the primary key.
+            SELECT v.version_id FROM everwas.versions v
+            WHERE (v.schema_version_id, v.version_id) > (s.version_id, run.last_version_id) AND v.schema_version_id <= s.version_id
+            ORDER BY v.schema_version_id, v.version_id LIMIT v_checked.batch_size) v
+        WHERE s.entity_id = v_checked.schema_id
+        ORDER BY v.version_id LIMIT v_checked.batch_size);
+
+    IF cardinality(v_ids) = 0 THEN
+        UPDATE everwas.versions v SET content = without_definition(v.content, v_checked.names)
+        WHERE v.entity_id = v_checked.schema_id AND v.content <> without_definition(v.content, v_checked.names);
+        IF EXISTS (SELECT FROM unfinished_retirements() u WHERE u.schema_id = v_checked.schema_id AND u.path = path) THEN
+            v_change := announce_change();
+            INSERT INTO everwas.removals VALUES (v_change.last_seq + 1, v_checked.schema_id, v_change.recorded_at, path);
+        END IF;
+        run.is_done := true;
+    ELSE
+        v_stored := examine_stored(v_ids);
+        SELECT f.* INTO v_damaged FROM first_faults(v_stored.faults) f WHERE f.fault IN (
+            'unknown_schema',
+            'undeclared_field',
+            'omitted_field',
+            'null_field',
+            'bad_reference',
+            'wrong_type',
+            'path_too_long',
+            'member_not_object', 'too_deep') LIMIT 1;
+        IF FOUND THEN
+            PERFORM raise_problem(problem('damaged_version', v_ids[v_damaged.item_no]::text)
+                                  || jsonb_build_object('versionId', v_ids[v_damaged.item_no]));
+        END IF;
+
+        WITH changed AS (
+            UPDATE everwas.versions v SET content = without_field(v.content, v_checked.names)
+            WHERE v.version_id = ANY (v_ids[:cardinality(v_stored.items)]) AND v.content <> without_field(v.content, v_checked.names)
+            RETURNING v.version_id
+        )
+        SELECT coalesce(array_agg(c.version_id), '{}') INTO v_changed FROM changed c;
+        DELETE FROM everwas.version_references r
+        WHERE r.version_id = ANY (v_changed)
+          AND (SELECT v.content #> (parse_pointer(r.path, 'path'))[2:] IS NULL FROM version_by_id(r.version_id) v);
+        run.last_version_id := v_stored.last_version_id;
+        run.versions_changed := run.versions_changed + cardinality(v_changed);
+        RAISE NOTICE 'retire_field: % versions changed', run.versions_changed;
+    END IF;
+    PERFORM set_config('everwas.writing', '', true);
+    RETURN run;
+END
+$body$;
+GRANT EXECUTE ON FUNCTION everwas_internal.retire_batch TO everwas_admin;
+
+-- retire/retire_dry_run.sql.j2
+CREATE OR REPLACE FUNCTION everwas_internal.retire_dry_run(
+    resource_name text,
+    path text,
+    batch_size integer
+) RETURNS bigint
+LANGUAGE plpgsql STABLE SECURITY DEFINER
+SET search_path = everwas_internal, pg_catalog, pg_temp
+SET timezone = 'UTC'
+SET datestyle = 'ISO, YMD'
+SET standard_conforming_strings = on
+SET plan_cache_mode = force_generic_plan
+SET enable_seqscan = off
+SET enable_bitmapscan = off
+SET max_parallel_workers_per_gather = 0
+SET jit = off
+AS $body$
+#variable_conflict use_variable
+DECLARE
+    v_run retiring;
+BEGIN
+    PERFORM check_gate();
+    v_run := require_retirable(resource_name, path, batch_size);
+    RETURN (
+        SELECT count(*)
+        FROM everwas.versions s, LATERAL (SELECT v.content FROM everwas.versions v WHERE v.schema_version_id = s.version_id OFFSET 0) v
+        WHERE s.entity_id = v_run.schema_id AND without_field(v.content, v_run.names) <> v.content);
+END
+$body$;
+GRANT EXECUTE ON FUNCTION everwas_internal.retire_dry_run TO everwas_admin;
+
+-- retire/retire_field.sql.j2
+CREATE OR REPLACE PROCEDURE everwas.retire_field(
+    resource_name text,
+    path text,
+    batch_size integer DEFAULT 1000,
+    dry_run boolean DEFAULT false,
+    INOUT versions_changed bigint DEFAULT NULL
+)
+LANGUAGE plpgsql AS $body$
+-- Part of Everwas: an upgrade replaces this routine.
+DECLARE
+    v_run everwas_internal.retiring;
+BEGIN
+    IF dry_run THEN
+        versions_changed := everwas_internal.retire_dry_run(resource_name, path, batch_size);
+        RETURN;
+    END IF;
+    WHILE v_run.is_done IS NOT TRUE LOOP
+        COMMIT; SET TRANSACTION ISOLATION LEVEL READ COMMITTED;
+        v_run := everwas_internal.retire_batch(resource_name, path, batch_size, v_run);
+    END LOOP;
+    versions_changed := v_run.versions_changed;
+END
+$body$;
+COMMENT ON ROUTINE everwas.retire_field(text, text, integer, boolean, bigint) IS
+    'Removes one field from a type''s whole history, and from every version that arrives later. It counts the business versions that had the field.';
+REVOKE ALL ON ROUTINE everwas.retire_field(text, text, integer, boolean, bigint) FROM PUBLIC;
+GRANT EXECUTE ON ROUTINE everwas.retire_field(text, text, integer, boolean, bigint) TO everwas_admin;
+
+-- retire/unfinished_retirements.sql.j2
+CREATE FUNCTION everwas_internal.unfinished_retirements() RETURNS SETOF everwas.retired_fields
+LANGUAGE sql STABLE AS $body$
+SELECT * FROM everwas.retired_fields f
+WHERE NOT EXISTS (SELECT FROM everwas.removals r WHERE r.entity_id = f.schema_id AND r.path = f.path OFFSET 0)
+$body$;
+
+-- retire/without_definition.sql.j2
+-- A Schema version's content without the definition of the field that the names lead to.
+CREATE FUNCTION everwas_internal.without_definition(
+    schema_content jsonb,
+    names text[]
+) RETURNS jsonb
+LANGUAGE sql STABLE AS $body$
+SELECT schema_content #- coalesce(find_definition(schema_content, names), '{}')
+$body$;
+
+-- retire/without_field.sql.j2
+-- Content without the member that the names lead to. In an array, * stands for every element.
+CREATE OR REPLACE FUNCTION everwas_internal.without_field(
+    value jsonb,
+    names text[]
+) RETURNS jsonb
+LANGUAGE plpgsql STABLE STRICT SECURITY INVOKER
+AS $body$
+#variable_conflict use_variable
+BEGIN
+    IF jsonb_typeof(value) = 'object' AND value ? names[1] THEN
+        RETURN CASE cardinality(names) WHEN 1 THEN value - names[1]
+               ELSE jsonb_set(value, names[:1], without_field(value -> names[1], names[2:])) END;
+    ELSIF jsonb_typeof(value) = 'array' AND names[1] = '*' AND cardinality(names) > 1 THEN
+        RETURN to_jsonb(ARRAY(SELECT without_field(e.element, names[2:]) FROM jsonb_array_elements(value) e (element)));
+    END IF;
+    RETURN value;
+END
+$body$;
+
+-- retire/without_retired_fields.sql.j2
+-- The content of a type's business version or Schema version, without any of its retired fields.
+CREATE OR REPLACE FUNCTION everwas_internal.without_retired_fields(
+    content jsonb,
+    category text,
+    schema_id uuid
+) RETURNS jsonb
+LANGUAGE plpgsql STABLE SECURITY INVOKER
+AS $body$
+#variable_conflict use_variable
+DECLARE
+    v_names text[];
+BEGIN
+    FOR v_names IN SELECT f.names FROM everwas.retired_fields f WHERE f.schema_id = schema_id LOOP
+        content := CASE category
+            WHEN 'business' THEN without_field(content, v_names)
+            WHEN 'entity_schema' THEN without_definition(content, v_names)
+            ELSE content END;
+    END LOOP;
+    RETURN content;
+END
+$body$;
+
+-- transfer/begin_restore.sql.j2
+CREATE OR REPLACE FUNCTION everwas_internal.begin_restore(
+    records regclass
+) RETURNS void
+LANGUAGE plpgsql VOLATILE SECURITY DEFINER
+SET search_path = everwas_internal, pg_catalog, pg_temp
+SET timezone = 'UTC'
+SET datestyle = 'ISO, YMD'
+SET standard_conforming_strings = on
+SET plan_cache_mode = force_generic_plan
+SET enable_seqscan = off
+SET enable_bitmapscan = off
+SET max_parallel_workers_per_gather = 0
+SET jit = off
+AS $body$
+#variable_conflict use_variable
+BEGIN
+    PERFORM take_writer_lock();
+    IF records IS NULL THEN PERFORM raise_problem(problem('null_argument', 'records'::text)); END IF;
+    IF NOT EXISTS (SELECT FROM pg_attribute a JOIN pg_class c ON c.oid = a.attrelid
+                   WHERE c.oid = records AND c.relkind IN ('r', 'p', 'v', 'm', 'f') AND a.attnum > 0 AND NOT a.attisdropped) THEN
+        PERFORM raise_problem(problem('bad_export', 'records must be a table or view with one column.'::text));
+    END IF;
+    PERFORM require_empty_store();
+    TRUNCATE everwas.staged_records;
+END
+$body$;
+GRANT EXECUTE ON FUNCTION everwas_internal.begin_restore TO everwas_admin;
+
+-- transfer/check_staged.sql.j2
+-- Checks that the staged export is whole, and returns its counts.
+CREATE OR REPLACE FUNCTION everwas_internal.check_staged() RETURNS jsonb
+LANGUAGE plpgsql STABLE SECURITY INVOKER
+SET enable_seqscan = on
+AS $body$
+#variable_conflict use_variable
+DECLARE
+    v_found jsonb;
+    v_header jsonb;
+    v_end jsonb;
+    v_counts jsonb;
+BEGIN
+    SELECT jsonb_object_agg(k.kind, k.records), (array_agg(k.sample) FILTER (WHERE k.kind = 'header'))[1],
+           (array_agg(k.sample) FILTER (WHERE k.kind = 'end'))[1]
+    INTO v_found, v_header, v_end
+    FROM (SELECT coalesce(s.record ->> 'record', '') AS kind, count(*) AS records,
+                 (array_agg(s.record) FILTER (WHERE s.record ->> 'record' IN ('header', 'end')))[1] AS sample
+          FROM everwas.staged_records s GROUP BY 1) k;
+    v_counts := '{"version": 0, "deletion": 0, "retirement": 0}' || (v_found - 'header' - 'end');
+
+    IF v_found -> 'header' IS DISTINCT FROM '1' THEN
+        PERFORM raise_problem(problem('bad_export', 'it needs exactly one header record, as everwas export writes it.'::text));
+    ELSIF v_header -> 'everwasExport' IS DISTINCT FROM '1' THEN
+        PERFORM raise_problem(problem('bad_export', 'its format is not one that this release knows; upgrade the store first.'::text));
+    ELSIF v_found -> 'end' IS DISTINCT FROM '1' THEN
+        PERFORM raise_problem(problem('bad_export', 'it needs exactly one closing record; the file may be cut short.'::text));
+    ELSIF v_counts IS DISTINCT FROM v_end -> 'counts' OR v_counts - ARRAY['version', 'deletion', 'retirement'] <> '{}' THEN
+        PERFORM raise_problem(problem('bad_export', 'its records are not those that its closing record counts.'::text));
+    END IF;
+    RETURN v_counts;
+END
+$body$;
+
+-- transfer/export.sql.j2
+CREATE OR REPLACE FUNCTION everwas.export() RETURNS SETOF jsonb
+LANGUAGE plpgsql STABLE SECURITY DEFINER
+SET search_path = everwas_internal, pg_catalog, pg_temp
+SET timezone = 'UTC'
+SET datestyle = 'ISO, YMD'
+SET standard_conforming_strings = on
+SET plan_cache_mode = force_generic_plan
+SET enable_seqscan = off
+SET enable_bitmapscan = off
+SET max_parallel_workers_per_gather = 0
+SET jit = off
+SET enable_sort = off
+SET enable_incremental_sort = off
+AS $body$
+#variable_conflict use_variable
+-- Part of Everwas: an upgrade replaces this routine.
+DECLARE
+    v_counts jsonb := '{}';
+    v_count bigint;
+BEGIN
+    PERFORM check_gate();
+    RETURN NEXT jsonb_build_object('record', 'header', 'everwasExport', 1, 'formatVersion', everwas.format_version());
+
+    RETURN QUERY
+    SELECT version_json(v.entity_id, v.version_id, v.previous_version_id, v.category, v.schema_version_id, v.content)
+           || jsonb_strip_nulls(jsonb_build_object(
+               'record', 'version', 'ordinal', v.ordinal, 'recordedAt', format_time(v.recorded_at), 'seq', v.seq,
+               'contentSchemaId', (
+                   SELECT n.content_schema_id
+                   FROM reference_at(v.version_id, '/content/contentVersionId') r, tombstone_by_id(r.target_version_id), noted_observation(v.version_id) n
+                   WHERE v.category = 'observation')))
+    FROM everwas.versions v ORDER BY v.seq;
+    GET DIAGNOSTICS v_count = ROW_COUNT;
+    v_counts := v_counts || jsonb_build_object('version', v_count);
+
+    RETURN QUERY
+    SELECT jsonb_build_object(
+        'record', 'deletion', 'entityId', d.entity_id, 'recordedAt', format_time(r.recorded_at), 'seq', r.seq, 'versionIds', d.version_ids)
+    FROM (SELECT t.entity_id, array_agg(t.version_id ORDER BY t.version_id) AS version_ids FROM everwas.version_tombstones t GROUP BY t.entity_id) d
+    LEFT JOIN LATERAL (SELECT * FROM everwas.removals r WHERE r.entity_id = d.entity_id AND r.path IS NULL OFFSET 0) r ON true;
+    GET DIAGNOSTICS v_count = ROW_COUNT;
+    v_counts := v_counts || jsonb_build_object('deletion', v_count);
+
+    RETURN QUERY
+    SELECT jsonb_build_object('record', 'retirement', 'entityId', f.schema_id, 'path', f.path, 'recordedAt', format_time(r.recorded_at), 'seq', r.seq)
+    FROM everwas.retired_fields f
+    LEFT JOIN LATERAL (SELECT * FROM everwas.removals r WHERE r.entity_id = f.schema_id AND r.path = f.path OFFSET 0) r ON true
+    ORDER BY f.schema_id, f.path;
+    GET DIAGNOSTICS v_count = ROW_COUNT;
+    v_counts := v_counts || jsonb_build_object('retirement', v_count);
+
+    RETURN NEXT jsonb_build_object('record', 'end', 'counts', v_counts);
+END
+$body$;
+COMMENT ON ROUTINE everwas.export() IS
+    'The whole store, from one snapshot, as the records that restore loads.';
+REVOKE ALL ON ROUTINE everwas.export() FROM PUBLIC;
+GRANT EXECUTE ON ROUTINE everwas.export() TO everwas_admin;
+
+-- transfer/load_staged.sql.j2
+-- Copies the staged records into the tables, unchecked but for their constraints.
+CREATE OR REPLACE FUNCTION everwas_internal.load_staged() RETURNS void
+LANGUAGE plpgsql VOLATILE SECURITY INVOKER
+AS $body$
+#variable_conflict use_variable
+DECLARE
+    v_rows refcursor;
+    v_row everwas.versions;
+    v_batch everwas.versions[] := '{}';
+    v_bytes bigint := 0;
+BEGIN
+    PERFORM set_config('everwas.writing', 'on', true);
+    -- Each entity as its first version has it. The audit that follows moves those with more versions on.
+    WITH types AS MATERIALIZED (
+        SELECT jsonb_object_agg((s.record ->> 'versionId')::uuid, (s.record ->> 'entityId')::uuid) AS of_version
+        FROM everwas.staged_records s WHERE s.record ->> 'record' = 'version' AND s.record ->> 'category' = 'entity_schema'
+    )
+    INSERT INTO everwas.entities (entity_id, category, schema_id, resource_name, current_version_id, current_ordinal)
+    SELECT (s.record ->> 'entityId')::uuid, s.record ->> 'category', ((SELECT t.of_version FROM types t) ->> (s.record ->> 'schemaVersionId')::uuid::text)::uuid,
+           CASE s.record ->> 'category' WHEN 'entity_schema' THEN s.record #>> '{content,resourceName}' END, (s.record ->> 'versionId')::uuid, 1
+    FROM everwas.staged_records s WHERE s.record ->> 'record' = 'version' AND s.record ->> 'previousVersionId' IS NULL;
+
+    INSERT INTO everwas.entities (entity_id, deleted_at) SELECT (s.record ->> 'entityId')::uuid, parse_time(s.record ->> 'recordedAt') FROM everwas.staged_records s WHERE s.record ->> 'record' = 'deletion';
+    INSERT INTO everwas.version_tombstones
+    SELECT jsonb_array_elements_text(s.record -> 'versionIds')::uuid, (s.record ->> 'entityId')::uuid FROM everwas.staged_records s WHERE s.record ->> 'record' = 'deletion';
+    INSERT INTO everwas.retired_fields
+    SELECT (s.record ->> 'entityId')::uuid, s.record ->> 'path', nullif(parse_pointer(s.record ->> 'path', 'path'), '{}') FROM everwas.staged_records s WHERE s.record ->> 'record' = 'retirement';
+    INSERT INTO everwas.removals
+    SELECT (s.record -> 'seq')::bigint, (s.record ->> 'entityId')::uuid, parse_time(s.record ->> 'recordedAt'), NULL FROM everwas.staged_records s WHERE s.record ->> 'record' = 'deletion'
+    UNION ALL
+    SELECT (s.record -> 'seq')::bigint, (s.record ->> 'entityId')::uuid, parse_time(s.record ->> 'recordedAt'), s.record ->> 'path'
+    FROM everwas.staged_records s WHERE s.record ->> 'record' = 'retirement' AND s.record ->> 'seq' IS NOT NULL;
+
+    -- In batches, because each row's foreign key checks wait in memory until its statement ends.
+    OPEN v_rows FOR
+        SELECT (s.record ->> 'versionId')::uuid, (s.record ->> 'entityId')::uuid, (s.record -> 'ordinal')::integer, (s.record ->> 'previousVersionId')::uuid,
+               (s.record ->> 'schemaVersionId')::uuid, s.record ->> 'category', parse_time(s.record ->> 'recordedAt'), s.record -> 'content', (s.record -> 'seq')::bigint AS seq
+        FROM everwas.staged_records s WHERE s.record ->> 'record' = 'version' ORDER BY 9;
+    LOOP
+        FETCH v_rows INTO v_row;
+        IF NOT FOUND OR v_bytes > 1000000 THEN
+            INSERT INTO everwas.versions SELECT * FROM unnest(v_batch);
+            v_batch := '{}';
+            v_bytes := 0;
+        END IF;
+        EXIT WHEN v_row IS NULL;
+        v_batch := array_append(v_batch, v_row);
+        v_bytes := v_bytes + pg_column_size(v_row);
+    END LOOP;
+    CLOSE v_rows;
+
+    -- The type of deleted content cannot be derived. The audit finds it here, and moves the row to where it belongs.
+    INSERT INTO everwas.superseded_observations (entity_id, version_id, content_schema_id, superseded_at)
+    SELECT (s.record ->> 'entityId')::uuid, (s.record ->> 'versionId')::uuid, (s.record ->> 'contentSchemaId')::uuid, '-infinity'
+    FROM everwas.staged_records s WHERE s.record ->> 'record' = 'version' AND s.record ? 'contentSchemaId';
+    PERFORM set_config('everwas.writing', '', true);
+END
+$body$;
+
+-- transfer/require_empty_store.sql.j2
+CREATE OR REPLACE FUNCTION everwas_internal.require_empty_store() RETURNS void
+LANGUAGE plpgsql STABLE SECURITY INVOKER
+AS $body$
+#variable_conflict use_variable
+BEGIN
+    IF EXISTS (SELECT FROM everwas.entities) THEN
+        PERFORM raise_problem(problem('store_not_empty', NULL::text));
+    END IF;
+END
+$body$;
+
+-- transfer/restore.sql.j2
+-- It runs with its caller's rights: reading a caller's table or view as the owner would run the caller's code as the owner.
+CREATE OR REPLACE FUNCTION everwas.restore(
+    records regclass
+) RETURNS jsonb
+LANGUAGE plpgsql VOLATILE SECURITY INVOKER
+SET search_path = everwas_internal, pg_catalog, pg_temp
+SET timezone = 'UTC'
+SET datestyle = 'ISO, YMD'
+SET standard_conforming_strings = on
+SET plan_cache_mode = force_generic_plan
+SET enable_seqscan = off
+SET enable_bitmapscan = off
+SET max_parallel_workers_per_gather = 0
+SET jit = off
+AS $body$
+#variable_conflict use_variable
+-- Part of Everwas: an upgrade replaces this routine.
+DECLARE
+    v_lines text[] := '{}';
+    v_line text;
+    v_bytes bigint := 0;
+BEGIN
+    PERFORM begin_restore(records);
+    FOR v_line IN EXECUTE format('SELECT r.line::text FROM %s r (line)', records) LOOP
+        v_lines := array_append(v_lines, v_line);
+        v_bytes := v_bytes + coalesce(octet_length(v_line), 0) + 4;
+        IF v_bytes > 4000000 THEN
+            PERFORM stage_records(v_lines);
+            v_lines := '{}';
+            v_bytes := 0;
+        END IF;
+    END LOOP;
+    PERFORM stage_records(v_lines);
+    RETURN restore_staged();
+END
+$body$;
+COMMENT ON ROUTINE everwas.restore(regclass) IS
+    'Loads an export into an empty store, checks it as verify does, and returns its counts. records is a table of one text or jsonb column, with one record a row.';
+REVOKE ALL ON ROUTINE everwas.restore(regclass) FROM PUBLIC;
+GRANT EXECUTE ON ROUTINE everwas.restore(regclass) TO everwas_admin;
+
+-- transfer/restore_staged.sql.j2
+-- Loads the versions, tombstones and retirements. All else is derived as in a rebuild, whose audit
+-- is the one that verify makes.
+CREATE OR REPLACE FUNCTION everwas_internal.restore_staged() RETURNS jsonb
+LANGUAGE plpgsql VOLATILE SECURITY DEFINER
+SET search_path = everwas_internal, pg_catalog, pg_temp
+SET timezone = 'UTC'
+SET datestyle = 'ISO, YMD'
+SET standard_conforming_strings = on
+SET plan_cache_mode = force_generic_plan
+SET enable_seqscan = off
+SET enable_bitmapscan = off
+SET max_parallel_workers_per_gather = 0
+SET jit = off
+AS $body$
+#variable_conflict use_variable
+DECLARE
+    v_counts jsonb;
+    v_entities entity_audit := ROW('00000000-0000-0000-0000-000000000000'::uuid, NULL, NULL, NULL, NULL, NULL, NULL);
+    v_versions version_audit := ROW('00000000-0000-0000-0000-000000000000'::uuid, NULL, NULL, NULL, NULL);
+    v_fault everwas.fault;
+    v_constraint text;
+BEGIN
+    PERFORM take_writer_lock(), require_empty_store();
+    v_counts := check_staged();
+    BEGIN
+        PERFORM load_staged();
+    EXCEPTION WHEN data_exception OR integrity_constraint_violation OR program_limit_exceeded THEN
+        -- The error's own text could quote content.
+        GET STACKED DIAGNOSTICS v_constraint = CONSTRAINT_NAME;
+        PERFORM raise_problem(problem('bad_export', coalesce('its records break the constraint ' || nullif(v_constraint, '') || '.', 'a record has a missing or malformed member.')::text));
+    END;
+
+    WHILE v_entities.last_id IS NOT NULL AND v_fault.detail IS NULL LOOP
+        v_entities := audit_entities(v_entities.last_id, 2000);
+        v_fault := v_entities.damage[1];
+        PERFORM mend_entities(v_entities);
+    END LOOP;
+    WHILE v_versions.last_id IS NOT NULL AND v_fault.detail IS NULL LOOP
+        v_versions := audit_versions(v_versions.last_id, 2000);
+        v_fault := v_versions.damage[1];
+        PERFORM mend_versions(v_versions);
+    END LOOP;
+    IF v_fault.detail IS NOT NULL THEN
+        PERFORM raise_problem(problem('bad_export', format('the version %s of the entity %s is unsound. %s', v_fault.version_id, v_fault.entity_id, v_fault.detail)::text));
+    END IF;
+
+    TRUNCATE everwas.staged_records;
+    PERFORM announce_change();
+    RETURN v_counts;
+END
+$body$;
+GRANT EXECUTE ON FUNCTION everwas_internal.restore_staged TO everwas_admin;
+
+-- transfer/stage_records.sql.j2
+CREATE OR REPLACE FUNCTION everwas_internal.stage_records(
+    lines text[]
+) RETURNS void
+LANGUAGE plpgsql VOLATILE SECURITY DEFINER
+SET search_path = everwas_internal, pg_catalog, pg_temp
+SET timezone = 'UTC'
+SET datestyle = 'ISO, YMD'
+SET standard_conforming_strings = on
+SET plan_cache_mode = force_generic_plan
+SET enable_seqscan = off
+SET enable_bitmapscan = off
+SET max_parallel_workers_per_gather = 0
+SET jit = off
+AS $body$
+#variable_conflict use_variable
+BEGIN
+    -- An editor may have added a byte-order mark, or blank lines.
+    INSERT INTO everwas.staged_records
+    SELECT CASE WHEN starts_with(l.line, U&'\FEFF') THEN substr(l.line, 2) ELSE l.line END::jsonb
+    FROM unnest(lines) l (line) WHERE l.line !~ '^[ \t\r]*$';
+EXCEPTION WHEN data_exception OR program_limit_exceeded THEN
+    PERFORM raise_problem(problem('bad_export', 'a line is not JSON that PostgreSQL can store; the file may be cut short.'::text));
+END
+$body$;
+GRANT EXECUTE ON FUNCTION everwas_internal.stage_records TO everwas_admin;
+
+-- These guard against the owner's accidents; no other role has the right to write.
+CREATE TRIGGER guard BEFORE INSERT OR UPDATE OR DELETE OR TRUNCATE ON everwas.entities
+    FOR EACH STATEMENT EXECUTE FUNCTION refuse_direct_write();
+CREATE TRIGGER guard BEFORE INSERT OR UPDATE OR DELETE OR TRUNCATE ON everwas.versions
+    FOR EACH STATEMENT EXECUTE FUNCTION refuse_direct_write();
+CREATE TRIGGER guard BEFORE INSERT OR UPDATE OR DELETE OR TRUNCATE ON everwas.version_tombstones
+    FOR EACH STATEMENT EXECUTE FUNCTION refuse_direct_write();
+CREATE TRIGGER guard BEFORE INSERT OR UPDATE OR DELETE OR TRUNCATE ON everwas.current_observations
+    FOR EACH STATEMENT EXECUTE FUNCTION refuse_direct_write();
+CREATE TRIGGER guard BEFORE INSERT OR UPDATE OR DELETE OR TRUNCATE ON everwas.version_references
+    FOR EACH STATEMENT EXECUTE FUNCTION refuse_direct_write();
+CREATE TRIGGER guard BEFORE INSERT OR UPDATE OR DELETE OR TRUNCATE ON everwas.superseded_observations
+    FOR EACH STATEMENT EXECUTE FUNCTION refuse_direct_write();
+CREATE TRIGGER guard BEFORE INSERT OR UPDATE OR DELETE OR TRUNCATE ON everwas.retired_fields
+    FOR EACH STATEMENT EXECUTE FUNCTION refuse_direct_write();
+CREATE TRIGGER guard BEFORE INSERT OR UPDATE OR DELETE OR TRUNCATE ON everwas.removals
+    FOR EACH STATEMENT EXECUTE FUNCTION refuse_direct_write();
+
+REVOKE ALL ON ALL FUNCTIONS IN SCHEMA everwas_internal FROM PUBLIC;
+GRANT USAGE ON SCHEMA everwas_internal TO everwas_admin;
+
+-- A routine that gained arguments is a new one to PostgreSQL. It inherits the old one's grants.
+DO $$
+DECLARE
+    v_old record;
+    v_grant record;
+BEGIN
+    FOR v_old IN
+        SELECT p.oid, p.proname, p.proacl FROM pg_proc p
+        WHERE p.pronamespace = to_regnamespace('everwas')
+          AND strpos(p.prosrc, '-- Part of Everwas: an upgrade replaces this routine.') > 0
+          AND format('%s(%s)', p.proname, oidvectortypes(p.proargtypes)) <> ALL (ARRAY[
+              'format_version()',
+              'last_breaking_step()',
+              'submit(jsonb, boolean, boolean)',
+              'get_entity(uuid, timestamp with time zone)',
+              'get_version(uuid)',
+              'list_entities(text, text, integer, text, timestamp with time zone, jsonb, jsonpath, uuid)',
+              'list_observations(timestamp with time zone, timestamp with time zone, text, integer, text, timestamp with time zone, jsonb, jsonpath, uuid, uuid)',
+              'list_referrers(uuid, text, integer, text)',
+              'list_versions(uuid)',
+              'delete_entity(uuid)',
+              'forget(timestamp with time zone, timestamp with time zone, text, jsonb, jsonpath, uuid, uuid, integer, boolean, bigint, bigint, bigint)',
+              'create_entity(text, jsonb, uuid, uuid)',
+              'define_type(text, jsonb, text, text)',
+              'new_id()',
+              'observe(uuid, uuid, timestamp with time zone, timestamp with time zone, text, uuid, uuid, uuid)',
+              'update_entity(uuid, jsonb, uuid)',
+              'changes(bigint, integer)',
+              'summarize(timestamp with time zone, timestamp with time zone, text, text, text, text, time without time zone, jsonb, jsonpath, uuid, uuid, text, jsonb, uuid)',
+              'trace(uuid, integer)',
+              'view_sql(text)',
+              'rebuild(integer, bigint)',
+              'stats()',
+              'verify()',
+              'retire_field(text, text, integer, boolean, bigint)',
+              'export()',
+              'restore(regclass)'
+          ])
+    LOOP
+        EXECUTE format('DROP ROUTINE %s', v_old.oid::regprocedure);
+        FOR v_grant IN
+            SELECT p.oid::regprocedure AS heir, a.is_grantable,
+                   CASE a.grantee WHEN 0 THEN 'PUBLIC' ELSE a.grantee::regrole::text END AS grantee
+            FROM pg_proc p, aclexplode(v_old.proacl) a
+            WHERE p.pronamespace = 'everwas'::regnamespace AND p.proname = v_old.proname AND a.grantee <> p.proowner
+        LOOP
+            EXECUTE format('GRANT EXECUTE ON ROUTINE %s TO %s %s', v_grant.heir, v_grant.grantee,
+                           CASE WHEN v_grant.is_grantable THEN 'WITH GRANT OPTION' END);
+        END LOOP;
+    END LOOP;
+
+    INSERT INTO everwas.time_zones SELECT * FROM server_time_zones() ON CONFLICT DO NOTHING;
+
+    -- With no data to convert the upgrade ends here, and no caller ever sees the gate closed.
+    IF NOT EXISTS (SELECT FROM everwas.format_steps WHERE applied_at IS NULL AND converts_data) THEN
+        PERFORM finish_upgrade();
+    END IF;
+END
+$$;
