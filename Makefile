@@ -1,0 +1,34 @@
+PYTHON ?= python3
+BIN = .venv/bin
+
+.PHONY: demo test lint generate soak bench
+
+demo: .venv/ready
+	@$(BIN)/everwas demo
+
+test: .venv/ready
+	$(BIN)/pytest -q -n 2 $(ARGS)
+
+lint: .venv/ready
+	$(BIN)/ruff check
+	$(BIN)/ruff format --check
+	$(BIN)/mypy
+	$(BIN)/python procedures/render.py --check
+
+generate: .venv/ready
+	$(BIN)/python procedures/render.py
+
+soak: .venv/ready
+	EVERWAS_SOAK=1 $(BIN)/pytest -q -n 2 --durations=15 -m soaked $(ARGS)
+
+bench: .venv/ready
+	@$(BIN)/pip install --quiet --disable-pip-version-check --editable '.[bench]'
+	$(BIN)/python -m tests.benchmarks $(ARGS)
+
+.venv/ready: pyproject.toml
+	@$(PYTHON) -c 'import ensurepip, tomllib' 2>/dev/null \
+		|| { echo 'Install Python 3.11 or later with its venv module (Debian: apt install python3-venv).' >&2; exit 1; }
+	@echo 'Setting up .venv' >&2
+	@$(PYTHON) -m venv .venv
+	@$(BIN)/pip install --quiet --disable-pip-version-check --editable '.[dev]'
+	@touch $@

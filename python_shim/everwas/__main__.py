@@ -1,0 +1,3 @@
+from everwas.cli import main
+
+main()

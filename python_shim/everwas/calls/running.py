@@ -1,0 +1,43 @@
+"""What surrounds a call on a connection, whether that is synchronous or not."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any
+
+import psycopg
+from psycopg.conninfo import make_conninfo
+from psycopg.pq import TransactionStatus
+
+from everwas.calls.call import Call
+from everwas.errors import Invalid
+
+AnyConnection = psycopg.Connection[Any] | psycopg.AsyncConnection[Any]
+
+# Prepared statements do not survive a transaction pooler.
+OWN_CONNECTION: dict[str, Any] = {"autocommit": True, "prepare_threshold": None, "client_encoding": "utf8"}
+
+# A standby cannot listen. A follower there, or behind a transaction pooler, relies on polling.
+LISTEN = "DO $$ BEGIN IF NOT pg_catalog.pg_is_in_recovery() THEN LISTEN everwas; END IF; END $$"
+POLL_SECONDS = 1.0
+
+
+@contextmanager
+def running(call: Call[Any], connection: AnyConnection) -> Iterator[None]:
+    in_transaction = connection.info.transaction_status in (TransactionStatus.INTRANS, TransactionStatus.INERROR)
+    if call.commits and (in_transaction or not connection.autocommit):
+        raise Invalid("This commits as it goes, so it needs a connection in autocommit, outside any transaction.")
+
+    def forward(notice: psycopg.errors.Diagnostic) -> None:
+        if call.on_notice:
+            call.on_notice(notice.message_primary or "")
+
+    connection.add_notice_handler(forward)
+    try:
+        yield
+    finally:
+        connection.remove_notice_handler(forward)
+
+
+def address_of(connection: AnyConnection) -> str:
+    """Where to open a second connection like this one."""
+    return make_conninfo(connection.info.dsn, password=connection.info.password or None)

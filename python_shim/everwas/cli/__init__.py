@@ -1,0 +1,50 @@
+"""The `everwas` command."""
+
+import os
+import sys
+from typing import Annotated
+
+import psycopg
+import typer
+
+from everwas.cli import pictures, reading, removing, starting, transfer, upkeep
+from everwas.cli.output import complain
+from everwas.errors import Error, cause_of
+
+app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
+
+
+@app.callback()
+def _options(
+    context: typer.Context,
+    db: Annotated[
+        str | None,
+        typer.Option(
+            metavar="DSN|FOLDER",
+            help="A PostgreSQL DSN, or a folder for an embedded server. By default $EVERWAS_DB, then your data folder.",
+        ),
+    ] = None,
+) -> None:
+    """A store for facts that change over time, inside plain PostgreSQL."""
+    context.obj = db
+
+
+for _module in (starting, transfer, reading, pictures, removing, upkeep):
+    app.add_typer(_module.commands)
+
+
+def main() -> None:
+    try:
+        app(prog_name="everwas")
+    except Error as error:
+        complain(str(error))
+    except psycopg.errors.InsufficientPrivilege as error:
+        hint = "" if "Ask an" in str(error) else "; connect as the owner, or ask for one of the everwas roles."
+        complain(cause_of(error) + hint)
+    except psycopg.Error as error:
+        complain(f"PostgreSQL reports: {cause_of(error)}.")
+    except OSError as error:
+        complain(f"{error.filename or 'The output'}: {error.strerror or error}.")
+        # What is still buffered cannot be written either.
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+    sys.exit(1)

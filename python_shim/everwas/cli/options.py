@@ -1,0 +1,53 @@
+"""Arguments and options that several commands share."""
+
+from typing import Annotated, Any
+from uuid import UUID
+
+import typer
+
+from everwas import exact_json
+from everwas.errors import NotFound
+from everwas.results import Version
+from everwas.store import Store
+
+
+def _json(text: str) -> Any:
+    try:
+        return exact_json.loads(text)
+    except (ValueError, ArithmeticError, RecursionError):
+        raise typer.BadParameter("""it must be JSON, such as '{"app": "Firefox"}'""") from None
+
+
+def json_option(help: str) -> Any:
+    return typer.Option(parser=_json, metavar="JSON", help=help)
+
+
+_TIMES = "today, yesterday, 2026-10-06, '2026-10-06 14:00', or a time with an offset"
+
+AsJson = Annotated[bool, typer.Option("--json", help="Print JSON Lines, for programs.")]
+AnyId = Annotated[UUID, typer.Argument(metavar="ID", help="An entity id or a version id.")]
+From = Annotated[str, typer.Argument(metavar="FROM", help=f"{_TIMES}; or all. A day alone means that day.")]
+To = Annotated[str | None, typer.Argument(metavar="TO", help="The end, which is not included.")]
+TimeZone = Annotated[
+    str | None, typer.Option(help="An IANA zone for typed and printed times. By default this machine's.")
+]
+AsOf = Annotated[str | None, typer.Option(metavar="TIME", help="Answer from what the store held at that time.")]
+TypeName = Annotated[str, typer.Argument(metavar="TYPE", help="A type's resource name.")]
+OfType = Annotated[str | None, typer.Option("--type", help="Only this type, by its resource name.")]
+Containing = Annotated[Any, json_option("Only content that contains this JSON.")]
+Matching = Annotated[str | None, typer.Option(metavar="JSONPATH", help="Only content that matches this predicate.")]
+ReferringTo = Annotated[UUID | None, typer.Option(help="Only content that refers to this entity.")]
+Observer = Annotated[UUID | None, typer.Option(help="Only what this entity observed.")]
+Limit = Annotated[int | None, typer.Option(min=1, help="Stop after this many rows.")]
+BatchSize = Annotated[int | None, typer.Option(help="Rows for each transaction; 1000 by default.")]
+
+
+def find_version(store: Store, any_id: UUID) -> Version:
+    """An entity's current version, or the version with that id."""
+    try:
+        return store.get_entity(any_id)
+    except NotFound:
+        try:
+            return store.get_version(any_id)
+        except NotFound:
+            raise NotFound(f"No entity or version has the id {any_id}.") from None

@@ -1,0 +1,125 @@
+"""Printing for people and for programs. Stored text is shown, and never obeyed."""
+
+import dataclasses
+import itertools
+import re
+import shutil
+import sys
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import contextmanager
+from datetime import datetime, timedelta
+from decimal import Decimal
+from typing import Any, TypeVar
+
+import orjson
+from psycopg.types.range import Range
+from rich.cells import cell_len, set_cell_size
+from rich.console import Console
+from rich.progress import Progress, SpinnerColumn, TextColumn, TimeElapsedColumn
+
+from everwas import exact_json
+
+T = TypeVar("T")
+
+# Control characters, line separators, and the marks that reorder text.
+_OBEYED = re.compile("[\0-\x1f\x7f-\x9f\u061c\u200e\u200f\u2028-\u202e\u2066-\u2069\ud800-\udfff]")
+_ROWS_FOR_WIDTHS = 200
+_NARROWEST_LAST_COLUMN = 30
+
+
+def visible(text: str) -> str:
+    """Text with those characters as escapes. Inside JSON strings, that keeps the value."""
+    return _OBEYED.sub(lambda found: f"\\u{ord(found[0]):04x}", text)
+
+
+def complain(message: str) -> None:
+    print(f"everwas: {visible(message)}", file=sys.stderr)
+
+
+def terminal_width() -> int:
+    return shutil.get_terminal_size().columns
+
+
+def fitted(text: str, width: int) -> str:
+    """Text of exactly this many terminal cells."""
+    return set_cell_size(text, width) if cell_len(text) <= width else set_cell_size(text, width - 1) + "…"
+
+
+def json_text(value: Any) -> str:
+    return exact_json.dumps(value).decode()
+
+
+def _plain(value: Any) -> Any:
+    """A result as JSON values, with camelCase names. Content stays as it is."""
+    if dataclasses.is_dataclass(value):
+        return {
+            re.sub("_(.)", lambda found: found[1].upper(), field.name): _plain(getattr(value, field.name))
+            for field in dataclasses.fields(value)
+        }
+    if isinstance(value, tuple):
+        return [_plain(element) for element in value]
+    if isinstance(value, datetime):
+        return re.sub(r"(\.\d*?)0+Z", r"\1Z", value.isoformat().replace("+00:00", "Z"))
+    if isinstance(value, timedelta):
+        return orjson.Fragment(f"{Decimal(value // timedelta(microseconds=1)).scaleb(-6).normalize():f}")
+    if isinstance(value, Range):
+        return {"start": _plain(value.lower), "end": _plain(value.upper)}
+    return value
+
+
+def print_json(value: Any) -> None:
+    sys.stdout.buffer.write(f"{visible(json_text(_plain(value)))}\n".encode())
+
+
+def print_table(headers: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
+    """Print rows as they come. On a narrow terminal the last column gets a line of its own."""
+    cells = ([visible("" if cell is None else str(cell)) for cell in row] for row in rows)
+    first = [list(headers), *itertools.islice(cells, _ROWS_FOR_WIDTHS)]
+    if len(first) == 1:
+        print("Nothing found.")
+        return
+    *widths, last_width = (max(map(cell_len, column)) for column in zip(*first, strict=True))
+    room = terminal_width() - sum(widths) - 2 * len(widths)
+    gap = "\n    " if sys.stdout.isatty() and room < min(last_width, _NARROWEST_LAST_COLUMN) else "  "
+    for *leading, last in itertools.chain(first, cells):
+        padded = (cell + " " * (width - cell_len(cell)) for cell, width in zip(leading, widths, strict=True))
+        print(f"{'  '.join(padded)}{gap}{last}".rstrip())
+
+
+def print_results(
+    results: Iterable[T], as_json: bool, headers: Sequence[str], row_of: Callable[[T], Sequence[object]]
+) -> None:
+    if as_json:
+        for result in results:
+            print_json(result)
+    else:
+        print_table(headers, map(row_of, results))
+
+
+def print_result(result: Any, as_json: bool, sentence: str) -> None:
+    if as_json:
+        print_json(result)
+    else:
+        print(visible(sentence))
+
+
+def progress_display(*columns: Any) -> Progress:
+    """Shown on standard error, and only on a terminal."""
+    return Progress(
+        SpinnerColumn(),
+        TextColumn("{task.description}", markup=False),
+        *columns,
+        TimeElapsedColumn(),
+        console=Console(stderr=True),
+        transient=True,
+        redirect_stdout=False,
+        disable=not sys.stderr.isatty(),
+    )
+
+
+@contextmanager
+def working(description: str) -> Iterator[Callable[[str], None]]:
+    """Show that a long run goes on, and yield a function that changes what it says."""
+    with progress_display() as progress:
+        task = progress.add_task(visible(description))
+        yield lambda text: progress.update(task, description=visible(text))

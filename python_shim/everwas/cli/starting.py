@@ -1,0 +1,99 @@
+"""Commands for getting started."""
+
+import os
+import shutil
+import tempfile
+from enum import StrEnum
+from pathlib import Path
+from typing import Annotated
+
+import psycopg
+import typer
+from psycopg.conninfo import conninfo_to_dict, make_conninfo
+
+from everwas import install
+from everwas.cli.demo import show_demo
+from everwas.cli.options import AsJson
+from everwas.cli.output import print_result, working
+from everwas.embedded.server import Server
+from everwas.errors import Invalid, Unavailable, translated
+from everwas.store import Store, connect
+from everwas.target import resolve
+
+commands = typer.Typer()
+_PANEL = "Starting"
+
+
+@commands.command(rich_help_panel=_PANEL)
+def demo(context: typer.Context) -> None:
+    """Save a made-up day and show what the store is for. Without --db, it uses a temporary store."""
+    if context.obj is not None:
+        with connect(context.obj) as store:
+            show_demo(store)
+        return
+    with tempfile.TemporaryDirectory(prefix="everwas-demo-") as folder:
+        try:
+            with connect(Path(folder)) as store:
+                show_demo(store)
+        finally:
+            Server(Path(folder)).stop()
+
+
+@commands.command(rich_help_panel=_PANEL)
+def migrate(
+    context: typer.Context,
+    check: Annotated[bool, typer.Option("--check", help="Change nothing, and fail if a migration is due.")] = False,
+    as_json: AsJson = False,
+) -> None:
+    """Install the store in a database, or upgrade it."""
+    place = resolve(context.obj)
+    if not check:
+        with working("Migrating"):
+            install.migrate(place)
+    elif isinstance(place, Path) and not Server(place).exists():
+        raise Unavailable(f"There is no store in {place}; run everwas migrate.")
+    with translated(), psycopg.connect(install.started_dsn(place), autocommit=True) as connection:
+        version = Store(connection).format_version()
+    print_result({"formatVersion": version}, as_json, f"The store is up to date, at format {version}.")
+
+
+@commands.command(rich_help_panel=_PANEL, context_settings={"allow_extra_args": True, "ignore_unknown_options": True})
+def psql(context: typer.Context) -> None:
+    """Open psql on the store. Further arguments go to psql."""
+    place = resolve(context.obj)
+    options = conninfo_to_dict(install.ready_dsn(place))
+    program = shutil.which("psql", path=Server(place).programs() if isinstance(place, Path) else None)
+    if program is None:
+        raise Unavailable("psql is not installed; install PostgreSQL's client programs.")
+    # Other users can read a process's arguments.
+    if password := options.pop("password", None):
+        os.environ["PGPASSWORD"] = str(password)
+    os.execv(program, [program, "--dbname", make_conninfo("", **options), *context.args])
+
+
+class Action(StrEnum):
+    start = "start"
+    stop = "stop"
+    status = "status"
+    dsn = "dsn"
+
+
+@commands.command(rich_help_panel=_PANEL)
+def server(context: typer.Context, action: Action, as_json: AsJson = False) -> None:
+    """Start or stop the embedded server, say whether it runs, or start it and print its DSN."""
+    place = resolve(context.obj)
+    if isinstance(place, str):
+        raise Invalid("This command is for the embedded server, so the database must be a folder and not a DSN.")
+    embedded = Server(place)
+    if action in (Action.start, Action.dsn):
+        install.ready_dsn(place)
+    elif action == Action.stop:
+        embedded.stop()
+    dsn = embedded.dsn() if embedded.is_running() else None
+    if not embedded.exists():
+        sentence = f"There is no store in {embedded.folder}."
+    elif dsn and action == Action.dsn:
+        sentence = dsn
+    else:
+        sentence = f"The server in {embedded.folder} is {'running' if dsn else 'stopped'}."
+    print_result({"folder": str(embedded.folder), "running": dsn is not None, "dsn": dsn}, as_json, sentence)

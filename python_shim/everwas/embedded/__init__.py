@@ -1,0 +1,1 @@
+"""A real PostgreSQL in a folder, started on demand."""

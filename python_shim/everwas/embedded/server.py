@@ -1,0 +1,149 @@
+"""Making, starting and stopping the server in a folder."""
+
+import hashlib
+import os
+import secrets
+import shutil
+import stat
+import sys
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
+
+from psycopg import pq
+
+from everwas.embedded.places import locked, run_as, server_user
+from everwas.embedded.programs import find_programs
+from everwas.errors import Unavailable
+
+_WAIT_SECONDS = 600
+_LOCALE = "en_US.UTF-8" if sys.platform == "darwin" else "C.UTF-8"
+_SETTINGS = """
+listen_addresses = ''
+shared_buffers = 256MB
+max_wal_size = 2GB
+# Errors and their statements can quote content, which would outlive its deletion in the log.
+log_min_messages = log
+log_min_error_statement = panic
+"""
+
+
+class Server:
+    """The server whose files are in `folder`. It listens only on a Unix socket in a private folder."""
+
+    def __init__(self, folder: Path) -> None:
+        self.folder = folder.resolve()
+        self.data = self.folder / "postgres-data"
+
+    def exists(self) -> bool:
+        return self.data.is_dir()
+
+    def dsn(self) -> str:
+        return f"postgresql://everwas@/postgres?host={self._sockets()}&port=5432"
+
+    def is_running(self) -> bool:
+        return self.exists() and self._ping() != pq.Ping.NO_RESPONSE
+
+    def programs(self) -> Path:
+        return find_programs(int((self.data / "PG_VERSION").read_text()))
+
+    def start(self) -> str:
+        """Make the server if the folder has none, start it unless it runs, and return its DSN."""
+        try:
+            self.folder.mkdir(mode=0o700, parents=True, exist_ok=True)
+            with locked(self.folder / "server.lock"):
+                if not self.exists():
+                    self._create()
+                self._make_socket_folder()
+                self._await_ready()
+        except OSError as error:
+            raise Unavailable(f"Cannot keep a store in {self.folder}: {error.strerror}; choose another.") from error
+        return self.dsn()
+
+    def stop(self, mode: str = "fast") -> None:
+        if not self.exists():
+            return
+        with locked(self.folder / "server.lock"):
+            if self.is_running():
+                self._control("stop", f"--mode={mode}")
+            with suppress(OSError):
+                self._sockets().rmdir()
+
+    def _create(self) -> None:
+        programs, user = find_programs(), server_user()
+        # Made beside its place, so that an interrupted run leaves no half-made server.
+        draft = self.data.with_suffix(".new")
+        shutil.rmtree(draft, ignore_errors=True)
+        draft.mkdir(mode=0o700)
+        os.chown(draft, user, -1)
+        with _reachable(draft) as (path, handles):
+            options = ["--username=everwas", "--auth=trust", "--encoding=UTF8", f"--locale={_LOCALE}"]
+            done = run_as(user, [programs / "initdb", f"--pgdata={path}", *options], handles)
+        if done.returncode:
+            raise Unavailable(f"PostgreSQL could not make a store in {self.folder}: {_last_lines(done.stderr)}")
+        with (draft / "postgresql.conf").open("a") as settings:
+            settings.write(_SETTINGS)
+        (draft / "socket.key").write_text(secrets.token_hex())
+        os.chown(draft / "socket.key", user, -1)
+        draft.rename(self.data)
+
+    def _sockets(self) -> Path:
+        # Not in the store's folder, because a socket's path holds only 107 bytes. The key tells a new
+        # store from a deleted one whose server lingers, and the path tells a copy from its original.
+        name = hashlib.sha256((self.data / "socket.key").read_bytes() + os.fsencode(self.folder)).hexdigest()
+        return Path("/tmp") / f"everwas-{name[:24]}"
+
+    def _make_socket_folder(self) -> None:
+        sockets, user = self._sockets(), self.data.stat().st_uid
+        with suppress(FileExistsError):
+            sockets.mkdir(mode=0o700)
+        found = sockets.lstat()
+        if not stat.S_ISDIR(found.st_mode) or found.st_uid not in (user, os.geteuid()) or found.st_mode & 0o077:
+            raise Unavailable(f"{sockets} is not a private folder of the server's user; remove it.")
+        os.chown(sockets, user, -1, follow_symlinks=False)
+
+    def _ping(self) -> int:
+        return pq.PGconn.ping(self.dsn().encode())
+
+    def _await_ready(self) -> None:
+        deadline = time.monotonic() + _WAIT_SECONDS
+        while (state := self._ping()) != pq.Ping.OK:
+            if time.monotonic() > deadline or state == pq.Ping.NO_ATTEMPT:
+                raise Unavailable(f"The server in {self.folder} does not answer; see {self.data / 'server.log'}.")
+            if state == pq.Ping.NO_RESPONSE:
+                self._control("start", "--log={data}/server.log", f"--options=-k {self._sockets()} -p 5432")
+            else:
+                time.sleep(0.1)
+
+    def _control(self, action: str, *options: str) -> None:
+        with _reachable(self.data) as (path, handles):
+            command = [f"--pgdata={path}", f"--timeout={_WAIT_SECONDS}", *(o.replace("{data}", path) for o in options)]
+            done = run_as(self.data.stat().st_uid, [self.programs() / "pg_ctl", action, *command], handles)
+        if done.returncode:
+            log = self.data / "server.log"
+            cause = log.read_text(errors="replace") if action == "start" and log.exists() else done.stderr
+            raise Unavailable(f"The server in {self.folder} did not {action}: {_last_lines(cause)}")
+
+
+@contextmanager
+def _reachable(folder: Path) -> Iterator[tuple[str, list[int]]]:
+    """A path to the folder for the server's programs, and the file descriptors that they must inherit.
+
+    On Linux it leads through an open descriptor. So the server's user needs no rights on the folders
+    above, and the name never passes through the shell that pg_ctl uses.
+    """
+    if sys.platform == "linux":
+        handle = os.open(folder, os.O_RDONLY | os.O_DIRECTORY)
+        try:
+            yield f"/proc/self/fd/{handle}", [handle]
+        finally:
+            os.close(handle)
+    elif set(str(folder)) & set('"$`\\'):
+        raise Unavailable(f"PostgreSQL cannot start in {folder}; choose a name without quotes, $ or backslashes.")
+    else:
+        yield str(folder), []
+
+
+def _last_lines(text: str) -> str:
+    return " ".join(" ".join(text.strip().splitlines()[-3:]).split())
