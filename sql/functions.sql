@@ -23,6 +23,8 @@ CREATE TYPE item AS (
     schema_version_id uuid, content jsonb, start_at timestamptz, end_at timestamptz
 );
 
+CREATE TYPE item_group AS (category text, schema_version_id uuid, item_nos integer[]);
+
 -- Where an item goes. prior_no is the item before it in its entity's chain, if that is in the batch.
 CREATE TYPE placement AS (
     item_no integer, is_retry boolean, is_new boolean, first_recorded_at timestamptz,
@@ -421,6 +423,37 @@ SELECT value LIKE '________-____-____-____-____________' AND value NOT LIKE '%-%
    AND value COLLATE "C" !~ '[^0-9a-fA-F-]'
 $body$;
 
+-- values/is_id_array.sql.j2
+CREATE OR REPLACE FUNCTION everwas_internal.is_id_array(
+    value jsonb
+) RETURNS boolean
+LANGUAGE plpgsql STABLE SECURITY INVOKER
+AS $body$
+#variable_conflict use_variable
+BEGIN
+    RETURN CASE jsonb_typeof(value)
+        WHEN 'array' THEN NOT EXISTS (SELECT FROM jsonb_array_elements_text(value) m (id) WHERE is_id(m.id) IS NOT TRUE)
+        ELSE false END;
+END
+$body$;
+
+-- values/is_time_zone.sql.j2
+-- The server is asked only about a name that the copy lacks: it may have learnt a zone since the install.
+CREATE OR REPLACE FUNCTION everwas_internal.is_time_zone(
+    name text,
+    ask_server boolean DEFAULT true
+) RETURNS boolean
+LANGUAGE plpgsql STABLE SECURITY INVOKER
+AS $body$
+#variable_conflict use_variable
+BEGIN
+    IF (SELECT true FROM everwas.time_zones z WHERE z.name = name) THEN
+        RETURN true;
+    END IF;
+    RETURN ask_server AND name IN (SELECT * FROM server_time_zones());
+END
+$body$;
+
 -- values/is_v7.sql.j2
 CREATE FUNCTION everwas_internal.is_v7(
     id uuid
@@ -486,26 +519,6 @@ SELECT z.name FROM pg_timezone_names z
 WHERE z.name !~ '^(posix|right)/' AND z.name NOT IN ('localtime', 'posixrules', 'Factory')
 $body$;
 
--- values/unknown_time_zones.sql.j2
--- The names that are not zones. The server is asked only on a miss: it may have learnt a zone since the install.
-CREATE OR REPLACE FUNCTION everwas_internal.unknown_time_zones(
-    names text[]
-) RETURNS text[]
-LANGUAGE plpgsql STABLE SECURITY INVOKER
-AS $body$
-#variable_conflict use_variable
-DECLARE
-    v_missing constant text[] := ARRAY(
-        SELECT n.name FROM unnest(names) n (name)
-        WHERE NOT EXISTS (SELECT FROM everwas.time_zones z WHERE z.name = n.name OFFSET 0));
-BEGIN
-    IF cardinality(v_missing) = 0 THEN
-        RETURN v_missing;
-    END IF;
-    RETURN ARRAY(SELECT unnest(v_missing) EXCEPT SELECT * FROM server_time_zones());
-END
-$body$;
-
 -- values/version_json.sql.j2
 -- A version as it is submitted.
 CREATE FUNCTION everwas_internal.version_json(
@@ -541,21 +554,37 @@ BEGIN
         SELECT CASE
             WHEN i.category <> p.category THEN ROW(i.item_no, 'kind_changed', '/category', NULL::text, NULL)::finding
             WHEN i.schema_version_id <> p.schema_version_id
-                 AND (SELECT k.entity_id FROM known_version(i.schema_version_id, i.item_no, items, positions) k)
-                  <> (SELECT k.entity_id FROM known_version(p.schema_version_id, i.item_no, items, positions) k) THEN
+                 AND entity_of(i.schema_version_id, i.item_no, items, positions)
+                  <> entity_of(p.schema_version_id, i.item_no, items, positions) THEN
                 ROW(i.item_no, 'kind_changed', '/schemaVersionId', NULL::text, NULL)::finding
             WHEN i.category = 'entity_schema' AND i.content -> 'resourceName' <> p.content -> 'resourceName' THEN
                 ROW(i.item_no, 'resource_name_changed', '/content/resourceName', NULL::text, NULL)::finding
             WHEN i.category = 'observation' AND i.content -> 'observerVersionId' <> p.content -> 'observerVersionId'
                  AND is_id(p.content ->> 'observerVersionId')
-                 AND (SELECT k.entity_id FROM known_version((i.content ->> 'observerVersionId')::uuid, i.item_no, items, positions) k)
-                  <> (SELECT k.entity_id FROM known_version((p.content ->> 'observerVersionId')::uuid, i.item_no, items, positions) k) THEN
+                 AND entity_of((i.content ->> 'observerVersionId')::uuid, i.item_no, items, positions)
+                  <> entity_of((p.content ->> 'observerVersionId')::uuid, i.item_no, items, positions) THEN
                 ROW(i.item_no, 'observer_changed', '/content/observerVersionId', NULL::text, NULL)::finding
         END AS finding
         FROM unnest(items) i, known_version(i.previous_version_id, i.item_no, items, positions) p
         WHERE i.previous_version_id IS NOT NULL AND (placements[i.item_no]).is_retry IS NOT TRUE
         OFFSET 0
     ) j WHERE (j.finding).fault IS NOT NULL);
+END
+$body$;
+
+-- rules/entity_of.sql.j2
+-- The entity of a known_version. As a function of its own, it costs nothing in a query that never reaches it.
+CREATE OR REPLACE FUNCTION everwas_internal.entity_of(
+    id uuid,
+    seen_by integer,
+    items item[],
+    positions jsonb
+) RETURNS uuid
+LANGUAGE plpgsql STABLE SECURITY INVOKER
+AS $body$
+#variable_conflict use_variable
+BEGIN
+    RETURN (SELECT k.entity_id FROM known_version(id, seen_by, items, positions) k);
 END
 $body$;
 
@@ -612,15 +641,16 @@ LANGUAGE plpgsql STABLE SECURITY INVOKER
 AS $body$
 #variable_conflict use_variable
 DECLARE
-    v_group record;
+    v_group item_group;
     v_findings finding[] := '{}';
     v_found finding[];
 BEGIN
-    FOR v_group IN
-        SELECT i.category, i.schema_version_id, array_agg(i.item_no) AS item_nos
-        FROM unnest(items) i
-        WHERE i.category IS NOT NULL AND (placements[i.item_no]).is_retry IS NOT TRUE
-        GROUP BY i.category, i.schema_version_id
+    -- Not FOR over the query: a cursor flattens its arrays, and then each subscript is a search.
+    FOREACH v_group IN ARRAY ARRAY(
+        SELECT ROW((items[n]).category, (items[n]).schema_version_id, array_agg(n))::item_group
+        FROM generate_series(1, cardinality(items)) n
+        WHERE (items[n]).category IS NOT NULL AND (placements[n]).is_retry IS NOT TRUE
+        GROUP BY (items[n]).category, (items[n]).schema_version_id)
     LOOP
         CASE v_group.category
             WHEN 'business' THEN
@@ -809,29 +839,42 @@ LANGUAGE plpgsql STABLE SECURITY INVOKER
 AS $body$
 #variable_conflict use_variable
 DECLARE
-    v_bad_zones constant text[] := unknown_time_zones(ARRAY(
-        SELECT DISTINCT (items[n.item_no]).content ->> 'timeZone' FROM unnest(item_nos) n (item_no)
-        WHERE (items[n.item_no]).content ->> 'timeZone' IS NOT NULL));
+    v_no integer;
+    v_item item;
+    v_id uuid;
+    v_zone text;
+    v_good_zones text[] := '{}';
+    v_has_bad_zone boolean := false;
+    v_findings finding[] := '{}';
 BEGIN
-    RETURN ARRAY(
-        SELECT reference_finding(r.item_no, '/content/observerVersionId', r.id, 'observed_not_v7')
-        FROM (SELECT n.item_no, ((items[n.item_no]).content ->> 'observerVersionId')::uuid AS id FROM unnest(item_nos) n (item_no) OFFSET 0) r
-        WHERE r.id IS NOT NULL
-        UNION ALL
-        SELECT reference_finding(r.item_no, '/content/contentVersionId', r.id, 'observed_not_v7')
-        FROM (SELECT n.item_no, ((items[n.item_no]).content ->> 'contentVersionId')::uuid AS id FROM unnest(item_nos) n (item_no) OFFSET 0) r
-        WHERE r.id IS NOT NULL
-        UNION ALL
-        SELECT reference_finding(r.item_no, '/content/inputSetVersionId', r.id, 'observed_not_v7')
-        FROM (SELECT n.item_no, ((items[n.item_no]).content ->> 'inputSetVersionId')::uuid AS id FROM unnest(item_nos) n (item_no) OFFSET 0) r
-        WHERE r.id IS NOT NULL
-        UNION ALL
-        SELECT ROW(n.item_no, 'start_after_end', '/content/startAt', NULL::text, NULL)::finding
-        FROM unnest(item_nos) n (item_no) WHERE (items[n.item_no]).start_at > (items[n.item_no]).end_at
-        UNION ALL
-        SELECT ROW(n.item_no, 'bad_time_zone', '/content/timeZone', NULL::text, NULL)::finding
-        FROM unnest(item_nos) n (item_no)
-        WHERE cardinality(v_bad_zones) > 0 AND ((items[n.item_no]).content ->> 'timeZone' IN (SELECT unnest(v_bad_zones))) IS TRUE);
+    FOREACH v_no IN ARRAY item_nos LOOP
+        v_item := items[v_no];
+        v_id := (v_item.content ->> 'observerVersionId')::uuid;
+        IF v_id IS NOT NULL THEN
+            v_findings := array_append(v_findings, reference_finding(v_no, '/content/observerVersionId', v_id, 'observed_not_v7'));
+        END IF;
+        v_id := (v_item.content ->> 'contentVersionId')::uuid;
+        IF v_id IS NOT NULL THEN
+            v_findings := array_append(v_findings, reference_finding(v_no, '/content/contentVersionId', v_id, 'observed_not_v7'));
+        END IF;
+        v_id := (v_item.content ->> 'inputSetVersionId')::uuid;
+        IF v_id IS NOT NULL THEN
+            v_findings := array_append(v_findings, reference_finding(v_no, '/content/inputSetVersionId', v_id, 'observed_not_v7'));
+        END IF;
+        IF v_item.start_at > v_item.end_at THEN
+            v_findings := array_append(v_findings, ROW(v_no, 'start_after_end', '/content/startAt', NULL::text, NULL)::finding);
+        END IF;
+        v_zone := v_item.content ->> 'timeZone';
+        CONTINUE WHEN v_zone IS NULL OR v_zone = ANY (v_good_zones);
+        -- Asking the server is slow, and one bad zone settles a submission.
+        IF is_time_zone(v_zone, ask_server => NOT v_has_bad_zone) THEN
+            v_good_zones := array_append(v_good_zones, v_zone);
+        ELSE
+            v_has_bad_zone := true;
+            v_findings := array_append(v_findings, ROW(v_no, 'bad_time_zone', '/content/timeZone', NULL::text, NULL)::finding);
+        END IF;
+    END LOOP;
+    RETURN v_findings;
 END
 $body$;
 
@@ -901,139 +944,202 @@ SELECT t.entity_id, NULL, NULL, NULL FROM everwas.version_tombstones t WHERE t.v
 LIMIT 1
 $body$;
 
+-- rules/member_fault.sql.j2
+-- Says which member is missing from an object that should have exactly `names`, or else which is extra.
+CREATE OR REPLACE FUNCTION everwas_internal.member_fault(
+    item_no integer,
+    object jsonb,
+    path text,
+    names text[]
+) RETURNS finding
+LANGUAGE plpgsql STABLE SECURITY INVOKER
+AS $body$
+#variable_conflict use_variable
+BEGIN
+    RETURN coalesce(
+        (SELECT ROW(item_no, 'missing_member', child_path(path, n), NULL::text, NULL)::finding FROM unnest(names) n WHERE NOT object ? n LIMIT 1),
+        (SELECT ROW(item_no, 'extra_member', child_path(path, k), NULL::text, NULL)::finding FROM jsonb_object_keys(object - names) k LIMIT 1));
+END
+$body$;
+
+-- rules/read_item.sql.j2
+-- Parses one version, and applies the rules that need nothing else: the shape, and lines 5 to 7.
+-- A malformed item keeps only its number and its version id.
+--
+-- It runs no query. PL/pgSQL prepares a plain expression only when it is reached, which makes this
+-- cheaper than one query over all items, above all for a call with few.
+CREATE OR REPLACE FUNCTION everwas_internal.read_item(
+    version jsonb,
+    item_no integer,
+    OUT parsed item,
+    OUT flaw finding
+) RETURNS record
+LANGUAGE plpgsql STABLE SECURITY INVOKER
+AS $body$
+#variable_conflict use_variable
+DECLARE
+    v_category text;
+    v_content jsonb;
+    v_entityId text;
+    v_versionId text;
+    v_previousVersionId text;
+    v_schemaVersionId text;
+    v_observerVersionId text;
+    v_contentVersionId text;
+    v_inputSetVersionId text;
+    v_startAt text;
+    v_endAt text;
+BEGIN
+    parsed.item_no := item_no;
+    IF jsonb_typeof(version) <> 'object' THEN
+        flaw := ROW(item_no, 'not_an_object', NULL, NULL::text, NULL)::finding; RETURN;
+    -- This comes first, so that nothing below looks into what is too deep. A level takes 8 bytes or more.
+    ELSIF pg_column_size(version) > 512
+          AND version @? 'strict $.**{65} ? (@.type() == "object" || @.type() == "array")' THEN
+        flaw := ROW(item_no, 'too_deep', '/content', NULL::text, NULL)::finding; RETURN;
+    END IF;
+    IF NOT version ?& ARRAY['entityId', 'versionId', 'previousVersionId', 'category', 'schemaVersionId', 'content'] OR version - ARRAY['entityId', 'versionId', 'previousVersionId', 'category', 'schemaVersionId', 'content'] <> '{}' THEN
+        flaw := member_fault(item_no, version, '', ARRAY['entityId', 'versionId', 'previousVersionId', 'category', 'schemaVersionId', 'content']);
+        RETURN;
+    END IF;
+    v_entityId := version ->> 'entityId';
+    IF (is_id(v_entityId)) IS NOT TRUE THEN
+        flaw := ROW(item_no, 'member_not_id', '/entityId', NULL::text, NULL)::finding; RETURN;
+    END IF;
+    v_versionId := version ->> 'versionId';
+    IF (is_id(v_versionId)) IS NOT TRUE THEN
+        flaw := ROW(item_no, 'member_not_id', '/versionId', NULL::text, NULL)::finding; RETURN;
+    END IF;
+    parsed.version_id := v_versionId::uuid;
+    v_previousVersionId := version ->> 'previousVersionId';
+    IF (is_id(v_previousVersionId)) IS FALSE THEN
+        flaw := ROW(item_no, 'member_not_id', '/previousVersionId', NULL::text, NULL)::finding; RETURN;
+    END IF;
+    IF jsonb_typeof(version -> 'category') NOT IN ('string') THEN
+        flaw := ROW(item_no, 'member_not_string', '/category', NULL::text, NULL)::finding; RETURN;
+    END IF;
+    v_schemaVersionId := version ->> 'schemaVersionId';
+    IF (is_id(v_schemaVersionId)) IS FALSE THEN
+        flaw := ROW(item_no, 'member_not_id', '/schemaVersionId', NULL::text, NULL)::finding; RETURN;
+    END IF;
+    IF jsonb_typeof(version -> 'content') NOT IN ('object') THEN
+        flaw := ROW(item_no, 'member_not_object', '/content', NULL::text, NULL)::finding; RETURN;
+    END IF;
+
+    v_category := version ->> 'category';
+    v_content := version -> 'content';
+    IF v_category = 'business' THEN
+        NULL;
+    ELSIF v_category = 'entity_schema' THEN
+        IF NOT v_content ?& ARRAY['displayName', 'description', 'resourceName', 'fields'] OR v_content - ARRAY['displayName', 'description', 'resourceName', 'fields'] <> '{}' THEN
+            flaw := member_fault(item_no, v_content, '/content', ARRAY['displayName', 'description', 'resourceName', 'fields']);
+            RETURN;
+        END IF;
+        IF jsonb_typeof(v_content -> 'displayName') NOT IN ('string') THEN
+            flaw := ROW(item_no, 'member_not_string', '/content/displayName', NULL::text, NULL)::finding; RETURN;
+        END IF;
+        IF jsonb_typeof(v_content -> 'description') NOT IN ('string') THEN
+            flaw := ROW(item_no, 'member_not_string', '/content/description', NULL::text, NULL)::finding; RETURN;
+        END IF;
+        IF jsonb_typeof(v_content -> 'resourceName') NOT IN ('string') THEN
+            flaw := ROW(item_no, 'member_not_string', '/content/resourceName', NULL::text, NULL)::finding; RETURN;
+        END IF;
+        IF jsonb_typeof(v_content -> 'fields') NOT IN ('object') THEN
+            flaw := ROW(item_no, 'member_not_object', '/content/fields', NULL::text, NULL)::finding; RETURN;
+        END IF;
+        v_content := jsonb_build_object(
+            'displayName', v_content -> 'displayName',
+            'description', v_content -> 'description',
+            'resourceName', v_content -> 'resourceName',
+            'fields', v_content -> 'fields');
+    ELSIF v_category = 'observation' THEN
+        IF NOT v_content ?& ARRAY['observerVersionId', 'contentVersionId', 'inputSetVersionId', 'startAt', 'endAt', 'timeZone'] OR v_content - ARRAY['observerVersionId', 'contentVersionId', 'inputSetVersionId', 'startAt', 'endAt', 'timeZone'] <> '{}' THEN
+            flaw := member_fault(item_no, v_content, '/content', ARRAY['observerVersionId', 'contentVersionId', 'inputSetVersionId', 'startAt', 'endAt', 'timeZone']);
+            RETURN;
+        END IF;
+        v_observerVersionId := v_content ->> 'observerVersionId';
+        IF (is_id(v_observerVersionId)) IS NOT TRUE THEN
+            flaw := ROW(item_no, 'member_not_id', '/content/observerVersionId', NULL::text, NULL)::finding; RETURN;
+        END IF;
+        v_contentVersionId := v_content ->> 'contentVersionId';
+        IF (is_id(v_contentVersionId)) IS NOT TRUE THEN
+            flaw := ROW(item_no, 'member_not_id', '/content/contentVersionId', NULL::text, NULL)::finding; RETURN;
+        END IF;
+        v_inputSetVersionId := v_content ->> 'inputSetVersionId';
+        IF (is_id(v_inputSetVersionId)) IS FALSE THEN
+            flaw := ROW(item_no, 'member_not_id', '/content/inputSetVersionId', NULL::text, NULL)::finding; RETURN;
+        END IF;
+        v_startAt := v_content ->> 'startAt';
+        parsed.start_at := parse_time(v_startAt);
+        IF v_startAt IS NOT NULL AND parsed.start_at IS NULL THEN
+            flaw := ROW(item_no, 'member_not_time', '/content/startAt', NULL::text, NULL)::finding; RETURN;
+        END IF;
+        v_endAt := v_content ->> 'endAt';
+        parsed.end_at := CASE v_endAt WHEN v_startAt THEN parsed.start_at ELSE parse_time(v_endAt) END;
+        IF v_endAt IS NOT NULL AND parsed.end_at IS NULL THEN
+            flaw := ROW(item_no, 'member_not_time', '/content/endAt', NULL::text, NULL)::finding; RETURN;
+        END IF;
+        IF jsonb_typeof(v_content -> 'timeZone') NOT IN ('string', 'null') THEN
+            flaw := ROW(item_no, 'member_not_string', '/content/timeZone', NULL::text, NULL)::finding; RETURN;
+        END IF;
+        v_content := jsonb_build_object(
+            'observerVersionId', lower(v_observerVersionId COLLATE "C"),
+            'contentVersionId', lower(v_contentVersionId COLLATE "C"),
+            'inputSetVersionId', lower(v_inputSetVersionId COLLATE "C"),
+            'startAt', format_time(parsed.start_at),
+            'endAt', format_time(parsed.end_at),
+            'timeZone', v_content -> 'timeZone');
+    ELSIF v_category = 'input_set' THEN
+        IF NOT v_content ?& ARRAY['members'] OR v_content - ARRAY['members'] <> '{}' THEN
+            flaw := member_fault(item_no, v_content, '/content', ARRAY['members']);
+            RETURN;
+        END IF;
+        IF NOT is_id_array(v_content -> 'members') THEN
+            flaw := ROW(item_no, 'member_not_ids', '/content/members', NULL::text, NULL)::finding; RETURN;
+        END IF;
+        v_content := jsonb_build_object(
+            'members', lower(v_content ->> 'members' COLLATE "C")::jsonb);
+    ELSE
+        flaw := ROW(item_no, 'unknown_category', '/category', NULL::text, NULL)::finding; RETURN;
+    END IF;
+    parsed := ROW(item_no, v_entityId::uuid, parsed.version_id, v_previousVersionId::uuid, v_category, v_schemaVersionId::uuid,
+                  v_content, parsed.start_at, parsed.end_at)::item;
+
+    IF NOT is_v7(parsed.entity_id) THEN
+        flaw := ROW(item_no, 'entity_not_v7', '/entityId', NULL::text, NULL)::finding;
+    ELSIF NOT is_v7(parsed.version_id) THEN
+        flaw := ROW(item_no, 'version_not_v7', '/versionId', NULL::text, NULL)::finding;
+    ELSIF NOT is_v7(parsed.previous_version_id) THEN
+        flaw := ROW(item_no, 'version_not_v7', '/previousVersionId', NULL::text, NULL)::finding;
+    ELSIF NOT is_v7(parsed.schema_version_id) THEN
+        flaw := ROW(item_no, 'version_not_v7', '/schemaVersionId', NULL::text, NULL)::finding;
+    ELSIF (v_category = 'business') = (v_schemaVersionId IS NULL) THEN
+        flaw := ROW(item_no, 'schema_misplaced', '/schemaVersionId', NULL::text, NULL)::finding;
+    END IF;
+END
+$body$;
+
 -- rules/read_items.sql.j2
--- Parses an array of versions, and applies the rules that need nothing else: the shape, and lines 5 to 7.
--- A malformed item keeps its place, with only its version id.
 CREATE OR REPLACE FUNCTION everwas_internal.read_items(
     versions jsonb,
+    stop_at_malformed boolean,
     OUT items item[],
     OUT faults finding[]
 ) RETURNS record
 LANGUAGE plpgsql STABLE SECURITY INVOKER
 AS $body$
 #variable_conflict use_variable
+DECLARE
+    v_read record;
 BEGIN
-    WITH bounded AS (
-        -- Nothing below looks into an item that is too deep.
-        SELECT e.item_no::integer, jsonb_typeof(e.version) = 'object' AS is_object,
-               CASE WHEN NOT e.version @? 'strict $.**{65} ? (@.type() == "object" || @.type() == "array")'
-                    THEN e.version END AS version
-        FROM jsonb_array_elements(versions) WITH ORDINALITY e (version, item_no)
-        OFFSET 0
-    ), opened AS (
-        SELECT b.*, b.version ->> 'category' AS category, b.version -> 'content' AS content FROM bounded b OFFSET 0
-    ), timed AS (
-        SELECT o.*
-             , CASE o.category WHEN 'observation' THEN parse_time(o.content ->> 'startAt') END AS start_at
-             , CASE o.category WHEN 'observation' THEN parse_time(o.content ->> 'endAt') END AS end_at
-        FROM opened o OFFSET 0
-    ), shaped AS (
-        SELECT p.*, CASE
-            WHEN NOT p.is_object THEN ROW(p.item_no, 'not_an_object', NULL, NULL::text, NULL)::finding
-            WHEN p.version IS NULL THEN ROW(p.item_no, 'too_deep', '/content', NULL::text, NULL)::finding
-            WHEN NOT p.version ?& ARRAY['entityId', 'versionId', 'previousVersionId', 'category', 'schemaVersionId', 'content'] THEN
-                ROW(p.item_no, 'missing_member', (SELECT min('/' || n) FROM unnest(ARRAY['entityId', 'versionId', 'previousVersionId', 'category', 'schemaVersionId', 'content']) n WHERE NOT p.version ? n), NULL::text, NULL)::finding
-            WHEN p.version - ARRAY['entityId', 'versionId', 'previousVersionId', 'category', 'schemaVersionId', 'content'] <> '{}' THEN
-                ROW(p.item_no, 'extra_member', (SELECT child_path('', k) FROM jsonb_object_keys(p.version - ARRAY['entityId', 'versionId', 'previousVersionId', 'category', 'schemaVersionId', 'content']) k LIMIT 1), NULL::text, NULL)::finding
-            WHEN (is_id(p.version ->> 'entityId')) IS NOT TRUE THEN
-                ROW(p.item_no, 'member_not_id', '/entityId', NULL::text, NULL)::finding
-            WHEN (is_id(p.version ->> 'versionId')) IS NOT TRUE THEN
-                ROW(p.item_no, 'member_not_id', '/versionId', NULL::text, NULL)::finding
-            WHEN (p.version ->> 'previousVersionId' IS NULL OR is_id(p.version ->> 'previousVersionId')) IS NOT TRUE THEN
-                ROW(p.item_no, 'member_not_id', '/previousVersionId', NULL::text, NULL)::finding
-            WHEN (jsonb_typeof(p.version -> 'category') = 'string') IS NOT TRUE THEN
-                ROW(p.item_no, 'member_not_string', '/category', NULL::text, NULL)::finding
-            WHEN (p.version ->> 'schemaVersionId' IS NULL OR is_id(p.version ->> 'schemaVersionId')) IS NOT TRUE THEN
-                ROW(p.item_no, 'member_not_id', '/schemaVersionId', NULL::text, NULL)::finding
-            WHEN (jsonb_typeof(p.version -> 'content') = 'object') IS NOT TRUE THEN
-                ROW(p.item_no, 'member_not_object', '/content', NULL::text, NULL)::finding
-            WHEN p.category = 'entity_schema' THEN CASE
-                WHEN NOT p.content ?& ARRAY['displayName', 'description', 'resourceName', 'fields'] THEN
-                    ROW(p.item_no, 'missing_member', (SELECT min('/content/' || n) FROM unnest(ARRAY['displayName', 'description', 'resourceName', 'fields']) n WHERE NOT p.content ? n), NULL::text, NULL)::finding
-                WHEN p.content - ARRAY['displayName', 'description', 'resourceName', 'fields'] <> '{}' THEN
-                    ROW(p.item_no, 'extra_member', (SELECT child_path('/content', k) FROM jsonb_object_keys(p.content - ARRAY['displayName', 'description', 'resourceName', 'fields']) k LIMIT 1), NULL::text, NULL)::finding
-                WHEN (jsonb_typeof(p.content -> 'displayName') = 'string') IS NOT TRUE THEN
-                    ROW(p.item_no, 'member_not_string', '/content/displayName', NULL::text, NULL)::finding
-                WHEN (jsonb_typeof(p.content -> 'description') = 'string') IS NOT TRUE THEN
-                    ROW(p.item_no, 'member_not_string', '/content/description', NULL::text, NULL)::finding
-                WHEN (jsonb_typeof(p.content -> 'resourceName') = 'string') IS NOT TRUE THEN
-                    ROW(p.item_no, 'member_not_string', '/content/resourceName', NULL::text, NULL)::finding
-                WHEN (jsonb_typeof(p.content -> 'fields') = 'object') IS NOT TRUE THEN
-                    ROW(p.item_no, 'member_not_object', '/content/fields', NULL::text, NULL)::finding
-            END
-            WHEN p.category = 'observation' THEN CASE
-                WHEN NOT p.content ?& ARRAY['observerVersionId', 'contentVersionId', 'inputSetVersionId', 'startAt', 'endAt', 'timeZone'] THEN
-                    ROW(p.item_no, 'missing_member', (SELECT min('/content/' || n) FROM unnest(ARRAY['observerVersionId', 'contentVersionId', 'inputSetVersionId', 'startAt', 'endAt', 'timeZone']) n WHERE NOT p.content ? n), NULL::text, NULL)::finding
-                WHEN p.content - ARRAY['observerVersionId', 'contentVersionId', 'inputSetVersionId', 'startAt', 'endAt', 'timeZone'] <> '{}' THEN
-                    ROW(p.item_no, 'extra_member', (SELECT child_path('/content', k) FROM jsonb_object_keys(p.content - ARRAY['observerVersionId', 'contentVersionId', 'inputSetVersionId', 'startAt', 'endAt', 'timeZone']) k LIMIT 1), NULL::text, NULL)::finding
-                WHEN (is_id(p.content ->> 'observerVersionId')) IS NOT TRUE THEN
-                    ROW(p.item_no, 'member_not_id', '/content/observerVersionId', NULL::text, NULL)::finding
-                WHEN (is_id(p.content ->> 'contentVersionId')) IS NOT TRUE THEN
-                    ROW(p.item_no, 'member_not_id', '/content/contentVersionId', NULL::text, NULL)::finding
-                WHEN (p.content ->> 'inputSetVersionId' IS NULL OR is_id(p.content ->> 'inputSetVersionId')) IS NOT TRUE THEN
-                    ROW(p.item_no, 'member_not_id', '/content/inputSetVersionId', NULL::text, NULL)::finding
-                WHEN (p.content ->> 'startAt' IS NULL OR p.start_at IS NOT NULL) IS NOT TRUE THEN
-                    ROW(p.item_no, 'member_not_time', '/content/startAt', NULL::text, NULL)::finding
-                WHEN (p.content ->> 'endAt' IS NULL OR p.end_at IS NOT NULL) IS NOT TRUE THEN
-                    ROW(p.item_no, 'member_not_time', '/content/endAt', NULL::text, NULL)::finding
-                WHEN (p.content ->> 'timeZone' IS NULL OR jsonb_typeof(p.content -> 'timeZone') = 'string') IS NOT TRUE THEN
-                    ROW(p.item_no, 'member_not_string', '/content/timeZone', NULL::text, NULL)::finding
-            END
-            WHEN p.category = 'input_set' THEN CASE
-                WHEN NOT p.content ?& ARRAY['members'] THEN
-                    ROW(p.item_no, 'missing_member', (SELECT min('/content/' || n) FROM unnest(ARRAY['members']) n WHERE NOT p.content ? n), NULL::text, NULL)::finding
-                WHEN p.content - ARRAY['members'] <> '{}' THEN
-                    ROW(p.item_no, 'extra_member', (SELECT child_path('/content', k) FROM jsonb_object_keys(p.content - ARRAY['members']) k LIMIT 1), NULL::text, NULL)::finding
-                WHEN (jsonb_typeof(p.content -> 'members') = 'array' AND (SELECT count(*) FILTER (WHERE is_id(m.id) IS NOT TRUE) = 0 FROM jsonb_array_elements_text(p.content -> 'members') m (id))) IS NOT TRUE THEN
-                    ROW(p.item_no, 'member_not_ids', '/content/members', NULL::text, NULL)::finding
-            END
-            WHEN p.category <> 'business' THEN ROW(p.item_no, 'unknown_category', '/category', NULL::text, NULL)::finding
-        END AS flaw
-        FROM timed p OFFSET 0
-    ), parsed AS (
-        SELECT s.flaw, CASE WHEN (s.flaw).fault IS NULL THEN ROW(
-            s.item_no, (s.version ->> 'entityId')::uuid, (s.version ->> 'versionId')::uuid,
-            (s.version ->> 'previousVersionId')::uuid, s.category, (s.version ->> 'schemaVersionId')::uuid,
-            CASE s.category
-                WHEN 'entity_schema' THEN jsonb_build_object(
-                    'displayName', s.content -> 'displayName',
-                    'description', s.content -> 'description',
-                    'resourceName', s.content -> 'resourceName',
-                    'fields', s.content -> 'fields')
-                WHEN 'observation' THEN jsonb_build_object(
-                    'observerVersionId', lower(s.content ->> 'observerVersionId' COLLATE "C"),
-                    'contentVersionId', lower(s.content ->> 'contentVersionId' COLLATE "C"),
-                    'inputSetVersionId', lower(s.content ->> 'inputSetVersionId' COLLATE "C"),
-                    'startAt', format_time(s.start_at),
-                    'endAt', format_time(s.end_at),
-                    'timeZone', s.content -> 'timeZone')
-                WHEN 'input_set' THEN jsonb_build_object(
-                    'members', lower(s.content ->> 'members' COLLATE "C")::jsonb)
-                ELSE s.content
-            END, s.start_at, s.end_at)::item
-        ELSE ROW(s.item_no, NULL, CASE WHEN is_id(s.version ->> 'versionId') THEN (s.version ->> 'versionId')::uuid END,
-                 NULL, NULL, NULL, NULL, NULL, NULL)::item
-        END AS item
-        FROM shaped s OFFSET 0
-    ), judged AS (
-        SELECT r.item, CASE
-            WHEN (r.flaw).fault IS NOT NULL THEN r.flaw
-            WHEN NOT is_v7((r.item).entity_id) THEN
-                ROW((r.item).item_no, 'entity_not_v7', '/entityId', NULL::text, NULL)::finding
-            WHEN NOT is_v7((r.item).version_id) THEN
-                ROW((r.item).item_no, 'version_not_v7', '/versionId', NULL::text, NULL)::finding
-            WHEN NOT is_v7((r.item).previous_version_id) THEN
-                ROW((r.item).item_no, 'version_not_v7', '/previousVersionId', NULL::text, NULL)::finding
-            WHEN NOT is_v7((r.item).schema_version_id) THEN
-                ROW((r.item).item_no, 'version_not_v7', '/schemaVersionId', NULL::text, NULL)::finding
-            WHEN ((r.item).category = 'business') = ((r.item).schema_version_id IS NULL) THEN
-                ROW((r.item).item_no, 'schema_misplaced', '/schemaVersionId', NULL::text, NULL)::finding
-        END AS finding
-        FROM parsed r OFFSET 0
-    )
-    SELECT array_agg(j.item), array_agg(j.finding) FILTER (WHERE (j.finding).fault IS NOT NULL)
-    INTO items, faults
-    FROM judged j;
+    FOR v_no IN 1..jsonb_array_length(versions) LOOP
+        v_read := read_item(versions -> v_no - 1, v_no);
+        items[v_no] := v_read.parsed;
+        IF (v_read.flaw).fault IS NOT NULL THEN
+            faults := array_append(faults, v_read.flaw);
+            EXIT WHEN stop_at_malformed AND (v_read.parsed).category IS NULL;
+        END IF;
+    END LOOP;
 END
 $body$;
 
@@ -1093,18 +1199,16 @@ LANGUAGE plpgsql STABLE SECURITY INVOKER
 AS $body$
 #variable_conflict use_variable
 DECLARE
+    v_numbers jsonb;
     v_digits bigint := 0;
-    v_length integer;
 BEGIN
     IF pg_column_size(versions) > 83886080 THEN
         PERFORM raise_problem(problem('too_large', NULL::text));
     END IF;
     -- The walks stop at a depth that the stack can bear. Whatever is deeper is refused for its depth.
-    FOR v_length IN
-        SELECT octet_length(n.value::text)
-        FROM (SELECT jsonb_path_query(versions, 'strict $.**{0 to 1000} ? (@.type() == "number")') AS value) n
-    LOOP
-        v_digits := v_digits + v_length;
+    v_numbers := jsonb_path_query_array(coalesce(versions, '[]'), 'strict $.**{0 to 1000} ? (@.type() == "number")');
+    FOR v_no IN 0..jsonb_array_length(v_numbers) - 1 LOOP
+        v_digits := v_digits + octet_length(v_numbers ->> v_no);
         EXIT WHEN v_digits > 10485760;
     END LOOP;
     IF v_digits > 10485760 OR (
@@ -1165,36 +1269,40 @@ DECLARE
     v_slots constant jsonb := (SELECT jsonb_object_agg(i.version_id, i.item_no) FROM unnest(items) i);
     v_is_left_out boolean[] := array_fill(NULL::boolean, ARRAY[cardinality(items)]);
     v_excuses finding[] := '{}';
-    v_is_excused boolean := false;
+    v_own_slot integer;
+    v_exists boolean;
+    v_is_excused boolean;
     v_row record;
 BEGIN
     FOR v_row IN
-        SELECT n.item_no, n.fault, (v_slots -> n.id::text)::integer AS slot, (v_slots -> o.version_id::text)::integer AS own_slot,
-               (SELECT true FROM version_by_id(o.version_id)) AS is_stored,
+        SELECT n.item_no, n.fault, (v_slots -> n.id::text)::integer AS slot,
+               CASE WHEN n.fault IS NULL THEN (SELECT true FROM version_by_id(n.id)) END AS is_stored,
                CASE n.fault
-                   WHEN 'entity_deleted' THEN (SELECT e.deleted_at IS NOT NULL FROM entity_by_id(o.entity_id) e)
+                   WHEN 'entity_deleted' THEN (SELECT e.deleted_at IS NOT NULL FROM entity_by_id(n.id) e)
                    ELSE (SELECT true FROM tombstone_by_id(n.id))
                END AS is_deleted
         FROM (
-            SELECT i.item_no, 'entity_deleted', NULL::uuid FROM unnest(items) i
-            UNION ALL SELECT i.item_no, 'unknown_schema', i.schema_version_id FROM unnest(items) i WHERE i.schema_version_id IS NOT NULL
-            UNION ALL SELECT i.item_no, 'wrong_previous', i.previous_version_id FROM unnest(items) i WHERE i.previous_version_id IS NOT NULL
+            -- A row without a fault opens each item.
+            SELECT i.item_no, NULL, i.version_id FROM unnest(items) i
+            UNION ALL SELECT i.item_no, 'entity_deleted', i.entity_id FROM unnest(items) i
+            UNION ALL SELECT i.item_no, 'unknown_schema', i.schema_version_id FROM unnest(items) i
+            UNION ALL SELECT i.item_no, 'wrong_previous', i.previous_version_id FROM unnest(items) i
             UNION ALL SELECT r.item_no, 'unknown_target', r.target_version_id FROM unnest(refs) r
-            -- A row without a fault closes each item.
-            UNION ALL SELECT i.item_no, NULL, NULL FROM unnest(items) i
-        ) n (item_no, fault, id), LATERAL (SELECT (items[n.item_no]).version_id, (items[n.item_no]).entity_id) o
-        ORDER BY n.item_no, n.fault NULLS LAST
+        ) n (item_no, fault, id)
+        WHERE n.id IS NOT NULL
+        ORDER BY n.item_no, n.fault NULLS FIRST
     LOOP
-        IF v_row.is_stored THEN
-            v_is_left_out[v_row.own_slot] := false;
-        END IF;
         IF v_row.fault IS NULL THEN
-            v_is_left_out[v_row.own_slot] := v_is_excused AND v_is_left_out[v_row.own_slot] IS NOT FALSE;
+            IF v_own_slot IS NOT NULL THEN
+                v_is_left_out[v_own_slot] := v_is_excused AND NOT v_exists;
+            END IF;
+            v_own_slot := v_row.slot;
+            v_exists := v_row.is_stored IS TRUE OR v_is_left_out[v_own_slot] IS FALSE;
             v_is_excused := false;
-        ELSIF (v_row.is_deleted OR v_is_left_out[v_row.slot])
-              -- A retry is accepted whatever has happened to its targets.
-              AND (v_row.fault = 'entity_deleted' OR v_is_left_out[v_row.own_slot] IS NOT FALSE) THEN
-            v_excuses := v_excuses || ROW(v_row.item_no, v_row.fault, NULL, NULL, NULL)::finding;
+        -- A retry is accepted whatever has happened to its targets.
+        ELSIF CASE v_row.fault WHEN 'entity_deleted' THEN v_row.is_deleted
+              ELSE NOT v_exists AND (v_row.is_deleted OR v_is_left_out[v_row.slot]) END THEN
+            v_excuses := array_append(v_excuses, ROW(v_row.item_no, v_row.fault, NULL, NULL, NULL)::finding);
             v_is_excused := true;
         END IF;
     END LOOP;
@@ -1248,17 +1356,23 @@ LANGUAGE plpgsql STABLE SECURITY INVOKER
 AS $body$
 #variable_conflict use_variable
 DECLARE
-    v_left_out constant integer[] := ARRAY(SELECT e.item_no FROM unnest(excuses) e);
+    v_is_left_out boolean[];
+    v_excuse finding;
+    v_placed record;
+    v_resolved record;
     v_positions jsonb;
     v_has_types boolean;
     v_has_successors boolean;
     v_has_retired boolean;
     v_findings finding[];
-    v_reference_faults finding[];
 BEGIN
+    FOREACH v_excuse IN ARRAY excuses LOOP
+        v_is_left_out[v_excuse.item_no] := true;
+    END LOOP;
+
     -- Items find each other through this map, not by joins, whose plans could be quadratic.
     -- Of equal keys the last stays, so going backwards keeps each id's first item.
-    SELECT jsonb_object_agg((arrived[n]).version_id, n) FILTER (WHERE n NOT IN (SELECT unnest(v_left_out))),
+    SELECT jsonb_object_agg((arrived[n]).version_id, n) FILTER (WHERE v_is_left_out[n] IS NULL),
            bool_or((arrived[n]).category = 'entity_schema'),
            bool_or((arrived[n]).previous_version_id IS NOT NULL),
            EXISTS (SELECT FROM everwas.retired_fields)
@@ -1269,12 +1383,15 @@ BEGIN
     IF v_has_retired THEN
         items := drop_retired_fields(arrived, v_positions);
     END IF;
-    SELECT * INTO placements, faults FROM place_items(items, v_positions, v_left_out);
+    v_placed := place_items(items, v_positions, v_is_left_out);
+    placements := v_placed.placements;
+    faults := v_placed.faults;
 
     v_findings := examine_content(items, v_positions, placements, v_has_retired);
     IF cardinality(v_findings) > 0 THEN
-        SELECT * INTO refs, v_reference_faults FROM resolve_references(v_findings, items, v_positions);
-        faults := faults || v_reference_faults;
+        v_resolved := resolve_references(v_findings, items, v_positions);
+        refs := v_resolved.refs;
+        faults := faults || v_resolved.faults;
     END IF;
     IF v_has_successors THEN
         faults := faults || check_succession(items, v_positions, placements);
@@ -1305,7 +1422,7 @@ $body$;
 CREATE OR REPLACE FUNCTION everwas_internal.place_items(
     items item[],
     positions jsonb,
-    left_out integer[],
+    is_left_out boolean[],
     OUT placements placement[],
     OUT faults finding[]
 ) RETURNS record
@@ -1321,7 +1438,7 @@ BEGIN
         SELECT i.item_no, i.entity_id, i.previous_version_id, s.recorded_at AS first_recorded_at,
                e.current_version_id, e.current_ordinal,
                s.version_id IS NOT NULL OR (i.twin).item_no IS NOT NULL AS is_known,
-               i.item_no IN (SELECT unnest(left_out)) AS is_left_out,
+               is_left_out[i.item_no] IS TRUE AS is_left_out,
                CASE
                    WHEN e.deleted_at IS NOT NULL THEN 'entity_deleted'
                    WHEN s.version_id IS NULL AND (SELECT true FROM tombstone_by_id(i.version_id)) THEN 'version_deleted'
@@ -1352,9 +1469,8 @@ BEGIN
                          coalesce(h.current_ordinal, 0) + h.prior_count + 1, h.prior_no, h.current_version_id IS NOT NULL)::placement),
            array_agg(CASE
                WHEN h.fault IS NOT NULL THEN ROW(h.item_no, h.fault, NULL, NULL, NULL)::finding
-               WHEN h.previous_version_id IS NULL OR (
-                   SELECT k.entity_id = h.entity_id FROM known_version(h.previous_version_id, h.item_no, items, positions) k
-               ) THEN ROW(h.item_no, 'stale_previous', '/previousVersionId', h.head::text, NULL)::finding
+               WHEN h.previous_version_id IS NULL OR entity_of(h.previous_version_id, h.item_no, items, positions) = h.entity_id THEN
+                   ROW(h.item_no, 'stale_previous', '/previousVersionId', h.head::text, NULL)::finding
                ELSE ROW(h.item_no, 'wrong_previous', '/previousVersionId', NULL::text, NULL)::finding
            END) FILTER (WHERE h.fault IS NOT NULL OR (NOT h.is_known AND h.previous_version_id IS DISTINCT FROM h.head))
     INTO placements, faults
@@ -1376,37 +1492,37 @@ LANGUAGE plpgsql VOLATILE SECURITY INVOKER
 AS $body$
 #variable_conflict use_variable
 DECLARE
-    v_arrived item[];
+    v_read record;
+    v_judged record;
     v_items item[];
-    v_item_faults finding[];
-    v_placements placement[];
-    v_refs resolved_reference[];
     v_faults finding[];
     v_excuses finding[] := '{}';
     v_assumed finding[];
     v_rejected finding;
     v_problem jsonb;
     v_count integer;
-    v_recorded_at timestamptz;
+    v_recorded_at text;
+    v_placed placement;
+    v_receipts jsonb[] := '{}';
 BEGIN
     -- An argument that comes from a table may be compressed, which would hide its size.
     versions := versions #> '{}';
     PERFORM check_submission(versions);
-    SELECT * INTO v_arrived, v_item_faults FROM read_items(versions);
-    IF v_item_faults IS NOT NULL THEN
-        PERFORM raise_problem(item_problem(m.finding, v_arrived))
-        FROM (SELECT f AS finding FROM unnest(v_item_faults) f WHERE (v_arrived[f.item_no]).category IS NULL LIMIT 1) m;
+    v_read := read_items(versions, stop_at_malformed => true);
+    IF (v_read.items[cardinality(v_read.items)]).category IS NULL THEN
+        PERFORM raise_problem(item_problem(v_read.faults[cardinality(v_read.faults)], v_read.items));
     END IF;
 
     -- Leaving an item out changes what later items see, so judge again until that settles.
     LOOP
-        SELECT * INTO v_items, v_placements, v_refs, v_faults FROM judge(v_arrived, v_excuses);
-        v_faults := v_item_faults || v_faults;
+        v_judged := judge(v_read.items, v_excuses);
+        v_faults := v_read.faults || v_judged.faults;
         EXIT WHEN NOT skip_deleted OR coalesce(cardinality(v_faults), 0) = 0;
         v_assumed := v_excuses;
-        v_excuses := find_excuses(v_items, v_refs);
+        v_excuses := find_excuses(v_judged.items, v_judged.refs);
         EXIT WHEN v_excuses = v_assumed;
     END LOOP;
+    v_items := v_judged.items;
 
     IF cardinality(v_faults) > 0 THEN
         SELECT f.* INTO v_rejected FROM first_faults(v_faults) f
@@ -1422,14 +1538,15 @@ BEGIN
     END IF;
 
     v_count := coalesce(v_rejected.item_no - 1, cardinality(v_items));
-    v_recorded_at := write_items(v_items, v_placements, v_refs, v_count);
-    RETURN jsonb_build_object('problem', v_problem, 'versions', ARRAY(
-        SELECT jsonb_build_object(
-            'versionId', (v_items[p.item_no]).version_id,
-            'recordedAt', CASE WHEN p.is_new OR p.is_retry THEN format_time(coalesce(p.first_recorded_at, v_recorded_at)) END,
-            'created', p.is_new,
-            'skipped', NOT (p.is_new OR p.is_retry))
-        FROM unnest(v_placements[:v_count]) p));
+    v_recorded_at := format_time(write_items(v_items, v_judged.placements, v_judged.refs, v_count));
+    FOREACH v_placed IN ARRAY v_judged.placements[:v_count] LOOP
+        v_receipts := array_append(v_receipts, jsonb_build_object(
+            'versionId', (v_items[v_placed.item_no]).version_id::text,
+            'recordedAt', CASE WHEN v_placed.is_new OR v_placed.is_retry THEN coalesce(format_time(v_placed.first_recorded_at), v_recorded_at) END,
+            'created', v_placed.is_new,
+            'skipped', NOT (v_placed.is_new OR v_placed.is_retry)));
+    END LOOP;
+    RETURN jsonb_build_object('problem', v_problem, 'versions', v_receipts);
 END
 $body$;
 
@@ -2619,7 +2736,7 @@ DECLARE
 BEGIN
     IF bucket NOT IN ('hour', 'day', 'week', 'month') THEN
         PERFORM raise_problem(problem('bad_bucket', NULL::text));
-    ELSIF cardinality(unknown_time_zones(ARRAY[time_zone])) > 0 THEN
+    ELSIF NOT is_time_zone(time_zone) THEN
         PERFORM raise_problem(problem('bad_zone_argument', NULL::text));
     ELSIF day_start = '24:00' THEN
         PERFORM raise_problem(problem('bad_day_start', NULL::text));
@@ -3147,7 +3264,7 @@ BEGIN
         EXIT WHEN v_bytes > 10485760;
     END LOOP;
 
-    SELECT * INTO v_items, v_faults FROM read_items(to_jsonb(v_versions));
+    SELECT * INTO v_items, v_faults FROM read_items(to_jsonb(v_versions), stop_at_malformed => false);
     v_judged := v_items;
     IF v_has_retired THEN
         v_judged := drop_retired_fields(v_items, NULL);
