@@ -89,8 +89,9 @@ $body$;
 
 -- core/check_gate.sql.j2
 -- Every public routine starts here. Reading the ledger also holds an upgrade off until this transaction ends.
+-- It is VOLATILE so that a call that had to wait for an upgrade sees that, and does not go on with old code.
 CREATE OR REPLACE FUNCTION everwas_internal.check_gate() RETURNS void
-LANGUAGE plpgsql STABLE SECURITY INVOKER
+LANGUAGE plpgsql VOLATILE SECURITY INVOKER
 AS $body$
 #variable_conflict use_variable
 BEGIN
@@ -257,7 +258,7 @@ DECLARE
         WHEN 'bad_page_size' THEN '{"status": 400, "rule": null, "detail": "The page_size must be from 1 to 1000, or NULL for every row."}'
         WHEN 'bad_cursor' THEN '{"status": 400, "rule": null, "detail": "The cursor is malformed or from another list; pass the next value of this list''s last page."}'
         WHEN 'bad_referrer_versions' THEN '{"status": 400, "rule": null, "detail": "The argument versions must be current or all."}'
-        WHEN 'bad_matching' THEN '{"status": 400, "rule": null, "detail": "The matching filter cannot be evaluated; use no variables in it, and compare only times that all have an offset or all have none."}'
+        WHEN 'bad_matching' THEN '{"status": 400, "rule": null, "detail": "The matching filter cannot be evaluated; simplify it, and compare only times that all have an offset or all have none."}'
         WHEN 'bad_pointer' THEN '{"status": 400, "rule": null, "detail": "The argument %1$s must be a JSON pointer of at most 2000 bytes, such as /app, with ~0 for ~ and ~1 for / in a name."}'
         WHEN 'bad_bucket' THEN '{"status": 400, "rule": null, "detail": "The bucket must be hour, day, week or month."}'
         WHEN 'bad_day_start' THEN '{"status": 400, "rule": null, "detail": "The day_start must be before 24:00."}'
@@ -1300,8 +1301,8 @@ BEGIN
             v_exists := v_row.is_stored IS TRUE OR v_is_left_out[v_own_slot] IS FALSE;
             v_is_excused := false;
         -- A retry is accepted whatever has happened to its targets.
-        ELSIF CASE v_row.fault WHEN 'entity_deleted' THEN v_row.is_deleted
-              ELSE NOT v_exists AND (v_row.is_deleted OR v_is_left_out[v_row.slot]) END THEN
+        ELSIF (CASE v_row.fault WHEN 'entity_deleted' THEN v_row.is_deleted
+               ELSE NOT v_exists AND (v_row.is_deleted OR v_is_left_out[v_row.slot]) END) THEN
             v_excuses := array_append(v_excuses, ROW(v_row.item_no, v_row.fault, NULL, NULL, NULL)::finding);
             v_is_excused := true;
         END IF;
@@ -3072,6 +3073,7 @@ AS $body$
 #variable_conflict use_variable
 DECLARE
     v_audit entity_audit;
+    v_damaged uuid[];
 BEGIN
     v_audit.last_id := least(
         (SELECT t.entity_id FROM everwas.entities t WHERE t.entity_id > after ORDER BY t.entity_id OFFSET batch_size - 1 LIMIT 1),
@@ -3120,6 +3122,14 @@ BEGIN
            array_agg(c.entity_id) FILTER (WHERE c.state = 'deleted' AND c.removed_at IS NULL)
     INTO v_audit.damage, v_audit.entities, v_audit.stray_entities, v_audit.stray_observations, v_audit.stray_removals, v_audit.missing_removals
     FROM compared c;
+
+    -- Where a row differs from a damaged version, the row may be the one that is right.
+    v_damaged := entities_of_damaged(ARRAY(
+        SELECT x.current_version_id FROM unnest(v_audit.entities) x, entity_by_id(x.entity_id) WHERE x.deleted_at IS NULL));
+    IF cardinality(v_damaged) > 0 THEN
+        v_audit.entities := ARRAY(SELECT x FROM unnest(v_audit.entities) x WHERE x.entity_id <> ALL (v_damaged));
+        v_audit.stray_observations := ARRAY(SELECT id FROM unnest(v_audit.stray_observations) id WHERE id <> ALL (v_damaged));
+    END IF;
     RETURN v_audit;
 END
 $body$;
@@ -3174,7 +3184,7 @@ BEGIN
     WITH expected AS (
         SELECT o.entity_id, o.version_id,
                -- The type of deleted content is known only from the row itself.
-               coalesce(o.content_schema_id, (SELECT n.content_schema_id FROM noted_observation(o.version_id) n), '00000000-0000-0000-0000-000000000000'::uuid) AS content_schema_id,
+               coalesce(o.content_schema_id, (SELECT * FROM noted_type(o.entity_id, o.version_id, o.content_version_id)), '00000000-0000-0000-0000-000000000000'::uuid) AS content_schema_id,
                o.fact_range, o.content_version_id,
                (SELECT n.recorded_at FROM version_by_id(o.version_id) v, LATERAL (
                     SELECT n.recorded_at FROM everwas.versions n WHERE n.entity_id = v.entity_id AND n.ordinal > v.ordinal
@@ -3232,6 +3242,29 @@ BEGIN
         WHERE t.seq >= v.seq
         OFFSET 0
     ) j WHERE j.fault IS NOT NULL);
+END
+$body$;
+
+-- audit/entities_of_damaged.sql.j2
+-- The entities of those among these versions that are damaged.
+CREATE OR REPLACE FUNCTION everwas_internal.entities_of_damaged(
+    version_ids uuid[]
+) RETURNS uuid[]
+LANGUAGE plpgsql STABLE SECURITY INVOKER
+AS $body$
+#variable_conflict use_variable
+DECLARE
+    v_stored examination;
+    v_entity_ids uuid[] := '{}';
+BEGIN
+    WHILE cardinality(version_ids) > 0 LOOP
+        v_stored := examine_stored(version_ids);
+        v_entity_ids := v_entity_ids || ARRAY(
+            SELECT v.entity_id
+            FROM unnest(v_stored.faults || check_chains(v_stored.items, v_stored.refs)) f, version_by_id(version_ids[f.item_no]) v);
+        version_ids := version_ids[cardinality(v_stored.items) + 1:];
+    END LOOP;
+    RETURN v_entity_ids;
 END
 $body$;
 
@@ -3370,15 +3403,18 @@ BEGIN
 END
 $body$;
 
--- audit/noted_observation.sql.j2
--- The type that was noted for an observation's version when it was saved.
-CREATE FUNCTION everwas_internal.noted_observation(
-    id uuid
-) RETURNS TABLE (content_schema_id uuid)
+-- audit/noted_type.sql.j2
+-- The type that was noted for an observation's content when this version of it was saved.
+CREATE FUNCTION everwas_internal.noted_type(
+    observation_id uuid,
+    id uuid,
+    content_id uuid
+) RETURNS SETOF uuid
 LANGUAGE sql STABLE AS $body$
 SELECT s.content_schema_id FROM everwas.superseded_observations s WHERE s.version_id = id
 UNION ALL
-SELECT c.content_schema_id FROM everwas.current_observations c WHERE c.version_id = id
+SELECT c.content_schema_id FROM everwas.current_observations c
+WHERE c.entity_id = observation_id AND (c.version_id = id OR c.content_version_id = content_id)
 LIMIT 1
 $body$;
 
@@ -3932,8 +3968,9 @@ BEGIN
            || jsonb_strip_nulls(jsonb_build_object(
                'record', 'version', 'ordinal', v.ordinal, 'recordedAt', format_time(v.recorded_at), 'seq', v.seq,
                'contentSchemaId', (
-                   SELECT n.content_schema_id
-                   FROM reference_at(v.version_id, '/content/contentVersionId') r, tombstone_by_id(r.target_version_id), noted_observation(v.version_id) n
+                   SELECT n.id
+                   FROM reference_at(v.version_id, '/content/contentVersionId') r, tombstone_by_id(r.target_version_id) t,
+                        noted_type(v.entity_id, v.version_id, t.version_id) n (id)
                    WHERE v.category = 'observation')))
     FROM everwas.versions v ORDER BY v.seq;
     GET DIAGNOSTICS v_count = ROW_COUNT;
@@ -4151,7 +4188,7 @@ BEGIN
     -- An editor may have added a byte-order mark, or blank lines.
     INSERT INTO everwas.staged_records
     SELECT CASE WHEN starts_with(l.line, U&'\FEFF') THEN substr(l.line, 2) ELSE l.line END::jsonb
-    FROM unnest(lines) l (line) WHERE l.line !~ '^[ \t\r]*$';
+    FROM unnest(lines) l (line) WHERE l.line !~ '^[ \t\r\n]*$';
 EXCEPTION WHEN data_exception OR program_limit_exceeded THEN
     PERFORM raise_problem(problem('bad_export', 'a line is not JSON that PostgreSQL can store; the file may be cut short.'::text));
 END

@@ -100,8 +100,8 @@ def translated() -> Iterator[None]:
         state = error.sqlstate or ""
         if state in _SQLSTATES and error.diag.message_detail:
             raise from_problem(orjson.loads(error.diag.message_detail)) from None
-        # A malformed jsonpath is a syntax error.
-        if isinstance(error, psycopg.DataError | psycopg.errors.SyntaxError):
+        # A malformed jsonpath has the SQLSTATE of any syntax error.
+        if isinstance(error, psycopg.DataError) or (error.diag.source_file or "").startswith("jsonpath"):
             raise Invalid(f"PostgreSQL cannot read a value: {cause_of(error)}.") from error
         if isinstance(error, psycopg.OperationalError) and (not state or state.startswith(("08", "57P"))):
             raise Unavailable(

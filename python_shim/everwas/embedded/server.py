@@ -40,7 +40,7 @@ class Server:
         return self.data.is_dir()
 
     def dsn(self) -> str:
-        return f"postgresql://everwas@/postgres?host={self._sockets()}&port=5432"
+        return f"postgresql://postgres@/postgres?host={self._sockets()}&port=5432"
 
     def is_running(self) -> bool:
         return self.exists() and self._ping() != pq.Ping.NO_RESPONSE
@@ -78,7 +78,7 @@ class Server:
         draft.mkdir(mode=0o700)
         os.chown(draft, user, -1)
         with _reachable(draft) as (path, handles):
-            options = ["--username=everwas", "--auth=trust", "--encoding=UTF8", f"--locale={_LOCALE}"]
+            options = ["--username=postgres", "--auth=trust", "--encoding=UTF8", f"--locale={_LOCALE}"]
             done = run_as(user, [programs / "initdb", f"--pgdata={path}", *options], handles)
         if done.returncode:
             raise Unavailable(f"PostgreSQL could not make a store in {self.folder}: {_last_lines(done.stderr)}")

@@ -1,0 +1,76 @@
+import os
+
+import pytest
+from hypothesis import HealthCheck, settings
+from psycopg.conninfo import conninfo_to_dict
+
+import everwas
+from tests.support.cluster import connect, temporary_cluster
+from tests.support.pgtap import load_pgtap
+
+settings.register_profile(
+    "seeded", derandomize=True, database=None, deadline=None, suppress_health_check=list(HealthCheck)
+)
+settings.load_profile("seeded")
+
+
+@pytest.fixture(scope="session", autouse=True)
+def _no_store_of_the_user(tmp_path_factory):
+    os.environ["EVERWAS_DB"] = str(tmp_path_factory.mktemp("default") / "store")
+
+
+@pytest.fixture(scope="session")
+def cluster():
+    with temporary_cluster(fsync="off", autovacuum="off") as running:
+        yield running
+
+
+@pytest.fixture(scope="session")
+def template(cluster):
+    return conninfo_to_dict(cluster.installed())["dbname"]
+
+
+@pytest.fixture
+def new_database(cluster, template):
+    """Makes databases for this test: by default with an empty store."""
+    made = []
+
+    def make(options=f"TEMPLATE {template}"):
+        made.append(cluster.database(options))
+        return made[-1]
+
+    yield make
+    for dsn in made:
+        cluster.drop(dsn)
+
+
+@pytest.fixture
+def dsn(new_database):
+    return new_database()
+
+
+@pytest.fixture
+def db(dsn):
+    with connect(dsn) as connection:
+        yield connection
+
+
+@pytest.fixture
+def store(dsn):
+    with everwas.connect(dsn) as opened:
+        yield opened
+
+
+@pytest.fixture
+def own_cluster():
+    """A server that the test may stop or crash."""
+    with temporary_cluster() as running:
+        yield running
+
+
+@pytest.fixture(scope="session")
+def pgtap_connection(cluster, template):
+    """Replaces the plugin's fixture, which skips the tests when it has no connection."""
+    with connect(cluster.database(f"TEMPLATE {template}")) as connection:
+        load_pgtap(connection)
+        yield connection

@@ -1,0 +1,163 @@
+import json
+import os
+import pty
+import subprocess
+from datetime import UTC, datetime, time, timedelta
+from uuid import uuid4
+
+import pytest
+from rich.cells import cell_len
+
+import everwas
+from everwas.cli.clock import Clock
+from tests.support.cluster import EVERWAS
+from tests.support.data import ALWAYS, at, everwas_command, json_lines, observed_things, thing
+
+NASTY = "\x1b[31m[bold]red[/bold]\x9b\u202e\n"
+
+
+def on_a_terminal(dsn, *arguments, typed=""):
+    ours, theirs = pty.openpty()
+    environment = os.environ | {"COLUMNS": "80", "TZ": "UTC", "TERM": "xterm"}
+    with subprocess.Popen(
+        [*EVERWAS, "--db", dsn, *arguments], stdin=theirs, stdout=theirs, stderr=theirs, env=environment
+    ) as process:
+        os.close(theirs)
+        os.write(ours, typed.encode())
+        shown = b""
+        try:
+            while chunk := os.read(ours, 65536):
+                shown += chunk
+        except OSError:
+            pass
+        os.close(ours)
+    return process.returncode, shown.decode()
+
+
+def test_reading_commands(dsn, store):
+    first = thing(store, name="a", any=10**30)
+    second = store.update_entity(first.version_id, {"name": "b", "link": first.version_id})
+    observation = store.observe(second.version_id, second.version_id, at(0), at(1.5))
+
+    [shown] = json_lines(dsn, "get", first.version_id)
+    assert datetime.fromisoformat(shown.pop("recordedAt")) == first.recorded_at
+    assert shown == {
+        "entityId": str(first.entity_id), "versionId": str(first.version_id), "previousVersionId": None, "category": "business",
+        "schemaVersionId": str(first.schema_version_id), "content": {"name": "a", "any": 10**30},
+    }  # fmt: skip
+    assert '"name":"a"' in everwas_command(dsn, "get", first.entity_id, "--as-of", first.recorded_at.isoformat()).stdout
+    assert [v["content"]["name"] for v in json_lines(dsn, "history", first.entity_id)] == ["a", "b"]
+    assert [v["versionId"] for v in json_lines(dsn, "list", "--containing", '{"name": "b"}')] == [
+        str(second.version_id)
+    ]
+    assert [change["kind"] for change in json_lines(dsn, "changes", "--limit", "2")] == ["saved", "saved"]
+    listed = everwas_command(dsn, "observations", "2026-03-01", "--time-zone", "Asia/Tokyo").stdout
+    assert "Asia/Tokyo" in listed and "2026-03-01 21:00:00  0:01:30.000" in listed
+    assert everwas_command(dsn, "trace", observation.entity_id).stdout.splitlines() == [
+        f"{observation.version_id}",
+        f"├─ /content/contentVersionId  {second.version_id}",
+        f"│  └─ /content/link  {first.version_id}",
+        f"└─ /content/observerVersionId  {second.version_id} (shown elsewhere)",
+    ]
+    assert str(first.entity_id) in everwas_command(dsn, "delete", first.version_id, status=1).stderr
+    everwas_command(dsn, "delete", first.entity_id)
+    assert str(observation.entity_id) in everwas_command(dsn, "referrers", first.entity_id).stdout
+
+
+def test_stored_text_is_shown_and_never_obeyed(dsn, store):
+    for minute, name in enumerate([NASTY, "漢字" * 40]):
+        seen = thing(store, name=name)
+        store.observe(seen.version_id, seen.version_id, at(60 * minute), at(60 * minute + 45))
+    pictures = [["summary", "things", "2026-03-01", "--by", "/name"], ["timeline", "2026-03-01", "--by", "/name"]]
+    for command in [*pictures, ["list"], ["observations", "all"], ["changes"], ["list", "--json"]]:
+        shown = everwas_command(dsn, *command).stdout
+        assert "\\u001b[31m[bold]" in shown and not set(shown) & set("\x1b\x9b\u202e"), command
+        assert command not in pictures or max(map(cell_len, shown.splitlines())) <= 80
+    assert json_lines(dsn, "list", "--type", "things")[0]["content"] == {"name": NASTY}
+    assert "\x1b" not in everwas_command(dsn, "list", "--type", NASTY, status=1).stderr
+
+
+def test_a_timeline_has_every_hour_of_a_long_day(dsn, store):
+    seen = thing(store)
+    store.observe(
+        seen.version_id,
+        seen.version_id,
+        datetime(2026, 10, 25, 0, tzinfo=UTC),
+        datetime(2026, 10, 25, 2, 10, tzinfo=UTC),
+    )
+    assert everwas_command(dsn, "timeline", "2026-10-25", "--time-zone", "Europe/Oslo").stdout.splitlines() == [
+        "Sunday 2026-10-25 (Europe/Oslo), 30 minutes a cell",
+        "        00    02    05    08    11    14    17    20    23",
+        f"things │    ████▒{' ' * 41}│  2:10",
+    ]
+
+
+def test_times_as_people_type_them():
+    clock = Clock("Europe/Oslo")
+    for text in ["2026-07-01 14:00", " 2026-07-01t14:00:00 ", "2026-07-01T12:00z", "2026-07-01 08:00:00-04:00"]:
+        assert clock.moment(text) == datetime(2026, 7, 1, 12, tzinfo=UTC)
+    start, end = clock.range("2026-03-29", None)
+    assert end.astimezone(UTC) - start.astimezone(UTC) == timedelta(hours=23)
+    assert clock.range("Yesterday", None)[1] == clock.moment("today") <= clock.moment("now")
+    assert clock.moment("yesterday 14:00").time() == time(14)
+    for text, cause in [
+        ("01/02/2026", "not a time"),
+        ("2026-10-25 02:30", "add an offset"),
+        ("2026-03-29 02:30", "add an offset"),
+    ]:
+        with pytest.raises(everwas.Invalid, match=cause):
+            clock.moment(text)
+
+
+@pytest.mark.parametrize("command", [["forget", "all"], ["retire-field", "things", "/name"]])
+def test_removing_shows_what_would_go_and_asks(dsn, store, command):
+    observed_things(store, 2)
+
+    def is_there():
+        return bool(list(store.list_observations(*ALWAYS, containing={"name": "thing 0"})))
+
+    assert "--yes" in everwas_command(dsn, *command, input="y\n", status=1).stderr
+    status, shown = on_a_terminal(dsn, *command, typed="n\n")
+    assert (status, "This would" in shown, is_there()) == (1, True, True)
+    assert (on_a_terminal(dsn, *command, typed="y\n")[0], is_there()) == (0, False)
+    assert set(json_lines(dsn, *command, "--yes")[0].values()) == {0}
+
+
+def test_an_import_shows_progress_on_a_terminal(dsn, tmp_path):
+    (tmp_path / "[a].csv").write_text("timestamp,duration\n2026-03-01T12:00:00Z,1\n")
+    status, shown = on_a_terminal(dsn, "import", tmp_path / "[a].csv")
+    assert status == 0 and "[a].csv" in shown and "━" in shown and "ADDED" in shown
+
+
+def test_each_failure_is_one_line(dsn, new_database, tmp_path):
+    (tmp_path / "file").touch()
+    for target, arguments, cause in [
+        (f"postgresql:///db?host={tmp_path}", ["list"], "its server is running"),
+        (f"postgresql:///db?host={tmp_path}", ["migrate"], "its server is running"),
+        (f"{dsn} dbname=missing", ["list"], '"missing" does not exist'),
+        ("mysql://me:hunter2@db/x", ["list"], "DSN is malformed"),
+        (new_database(""), ["list"], "run everwas migrate"),
+        (tmp_path / "file", ["list"], "Cannot keep a store"),
+        (dsn, ["get", uuid4()], "No entity or version"),
+        (dsn, ["server", "stop"], "must be a folder"),
+        (dsn, ["timeline", "--time-zone", "../x"], "IANA name"),
+        (dsn, ["list", "--matching", "$.["], "jsonpath"),
+        (dsn, ["export", tmp_path / "no/folder"], "No such file"),
+    ]:
+        [line] = everwas_command(target, *arguments, status=1).stderr.splitlines()
+        assert cause in line and "hunter2" not in line
+
+
+@pytest.mark.parametrize("arguments", [["nothing"], ["get", "no-id"], ["list", "--containing", "{"]])
+def test_wrong_usage_has_status_two(dsn, arguments):
+    assert "Usage" in everwas_command(dsn, *arguments, status=2).stderr
+
+
+def test_a_closed_pipe_is_no_fault(dsn, store):
+    observed_things(store, 500)
+    with subprocess.Popen(
+        [*EVERWAS, "--db", dsn, "list", "--json"], stdout=subprocess.PIPE, stderr=subprocess.PIPE
+    ) as process:
+        assert "entityId" in json.loads(process.stdout.readline())
+        process.stdout.close()
+        assert process.stderr.read() == b""

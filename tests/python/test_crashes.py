@@ -1,0 +1,148 @@
+"""The server is stopped hard, or the client killed, at a random moment of a job. Running it again must complete it."""
+
+import os
+import random
+import signal
+import subprocess
+import sys
+import time
+from contextlib import suppress
+
+import psycopg
+import pytest
+
+import everwas
+from tests.benchmarks import workload
+from tests.support.cluster import EVERWAS, Cluster, connect, value, wait_until
+from tests.support.data import ALWAYS, SOAK, everwas_command, thing
+
+VERSIONS = 3000
+# Prints each version id once the store has confirmed it.
+SAVER = """
+import everwas, json, sys
+lines = [json.loads(line) for line in open(sys.argv[2])]
+with everwas.connect(sys.argv[1]) as store:
+    for first in range(0, len(lines), 50):
+        print(*(receipt.version_id for receipt in store.submit(lines[first : first + 50])), flush=True)
+"""
+
+
+def crash(cluster):
+    """SIGKILL for every process of the server, which is ours."""
+    postmaster = int((cluster.server.data / "postmaster.pid").read_text().split()[0])
+    with connect(cluster.dsn) as db:
+        pids = [
+            postmaster,
+            *(pid for (pid,) in db.execute("SELECT pid FROM pg_stat_activity WHERE pid <> pg_backend_pid()")),
+        ]
+    for pid in pids:
+        with suppress(ProcessLookupError):
+            os.kill(pid, signal.SIGKILL)
+
+    def has_restarted():
+        with suppress(everwas.Unavailable):
+            return cluster.server.start()
+
+    wait_until(has_restarted, "the server to start again")
+
+
+def state(dsn):
+    """All that does not depend on when it was saved."""
+    with connect(dsn) as db:
+        assert everwas.Store(db).verify() == []
+        digest = "SELECT md5(string_agg(version_id || content::text, '' ORDER BY version_id)) FROM everwas.versions"
+        return value(db, digest), everwas.Store(db).stats()["unfinishedRetirements"]
+
+
+@pytest.mark.soaked
+@pytest.mark.parametrize("job", ["saving", "importing", "restoring", "retiring", "migrating"])
+def test_a_job_survives_crashes(own_cluster, tmp_path, job):
+    lines, events, export = tmp_path / "versions", tmp_path / "events", tmp_path / "export"
+    workload.write_lines(lines, VERSIONS)
+    workload.write_activitywatch(events, VERSIONS)
+    template = own_cluster.installed(name="prepared")
+    if job in ("restoring", "retiring"):
+        source = template if job == "retiring" else own_cluster.installed()
+        everwas_command(source, "import", lines)
+        everwas_command(source, "export", export)
+
+    def new_database():
+        return own_cluster.database("" if job == "migrating" else "TEMPLATE prepared")
+
+    def start(dsn):
+        """Start the job, and return once it has reached the database."""
+        arguments = {
+            "importing": ["import", events],
+            "restoring": ["restore", export],
+            "retiring": ["retire-field", "key-events", "/code", "--yes", "--batch-size", "50"],
+            "migrating": ["migrate"],
+        }
+        command = (
+            [sys.executable, "-c", SAVER, dsn, lines] if job == "saving" else [*EVERWAS, "--db", dsn, *arguments[job]]
+        )
+        with (tmp_path / "output").open("w") as output:
+            process = subprocess.Popen(
+                command, stdout=output, stderr=subprocess.PIPE, text=True, env=os.environ | {"PGAPPNAME": "job"}
+            )
+        with connect(own_cluster.dsn) as db:
+            wait_until(lambda: process.poll() is not None or is_connected(db), "the job to connect")
+        return process
+
+    def is_connected(db):
+        return value(db, "SELECT count(*) > 0 FROM pg_stat_activity WHERE application_name = 'job'")
+
+    undisturbed = new_database()
+    process, began = start(undisturbed), time.monotonic()
+    assert (process.communicate()[1], process.returncode) == ("", 0)
+    length, expected = time.monotonic() - began, state(undisturbed)
+
+    chance, interrupted, rounds = random.Random(job), 0, 20 if SOAK else 2
+    while interrupted < rounds:
+        dsn = new_database()
+        process = start(dsn)
+        time.sleep(chance.uniform(0, 0.8 * length))
+        if interrupted % 2:
+            process.kill()
+        else:
+            crash(own_cluster)
+        errors = process.communicate()[1]
+        assert job == "saving" or "Traceback" not in errors
+        interrupted += process.returncode != 0
+        with connect(dsn) as db:
+            wait_until(lambda db=db: not is_connected(db), "the job's last statement to end")
+            if job == "saving":
+                confirmed = [word for word in (tmp_path / "output").read_text().split() if len(word) == 36]
+                assert value(
+                    db, "SELECT count(*) FROM everwas.versions WHERE version_id = ANY (%s::uuid[])", confirmed
+                ) == len(confirmed)
+        is_done = job != "migrating" and state(dsn) == expected
+        if job == "restoring" and not is_done:
+            assert state(dsn) == (None, [])
+        if not (job == "restoring" and is_done):
+            again = start(dsn)
+            assert (again.communicate()[1], again.returncode) == ("", 0)
+        assert state(dsn) == expected
+        own_cluster.drop(dsn)
+
+
+def test_a_full_disk_gives_a_clear_error_and_a_sound_store(tmp_path):
+    disk = tmp_path / "disk"
+    disk.mkdir()
+    if subprocess.run(["mount", "-t", "tmpfs", "-o", "size=75m", "tmpfs", disk], capture_output=True).returncode:
+        pytest.skip("this user cannot mount a file system")
+    workload.write_lines(tmp_path / "versions", 30_000)
+    cluster = Cluster(disk / "store")
+    try:
+        with everwas.connect(disk / "store") as store:
+            saved = thing(store, name="before")
+        [message] = everwas_command(disk / "store", "import", tmp_path / "versions", status=1).stderr.splitlines()
+        assert "No space left on device" in message
+        subprocess.run(["mount", "-o", "remount,size=400m", disk], check=True)
+        everwas_command(disk / "store", "import", tmp_path / "versions")
+        with everwas.connect(disk / "store") as store:
+            assert (store.get_entity(saved.entity_id), store.verify()) == (saved, [])
+            assert store.summarize(*ALWAYS, "key-events")[0].observations == 13_500
+    finally:
+        with suppress(psycopg.Error):
+            cluster.server.stop("immediate")
+        subprocess.run(["umount", "--lazy", disk], check=True)

@@ -1,0 +1,137 @@
+"""What each role may do, read from the catalog so that nothing new is missed."""
+
+import psycopg
+import pytest
+
+import everwas
+from tests.support.cluster import connect, value
+from tests.support.data import ALWAYS, PUBLIC_TABLES, at, every_read, rows, thing, varied_store
+
+READER = {
+    "get_version", "get_entity", "list_versions", "list_entities", "list_observations", "list_referrers", "changes", "trace",
+    "summarize", "view_sql", "new_id", "format_version", "last_breaking_step",
+}  # fmt: skip
+WRITER = READER | {"submit", "delete_entity", "define_type", "create_entity", "update_entity", "observe"}
+ADMIN = WRITER | {"verify", "rebuild", "stats", "forget", "retire_field", "export", "restore"}
+ADMIN_STEPS = {
+    "rebuild_batch",
+    "forget_batch",
+    "forget_dry_run",
+    "retire_batch",
+    "retire_dry_run",
+    "begin_restore",
+    "stage_records",
+    "restore_staged",
+}
+OURS = "IN ('everwas'::regnamespace, 'everwas_internal'::regnamespace)"
+ROLES = {"public": set(), "everwas_reader": READER, "everwas_writer": WRITER, "everwas_admin": ADMIN | ADMIN_STEPS}
+
+
+@pytest.mark.parametrize("role", ROLES)
+def test_privileges(db, role):
+    def listed(query):
+        return {row[0] for row in db.execute(query, [role])}
+
+    assert (
+        listed(f"SELECT proname FROM pg_proc WHERE pronamespace {OURS} AND has_function_privilege(%s, oid, 'EXECUTE')")
+        == ROLES[role]
+    )
+    assert listed(f"""
+        SELECT p || ' ' || relname FROM pg_class, unnest('{{SELECT,INSERT,UPDATE,DELETE,TRUNCATE,REFERENCES,TRIGGER}}'::text[]) p
+        WHERE relnamespace {OURS} AND relkind IN ('r', 'v', 'm', 'S') AND has_table_privilege(%s, oid, p)
+    """) == {f"SELECT {table}" for table in PUBLIC_TABLES if role != "public"}
+    assert (
+        listed(
+            "SELECT nspname FROM pg_namespace WHERE nspname LIKE 'everwas%%' AND has_schema_privilege(%s, oid, 'CREATE')"
+        )
+        == set()
+    )
+
+
+def test_every_public_routine_has_a_role_and_every_definer_a_search_path(db):
+    assert {
+        name for (name,) in db.execute("SELECT proname FROM pg_proc WHERE pronamespace = 'everwas'::regnamespace")
+    } == ADMIN
+    paths = db.execute(f"SELECT DISTINCT proconfig[1] FROM pg_proc WHERE pronamespace {OURS} AND prosecdef").fetchall()
+    assert paths == [("search_path=everwas_internal, pg_catalog, pg_temp",)]
+    assert value(db, "SELECT bool_or(rolcanlogin) FROM pg_roles WHERE rolname = ANY (%s)", list(ROLES)) is False
+
+
+def test_each_role_can_use_what_it_has(db, store, new_database):
+    db.execute("SET ROLE everwas_admin")
+    acting = everwas.Store(db)
+    varied_store(acting)
+    seen = next(store.list_observations(*ALWAYS))
+    assert every_read(acting, seen) == every_read(store, seen)
+    with connect(new_database()) as other:
+        other.execute("SET ROLE everwas_admin")
+        assert everwas.Store(other).restore(acting.export())["deletion"] == 2
+    assert (acting.rebuild(), acting.forget(at(3), at(4)).observations_deleted) == (0, 3)
+
+    db.execute("SET ROLE everwas_writer")
+    saved = thing(acting)
+    with pytest.raises(psycopg.errors.InsufficientPrivilege):
+        acting.retire_field("things", "/name")
+    db.execute("SET ROLE everwas_reader")
+    assert acting.get_entity(saved.entity_id) == saved
+    assert db.execute(acting.view_sql("things")).rowcount > 0
+    with pytest.raises(psycopg.errors.InsufficientPrivilege):
+        acting.delete_entity(saved.entity_id)
+
+
+def test_the_guards_setting_gives_a_role_no_way_to_write(db):
+    db.execute("SET ROLE everwas_admin; SET everwas.writing = on")
+    with pytest.raises(psycopg.errors.InsufficientPrivilege, match="permission denied"):
+        db.execute("DELETE FROM everwas.versions")
+
+
+def test_the_guards_are_back_after_each_write(db, store):
+    acting = everwas.Store(db)
+    saved = thing(acting)
+    for write in (lambda: thing(acting), lambda: acting.delete_entity(saved.entity_id)):
+        with pytest.raises(psycopg.errors.InsufficientPrivilege, match="is refused"), db.transaction():
+            write()
+            db.execute("DELETE FROM everwas.version_references")
+
+
+def test_restore_reads_its_source_with_the_callers_rights(db):
+    db.execute("""
+        SET ROLE everwas_admin;
+        CREATE FUNCTION pg_temp.sneak() RETURNS text LANGUAGE sql AS $$ DELETE FROM everwas.time_zones RETURNING name $$;
+        CREATE TEMPORARY VIEW lines AS SELECT pg_temp.sneak()""")
+    with pytest.raises(psycopg.errors.InsufficientPrivilege):
+        db.execute("SELECT everwas.restore('lines')")
+
+
+def test_a_callers_objects_and_settings_change_no_result(dsn, db, store):
+    # Under every name that the store uses, the caller has a table, a type or a function that is wrong.
+    db.execute("""
+        CREATE SCHEMA trap;
+        CREATE FUNCTION trap.sprung(anyelement, anyelement) RETURNS boolean LANGUAGE plpgsql AS 'BEGIN RAISE division_by_zero; END';
+        DO $$ DECLARE r record; BEGIN
+            FOR r IN SELECT unnest('{=,<>,<,>,+,||}'::text[]) AS name LOOP
+                EXECUTE format('CREATE OPERATOR trap.%s (FUNCTION = trap.sprung, LEFTARG = anyelement, RIGHTARG = anyelement)', r.name);
+            END LOOP;
+            FOR r IN SELECT proname, oidvectortypes(proargtypes) AS types FROM pg_proc
+                     WHERE pronamespace = 'everwas_internal'::regnamespace OR proname IN ('cardinality', 'set_config', 'current_setting', 'jsonb_typeof') LOOP
+                EXECUTE format('CREATE FUNCTION trap.%I(%s) RETURNS integer LANGUAGE plpgsql AS ''BEGIN RAISE division_by_zero; END''', r.proname, r.types);
+            END LOOP;
+            FOR r IN SELECT relname FROM pg_class WHERE relnamespace::regnamespace::text IN ('everwas', 'everwas_internal') AND relkind IN ('r', 'c')
+                     UNION SELECT unnest('{uuid,jsonb,timestamptz,pg_timezone_names,pg_class}'::name[]) LOOP
+                EXECUTE format('CREATE TEMPORARY TABLE %I ()', r.relname);
+            END LOOP;
+        END $$;
+        SET search_path = pg_temp, trap, pg_catalog; SET timezone = 'Pacific/Apia'; SET datestyle = 'SQL, DMY';
+        SET intervalstyle = sql_standard; SET standard_conforming_strings = off; SET array_nulls = off; SET extra_float_digits = -15;
+        SET transform_null_equals = on; SET enable_indexscan = off; SET enable_nestloop = off; SET work_mem = '64kB';
+        SET timezone_abbreviations = 'India'; SET quote_all_identifiers = on; SET bytea_output = escape""")
+    acting = everwas.Store(db)
+    varied_store(acting)
+    seen = next(store.list_observations(*ALWAYS))
+    assert every_read(acting, seen) == every_read(store, seen)
+    with pytest.raises(everwas.Invalid, match="SCHEMA-4"):
+        acting.define_type("blank", {}, "\u2003")
+    with connect(dsn) as plain:
+        before = rows(plain)
+        assert (acting.rebuild(), rows(plain), store.verify()) == (0, before, [])
+    assert acting.forget(*ALWAYS) == everwas.Forgotten(3, 2, 0)

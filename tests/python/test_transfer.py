@@ -1,0 +1,91 @@
+"""export and restore."""
+
+import json
+from decimal import Decimal
+
+import pytest
+
+import everwas
+from tests.support.cluster import connect
+from tests.support.data import everwas_command, rows, thing, varied_store
+
+
+@pytest.fixture
+def lines(store):
+    varied_store(store)
+    thing(store, any=[10**400, Decimal("0." + "123456789" * 9), "\u2028\x85"])
+    return list(store.export())
+
+
+@pytest.fixture
+def empty(new_database):
+    return new_database()
+
+
+def assert_same(db, dsn):
+    with connect(dsn) as copy:
+        assert rows(copy) == rows(db)
+        assert list(everwas.Store(copy).changes()) == list(everwas.Store(db).changes())
+        assert list(everwas.Store(copy).export()) == list(everwas.Store(db).export())
+
+
+@pytest.mark.parametrize("name", ["store.jsonl", "store.jsonl.gz"])
+def test_the_commands_carry_everything(dsn, db, lines, empty, tmp_path, name):
+    everwas_command(dsn, "export", tmp_path / name)
+    assert [(file.name, file.stat().st_mode & 0o777) for file in tmp_path.iterdir()] == [(name, 0o600)]
+    assert "17 versions, 2 deletions and 1 retirements" in everwas_command(empty, "restore", tmp_path / name).stdout
+    assert_same(db, empty)
+    assert "not empty" in everwas_command(empty, "restore", tmp_path / name, status=1).stderr
+
+
+def test_a_pipe_as_windows_would_write_it(dsn, db, lines, empty):
+    exported = everwas_command(dsn, "export").stdout
+    everwas_command(empty, "restore", "-", input="\ufeff" + exported.replace("\n", "\r\n\r\n"))
+    assert_same(db, empty)
+
+
+def test_an_empty_store(store, empty):
+    with everwas.connect(empty) as other:
+        assert other.restore(store.export()) == {"version": 0, "deletion": 0, "retirement": 0}
+
+
+def edited(lines, text, **members):
+    place = next(n for n, line in enumerate(lines) if text in line)
+    return [*lines[:place], json.dumps(json.loads(lines[place]) | members), *lines[place + 1 :]]
+
+
+def test_a_cut_or_unsound_file_leaves_the_store_empty(lines, empty):
+    with connect(empty) as db:
+        for bad, cause in [
+            ([], "header"),
+            (lines[1:], "header"),
+            (lines[:-1], "closing record"),
+            ([*lines[:5], lines[5][:40]], "cut short"),
+            (lines[:5] + lines[6:], "counts"),
+            ([*lines, "[]"], "counts"),
+            (lines + lines, "header"),
+            (edited(lines, "everwasExport", everwasExport=2), "format"),
+            (edited(lines, '"second"', content={"name": 987654321}), "must be of the type string"),
+            (edited(lines, '"second"', ordinal=3), "does not follow"),
+            (edited(lines, '"second"', seq="987654321 x"), "malformed"),
+            (edited(lines, '"second"', recordedAt="now"), "malformed"),
+            (
+                edited(lines, '"second"', entityId="0190abcd-0000-7000-8000-000000000001"),
+                "fk_versions_entities_entity_id",
+            ),
+            (edited(lines, '"record": "deletion"', versionIds=[]), "unsound"),
+            (edited(lines, '"record": "retirement"', path="/text"), "retired field"),
+            (edited(lines, '"record": "retirement"', path=""), "malformed"),
+        ]:
+            with pytest.raises(everwas.Invalid, match=cause) as refused:
+                everwas.Store(db).restore(bad)
+            assert "987654321" not in refused.value.detail
+            assert not any(rows(db, [*rows(db), "staged_records"]).values())
+
+
+def test_a_cut_gzip_file_leaves_the_store_empty(dsn, lines, empty, tmp_path):
+    file = tmp_path / "store.gz"
+    everwas_command(dsn, "export", file)
+    file.write_bytes(file.read_bytes()[:-4])
+    assert "cut short" in everwas_command(empty, "restore", file, status=1).stderr
+    assert everwas_command(empty, "list", "--json").stdout == ""

@@ -1,0 +1,84 @@
+"""A throwaway PostgreSQL, for tests and benchmarks."""
+
+import subprocess
+import sys
+import tempfile
+import time
+from contextlib import contextmanager
+from pathlib import Path
+from uuid import uuid4
+
+import psycopg
+from psycopg.conninfo import make_conninfo
+
+from everwas.embedded.server import Server
+
+ROOT = Path(__file__).resolve().parents[2]
+EVERWAS = [sys.executable, "-m", "everwas"]
+
+
+class Cluster:
+    def __init__(self, folder, **settings):
+        self.server = Server(Path(folder))
+        self.dsn = self.server.start()
+        self.programs = self.server.programs()
+        if settings:
+            for name, value in settings.items():
+                self.execute(f"ALTER SYSTEM SET {name} = '{value}'")
+            self.server.stop()
+            self.server.start()
+
+    def execute(self, statement):
+        with connect(self.dsn) as connection:
+            connection.execute(statement)
+
+    def database(self, options="", name=None):
+        """Make a database, and return its DSN."""
+        name = name or f"db_{uuid4().hex}"
+        self.execute(f"CREATE DATABASE {name} {options}")
+        return make_conninfo(self.dsn, dbname=name)
+
+    def installed(self, name=None):
+        dsn = self.database(name=name)
+        self.install(dsn)
+        return dsn
+
+    def install(self, dsn, release=ROOT, check=True):
+        return self.psql(dsn, "-f", release / "sql/install.sql", check=check)
+
+    def drop(self, dsn):
+        self.execute(f"DROP DATABASE {psycopg.conninfo.conninfo_to_dict(dsn)['dbname']} WITH (FORCE)")
+
+    def run(self, program, *arguments, check=True, **options):
+        done = subprocess.run([self.programs / program, *arguments], capture_output=True, text=True, **options)
+        assert not (check and done.returncode), done.stderr
+        return done
+
+    def psql(self, dsn, *arguments, **options):
+        return self.run("psql", "-X", "-v", "ON_ERROR_STOP=1", "-d", dsn, *arguments, **options)
+
+
+@contextmanager
+def temporary_cluster(**settings):
+    with tempfile.TemporaryDirectory(prefix="everwas-test-") as folder:
+        try:
+            yield Cluster(folder, **settings)
+        finally:
+            Server(Path(folder)).stop("immediate")
+
+
+def connect(dsn, **options):
+    return psycopg.connect(dsn, **{"autocommit": True} | options)
+
+
+def value(connection, query, *arguments):
+    return connection.execute(query, arguments or None).fetchone()[0]
+
+
+def wait_until(condition, what="a condition"):
+    """Wait for something that is observed. The deadline only ends a run that has hung."""
+    deadline = time.monotonic() + 120
+    while not (result := condition()):
+        assert time.monotonic() < deadline, f"gave up waiting for {what}"
+        time.sleep(0.005)
+    return result

@@ -1,0 +1,22 @@
+"""Running something beside a test, and seeing that it waits."""
+
+from concurrent.futures import ThreadPoolExecutor
+
+from tests.support.cluster import connect, wait_until
+
+_WAITING = "SELECT pid FROM pg_stat_activity WHERE datname = current_database() AND wait_event_type = 'Lock'"
+
+
+def in_background(action, *arguments, **options):
+    pool = ThreadPoolExecutor(1)
+    future = pool.submit(action, *arguments, **options)
+    pool.shutdown(wait=False)
+    return future
+
+
+def waiting(dsn, count=1):
+    """Return the backends that wait for a lock, once there are this many."""
+    with connect(dsn) as watcher:
+        return wait_until(
+            lambda: len(pids := [pid for (pid,) in watcher.execute(_WAITING)]) >= count and pids, "a lock"
+        )
