@@ -19,7 +19,8 @@ def seconds(action, *arguments):
 
 
 def spread(values, digits=2):
-    low, middle, high = (f"{x:,.{digits}f}" for x in (min(values), statistics.median(values), max(values)))
+    """The median, and the range of the middle half."""
+    low, middle, high = (f"{x:,.{digits}f}" for x in statistics.quantiles(values, method="inclusive"))
     return f"{middle} ({low}–{high})"
 
 

@@ -7,7 +7,7 @@ from tests.benchmarks import workload
 from tests.benchmarks.measure import mebibytes, new_store, payloads, print_rates, submit_all, take_turns
 from tests.benchmarks.peers import EventSourcing, Floor, MessageDb
 
-ROUNDS, PER_ROUND, SINGLES = 10, 10_000, 1000
+ROUNDS, PER_ROUND, SINGLES = 25, 4000, 300
 
 
 def contender(make, render, save, amount=PER_ROUND, size=1000):
@@ -53,8 +53,8 @@ def run(cluster):
             "first versions": submitter(new_store(cluster), workload.versions),
             "corrections": submitter(plain, workload.corrections),
             "retries": submitter(shim, workload.versions),
-            "four references, flat": submitter(flat, lambda a, b: workload.links(a, b, nested=False), amount=3000),
-            "four references, nested": submitter(nested, lambda a, b: workload.links(a, b, nested=True), amount=3000),
+            "four references, flat": submitter(flat, lambda a, b: workload.links(a, b, nested=False), amount=2000),
+            "four references, nested": submitter(nested, lambda a, b: workload.links(a, b, nested=True), amount=2000),
         },
         ROUNDS,
     )

@@ -77,7 +77,7 @@ def versions(first, last):
 
 def presence(first, last):
     """A small type: one period for each thousand versions, covering half of their time."""
-    pairs = (_observed(n, "presence", PRESENCE, {"status": "here"}, 250 * SPACING) for n in range(first, last, 1000))
+    pairs = (_observed(n, "small", PRESENCE, {"status": "here"}, 250 * SPACING) for n in range(first, last, 1000))
     return [made for pair in pairs for made in pair]
 
 
