@@ -1,0 +1,79 @@
+"""The manual's examples, run as they stand. A `text` block right after a `sql` block is its output."""
+
+import os
+import re
+import subprocess
+import sys
+
+import pytest
+from psycopg.conninfo import conninfo_to_dict
+
+import everwas
+from tests.support.cluster import ROOT, connect
+from tests.support.data import everwas_command, rows, varied_store
+
+MARK = "-- end of example --"
+
+
+def blocks(page, language):
+    return re.findall(rf"```{language}\n(.*?)```(?:\n\n```text\n(.*?)```)?", (ROOT / page).read_text(), re.DOTALL)
+
+
+def tidy(text):
+    return [line.rstrip() for line in text.splitlines() if line.strip()]
+
+
+def check_sql(cluster, dsn, page):
+    examples = blocks(page, "sql")
+    script = "".join(f"{code}\\echo {MARK}\n" for code, _ in examples)
+    printed = cluster.psql(dsn, "-q", "-P", "footer=off", input=f"SET timezone = 'UTC';\n{script}").stdout.split(MARK)
+    assert (
+        [tidy(out) for out, (_, shown) in zip(printed, examples, strict=False) if shown]
+        == [tidy(shown) for _, shown in examples if shown]
+        != []
+    )
+
+
+@pytest.mark.parametrize("page", ["README.md", "docs/sql.md", "docs/questions.md"])
+def test_sql_examples(cluster, dsn, page):
+    check_sql(cluster, dsn, page)
+
+
+def test_the_examples_for_dbas(own_cluster, tmp_path):
+    dsn, copy = own_cluster.installed("history"), own_cluster.installed("history_copy")
+    with everwas.connect(dsn) as store:
+        varied_store(store)
+    check_sql(own_cluster, dsn, "docs/upkeep.md")
+
+    address = conninfo_to_dict(dsn)
+    environment = {
+        "PGHOST": address["host"],
+        "PGPORT": address["port"],
+        "PGUSER": address["user"],
+        "PATH": f"{own_cluster.programs}:{os.environ['PATH']}",
+    }
+    [transfer] = [code for code, _ in blocks("docs/upkeep.md", "sh") if "everwas.restore" in code]
+    subprocess.run(["sh", "-ec", transfer], env=environment, cwd=tmp_path, check=True)
+    with connect(dsn) as original, connect(copy) as restored:
+        assert rows(restored) == rows(original)
+
+
+def test_python_examples(dsn):
+    examples = blocks("docs/python.md", "python")
+    script = "".join(code for code, _ in examples)
+    printed = subprocess.check_output([sys.executable, "-c", script], env=os.environ | {"EVERWAS_DB": dsn}, text=True)
+    assert tidy(printed) == tidy("".join(shown for _, shown in examples)) != []
+
+
+def test_the_readmes_picture_is_the_demos(dsn):
+    [picture] = [text for text, _ in blocks("README.md", "text") if "█" in text]
+    assert picture in everwas_command(dsn, "demo").stdout
+
+
+def test_links_lead_somewhere():
+    for page in [ROOT / "README.md", *ROOT.glob("docs/*.md")]:
+        for target, anchor in re.findall(r"\]\(([\w./-]*)#?([\w-]*)\)", page.read_text()):
+            headings = re.findall("^#+ (.*)", (page.parent / (target or page.name)).read_text(), re.MULTILINE)
+            assert not anchor or anchor in [
+                re.sub(r"[^\w-]", "", heading.lower().replace(" ", "-")) for heading in headings
+            ], (page, anchor)
