@@ -7,6 +7,7 @@ demo: .venv/ready
 	@$(BIN)/everwas demo
 
 test: .venv/ready
+	@tests/system-packages
 	$(BIN)/pytest -q -n 2 $(ARGS)
 
 lint: .venv/ready

@@ -124,6 +124,7 @@ SET enable_seqscan = off
 SET enable_bitmapscan = off
 SET max_parallel_workers_per_gather = 0
 SET jit = off
+SET work_mem = '32MB'
 AS $body$
 #variable_conflict use_variable
 DECLARE
@@ -158,6 +159,7 @@ SET enable_seqscan = off
 SET enable_bitmapscan = off
 SET max_parallel_workers_per_gather = 0
 SET jit = off
+SET work_mem = '32MB'
 AS $body$
 #variable_conflict use_variable
 -- Part of Everwas: an upgrade replaces this routine.
@@ -182,6 +184,7 @@ SET enable_seqscan = off
 SET enable_bitmapscan = off
 SET max_parallel_workers_per_gather = 0
 SET jit = off
+SET work_mem = '32MB'
 AS $body$
 #variable_conflict use_variable
 -- Part of Everwas: an upgrade replaces this routine.
@@ -645,6 +648,7 @@ DECLARE
     v_group item_group;
     v_findings finding[] := '{}';
     v_found finding[];
+    v_finding finding;
 BEGIN
     -- Not FOR over the query: a cursor flattens its arrays, and then each subscript is a search.
     FOREACH v_group IN ARRAY ARRAY(
@@ -663,7 +667,9 @@ BEGIN
             WHEN 'input_set' THEN
                 v_found := examine_input_set(items, v_group.item_nos);
         END CASE;
-        v_findings := v_findings || v_found;
+        FOREACH v_finding IN ARRAY v_found LOOP
+            v_findings := array_append(v_findings, v_finding);
+        END LOOP;
     END LOOP;
     RETURN v_findings;
 END
@@ -772,6 +778,8 @@ DECLARE
         SELECT f.key FROM jsonb_each(CASE jsonb_typeof(v_fields) WHEN 'object' THEN v_fields END) f
         WHERE f.value -> 'required' = 'true');
     v_findings finding[] := '{}';
+    v_found finding[];
+    v_finding finding;
     v_group record;
 BEGIN
     FOR v_group IN
@@ -820,12 +828,15 @@ BEGIN
                array_agg(n.value) FILTER (WHERE n.is_nested) AS containers
         FROM notable n GROUP BY 1
     LOOP
-        v_findings := v_findings || v_group.findings;
+        v_found := v_group.findings;
         IF v_group.item_nos IS NOT NULL THEN
-            v_findings := v_findings || examine_members(
+            v_found := v_found || examine_members(
                 CASE WHEN v_is_object THEN v_fields -> v_group.field ELSE v_items END,
                 v_group.item_nos, v_group.paths, v_group.containers);
         END IF;
+        FOREACH v_finding IN ARRAY v_found LOOP
+            v_findings := array_append(v_findings, v_finding);
+        END LOOP;
     END LOOP;
     RETURN v_findings;
 END
@@ -1567,6 +1578,7 @@ SET enable_seqscan = off
 SET enable_bitmapscan = off
 SET max_parallel_workers_per_gather = 0
 SET jit = off
+SET work_mem = '32MB'
 AS $body$
 #variable_conflict use_variable
 -- Part of Everwas: an upgrade replaces this routine.
@@ -1805,6 +1817,7 @@ SET enable_seqscan = off
 SET enable_bitmapscan = off
 SET max_parallel_workers_per_gather = 0
 SET jit = off
+SET work_mem = '32MB'
 SET enable_sort = off
 SET enable_incremental_sort = off
 AS $body$
@@ -1837,6 +1850,7 @@ SET enable_seqscan = off
 SET enable_bitmapscan = off
 SET max_parallel_workers_per_gather = 0
 SET jit = off
+SET work_mem = '32MB'
 AS $body$
 #variable_conflict use_variable
 -- Part of Everwas: an upgrade replaces this routine.
@@ -1871,6 +1885,7 @@ SET enable_seqscan = off
 SET enable_bitmapscan = off
 SET max_parallel_workers_per_gather = 0
 SET jit = off
+SET work_mem = '32MB'
 SET enable_sort = off
 SET enable_incremental_sort = off
 AS $body$
@@ -1901,9 +1916,12 @@ BEGIN
         RETURN QUERY
         WITH found AS MATERIALIZED (
             SELECT q.*, row_number() OVER () AS row_no FROM (
-                SELECT v.* FROM (SELECT e.entity_id FROM (SELECT DISTINCT v.entity_id FROM unnest(v_referrers) id, version_by_id(id) v) r, entity_by_id(r.entity_id) e
+                SELECT v.* FROM (
+                    SELECT e.entity_id
+                    FROM (SELECT DISTINCT v.entity_id FROM unnest(v_referrers) id, version_by_id(id) v) r, entity_by_id(r.entity_id) e
                     WHERE r.entity_id > v_after AND (v_schema_id IS NULL OR e.schema_id = v_schema_id) AND e.category = coalesce(category, e.category)
-                    ORDER BY r.entity_id OFFSET 0) e, version_as_of(e.entity_id, as_of) v
+                    ORDER BY r.entity_id OFFSET 0
+                ) e, version_as_of(e.entity_id, as_of) v
                 WHERE (v_filters.containing IS NULL OR v.content @> v_filters.containing)
                   AND (v_filters.matching IS NULL OR v.content @@ v_filters.matching)
                   AND (v_filters.referring_to IS NULL OR (SELECT true FROM references_of(v.version_id) r WHERE r.target_entity_id = v_filters.referring_to LIMIT 1))
@@ -1918,8 +1936,28 @@ BEGIN
         RETURN QUERY
         WITH found AS MATERIALIZED (
             SELECT q.*, row_number() OVER () AS row_no FROM (
-                SELECT v.* FROM (SELECT e.entity_id FROM everwas.entities e
-                    WHERE (e.schema_id, e.entity_id) > (v_schema_id, v_after) AND e.schema_id <= v_schema_id ORDER BY e.schema_id, e.entity_id OFFSET 0) e, version_as_of(e.entity_id, as_of) v
+                SELECT v.* FROM (
+                    SELECT e.entity_id FROM everwas.entities e
+                    WHERE (e.schema_id, e.entity_id) > (v_schema_id, v_after) AND e.schema_id <= v_schema_id
+                    ORDER BY e.schema_id, e.entity_id OFFSET 0
+                ) e, version_as_of(e.entity_id, as_of) v
+                WHERE (v_filters.containing IS NULL OR v.content @> v_filters.containing)
+                  AND (v_filters.matching IS NULL OR v.content @@ v_filters.matching)
+                  AND (v_filters.referring_to IS NULL OR (SELECT true FROM references_of(v.version_id) r WHERE r.target_entity_id = v_filters.referring_to LIMIT 1))
+                LIMIT page_size + 1
+            ) q
+        )
+        SELECT f.entity_id, f.version_id, f.previous_version_id, f.category, f.schema_version_id, f.recorded_at, f.content,
+               (SELECT write_cursor('entities', f.entity_id) FROM found f WHERE f.row_no = page_size AND (SELECT count(*) FROM found) > page_size)
+        FROM found f
+        WHERE f.row_no <= page_size OR page_size IS NULL;
+    ELSIF category = 'observation' THEN
+        RETURN QUERY
+        WITH found AS MATERIALIZED (
+            SELECT q.*, row_number() OVER () AS row_no FROM (
+                SELECT v.* FROM (
+                    SELECT o.entity_id FROM everwas.current_observations o WHERE o.entity_id > v_after ORDER BY o.entity_id OFFSET 0
+                ) e, version_as_of(e.entity_id, as_of) v
                 WHERE (v_filters.containing IS NULL OR v.content @> v_filters.containing)
                   AND (v_filters.matching IS NULL OR v.content @@ v_filters.matching)
                   AND (v_filters.referring_to IS NULL OR (SELECT true FROM references_of(v.version_id) r WHERE r.target_entity_id = v_filters.referring_to LIMIT 1))
@@ -1934,8 +1972,11 @@ BEGIN
         RETURN QUERY
         WITH found AS MATERIALIZED (
             SELECT q.*, row_number() OVER () AS row_no FROM (
-                SELECT v.* FROM (SELECT e.entity_id FROM everwas.entities e
-                    WHERE (e.category, e.entity_id) > (category, v_after) AND e.category <= category ORDER BY e.category, e.entity_id OFFSET 0) e, version_as_of(e.entity_id, as_of) v
+                SELECT v.* FROM (
+                    SELECT e.entity_id FROM everwas.entities e
+                    WHERE (e.category, e.entity_id) > (category, v_after) AND e.category <= category AND e.category <> 'observation'
+                    ORDER BY e.category, e.entity_id OFFSET 0
+                ) e, version_as_of(e.entity_id, as_of) v
                 WHERE (v_filters.containing IS NULL OR v.content @> v_filters.containing)
                   AND (v_filters.matching IS NULL OR v.content @@ v_filters.matching)
                   AND (v_filters.referring_to IS NULL OR (SELECT true FROM references_of(v.version_id) r WHERE r.target_entity_id = v_filters.referring_to LIMIT 1))
@@ -1950,7 +1991,9 @@ BEGIN
         RETURN QUERY
         WITH found AS MATERIALIZED (
             SELECT q.*, row_number() OVER () AS row_no FROM (
-                SELECT v.* FROM (SELECT e.entity_id FROM everwas.entities e WHERE e.entity_id > v_after AND e.deleted_at IS NULL ORDER BY e.entity_id OFFSET 0) e, version_as_of(e.entity_id, as_of) v
+                SELECT v.* FROM (
+                    SELECT e.entity_id FROM everwas.entities e WHERE e.entity_id > v_after AND e.deleted_at IS NULL ORDER BY e.entity_id OFFSET 0
+                ) e, version_as_of(e.entity_id, as_of) v
                 WHERE (v_filters.containing IS NULL OR v.content @> v_filters.containing)
                   AND (v_filters.matching IS NULL OR v.content @@ v_filters.matching)
                   AND (v_filters.referring_to IS NULL OR (SELECT true FROM references_of(v.version_id) r WHERE r.target_entity_id = v_filters.referring_to LIMIT 1))
@@ -1998,6 +2041,7 @@ SET enable_seqscan = off
 SET enable_bitmapscan = off
 SET max_parallel_workers_per_gather = 0
 SET jit = off
+SET work_mem = '32MB'
 AS $body$
 #variable_conflict use_variable
 -- Part of Everwas: an upgrade replaces this routine.
@@ -2051,6 +2095,7 @@ SET enable_seqscan = off
 SET enable_bitmapscan = off
 SET max_parallel_workers_per_gather = 0
 SET jit = off
+SET work_mem = '32MB'
 SET enable_sort = off
 SET enable_incremental_sort = off
 AS $body$
@@ -2105,6 +2150,7 @@ SET enable_seqscan = off
 SET enable_bitmapscan = off
 SET max_parallel_workers_per_gather = 0
 SET jit = off
+SET work_mem = '32MB'
 AS $body$
 #variable_conflict use_variable
 -- Part of Everwas: an upgrade replaces this routine.
@@ -2332,6 +2378,7 @@ SET enable_seqscan = off
 SET enable_bitmapscan = off
 SET max_parallel_workers_per_gather = 0
 SET jit = off
+SET work_mem = '32MB'
 AS $body$
 #variable_conflict use_variable
 -- Part of Everwas: an upgrade replaces this routine.
@@ -2409,6 +2456,7 @@ SET enable_seqscan = off
 SET enable_bitmapscan = off
 SET max_parallel_workers_per_gather = 0
 SET jit = off
+SET work_mem = '32MB'
 AS $body$
 #variable_conflict use_variable
 DECLARE
@@ -2477,6 +2525,7 @@ SET enable_seqscan = off
 SET enable_bitmapscan = off
 SET max_parallel_workers_per_gather = 0
 SET jit = off
+SET work_mem = '32MB'
 AS $body$
 #variable_conflict use_variable
 DECLARE
@@ -2532,6 +2581,7 @@ SET enable_seqscan = off
 SET enable_bitmapscan = off
 SET max_parallel_workers_per_gather = 0
 SET jit = off
+SET work_mem = '32MB'
 AS $body$
 #variable_conflict use_variable
 -- Part of Everwas: an upgrade replaces this routine.
@@ -2563,6 +2613,7 @@ SET enable_seqscan = off
 SET enable_bitmapscan = off
 SET max_parallel_workers_per_gather = 0
 SET jit = off
+SET work_mem = '32MB'
 AS $body$
 #variable_conflict use_variable
 -- Part of Everwas: an upgrade replaces this routine.
@@ -2602,6 +2653,7 @@ SET enable_seqscan = off
 SET enable_bitmapscan = off
 SET max_parallel_workers_per_gather = 0
 SET jit = off
+SET work_mem = '32MB'
 AS $body$
 #variable_conflict use_variable
 -- Part of Everwas: an upgrade replaces this routine.
@@ -2640,6 +2692,7 @@ SET enable_seqscan = off
 SET enable_bitmapscan = off
 SET max_parallel_workers_per_gather = 0
 SET jit = off
+SET work_mem = '32MB'
 AS $body$
 #variable_conflict use_variable
 -- Part of Everwas: an upgrade replaces this routine.
@@ -2699,6 +2752,7 @@ SET enable_seqscan = off
 SET enable_bitmapscan = off
 SET max_parallel_workers_per_gather = 0
 SET jit = off
+SET work_mem = '32MB'
 AS $body$
 #variable_conflict use_variable
 -- Part of Everwas: an upgrade replaces this routine.
@@ -2793,6 +2847,7 @@ SET enable_seqscan = off
 SET enable_bitmapscan = off
 SET max_parallel_workers_per_gather = 0
 SET jit = off
+SET work_mem = '32MB'
 SET enable_sort = off
 SET enable_incremental_sort = off
 AS $body$
@@ -2841,7 +2896,7 @@ SET enable_seqscan = off
 SET enable_bitmapscan = on
 SET max_parallel_workers_per_gather = 0
 SET jit = off
-SET work_mem = '64MB'
+SET work_mem = '32MB'
 AS $body$
 #variable_conflict use_variable
 -- Part of Everwas: an upgrade replaces this routine.
@@ -2961,6 +3016,7 @@ SET enable_seqscan = off
 SET enable_bitmapscan = off
 SET max_parallel_workers_per_gather = 0
 SET jit = off
+SET work_mem = '32MB'
 AS $body$
 #variable_conflict use_variable
 -- Part of Everwas: an upgrade replaces this routine.
@@ -3001,6 +3057,7 @@ SET enable_seqscan = off
 SET enable_bitmapscan = off
 SET max_parallel_workers_per_gather = 0
 SET jit = off
+SET work_mem = '32MB'
 AS $body$
 #variable_conflict use_variable
 -- Part of Everwas: an upgrade replaces this routine.
@@ -3456,6 +3513,7 @@ SET enable_seqscan = off
 SET enable_bitmapscan = off
 SET max_parallel_workers_per_gather = 0
 SET jit = off
+SET work_mem = '32MB'
 AS $body$
 #variable_conflict use_variable
 DECLARE
@@ -3494,6 +3552,7 @@ SET enable_seqscan = on
 SET enable_bitmapscan = off
 SET max_parallel_workers_per_gather = 0
 SET jit = off
+SET work_mem = '32MB'
 AS $body$
 #variable_conflict use_variable
 -- Part of Everwas: an upgrade replaces this routine.
@@ -3542,6 +3601,7 @@ SET enable_seqscan = off
 SET enable_bitmapscan = off
 SET max_parallel_workers_per_gather = 0
 SET jit = off
+SET work_mem = '32MB'
 AS $body$
 #variable_conflict use_variable
 -- Part of Everwas: an upgrade replaces this routine.
@@ -3683,6 +3743,7 @@ SET enable_seqscan = off
 SET enable_bitmapscan = off
 SET max_parallel_workers_per_gather = 0
 SET jit = off
+SET work_mem = '32MB'
 SET enable_sort = off
 SET enable_incremental_sort = off
 AS $body$
@@ -3772,6 +3833,7 @@ SET enable_seqscan = off
 SET enable_bitmapscan = off
 SET max_parallel_workers_per_gather = 0
 SET jit = off
+SET work_mem = '32MB'
 AS $body$
 #variable_conflict use_variable
 DECLARE
@@ -3890,6 +3952,7 @@ SET enable_seqscan = off
 SET enable_bitmapscan = off
 SET max_parallel_workers_per_gather = 0
 SET jit = off
+SET work_mem = '32MB'
 AS $body$
 #variable_conflict use_variable
 BEGIN
@@ -3951,6 +4014,7 @@ SET enable_seqscan = off
 SET enable_bitmapscan = off
 SET max_parallel_workers_per_gather = 0
 SET jit = off
+SET work_mem = '32MB'
 SET enable_sort = off
 SET enable_incremental_sort = off
 AS $body$
@@ -4087,6 +4151,7 @@ SET enable_seqscan = off
 SET enable_bitmapscan = off
 SET max_parallel_workers_per_gather = 0
 SET jit = off
+SET work_mem = '32MB'
 AS $body$
 #variable_conflict use_variable
 -- Part of Everwas: an upgrade replaces this routine.
@@ -4128,6 +4193,7 @@ SET enable_seqscan = off
 SET enable_bitmapscan = off
 SET max_parallel_workers_per_gather = 0
 SET jit = off
+SET work_mem = '32MB'
 AS $body$
 #variable_conflict use_variable
 DECLARE
@@ -4182,6 +4248,7 @@ SET enable_seqscan = off
 SET enable_bitmapscan = off
 SET max_parallel_workers_per_gather = 0
 SET jit = off
+SET work_mem = '32MB'
 AS $body$
 #variable_conflict use_variable
 BEGIN

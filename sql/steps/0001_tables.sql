@@ -69,8 +69,9 @@ CREATE UNIQUE INDEX ux_entities_resource_name ON everwas.entities (resource_name
     WHERE resource_name IS NOT NULL;
 CREATE INDEX ix_entities_schema_id_entity_id ON everwas.entities (schema_id, entity_id)
     WHERE schema_id IS NOT NULL;
+-- Observations are listed from current_observations.
 CREATE INDEX ix_entities_category_entity_id ON everwas.entities (category, entity_id)
-    WHERE category IS NOT NULL;
+    WHERE category <> 'observation';
 
 CREATE TABLE everwas.versions (
     version_id uuid CONSTRAINT pk_versions PRIMARY KEY,

@@ -20,6 +20,7 @@ SELECT is(all_pages(call, size), expected::integer[], format('%s in pages of %s'
 FROM (VALUES
     ('list_entities(%s)', '{1,2,10,11,13,15,17,19,20,29,30,31,32,33,34,35,36,37}'),
     ('list_entities(''business'', %s)', '{10,11,13,15,17,19}'),
+    ('list_entities(''observation'', %s)', '{29,30,31,32,33,34,35,36,37}'),
     ('list_entities(resource_name => ''things'', %s)', '{10,11,13,17,19}'),
     ('list_entities(referring_to => id(12), %s)', '{17,20}'),
     ('list_entities(containing => ''{"name": "seen"}'', %s)', '{11}'),

@@ -3,6 +3,7 @@
 import os
 import shutil
 import subprocess
+import sys
 import tempfile
 from pathlib import Path
 
@@ -14,7 +15,7 @@ import everwas
 from everwas.embedded.places import run_as, server_user
 from tests.support.cluster import ROOT, connect, value, wait_until
 from tests.support.concurrency import in_background
-from tests.support.data import ALWAYS, every_read, everwas_command, rows, thing, varied_store
+from tests.support.data import ALWAYS, everwas_command, every_read, rows, thing, varied_store
 from tests.support.releases import next_release
 
 
@@ -128,7 +129,7 @@ def test_the_yoyo_command_also_installs(new_database, tmp_path):
     address = conninfo_to_dict(dsn)
     url = f"postgresql+psycopg://{address['user']}@/{address['dbname']}?host={address['host']}&port={address['port']}"
     subprocess.run(
-        [ROOT / ".venv/bin/yoyo", "apply", "--batch", "-d", url, ROOT / "migrations"], check=True, cwd=tmp_path
+        [sys.executable, "-m", "yoyo", "apply", "--batch", "-d", url, ROOT / "migrations"], check=True, cwd=tmp_path
     )
     with everwas.connect(dsn) as store:
         assert store.format_version() == 1

@@ -76,7 +76,13 @@ def test_each_kind_has_a_type_and_each_bucket_and_host_an_observer(store, load):
 def test_ids_never_change(store, load):
     """Stores hold these ids. If they moved, every import would add its events again."""
     load(export(bucket([event(0, 1.5, app="é", n=[1.50, 100, None, True, {"b": 0, "a": "\0"}])])))
-    assert [str(change.version_id) for change in store.changes()] == ["PINNED"]
+    assert [str(change.version_id) for change in store.changes()] == [
+        "00000000-0000-72a2-9ec6-365eda4c5c40",
+        "00000000-0000-72a3-a131-a486209a35c7",
+        "00000000-0000-7b2b-aca6-98bc68cc768f",
+        "019ca945-0a00-75aa-a69c-b916a5fe68a8",
+        "019ca945-0a00-783c-b6db-88a5146822ea",
+    ]
 
 
 def test_data_is_free_form(store, load):

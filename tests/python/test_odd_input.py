@@ -3,7 +3,6 @@
 import json
 import resource
 import sys
-from contextlib import suppress
 from pathlib import Path
 
 import psycopg
@@ -12,6 +11,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import everwas
+from everwas.embedded.places import run_as, server_user
 from tests.support.data import ALWAYS, SOAK, varied_store
 
 pytestmark = pytest.mark.soaked
@@ -230,8 +230,7 @@ def test_any_argument_of_any_routine(db, store, attempt):
 def test_input_past_a_limit_is_refused_under_a_memory_cap(db, element, count, status):
     pid = db.info.backend_pid
     used = int(Path(f"/proc/{pid}/statm").read_text().split()[0]) * resource.getpagesize()
-    with suppress(ProcessLookupError):
-        resource.prlimit(pid, resource.RLIMIT_AS, (used + 400 * 2**20,) * 2)
+    assert run_as(server_user(), ["prlimit", f"--pid={pid}", f"--as={used + 400 * 2**20}"]).returncode == 0
     with pytest.raises(psycopg.Error) as refused:
         db.execute("SELECT everwas.submit(%s)", ['[{"entityId": [' + ",".join([element] * count) + "]}]"])
     assert refused.value.sqlstate == status

@@ -25,6 +25,7 @@ def probes(size):
         "get_entity": f"get_entity('{content}', as_of => now())",
         "all entities": f"list_entities(page_size => 20, after => 'entities_{workload.id_of(size - 600, '')}')",
         "a category": "list_entities('entity_schema', page_size => 20)",
+        "observations": "list_entities('observation', page_size => 20)",
         "a small type": "list_entities(resource_name => 'devices', page_size => 20)",
         "a large type": "list_entities(resource_name => 'key-events', page_size => 20)",
         "referring_to": f"list_entities(referring_to => '{content}', page_size => 20)",

@@ -5,7 +5,6 @@ from tests.support.cluster import ROOT
 _PLACES = [
     "usr/share/postgresql/*/extension",
     "usr/pgsql-*/share/extension",
-    "opt/homebrew/share/postgresql*/extension",
 ]
 
 

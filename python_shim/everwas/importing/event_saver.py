@@ -8,13 +8,13 @@ import orjson
 
 from everwas.batch import observation_content, version_dict
 from everwas.calls.call import Call
-from everwas.errors import Conflict, Error
+from everwas.errors import Conflict
 from everwas.importing.batches import ReadyEvent
 from everwas.importing.ids import EPOCH, derived_ids
 from everwas.importing.items import Bucket
 from everwas.importing.kinds import OBSERVERS, Kind, kind_of
 from everwas.importing.report import Counts
-from everwas.importing.saving import submit
+from everwas.importing.saving import CannotImport, submit
 from everwas.store import Store
 
 # The events that the store knows: whether they were deleted, and the current version of those that have
@@ -33,12 +33,6 @@ LEFT JOIN LATERAL (
     OFFSET 0) grown ON true
 WHERE o.entity_id IS NOT NULL OR c.deleted_at IS NOT NULL
 """
-
-
-class CannotImport(Error):
-    """A conflict that would refuse every event, and so ends the import."""
-
-    status = Conflict.status
 
 
 class EventSaver:

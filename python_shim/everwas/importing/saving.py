@@ -15,6 +15,10 @@ from everwas.store import Store
 Sent = TypeVar("Sent", ReadyEvent, VersionText)
 
 
+class CannotImport(Conflict):
+    """A conflict that would refuse every item, and so ends the import."""
+
+
 def submit(store: Store, versions: bytes) -> list[dict[str, Any]]:
     """Save a JSON array of versions, all or nothing, and return the receipts as the store gives them."""
     query = "SELECT everwas.submit(%s, atomic => true, skip_deleted => true)::text"
@@ -29,6 +33,8 @@ def save_or_refuse(
         return
     try:
         save(items)
+    except CannotImport:
+        raise
     except (Invalid, Conflict, TooLarge) as error:
         if len(items) == 1:
             refuse(items[0].where, str(error))
