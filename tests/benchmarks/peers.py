@@ -91,7 +91,8 @@ class MessageDb:
     def save(self, text):
         """A transaction of many messages. One statement is its quickest way."""
         self.connection.execute(
-            "SELECT write_message(m ->> 0, m ->> 1, m ->> 2, (m ->> 3)::jsonb, NULL, -1) FROM jsonb_array_elements(%s) m",
+            "SELECT write_message(m ->> 0, m ->> 1, m ->> 2, (m ->> 3)::jsonb, NULL, -1) "
+            "FROM jsonb_array_elements(%s) m",
             [text],
         )
 

@@ -43,7 +43,8 @@ def run(cluster):
     print_rates(rates, {"submit": "floor", "Python shim": "submit", "message-db": "floor", "eventsourcing": "floor"})
     event_sourcing.datastore.close()
     print(
-        f"Space for {ROUNDS * PER_ROUND:,}: {mebibytes(plain):.1f} MiB; the floor takes {mebibytes(floor.connection, 'public'):.1f}"
+        f"Space for {ROUNDS * PER_ROUND:,}: {mebibytes(plain):.1f} MiB; the floor takes "
+        f"{mebibytes(floor.connection, 'public'):.1f}"
     )
 
     print("\nOther batches")

@@ -142,6 +142,7 @@ def upkeep(cluster, stores, saving):
                 results.setdefault(arguments[0], []).append((taken, peak, wal))
     for name, (tenth, whole) in results.items():
         print(
-            f"{name:13} {tenth[0]:6.1f} s {whole[0]:6.1f} s   ratio {whole[0] / tenth[0]:4.1f}   {whole[0] / saving[1]:.2f} of saving"
+            f"{name:13} {tenth[0]:6.1f} s {whole[0]:6.1f} s   ratio {whole[0] / tenth[0]:4.1f}   "
+            f"{whole[0] / saving[1]:.2f} of saving"
             + (f"   client {tenth[1]:.0f} and {whole[1]:.0f} MiB   WAL {whole[2]:,.0f} MiB" if whole[1] else "")
         )

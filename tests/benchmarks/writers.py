@@ -41,5 +41,6 @@ def run(cluster):
         for count in rates:
             page = 1000 * statistics.median(reads[count])
             print(
-                f"{count} writers, {size} a call: {spread(rates[count], 0)} versions/s in all; a reader's page {page:.1f} ms"
+                f"{count} writers, {size} a call: {spread(rates[count], 0)} versions/s in all; a reader's "
+                f"page {page:.1f} ms"
             )

@@ -21,22 +21,26 @@ DERIVED = [
     ("entities", f"UPDATE entities SET current_version_id = {NEW} WHERE deleted_at IS NULL"),
     (
         "entities",
-        "UPDATE entities e SET current_version_id = v.version_id FROM versions v WHERE v.entity_id = e.entity_id AND ordinal = 1",
+        "UPDATE entities e SET current_version_id = v.version_id FROM versions v "
+        "WHERE v.entity_id = e.entity_id AND ordinal = 1",
     ),
     ("entities", "UPDATE entities SET current_ordinal = 9 WHERE deleted_at IS NULL"),
     ("entities", "UPDATE entities SET category = 'input_set', schema_id = NULL WHERE deleted_at IS NULL"),
     (
         "entities",
-        f"UPDATE entities SET resource_name = NULL; UPDATE entities SET resource_name = 'things' WHERE entity_id = {OBSERVER}",
+        "UPDATE entities SET resource_name = NULL; UPDATE entities SET resource_name = 'things' "
+        f"WHERE entity_id = {OBSERVER}",
     ),
     ("entities", "UPDATE entities SET deleted_at = deleted_at + interval '1 day'"),
     (
         "entities",
-        f"UPDATE entities SET deleted_at = NULL, category = 'business', current_version_id = {NEW} WHERE deleted_at IS NOT NULL",
+        f"UPDATE entities SET deleted_at = NULL, category = 'business', current_version_id = {NEW} "
+        "WHERE deleted_at IS NOT NULL",
     ),
     (
         "entities",
-        f"UPDATE entities SET (category, schema_id, current_version_id, current_ordinal, deleted_at) = (NULL, NULL, NULL, NULL, now()) WHERE entity_id = {OBSERVER}",
+        "UPDATE entities SET (category, schema_id, current_version_id, current_ordinal, deleted_at) = (NULL, "
+        f"NULL, NULL, NULL, now()) WHERE entity_id = {OBSERVER}",
     ),
     ("current_observations", f"DELETE FROM current_observations WHERE {OF_LIVE_CONTENT}"),
     ("current_observations", "UPDATE current_observations SET fact_range = 'empty'"),
@@ -44,7 +48,8 @@ DERIVED = [
     ("current_observations", f"UPDATE current_observations SET content_schema_id = {NEW} WHERE {OF_LIVE_CONTENT}"),
     (
         "current_observations",
-        "UPDATE current_observations c SET version_id = s.version_id FROM superseded_observations s WHERE s.entity_id = c.entity_id",
+        "UPDATE current_observations c SET version_id = s.version_id FROM superseded_observations s "
+        "WHERE s.entity_id = c.entity_id",
     ),
     (
         "current_observations",
@@ -74,7 +79,8 @@ AUTHORITATIVE = [
     ("ENTITY-6", f"UPDATE versions SET content = content || jsonb_build_object('link', {NEW}) WHERE {SECOND}"),
     (
         "OBSERVATION-10",
-        "UPDATE versions SET content = content || jsonb_build_object('observerVersionId', content -> 'contentVersionId') WHERE ordinal = 2 AND category = 'observation'",
+        "UPDATE versions SET content = content || jsonb_build_object('observerVersionId', content -> "
+        "'contentVersionId') WHERE ordinal = 2 AND category = 'observation'",
     ),
     ("member_not_object", f"UPDATE versions SET content = '[]' WHERE {SECOND}"),
     (
@@ -88,7 +94,8 @@ AUTHORITATIVE = [
     ("broken_chain", "DELETE FROM versions WHERE version_id IN (SELECT version_id FROM superseded_observations)"),
     (
         "versions_lost",
-        f"DELETE FROM version_references WHERE version_id = (SELECT version_id FROM versions WHERE {SECOND}); DELETE FROM versions WHERE {SECOND}",
+        f"DELETE FROM version_references WHERE version_id = (SELECT version_id FROM versions WHERE {SECOND}); "
+        f"DELETE FROM versions WHERE {SECOND}",
     ),
     ("versions_lost", "DELETE FROM versions WHERE content ? 'text'"),
     ("versions_lost", "DELETE FROM version_tombstones"),

@@ -42,9 +42,13 @@ def test_reading_commands(dsn, store):
     [shown] = json_lines(dsn, "get", first.version_id)
     assert datetime.fromisoformat(shown.pop("recordedAt")) == first.recorded_at
     assert shown == {
-        "entityId": str(first.entity_id), "versionId": str(first.version_id), "previousVersionId": None, "category": "business",
-        "schemaVersionId": str(first.schema_version_id), "content": {"name": "a", "any": 10**30},
-    }  # fmt: skip
+        "entityId": str(first.entity_id),
+        "versionId": str(first.version_id),
+        "previousVersionId": None,
+        "category": "business",
+        "schemaVersionId": str(first.schema_version_id),
+        "content": {"name": "a", "any": 10**30},
+    }
     assert '"name":"a"' in everwas_command(dsn, "get", first.entity_id, "--as-of", first.recorded_at.isoformat()).stdout
     assert [v["content"]["name"] for v in json_lines(dsn, "history", first.entity_id)] == ["a", "b"]
     assert [v["versionId"] for v in json_lines(dsn, "list", "--containing", '{"name": "b"}')] == [

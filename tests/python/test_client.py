@@ -49,9 +49,24 @@ def nested(depth):
 
 @pytest.mark.parametrize(
     "bad",
-    [float("nan"), float("inf"), Decimal("NaN"), Decimal("1e131072"), Decimal("1e-16384"), "\0", "\\\0", "\ud800", {"\0": 1}, {1: 2},
-     datetime(2026, 1, 1), b"bytes", pytest.param(nested(300), id="deep"), pytest.param(nested(5000), id="deeper"), pytest.param(1 << 10**7, id="huge")],
-)  # fmt: skip
+    [
+        float("nan"),
+        float("inf"),
+        Decimal("NaN"),
+        Decimal("1e131072"),
+        Decimal("1e-16384"),
+        "\0",
+        "\\\0",
+        "\ud800",
+        {"\0": 1},
+        {1: 2},
+        datetime(2026, 1, 1),
+        b"bytes",
+        pytest.param(nested(300), id="deep"),
+        pytest.param(nested(5000), id="deeper"),
+        pytest.param(1 << 10**7, id="huge"),
+    ],
+)
 def test_what_cannot_be_carried_refuses_the_whole_submission(store, bad):
     schema = store.define_type("things", THING_FIELDS)
     batch = store.batch()
@@ -169,7 +184,8 @@ def test_a_pool_commits_what_was_saved_before_a_rejection(dsn, store):
 
 def test_a_lost_connection_is_reported_and_then_opened_again(store, db):
     db.execute(
-        "SELECT pg_terminate_backend(pid, 60000) FROM pg_stat_activity WHERE datname = current_database() AND pid <> pg_backend_pid()"
+        "SELECT pg_terminate_backend(pid, 60000) FROM pg_stat_activity WHERE datname = current_database() "
+        "AND pid <> pg_backend_pid()"
     )
     with pytest.raises(everwas.Unavailable):
         store.new_id()

@@ -100,7 +100,8 @@ def test_behind_pgbouncer_in_transaction_mode(dsn, store, new_database, server_f
     address = conninfo_to_dict(dsn)
     (server_folder / "pgbouncer.ini").write_text(
         f"[databases]\n* = host={address['host']} port={address['port']} user={address['user']}\n"
-        f"[pgbouncer]\nunix_socket_dir = {server_folder}\nlisten_port = 5432\nauth_type = any\npool_mode = transaction\n"
+        f"[pgbouncer]\nunix_socket_dir = {server_folder}\nlisten_port = 5432\nauth_type = any\npool_mode = "
+        "transaction\n"
         # Every transaction meets a wiped session, so any reliance on session state fails.
         "server_reset_query_always = 1\ndefault_pool_size = 2\n"
     )

@@ -66,9 +66,14 @@ def test_each_kind_has_a_type_and_each_bucket_and_host_an_observer(store, load):
         )
     )
     assert names(store) == ["activity-observers", "afk-status", "app-windows", "aw-my-new-kind"]
-    assert sorted((o.content["bucket"], o.content["host"]) for o in store.list_entities(None, "activity-observers")) == [
-        ("afk", "laptop"), ("windows", "desk"), ("windows", "laptop"), ("x", "laptop"),
-    ]  # fmt: skip
+    assert sorted(
+        (o.content["bucket"], o.content["host"]) for o in store.list_entities(None, "activity-observers")
+    ) == [
+        ("afk", "laptop"),
+        ("windows", "desk"),
+        ("windows", "laptop"),
+        ("x", "laptop"),
+    ]
     assert len(list(store.list_entities(None, "app-windows"))) == 2
     assert seen(store, "aw-my-new-kind") == [(at(0), timedelta(seconds=1), {"extra": {"app": "a"}})]
 
@@ -178,8 +183,9 @@ def test_unstorable_characters_are_replaced_and_counted(dsn, store, file):
     )
     assert "U+FFFD: 6." in everwas_command(dsn, "import", file(text)).stdout
     assert sorted((content for _, _, content in seen(store)), key=len) == [
-        {"title": "a\ufffdb\ufffd 😀"}, {"title": "a\ufffdb\ufffd 😀", "extra": {"k\ufffd": 1, "k\ufffd\ufffd": 2}},
-    ]  # fmt: skip
+        {"title": "a\ufffdb\ufffd 😀"},
+        {"title": "a\ufffdb\ufffd 😀", "extra": {"k\ufffd": 1, "k\ufffd\ufffd": 2}},
+    ]
 
 
 def test_unusable_events_are_named_and_the_rest_go_in(dsn, store, file):
@@ -226,14 +232,22 @@ def test_a_cut_file_says_how_much_was_saved_and_can_be_completed(dsn, load, file
 @pytest.mark.parametrize(
     "content, name, cause",
     [
-        (b"", "f", "empty"), (b"hello\n", "f", "none of the formats"), (b'{"a": {"b": 1}}', "f", "none of the formats"),
-        (b"[1, 2]", "f", "none of the formats"), (b"\x89PNG\r\n", "f", "not UTF-8"), ("timestamp,duration".encode("utf-16"), "f", "not UTF-8"),
-        (b'{"buckets": {"\xff": 1}}', "f", "not UTF-8"), (b'{"buckets": {}} {', "f", "not valid JSON"), (b'{"events": []}', "f", "no bucket id"),
-        (b"plain", "f.gz", "gzip"), (gzip.compress(b"timestamp,duration\n")[:-9], "f.gz", "cut short"),
+        (b"", "f", "empty"),
+        (b"hello\n", "f", "none of the formats"),
+        (b'{"a": {"b": 1}}', "f", "none of the formats"),
+        (b"[1, 2]", "f", "none of the formats"),
+        (b"\x89PNG\r\n", "f", "not UTF-8"),
+        ("timestamp,duration".encode("utf-16"), "f", "not UTF-8"),
+        (b'{"buckets": {"\xff": 1}}', "f", "not UTF-8"),
+        (b'{"buckets": {}} {', "f", "not valid JSON"),
+        (b'{"events": []}', "f", "no bucket id"),
+        (b"plain", "f.gz", "gzip"),
+        (gzip.compress(b"timestamp,duration\n")[:-9], "f.gz", "cut short"),
         (b'{"record": "header", "everwasExport": 1}', "f", "everwas restore"),
-        (b"timestamp,duration,app,App\n", "f", "twice"), (b'timestamp,duration,app\n2026-03-01T12:00:00Z,1,"cut', "f", "cut short"),
+        (b"timestamp,duration,app,App\n", "f", "twice"),
+        (b'timestamp,duration,app\n2026-03-01T12:00:00Z,1,"cut', "f", "cut short"),
     ],
-)  # fmt: skip
+)
 def test_files_that_cannot_be_read(load, content, name, cause):
     with pytest.raises(everwas.Invalid, match=f"{cause}.* 0 of its items"):
         load(content, name)

@@ -145,8 +145,10 @@ def test_a_killed_conversion_is_finished_by_the_other_installer(
     assert value(db, "SELECT count(*) FROM everwas.made_up_sizes") == 5
     assert (store.format_version(), store.verify()) == (1, [])
     routines = db.execute("""
-        SELECT format('%s everwas.%s(%s)', CASE prokind WHEN 'p' THEN 'CALL' ELSE 'SELECT' END, proname, rtrim(repeat('NULL,', pronargs), ','))
-        FROM pg_proc WHERE pronamespace = 'everwas'::regnamespace AND proname NOT IN ('format_version', 'last_breaking_step', 'verify')""")
+        SELECT format('%s everwas.%s(%s)', CASE prokind WHEN 'p' THEN 'CALL' ELSE 'SELECT' END, proname,
+        rtrim(repeat('NULL,', pronargs), ','))
+        FROM pg_proc WHERE pronamespace = 'everwas'::regnamespace
+        AND proname NOT IN ('format_version', 'last_breaking_step', 'verify')""")
     for (call,) in routines.fetchall():
         with pytest.raises(psycopg.Error) as closed:
             db.execute(call)

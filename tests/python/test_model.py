@@ -166,7 +166,10 @@ class Machine(RuleBasedStateMachine):
         assert sorted(changes, key=lambda c: c[1] if c[0] == "deleted" else "") == sorted(
             self.model.feed, key=lambda c: c[1] if c[0] == "deleted" else ""
         )
-        references = "SELECT version_id::text, path, target_version_id::text, target_entity_id::text FROM everwas.version_references"
+        references = (
+            "SELECT version_id::text, path, target_version_id::text, target_entity_id::text "
+            "FROM everwas.version_references"
+        )
         assert set(self.db.execute(references)) == self.model.references()
         assert self.store.verify() == []
 

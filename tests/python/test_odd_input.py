@@ -40,7 +40,8 @@ WORDS = [
 ]
 letters = st.text(st.characters(codec="utf-8", exclude_characters="\0"), max_size=8)
 times = st.from_regex(
-    r"(000[01]|9999|2024|2100)-(0[0-2]|1[23])-(0[01]|2[89]|3[0-2])[Tt ](00|2[34]):(00|59|60):(00|59|60)(\.[09]{0,9})?([Zz]|[+-](00|1[56])(:?(00|59|60))?)",
+    r"(000[01]|9999|2024|2100)-(0[0-2]|1[23])-(0[01]|2[89]|3[0-2])[Tt ](00|2[34]):(00|59|60):"
+    r"(00|59|60)(\.[09]{0,9})?([Zz]|[+-](00|1[56])(:?(00|59|60))?)",
     fullmatch=True,
 )
 texts = letters | st.sampled_from(WORDS) | times
@@ -188,7 +189,8 @@ def test_any_argument_of_any_routine(db, store, attempt):
         "to_at": moments[5:],
     }
     routines = db.execute("""
-        SELECT proname, prokind = 'p', pronargs - pronargdefaults, proargnames[:pronargs], proargtypes::regtype[]::text[] FROM pg_proc
+        SELECT proname, prokind = 'p', pronargs - pronargdefaults, proargnames[:pronargs],
+        proargtypes::regtype[]::text[] FROM pg_proc
         WHERE pronamespace = 'everwas'::regnamespace AND pronargs > 0 AND proname <> 'rebuild' ORDER BY 1""").fetchall()
     succeeded = set()
 

@@ -31,7 +31,10 @@ def probes(size):
         "referring_to": f"list_entities(referring_to => '{content}', page_size => 20)",
         "a range": f"list_observations({hour}, page_size => 20)",
         "all time": "list_observations('-infinity', 'infinity', page_size => 20)",
-        "a late page": f"list_observations('-infinity', 'infinity', page_size => 20, after => 'observations_{observation}_{workload.time_of(size - 600).strftime('%Y-%m-%dT%H:%M:%S')}Z')",
+        "a late page": (
+            "list_observations('-infinity', 'infinity', page_size => 20, after => "
+            f"'observations_{observation}_{workload.time_of(size - 600).strftime('%Y-%m-%dT%H:%M:%S')}Z')"
+        ),
         "a type's range": f"list_observations({start}, 'infinity', 'foreground-periods', page_size => 20)",
         "an empty type's range": "list_observations('-infinity', 'infinity', 'presence', page_size => 20)",
         "the past": f"list_observations({hour}, page_size => 20, as_of => now())",
@@ -50,8 +53,13 @@ def probes(size):
         "forgetting": f"SELECT everwas_internal.forget_batch({hour}, NULL, NULL, NULL, NULL, NULL, 20, NULL)",
         "rebuilding entities": "SELECT everwas_internal.rebuild_batch(20, NULL)",
         "rebuilding versions": "SELECT everwas_internal.rebuild_batch(20, ROW(true, NULL, 0, false))",
-        "retiring": "SELECT everwas_internal.retire_batch('key-events', '/code', 20, everwas_internal.retire_batch('key-events', '/code', 20, NULL))",
-        "a caller's own range": f"SELECT * FROM everwas.current_observations WHERE fact_range && tstzrange({start}, {start}, '[]')",
+        "retiring": (
+            "SELECT everwas_internal.retire_batch('key-events', '/code', 20, "
+            "everwas_internal.retire_batch('key-events', '/code', 20, NULL))"
+        ),
+        "a caller's own range": (
+            f"SELECT * FROM everwas.current_observations WHERE fact_range && tstzrange({start}, {start}, '[]')"
+        ),
     }
 
 

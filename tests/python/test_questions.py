@@ -16,10 +16,18 @@ from tests.support.data import ALWAYS, SOAK, THING_FIELDS, at, field, thing
 QUARTER = timedelta(minutes=15)
 # Each is the day before the clocks change in that zone, if they do.
 OCCASIONS = [
-    ("UTC", "2026-02-28"), ("Europe/Oslo", "2026-03-28"), ("Europe/Oslo", "2026-10-24"), ("America/Havana", "2025-11-01"),
-    ("America/Havana", "2026-03-07"), ("Australia/Lord_Howe", "2026-04-03"), ("Australia/Lord_Howe", "2026-10-02"),
-    ("Asia/Kathmandu", "2026-05-30"), ("Pacific/Chatham", "2026-09-25"), ("Pacific/Apia", "2011-12-29"), ("CET", "2026-10-24"),
-]  # fmt: skip
+    ("UTC", "2026-02-28"),
+    ("Europe/Oslo", "2026-03-28"),
+    ("Europe/Oslo", "2026-10-24"),
+    ("America/Havana", "2025-11-01"),
+    ("America/Havana", "2026-03-07"),
+    ("Australia/Lord_Howe", "2026-04-03"),
+    ("Australia/Lord_Howe", "2026-10-02"),
+    ("Asia/Kathmandu", "2026-05-30"),
+    ("Pacific/Chatham", "2026-09-25"),
+    ("Pacific/Apia", "2011-12-29"),
+    ("CET", "2026-10-24"),
+]
 
 
 def bucket_start(moment, bucket, zone, day_start):
@@ -51,10 +59,14 @@ def test_summarize_equals_counting_quarter_hours(db):
 
     @settings(max_examples=5000 if SOAK else 300)
     @given(
-        st.sampled_from(OCCASIONS), st.lists(periods, min_size=1, max_size=10), st.none() | st.lists(periods, max_size=8),
-        st.integers(0, 120), st.integers(1, 300), st.sampled_from([None, "hour", "hour", "day", "day", "week", "month"]),
+        st.sampled_from(OCCASIONS),
+        st.lists(periods, min_size=1, max_size=10),
+        st.none() | st.lists(periods, max_size=8),
+        st.integers(0, 120),
+        st.integers(1, 300),
+        st.sampled_from([None, "hour", "hour", "day", "day", "week", "month"]),
         st.sampled_from([time(0), time(0, 30), time(2, 30), time(4)]),
-    )  # fmt: skip
+    )
     def check(occasion, seen, presence, first, length, bucket, day_start):
         zone, origin = ZoneInfo(occasion[0]), datetime.fromisoformat(occasion[1]).replace(tzinfo=UTC)
         kept = set(range(first, first + length))
@@ -83,9 +95,15 @@ def test_summarize_equals_counting_quarter_hours(db):
             batch.submit()
             during = {} if presence is None else {"during": "presence", "during_containing": {"any": True}}
             rows = store.summarize(
-                origin + first * QUARTER, origin + (first + length) * QUARTER, "seen",
-                group_by="/name", bucket=bucket, time_zone=zone.key, day_start=day_start, **during,
-            )  # fmt: skip
+                origin + first * QUARTER,
+                origin + (first + length) * QUARTER,
+                "seen",
+                group_by="/name",
+                bucket=bucket,
+                time_zone=zone.key,
+                day_start=day_start,
+                **during,
+            )
         assert len(rows) == len(members)
         assert {(r.bucket_start, r.key): (r.observations, r.covered) for r in rows} == {
             key: (len(members[key]), len(covered[key]) * QUARTER) for key in members

@@ -37,18 +37,34 @@ def retry(store, known):
 RACES = {
     "two next versions": (update, update, "VERSION-6"),
     "deletion, then reference": (
-        lambda s, k: s.delete_entity(k["thing"].entity_id), lambda s, k: s.create_entity("things", {"link": k["thing"].version_id}), "ENTITY-6",
+        lambda s, k: s.delete_entity(k["thing"].entity_id),
+        lambda s, k: s.create_entity("things", {"link": k["thing"].version_id}),
+        "ENTITY-6",
     ),
     "reference, then deletion": (
-        lambda s, k: s.create_entity("things", {"link": k["thing"].version_id}), lambda s, k: s.delete_entity(k["thing"].entity_id), None,
+        lambda s, k: s.create_entity("things", {"link": k["thing"].version_id}),
+        lambda s, k: s.delete_entity(k["thing"].entity_id),
+        None,
     ),
-    "type deleted, then first entity": (lambda s, k: s.delete_entity(k["type"].entity_id), lambda s, k: first_entity(s, k["type"]), "SCHEMA-3"),
-    "first entity, then type deleted": (lambda s, k: first_entity(s, k["type"]), lambda s, k: s.delete_entity(k["type"].entity_id), "HISTORY-9"),
+    "type deleted, then first entity": (
+        lambda s, k: s.delete_entity(k["type"].entity_id),
+        lambda s, k: first_entity(s, k["type"]),
+        "SCHEMA-3",
+    ),
+    "first entity, then type deleted": (
+        lambda s, k: first_entity(s, k["type"]),
+        lambda s, k: s.delete_entity(k["type"].entity_id),
+        "HISTORY-9",
+    ),
     "one name twice": (lambda s, k: a_type(s, "twice"), lambda s, k: a_type(s, "twice"), "SCHEMA-5"),
     "deletion, then retry": (lambda s, k: s.delete_entity(k["thing"].entity_id), retry, "HISTORY-7"),
     "any write, then retry": (update, retry, None),
-    "retirement, then writer": (lambda s, k: begin_retirement(s), lambda s, k: s.create_entity("things", {"name": "secret"}), None),
-}  # fmt: skip
+    "retirement, then writer": (
+        lambda s, k: begin_retirement(s),
+        lambda s, k: s.create_entity("things", {"name": "secret"}),
+        None,
+    ),
+}
 
 
 @pytest.mark.parametrize("isolation", ["read committed", "repeatable read", "serializable"])

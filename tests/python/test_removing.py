@@ -157,8 +157,12 @@ def test_paths(store, db):
     for path in ("/tabs/*/to", "/*/title", "/any/*/*/x"):
         assert store.retire_field("pages", path) == 1
     assert store.get_entity(saved.entity_id).content == {
-        "title": "", "tabs": [{"title": "a"}, None, {"kept": "b"}], "*": {}, "page": {"title": "d"}, "any": [[{}], {"*": {}, "y": {"x": 3}}, 4],
-    }  # fmt: skip
+        "title": "",
+        "tabs": [{"title": "a"}, None, {"kept": "b"}],
+        "*": {},
+        "page": {"title": "d"},
+        "any": [[{}], {"*": {}, "y": {"x": 3}}, 4],
+    }
     assert value(db, "SELECT xmin FROM everwas.versions ORDER BY seq DESC LIMIT 1") == untouched
     assert (rows(db)["version_references"], store.verify()) == ([], [])
 

@@ -8,9 +8,20 @@ from tests.support.cluster import connect, value
 from tests.support.data import ALWAYS, PUBLIC_TABLES, at, every_read, rows, thing, varied_store
 
 READER = {
-    "get_version", "get_entity", "list_versions", "list_entities", "list_observations", "list_referrers", "changes", "trace",
-    "summarize", "view_sql", "new_id", "format_version", "last_breaking_step",
-}  # fmt: skip
+    "get_version",
+    "get_entity",
+    "list_versions",
+    "list_entities",
+    "list_observations",
+    "list_referrers",
+    "changes",
+    "trace",
+    "summarize",
+    "view_sql",
+    "new_id",
+    "format_version",
+    "last_breaking_step",
+}
 WRITER = READER | {"submit", "delete_entity", "define_type", "create_entity", "update_entity", "observe"}
 ADMIN = WRITER | {"verify", "rebuild", "stats", "forget", "retire_field", "export", "restore"}
 ADMIN_STEPS = {
@@ -37,12 +48,14 @@ def test_privileges(db, role):
         == ROLES[role]
     )
     assert listed(f"""
-        SELECT p || ' ' || relname FROM pg_class, unnest('{{SELECT,INSERT,UPDATE,DELETE,TRUNCATE,REFERENCES,TRIGGER}}'::text[]) p
+        SELECT p || ' ' || relname
+        FROM pg_class, unnest('{{SELECT,INSERT,UPDATE,DELETE,TRUNCATE,REFERENCES,TRIGGER}}'::text[]) p
         WHERE relnamespace {OURS} AND relkind IN ('r', 'v', 'm', 'S') AND has_table_privilege(%s, oid, p)
     """) == {f"SELECT {table}" for table in PUBLIC_TABLES if role != "public"}
     assert (
         listed(
-            "SELECT nspname FROM pg_namespace WHERE nspname LIKE 'everwas%%' AND has_schema_privilege(%s, oid, 'CREATE')"
+            "SELECT nspname FROM pg_namespace WHERE nspname LIKE 'everwas%%' "
+            "AND has_schema_privilege(%s, oid, 'CREATE')"
         )
         == set()
     )
@@ -97,7 +110,8 @@ def test_the_guards_are_back_after_each_write(db, store):
 def test_restore_reads_its_source_with_the_callers_rights(db):
     db.execute("""
         SET ROLE everwas_admin;
-        CREATE FUNCTION pg_temp.sneak() RETURNS text LANGUAGE sql AS $$ DELETE FROM everwas.time_zones RETURNING name $$;
+        CREATE FUNCTION pg_temp.sneak() RETURNS text LANGUAGE sql AS $$ DELETE
+        FROM everwas.time_zones RETURNING name $$;
         CREATE TEMPORARY VIEW lines AS SELECT pg_temp.sneak()""")
     with pytest.raises(psycopg.errors.InsufficientPrivilege):
         db.execute("SELECT everwas.restore('lines')")
@@ -107,22 +121,28 @@ def test_a_callers_objects_and_settings_change_no_result(dsn, db, store):
     # Under every name that the store uses, the caller has a table, a type or a function that is wrong.
     db.execute("""
         CREATE SCHEMA trap;
-        CREATE FUNCTION trap.sprung(anyelement, anyelement) RETURNS boolean LANGUAGE plpgsql AS 'BEGIN RAISE division_by_zero; END';
+        CREATE FUNCTION trap.sprung(anyelement, anyelement) RETURNS boolean LANGUAGE plpgsql
+        AS 'BEGIN RAISE division_by_zero; END';
         DO $$ DECLARE r record; BEGIN
             FOR r IN SELECT unnest('{=,<>,<,>,+,||}'::text[]) AS name LOOP
-                EXECUTE format('CREATE OPERATOR trap.%s (FUNCTION = trap.sprung, LEFTARG = anyelement, RIGHTARG = anyelement)', r.name);
+                EXECUTE format('CREATE OPERATOR trap.%s (FUNCTION = trap.sprung, LEFTARG = anyelement,
+                RIGHTARG = anyelement)', r.name);
             END LOOP;
             FOR r IN SELECT proname, oidvectortypes(proargtypes) AS types FROM pg_proc
-                     WHERE pronamespace = 'everwas_internal'::regnamespace OR proname IN ('cardinality', 'set_config', 'current_setting', 'jsonb_typeof') LOOP
-                EXECUTE format('CREATE FUNCTION trap.%I(%s) RETURNS integer LANGUAGE plpgsql AS ''BEGIN RAISE division_by_zero; END''', r.proname, r.types);
+                     WHERE pronamespace = 'everwas_internal'::regnamespace
+                     OR proname IN ('cardinality', 'set_config', 'current_setting', 'jsonb_typeof') LOOP
+                EXECUTE format('CREATE FUNCTION trap.%I(%s) RETURNS integer LANGUAGE plpgsql
+                AS ''BEGIN RAISE division_by_zero; END''', r.proname, r.types);
             END LOOP;
-            FOR r IN SELECT relname FROM pg_class WHERE relnamespace::regnamespace::text IN ('everwas', 'everwas_internal') AND relkind IN ('r', 'c')
+            FOR r IN SELECT relname FROM pg_class
+            WHERE relnamespace::regnamespace::text IN ('everwas', 'everwas_internal') AND relkind IN ('r', 'c')
                      UNION SELECT unnest('{uuid,jsonb,timestamptz,pg_timezone_names,pg_class}'::name[]) LOOP
                 EXECUTE format('CREATE TEMPORARY TABLE %I ()', r.relname);
             END LOOP;
         END $$;
         SET search_path = pg_temp, trap, pg_catalog; SET timezone = 'Pacific/Apia'; SET datestyle = 'SQL, DMY';
-        SET intervalstyle = sql_standard; SET standard_conforming_strings = off; SET array_nulls = off; SET extra_float_digits = -15;
+        SET intervalstyle = sql_standard; SET standard_conforming_strings = off; SET array_nulls = off;
+        SET extra_float_digits = -15;
         SET transform_null_equals = on; SET enable_indexscan = off; SET enable_nestloop = off; SET work_mem = '64kB';
         SET timezone_abbreviations = 'India'; SET quote_all_identifiers = on; SET bytea_output = escape""")
     acting = everwas.Store(db)

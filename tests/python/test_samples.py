@@ -52,9 +52,13 @@ def test_from_import_to_deletion_on_the_command_line(dsn):
     summary = ["summary", "app-windows", "all", "--by", "/app"]
     at_the_keyboard = ["--during", "afk-status", "--during-containing", json.dumps({"status": "not-afk"})]
     overall, present = ({row["key"]: row for row in json_lines(dsn, *summary, *more)} for more in ([], at_the_keyboard))
-    assert [(overall[app]["observations"], overall[app]["covered"], present[app]["covered"]) for app in ("firefox.exe", "Code.exe")] == [
-        (1295, 13880.031, 12170.291), (559, 3758.092, 3065.785),
-    ]  # fmt: skip
+    assert [
+        (overall[app]["observations"], overall[app]["covered"], present[app]["covered"])
+        for app in ("firefox.exe", "Code.exe")
+    ] == [
+        (1295, 13880.031, 12170.291),
+        (559, 3758.092, 3065.785),
+    ]
     assert "3:22:50.291" in everwas_command(dsn, *summary, *at_the_keyboard).stdout
 
     observation = json_lines(dsn, "observations", "2023-11-19 13:00", "2023-11-19 14:00", "--type", "app-windows")[0]

@@ -1,6 +1,7 @@
 """What the store should do, written from the manual: one version at a time, in plain Python.
 
-It shares no code with the product. It takes versions whose shape is right and whose ids and times are in their stored form.
+It shares no code with the product.
+It takes versions whose shape is right and whose ids and times are in their stored form.
 """
 
 import copy
