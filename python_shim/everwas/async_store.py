@@ -3,7 +3,7 @@
 import asyncio
 import functools
 from collections.abc import AsyncIterable, AsyncIterator, Callable, Coroutine, Iterable
-from contextlib import asynccontextmanager
+from contextlib import asynccontextmanager, suppress
 from typing import Any, Concatenate, ParamSpec, Self
 from uuid import uuid4
 
@@ -15,7 +15,7 @@ from everwas import adapters, store_format
 from everwas.batch import Batch
 from everwas.calls import reads, upkeep, writes
 from everwas.calls.call import Call, Page, T
-from everwas.calls.running import LISTEN, OWN_CONNECTION, POLL_SECONDS, address_of, running
+from everwas.calls.running import LISTEN, OWN_CONNECTION, POLL_SECONDS, Outage, address_of, running
 from everwas.errors import Unavailable, translated
 from everwas.install import ready_dsn
 from everwas.results import Change, Receipt
@@ -98,7 +98,7 @@ class AsyncStore:
     async def follow_changes(self, after: int = 0, *, poll_seconds: float = POLL_SECONDS) -> AsyncIterator[Change]:
         """Like `Store.follow_changes`."""
         async with self._connection() as connection:
-            address = address_of(connection)
+            address, outage = address_of(connection), Outage()
         while True:
             try:
                 with translated():
@@ -111,9 +111,8 @@ class AsyncStore:
                                 yield change
                             async for _ in own.notifies(timeout=poll_seconds, stop_after=1):
                                 pass
-            except store_format.WrongFormat:
-                raise
-            except Unavailable:
+            except Unavailable as error:
+                outage.note(error)
                 await asyncio.sleep(poll_seconds)
 
     async def export(self) -> AsyncIterator[str]:
@@ -123,8 +122,9 @@ class AsyncStore:
             connection.transaction(),
             psycopg.AsyncServerCursor(connection, f"everwas_{uuid4().hex}", row_factory=scalar_row) as cursor,
         ):
-            async for line in await cursor.execute(upkeep.EXPORT):
-                yield line
+            with suppress(GeneratorExit):
+                async for line in await cursor.execute(upkeep.EXPORT):
+                    yield line
 
     async def restore(self, lines: Iterable[str] | AsyncIterable[str]) -> dict[str, int]:
         """Like `Store.restore`."""
@@ -184,6 +184,11 @@ class _ConnectedStore(AsyncStore):
     def __init__(self, connection: psycopg.AsyncConnection[Any], dsn: str) -> None:
         super().__init__(connection)
         self._dsn = dsn
+
+    async def export(self) -> AsyncIterator[str]:
+        async with await connect_async(self._dsn) as other:
+            async for line in AsyncStore.export(other):
+                yield line
 
     async def close(self) -> None:
         await self._source.close()

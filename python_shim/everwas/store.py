@@ -3,7 +3,7 @@
 import functools
 import time
 from collections.abc import Callable, Iterable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from typing import Any, Concatenate, ParamSpec, Self
 from uuid import uuid4
 
@@ -15,7 +15,7 @@ from everwas import adapters, store_format
 from everwas.batch import Batch
 from everwas.calls import reads, upkeep, writes
 from everwas.calls.call import Call, Page, T
-from everwas.calls.running import LISTEN, OWN_CONNECTION, POLL_SECONDS, address_of, running
+from everwas.calls.running import LISTEN, OWN_CONNECTION, POLL_SECONDS, Outage, address_of, running
 from everwas.errors import Unavailable, translated
 from everwas.install import ready_dsn
 from everwas.results import Change, Receipt
@@ -90,7 +90,7 @@ class Store:
     def follow_changes(self, after: int = 0, *, poll_seconds: float = POLL_SECONDS) -> Iterator[Change]:
         """Yield changes for ever, on a connection of its own, which it opens again after a server restart."""
         with self._connection() as connection:
-            address = address_of(connection)
+            address, outage = address_of(connection), Outage()
         while True:
             try:
                 with translated(), psycopg.connect(address, **OWN_CONNECTION) as own:
@@ -102,9 +102,8 @@ class Store:
                             yield change
                         for _ in own.notifies(timeout=poll_seconds, stop_after=1):
                             pass
-            except store_format.WrongFormat:
-                raise
-            except Unavailable:
+            except Unavailable as error:
+                outage.note(error)
                 time.sleep(poll_seconds)
 
     def export(self) -> Iterator[str]:
@@ -113,6 +112,8 @@ class Store:
             self._connection() as connection,
             connection.transaction(),
             psycopg.ServerCursor(connection, f"everwas_{uuid4().hex}", row_factory=scalar_row) as cursor,
+            # An export that is abandoned must not roll back what the caller wrote meanwhile.
+            suppress(GeneratorExit),
         ):
             yield from cursor.execute(upkeep.EXPORT)
 
@@ -169,6 +170,11 @@ class _ConnectedStore(Store):
         except BaseException:
             connection.close()
             raise
+
+    def export(self) -> Iterator[str]:
+        # On another connection, so that calls made meanwhile still commit by themselves.
+        with _ConnectedStore(self._dsn) as other:
+            yield from Store.export(other)
 
     def close(self) -> None:
         self._source.close()

@@ -22,7 +22,8 @@ def resolve(target: Target) -> str | Path:
     if target == "":
         raise Invalid("The database is given as empty text; give a DSN or a folder.")
     if not isinstance(target, str) or not _DSN.match(target):
-        return Path(target).expanduser()
+        # Path.expanduser raises for a user that does not exist, where a shell leaves the name as it is.
+        return Path(os.path.expanduser(target))  # noqa: PTH111
     try:
         conninfo_to_dict(target)
     except psycopg.ProgrammingError:

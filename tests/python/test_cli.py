@@ -65,7 +65,8 @@ def test_reading_commands(dsn, store):
     ]
     assert str(first.entity_id) in everwas_command(dsn, "delete", first.version_id, status=1).stderr
     everwas_command(dsn, "delete", first.entity_id)
-    assert str(observation.entity_id) in everwas_command(dsn, "referrers", first.entity_id).stdout
+    for deleted in (first.entity_id, first.version_id):
+        assert str(observation.entity_id) in everwas_command(dsn, "referrers", deleted).stdout
 
 
 def test_stored_text_is_shown_and_never_obeyed(dsn, store):
@@ -145,6 +146,8 @@ def test_each_failure_is_one_line(dsn, new_database, tmp_path):
         (dsn, ["get", uuid4()], "No entity or version"),
         (dsn, ["server", "stop"], "must be a folder"),
         (dsn, ["timeline", "--time-zone", "../x"], "IANA name"),
+        (dsn, ["timeline", "--day-start", "04:00Z"], "without an offset"),
+        (dsn, ["timeline", "0001-01-01", "--time-zone", "Asia/Tokyo"], "year 0001"),
         (dsn, ["list", "--matching", "$.["], "jsonpath"),
         (dsn, ["export", tmp_path / "no/folder"], "No such file"),
     ]:
@@ -152,7 +155,16 @@ def test_each_failure_is_one_line(dsn, new_database, tmp_path):
         assert cause in line and "hunter2" not in line
 
 
-@pytest.mark.parametrize("arguments", [["nothing"], ["get", "no-id"], ["list", "--containing", "{"]])
+@pytest.mark.parametrize(
+    "arguments",
+    [
+        ["nothing"],
+        ["get", "no-id"],
+        ["list", "--containing", "{"],
+        ["forget", "all", "--containing", "null", "--yes"],
+        ["list", "--limit", "9" * 20],
+    ],
+)
 def test_wrong_usage_has_status_two(dsn, arguments):
     assert "Usage" in everwas_command(dsn, *arguments, status=2).stderr
 

@@ -47,6 +47,15 @@ def test_the_demo_runs_twice_and_its_data_outlives_the_server(folder):
     assert "must be of the type" not in (Server(folder).data / "server.log").read_text()
 
 
+def test_a_running_store_can_be_renamed(folder, tmp_path):
+    dsn = Server(tmp_path / "old").start()
+    folder.parent.mkdir()
+    (tmp_path / "old").rename(folder)
+    assert Server(folder).start() == dsn
+    Server(folder).stop()
+    assert not (Server(folder).data / "postmaster.pid").exists()
+
+
 def test_the_demo_leaves_the_users_store_alone(tmp_path):
     environment = os.environ | {"EVERWAS_DB": str(tmp_path / "mine"), "TMPDIR": str(tmp_path)}
     assert "Firefox" in subprocess.check_output([*EVERWAS, "demo"], env=environment, text=True)

@@ -143,8 +143,8 @@ def test_what_was_deleted_stays_deleted(store, db, load):
     store.delete_entity(store.get_version(second.content["contentVersionId"]).entity_id)
     store.forget(at(2), at(3))
     before = rows(db)
-    assert load(export(bucket([event(0), event(1, 50), event(2, 50), event(3)]))).total == Counts(
-        already_there=1, left_out=3
+    assert load(export(bucket([event(0), event(1, 50), event(2, 50), event(2), event(3)]))).total == Counts(
+        already_there=1, left_out=4
     )
     assert rows(db) == before
 
@@ -312,6 +312,17 @@ def test_doubtful_csv_rows_are_refused_by_line(load):
         strict=True,
     ):
         assert refusal.where == f"line {line}" and cause in refusal.cause
+
+
+def test_spaces_after_commas_and_an_id_in_the_data(store, load):
+    row = "7, 2026-03-01T12:00:00Z, 1, afk, "
+    assert load(f"id, timestamp, duration, status, id\n{row}A\n{row}B\n").total == Counts(added=2)
+    contents = sorted((content for _, _, content in seen(store)), key=str)
+    assert contents == [{"status": "afk", "extra": {"id": name}} for name in "AB"]
+
+
+def test_a_dot_is_ambiguous_beside_decimal_commas(load):
+    assert load(as_csv(with_durations("0,5", "1.234"), delimiter=";")).total == Counts(added=1, refused=1)
 
 
 def test_options_name_the_bucket_of_a_csv_file(dsn, store, load, file):

@@ -44,6 +44,15 @@ def test_a_pipe_as_windows_would_write_it(dsn, db, lines, empty):
     assert_same(db, empty)
 
 
+def test_a_write_during_an_abandoned_export_stays(store, db):
+    for writer, reader in [(store, everwas.Store(db)), (everwas.Store(db), store)]:
+        lines = writer.export()
+        next(lines)
+        saved = thing(writer)
+        lines.close()
+        assert reader.get_entity(saved.entity_id) == saved
+
+
 def test_an_empty_store(store, empty):
     with everwas.connect(empty) as other:
         assert other.restore(store.export()) == {"version": 0, "deletion": 0, "retirement": 0}

@@ -1,5 +1,6 @@
 """What surrounds a call on a connection, whether that is synchronous or not."""
 
+import logging
 from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
@@ -9,7 +10,8 @@ from psycopg.conninfo import make_conninfo
 from psycopg.pq import TransactionStatus
 
 from everwas.calls.call import Call
-from everwas.errors import Invalid
+from everwas.errors import Invalid, Unavailable
+from everwas.store_format import WrongFormat
 
 AnyConnection = psycopg.Connection[Any] | psycopg.AsyncConnection[Any]
 
@@ -36,6 +38,20 @@ def running(call: Call[Any], connection: AnyConnection) -> Iterator[None]:
         yield
     finally:
         connection.remove_notice_handler(forward)
+
+
+class Outage:
+    """What a follower does about failures: it goes on trying, and logs each new cause."""
+
+    def __init__(self) -> None:
+        self._cause = ""
+
+    def note(self, error: Unavailable) -> None:
+        if isinstance(error, WrongFormat):
+            raise error
+        if error.detail != self._cause:
+            self._cause = error.detail
+            logging.getLogger("everwas").warning("%s Trying again.", error.detail)
 
 
 def address_of(connection: AnyConnection) -> str:

@@ -43,6 +43,8 @@ def main() -> None:
         complain(cause_of(error) + hint)
     except psycopg.Error as error:
         complain(f"PostgreSQL reports: {cause_of(error)}.")
+    except OverflowError:
+        complain("A time is too near the year 0001 or 9999 to convert; give one further in.")
     except OSError as error:
         complain(f"{error.filename or 'The output'}: {error.strerror or error}.")
         # What is still buffered cannot be written either.

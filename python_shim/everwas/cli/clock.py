@@ -18,6 +18,8 @@ class Clock:
         except (ZoneInfoNotFoundError, ValueError, OSError):
             whose = repr(zone_name) if zone_name else "of this machine"
             raise Invalid(f"The time zone {whose} is unknown; give an IANA name, such as Europe/Oslo.") from None
+        if day_start.tzinfo:
+            raise Invalid("The start of the day is a local time; give it without an offset, such as 04:00.")
         self._day_start = day_start
 
     def day(self, text: str) -> date | None:

@@ -13,9 +13,13 @@ from everwas.store import Store
 
 def _json(text: str) -> Any:
     try:
-        return exact_json.loads(text)
+        value = exact_json.loads(text)
     except (ValueError, ArithmeticError, RecursionError):
-        raise typer.BadParameter("""it must be JSON, such as '{"app": "Firefox"}'""") from None
+        value = None
+    # null would mean no filter at all, which for forget is everything.
+    if not isinstance(value, dict):
+        raise typer.BadParameter("""it must be a JSON object, such as '{"app": "Firefox"}'""")
+    return value
 
 
 def json_option(help: str) -> Any:
@@ -38,7 +42,7 @@ Containing = Annotated[Any, json_option("Only content that contains this JSON.")
 Matching = Annotated[str | None, typer.Option(metavar="JSONPATH", help="Only content that matches this predicate.")]
 ReferringTo = Annotated[UUID | None, typer.Option(help="Only content that refers to this entity.")]
 Observer = Annotated[UUID | None, typer.Option(help="Only what this entity observed.")]
-Limit = Annotated[int | None, typer.Option(min=1, help="Stop after this many rows.")]
+Limit = Annotated[int | None, typer.Option(min=1, max=10**18, metavar="N", help="Stop after this many rows.")]
 BatchSize = Annotated[int | None, typer.Option(help="Rows for each transaction; 1000 by default.")]
 
 

@@ -4,12 +4,12 @@ import itertools
 import sys
 from collections import defaultdict
 from collections.abc import Iterable
-from contextlib import suppress
 from typing import Annotated
 from uuid import UUID
 
 import typer
 
+from everwas.calls.call import Call
 from everwas.cli import options as o
 from everwas.cli.clock import Clock, show_duration
 from everwas.cli.output import json_text, print_json, print_results, visible
@@ -142,9 +142,12 @@ def referrers(
 ) -> None:
     """List what refers to any version of an entity."""
     with connect(context.obj) as store:
-        # A deleted entity still has referrers.
-        with suppress(Gone):
+        try:
             any_id = o.find_version(store, any_id).entity_id
+        except Gone:
+            # A deleted entity still has referrers.
+            query = "SELECT entity_id FROM everwas.version_tombstones WHERE version_id = %s"
+            any_id = store._run(Call(query, [any_id], lambda rows: rows[0][0] if rows else any_id))
         print_results(
             itertools.islice(store.list_referrers(any_id, "all" if all_versions else "current"), limit),
             as_json,

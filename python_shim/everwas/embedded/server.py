@@ -90,8 +90,8 @@ class Server:
 
     def _sockets(self) -> Path:
         # Not in the store's folder, because a socket's path holds only 107 bytes. The key tells a new
-        # store from a deleted one whose server lingers, and the path tells a copy from its original.
-        name = hashlib.sha256((self.data / "socket.key").read_bytes() + os.fsencode(self.folder)).hexdigest()
+        # store from a deleted one whose server lingers. The inode outlasts a renaming, and differs in a copy.
+        name = hashlib.sha256((self.data / "socket.key").read_bytes() + b"%d" % self.data.stat().st_ino).hexdigest()
         return Path("/tmp") / f"everwas-{name[:24]}"
 
     def _make_socket_folder(self) -> None:

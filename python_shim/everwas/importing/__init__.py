@@ -56,7 +56,6 @@ def import_file(
         for unusable in batch.unusable:
             refuse(unusable.where, unusable.cause)
         if batch.bucket:
-            counts.already_there += batch.repeats
             counts.replaced_characters += batch.replaced_characters
             save_or_refuse(list(batch.events.values()), events.saver(batch.bucket, counts), refuse)
         else:

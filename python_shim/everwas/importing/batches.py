@@ -26,6 +26,8 @@ class ReadyEvent(NamedTuple):
     content_version_id: str
     observation_id: str
     observation_version_id: str
+    repeats: int = 0
+    """How many other copies of it the batch had."""
 
 
 @dataclass
@@ -34,7 +36,6 @@ class Batch:
     events: dict[str, ReadyEvent] = field(default_factory=dict)
     versions: list[VersionText] = field(default_factory=list)
     unusable: list[Unusable] = field(default_factory=list)
-    repeats: int = 0
     replaced_characters: int = 0
     size: int = 0
 
@@ -54,18 +55,12 @@ class Batch:
             return
         start, end = (f"{moment.isoformat(timespec='microseconds')[:26]}Z" for moment in (event.start, event.end))
         seed = self._observer + start.encode() + event.identity
-        ready = ReadyEvent(
-            event.where,
-            start,
-            end,
-            content,
-            *derived_ids(event.start, seed, 3),
-            *derived_ids(event.start, seed + end.encode(), 1),
-        )
-        earlier = self.events.get(ready.observation_id)
-        if earlier is None or earlier.end < end:
-            self.events[ready.observation_id] = ready
-        self.repeats += earlier is not None
+        content_entity, content_version, observation = derived_ids(event.start, seed, 3)
+        [version] = derived_ids(event.start, seed + end.encode(), 1)
+        ready = ReadyEvent(event.where, start, end, content, content_entity, content_version, observation, version)
+        if earlier := self.events.get(observation):
+            ready = max(earlier, ready, key=lambda copy: copy.end)._replace(repeats=earlier.repeats + 1)
+        self.events[observation] = ready
         self.replaced_characters += event.replaced_characters
         self.size += len(content)
 

@@ -63,8 +63,9 @@ class EventSaver:
         for place, event in sorted(enumerate(events), key=lambda entry: entry[1].start):
             is_deleted, previous, content = known.get(place, (False, None, None))
             if is_deleted:
-                unsent.left_out += 1
+                unsent.left_out += 1 + event.repeats
                 continue
+            unsent.already_there += event.repeats
             if previous:
                 content = content | {"endAt": event.end}
             elif place in known:

@@ -15,7 +15,9 @@ from everwas.importing.read_json import UNKNOWN_FORMAT
 
 _LINES_ABOVE_HEADER = 100
 _LONGEST_CELL = 2**24
-_NOT_DATA = ("id", "timestamp", "duration", "")
+# ActivityWatch's own event ids do not last. Their column gets a name that no header has, those being in lower case.
+_EVENT_ID = "EVENT ID"
+_NOT_DATA = (_EVENT_ID, "timestamp", "duration", "")
 _PLAIN_NUMBER = re.compile(r"[+-]?([0-9]+\.?[0-9]*|\.[0-9]+)([eE][+-]?[0-9]{1,4})?")
 _GROUPED = {mark: re.compile(rf"[+-]?[1-9][0-9]{{0,2}}(\{mark}[0-9]{{3}})+(?![0-9])") for mark in ".,"}
 
@@ -28,13 +30,13 @@ def activitywatch_events(
     text: IO[str], bucket: str | None, bucket_type: str | None, host: str | None
 ) -> Iterator[Item]:
     csv.field_size_limit(max(csv.field_size_limit(), _LONGEST_CELL))
-    header_line, delimiter, header = _find_header(text)
+    header_line, delimiter, is_spaced, header = _find_header(text)
     columns = sorted(name for name in header if name not in _NOT_DATA)
     bucket_type = bucket_type or bucket_type_for(columns)
     yield Bucket(storable(bucket or f"csv:{','.join(columns)}"), bucket_type, storable(host or "unknown"))
 
     layout = _Layout(header, delimiter, kind_of(bucket_type).fields)
-    rows = csv.reader(text, delimiter=delimiter, strict=True)
+    rows = csv.reader(text, delimiter=delimiter, skipinitialspace=is_spaced, strict=True)
     line = header_line + 1
     try:
         for row in rows:
@@ -46,10 +48,15 @@ def activitywatch_events(
 
 
 def _names(row: list[str]) -> list[str]:
-    return [cell.strip().lower() for cell in row]
+    names = [cell.strip().lower() for cell in row]
+    # An id column after the timestamp is part of the data.
+    if "timestamp" in names and "id" in names[: names.index("timestamp")]:
+        names[names.index("id")] = _EVENT_ID
+    return names
 
 
-def _find_header(text: IO[str]) -> tuple[int, str, list[str]]:
+def _find_header(text: IO[str]) -> tuple[int, str, bool, list[str]]:
+    """The header's line number, its delimiter, whether spaces follow that, and its names."""
     for number in range(1, _LINES_ABOVE_HEADER + 1):
         line = text.readline(65536)
         for delimiter in ",;\t|":
@@ -58,7 +65,7 @@ def _find_header(text: IO[str]) -> tuple[int, str, list[str]]:
                 for name, repeats in itertools.groupby(sorted(filter(None, header))):
                     if len(list(repeats)) > 1:
                         raise Invalid(f"Line {number} names the column {name!r:.60} twice; rename or remove one.")
-                return number, delimiter, header
+                return number, delimiter, f"{delimiter} " in line, header
     raise Invalid(UNKNOWN_FORMAT)
 
 
@@ -69,6 +76,7 @@ class _Layout:
         self._width = max(place for place, name in enumerate(header, start=1) if name)
         self._delimiter = delimiter
         self._fields = fields
+        self._has_decimal_commas = False
 
     def event(self, where: str, row: list[str]) -> Event | Unusable:
         if len(row) < self._width:
@@ -101,7 +109,10 @@ class _Layout:
 
     def _plain_number(self, text: str) -> str:
         if "," not in text:
+            if self._has_decimal_commas and _GROUPED["."].fullmatch(text):
+                raise _Ambiguous(text)
             return text
+        self._has_decimal_commas |= self._delimiter == ";" and text.rfind(",") > text.rfind(".")
         if "." in text:
             thousands = min(".,", key=text.index)
             return text.replace(thousands, "").replace(",", ".") if _GROUPED[thousands].match(text) else text
