@@ -48,16 +48,16 @@ CREATE TYPE filters AS (containing jsonb, matching jsonpath, referring_to uuid, 
 
 -- What a batch of an audit found. Besides damage, each holds the derived rows that need mending, as they should be.
 CREATE TYPE entity_audit AS (
-    last_id uuid, damage everwas.fault[], entities everwas.entities[],
+    next_id uuid, damage everwas.fault[], entities everwas.entities[],
     stray_entities uuid[], stray_observations uuid[], stray_removals uuid[], missing_removals uuid[]
 );
 CREATE TYPE version_audit AS (
-    last_id uuid, damage everwas.fault[], refs everwas.version_references[],
+    next_id uuid, damage everwas.fault[], refs everwas.version_references[],
     current_observations everwas.current_observations[], superseded_observations everwas.superseded_observations[]
 );
 
 -- What a procedure carries from one batch to the next.
-CREATE TYPE rebuilding AS (has_entities boolean, last_id uuid, rows_mended bigint, is_done boolean);
+CREATE TYPE rebuilding AS (has_entities boolean, next_id uuid, rows_mended bigint, is_done boolean);
 CREATE TYPE forgetting AS (
     last_at timestamptz, last_id uuid, observations_deleted bigint, contents_deleted bigint, kept_ids uuid[], is_done boolean
 );
@@ -608,6 +608,8 @@ DECLARE
     v_schema item;
     v_schema_no integer := 0;
     v_values record;
+    v_findings finding[];
+    v_finding finding;
 BEGIN
     SELECT v.entity_id, v.category, v.content INTO v_schema.entity_id, v_schema.category, v_schema.content
     FROM version_by_id(schema_version_id) v;
@@ -626,9 +628,14 @@ BEGIN
            array_agg((items[n.item_no]).content) FILTER (WHERE n.item_no > v_schema_no) AS contents
     INTO v_values
     FROM unnest(item_nos) n (item_no);
-    RETURN v_values.faults || examine_members(
-        jsonb_build_object('type', 'object', 'fields', v_schema.content -> 'fields'),
-        v_values.item_nos, array_fill('/content'::text, ARRAY[coalesce(cardinality(v_values.item_nos), 0)]), v_values.contents);
+    item_nos := v_values.item_nos;
+    v_findings := coalesce(v_values.faults, '{}');
+    FOREACH v_finding IN ARRAY examine_members(v_schema.content || '{"type": "object"}', item_nos, v_values.contents) LOOP
+        v_finding.item_no := item_nos[v_finding.item_no];
+        v_finding.path := '/content' || v_finding.path;
+        v_findings := array_append(v_findings, v_finding);
+    END LOOP;
+    RETURN v_findings;
 END
 $body$;
 
@@ -667,6 +674,7 @@ BEGIN
             WHEN 'input_set' THEN
                 v_found := examine_input_set(items, v_group.item_nos);
         END CASE;
+        -- One by one is done in place, where || would copy all that is there each time.
         FOREACH v_finding IN ARRAY v_found LOOP
             v_findings := array_append(v_findings, v_finding);
         END LOOP;
@@ -761,10 +769,13 @@ $body$;
 -- Examines, in one query, the members of all the objects (or arrays) that share a definition, and
 -- calls itself for each nested definition. So the recursion follows the type, and not the data.
 -- The definition may be a faulty one from an earlier item, so nothing here trusts it.
+--
+-- A finding that it returns has a container's number in place of an item's, and a path from that
+-- container. Paths grow on the way back, and each item keeps one fault, so that a long name above
+-- many small values is not multiplied.
 CREATE OR REPLACE FUNCTION everwas_internal.examine_members(
     definition jsonb,
     item_nos integer[],
-    paths text[],
     containers jsonb[]
 ) RETURNS finding[]
 LANGUAGE plpgsql STABLE SECURITY INVOKER
@@ -778,24 +789,28 @@ DECLARE
         SELECT f.key FROM jsonb_each(CASE jsonb_typeof(v_fields) WHEN 'object' THEN v_fields END) f
         WHERE f.value -> 'required' = 'true');
     v_findings finding[] := '{}';
-    v_found finding[];
     v_finding finding;
+    v_has_fault boolean[];
     v_group record;
+    v_found finding[];
+    v_parent_nos integer[];
+    v_names text[];
+    v_name text;
 BEGIN
     FOR v_group IN
         WITH parents AS NOT MATERIALIZED (
-            SELECT unnest(item_nos) AS item_no, unnest(paths) AS path, unnest(containers) AS value
+            SELECT generate_subscripts(containers, 1) AS parent_no, unnest(item_nos) AS item_no, unnest(containers) AS value
         ), members AS (
-            SELECT o.item_no, o.parent, (o.member).key AS name, (o.member).value,
+            SELECT o.parent_no, o.item_no, (o.member).key AS name, (o.member).value,
                    v_fields #>> ARRAY[(o.member).key, 'type'] AS type, v_fields #> ARRAY[(o.member).key, 'nullable'] AS nullable
-            FROM (SELECT p.item_no, p.path AS parent, jsonb_each(p.value) AS member FROM parents p WHERE v_is_object) o
+            FROM (SELECT p.parent_no, p.item_no, jsonb_each(p.value) AS member FROM parents p WHERE v_is_object) o
             UNION ALL
-            SELECT p.item_no, p.path, generate_series(0, jsonb_array_length(p.value) - 1)::text, jsonb_array_elements(p.value),
+            SELECT p.parent_no, p.item_no, generate_series(0, jsonb_array_length(p.value) - 1)::text, jsonb_array_elements(p.value),
                    v_items ->> 'type', v_items -> 'nullable'
             FROM parents p WHERE NOT v_is_object
             OFFSET 0
         ), judged AS (
-            SELECT m.item_no, m.parent, m.name, m.value, m.type, CASE
+            SELECT m.parent_no, m.item_no, m.name, m.value, m.type, CASE
                 WHEN m.type IS NULL THEN 'undeclared_field'
                 WHEN m.value = 'null' THEN CASE WHEN m.nullable <> 'true' THEN 'null_field' END
                 WHEN m.type = jsonb_typeof(m.value) THEN CASE WHEN m.type IN ('object', 'array') THEN 'nested' END
@@ -805,36 +820,47 @@ BEGIN
                 WHEN m.type <> 'reference' THEN 'wrong_type'
                 WHEN NOT is_id(m.value #>> '{}') THEN 'bad_reference'
                 WHEN NOT is_v7((m.value #>> '{}')::uuid) THEN 'bad_reference'
-                WHEN octet_length(child_path(m.parent, m.name)) > 2000 THEN 'path_too_long'
                 ELSE 'reference'
             END AS outcome
             FROM members m
             UNION ALL
-            -- The inner unnest is lazy, so a small object is cheap however many fields are required.
-            SELECT p.item_no, p.path, r.name, NULL, NULL, 'omitted_field'
-            FROM parents p, LATERAL (SELECT u.name FROM (SELECT unnest(v_required) AS name) u WHERE NOT p.value ? u.name LIMIT 1) r
+            -- A member takes 8 bytes or more, so a small object is cheap however many fields are required.
+            SELECT p.parent_no, p.item_no, NULL, NULL, NULL, 'omitted_field'
+            FROM parents p
             WHERE cardinality(v_required) > 0
+              AND CASE WHEN pg_column_size(p.value) < 8 * cardinality(v_required) THEN true ELSE NOT p.value ?& v_required END
             OFFSET 0
-        ), notable AS (
-            SELECT j.*, child_path(j.parent, j.name) AS path, j.outcome = 'nested' AS is_nested
-            FROM judged j WHERE j.outcome IS NOT NULL
         )
-        SELECT CASE WHEN n.is_nested AND v_is_object THEN n.name END AS field,
-               array_agg(ROW(n.item_no, nullif(n.outcome, 'reference'), n.path, n.type,
-                             CASE n.outcome WHEN 'reference' THEN (n.value #>> '{}')::uuid END)::finding)
-                   FILTER (WHERE NOT n.is_nested) AS findings,
-               array_agg(n.item_no) FILTER (WHERE n.is_nested) AS item_nos,
-               array_agg(n.path) FILTER (WHERE n.is_nested) AS paths,
-               array_agg(n.value) FILTER (WHERE n.is_nested) AS containers
-        FROM notable n GROUP BY 1
+        SELECT j.outcome = 'nested' AS is_nested, CASE WHEN j.outcome = 'nested' AND v_is_object THEN j.name END AS field,
+               array_agg(j.parent_no) AS parent_nos, array_agg(j.name) AS names, array_agg(j.item_no) AS item_nos,
+               array_agg(j.value) FILTER (WHERE j.outcome = 'nested') AS containers,
+               array_agg(ROW(NULL, nullif(j.outcome, 'reference'), '', left(j.type, 10),
+                             CASE j.outcome WHEN 'reference' THEN (j.value #>> '{}')::uuid END)::finding)
+                   FILTER (WHERE j.outcome <> 'nested') AS findings
+        FROM judged j WHERE j.outcome IS NOT NULL GROUP BY 1, 2
     LOOP
-        v_found := v_group.findings;
-        IF v_group.item_nos IS NOT NULL THEN
-            v_found := v_found || examine_members(
-                CASE WHEN v_is_object THEN v_fields -> v_group.field ELSE v_items END,
-                v_group.item_nos, v_group.paths, v_group.containers);
-        END IF;
-        FOREACH v_finding IN ARRAY v_found LOOP
+        v_parent_nos := v_group.parent_nos;
+        v_names := v_group.names;
+        v_found := CASE WHEN v_group.is_nested
+            THEN examine_members(CASE WHEN v_is_object THEN v_fields -> v_group.field ELSE v_items END, v_group.item_nos, v_group.containers)
+            ELSE v_group.findings END;
+
+        FOR v_no IN 1..cardinality(v_found) LOOP
+            v_finding := v_found[v_no];
+            v_name := left(v_names[coalesce(v_finding.item_no, v_no)], 2000);
+            v_finding.item_no := v_parent_nos[coalesce(v_finding.item_no, v_no)];
+            CONTINUE WHEN v_finding.fault IS NOT NULL AND v_has_fault[item_nos[v_finding.item_no]];
+            IF v_name IS NULL THEN
+                v_name := (SELECT r.name FROM (SELECT unnest(v_required) AS name) r WHERE NOT containers[v_finding.item_no] ? r.name LIMIT 1);
+            END IF;
+            v_finding.path := child_path('', left(v_name, 2000)) || v_finding.path;
+            IF v_finding.fault IS NULL AND octet_length('/content' || v_finding.path) > 2000 THEN
+                CONTINUE WHEN v_has_fault[item_nos[v_finding.item_no]];
+                v_finding := ROW(v_finding.item_no, 'path_too_long', v_finding.path, NULL::text, NULL)::finding;
+            END IF;
+            IF v_finding.fault IS NOT NULL THEN
+                v_has_fault[item_nos[v_finding.item_no]] := true;
+            END IF;
             v_findings := array_append(v_findings, v_finding);
         END LOOP;
     END LOOP;
@@ -1271,6 +1297,7 @@ $body$;
 -- something deleted or left out. One pass in item order follows a chain of any length.
 CREATE OR REPLACE FUNCTION everwas_internal.find_excuses(
     items item[],
+    placements placement[],
     refs resolved_reference[]
 ) RETURNS finding[]
 LANGUAGE plpgsql STABLE SECURITY INVOKER
@@ -1310,7 +1337,12 @@ BEGIN
             END IF;
             v_own_slot := v_row.slot;
             v_exists := v_row.is_stored IS TRUE OR v_is_left_out[v_own_slot] IS FALSE;
-            v_is_excused := false;
+            -- The repeat of an item that is left out was taken for a retry, so its references are not known
+            -- yet. Presume that it goes too; the next judgement examines it.
+            v_is_excused := NOT v_exists AND v_is_left_out[v_own_slot] IS TRUE AND (placements[v_row.item_no]).is_retry;
+            IF v_is_excused THEN
+                v_excuses := array_append(v_excuses, ROW(v_row.item_no, 'unknown_target', NULL, NULL::text, NULL)::finding);
+            END IF;
         -- A retry is accepted whatever has happened to its targets.
         ELSIF (CASE v_row.fault WHEN 'entity_deleted' THEN v_row.is_deleted
                ELSE NOT v_exists AND (v_row.is_deleted OR v_is_left_out[v_row.slot]) END) THEN
@@ -1531,7 +1563,7 @@ BEGIN
         v_faults := v_read.faults || v_judged.faults;
         EXIT WHEN NOT skip_deleted OR coalesce(cardinality(v_faults), 0) = 0;
         v_assumed := v_excuses;
-        v_excuses := find_excuses(v_judged.items, v_judged.refs);
+        v_excuses := find_excuses(v_judged.items, v_judged.placements, v_judged.refs);
         EXIT WHEN v_excuses = v_assumed;
     END LOOP;
     v_items := v_judged.items;
@@ -1786,8 +1818,22 @@ BEGIN
         UNION ALL
         (SELECT o.* FROM (
             SELECT o.entity_id, o.version_id, o.content_schema_id, o.fact_range, o.content_version_id FROM everwas.superseded_observations o
-            WHERE as_of IS NOT NULL AND o.fact_range && tstzrange(from_at, to_at) AND o.superseded_at > as_of
-            AND (schema_id IS NULL OR o.content_schema_id = schema_id) AND (lower(o.fact_range), o.entity_id) > (v_after_at, after_id) ORDER BY lower(o.fact_range), o.entity_id
+            WHERE as_of IS NOT NULL AND o.content_schema_id = schema_id AND o.fact_range && tstzrange(least(v_inside_at, to_at), to_at)
+            AND o.superseded_at > as_of AND (lower(o.fact_range), o.entity_id) > (v_after_at, after_id) ORDER BY lower(o.fact_range), o.entity_id
+            OFFSET 0) o
+         WHERE (as_of IS NULL OR as_of >= (SELECT v.recorded_at FROM version_by_id(o.version_id) v))
+           AND (wanted.observer_id IS NULL OR wanted.observer_id = (SELECT r.target_entity_id FROM reference_at(o.version_id, '/content/observerVersionId') r))
+           AND (NOT num_nonnulls(wanted.containing, wanted.matching, wanted.referring_to) > 0 OR (
+               SELECT (wanted.containing IS NULL OR observed.content @> wanted.containing)
+                   AND (wanted.matching IS NULL OR observed.content @@ wanted.matching)
+                   AND (wanted.referring_to IS NULL OR (SELECT true FROM references_of(observed.version_id) r WHERE r.target_entity_id = wanted.referring_to LIMIT 1))
+               FROM version_by_id(o.content_version_id) observed))
+         LIMIT most)
+        UNION ALL
+        (SELECT o.* FROM (
+            SELECT o.entity_id, o.version_id, o.content_schema_id, o.fact_range, o.content_version_id FROM everwas.superseded_observations o
+            WHERE as_of IS NOT NULL AND schema_id IS NULL AND o.fact_range && tstzrange(least(v_inside_at, to_at), to_at)
+            AND o.superseded_at > as_of AND (lower(o.fact_range), o.entity_id) > (v_after_at, after_id) ORDER BY lower(o.fact_range), o.entity_id
             OFFSET 0) o
          WHERE (as_of IS NULL OR as_of >= (SELECT v.recorded_at FROM version_by_id(o.version_id) v))
            AND (wanted.observer_id IS NULL OR wanted.observer_id = (SELECT r.target_entity_id FROM reference_at(o.version_id, '/content/observerVersionId') r))
@@ -2005,8 +2051,7 @@ BEGIN
         FROM found f
         WHERE f.row_no <= page_size OR page_size IS NULL;
     END IF;
-EXCEPTION WHEN undefined_object OR feature_not_supported OR invalid_regular_expression OR invalid_datetime_format
-            OR invalid_argument_for_sql_json_datetime_function OR statement_too_complex THEN
+EXCEPTION WHEN data_exception OR undefined_object OR feature_not_supported OR statement_too_complex THEN
     IF matching IS NULL THEN
         RAISE;
     END IF;
@@ -2065,8 +2110,7 @@ BEGIN
            (SELECT write_cursor('observations', f.entity_id, lower(f.fact_range)) FROM found f WHERE f.row_no = page_size AND (SELECT count(*) FROM found) > page_size)
     FROM found f, version_by_id(f.version_id) v
     WHERE f.row_no <= page_size OR page_size IS NULL;
-EXCEPTION WHEN undefined_object OR feature_not_supported OR invalid_regular_expression OR invalid_datetime_format
-            OR invalid_argument_for_sql_json_datetime_function OR statement_too_complex THEN
+EXCEPTION WHEN data_exception OR undefined_object OR feature_not_supported OR statement_too_complex THEN
     IF matching IS NULL THEN
         RAISE;
     END IF;
@@ -2298,14 +2342,19 @@ END
 $body$;
 
 -- read/version_as_of.sql.j2
--- The version of an entity that was current at `as_of`, or is now.
+-- The version of an entity that was current at `as_of`, or is now. The first branch that finds one decides.
 CREATE FUNCTION everwas_internal.version_as_of(
     id uuid,
     as_of timestamptz
 ) RETURNS SETOF everwas.versions
 LANGUAGE sql STABLE AS $body$
-SELECT * FROM everwas.versions v WHERE v.entity_id = id AND v.recorded_at <= coalesce(as_of, 'infinity')
-ORDER BY v.ordinal DESC LIMIT 1
+(SELECT * FROM everwas.versions v WHERE as_of IS NULL AND v.entity_id = id ORDER BY v.ordinal DESC LIMIT 1)
+UNION ALL
+(SELECT * FROM everwas.versions v WHERE as_of IS NOT NULL AND v.entity_id = id AND v.ordinal > 1 AND v.recorded_at <= as_of
+ ORDER BY v.recorded_at DESC, v.ordinal DESC LIMIT 1)
+UNION ALL
+SELECT * FROM everwas.versions v WHERE as_of IS NOT NULL AND v.entity_id = id AND v.ordinal = 1 AND v.recorded_at <= as_of
+LIMIT 1
 $body$;
 
 -- read/write_cursor.sql.j2
@@ -2494,8 +2543,7 @@ BEGIN
     END IF;
     RAISE NOTICE 'forget: % observations and % contents deleted', run.observations_deleted, run.contents_deleted;
     RETURN run;
-EXCEPTION WHEN undefined_object OR feature_not_supported OR invalid_regular_expression OR invalid_datetime_format
-            OR invalid_argument_for_sql_json_datetime_function OR statement_too_complex THEN
+EXCEPTION WHEN data_exception OR undefined_object OR feature_not_supported OR statement_too_complex THEN
     IF matching IS NULL THEN
         RAISE;
     END IF;
@@ -2544,8 +2592,7 @@ BEGIN
     v_run.observations_deleted := cardinality(v_observations);
     v_run.is_done := true;
     RETURN v_run;
-EXCEPTION WHEN undefined_object OR feature_not_supported OR invalid_regular_expression OR invalid_datetime_format
-            OR invalid_argument_for_sql_json_datetime_function OR statement_too_complex THEN
+EXCEPTION WHEN data_exception OR undefined_object OR feature_not_supported OR statement_too_complex THEN
     IF matching IS NULL THEN
         RAISE;
     END IF;
@@ -2988,8 +3035,7 @@ BEGIN
                 FROM unnest(g.periods) p) t (total)) AS covered
     FROM grouped g
     ORDER BY g.bucket_no, 4 DESC, g.key;
-EXCEPTION WHEN undefined_object OR feature_not_supported OR invalid_regular_expression OR invalid_datetime_format
-            OR invalid_argument_for_sql_json_datetime_function OR statement_too_complex THEN
+EXCEPTION WHEN data_exception OR undefined_object OR feature_not_supported OR statement_too_complex THEN
     IF matching IS NULL THEN
         RAISE;
     END IF;
@@ -3020,22 +3066,36 @@ SET work_mem = '32MB'
 AS $body$
 #variable_conflict use_variable
 -- Part of Everwas: an upgrade replaces this routine.
+DECLARE
+    v_level uuid[] := ARRAY[version_id];
+    v_next uuid[];
+    v_step everwas.trace_step;
+    -- The versions reached so far, as a hash table. A recursive query would visit one again at each depth that it has.
+    v_reached text[] := array_fill(''::text, ARRAY[4096], ARRAY[0]);
+    v_slot integer;
 BEGIN
     PERFORM check_gate();
     IF max_depth < 1 THEN
         PERFORM raise_problem(problem('not_positive', 'max_depth'::text));
     END IF;
     PERFORM require_version(version_id, 'version_id');
-    RETURN QUERY
-    WITH RECURSIVE reached (id, depth) AS (
-        SELECT version_id, 1
-        UNION
-        SELECT r.target_version_id, p.depth + 1 FROM reached p, references_of(p.id) r WHERE p.depth < coalesce(max_depth, 10)
-    )
-    SELECT n.depth, r.version_id, r.path, r.target_version_id, r.target_entity_id,
-           EXISTS (SELECT FROM tombstone_by_id(r.target_version_id))
-    FROM (SELECT p.id, min(p.depth) AS depth FROM reached p GROUP BY p.id) n, references_of(n.id) r
-    ORDER BY n.depth, r.version_id, r.path;
+    FOR v_depth IN 1..coalesce(max_depth, 10) LOOP
+        v_next := '{}';
+        FOR v_step IN
+            SELECT v_depth, r.version_id, r.path, r.target_version_id, r.target_entity_id,
+                   EXISTS (SELECT FROM tombstone_by_id(r.target_version_id))
+            FROM unnest(v_level) id, references_of(id) r
+            ORDER BY r.version_id, r.path
+        LOOP
+            RETURN NEXT v_step;
+            v_slot := uuid_hash(v_step.target_version_id) & 4095;
+            CONTINUE WHEN strpos(v_reached[v_slot], v_step.target_version_id::text) > 0;
+            v_reached[v_slot] := v_reached[v_slot] || v_step.target_version_id;
+            v_next := array_append(v_next, v_step.target_version_id);
+        END LOOP;
+        EXIT WHEN v_next = '{}';
+        v_level := v_next;
+    END LOOP;
 END
 $body$;
 COMMENT ON ROUTINE everwas.trace(uuid, integer) IS
@@ -3117,10 +3177,10 @@ REVOKE ALL ON ROUTINE everwas.view_sql(text) FROM PUBLIC;
 GRANT EXECUTE ON ROUTINE everwas.view_sql(text) TO everwas_reader;
 
 -- audit/audit_entities.sql.j2
--- Compares the entities that follow `after` with what their versions and tombstones say.
--- last_id is NULL after the last entity.
+-- Compares the entities from `first_id` on with what their versions and tombstones say.
+-- next_id is NULL after the last entity.
 CREATE OR REPLACE FUNCTION everwas_internal.audit_entities(
-    after uuid,
+    first_id uuid,
     batch_size integer
 ) RETURNS entity_audit
 LANGUAGE plpgsql STABLE SECURITY INVOKER
@@ -3132,20 +3192,20 @@ DECLARE
     v_audit entity_audit;
     v_damaged uuid[];
 BEGIN
-    v_audit.last_id := least(
-        (SELECT t.entity_id FROM everwas.entities t WHERE t.entity_id > after ORDER BY t.entity_id OFFSET batch_size - 1 LIMIT 1),
-        (SELECT t.entity_id FROM everwas.versions t WHERE t.entity_id > after ORDER BY t.entity_id OFFSET batch_size - 1 LIMIT 1));
+    v_audit.next_id := least(
+        (SELECT t.entity_id FROM everwas.entities t WHERE t.entity_id > first_id ORDER BY t.entity_id OFFSET batch_size - 1 LIMIT 1),
+        (SELECT t.entity_id FROM everwas.versions t WHERE t.entity_id > first_id ORDER BY t.entity_id OFFSET batch_size - 1 LIMIT 1));
 
     WITH ids AS (
-        SELECT t.entity_id FROM everwas.entities t WHERE t.entity_id > after AND t.entity_id <= coalesce(v_audit.last_id, 'ffffffff-ffff-ffff-ffff-ffffffffffff'::uuid)
+        SELECT t.entity_id FROM everwas.entities t WHERE t.entity_id BETWEEN first_id AND coalesce(v_audit.next_id, 'ffffffff-ffff-ffff-ffff-ffffffffffff') AND t.entity_id IS DISTINCT FROM v_audit.next_id
         UNION
-        SELECT t.entity_id FROM everwas.versions t WHERE t.entity_id > after AND t.entity_id <= coalesce(v_audit.last_id, 'ffffffff-ffff-ffff-ffff-ffffffffffff'::uuid)
+        SELECT t.entity_id FROM everwas.versions t WHERE t.entity_id BETWEEN first_id AND coalesce(v_audit.next_id, 'ffffffff-ffff-ffff-ffff-ffffffffffff') AND t.entity_id IS DISTINCT FROM v_audit.next_id
         UNION
-        SELECT t.entity_id FROM everwas.version_tombstones t WHERE t.entity_id > after AND t.entity_id <= coalesce(v_audit.last_id, 'ffffffff-ffff-ffff-ffff-ffffffffffff'::uuid)
+        SELECT t.entity_id FROM everwas.version_tombstones t WHERE t.entity_id BETWEEN first_id AND coalesce(v_audit.next_id, 'ffffffff-ffff-ffff-ffff-ffffffffffff') AND t.entity_id IS DISTINCT FROM v_audit.next_id
         UNION
-        SELECT t.entity_id FROM everwas.current_observations t WHERE t.entity_id > after AND t.entity_id <= coalesce(v_audit.last_id, 'ffffffff-ffff-ffff-ffff-ffffffffffff'::uuid)
+        SELECT t.entity_id FROM everwas.current_observations t WHERE t.entity_id BETWEEN first_id AND coalesce(v_audit.next_id, 'ffffffff-ffff-ffff-ffff-ffffffffffff') AND t.entity_id IS DISTINCT FROM v_audit.next_id
         UNION
-        SELECT t.entity_id FROM everwas.removals t WHERE t.entity_id > after AND t.entity_id <= coalesce(v_audit.last_id, 'ffffffff-ffff-ffff-ffff-ffffffffffff'::uuid)
+        SELECT t.entity_id FROM everwas.removals t WHERE t.entity_id BETWEEN first_id AND coalesce(v_audit.next_id, 'ffffffff-ffff-ffff-ffff-ffffffffffff') AND t.entity_id IS DISTINCT FROM v_audit.next_id
         
     ), facts AS (
         SELECT i.entity_id, e AS actual, l.category, l.version_id, l.ordinal,
@@ -3192,11 +3252,11 @@ END
 $body$;
 
 -- audit/audit_versions.sql.j2
--- Examines the versions that follow `after`, and compares the rows that derive from them with what
+-- Examines the versions from `first_id` on, and compares the rows that derive from them with what
 -- they should be. A damaged version is named, and its derived rows are left out of the comparison.
--- last_id is NULL after the last version.
+-- next_id is NULL after the last version.
 CREATE OR REPLACE FUNCTION everwas_internal.audit_versions(
-    after uuid,
+    first_id uuid,
     batch_size integer
 ) RETURNS version_audit
 LANGUAGE plpgsql STABLE SECURITY INVOKER
@@ -3205,21 +3265,20 @@ SET enable_incremental_sort = off
 AS $body$
 #variable_conflict use_variable
 DECLARE
-    v_ids constant uuid[] := ARRAY(SELECT v.version_id FROM everwas.versions v WHERE v.version_id > after ORDER BY v.version_id LIMIT batch_size);
+    v_ids constant uuid[] := ARRAY(
+        SELECT v.version_id FROM everwas.versions v WHERE v.version_id >= first_id ORDER BY v.version_id LIMIT batch_size + 1::bigint);
     v_stored examination;
     v_items item[];
     v_refs resolved_reference[];
     v_faults finding[];
     v_damaged uuid[];
-    v_upto uuid := 'ffffffff-ffff-ffff-ffff-ffffffffffff'::uuid;
     v_audit version_audit;
 BEGIN
     IF cardinality(v_ids) > 0 THEN
-        v_stored := examine_stored(v_ids);
+        v_stored := examine_stored(v_ids[:batch_size]);
         v_items := v_stored.items;
         v_refs := v_stored.refs;
-        v_upto := v_stored.last_version_id;
-        v_audit.last_id := v_upto;
+        v_audit.next_id := v_ids[cardinality(v_items) + 1];
         v_faults := v_stored.faults || check_chains(v_items, v_refs);
     END IF;
     SELECT array_agg(v_ids[f.item_no]),
@@ -3230,7 +3289,7 @@ BEGIN
     WITH expected AS (
         SELECT (v_items[r.item_no]).version_id, r.path COLLATE "C", r.target_version_id, r.target_entity_id FROM unnest(v_refs) r
     ), actual AS (
-        SELECT * FROM everwas.version_references r WHERE r.version_id > after AND r.version_id <= v_upto
+        SELECT * FROM everwas.version_references r WHERE r.version_id BETWEEN first_id AND coalesce(v_audit.next_id, 'ffffffff-ffff-ffff-ffff-ffffffffffff') AND r.version_id IS DISTINCT FROM v_audit.next_id
     )
     SELECT array_agg(ROW(coalesce(e.version_id, a.version_id), coalesce(e.path, a.path), e.target_version_id, e.target_entity_id)::everwas.version_references)
     INTO v_audit.refs
@@ -3250,7 +3309,8 @@ BEGIN
         WHERE o.version_id NOT IN (SELECT unnest(v_damaged))
     ), superseded AS (
         SELECT * FROM everwas.superseded_observations s
-        WHERE s.version_id > after AND s.version_id <= v_upto AND s.version_id NOT IN (SELECT unnest(v_damaged))
+        WHERE s.version_id BETWEEN first_id AND coalesce(v_audit.next_id, 'ffffffff-ffff-ffff-ffff-ffffffffffff') AND s.version_id IS DISTINCT FROM v_audit.next_id
+          AND s.version_id NOT IN (SELECT unnest(v_damaged))
     )
     SELECT ARRAY(SELECT ROW(e.entity_id, e.version_id, e.content_schema_id, e.fact_range, e.content_version_id)::everwas.current_observations
                  FROM expected e
@@ -3286,7 +3346,7 @@ BEGIN
                             FROM version_by_id(v.previous_version_id) p) IS NOT TRUE END THEN 'broken_chain'
             WHEN EXISTS (SELECT FROM tombstone_by_id(v.version_id))
               OR EXISTS (SELECT FROM everwas.version_tombstones t WHERE t.entity_id = v.entity_id OFFSET 0) THEN 'stored_and_deleted'
-            WHEN v.seq <= 0 OR NOT isfinite(v.recorded_at)
+            WHEN v.seq NOT BETWEEN 1 AND 1000000000000000000 OR NOT isfinite(v.recorded_at)
               OR v.recorded_at < (SELECT p.recorded_at FROM everwas.versions p WHERE p.seq < v.seq ORDER BY p.seq DESC LIMIT 1)
               OR EXISTS (SELECT FROM everwas.removals r WHERE r.seq = v.seq OFFSET 0) THEN 'out_of_order'
             WHEN (SELECT has_lost_versions(e, (SELECT l.ordinal FROM version_as_of(v.entity_id, NULL) l))
@@ -3517,24 +3577,24 @@ SET work_mem = '32MB'
 AS $body$
 #variable_conflict use_variable
 DECLARE
-    v_after constant uuid := coalesce(run.last_id, '00000000-0000-0000-0000-000000000000'::uuid);
+    v_first_id constant uuid := coalesce(run.next_id, '00000000-0000-0000-0000-000000000000'::uuid);
     v_entities entity_audit;
     v_versions version_audit;
     v_fault everwas.fault;
 BEGIN
     PERFORM take_writer_lock();
     IF run.has_entities THEN
-        v_versions := audit_versions(v_after, require_batch_size(batch_size));
-        run := ROW(true, v_versions.last_id, run.rows_mended + mend_versions(v_versions), v_versions.last_id IS NULL);
+        v_versions := audit_versions(v_first_id, require_batch_size(batch_size));
+        run := ROW(true, v_versions.next_id, run.rows_mended + mend_versions(v_versions), v_versions.next_id IS NULL);
     ELSE
-        v_entities := audit_entities(v_after, require_batch_size(batch_size));
-        run := ROW(v_entities.last_id IS NULL, v_entities.last_id, coalesce(run.rows_mended, 0) + mend_entities(v_entities), false);
+        v_entities := audit_entities(v_first_id, require_batch_size(batch_size));
+        run := ROW(v_entities.next_id IS NULL, v_entities.next_id, coalesce(run.rows_mended, 0) + mend_entities(v_entities), false);
     END IF;
     FOR v_fault IN SELECT * FROM unnest(v_entities.damage || v_versions.damage) LOOP
         RAISE WARNING 'rebuild cannot mend the version % of the entity %: %', v_fault.version_id, v_fault.entity_id, v_fault.detail;
     END LOOP;
     RAISE NOTICE 'rebuild: % rows mended, at % %', run.rows_mended,
-        CASE WHEN run.has_entities THEN 'version' ELSE 'entity' END, coalesce(run.last_id, v_after);
+        CASE WHEN run.has_entities THEN 'version' ELSE 'entity' END, coalesce(run.next_id, v_first_id);
     RETURN run;
 END
 $body$;
@@ -3609,8 +3669,8 @@ DECLARE
     v_entities entity_audit := ROW('00000000-0000-0000-0000-000000000000'::uuid, NULL, NULL, NULL, NULL, NULL, NULL);
     v_versions version_audit := ROW('00000000-0000-0000-0000-000000000000'::uuid, NULL, NULL, NULL, NULL);
 BEGIN
-    WHILE v_entities.last_id IS NOT NULL LOOP
-        v_entities := audit_entities(v_entities.last_id, 2000);
+    WHILE v_entities.next_id IS NOT NULL LOOP
+        v_entities := audit_entities(v_entities.next_id, 2000);
         RETURN QUERY
         SELECT * FROM unnest(v_entities.damage)
         UNION ALL SELECT 'entities', e.entity_id, e.current_version_id, 'The row is missing, or differs from what its versions or tombstones say; CALL everwas.rebuild() mends it.'
@@ -3623,8 +3683,8 @@ BEGIN
             FROM unnest(v_entities.stray_removals || v_entities.missing_removals) id;
     END LOOP;
 
-    WHILE v_versions.last_id IS NOT NULL LOOP
-        v_versions := audit_versions(v_versions.last_id, 2000);
+    WHILE v_versions.next_id IS NOT NULL LOOP
+        v_versions := audit_versions(v_versions.next_id, 2000);
         RETURN QUERY
         SELECT * FROM unnest(v_versions.damage)
         UNION ALL SELECT 'version_references', (SELECT v.entity_id FROM version_by_id(r.version_id) v), r.version_id,
@@ -4091,7 +4151,9 @@ BEGIN
     INSERT INTO everwas.version_tombstones
     SELECT jsonb_array_elements_text(s.record -> 'versionIds')::uuid, (s.record ->> 'entityId')::uuid FROM everwas.staged_records s WHERE s.record ->> 'record' = 'deletion';
     INSERT INTO everwas.retired_fields
-    SELECT (s.record ->> 'entityId')::uuid, s.record ->> 'path', nullif(parse_pointer(s.record ->> 'path', 'path'), '{}') FROM everwas.staged_records s WHERE s.record ->> 'record' = 'retirement';
+    SELECT (SELECT t.entity_id FROM entity_by_id((s.record ->> 'entityId')::uuid) t WHERE t.category = 'entity_schema'),
+           s.record ->> 'path', nullif(parse_pointer(s.record ->> 'path', 'path'), '{}')
+    FROM everwas.staged_records s WHERE s.record ->> 'record' = 'retirement';
     INSERT INTO everwas.removals
     SELECT (s.record -> 'seq')::bigint, (s.record ->> 'entityId')::uuid, parse_time(s.record ->> 'recordedAt'), NULL FROM everwas.staged_records s WHERE s.record ->> 'record' = 'deletion'
     UNION ALL
@@ -4213,13 +4275,13 @@ BEGIN
         PERFORM raise_problem(problem('bad_export', coalesce('its records break the constraint ' || nullif(v_constraint, '') || '.', 'a record has a missing or malformed member.')::text));
     END;
 
-    WHILE v_entities.last_id IS NOT NULL AND v_fault.detail IS NULL LOOP
-        v_entities := audit_entities(v_entities.last_id, 2000);
+    WHILE v_entities.next_id IS NOT NULL AND v_fault.detail IS NULL LOOP
+        v_entities := audit_entities(v_entities.next_id, 2000);
         v_fault := v_entities.damage[1];
         PERFORM mend_entities(v_entities);
     END LOOP;
-    WHILE v_versions.last_id IS NOT NULL AND v_fault.detail IS NULL LOOP
-        v_versions := audit_versions(v_versions.last_id, 2000);
+    WHILE v_versions.next_id IS NOT NULL AND v_fault.detail IS NULL LOOP
+        v_versions := audit_versions(v_versions.next_id, 2000);
         v_fault := v_versions.damage[1];
         PERFORM mend_versions(v_versions);
     END LOOP;

@@ -86,6 +86,9 @@ CREATE TABLE everwas.versions (
     CONSTRAINT ux_versions_entity_id_ordinal UNIQUE (entity_id, ordinal),
     CONSTRAINT ux_versions_seq UNIQUE (seq)
 );
+-- For reads of the past. A first version is found by its ordinal, and so costs nothing here.
+CREATE INDEX ix_versions_entity_id_recorded_at_ordinal ON everwas.versions (entity_id, recorded_at, ordinal)
+    WHERE ordinal > 1;
 -- Without these two, deleting a version would scan the table for its foreign keys.
 CREATE INDEX ix_versions_previous_version_id ON everwas.versions (previous_version_id)
     WHERE previous_version_id IS NOT NULL;
@@ -156,6 +159,7 @@ CREATE TABLE everwas.removals (
     entity_id uuid NOT NULL,
     recorded_at timestamptz NOT NULL,
     path text COLLATE "C",
+    CONSTRAINT ck_removals_seq CHECK (seq BETWEEN 1 AND 1000000000000000000),
     CONSTRAINT ux_removals_entity_id_path UNIQUE NULLS NOT DISTINCT (entity_id, path)
 );
 

@@ -60,6 +60,7 @@ def run(cluster):
     for name, make, count in [
         ("one chain", chain, 3000),
         ("one chain, all left out", left_out_chain, 3000),
+        ("repeats of one left out", lambda count: left_out_chain(1) * count, 3000),
         ("members of an input set", input_set, 5000),
         ("fields of a type", wide_type, 5000),
         ("nested fields of a type", lambda count: wide_type(count, nested=True), 2000),

@@ -20,6 +20,9 @@ SELECT skipping_gives('what rests on something left out', 'skipped skipped skipp
                       a_thing(20, 20, NULL, link(14)), a_thing(20, 21, 20), a_version(22, 22, NULL, 'business', 21, '{}'),
                       an_observation(23, 23, NULL, jsonb_build_object('contentVersionId', id(22))), a_thing(24, 24));
 SELECT skipping_gives('a version that is left out is no part of its chain', 'skipped created', a_thing(12, 20, 13, link(14)), a_thing(12, 21, 13));
+SELECT skipping_gives('its repeats go too', 'skipped skipped skipped', VARIADIC array_fill(a_thing(20, 20, NULL, link(14)), ARRAY[3]));
+SELECT skipping_gives('unless their target has come since', 'skipped skipped created created retry',
+                      a_thing(14, 21), a_thing(20, 20, NULL, link(21)), a_thing(21, 21), a_thing(20, 20, NULL, link(21)), a_thing(20, 20, NULL, link(21)));
 SELECT skipping_gives('its id stays free', 'skipped created created', a_thing(14, 20), a_thing(20, 20), a_thing(21, 21, NULL, link(20)));
 SELECT skipping_gives('an earlier line still rejects', '400 SCHEMA-2', a_thing(20, 20, NULL, link(14) || '{"name": 1}'));
 SELECT skipping_gives('a deleted version id still rejects', '409 VERSION-9', a_thing(20, 14));

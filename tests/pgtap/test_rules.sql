@@ -83,6 +83,9 @@ FROM (VALUES
     (jsonb_build_object(repeat('é', 995) || 'x', id(10)), 'created'), (jsonb_build_object(repeat('é', 996), id(10)), '400 LIMIT-1')
 ) t (c, expected);
 
+SELECT is(problem_of(format('CALL save(a_version(20, 20, NULL, ''business'', 3, %L))', c)) ->> 'path', path, 'the path of a fault in ' || c)
+FROM (VALUES ('{"o": {}}', '/content/o/"$.*'), ('{"a": [[], [null, 1]]}', '/content/a/1/0'), ('{"x/~": 1}', '/content/x~1~0')) t (c, path);
+
 -- Line 8 for observations and input sets.
 SELECT gives(m || ' is a UUIDv7, before OBSERVATION-6', '400 VERSION-12', an_observation(20, 20, NULL, period('10:00', '09:00') || jsonb_build_object(m, v4())))
 FROM unnest(ARRAY['observerVersionId', 'contentVersionId', 'inputSetVersionId']) m;

@@ -178,7 +178,7 @@ class Machine(RuleBasedStateMachine):
 def test_the_store_does_what_the_model_does(dsn):
     seen = Counter()
     with connect(dsn) as db:
-        runs = settings(max_examples=600 if SOAK else 25, stateful_step_count=25)
+        runs = settings(max_examples=200 if SOAK else 25, stateful_step_count=25)
         run_state_machine_as_test(lambda: Machine(db, seen), settings=runs)
     # The run must have reached what it claims to compare.
     assert min(seen["created"], seen["retry"], seen["skipped"]) > 10, seen

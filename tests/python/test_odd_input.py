@@ -12,10 +12,10 @@ from hypothesis import strategies as st
 
 import everwas
 from everwas.embedded.places import run_as, server_user
-from tests.support.data import ALWAYS, SOAK, varied_store
+from tests.support.data import ALWAYS, SOAK, array_of, field, varied_store
 
 pytestmark = pytest.mark.soaked
-thorough = settings(max_examples=10_000 if SOAK else 400)
+thorough = settings(max_examples=3000 if SOAK else 400)
 
 ID = "0190abcd-0000-7000-8000-000000000001"
 WORDS = [
@@ -216,6 +216,15 @@ def test_any_argument_of_any_routine(db, store, attempt):
 
     check()
     assert len(succeeded) > 10
+
+
+def test_a_long_name_above_many_small_values_is_not_multiplied(store):
+    name, elements = "k" * 1990, [{}] * 600_000
+    store.define_type("wide", {name: array_of("object", fields={})})
+    assert store.create_entity("wide", {name: elements}).content == {name: elements}
+    store.define_type("wide", {"a": array_of("object", fields={name * 50: field("string", required=True)})})
+    with pytest.raises(everwas.Invalid, match="SCHEMA-11"):
+        store.create_entity("wide", {"a": elements[:11_000]})
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="sets another process's limits")

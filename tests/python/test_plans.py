@@ -7,6 +7,7 @@ import everwas
 from tests.benchmarks import workload
 from tests.benchmarks.measure import load, payloads, submit_all
 from tests.support.cluster import connect, value
+from tests.support.data import thing
 
 SMALL, LARGE = 2000, 20_000
 
@@ -68,6 +69,18 @@ def buffers(db, statement):
         with db.transaction(force_rollback=True):
             plan = value(db, f"EXPLAIN (ANALYZE, BUFFERS, FORMAT JSON) {statement}".encode())[0]["Plan"]
     return plan["Shared Hit Blocks"] + plan["Shared Read Blocks"]
+
+
+def test_the_past_of_a_long_chain_is_found_at_once(db, store):
+    first = latest = thing(store)
+    batch = store.batch()
+    for _ in range(5000):
+        latest = batch.update_entity(latest, {})
+    batch.submit()
+    past, now = (
+        f"SELECT * FROM everwas.get_entity('{first.entity_id}', '{t}')" for t in (first.recorded_at, "infinity")
+    )
+    assert buffers(db, past) <= buffers(db, now) + 10
 
 
 @pytest.mark.parametrize("statistics", ["none", "of nearly empty tables", "fresh"])

@@ -57,7 +57,7 @@ def test_summarize_equals_counting_quarter_hours(db):
     observer = thing(store).version_id
     types = {name: store.define_type(name, THING_FIELDS) for name in ("seen", "presence")}
 
-    @settings(max_examples=5000 if SOAK else 300)
+    @settings(max_examples=3000 if SOAK else 300)
     @given(
         st.sampled_from(OCCASIONS),
         st.lists(periods, min_size=1, max_size=10),

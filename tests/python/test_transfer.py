@@ -85,6 +85,10 @@ def test_a_cut_or_unsound_file_leaves_the_store_empty(lines, empty):
             (edited(lines, '"record": "deletion"', versionIds=[]), "unsound"),
             (edited(lines, '"record": "retirement"', path="/text"), "retired field"),
             (edited(lines, '"record": "retirement"', path=""), "malformed"),
+            (edited(lines, '"record": "retirement"', entityId=json.loads(lines[2])["entityId"]), "malformed"),
+            (edited(lines, '"record": "deletion"', seq=0), "ck_removals_seq"),
+            (edited(lines, '"kept"', seq=2**63 - 1), "unsound"),
+            (edited(lines, '"kept"', versionId="00000000-0000-0000-0000-000000000000"), "UUIDv7"),
         ]:
             with pytest.raises(everwas.Invalid, match=cause) as refused:
                 everwas.Store(db).restore(bad)
