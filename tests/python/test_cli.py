@@ -78,6 +78,7 @@ def test_stored_text_is_shown_and_never_obeyed(dsn, store):
         shown = everwas_command(dsn, *command).stdout
         assert "\\u001b[31m[bold]" in shown and not set(shown) & set("\x1b\x9b\u202e"), command
         assert command not in pictures or max(map(cell_len, shown.splitlines())) <= 80
+    assert "\\u6f22" in everwas_command(dsn, "list", env=os.environ | {"PYTHONIOENCODING": "ascii"}).stdout
     assert json_lines(dsn, "list", "--type", "things")[0]["content"] == {"name": NASTY}
     assert "\x1b" not in everwas_command(dsn, "list", "--type", NASTY, status=1).stderr
 

@@ -1,8 +1,9 @@
 """The `everwas` command."""
 
+import io
 import os
 import sys
-from typing import Annotated
+from typing import Annotated, cast
 
 import psycopg
 import typer
@@ -34,6 +35,8 @@ for _module in (starting, transfer, reading, pictures, removing, upkeep):
 
 
 def main() -> None:
+    # A terminal that lacks a character shows its escape.
+    cast(io.TextIOWrapper, sys.stdout).reconfigure(errors="backslashreplace")
     try:
         app(prog_name="everwas")
     except Error as error:
