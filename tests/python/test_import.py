@@ -242,7 +242,7 @@ def test_a_cut_file_says_how_much_was_saved_and_can_be_completed(dsn, load, file
         (b'{"buckets": {}} {', "f", "not valid JSON"),
         (b'{"events": []}', "f", "no bucket id"),
         (b"plain", "f.gz", "gzip"),
-        (gzip.compress(b"timestamp,duration\n")[:-9], "f.gz", "cut short"),
+        (gzip.compress(b"timestamp,duration\n", mtime=0)[:-9], "f.gz", "cut short"),
         (b'{"record": "header", "everwasExport": 1}', "f", "everwas restore"),
         (b"timestamp,duration,app,App\n", "f", "twice"),
         (b'timestamp,duration,app\n2026-03-01T12:00:00Z,1,"cut', "f", "cut short"),
