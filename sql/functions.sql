@@ -557,7 +557,7 @@ BEGIN
     RETURN ARRAY(SELECT j.finding FROM (
         SELECT CASE
             WHEN i.category <> p.category THEN ROW(i.item_no, 'kind_changed', '/category', NULL::text, NULL)::finding
-            WHEN i.schema_version_id <> p.schema_version_id
+            WHEN i.category = 'business' AND i.schema_version_id <> p.schema_version_id
                  AND entity_of(i.schema_version_id, i.item_no, items, positions)
                   <> entity_of(p.schema_version_id, i.item_no, items, positions) THEN
                 ROW(i.item_no, 'kind_changed', '/schemaVersionId', NULL::text, NULL)::finding
@@ -3510,10 +3510,9 @@ BEGIN
     WHERE s.version_id = ANY (ARRAY(SELECT x.version_id FROM unnest(audit.superseded_observations) x));
     INSERT INTO everwas.superseded_observations SELECT * FROM unnest(audit.superseded_observations) x WHERE x.superseded_at IS NOT NULL;
 
-    INSERT INTO everwas.current_observations SELECT * FROM unnest(audit.current_observations)
-    ON CONFLICT ON CONSTRAINT pk_current_observations DO UPDATE
-        SET version_id = excluded.version_id, content_schema_id = excluded.content_schema_id,
-            fact_range = excluded.fact_range, content_version_id = excluded.content_version_id;
+    DELETE FROM everwas.current_observations o
+    WHERE o.entity_id = ANY (ARRAY(SELECT x.entity_id FROM unnest(audit.current_observations) x));
+    INSERT INTO everwas.current_observations SELECT * FROM unnest(audit.current_observations);
     PERFORM set_config('everwas.writing', '', true);
     RETURN coalesce(cardinality(audit.refs), 0) + coalesce(cardinality(audit.current_observations), 0)
          + coalesce(cardinality(audit.superseded_observations), 0);
@@ -4131,8 +4130,9 @@ LANGUAGE plpgsql VOLATILE SECURITY INVOKER
 AS $body$
 #variable_conflict use_variable
 DECLARE
-    v_rows refcursor;
-    v_row everwas.versions;
+    v_row record;
+    v_written_time text;
+    v_recorded_at timestamptz;
     v_batch everwas.versions[] := '{}';
     v_bytes bigint := 0;
 BEGIN
@@ -4161,22 +4161,27 @@ BEGIN
     FROM everwas.staged_records s WHERE s.record ->> 'record' = 'retirement' AND s.record ->> 'seq' IS NOT NULL;
 
     -- In batches, because each row's foreign key checks wait in memory until its statement ends.
-    OPEN v_rows FOR
-        SELECT (s.record ->> 'versionId')::uuid, (s.record ->> 'entityId')::uuid, (s.record -> 'ordinal')::integer, (s.record ->> 'previousVersionId')::uuid,
-               (s.record ->> 'schemaVersionId')::uuid, s.record ->> 'category', parse_time(s.record ->> 'recordedAt'), s.record -> 'content', (s.record -> 'seq')::bigint AS seq
-        FROM everwas.staged_records s WHERE s.record ->> 'record' = 'version' ORDER BY 9;
+    FOR v_row IN
+        SELECT (s.record ->> 'versionId')::uuid AS version_id, (s.record ->> 'entityId')::uuid AS entity_id, (s.record -> 'ordinal')::integer AS ordinal,
+               (s.record ->> 'previousVersionId')::uuid AS previous_id, (s.record ->> 'schemaVersionId')::uuid AS schema_id, s.record ->> 'category' AS category,
+               s.record ->> 'recordedAt' AS written_time, s.record -> 'content' AS content, (s.record -> 'seq')::bigint AS seq
+        FROM everwas.staged_records s WHERE s.record ->> 'record' = 'version' ORDER BY 9
     LOOP
-        FETCH v_rows INTO v_row;
-        IF NOT FOUND OR v_bytes > 1000000 THEN
+        -- The versions of one call share their time, so it is parsed once.
+        IF v_row.written_time IS DISTINCT FROM v_written_time THEN
+            v_written_time := v_row.written_time;
+            v_recorded_at := parse_time(v_written_time);
+        END IF;
+        v_batch := array_append(v_batch, ROW(v_row.version_id, v_row.entity_id, v_row.ordinal, v_row.previous_id, v_row.schema_id,
+                                             v_row.category, v_recorded_at, v_row.content, v_row.seq)::everwas.versions);
+        v_bytes := v_bytes + pg_column_size(v_batch[cardinality(v_batch)]);
+        IF v_bytes > 1000000 THEN
             INSERT INTO everwas.versions SELECT * FROM unnest(v_batch);
             v_batch := '{}';
             v_bytes := 0;
         END IF;
-        EXIT WHEN v_row IS NULL;
-        v_batch := array_append(v_batch, v_row);
-        v_bytes := v_bytes + pg_column_size(v_row);
     END LOOP;
-    CLOSE v_rows;
+    INSERT INTO everwas.versions SELECT * FROM unnest(v_batch);
 
     -- The type of deleted content cannot be derived. The audit finds it here, and moves the row to where it belongs.
     INSERT INTO everwas.superseded_observations (entity_id, version_id, content_schema_id, superseded_at)
@@ -4317,7 +4322,7 @@ BEGIN
     -- An editor may have added a byte-order mark, or blank lines.
     INSERT INTO everwas.staged_records
     SELECT CASE WHEN starts_with(l.line, U&'\FEFF') THEN substr(l.line, 2) ELSE l.line END::jsonb
-    FROM unnest(lines) l (line) WHERE l.line !~ '^[ \t\r\n]*$';
+    FROM unnest(lines) l (line) WHERE starts_with(l.line, '{') OR l.line !~ '^[ \t\r\n]*$';
 EXCEPTION WHEN data_exception OR program_limit_exceeded THEN
     PERFORM raise_problem(problem('bad_export', 'a line is not JSON that PostgreSQL can store; the file may be cut short.'::text));
 END
