@@ -266,7 +266,7 @@ DECLARE
         WHEN 'bad_bucket' THEN '{"status": 400, "rule": null, "detail": "The bucket must be hour, day, week or month."}'
         WHEN 'bad_day_start' THEN '{"status": 400, "rule": null, "detail": "The day_start must be before 24:00."}'
         WHEN 'bad_zone_argument' THEN '{"status": 400, "rule": null, "detail": "The time_zone must be an IANA name, spelt exactly, such as Asia/Shanghai or UTC."}'
-        WHEN 'too_many_buckets' THEN '{"status": 400, "rule": null, "detail": "The range holds more than 100000 buckets, or reaches far outside the years 0001 to 9999; narrow it, or choose a larger bucket."}'
+        WHEN 'too_many_buckets' THEN '{"status": 400, "rule": null, "detail": "The range holds more than 100000 buckets, or reaches far outside the years 0001 to 9999; give it two ends that are nearer, or choose a larger bucket."}'
         WHEN 'during_missing' THEN '{"status": 400, "rule": null, "detail": "during_containing and during_observer_id filter the type that during names; give during too."}'
         WHEN 'too_many_columns' THEN '{"status": 400, "rule": null, "detail": "The type has more than 1597 top-level fields, which is more than a view can hold; select from everwas.list_entities instead."}'
         WHEN 'path_not_held' THEN '{"status": 400, "rule": null, "detail": "No Schema version of the type can hold %1$s; give a pointer that ends at an object member, with * for the elements of an array."}'

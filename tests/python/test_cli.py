@@ -3,6 +3,7 @@ import os
 import pty
 import subprocess
 from datetime import UTC, datetime, time, timedelta
+from importlib import metadata
 from uuid import uuid4
 
 import pytest
@@ -98,6 +99,29 @@ def test_a_timeline_has_every_hour_of_a_long_day(dsn, store):
     ]
 
 
+def test_buckets_in_an_open_range(dsn, store):
+    observed_things(store, 3)
+
+    def by_hour(*bounds):
+        return json_lines(dsn, "summary", "things", *bounds, "--bucket", "hour")
+
+    assert by_hour("all") == by_hour("2026-03-01", "2026-03-03") == by_hour("all", "2026-03-03") != []
+    assert by_hour(at(1.5).isoformat()) == by_hour(at(1.5).isoformat(), "2026-03-03") != by_hour("all")
+    assert by_hour("2030-01-01 12:00") == []
+
+
+def test_a_new_store_is_announced(tmp_path):
+    try:
+        assert ["Made a new store" in on_a_terminal(tmp_path / "typo", "stats")[1] for _ in range(2)] == [True, False]
+    finally:
+        everwas_command(tmp_path / "typo", "server", "stop")
+
+
+def test_the_version_needs_no_store(tmp_path):
+    assert everwas_command(tmp_path / "none", "--version").stdout == f"everwas {metadata.version('everwas')}\n"
+    assert not (tmp_path / "none").exists()
+
+
 def test_times_as_people_type_them():
     clock = Clock("Europe/Oslo")
     for text in ["2026-07-01 14:00", " 2026-07-01t14:00:00 ", "2026-07-01T12:00z", "2026-07-01 08:00:00-04:00"]:
@@ -150,7 +174,7 @@ def test_each_failure_is_one_line(dsn, new_database, tmp_path):
         (dsn, ["timeline", "--day-start", "04:00Z"], "without an offset"),
         (dsn, ["timeline", "0001-01-01", "--time-zone", "Asia/Tokyo"], "year 0001"),
         (dsn, ["list", "--matching", "$.["], "jsonpath"),
-        (dsn, ["export", tmp_path / "no/folder"], "No such file"),
+        (dsn, ["export", tmp_path / "no/folder"], "no/folder: No such file"),
     ]:
         [line] = everwas_command(target, *arguments, status=1).stderr.splitlines()
         assert cause in line and "hunter2" not in line
@@ -164,6 +188,8 @@ def test_each_failure_is_one_line(dsn, new_database, tmp_path):
         ["list", "--containing", "{"],
         ["forget", "all", "--containing", "null", "--yes"],
         ["list", "--limit", "9" * 20],
+        ["forget", "all", "--matching", "$.a == 1", "--matching=$.b == 1", "--yes"],
+        ["list", "--type", "a", "--type", "b"],
     ],
 )
 def test_wrong_usage_has_status_two(dsn, arguments):

@@ -333,6 +333,17 @@ def test_options_name_the_bucket_of_a_csv_file(dsn, store, load, file):
     assert len(seen(store, "aw-other")) == 1
 
 
+def test_a_wrong_type_does_not_block_the_right_one(store, load):
+    text = "timestamp,duration,app\n2026-03-01T12:00:00Z,1.5,a\n"
+    for slip in ("app-window", "CurrentWindow", "afk_status"):
+        with pytest.raises(everwas.Invalid, match="did you mean"):
+            load(text, bucket_type=slip)
+    assert list(load(text, bucket_type="windows").sources) == ["csv:aw-windows:app on unknown"]
+    store.forget(*ALWAYS, "aw-windows")
+    assert load(text, bucket_type="app-windows").total == Counts(added=1)
+    assert load(text).total == Counts(already_there=1)
+
+
 @pytest.fixture
 def versions(store):
     batch = store.batch()

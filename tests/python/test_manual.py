@@ -61,7 +61,8 @@ def test_the_examples_for_dbas(own_cluster, tmp_path):
 def test_python_examples(dsn):
     examples = blocks("docs/python.md", "python")
     script = "".join(code for code, _ in examples)
-    printed = subprocess.check_output([sys.executable, "-c", script], env=os.environ | {"EVERWAS_DB": dsn}, text=True)
+    environment = os.environ | {"EVERWAS_DB": dsn, "DATABASE_URL": dsn}
+    printed = subprocess.check_output([sys.executable, "-c", script], env=environment, text=True)
     assert tidy(printed) == tidy("".join(shown for _, shown in examples)) != []
 
 

@@ -38,6 +38,24 @@ def test_the_commands_carry_everything(dsn, db, lines, empty, tmp_path, name):
     assert "not empty" in everwas_command(empty, "restore", tmp_path / name, status=1).stderr
 
 
+@pytest.mark.parametrize("name", ["store.jsonl", "store.jsonl.gz"])
+def test_an_export_replaces_only_an_earlier_one(dsn, lines, empty, tmp_path, name):
+    file = tmp_path / name
+
+    def assert_refused(target, cause):
+        before = file.read_bytes()
+        assert cause in everwas_command(target, "export", file, status=1).stderr
+        assert file.read_bytes() == before
+
+    file.write_text('{"buckets": {}}')
+    assert_refused(dsn, "everwas import")
+    everwas_command(dsn, "export", file, "--force")
+    everwas_command(dsn, "export", file)
+    assert_refused(empty, "everwas restore")
+    file.chmod(0o400)
+    assert_refused(dsn, "read-only")
+
+
 def test_a_pipe_as_windows_would_write_it(dsn, db, lines, empty):
     exported = everwas_command(dsn, "export").stdout
     everwas_command(empty, "restore", "-", input="\ufeff" + exported.replace("\n", "\r\n\r\n"))

@@ -1,6 +1,6 @@
 """Reading, and asking questions."""
 
-from datetime import time
+from datetime import datetime, time
 from typing import Any, Literal
 from uuid import UUID
 
@@ -168,3 +168,12 @@ def summarize(
 def view_sql(resource_name: str) -> Call[str]:
     """A SELECT of the type's current entities, with a typed column for each top-level field."""
     return scalar("view_sql", resource_name=resource_name)
+
+
+def extent_of(resource_name: str, from_at: Moment, to_at: Moment) -> Call[tuple[datetime, datetime] | None]:
+    """A range around those of a type's observations that overlap this one, if any do."""
+    query = """
+        SELECT min(lower(o.fact_range)), max(upper(o.fact_range)) + interval '1 microsecond'
+        FROM everwas.entities t JOIN everwas.current_observations o ON o.content_schema_id = t.entity_id
+        WHERE t.resource_name = %s AND o.fact_range && tstzrange(%s, %s)"""
+    return Call(query, [resource_name, moment(from_at), moment(to_at)], lambda rows: rows[0] if rows[0][0] else None)

@@ -3,16 +3,32 @@
 import io
 import os
 import sys
+from importlib import metadata
+from pathlib import Path
 from typing import Annotated, cast
 
 import psycopg
 import typer
 
 from everwas.cli import pictures, reading, removing, starting, transfer, upkeep
+from everwas.cli.options import CommandWithoutRepeats
 from everwas.cli.output import complain
+from everwas.embedded.server import Server
 from everwas.errors import Error, cause_of
+from everwas.target import resolve
 
 app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
+
+
+def _show_version(is_asked: bool) -> None:
+    if is_asked:
+        print(f"everwas {metadata.version('everwas')}")
+        raise typer.Exit
+
+
+def _tell_if_made(server: Server) -> None:
+    if server.exists():
+        complain(f"Made a new store in {server.folder}.")
 
 
 @app.callback()
@@ -25,12 +41,18 @@ def _options(
             help="A PostgreSQL DSN, or a folder for an embedded server. By default $EVERWAS_DB, then your data folder.",
         ),
     ] = None,
+    version: Annotated[bool, typer.Option("--version", callback=_show_version, help="Print the version.")] = False,
 ) -> None:
     """A store for facts that change over time, inside plain PostgreSQL."""
     context.obj = db
+    # A mistyped folder would otherwise look like a store that has lost its data.
+    if db and sys.stderr.isatty() and isinstance(place := resolve(db), Path) and not place.exists():
+        context.call_on_close(lambda: _tell_if_made(Server(place)))
 
 
 for _module in (starting, transfer, reading, pictures, removing, upkeep):
+    for _command in _module.commands.registered_commands:
+        _command.cls = CommandWithoutRepeats
     app.add_typer(_module.commands)
 
 

@@ -1,9 +1,11 @@
 """Arguments and options that several commands share."""
 
+from collections import Counter
 from typing import Annotated, Any
 from uuid import UUID
 
 import typer
+from typer.core import TyperCommand
 
 from everwas import exact_json
 from everwas.errors import NotFound
@@ -20,6 +22,16 @@ def _json(text: str) -> Any:
     if not isinstance(value, dict):
         raise typer.BadParameter("""it must be a JSON object, such as '{"app": "Firefox"}'""")
     return value
+
+
+class CommandWithoutRepeats(TyperCommand):
+    """The parser keeps only the last of an option's values, so a second filter would widen what is forgotten."""
+
+    def parse_args(self, ctx: Any, args: list[str]) -> list[str]:
+        for parameter, count in Counter(self.make_parser(ctx).parse_args(list(args))[2]).items():
+            if count > 1 and not getattr(parameter, "is_flag", False):
+                raise typer.BadParameter("it can be given only once", ctx, param_hint=parameter.opts[0])
+        return super().parse_args(ctx, args)
 
 
 def json_option(help: str) -> Any:
@@ -39,7 +51,9 @@ AsOf = Annotated[str | None, typer.Option(metavar="TIME", help="Answer from what
 TypeName = Annotated[str, typer.Argument(metavar="TYPE", help="A type's resource name.")]
 OfType = Annotated[str | None, typer.Option("--type", help="Only this type, by its resource name.")]
 Containing = Annotated[Any, json_option("Only content that contains this JSON.")]
-Matching = Annotated[str | None, typer.Option(metavar="JSONPATH", help="Only content that matches this predicate.")]
+Matching = Annotated[
+    str | None, typer.Option(metavar="JSONPATH", help="Only content that matches this predicate, such as '$.n > 1'.")
+]
 ReferringTo = Annotated[UUID | None, typer.Option(help="Only content that refers to this entity.")]
 Observer = Annotated[UUID | None, typer.Option(help="Only what this entity observed.")]
 Limit = Annotated[int | None, typer.Option(min=1, max=10**18, metavar="N", help="Stop after this many rows.")]

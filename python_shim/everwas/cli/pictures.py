@@ -12,6 +12,7 @@ import typer
 from rich.cells import cell_len
 
 from everwas.calls.call import Moment
+from everwas.calls.reads import extent_of
 from everwas.cli import options as o
 from everwas.cli.clock import Clock, show_duration
 from everwas.cli.output import fitted, print_json, terminal_width, visible
@@ -57,6 +58,12 @@ def summary(
     clock = Clock(time_zone, day_start)
     start, end = clock.range(first, last)
     with connect(context.obj) as store:
+        if bucket and (start == "-infinity" or end == "infinity"):
+            # An open range would hold endless buckets, so it is closed around the type's observations.
+            if extent := store._run(extent_of(resource_name, start, end)):
+                start, end = extent[0] if start == "-infinity" else start, extent[1] if end == "infinity" else end
+            else:
+                bucket = None
         rows = store.summarize(
             start,
             end,

@@ -4,9 +4,8 @@ import dataclasses
 import gzip
 import io
 import sys
-import tempfile
 from collections.abc import Callable, Iterable, Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack
 from pathlib import Path
 from typing import IO, Annotated
 
@@ -15,6 +14,7 @@ from rich.progress import BarColumn, DownloadColumn
 
 from everwas.cli import options as o
 from everwas.cli.output import complain, print_json, print_result, print_table, progress_display, visible, working
+from everwas.cli.replacing import check_replaceable, written_whole
 from everwas.errors import Error, Unavailable
 from everwas.importing import import_file
 from everwas.importing.files import READ_ERRORS, open_bytes, unreadable
@@ -96,32 +96,19 @@ def _counted(lines: Iterable[str], say: Callable[[str], None], verb: str) -> Ite
         yield line
 
 
-@contextmanager
-def _written_whole(path: Path) -> Iterator[IO[bytes]]:
-    """A file that only its owner can read, and that replaces an earlier one only once it is complete."""
-    if path.exists() and not path.is_file():
-        with path.open("wb") as device:
-            yield device
-        return
-    path = path.resolve()
-    with tempfile.TemporaryDirectory(prefix=f".{path.name}.", dir=path.parent) as folder:
-        draft = Path(folder) / path.name
-        draft.touch(0o600)
-        with draft.open("wb") as file:
-            yield file
-        draft.replace(path)
-
-
 @commands.command(rich_help_panel=_PANEL)
 def export(
     context: typer.Context,
     file: Annotated[str, typer.Argument(metavar="FILE", help="Compressed if it ends in .gz.")] = "-",
+    force: Annotated[bool, typer.Option("--force", help="Replace FILE, whatever it holds.")] = False,
 ) -> None:
     """Write the whole store as JSON Lines, to a file or to standard output."""
     with connect(context.obj) as store, ExitStack() as stack:
         out: IO[bytes] | gzip.GzipFile = sys.stdout.buffer
         if file != "-":
-            out = stack.enter_context(_written_whole(Path(file)))
+            if not force:
+                check_replaceable(Path(file), store)
+            out = stack.enter_context(written_whole(Path(file)))
         if file.lower().endswith(".gz"):
             out = stack.enter_context(gzip.GzipFile(fileobj=out, mode="wb", compresslevel=6))
         is_shown = out.isatty()

@@ -7,7 +7,7 @@ import os
 import re
 import zlib
 from collections.abc import Iterator
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import IO, Any
@@ -30,6 +30,12 @@ def open_bytes(stack: ExitStack, path: str) -> tuple[IO[bytes], io.BufferedIOBas
 
 
 READ_ERRORS = (OSError, EOFError, zlib.error, UnicodeDecodeError)
+
+
+def is_store_export(path: str) -> bool:
+    with suppress(*READ_ERRORS), ExitStack() as stack:
+        return bool(_STORE_EXPORT.match(open_bytes(stack, path)[1].read(_HEAD_BYTES)))
+    return False
 
 
 def unreadable(error: Exception) -> Invalid:

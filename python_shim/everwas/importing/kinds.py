@@ -4,12 +4,14 @@ Each has one fixed Schema version, whose id derives from its name. Changing a de
 would make every later import conflict with the stores that have it.
 """
 
+import difflib
 import re
 from dataclasses import dataclass
 from decimal import Decimal
 from typing import Any
 
 from everwas.batch import type_content
+from everwas.errors import Invalid
 
 EXTRA = "extra"
 _PYTHON_TYPES: dict[str, tuple[type, ...]] = {"string": (str,), "boolean": (bool,), "number": (int, Decimal)}
@@ -73,6 +75,13 @@ def kind_of(bucket_type: str) -> Kind:
     # The prefix keeps these apart from the names above, and from the user's own.
     words = re.findall("[a-z0-9]+", bucket_type.lower()) or ["events"]
     return Kind("-".join(["aw", *words])[:100], "Events of an ActivityWatch watcher.", {})
+
+
+def check_spelling(bucket_type: str) -> None:
+    """Refuse a typed name that is nearly a known one, since it would make a type of its own."""
+    known = [*KINDS, *(kind.resource_name for kind in KINDS.values())]
+    if bucket_type not in known and (near := difflib.get_close_matches(bucket_type.lower(), known, 1, 0.88)):
+        raise Invalid(f"The bucket type {bucket_type!r} is unknown; did you mean {near[0]}?")
 
 
 def bucket_type_for(columns: list[str]) -> str:

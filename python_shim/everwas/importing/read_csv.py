@@ -10,7 +10,7 @@ from typing import IO, Any
 from everwas.errors import Invalid
 from everwas.importing.events import read_event, storable
 from everwas.importing.items import Bucket, Event, Item, Unusable
-from everwas.importing.kinds import bucket_type_for, kind_of
+from everwas.importing.kinds import bucket_type_for, check_spelling, kind_of
 from everwas.importing.read_json import UNKNOWN_FORMAT
 
 _LINES_ABOVE_HEADER = 100
@@ -32,10 +32,17 @@ def activitywatch_events(
     csv.field_size_limit(max(csv.field_size_limit(), _LONGEST_CELL))
     header_line, delimiter, is_spaced, header = _find_header(text)
     columns = sorted(name for name in header if name not in _NOT_DATA)
-    bucket_type = bucket_type or bucket_type_for(columns)
-    yield Bucket(storable(bucket or f"csv:{','.join(columns)}"), bucket_type, storable(host or "unknown"))
+    inferred = bucket_type_for(columns)
+    if bucket_type:
+        check_spelling(bucket_type)
+    kind = kind_of(bucket_type or inferred)
+    # A bucket has one type. So events that went in under a wrong one do not count as there under the right one.
+    prefix = "csv" if kind == kind_of(inferred) else f"csv:{kind.resource_name}"
+    yield Bucket(
+        storable(bucket or f"{prefix}:{','.join(columns)}"), bucket_type or inferred, storable(host or "unknown")
+    )
 
-    layout = _Layout(header, delimiter, kind_of(bucket_type).fields)
+    layout = _Layout(header, delimiter, kind.fields)
     rows = csv.reader(text, delimiter=delimiter, skipinitialspace=is_spaced, strict=True)
     line = header_line + 1
     try:
