@@ -6,7 +6,7 @@ from pathlib import Path
 from tests.benchmarks import workload
 from tests.benchmarks.measure import command, load, new_store, print_rates
 
-VERSIONS, ROUNDS = 150_000, 3
+VERSIONS, ROUNDS = 150_000, 9
 
 
 def run(cluster):
