@@ -108,6 +108,12 @@ def test_buckets_in_an_open_range(dsn, store):
     assert by_hour("all") == by_hour("2026-03-01", "2026-03-03") == by_hour("all", "2026-03-03") != []
     assert by_hour(at(1.5).isoformat()) == by_hour(at(1.5).isoformat(), "2026-03-03") != by_hour("all")
     assert by_hour("2030-01-01 12:00") == []
+    assert by_hour("all", "2020-01-01") == []
+    store.define_type("unseen", {})
+    assert everwas_command(dsn, "summary", "unseen", "all", "--bucket", "day").stdout.startswith("unseen, all time")
+    for start in ("all", "2030-01-01 12:00"):
+        refusal = everwas_command(dsn, "summary", "things", start, "--bucket", "fortnight", status=1)
+        assert "hour, day, week or month" in refusal.stderr
 
 
 def test_a_new_store_is_announced(tmp_path):

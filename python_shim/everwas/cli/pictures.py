@@ -25,6 +25,7 @@ _PANEL = "Reading"
 _EIGHTHS = " ▏▎▍▌▋▊▉"
 _SHADES = "·░▒▓█"
 _NARROWEST = 50
+_INSTANT = timedelta(microseconds=1)
 
 GroupBy = Annotated[str | None, typer.Option("--by", metavar="POINTER", help="Group by this field, such as /app.")]
 DayStart = Annotated[
@@ -58,15 +59,9 @@ def summary(
     clock = Clock(time_zone, day_start)
     start, end = clock.range(first, last)
     with connect(context.obj) as store:
-        if bucket and (start == "-infinity" or end == "infinity"):
-            # An open range would hold endless buckets, so it is closed around the type's observations.
-            if extent := store._run(extent_of(resource_name, start, end)):
-                start, end = extent[0] if start == "-infinity" else start, extent[1] if end == "infinity" else end
-            else:
-                bucket = None
+        span = _closed(store, resource_name, start, end) if bucket else (start, end)
         rows = store.summarize(
-            start,
-            end,
+            *span,
             resource_name,
             group_by=group_by,
             bucket=bucket,
@@ -85,7 +80,22 @@ def summary(
                 print_json(row)
         else:
             title = f"{resource_name} during {during}" if during else resource_name
-            print_summary(store, clock, title, start, end, rows, bucket, top, is_grouped=group_by is not None)
+            shown = span if rows else (start, end)
+            print_summary(store, clock, title, *shown, rows, bucket, top, is_grouped=group_by is not None)
+
+
+def _closed(store: Store, resource_name: str, start: Moment, end: Moment) -> tuple[Moment, Moment]:
+    """An open range would hold endless buckets, so it is closed around the type's observations."""
+    if isinstance(start, datetime) and isinstance(end, datetime):
+        return start, end
+    extent = store._run(extent_of(resource_name, start, end))
+    if extent is None:
+        # Any instant of the range is as empty as the rest, and the store still judges the other arguments.
+        if isinstance(end, datetime):
+            return end - _INSTANT, end
+        at = start if isinstance(start, datetime) else datetime.now(UTC)
+        return at, at + _INSTANT
+    return extent[0] if start == "-infinity" else start, extent[1] if end == "infinity" else end
 
 
 def _label(store: Store, key: str | None) -> str:
