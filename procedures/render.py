@@ -19,6 +19,7 @@ OUTPUTS = {
     "docs/sql-reference.md": "manual/sql-reference.md.j2",
     "docs/rules.md": "manual/rules.md.j2",
 }
+NOT_ROUTINES = ("install/", "manual/", "shared/")
 
 
 @dataclass(frozen=True)
@@ -76,7 +77,7 @@ def render(root: Path) -> dict[Path, str]:
         kind={name: literal(name) for name in problems},
         routines=routines,
         Routine=Routine,
-        templates=environment.list_templates(),
+        routine_templates=[name for name in environment.list_templates(["j2"]) if not name.startswith(NOT_ROUTINES)],
         step_files=sorted(path.name for path in (root / "sql/steps").glob("*.sql")),
     )
     return {root / output: environment.get_template(template).render() for output, template in OUTPUTS.items()}

@@ -65,29 +65,800 @@ CREATE TYPE retiring AS (
     schema_id uuid, names text[], batch_size integer, last_version_id uuid, versions_changed bigint, is_done boolean
 );
 
--- core/announce_change.sql.j2
--- Gives a writer its place in the feed, and wakes the feed's readers when it commits. It may use
--- every seq above last_seq. The clock keeps a seq from being used again after an older backup is
--- restored; the last row keeps both values rising when the clock is set back.
-CREATE OR REPLACE FUNCTION everwas_internal.announce_change(
-    OUT last_seq bigint,
-    OUT recorded_at timestamptz
-) RETURNS record
+-- audit/internal/audit_entities.sql.j2
+-- Compares the entities from `first_id` on with what their versions and tombstones say.
+-- next_id is NULL after the last entity.
+CREATE OR REPLACE FUNCTION everwas_internal.audit_entities(
+    first_id uuid,
+    batch_size integer
+) RETURNS entity_audit
+LANGUAGE plpgsql STABLE SECURITY INVOKER
+SET enable_sort = off
+SET enable_incremental_sort = off
+AS $body$
+#variable_conflict use_variable
+DECLARE
+    v_audit entity_audit;
+    v_damaged uuid[];
+BEGIN
+    v_audit.next_id := least(
+        (SELECT t.entity_id FROM everwas.entities t WHERE t.entity_id > first_id ORDER BY t.entity_id OFFSET batch_size - 1 LIMIT 1),
+        (SELECT t.entity_id FROM everwas.versions t WHERE t.entity_id > first_id ORDER BY t.entity_id OFFSET batch_size - 1 LIMIT 1));
+
+    WITH ids AS (
+        SELECT t.entity_id FROM everwas.entities t WHERE t.entity_id BETWEEN first_id AND coalesce(v_audit.next_id, 'ffffffff-ffff-ffff-ffff-ffffffffffff') AND t.entity_id IS DISTINCT FROM v_audit.next_id
+        UNION
+        SELECT t.entity_id FROM everwas.versions t WHERE t.entity_id BETWEEN first_id AND coalesce(v_audit.next_id, 'ffffffff-ffff-ffff-ffff-ffffffffffff') AND t.entity_id IS DISTINCT FROM v_audit.next_id
+        UNION
+        SELECT t.entity_id FROM everwas.version_tombstones t WHERE t.entity_id BETWEEN first_id AND coalesce(v_audit.next_id, 'ffffffff-ffff-ffff-ffff-ffffffffffff') AND t.entity_id IS DISTINCT FROM v_audit.next_id
+        UNION
+        SELECT t.entity_id FROM everwas.current_observations t WHERE t.entity_id BETWEEN first_id AND coalesce(v_audit.next_id, 'ffffffff-ffff-ffff-ffff-ffffffffffff') AND t.entity_id IS DISTINCT FROM v_audit.next_id
+        UNION
+        SELECT t.entity_id FROM everwas.removals t WHERE t.entity_id BETWEEN first_id AND coalesce(v_audit.next_id, 'ffffffff-ffff-ffff-ffff-ffffffffffff') AND t.entity_id IS DISTINCT FROM v_audit.next_id
+        
+    ), facts AS (
+        SELECT i.entity_id, e AS actual, l.category, l.version_id, l.ordinal,
+               CASE l.category WHEN 'business' THEN coalesce((SELECT s.entity_id FROM version_by_id(l.schema_version_id) s), e.schema_id) END AS schema_id,
+               CASE l.category WHEN 'entity_schema' THEN l.content ->> 'resourceName' END AS resource_name,
+               EXISTS (SELECT FROM everwas.version_tombstones t WHERE t.entity_id = i.entity_id OFFSET 0) AS has_tombstones,
+               EXISTS (SELECT FROM everwas.current_observations o WHERE o.entity_id = i.entity_id OFFSET 0) AS has_observation,
+               (SELECT r.recorded_at FROM everwas.removals r WHERE r.entity_id = i.entity_id AND r.path IS NULL) AS removed_at
+        FROM ids i LEFT JOIN entity_by_id(i.entity_id) e ON true LEFT JOIN version_as_of(i.entity_id, NULL) l ON true
+        OFFSET 0
+    ), judged AS (
+        SELECT f.*, CASE
+            WHEN f.version_id IS NULL AND f.has_tombstones THEN 'deleted'
+            WHEN f.version_id IS NULL THEN CASE WHEN (f.actual).current_ordinal IS NULL AND f.removed_at IS NULL THEN 'absent' ELSE 'lost' END
+            -- audit_versions names these.
+            WHEN f.has_tombstones OR ((f.actual).current_ordinal > f.ordinal AND has_lost_versions(f.actual, f.ordinal)) THEN 'damaged'
+            ELSE 'live'
+        END AS state
+        FROM facts f OFFSET 0
+    ), compared AS (
+        SELECT j.*, ROW(j.entity_id, j.category, j.schema_id, j.resource_name, j.version_id,
+                        CASE j.state WHEN 'deleted' THEN coalesce(j.removed_at, (j.actual).deleted_at, now()) END, j.ordinal)::everwas.entities AS expected
+        FROM judged j WHERE j.state <> 'damaged'
+    )
+    SELECT array_agg(ROW('versions_lost', c.entity_id, (c.actual).current_version_id, problem('versions_lost') ->> 'detail')::everwas.fault)
+               FILTER (WHERE c.state = 'lost'),
+           array_agg(c.expected) FILTER (WHERE c.state IN ('live', 'deleted') AND c.expected IS DISTINCT FROM c.actual),
+           array_agg(c.entity_id) FILTER (WHERE c.state = 'absent' AND (c.actual).entity_id IS NOT NULL),
+           array_agg(c.entity_id) FILTER (WHERE c.state <> 'lost' AND c.has_observation AND c.category IS DISTINCT FROM 'observation'),
+           array_agg(c.entity_id) FILTER (WHERE c.state = 'live' AND c.removed_at IS NOT NULL),
+           array_agg(c.entity_id) FILTER (WHERE c.state = 'deleted' AND c.removed_at IS NULL)
+    INTO v_audit.damage, v_audit.entities, v_audit.stray_entities, v_audit.stray_observations, v_audit.stray_removals, v_audit.missing_removals
+    FROM compared c;
+
+    -- Where a row differs from a damaged version, the row may be the one that is right.
+    v_damaged := entities_of_damaged(ARRAY(
+        SELECT x.current_version_id FROM unnest(v_audit.entities) x, entity_by_id(x.entity_id) WHERE x.deleted_at IS NULL));
+    IF cardinality(v_damaged) > 0 THEN
+        v_audit.entities := ARRAY(SELECT x FROM unnest(v_audit.entities) x WHERE x.entity_id <> ALL (v_damaged));
+        v_audit.stray_observations := ARRAY(SELECT id FROM unnest(v_audit.stray_observations) id WHERE id <> ALL (v_damaged));
+    END IF;
+    RETURN v_audit;
+END
+$body$;
+
+-- audit/internal/audit_versions.sql.j2
+-- Examines the versions from `first_id` on, and compares the rows that derive from them with what
+-- they should be. A damaged version is named, and its derived rows are left out of the comparison.
+-- next_id is NULL after the last version.
+CREATE OR REPLACE FUNCTION everwas_internal.audit_versions(
+    first_id uuid,
+    batch_size integer
+) RETURNS version_audit
+LANGUAGE plpgsql STABLE SECURITY INVOKER
+SET enable_sort = off
+SET enable_incremental_sort = off
+AS $body$
+#variable_conflict use_variable
+DECLARE
+    v_ids constant uuid[] := ARRAY(
+        SELECT v.version_id FROM everwas.versions v WHERE v.version_id >= first_id ORDER BY v.version_id LIMIT batch_size + 1::bigint);
+    v_stored examination;
+    v_items item[];
+    v_refs resolved_reference[];
+    v_faults finding[];
+    v_damaged uuid[];
+    v_audit version_audit;
+BEGIN
+    IF cardinality(v_ids) > 0 THEN
+        v_stored := examine_stored(v_ids[:batch_size]);
+        v_items := v_stored.items;
+        v_refs := v_stored.refs;
+        v_audit.next_id := v_ids[cardinality(v_items) + 1];
+        v_faults := v_stored.faults || check_chains(v_items, v_refs);
+    END IF;
+    SELECT array_agg(v_ids[f.item_no]),
+           array_agg(ROW(coalesce(p.problem ->> 'rule', f.fault), v.entity_id, v.version_id, p.problem ->> 'detail')::everwas.fault)
+    INTO v_damaged, v_audit.damage
+    FROM first_faults(v_faults) f, version_by_id(v_ids[f.item_no]) v, problem(f.fault, f.subject, f.path) p (problem);
+
+    WITH expected AS (
+        SELECT (v_items[r.item_no]).version_id, r.path COLLATE "C", r.target_version_id, r.target_entity_id FROM unnest(v_refs) r
+    ), actual AS (
+        SELECT * FROM everwas.version_references r WHERE r.version_id BETWEEN first_id AND coalesce(v_audit.next_id, 'ffffffff-ffff-ffff-ffff-ffffffffffff') AND r.version_id IS DISTINCT FROM v_audit.next_id
+    )
+    SELECT array_agg(ROW(coalesce(e.version_id, a.version_id), coalesce(e.path, a.path), e.target_version_id, e.target_entity_id)::everwas.version_references)
+    INTO v_audit.refs
+    FROM expected e FULL JOIN actual a ON a.version_id = e.version_id AND a.path = e.path
+    WHERE (e.target_version_id, e.target_entity_id) IS DISTINCT FROM (a.target_version_id, a.target_entity_id)
+      AND coalesce(e.version_id, a.version_id) NOT IN (SELECT unnest(v_damaged));
+
+    WITH expected AS (
+        SELECT o.entity_id, o.version_id,
+               -- The type of deleted content is known only from the row itself.
+               coalesce(o.content_schema_id, (SELECT * FROM noted_type(o.entity_id, o.version_id, o.content_version_id)), '00000000-0000-0000-0000-000000000000'::uuid) AS content_schema_id,
+               o.fact_range, o.content_version_id,
+               (SELECT n.recorded_at FROM version_by_id(o.version_id) v, LATERAL (
+                    SELECT n.recorded_at FROM everwas.versions n WHERE n.entity_id = v.entity_id AND n.ordinal > v.ordinal
+                    ORDER BY n.ordinal LIMIT 1) n) AS superseded_at
+        FROM observation_rows(v_items, v_refs) o
+        WHERE o.version_id NOT IN (SELECT unnest(v_damaged))
+    ), superseded AS (
+        SELECT * FROM everwas.superseded_observations s
+        WHERE s.version_id BETWEEN first_id AND coalesce(v_audit.next_id, 'ffffffff-ffff-ffff-ffff-ffffffffffff') AND s.version_id IS DISTINCT FROM v_audit.next_id
+          AND s.version_id NOT IN (SELECT unnest(v_damaged))
+    )
+    SELECT ARRAY(SELECT ROW(e.entity_id, e.version_id, e.content_schema_id, e.fact_range, e.content_version_id)::everwas.current_observations
+                 FROM expected e
+                 WHERE e.superseded_at IS NULL
+                   AND NOT EXISTS (SELECT FROM everwas.current_observations c WHERE c.entity_id = e.entity_id
+                                   AND (c.version_id, c.content_schema_id, c.fact_range, c.content_version_id)
+                                       IS NOT DISTINCT FROM (e.version_id, e.content_schema_id, e.fact_range, e.content_version_id) OFFSET 0)),
+           ARRAY(SELECT ROW(coalesce(e.entity_id, s.entity_id), coalesce(e.version_id, s.version_id), e.content_schema_id,
+                            e.fact_range, e.content_version_id, e.superseded_at)::everwas.superseded_observations
+                 FROM (SELECT * FROM expected x WHERE x.superseded_at IS NOT NULL) e FULL JOIN superseded s ON s.version_id = e.version_id
+                 WHERE ROW(e.*) IS DISTINCT FROM ROW(s.*))
+    INTO v_audit.current_observations, v_audit.superseded_observations;
+    RETURN v_audit;
+END
+$body$;
+
+-- audit/internal/check_chains.sql.j2
+-- The faults in how stored versions hang together, which saving rules out by construction.
+CREATE OR REPLACE FUNCTION everwas_internal.check_chains(
+    items item[],
+    refs resolved_reference[]
+) RETURNS finding[]
+LANGUAGE plpgsql STABLE SECURITY INVOKER
+SET enable_sort = off
+SET enable_incremental_sort = off
+AS $body$
+#variable_conflict use_variable
+BEGIN
+    RETURN ARRAY(SELECT ROW(j.item_no, j.fault, j.path, NULL, NULL)::finding FROM (
+        SELECT i.item_no, NULL AS path, CASE
+            WHEN CASE WHEN v.previous_version_id IS NULL THEN v.ordinal <> 1
+                      ELSE (SELECT p.entity_id = v.entity_id AND p.ordinal = v.ordinal::bigint - 1 AND p.seq < v.seq
+                            FROM version_by_id(v.previous_version_id) p) IS NOT TRUE END THEN 'broken_chain'
+            WHEN EXISTS (SELECT FROM tombstone_by_id(v.version_id))
+              OR EXISTS (SELECT FROM everwas.version_tombstones t WHERE t.entity_id = v.entity_id OFFSET 0) THEN 'stored_and_deleted'
+            WHEN v.seq NOT BETWEEN 1 AND 1000000000000000000 OR NOT isfinite(v.recorded_at)
+              OR v.recorded_at < (SELECT p.recorded_at FROM everwas.versions p WHERE p.seq < v.seq ORDER BY p.seq DESC LIMIT 1)
+              OR EXISTS (SELECT FROM everwas.removals r WHERE r.seq = v.seq OFFSET 0) THEN 'out_of_order'
+            WHEN (SELECT has_lost_versions(e, (SELECT l.ordinal FROM version_as_of(v.entity_id, NULL) l))
+                  FROM entity_by_id(v.entity_id) e WHERE e.current_ordinal > v.ordinal) THEN 'versions_lost'
+        END AS fault
+        FROM unnest(items) i, version_by_id(i.version_id) v
+        UNION ALL
+        SELECT r.item_no, r.path, 'refers_forward'
+        FROM unnest(refs) r, version_by_id((items[r.item_no]).version_id) v, version_by_id(r.target_version_id) t
+        WHERE t.seq >= v.seq
+        OFFSET 0
+    ) j WHERE j.fault IS NOT NULL);
+END
+$body$;
+
+-- audit/internal/entities_of_damaged.sql.j2
+-- The entities of those among these versions that are damaged.
+CREATE OR REPLACE FUNCTION everwas_internal.entities_of_damaged(
+    version_ids uuid[]
+) RETURNS uuid[]
+LANGUAGE plpgsql STABLE SECURITY INVOKER
+AS $body$
+#variable_conflict use_variable
+DECLARE
+    v_stored examination;
+    v_entity_ids uuid[] := '{}';
+BEGIN
+    WHILE cardinality(version_ids) > 0 LOOP
+        v_stored := examine_stored(version_ids);
+        v_entity_ids := v_entity_ids || ARRAY(
+            SELECT v.entity_id
+            FROM unnest(v_stored.faults || check_chains(v_stored.items, v_stored.refs)) f, version_by_id(version_ids[f.item_no]) v);
+        version_ids := version_ids[cardinality(v_stored.items) + 1:];
+    END LOOP;
+    RETURN v_entity_ids;
+END
+$body$;
+
+-- audit/internal/examine_stored.sql.j2
+-- Puts stored versions through the rules that they met on their way in. It takes as many of them,
+-- from the first, as fit in memory together; last_version_id says where it stopped.
+CREATE OR REPLACE FUNCTION everwas_internal.examine_stored(
+    version_ids uuid[]
+) RETURNS examination
+LANGUAGE plpgsql STABLE SECURITY INVOKER
+AS $body$
+#variable_conflict use_variable
+DECLARE
+    v_versions jsonb[] := '{}';
+    v_version jsonb;
+    v_bytes bigint := 0;
+    v_items item[];
+    v_judged item[];
+    v_faults finding[];
+    v_resolved record;
+    v_refs resolved_reference[];
+    v_has_retired constant boolean := EXISTS (SELECT FROM everwas.retired_fields);
+BEGIN
+    FOR v_version IN
+        SELECT version_json(v.entity_id, v.version_id, v.previous_version_id, v.category, v.schema_version_id, v.content)
+        FROM unnest(version_ids) id, version_by_id(id) v
+    LOOP
+        v_versions := array_append(v_versions, v_version);
+        v_bytes := v_bytes + pg_column_size(v_version);
+        EXIT WHEN v_bytes > 10485760;
+    END LOOP;
+
+    SELECT * INTO v_items, v_faults FROM read_items(to_jsonb(v_versions), stop_at_malformed => false);
+    v_judged := v_items;
+    IF v_has_retired THEN
+        v_judged := drop_retired_fields(v_items, NULL);
+    END IF;
+    v_resolved := resolve_references(examine_content(v_judged, NULL, NULL, v_has_retired), v_judged, NULL);
+    v_refs := v_resolved.refs;
+    IF EXISTS (SELECT FROM unfinished_retirements()) THEN
+        -- A field that is still stored keeps its references until its turn comes.
+        v_refs := (resolve_references(examine_content(v_items, NULL, NULL, false), v_items, NULL)).refs;
+    END IF;
+
+    v_faults := v_faults || check_succession(v_judged, NULL, NULL) || ARRAY(
+        -- A target may have been deleted since.
+        SELECT f FROM unnest(v_resolved.faults) f WHERE NOT EXISTS (SELECT FROM tombstone_by_id(f.target_id))
+        UNION ALL
+        SELECT ROW(i.item_no, 'not_stored_form', NULL, NULL::text, NULL)::finding FROM unnest(v_items) i WHERE i.content <> v_versions[i.item_no] -> 'content'
+        UNION ALL
+        SELECT ROW(i.item_no, 'retired_stored', NULL, NULL::text, NULL)::finding
+        FROM unnest(v_items) i, LATERAL (SELECT coalesce((SELECT s.entity_id FROM version_by_id(i.schema_version_id) s), i.entity_id)) t (id)
+        WHERE v_has_retired
+          AND i.content <> CASE i.category WHEN 'entity_schema' THEN without_retired_fields(i.content, i.category, t.id) ELSE (v_judged[i.item_no]).content END
+          AND NOT EXISTS (SELECT FROM unfinished_retirements() u WHERE u.schema_id = t.id));
+    RETURN ROW(version_ids[cardinality(v_items)], v_items, v_refs, v_faults);
+END
+$body$;
+
+-- audit/internal/has_lost_versions.sql.j2
+-- Whether an entity's row remembers versions after the last one that is stored. Two columns must
+-- agree on that; where only one is off, the row itself is what is damaged.
+CREATE FUNCTION everwas_internal.has_lost_versions(
+    entity everwas.entities,
+    last_ordinal integer
+) RETURNS boolean
+LANGUAGE sql STABLE AS $body$
+SELECT coalesce(entity.current_ordinal > coalesce(last_ordinal, 0), false)
+   AND NOT EXISTS (SELECT FROM everwas.versions v WHERE v.version_id = entity.current_version_id)
+$body$;
+
+-- audit/internal/mend_entities.sql.j2
+-- Writes what audit_entities found, and returns how many rows that was.
+CREATE OR REPLACE FUNCTION everwas_internal.mend_entities(
+    audit entity_audit
+) RETURNS bigint
+LANGUAGE plpgsql VOLATILE SECURITY INVOKER
+AS $body$
+#variable_conflict use_variable
+DECLARE
+    v_change record;
+BEGIN
+    PERFORM set_config('everwas.writing', 'on', true);
+    DELETE FROM everwas.current_observations o WHERE o.entity_id = ANY (audit.stray_observations);
+    DELETE FROM everwas.removals r WHERE r.entity_id = ANY (audit.stray_removals) AND r.path IS NULL;
+    -- A reference to a stray entity is wrong too. It is derived again with its version.
+    DELETE FROM everwas.version_references r WHERE r.target_entity_id = ANY (audit.stray_entities);
+    DELETE FROM everwas.entities e WHERE e.entity_id = ANY (audit.stray_entities);
+
+    -- A name may sit on the wrong row, whose own turn is yet to come.
+    UPDATE everwas.entities e SET resource_name = NULL
+    WHERE e.resource_name = ANY (ARRAY(SELECT x.resource_name FROM unnest(audit.entities) x));
+    INSERT INTO everwas.entities SELECT * FROM unnest(audit.entities)
+    ON CONFLICT ON CONSTRAINT pk_entities DO UPDATE
+    SET category = excluded.category, schema_id = excluded.schema_id, resource_name = excluded.resource_name,
+        current_version_id = excluded.current_version_id, deleted_at = excluded.deleted_at, current_ordinal = excluded.current_ordinal;
+
+    IF audit.missing_removals IS NOT NULL THEN
+        v_change := announce_change();
+        INSERT INTO everwas.removals (seq, entity_id, recorded_at)
+        SELECT v_change.last_seq + m.place, m.id, e.deleted_at
+        FROM unnest(audit.missing_removals) WITH ORDINALITY m (id, place), entity_by_id(m.id) e;
+    END IF;
+    PERFORM set_config('everwas.writing', '', true);
+    RETURN coalesce(cardinality(audit.entities), 0)
+         + coalesce(cardinality(audit.stray_entities || audit.stray_observations || audit.stray_removals || audit.missing_removals), 0);
+END
+$body$;
+
+-- audit/internal/mend_versions.sql.j2
+-- Writes what audit_versions found, and returns how many rows that was. An extra row has only its key.
+CREATE OR REPLACE FUNCTION everwas_internal.mend_versions(
+    audit version_audit
+) RETURNS bigint
 LANGUAGE plpgsql VOLATILE SECURITY INVOKER
 AS $body$
 #variable_conflict use_variable
 BEGIN
-    recorded_at := clock_timestamp();
-    SELECT greatest(max(l.seq), (extract(epoch FROM recorded_at) * 1000000)::bigint), greatest(max(l.recorded_at), recorded_at)
-    INTO last_seq, recorded_at
-    FROM ((SELECT v.seq, v.recorded_at FROM everwas.versions v ORDER BY v.seq DESC LIMIT 1)
-          UNION ALL
-          (SELECT r.seq, r.recorded_at FROM everwas.removals r ORDER BY r.seq DESC LIMIT 1)) l;
-    NOTIFY everwas;
+    PERFORM set_config('everwas.writing', 'on', true);
+    DELETE FROM everwas.version_references r
+    WHERE r.version_id = ANY (ARRAY(SELECT x.version_id FROM unnest(audit.refs) x))
+      AND ((r.version_id, r.path) IN (SELECT x.version_id, x.path FROM unnest(audit.refs) x)) IS TRUE;
+    INSERT INTO everwas.version_references SELECT * FROM unnest(audit.refs) x WHERE x.target_version_id IS NOT NULL;
+
+    DELETE FROM everwas.superseded_observations s
+    WHERE s.version_id = ANY (ARRAY(SELECT x.version_id FROM unnest(audit.superseded_observations) x));
+    INSERT INTO everwas.superseded_observations SELECT * FROM unnest(audit.superseded_observations) x WHERE x.superseded_at IS NOT NULL;
+
+    DELETE FROM everwas.current_observations o
+    WHERE o.entity_id = ANY (ARRAY(SELECT x.entity_id FROM unnest(audit.current_observations) x));
+    INSERT INTO everwas.current_observations SELECT * FROM unnest(audit.current_observations);
+    PERFORM set_config('everwas.writing', '', true);
+    RETURN coalesce(cardinality(audit.refs), 0) + coalesce(cardinality(audit.current_observations), 0)
+         + coalesce(cardinality(audit.superseded_observations), 0);
 END
 $body$;
 
--- core/check_gate.sql.j2
+-- audit/internal/noted_type.sql.j2
+-- The type that was noted for an observation's content when this version of it was saved.
+CREATE FUNCTION everwas_internal.noted_type(
+    observation_id uuid,
+    id uuid,
+    content_id uuid
+) RETURNS SETOF uuid
+LANGUAGE sql STABLE AS $body$
+SELECT s.content_schema_id FROM everwas.superseded_observations s WHERE s.version_id = id
+UNION ALL
+SELECT c.content_schema_id FROM everwas.current_observations c
+WHERE c.entity_id = observation_id AND (c.version_id = id OR c.content_version_id = content_id)
+LIMIT 1
+$body$;
+
+-- audit/internal/rebuild_batch.sql.j2
+-- Entities go first, because the other derived rows have foreign keys to them.
+CREATE OR REPLACE FUNCTION everwas_internal.rebuild_batch(
+    batch_size integer,
+    run rebuilding
+) RETURNS rebuilding
+LANGUAGE plpgsql VOLATILE SECURITY DEFINER
+SET search_path = everwas_internal, pg_catalog, pg_temp
+SET timezone = 'UTC'
+SET datestyle = 'ISO, YMD'
+SET standard_conforming_strings = on
+SET plan_cache_mode = force_generic_plan
+SET enable_seqscan = off
+SET enable_bitmapscan = off
+SET max_parallel_workers_per_gather = 0
+SET jit = off
+SET work_mem = '32MB'
+AS $body$
+#variable_conflict use_variable
+DECLARE
+    v_first_id constant uuid := coalesce(run.next_id, '00000000-0000-0000-0000-000000000000'::uuid);
+    v_entities entity_audit;
+    v_versions version_audit;
+    v_fault everwas.fault;
+BEGIN
+    PERFORM take_writer_lock();
+    IF run.has_entities THEN
+        v_versions := audit_versions(v_first_id, require_batch_size(batch_size));
+        run := ROW(true, v_versions.next_id, run.rows_mended + mend_versions(v_versions), v_versions.next_id IS NULL);
+    ELSE
+        v_entities := audit_entities(v_first_id, require_batch_size(batch_size));
+        run := ROW(v_entities.next_id IS NULL, v_entities.next_id, coalesce(run.rows_mended, 0) + mend_entities(v_entities), false);
+    END IF;
+    FOR v_fault IN SELECT * FROM unnest(v_entities.damage || v_versions.damage) LOOP
+        RAISE WARNING 'rebuild cannot mend the version % of the entity %: %', v_fault.version_id, v_fault.entity_id, v_fault.detail;
+    END LOOP;
+    RAISE NOTICE 'rebuild: % rows mended, at % %', run.rows_mended,
+        CASE WHEN run.has_entities THEN 'version' ELSE 'entity' END, coalesce(run.next_id, v_first_id);
+    RETURN run;
+END
+$body$;
+GRANT EXECUTE ON FUNCTION everwas_internal.rebuild_batch TO everwas_admin;
+
+-- audit/rebuild.sql.j2
+CREATE OR REPLACE PROCEDURE everwas.rebuild(
+    batch_size integer DEFAULT 1000,
+    INOUT rows_mended bigint DEFAULT NULL
+)
+LANGUAGE plpgsql AS $body$
+-- Part of Everwas: an upgrade replaces this routine.
+DECLARE
+    v_run everwas_internal.rebuilding;
+BEGIN
+    WHILE v_run.is_done IS NOT TRUE LOOP
+        COMMIT; SET TRANSACTION ISOLATION LEVEL READ COMMITTED;
+        v_run := everwas_internal.rebuild_batch(batch_size, v_run);
+    END LOOP;
+    rows_mended := v_run.rows_mended;
+END
+$body$;
+COMMENT ON ROUTINE everwas.rebuild(integer, bigint) IS
+    'Mends every derived row from the versions and tombstones. It warns of a damaged version, and leaves it and its rows alone.';
+REVOKE ALL ON ROUTINE everwas.rebuild(integer, bigint) FROM PUBLIC;
+GRANT EXECUTE ON ROUTINE everwas.rebuild(integer, bigint) TO everwas_admin;
+
+-- audit/stats.sql.j2
+CREATE OR REPLACE FUNCTION everwas.stats() RETURNS jsonb
+LANGUAGE plpgsql STABLE SECURITY DEFINER
+SET search_path = everwas_internal, pg_catalog, pg_temp
+SET timezone = 'UTC'
+SET datestyle = 'ISO, YMD'
+SET standard_conforming_strings = on
+SET plan_cache_mode = force_generic_plan
+SET enable_seqscan = on
+SET enable_bitmapscan = off
+SET max_parallel_workers_per_gather = 0
+SET jit = off
+SET work_mem = '32MB'
+AS $body$
+#variable_conflict use_variable
+-- Part of Everwas: an upgrade replaces this routine.
+BEGIN
+    PERFORM check_gate();
+    RETURN (
+        WITH counted AS (
+            SELECT v.category, v.schema_version_id, count(*) FILTER (WHERE v.ordinal = 1) AS entities, count(*) AS versions,
+                   sum(pg_column_size(v.content)) AS bytes
+            FROM everwas.versions v GROUP BY v.category, v.schema_version_id
+        )
+        SELECT jsonb_build_object(
+            'formatVersion', everwas.format_version(),
+            'categories', (
+                SELECT jsonb_object_agg(n.name, (SELECT jsonb_build_object('entities', coalesce(sum(c.entities), 0), 'versions', coalesce(sum(c.versions), 0), 'contentBytes', coalesce(sum(c.bytes), 0)) FROM counted c WHERE c.category = n.name))
+                FROM unnest(ARRAY['entity_schema', 'observation', 'input_set', 'business']) n (name)),
+            'types', (
+                SELECT coalesce(jsonb_object_agg(t.resource_name, (
+                    SELECT jsonb_build_object('entities', coalesce(sum(c.entities), 0), 'versions', coalesce(sum(c.versions), 0), 'contentBytes', coalesce(sum(c.bytes), 0)) FROM counted c
+                    WHERE c.schema_version_id = ANY (ARRAY(SELECT s.version_id FROM everwas.versions s WHERE s.entity_id = t.entity_id)))), '{}')
+                FROM everwas.entities t WHERE t.resource_name IS NOT NULL),
+            'tombstones', (
+                SELECT jsonb_build_object('entities', count(DISTINCT t.entity_id), 'versions', count(*)) FROM everwas.version_tombstones t),
+            'tables', (
+                SELECT jsonb_object_agg(c.relname, jsonb_build_object('tableBytes', pg_table_size(c.oid), 'indexBytes', pg_indexes_size(c.oid)))
+                FROM pg_class c WHERE c.relnamespace = 'everwas'::regnamespace AND c.relkind = 'r' AND c.relpersistence = 'p'),
+            'unfinishedRetirements', ARRAY(
+                SELECT jsonb_build_object('resourceName', t.resource_name, 'path', u.path)
+                FROM unfinished_retirements() u, entity_by_id(u.schema_id) t ORDER BY t.resource_name, u.path)));
+END
+$body$;
+COMMENT ON ROUTINE everwas.stats() IS
+    'Counts and sizes: for each category and type, of tombstones, and of each table. Also the format version and unfinished retirements.';
+REVOKE ALL ON ROUTINE everwas.stats() FROM PUBLIC;
+GRANT EXECUTE ON ROUTINE everwas.stats() TO everwas_admin;
+
+-- audit/verify.sql.j2
+CREATE OR REPLACE FUNCTION everwas.verify() RETURNS SETOF everwas.fault
+LANGUAGE plpgsql STABLE SECURITY DEFINER
+SET search_path = everwas_internal, pg_catalog, pg_temp
+SET timezone = 'UTC'
+SET datestyle = 'ISO, YMD'
+SET standard_conforming_strings = on
+SET plan_cache_mode = force_generic_plan
+SET enable_seqscan = off
+SET enable_bitmapscan = off
+SET max_parallel_workers_per_gather = 0
+SET jit = off
+SET work_mem = '32MB'
+AS $body$
+#variable_conflict use_variable
+-- Part of Everwas: an upgrade replaces this routine.
+DECLARE
+    v_entities entity_audit := ROW('00000000-0000-0000-0000-000000000000'::uuid, NULL, NULL, NULL, NULL, NULL, NULL);
+    v_versions version_audit := ROW('00000000-0000-0000-0000-000000000000'::uuid, NULL, NULL, NULL, NULL);
+BEGIN
+    WHILE v_entities.next_id IS NOT NULL LOOP
+        v_entities := audit_entities(v_entities.next_id, 2000);
+        RETURN QUERY
+        SELECT * FROM unnest(v_entities.damage)
+        UNION ALL SELECT 'entities', e.entity_id, e.current_version_id, 'The row is missing, or differs from what its versions or tombstones say; CALL everwas.rebuild() mends it.'
+            FROM unnest(v_entities.entities) e
+        UNION ALL SELECT 'entities', id, NULL, 'The row has neither versions nor tombstones; CALL everwas.rebuild() mends it.'
+            FROM unnest(v_entities.stray_entities) id
+        UNION ALL SELECT 'current_observations', id, NULL, 'The row is for something that is not a live observation; CALL everwas.rebuild() mends it.'
+            FROM unnest(v_entities.stray_observations) id
+        UNION ALL SELECT 'removals', id, NULL, 'The change feed is wrong about whether the entity was deleted; CALL everwas.rebuild() mends it.'
+            FROM unnest(v_entities.stray_removals || v_entities.missing_removals) id;
+    END LOOP;
+
+    WHILE v_versions.next_id IS NOT NULL LOOP
+        v_versions := audit_versions(v_versions.next_id, 2000);
+        RETURN QUERY
+        SELECT * FROM unnest(v_versions.damage)
+        UNION ALL SELECT 'version_references', (SELECT v.entity_id FROM version_by_id(r.version_id) v), r.version_id,
+                         format('The row for %s is missing, wrong or extra; CALL everwas.rebuild() mends it.', r.path COLLATE "default")
+            FROM unnest(v_versions.refs) r
+        UNION ALL SELECT 'current_observations', o.entity_id, o.version_id, 'The row is missing, or differs from what its version says; CALL everwas.rebuild() mends it.'
+            FROM unnest(v_versions.current_observations) o
+        UNION ALL SELECT 'superseded_observations', o.entity_id, o.version_id, 'The row is missing, or differs from what its version says; CALL everwas.rebuild() mends it.'
+            FROM unnest(v_versions.superseded_observations) o;
+    END LOOP;
+END
+$body$;
+COMMENT ON ROUTINE everwas.verify() IS
+    'One row for each fault in the store, and none for a sound one. It only reads, from one snapshot.';
+REVOKE ALL ON ROUTINE everwas.verify() FROM PUBLIC;
+GRANT EXECUTE ON ROUTINE everwas.verify() TO everwas_admin;
+
+-- delete/delete_entity.sql.j2
+CREATE OR REPLACE FUNCTION everwas.delete_entity(
+    entity_id uuid
+) RETURNS void
+LANGUAGE plpgsql VOLATILE SECURITY DEFINER
+SET search_path = everwas_internal, pg_catalog, pg_temp
+SET timezone = 'UTC'
+SET datestyle = 'ISO, YMD'
+SET standard_conforming_strings = on
+SET plan_cache_mode = force_generic_plan
+SET enable_seqscan = off
+SET enable_bitmapscan = off
+SET max_parallel_workers_per_gather = 0
+SET jit = off
+SET work_mem = '32MB'
+AS $body$
+#variable_conflict use_variable
+-- Part of Everwas: an upgrade replaces this routine.
+BEGIN
+    PERFORM take_writer_lock();
+    IF (require_entity(entity_id, may_be_deleted => true)).deleted_at IS NOT NULL THEN
+        RETURN;
+    ELSIF EXISTS (SELECT FROM everwas.entities e WHERE e.schema_id = entity_id) THEN
+        PERFORM raise_problem(problem('type_in_use', NULL::text));
+    END IF;
+    PERFORM delete_entities(ARRAY[entity_id]);
+END
+$body$;
+COMMENT ON ROUTINE everwas.delete_entity(uuid) IS
+    'Deletes every version of the entity for good, leaving tombstones. Deleting again succeeds.';
+REVOKE ALL ON ROUTINE everwas.delete_entity(uuid) FROM PUBLIC;
+GRANT EXECUTE ON ROUTINE everwas.delete_entity(uuid) TO everwas_writer;
+
+-- delete/forget.sql.j2
+CREATE OR REPLACE PROCEDURE everwas.forget(
+    from_at timestamptz,
+    to_at timestamptz,
+    resource_name text DEFAULT NULL,
+    containing jsonb DEFAULT NULL,
+    matching jsonpath DEFAULT NULL,
+    referring_to uuid DEFAULT NULL,
+    observer_id uuid DEFAULT NULL,
+    batch_size integer DEFAULT 1000,
+    dry_run boolean DEFAULT false,
+    INOUT observations_deleted bigint DEFAULT NULL,
+    INOUT contents_deleted bigint DEFAULT NULL,
+    INOUT contents_kept bigint DEFAULT NULL
+)
+LANGUAGE plpgsql AS $body$
+-- Part of Everwas: an upgrade replaces this routine.
+DECLARE
+    v_run everwas_internal.forgetting;
+BEGIN
+    IF dry_run THEN
+        v_run := everwas_internal.forget_dry_run(from_at, to_at, resource_name, containing, matching, referring_to, observer_id, batch_size);
+    END IF;
+    WHILE v_run.is_done IS NOT TRUE LOOP
+        COMMIT; SET TRANSACTION ISOLATION LEVEL READ COMMITTED;
+        v_run := everwas_internal.forget_batch(from_at, to_at, resource_name, containing, matching, referring_to, observer_id, batch_size, v_run);
+    END LOOP;
+    observations_deleted := v_run.observations_deleted;
+    contents_deleted := v_run.contents_deleted;
+    contents_kept := pg_catalog.cardinality(v_run.kept_ids);
+END
+$body$;
+COMMENT ON ROUTINE everwas.forget(timestamptz, timestamptz, text, jsonb, jsonpath, uuid, uuid, integer, boolean, bigint, bigint, bigint) IS
+    'Deletes the observations that list_observations would return, and their contents unless something else refers to them.';
+REVOKE ALL ON ROUTINE everwas.forget(timestamptz, timestamptz, text, jsonb, jsonpath, uuid, uuid, integer, boolean, bigint, bigint, bigint) FROM PUBLIC;
+GRANT EXECUTE ON ROUTINE everwas.forget(timestamptz, timestamptz, text, jsonb, jsonpath, uuid, uuid, integer, boolean, bigint, bigint, bigint) TO everwas_admin;
+
+-- delete/internal/contents_of.sql.j2
+-- The live entities that any version of these observations has as its content.
+CREATE FUNCTION everwas_internal.contents_of(
+    observation_ids uuid[]
+) RETURNS SETOF uuid
+LANGUAGE sql STABLE AS $body$
+SELECT DISTINCT e.entity_id
+FROM unnest(observation_ids) o (id),
+     LATERAL (SELECT v.version_id FROM everwas.versions v WHERE v.entity_id = o.id OFFSET 0) v,
+     reference_at(v.version_id, '/content/contentVersionId') r,
+     entity_by_id(r.target_entity_id) e
+WHERE e.deleted_at IS NULL
+$body$;
+
+-- delete/internal/delete_entities.sql.j2
+-- Deletes live entities. The caller holds the writer lock.
+CREATE OR REPLACE FUNCTION everwas_internal.delete_entities(
+    entity_ids uuid[]
+) RETURNS void
+LANGUAGE plpgsql VOLATILE STRICT SECURITY INVOKER
+AS $body$
+#variable_conflict use_variable
+DECLARE
+    v_change constant record := announce_change();
+BEGIN
+    PERFORM set_config('everwas.writing', 'on', true);
+    DELETE FROM everwas.current_observations o WHERE o.entity_id = ANY (entity_ids);
+    WITH deleted AS (
+        DELETE FROM everwas.versions v WHERE v.entity_id = ANY (entity_ids) RETURNING v.version_id, v.entity_id
+    )
+    INSERT INTO everwas.version_tombstones SELECT * FROM deleted;
+    UPDATE everwas.entities e
+    SET category = NULL, schema_id = NULL, resource_name = NULL, current_version_id = NULL, current_ordinal = NULL,
+        deleted_at = v_change.recorded_at
+    WHERE e.entity_id = ANY (entity_ids);
+
+    -- The names of a type's retired fields are part of its content.
+    DELETE FROM everwas.retired_fields f WHERE f.schema_id = ANY (entity_ids);
+    DELETE FROM everwas.removals r WHERE r.entity_id = ANY (entity_ids);
+    INSERT INTO everwas.removals (seq, entity_id, recorded_at)
+    SELECT v_change.last_seq + d.place, d.id, v_change.recorded_at FROM unnest(entity_ids) WITH ORDINALITY d (id, place);
+    PERFORM set_config('everwas.writing', '', true);
+END
+$body$;
+
+-- delete/internal/forget_batch.sql.j2
+CREATE OR REPLACE FUNCTION everwas_internal.forget_batch(
+    from_at timestamptz,
+    to_at timestamptz,
+    resource_name text,
+    containing jsonb,
+    matching jsonpath,
+    referring_to uuid,
+    observer_id uuid,
+    batch_size integer,
+    run forgetting
+) RETURNS forgetting
+LANGUAGE plpgsql VOLATILE SECURITY DEFINER
+SET search_path = everwas_internal, pg_catalog, pg_temp
+SET timezone = 'UTC'
+SET datestyle = 'ISO, YMD'
+SET standard_conforming_strings = on
+SET plan_cache_mode = force_generic_plan
+SET enable_seqscan = off
+SET enable_bitmapscan = off
+SET max_parallel_workers_per_gather = 0
+SET jit = off
+SET work_mem = '32MB'
+AS $body$
+#variable_conflict use_variable
+DECLARE
+    v_size integer;
+    v_observations uuid[];
+    v_contents uuid[];
+    v_unreferred uuid[];
+BEGIN
+    PERFORM take_writer_lock(), check_range(from_at, to_at);
+    v_size := require_batch_size(batch_size);
+    SELECT array_agg(o.entity_id), max(lower(o.fact_range)) INTO v_observations, run.last_at
+    FROM find_observations(from_at, to_at, require_type(resource_name), require_filters(containing, matching, referring_to, observer_id),
+                           NULL, run.last_at, run.last_id, v_size) o;
+    run.last_id := v_observations[cardinality(v_observations)];
+    run.is_done := coalesce(cardinality(v_observations), 0) < v_size;
+    run.observations_deleted := coalesce(run.observations_deleted, 0) + coalesce(cardinality(v_observations), 0);
+    run.contents_deleted := coalesce(run.contents_deleted, 0);
+
+    v_contents := ARRAY(SELECT * FROM contents_of(v_observations));
+    PERFORM delete_entities(v_observations);
+    -- Deleting one content can free another.
+    LOOP
+        SELECT array_agg(c.id) FILTER (WHERE NOT c.is_referred), array_agg(c.id) FILTER (WHERE c.is_referred)
+        INTO v_unreferred, v_contents
+        FROM (SELECT id, EXISTS (SELECT FROM other_referrers(id)) AS is_referred FROM unnest(v_contents) id OFFSET 0) c;
+        EXIT WHEN v_unreferred IS NULL;
+        PERFORM delete_entities(v_unreferred);
+        run.contents_deleted := run.contents_deleted + cardinality(v_unreferred);
+    END LOOP;
+
+    run.kept_ids := run.kept_ids || v_contents;
+    IF run.is_done THEN
+        -- A content that one batch kept may have gone in a later one.
+        run.kept_ids := ARRAY(SELECT DISTINCT e.entity_id FROM unnest(run.kept_ids) id, entity_by_id(id) e WHERE e.deleted_at IS NULL);
+    END IF;
+    RAISE NOTICE 'forget: % observations and % contents deleted', run.observations_deleted, run.contents_deleted;
+    RETURN run;
+EXCEPTION WHEN data_exception OR undefined_object OR feature_not_supported OR statement_too_complex THEN
+    IF matching IS NULL THEN
+        RAISE;
+    END IF;
+    PERFORM raise_problem(problem('bad_matching', NULL::text));
+END
+$body$;
+GRANT EXECUTE ON FUNCTION everwas_internal.forget_batch TO everwas_admin;
+
+-- delete/internal/forget_dry_run.sql.j2
+CREATE OR REPLACE FUNCTION everwas_internal.forget_dry_run(
+    from_at timestamptz,
+    to_at timestamptz,
+    resource_name text,
+    containing jsonb,
+    matching jsonpath,
+    referring_to uuid,
+    observer_id uuid,
+    batch_size integer
+) RETURNS forgetting
+LANGUAGE plpgsql STABLE SECURITY DEFINER
+SET search_path = everwas_internal, pg_catalog, pg_temp
+SET timezone = 'UTC'
+SET datestyle = 'ISO, YMD'
+SET standard_conforming_strings = on
+SET plan_cache_mode = force_generic_plan
+SET enable_seqscan = off
+SET enable_bitmapscan = off
+SET max_parallel_workers_per_gather = 0
+SET jit = off
+SET work_mem = '32MB'
+AS $body$
+#variable_conflict use_variable
+DECLARE
+    v_observations uuid[];
+    v_run forgetting;
+BEGIN
+    PERFORM check_gate(), check_range(from_at, to_at), require_batch_size(batch_size);
+    v_observations := ARRAY(
+        SELECT o.entity_id
+        FROM find_observations(from_at, to_at, require_type(resource_name), require_filters(containing, matching, referring_to, observer_id),
+                               NULL, NULL, '00000000-0000-0000-0000-000000000000'::uuid, NULL) o);
+    SELECT count(*) FILTER (WHERE NOT c.is_kept), coalesce(array_agg(c.id) FILTER (WHERE c.is_kept), '{}')
+    INTO v_run.contents_deleted, v_run.kept_ids
+    FROM (SELECT id, EXISTS (SELECT FROM other_referrers(id) r WHERE r NOT IN (SELECT unnest(v_observations))) AS is_kept
+          FROM contents_of(v_observations) id OFFSET 0) c;
+    v_run.observations_deleted := cardinality(v_observations);
+    v_run.is_done := true;
+    RETURN v_run;
+EXCEPTION WHEN data_exception OR undefined_object OR feature_not_supported OR statement_too_complex THEN
+    IF matching IS NULL THEN
+        RAISE;
+    END IF;
+    PERFORM raise_problem(problem('bad_matching', NULL::text));
+END
+$body$;
+GRANT EXECUTE ON FUNCTION everwas_internal.forget_dry_run TO everwas_admin;
+
+-- delete/internal/other_referrers.sql.j2
+-- The other entities that refer to this one, once for each reference.
+CREATE FUNCTION everwas_internal.other_referrers(
+    id uuid
+) RETURNS SETOF uuid
+LANGUAGE sql STABLE AS $body$
+SELECT v.entity_id FROM everwas.version_references r, version_by_id(r.version_id) v
+WHERE r.target_entity_id = id AND v.entity_id <> id OFFSET 0
+$body$;
+
+-- format/format_version.sql.j2
+CREATE OR REPLACE FUNCTION everwas.format_version() RETURNS integer
+LANGUAGE plpgsql STABLE SECURITY DEFINER
+SET search_path = everwas_internal, pg_catalog, pg_temp
+SET timezone = 'UTC'
+SET datestyle = 'ISO, YMD'
+SET standard_conforming_strings = on
+SET plan_cache_mode = force_generic_plan
+SET enable_seqscan = off
+SET enable_bitmapscan = off
+SET max_parallel_workers_per_gather = 0
+SET jit = off
+SET work_mem = '32MB'
+AS $body$
+#variable_conflict use_variable
+-- Part of Everwas: an upgrade replaces this routine.
+BEGIN
+    RETURN (SELECT max(s.step) FROM everwas.format_steps s WHERE s.applied_at IS NOT NULL);
+END
+$body$;
+COMMENT ON ROUTINE everwas.format_version() IS
+    'The last format step that was applied in full.';
+REVOKE ALL ON ROUTINE everwas.format_version() FROM PUBLIC;
+GRANT EXECUTE ON ROUTINE everwas.format_version() TO everwas_reader;
+
+-- format/internal/check_gate.sql.j2
 -- Every public routine starts here. Reading the ledger also holds an upgrade off until this transaction ends.
 -- It is VOLATILE so that a call that had to wait for an upgrade sees that, and does not go on with old code.
 CREATE OR REPLACE FUNCTION everwas_internal.check_gate() RETURNS void
@@ -102,16 +873,7 @@ BEGIN
 END
 $body$;
 
--- core/entity_by_id.sql.j2
--- For joins, like version_by_id.
-CREATE FUNCTION everwas_internal.entity_by_id(
-    id uuid
-) RETURNS SETOF everwas.entities
-LANGUAGE sql STABLE AS $body$
-SELECT * FROM everwas.entities e WHERE e.entity_id = id OFFSET 0
-$body$;
-
--- core/finish_upgrade.sql.j2
+-- format/internal/finish_upgrade.sql.j2
 -- Records the steps that have begun, which opens the gate. Returns the format version.
 CREATE OR REPLACE FUNCTION everwas_internal.finish_upgrade() RETURNS integer
 LANGUAGE plpgsql VOLATILE SECURITY INVOKER
@@ -147,32 +909,7 @@ BEGIN
 END
 $body$;
 
--- core/format_version.sql.j2
-CREATE OR REPLACE FUNCTION everwas.format_version() RETURNS integer
-LANGUAGE plpgsql STABLE SECURITY DEFINER
-SET search_path = everwas_internal, pg_catalog, pg_temp
-SET timezone = 'UTC'
-SET datestyle = 'ISO, YMD'
-SET standard_conforming_strings = on
-SET plan_cache_mode = force_generic_plan
-SET enable_seqscan = off
-SET enable_bitmapscan = off
-SET max_parallel_workers_per_gather = 0
-SET jit = off
-SET work_mem = '32MB'
-AS $body$
-#variable_conflict use_variable
--- Part of Everwas: an upgrade replaces this routine.
-BEGIN
-    RETURN (SELECT max(s.step) FROM everwas.format_steps s WHERE s.applied_at IS NOT NULL);
-END
-$body$;
-COMMENT ON ROUTINE everwas.format_version() IS
-    'The last format step that was applied in full.';
-REVOKE ALL ON ROUTINE everwas.format_version() FROM PUBLIC;
-GRANT EXECUTE ON ROUTINE everwas.format_version() TO everwas_reader;
-
--- core/last_breaking_step.sql.j2
+-- format/last_breaking_step.sql.j2
 CREATE OR REPLACE FUNCTION everwas.last_breaking_step() RETURNS integer
 LANGUAGE plpgsql STABLE SECURITY DEFINER
 SET search_path = everwas_internal, pg_catalog, pg_temp
@@ -197,7 +934,38 @@ COMMENT ON ROUTINE everwas.last_breaking_step() IS
 REVOKE ALL ON ROUTINE everwas.last_breaking_step() FROM PUBLIC;
 GRANT EXECUTE ON ROUTINE everwas.last_breaking_step() TO everwas_reader;
 
--- core/problem.sql.j2
+-- internal/core/announce_change.sql.j2
+-- Gives a writer its place in the feed, and wakes the feed's readers when it commits. It may use
+-- every seq above last_seq. The clock keeps a seq from being used again after an older backup is
+-- restored; the last row keeps both values rising when the clock is set back.
+CREATE OR REPLACE FUNCTION everwas_internal.announce_change(
+    OUT last_seq bigint,
+    OUT recorded_at timestamptz
+) RETURNS record
+LANGUAGE plpgsql VOLATILE SECURITY INVOKER
+AS $body$
+#variable_conflict use_variable
+BEGIN
+    recorded_at := clock_timestamp();
+    SELECT greatest(max(l.seq), (extract(epoch FROM recorded_at) * 1000000)::bigint), greatest(max(l.recorded_at), recorded_at)
+    INTO last_seq, recorded_at
+    FROM ((SELECT v.seq, v.recorded_at FROM everwas.versions v ORDER BY v.seq DESC LIMIT 1)
+          UNION ALL
+          (SELECT r.seq, r.recorded_at FROM everwas.removals r ORDER BY r.seq DESC LIMIT 1)) l;
+    NOTIFY everwas;
+END
+$body$;
+
+-- internal/core/entity_by_id.sql.j2
+-- For joins, like version_by_id.
+CREATE FUNCTION everwas_internal.entity_by_id(
+    id uuid
+) RETURNS SETOF everwas.entities
+LANGUAGE sql STABLE AS $body$
+SELECT * FROM everwas.entities e WHERE e.entity_id = id OFFSET 0
+$body$;
+
+-- internal/core/problem.sql.j2
 CREATE OR REPLACE FUNCTION everwas_internal.problem(
     kind text,
     subject text DEFAULT NULL,
@@ -297,7 +1065,7 @@ BEGIN
 END
 $body$;
 
--- core/raise_problem.sql.j2
+-- internal/core/raise_problem.sql.j2
 CREATE OR REPLACE FUNCTION everwas_internal.raise_problem(
     problem jsonb
 ) RETURNS void
@@ -309,7 +1077,7 @@ BEGIN
 END
 $body$;
 
--- core/reference_at.sql.j2
+-- internal/core/reference_at.sql.j2
 -- For joins, like version_by_id.
 CREATE FUNCTION everwas_internal.reference_at(
     id uuid,
@@ -319,7 +1087,7 @@ LANGUAGE sql STABLE AS $body$
 SELECT * FROM everwas.version_references r WHERE r.version_id = id AND r.path = place OFFSET 0
 $body$;
 
--- core/references_of.sql.j2
+-- internal/core/references_of.sql.j2
 -- For joins, like version_by_id.
 CREATE FUNCTION everwas_internal.references_of(
     id uuid
@@ -328,7 +1096,7 @@ LANGUAGE sql STABLE AS $body$
 SELECT * FROM everwas.version_references r WHERE r.version_id = id OFFSET 0
 $body$;
 
--- core/refuse_direct_write.sql.j2
+-- internal/core/refuse_direct_write.sql.j2
 CREATE OR REPLACE FUNCTION everwas_internal.refuse_direct_write() RETURNS trigger
 LANGUAGE plpgsql VOLATILE SECURITY INVOKER
 AS $body$
@@ -342,7 +1110,7 @@ BEGIN
 END
 $body$;
 
--- core/require_batch_size.sql.j2
+-- internal/core/require_batch_size.sql.j2
 CREATE OR REPLACE FUNCTION everwas_internal.require_batch_size(
     batch_size integer
 ) RETURNS integer
@@ -357,7 +1125,7 @@ BEGIN
 END
 $body$;
 
--- core/take_writer_lock.sql.j2
+-- internal/core/take_writer_lock.sql.j2
 CREATE OR REPLACE FUNCTION everwas_internal.take_writer_lock() RETURNS void
 LANGUAGE plpgsql VOLATILE SECURITY INVOKER
 AS $body$
@@ -368,7 +1136,7 @@ BEGIN
 END
 $body$;
 
--- core/tombstone_by_id.sql.j2
+-- internal/core/tombstone_by_id.sql.j2
 -- For joins, like version_by_id.
 CREATE FUNCTION everwas_internal.tombstone_by_id(
     id uuid
@@ -377,7 +1145,7 @@ LANGUAGE sql STABLE AS $body$
 SELECT * FROM everwas.version_tombstones t WHERE t.version_id = id OFFSET 0
 $body$;
 
--- core/version_by_id.sql.j2
+-- internal/core/version_by_id.sql.j2
 -- For joins. OFFSET 0 leaves the planner one choice: a probe of the index for each outer row.
 CREATE FUNCTION everwas_internal.version_by_id(
     id uuid
@@ -386,164 +1154,7 @@ LANGUAGE sql STABLE AS $body$
 SELECT * FROM everwas.versions v WHERE v.version_id = id OFFSET 0
 $body$;
 
--- values/child_path.sql.j2
--- The parent is cut past the limit on paths: a huge name above many small values must not multiply.
-CREATE FUNCTION everwas_internal.child_path(
-    parent text,
-    name text
-) RETURNS text
-LANGUAGE sql STABLE AS $body$
-SELECT left(parent, 2000) || '/' || replace(replace(name, '~', '~0'), '/', '~1')
-$body$;
-
--- values/fact_range.sql.j2
-CREATE FUNCTION everwas_internal.fact_range(
-    start_at timestamptz,
-    end_at timestamptz
-) RETURNS tstzrange
-LANGUAGE sql STABLE AS $body$
-SELECT CASE
-    WHEN start_at < end_at THEN tstzrange(start_at, end_at)
-    WHEN coalesce(start_at, end_at) IS NOT NULL THEN tstzrange(coalesce(start_at, end_at), coalesce(start_at, end_at), '[]')
-END
-$body$;
-
--- values/format_time.sql.j2
--- Relies on the pinned DateStyle, which prints no trailing zeros.
-CREATE FUNCTION everwas_internal.format_time(
-    moment timestamptz
-) RETURNS text
-LANGUAGE sql STABLE AS $body$
-SELECT replace((moment AT TIME ZONE INTERVAL '0')::text, ' ', 'T') || 'Z'
-$body$;
-
--- values/is_id.sql.j2
--- Three cheap tests take a fifth of the time of one counting regular expression.
-CREATE FUNCTION everwas_internal.is_id(
-    value text
-) RETURNS boolean
-LANGUAGE sql STABLE AS $body$
-SELECT value LIKE '________-____-____-____-____________' AND value NOT LIKE '%-%-%-%-%-%'
-   AND value COLLATE "C" !~ '[^0-9a-fA-F-]'
-$body$;
-
--- values/is_id_array.sql.j2
-CREATE OR REPLACE FUNCTION everwas_internal.is_id_array(
-    value jsonb
-) RETURNS boolean
-LANGUAGE plpgsql STABLE SECURITY INVOKER
-AS $body$
-#variable_conflict use_variable
-BEGIN
-    RETURN CASE jsonb_typeof(value)
-        WHEN 'array' THEN NOT EXISTS (SELECT FROM jsonb_array_elements_text(value) m (id) WHERE is_id(m.id) IS NOT TRUE)
-        ELSE false END;
-END
-$body$;
-
--- values/is_time_zone.sql.j2
--- The server is asked only about a name that the copy lacks: it may have learnt a zone since the install.
-CREATE OR REPLACE FUNCTION everwas_internal.is_time_zone(
-    name text,
-    ask_server boolean DEFAULT true
-) RETURNS boolean
-LANGUAGE plpgsql STABLE SECURITY INVOKER
-AS $body$
-#variable_conflict use_variable
-BEGIN
-    IF (SELECT true FROM everwas.time_zones z WHERE z.name = name) THEN
-        RETURN true;
-    END IF;
-    RETURN ask_server AND name IN (SELECT * FROM server_time_zones());
-END
-$body$;
-
--- values/is_v7.sql.j2
-CREATE FUNCTION everwas_internal.is_v7(
-    id uuid
-) RETURNS boolean
-LANGUAGE sql STABLE AS $body$
-SELECT get_byte(uuid_send(id), 6) >> 4 = 7 AND get_byte(uuid_send(id), 8) >> 6 = 2
-$body$;
-
--- values/parse_pointer.sql.j2
--- The names in an RFC 6901 pointer, which came in the argument called `argument`.
-CREATE OR REPLACE FUNCTION everwas_internal.parse_pointer(
-    pointer text,
-    argument text
-) RETURNS text[]
-LANGUAGE plpgsql STABLE STRICT SECURITY INVOKER
-AS $body$
-#variable_conflict use_variable
-BEGIN
-    IF octet_length(pointer) > 2000 OR pointer COLLATE "C" ~ '^[^/]|~([^01]|$)' THEN
-        PERFORM raise_problem(problem('bad_pointer', argument::text));
-    END IF;
-    RETURN ARRAY(SELECT replace(replace(t.token, '~1', '/'), '~0', '~') FROM unnest((string_to_array(pointer, '/'))[2:]) t (token));
-END
-$body$;
-
--- values/parse_time.sql.j2
--- NULL unless the text is a time. A plain cast would round, and accept hour 24, second 60 and 'now'.
-CREATE OR REPLACE FUNCTION everwas_internal.parse_time(
-    written text
-) RETURNS timestamptz
-LANGUAGE plpgsql STABLE STRICT SECURITY INVOKER
-AS $body$
-#variable_conflict use_variable
-DECLARE
-    v_offset text;
-    v_time timestamptz;
-BEGIN
-    IF written COLLATE "C" !~ ('^[0-9]{4}-(?:0[1-9]|1[0-2])-(?:0[1-9]|[12][0-9]|3[01])'
-                               '[Tt ](?:[01][0-9]|2[0-3]):[0-5][0-9]:[0-5][0-9](?:[.][0-9]+)?'
-                               '(?:[Zz]|[+-](?:0[0-9]|1[0-5])(?::?[0-5][0-9])?)$')
-       OR written LIKE '0000%' THEN
-        RETURN NULL;
-    END IF;
-    IF substr(written, 9, 2) COLLATE "C" > '28' THEN
-        IF substr(written, 9, 2)::integer > extract(day FROM (left(written, 8) || '01')::date + interval '1 month -1 day') THEN
-            RETURN NULL;
-        END IF;
-    END IF;
-    -- The sixth digit of a fraction is character 26, and an offset follows.
-    IF octet_length(written) > 27 THEN
-        v_offset := ltrim(substr(written, 21), '0123456789');
-        written := left(written, least(26, octet_length(written) - octet_length(v_offset))) || v_offset;
-    END IF;
-    v_time := written::timestamptz;
-    RETURN CASE WHEN v_time >= '0001-01-01 00:00Z' AND v_time < '10000-01-01 00:00Z' THEN v_time END;
-END
-$body$;
-
--- values/server_time_zones.sql.j2
-CREATE FUNCTION everwas_internal.server_time_zones() RETURNS SETOF text
-LANGUAGE sql STABLE AS $body$
-SELECT z.name FROM pg_timezone_names z
-WHERE z.name !~ '^(posix|right)/' AND z.name NOT IN ('localtime', 'posixrules', 'Factory')
-$body$;
-
--- values/version_json.sql.j2
--- A version as it is submitted.
-CREATE FUNCTION everwas_internal.version_json(
-    entity_id uuid,
-    version_id uuid,
-    previous_version_id uuid,
-    category text,
-    schema_version_id uuid,
-    content jsonb
-) RETURNS jsonb
-LANGUAGE sql STABLE AS $body$
-SELECT jsonb_build_object(
-    'entityId', entity_id,
-    'versionId', version_id,
-    'previousVersionId', previous_version_id,
-    'category', category,
-    'schemaVersionId', schema_version_id,
-    'content', content)
-$body$;
-
--- rules/check_succession.sql.j2
+-- internal/rules/check_succession.sql.j2
 -- What a version must keep from its previous one: lines 11 and 16, and the first half of 13.
 CREATE OR REPLACE FUNCTION everwas_internal.check_succession(
     items item[],
@@ -576,7 +1187,7 @@ BEGIN
 END
 $body$;
 
--- rules/entity_of.sql.j2
+-- internal/rules/entity_of.sql.j2
 -- The entity of a known_version. As a function of its own, it costs nothing in a query that never reaches it.
 CREATE OR REPLACE FUNCTION everwas_internal.entity_of(
     id uuid,
@@ -592,7 +1203,7 @@ BEGIN
 END
 $body$;
 
--- rules/examine_business.sql.j2
+-- internal/rules/examine_business.sql.j2
 -- Examines the items that name one Schema version.
 CREATE OR REPLACE FUNCTION everwas_internal.examine_business(
     items item[],
@@ -639,7 +1250,7 @@ BEGIN
 END
 $body$;
 
--- rules/examine_content.sql.j2
+-- internal/rules/examine_content.sql.j2
 -- Line 8: the faults and the references in the content of every item that is not a retry.
 -- With `without_retired`, definitions are read as if their retired fields were gone.
 CREATE OR REPLACE FUNCTION everwas_internal.examine_content(
@@ -683,7 +1294,7 @@ BEGIN
 END
 $body$;
 
--- rules/examine_entity_schema.sql.j2
+-- internal/rules/examine_entity_schema.sql.j2
 CREATE OR REPLACE FUNCTION everwas_internal.examine_entity_schema(
     items item[],
     item_nos integer[]
@@ -739,7 +1350,7 @@ BEGIN
 END
 $body$;
 
--- rules/examine_input_set.sql.j2
+-- internal/rules/examine_input_set.sql.j2
 CREATE OR REPLACE FUNCTION everwas_internal.examine_input_set(
     items item[],
     item_nos integer[]
@@ -765,7 +1376,7 @@ BEGIN
 END
 $body$;
 
--- rules/examine_members.sql.j2
+-- internal/rules/examine_members.sql.j2
 -- Examines, in one query, the members of all the objects (or arrays) that share a definition, and
 -- calls itself for each nested definition. So the recursion follows the type, and not the data.
 -- The definition may be a faulty one from an earlier item, so nothing here trusts it.
@@ -868,7 +1479,7 @@ BEGIN
 END
 $body$;
 
--- rules/examine_observation.sql.j2
+-- internal/rules/examine_observation.sql.j2
 CREATE OR REPLACE FUNCTION everwas_internal.examine_observation(
     items item[],
     item_nos integer[]
@@ -916,7 +1527,7 @@ BEGIN
 END
 $body$;
 
--- rules/first_faults.sql.j2
+-- internal/rules/first_faults.sql.j2
 -- The fault that decides, for each item that has any.
 CREATE FUNCTION everwas_internal.first_faults(
     faults finding[]
@@ -963,7 +1574,7 @@ ORDER BY f.item_no, CASE f.fault
 END, f.ordinality
 $body$;
 
--- rules/known_version.sql.j2
+-- internal/rules/known_version.sql.j2
 -- The version `id` as item number `seen_by` sees it: an earlier item, else a stored version, else a
 -- tombstone, which has only its entity. `positions` maps a version id to its first item.
 CREATE FUNCTION everwas_internal.known_version(
@@ -982,7 +1593,7 @@ SELECT t.entity_id, NULL, NULL, NULL FROM everwas.version_tombstones t WHERE t.v
 LIMIT 1
 $body$;
 
--- rules/member_fault.sql.j2
+-- internal/rules/member_fault.sql.j2
 -- Says which member is missing from an object that should have exactly `names`, or else which is extra.
 CREATE OR REPLACE FUNCTION everwas_internal.member_fault(
     item_no integer,
@@ -1000,7 +1611,7 @@ BEGIN
 END
 $body$;
 
--- rules/read_item.sql.j2
+-- internal/rules/read_item.sql.j2
 -- Parses one version, and applies the rules that need nothing else: the shape, and lines 5 to 7.
 -- A malformed item keeps only its number and its version id.
 --
@@ -1157,7 +1768,7 @@ BEGIN
 END
 $body$;
 
--- rules/read_items.sql.j2
+-- internal/rules/read_items.sql.j2
 CREATE OR REPLACE FUNCTION everwas_internal.read_items(
     versions jsonb,
     stop_at_malformed boolean,
@@ -1181,7 +1792,7 @@ BEGIN
 END
 $body$;
 
--- rules/reference_finding.sql.j2
+-- internal/rules/reference_finding.sql.j2
 -- A reference of a built-in category, or the fault `not_v7`.
 CREATE FUNCTION everwas_internal.reference_finding(
     item_no integer,
@@ -1193,7 +1804,7 @@ LANGUAGE sql STABLE AS $body$
 SELECT CASE WHEN is_v7(id) THEN ROW(item_no, NULL, path, NULL, id)::finding ELSE ROW(item_no, not_v7, path, NULL, NULL)::finding END
 $body$;
 
--- rules/resolve_references.sql.j2
+-- internal/rules/resolve_references.sql.j2
 -- Lines 12 and 15. Sorts findings into references, with their targets' entities, and faults.
 CREATE OR REPLACE FUNCTION everwas_internal.resolve_references(
     findings finding[],
@@ -1226,381 +1837,562 @@ BEGIN
 END
 $body$;
 
--- save/check_submission.sql.j2
--- The size limit is on the text, but making the text is slow, and 1e131071 is 8 bytes in and 131,072
--- out. So this bounds it from the binary size first. Text takes at most 6 bytes for each binary one,
--- numbers aside; binary takes at most 8 for each byte of text.
-CREATE OR REPLACE FUNCTION everwas_internal.check_submission(
-    versions jsonb
-) RETURNS void
-LANGUAGE plpgsql STABLE SECURITY INVOKER
-AS $body$
-#variable_conflict use_variable
-DECLARE
-    v_numbers jsonb;
-    v_digits bigint := 0;
-BEGIN
-    IF pg_column_size(versions) > 83886080 THEN
-        PERFORM raise_problem(problem('too_large', NULL::text));
-    END IF;
-    -- The walks stop at a depth that the stack can bear. Whatever is deeper is refused for its depth.
-    v_numbers := jsonb_path_query_array(coalesce(versions, '[]'), 'strict $.**{0 to 1000} ? (@.type() == "number")');
-    FOR v_no IN 0..jsonb_array_length(v_numbers) - 1 LOOP
-        v_digits := v_digits + octet_length(v_numbers ->> v_no);
-        EXIT WHEN v_digits > 10485760;
-    END LOOP;
-    IF v_digits > 10485760 OR (
-        pg_column_size(versions) * 6 + v_digits > 10485760
-        AND NOT versions @? 'strict $.**{1001}'
-        AND octet_length(versions::text) > 10485760
-    ) THEN
-        PERFORM raise_problem(problem('too_large', NULL::text));
-    END IF;
-    IF jsonb_typeof(versions) IS DISTINCT FROM 'array' OR versions = '[]' THEN
-        PERFORM raise_problem(problem('not_an_array', NULL::text));
-    END IF;
+-- internal/values/child_path.sql.j2
+-- The parent is cut past the limit on paths: a huge name above many small values must not multiply.
+CREATE FUNCTION everwas_internal.child_path(
+    parent text,
+    name text
+) RETURNS text
+LANGUAGE sql STABLE AS $body$
+SELECT left(parent, 2000) || '/' || replace(replace(name, '~', '~0'), '/', '~1')
+$body$;
+
+-- internal/values/fact_range.sql.j2
+CREATE FUNCTION everwas_internal.fact_range(
+    start_at timestamptz,
+    end_at timestamptz
+) RETURNS tstzrange
+LANGUAGE sql STABLE AS $body$
+SELECT CASE
+    WHEN start_at < end_at THEN tstzrange(start_at, end_at)
+    WHEN coalesce(start_at, end_at) IS NOT NULL THEN tstzrange(coalesce(start_at, end_at), coalesce(start_at, end_at), '[]')
 END
 $body$;
 
--- save/check_types.sql.j2
--- The rules for new Schema versions that look beyond their entity: the second half of line 13, and 14.
-CREATE OR REPLACE FUNCTION everwas_internal.check_types(
-    items item[],
-    placements placement[]
-) RETURNS finding[]
-LANGUAGE plpgsql STABLE SECURITY INVOKER
-AS $body$
-#variable_conflict use_variable
-BEGIN
-    RETURN ARRAY(
-        WITH schemas AS (
-            SELECT i.item_no, i.entity_id, i.previous_version_id, i.content, i.content ->> 'resourceName' AS name,
-                   bool_or((placements[i.item_no]).is_new) OVER (
-                       PARTITION BY i.content ->> 'resourceName' ORDER BY i.item_no
-                       ROWS BETWEEN UNBOUNDED PRECEDING AND 1 PRECEDING) AS is_named_earlier
-            FROM unnest(items) i
-            WHERE i.category = 'entity_schema' AND NOT (placements[i.item_no]).is_retry
-        )
-        SELECT ROW(s.item_no, 'resource_name_taken', '/content/resourceName', s.name::text, NULL)::finding
-        FROM schemas s
-        WHERE s.previous_version_id IS NULL
-          AND (s.is_named_earlier OR (SELECT true FROM everwas.entities e WHERE e.resource_name = s.name))
-        UNION ALL
-        SELECT ROW(s.item_no, 'retired_declared', '/content/fields', r.path::text, NULL)::finding
-        FROM schemas s, LATERAL (SELECT * FROM everwas.retired_fields f WHERE f.schema_id = s.entity_id OFFSET 0) r
-        WHERE without_definition(s.content, r.names) <> s.content);
-END
+-- internal/values/format_time.sql.j2
+-- Relies on the pinned DateStyle, which prints no trailing zeros.
+CREATE FUNCTION everwas_internal.format_time(
+    moment timestamptz
+) RETURNS text
+LANGUAGE sql STABLE AS $body$
+SELECT replace((moment AT TIME ZONE INTERVAL '0')::text, ' ', 'T') || 'Z'
 $body$;
 
--- save/find_excuses.sql.j2
--- For skip_deleted: the faults that leave an item out instead of rejecting it, because they come from
--- something deleted or left out. One pass in item order follows a chain of any length.
-CREATE OR REPLACE FUNCTION everwas_internal.find_excuses(
-    items item[],
-    placements placement[],
-    refs resolved_reference[]
-) RETURNS finding[]
-LANGUAGE plpgsql STABLE SECURITY INVOKER
-AS $body$
-#variable_conflict use_variable
-DECLARE
-    -- Each version id of the batch has a slot: true while it is left out, and false once it is saved.
-    v_slots constant jsonb := (SELECT jsonb_object_agg(i.version_id, i.item_no) FROM unnest(items) i);
-    v_is_left_out boolean[] := array_fill(NULL::boolean, ARRAY[cardinality(items)]);
-    v_excuses finding[] := '{}';
-    v_own_slot integer;
-    v_exists boolean;
-    v_is_excused boolean;
-    v_row record;
-BEGIN
-    FOR v_row IN
-        SELECT n.item_no, n.fault, (v_slots -> n.id::text)::integer AS slot,
-               CASE WHEN n.fault IS NULL THEN (SELECT true FROM version_by_id(n.id)) END AS is_stored,
-               CASE n.fault
-                   WHEN 'entity_deleted' THEN (SELECT e.deleted_at IS NOT NULL FROM entity_by_id(n.id) e)
-                   ELSE (SELECT true FROM tombstone_by_id(n.id))
-               END AS is_deleted
-        FROM (
-            -- A row without a fault opens each item.
-            SELECT i.item_no, NULL, i.version_id FROM unnest(items) i
-            UNION ALL SELECT i.item_no, 'entity_deleted', i.entity_id FROM unnest(items) i
-            UNION ALL SELECT i.item_no, 'unknown_schema', i.schema_version_id FROM unnest(items) i
-            UNION ALL SELECT i.item_no, 'wrong_previous', i.previous_version_id FROM unnest(items) i
-            UNION ALL SELECT r.item_no, 'unknown_target', r.target_version_id FROM unnest(refs) r
-        ) n (item_no, fault, id)
-        WHERE n.id IS NOT NULL
-        ORDER BY n.item_no, n.fault NULLS FIRST
-    LOOP
-        IF v_row.fault IS NULL THEN
-            IF v_own_slot IS NOT NULL THEN
-                v_is_left_out[v_own_slot] := v_is_excused AND NOT v_exists;
-            END IF;
-            v_own_slot := v_row.slot;
-            v_exists := v_row.is_stored IS TRUE OR v_is_left_out[v_own_slot] IS FALSE;
-            -- The repeat of an item that is left out was taken for a retry, so its references are not known
-            -- yet. Presume that it goes too; the next judgement examines it.
-            v_is_excused := NOT v_exists AND v_is_left_out[v_own_slot] IS TRUE AND (placements[v_row.item_no]).is_retry;
-            IF v_is_excused THEN
-                v_excuses := array_append(v_excuses, ROW(v_row.item_no, 'unknown_target', NULL, NULL::text, NULL)::finding);
-            END IF;
-        -- A retry is accepted whatever has happened to its targets.
-        ELSIF (CASE v_row.fault WHEN 'entity_deleted' THEN v_row.is_deleted
-               ELSE NOT v_exists AND (v_row.is_deleted OR v_is_left_out[v_row.slot]) END) THEN
-            v_excuses := array_append(v_excuses, ROW(v_row.item_no, v_row.fault, NULL, NULL, NULL)::finding);
-            v_is_excused := true;
-        END IF;
-    END LOOP;
-    RETURN v_excuses;
-END
+-- internal/values/is_id.sql.j2
+-- Three cheap tests take a fifth of the time of one counting regular expression.
+CREATE FUNCTION everwas_internal.is_id(
+    value text
+) RETURNS boolean
+LANGUAGE sql STABLE AS $body$
+SELECT value LIKE '________-____-____-____-____________' AND value NOT LIKE '%-%-%-%-%-%'
+   AND value COLLATE "C" !~ '[^0-9a-fA-F-]'
 $body$;
 
--- save/is_same_content.sql.j2
--- Whether content that is not equal to an item's is still the same value: an input set in another
--- order, or content that differs only in retired fields.
-CREATE OR REPLACE FUNCTION everwas_internal.is_same_content(
-    arrived item,
-    other jsonb
+-- internal/values/is_id_array.sql.j2
+CREATE OR REPLACE FUNCTION everwas_internal.is_id_array(
+    value jsonb
 ) RETURNS boolean
 LANGUAGE plpgsql STABLE SECURITY INVOKER
 AS $body$
 #variable_conflict use_variable
-DECLARE
-    v_schema_id constant uuid := coalesce((SELECT s.entity_id FROM version_by_id(arrived.schema_version_id) s), arrived.entity_id);
 BEGIN
-    IF arrived.category = 'input_set' THEN
-        RETURN ARRAY(SELECT m FROM jsonb_array_elements_text(arrived.content -> 'members') m ORDER BY m COLLATE "C")
-             = ARRAY(SELECT m FROM jsonb_array_elements_text(other -> 'members') m ORDER BY m COLLATE "C");
-    END IF;
-    RETURN without_retired_fields(arrived.content, arrived.category, v_schema_id)
-         = without_retired_fields(other, arrived.category, v_schema_id);
+    RETURN CASE jsonb_typeof(value)
+        WHEN 'array' THEN NOT EXISTS (SELECT FROM jsonb_array_elements_text(value) m (id) WHERE is_id(m.id) IS NOT TRUE)
+        ELSE false END;
 END
 $body$;
 
--- save/item_problem.sql.j2
-CREATE FUNCTION everwas_internal.item_problem(
-    found finding,
-    items item[]
-) RETURNS jsonb
-LANGUAGE sql STABLE AS $body$
-SELECT problem(found.fault, found.subject, found.path)
-    || jsonb_strip_nulls(jsonb_build_object('index', found.item_no - 1, 'versionId', (items[found.item_no]).version_id))
-$body$;
-
--- save/judge.sql.j2
--- Applies every rule that depends on the store, as if the items with an excuse were left out.
-CREATE OR REPLACE FUNCTION everwas_internal.judge(
-    arrived item[],
-    excuses finding[],
-    OUT items item[],
-    OUT placements placement[],
-    OUT refs resolved_reference[],
-    OUT faults finding[]
-) RETURNS record
-LANGUAGE plpgsql STABLE SECURITY INVOKER
-AS $body$
-#variable_conflict use_variable
-DECLARE
-    v_is_left_out boolean[];
-    v_excuse finding;
-    v_placed record;
-    v_resolved record;
-    v_positions jsonb;
-    v_has_types boolean;
-    v_has_successors boolean;
-    v_has_retired boolean;
-    v_findings finding[];
-BEGIN
-    FOREACH v_excuse IN ARRAY excuses LOOP
-        v_is_left_out[v_excuse.item_no] := true;
-    END LOOP;
-
-    -- Items find each other through this map, not by joins, whose plans could be quadratic.
-    -- Of equal keys the last stays, so going backwards keeps each id's first item.
-    SELECT jsonb_object_agg((arrived[n]).version_id, n) FILTER (WHERE v_is_left_out[n] IS NULL),
-           bool_or((arrived[n]).category = 'entity_schema'),
-           bool_or((arrived[n]).previous_version_id IS NOT NULL),
-           EXISTS (SELECT FROM everwas.retired_fields)
-    INTO v_positions, v_has_types, v_has_successors, v_has_retired
-    FROM generate_series(cardinality(arrived), 1, -1) n;
-
-    items := arrived;
-    IF v_has_retired THEN
-        items := drop_retired_fields(arrived, v_positions);
-    END IF;
-    v_placed := place_items(items, v_positions, v_is_left_out);
-    placements := v_placed.placements;
-    faults := v_placed.faults;
-
-    v_findings := examine_content(items, v_positions, placements, v_has_retired);
-    IF cardinality(v_findings) > 0 THEN
-        v_resolved := resolve_references(v_findings, items, v_positions);
-        refs := v_resolved.refs;
-        faults := faults || v_resolved.faults;
-    END IF;
-    IF v_has_successors THEN
-        faults := faults || check_succession(items, v_positions, placements);
-    END IF;
-    IF v_has_types THEN
-        faults := faults || check_types(items, placements);
-    END IF;
-END
-$body$;
-
--- save/observation_rows.sql.j2
--- The rows of current_observations or superseded_observations for these items, from their references.
--- content_schema_id is NULL where the content is deleted.
-CREATE FUNCTION everwas_internal.observation_rows(
-    items item[],
-    refs resolved_reference[]
-) RETURNS TABLE (item_no integer, entity_id uuid, version_id uuid, content_schema_id uuid, fact_range tstzrange, content_version_id uuid)
-LANGUAGE sql STABLE AS $body$
-SELECT r.item_no, (items[r.item_no]).entity_id, (items[r.item_no]).version_id,
-       (SELECT s.entity_id FROM version_by_id(r.target_schema_version_id) s),
-       fact_range((items[r.item_no]).start_at, (items[r.item_no]).end_at), r.target_version_id
-FROM unnest(refs) r
-WHERE r.path = '/content/contentVersionId' AND (items[r.item_no]).category = 'observation'
-$body$;
-
--- save/place_items.sql.j2
--- Finds each item's place in its entity's chain, or that it is a retry: lines 1 to 4, 9 and 10.
-CREATE OR REPLACE FUNCTION everwas_internal.place_items(
-    items item[],
-    positions jsonb,
-    is_left_out boolean[],
-    OUT placements placement[],
-    OUT faults finding[]
-) RETURNS record
+-- internal/values/is_time_zone.sql.j2
+-- The server is asked only about a name that the copy lacks: it may have learnt a zone since the install.
+CREATE OR REPLACE FUNCTION everwas_internal.is_time_zone(
+    name text,
+    ask_server boolean DEFAULT true
+) RETURNS boolean
 LANGUAGE plpgsql STABLE SECURITY INVOKER
 AS $body$
 #variable_conflict use_variable
 BEGIN
-    WITH repeated AS (
-        SELECT i.*, CASE WHEN (positions -> i.version_id::text)::integer < i.item_no
-                         THEN items[(positions -> i.version_id::text)::integer] END AS twin
-        FROM unnest(items) i OFFSET 0
-    ), looked_up AS (
-        SELECT i.item_no, i.entity_id, i.previous_version_id, s.recorded_at AS first_recorded_at,
-               e.current_version_id, e.current_ordinal,
-               s.version_id IS NOT NULL OR (i.twin).item_no IS NOT NULL AS is_known,
-               is_left_out[i.item_no] IS TRUE AS is_left_out,
-               CASE
-                   WHEN e.deleted_at IS NOT NULL THEN 'entity_deleted'
-                   WHEN s.version_id IS NULL AND (SELECT true FROM tombstone_by_id(i.version_id)) THEN 'version_deleted'
-                   WHEN s.version_id IS NOT NULL THEN CASE
-                       WHEN (i.entity_id, i.previous_version_id, i.category, i.schema_version_id) IS DISTINCT FROM
-                            (s.entity_id, s.previous_version_id, s.category, s.schema_version_id)
-                         OR (i.content <> s.content AND NOT is_same_content(items[i.item_no], s.content))
-                       THEN 'version_differs' END
-                   WHEN (i.twin).item_no IS NOT NULL THEN CASE
-                       WHEN (i.entity_id, i.previous_version_id, i.category, i.schema_version_id) IS DISTINCT FROM
-                            ((i.twin).entity_id, (i.twin).previous_version_id, (i.twin).category, (i.twin).schema_version_id)
-                         OR (i.content <> (i.twin).content AND NOT is_same_content(items[i.item_no], (i.twin).content))
-                       THEN 'version_differs' END
-               END AS fault
-        FROM repeated i
-        LEFT JOIN version_by_id(i.version_id) s ON true
-        LEFT JOIN entity_by_id(i.entity_id) e ON true
-        OFFSET 0
-    ), chained AS (
-        SELECT l.*, max(l.item_no) FILTER (WHERE NOT (l.is_known OR l.is_left_out)) OVER earlier AS prior_no,
-                    count(*) FILTER (WHERE NOT (l.is_known OR l.is_left_out)) OVER earlier AS prior_count
-        FROM looked_up l
-        WINDOW earlier AS (PARTITION BY l.entity_id ORDER BY l.item_no ROWS BETWEEN UNBOUNDED PRECEDING AND 1 PRECEDING)
-    ), headed AS (
-        SELECT c.*, coalesce((items[c.prior_no]).version_id, c.current_version_id) AS head FROM chained c ORDER BY c.item_no
-    )
-    SELECT array_agg(ROW(h.item_no, h.is_known AND h.fault IS NULL, NOT (h.is_known OR h.is_left_out), h.first_recorded_at,
-                         coalesce(h.current_ordinal, 0) + h.prior_count + 1, h.prior_no, h.current_version_id IS NOT NULL)::placement),
-           array_agg(CASE
-               WHEN h.fault IS NOT NULL THEN ROW(h.item_no, h.fault, NULL, NULL, NULL)::finding
-               WHEN h.previous_version_id IS NULL OR entity_of(h.previous_version_id, h.item_no, items, positions) = h.entity_id THEN
-                   ROW(h.item_no, 'stale_previous', '/previousVersionId', h.head::text, NULL)::finding
-               ELSE ROW(h.item_no, 'wrong_previous', '/previousVersionId', NULL::text, NULL)::finding
-           END) FILTER (WHERE h.fault IS NOT NULL OR (NOT h.is_known AND h.previous_version_id IS DISTINCT FROM h.head))
-    INTO placements, faults
-    FROM headed h;
+    IF (SELECT true FROM everwas.time_zones z WHERE z.name = name) THEN
+        RETURN true;
+    END IF;
+    RETURN ask_server AND name IN (SELECT * FROM server_time_zones());
 END
 $body$;
 
--- save/save.sql.j2
--- The one way in for versions. The caller holds the writer lock.
---
--- Each item is judged as if all before it were accepted. That is true up to the first fault, which
--- is all that matters, so the result is that of saving one at a time without a loop over items.
-CREATE OR REPLACE FUNCTION everwas_internal.save(
-    versions jsonb,
-    atomic boolean,
-    skip_deleted boolean
-) RETURNS jsonb
-LANGUAGE plpgsql VOLATILE SECURITY INVOKER
+-- internal/values/is_v7.sql.j2
+CREATE FUNCTION everwas_internal.is_v7(
+    id uuid
+) RETURNS boolean
+LANGUAGE sql STABLE AS $body$
+SELECT get_byte(uuid_send(id), 6) >> 4 = 7 AND get_byte(uuid_send(id), 8) >> 6 = 2
+$body$;
+
+-- internal/values/parse_pointer.sql.j2
+-- The names in an RFC 6901 pointer, which came in the argument called `argument`.
+CREATE OR REPLACE FUNCTION everwas_internal.parse_pointer(
+    pointer text,
+    argument text
+) RETURNS text[]
+LANGUAGE plpgsql STABLE STRICT SECURITY INVOKER
+AS $body$
+#variable_conflict use_variable
+BEGIN
+    IF octet_length(pointer) > 2000 OR pointer COLLATE "C" ~ '^[^/]|~([^01]|$)' THEN
+        PERFORM raise_problem(problem('bad_pointer', argument::text));
+    END IF;
+    RETURN ARRAY(SELECT replace(replace(t.token, '~1', '/'), '~0', '~') FROM unnest((string_to_array(pointer, '/'))[2:]) t (token));
+END
+$body$;
+
+-- internal/values/parse_time.sql.j2
+-- NULL unless the text is a time. A plain cast would round, and accept hour 24, second 60 and 'now'.
+CREATE OR REPLACE FUNCTION everwas_internal.parse_time(
+    written text
+) RETURNS timestamptz
+LANGUAGE plpgsql STABLE STRICT SECURITY INVOKER
 AS $body$
 #variable_conflict use_variable
 DECLARE
-    v_read record;
-    v_judged record;
-    v_items item[];
-    v_faults finding[];
-    v_excuses finding[] := '{}';
-    v_assumed finding[];
-    v_rejected finding;
-    v_problem jsonb;
-    v_count integer;
-    v_recorded_at text;
-    v_placed placement;
-    v_receipts jsonb[] := '{}';
+    v_offset text;
+    v_time timestamptz;
 BEGIN
-    -- An argument that comes from a table may be compressed, which would hide its size.
-    versions := versions #> '{}';
-    PERFORM check_submission(versions);
-    v_read := read_items(versions, stop_at_malformed => true);
-    IF (v_read.items[cardinality(v_read.items)]).category IS NULL THEN
-        PERFORM raise_problem(item_problem(v_read.faults[cardinality(v_read.faults)], v_read.items));
+    IF written COLLATE "C" !~ ('^[0-9]{4}-(?:0[1-9]|1[0-2])-(?:0[1-9]|[12][0-9]|3[01])'
+                               '[Tt ](?:[01][0-9]|2[0-3]):[0-5][0-9]:[0-5][0-9](?:[.][0-9]+)?'
+                               '(?:[Zz]|[+-](?:0[0-9]|1[0-5])(?::?[0-5][0-9])?)$')
+       OR written LIKE '0000%' THEN
+        RETURN NULL;
     END IF;
-
-    -- Leaving an item out changes what later items see, so judge again until that settles.
-    LOOP
-        v_judged := judge(v_read.items, v_excuses);
-        v_faults := v_read.faults || v_judged.faults;
-        EXIT WHEN NOT skip_deleted OR coalesce(cardinality(v_faults), 0) = 0;
-        v_assumed := v_excuses;
-        v_excuses := find_excuses(v_judged.items, v_judged.placements, v_judged.refs);
-        EXIT WHEN v_excuses = v_assumed;
-    END LOOP;
-    v_items := v_judged.items;
-
-    IF cardinality(v_faults) > 0 THEN
-        SELECT f.* INTO v_rejected FROM first_faults(v_faults) f
-        WHERE (f.item_no, f.fault) NOT IN (SELECT e.item_no, e.fault FROM unnest(v_excuses) e)
-        ORDER BY f.item_no LIMIT 1;
-    END IF;
-    IF v_rejected.fault IS NOT NULL THEN
-        v_problem := item_problem(v_rejected, v_items);
-        IF atomic THEN
-            PERFORM raise_problem(v_problem);
+    IF substr(written, 9, 2) COLLATE "C" > '28' THEN
+        IF substr(written, 9, 2)::integer > extract(day FROM (left(written, 8) || '01')::date + interval '1 month -1 day') THEN
+            RETURN NULL;
         END IF;
-        RAISE WARNING USING ERRCODE = 'PT' || (v_problem ->> 'status'), MESSAGE = v_problem ->> 'detail', DETAIL = v_problem;
     END IF;
-
-    v_count := coalesce(v_rejected.item_no - 1, cardinality(v_items));
-    v_recorded_at := format_time(write_items(v_items, v_judged.placements, v_judged.refs, v_count));
-    FOREACH v_placed IN ARRAY v_judged.placements[:v_count] LOOP
-        v_receipts := array_append(v_receipts, jsonb_build_object(
-            'versionId', (v_items[v_placed.item_no]).version_id::text,
-            'recordedAt', CASE WHEN v_placed.is_new OR v_placed.is_retry THEN coalesce(format_time(v_placed.first_recorded_at), v_recorded_at) END,
-            'created', v_placed.is_new,
-            'skipped', NOT (v_placed.is_new OR v_placed.is_retry)));
-    END LOOP;
-    RETURN jsonb_build_object('problem', v_problem, 'versions', v_receipts);
+    -- The sixth digit of a fraction is character 26, and an offset follows.
+    IF octet_length(written) > 27 THEN
+        v_offset := ltrim(substr(written, 21), '0123456789');
+        written := left(written, least(26, octet_length(written) - octet_length(v_offset))) || v_offset;
+    END IF;
+    v_time := written::timestamptz;
+    RETURN CASE WHEN v_time >= '0001-01-01 00:00Z' AND v_time < '10000-01-01 00:00Z' THEN v_time END;
 END
 $body$;
 
--- save/submit.sql.j2
-CREATE OR REPLACE FUNCTION everwas.submit(
-    versions jsonb,
-    atomic boolean DEFAULT false,
-    skip_deleted boolean DEFAULT false
+-- internal/values/server_time_zones.sql.j2
+CREATE FUNCTION everwas_internal.server_time_zones() RETURNS SETOF text
+LANGUAGE sql STABLE AS $body$
+SELECT z.name FROM pg_timezone_names z
+WHERE z.name !~ '^(posix|right)/' AND z.name NOT IN ('localtime', 'posixrules', 'Factory')
+$body$;
+
+-- internal/values/version_json.sql.j2
+-- A version as it is submitted.
+CREATE FUNCTION everwas_internal.version_json(
+    entity_id uuid,
+    version_id uuid,
+    previous_version_id uuid,
+    category text,
+    schema_version_id uuid,
+    content jsonb
 ) RETURNS jsonb
-LANGUAGE plpgsql VOLATILE SECURITY DEFINER
+LANGUAGE sql STABLE AS $body$
+SELECT jsonb_build_object(
+    'entityId', entity_id,
+    'versionId', version_id,
+    'previousVersionId', previous_version_id,
+    'category', category,
+    'schemaVersionId', schema_version_id,
+    'content', content)
+$body$;
+
+-- questions/changes.sql.j2
+CREATE OR REPLACE FUNCTION everwas.changes(
+    after bigint DEFAULT 0,
+    page_size integer DEFAULT NULL
+) RETURNS SETOF everwas.change
+LANGUAGE plpgsql STABLE SECURITY DEFINER
+SET search_path = everwas_internal, pg_catalog, pg_temp
+SET timezone = 'UTC'
+SET datestyle = 'ISO, YMD'
+SET standard_conforming_strings = on
+SET plan_cache_mode = force_generic_plan
+SET enable_seqscan = off
+SET enable_bitmapscan = off
+SET max_parallel_workers_per_gather = 0
+SET jit = off
+SET work_mem = '32MB'
+SET enable_sort = off
+SET enable_incremental_sort = off
+AS $body$
+#variable_conflict use_variable
+-- Part of Everwas: an upgrade replaces this routine.
+BEGIN
+    PERFORM check_gate(), check_page_size(page_size);
+    RETURN QUERY
+    (SELECT v.seq, 'saved', NULL, v.entity_id, v.version_id, v.previous_version_id, v.category, v.schema_version_id, v.recorded_at, v.content
+     FROM everwas.versions v WHERE v.seq > coalesce(after, 0) ORDER BY v.seq LIMIT page_size)
+    UNION ALL
+    (SELECT r.seq, CASE WHEN r.path IS NULL THEN 'deleted' ELSE 'retired' END, r.path COLLATE "default", r.entity_id, NULL, NULL, NULL, NULL, r.recorded_at, NULL
+     FROM everwas.removals r WHERE r.seq > coalesce(after, 0) ORDER BY r.seq LIMIT page_size)
+    ORDER BY 1 LIMIT page_size;
+END
+$body$;
+COMMENT ON ROUTINE everwas.changes(bigint, integer) IS
+    'What was saved, deleted or retired after a seq, in commit order. Pass the last seq to go on.';
+REVOKE ALL ON ROUTINE everwas.changes(bigint, integer) FROM PUBLIC;
+GRANT EXECUTE ON ROUTINE everwas.changes(bigint, integer) TO everwas_reader;
+
+-- questions/internal/bucket_starts.sql.j2
+-- The start of every bucket that overlaps the range, and of the next one.
+--
+-- It works by setting the zone, which ends with the function. AT TIME ZONE would read a name such
+-- as CET as an abbreviation, without summer time.
+CREATE OR REPLACE FUNCTION everwas_internal.bucket_starts(
+    from_at timestamptz,
+    to_at timestamptz,
+    bucket text,
+    time_zone text,
+    day_start time
+) RETURNS timestamptz[]
+LANGUAGE plpgsql STABLE SECURITY INVOKER
+SET timezone = 'UTC'
+AS $body$
+#variable_conflict use_variable
+DECLARE
+    v_step interval;
+    v_starts timestamptz[];
+BEGIN
+    IF bucket NOT IN ('hour', 'day', 'week', 'month') THEN
+        PERFORM raise_problem(problem('bad_bucket', NULL::text));
+    ELSIF NOT is_time_zone(time_zone) THEN
+        PERFORM raise_problem(problem('bad_zone_argument', NULL::text));
+    ELSIF day_start = '24:00' THEN
+        PERFORM raise_problem(problem('bad_day_start', NULL::text));
+    ELSIF bucket IS NULL THEN
+        RETURN ARRAY[from_at, to_at];
+    END IF;
+    v_step := '1 ' || bucket;
+    IF from_at < '4000-01-01 BC' OR to_at > '200000-01-01' OR to_at > from_at + v_step * 100100 THEN
+        PERFORM raise_problem(problem('too_many_buckets', NULL::text));
+    END IF;
+    PERFORM set_config('timezone', time_zone, true);
+
+    IF bucket = 'hour' THEN
+        -- An hour begins when the clock shows a full one, or jumps into another. Clocks jump on quarter hours.
+        v_starts := ARRAY(
+            SELECT DISTINCT c.at
+            FROM generate_series(date_bin('15 min', from_at, '2000-01-01Z') - interval '3 hours', to_at + interval '3 hours', '15 min') q (at),
+                 LATERAL (SELECT q.at - (q.at::timestamp - date_trunc('hour', q.at::timestamp)) UNION ALL SELECT q.at) c (at)
+            WHERE c.at::timestamp = date_trunc('hour', c.at::timestamp)
+               OR date_trunc('hour', c.at::timestamp) <> date_trunc('hour', (c.at - interval '1 microsecond')::timestamp)
+            ORDER BY 1);
+    ELSE
+        -- Of a local time that comes twice, a cast gives the second. The offset of the day before gives the first.
+        v_starts := ARRAY(
+            SELECT DISTINCT CASE WHEN e.at::timestamp = l.at THEN least(e.at, l.at::timestamptz) ELSE l.at::timestamptz END
+            FROM generate_series(date_trunc(bucket, from_at::timestamp) - 2 * v_step, to_at::timestamp + 2 * v_step, v_step) d (midnight),
+                 LATERAL (SELECT d.midnight + day_start) l (at),
+                 LATERAL (SELECT (l.at - extract(timezone FROM l.at::timestamptz - interval '24 hours') * interval '1 second')
+                                 AT TIME ZONE INTERVAL '0') e (at)
+            ORDER BY 1);
+    END IF;
+
+    v_starts := v_starts[width_bucket(from_at, v_starts):width_bucket(to_at - interval '1 microsecond', v_starts) + 1];
+    IF cardinality(v_starts) - 1 > 100000 THEN
+        PERFORM raise_problem(problem('too_many_buckets', NULL::text));
+    END IF;
+    RETURN v_starts;
+END
+$body$;
+
+-- questions/summarize.sql.j2
+CREATE OR REPLACE FUNCTION everwas.summarize(
+    from_at timestamptz,
+    to_at timestamptz,
+    resource_name text,
+    group_by text DEFAULT NULL,
+    bucket text DEFAULT NULL,
+    time_zone text DEFAULT 'UTC',
+    day_start time DEFAULT '00:00',
+    containing jsonb DEFAULT NULL,
+    matching jsonpath DEFAULT NULL,
+    referring_to uuid DEFAULT NULL,
+    observer_id uuid DEFAULT NULL,
+    during text DEFAULT NULL,
+    during_containing jsonb DEFAULT NULL,
+    during_observer_id uuid DEFAULT NULL
+) RETURNS SETOF everwas.summary_row
+LANGUAGE plpgsql STABLE SECURITY DEFINER
+SET search_path = everwas_internal, pg_catalog, pg_temp
+SET timezone = 'UTC'
+SET datestyle = 'ISO, YMD'
+SET standard_conforming_strings = on
+SET plan_cache_mode = force_generic_plan
+SET enable_seqscan = off
+SET enable_bitmapscan = on
+SET max_parallel_workers_per_gather = 0
+SET jit = off
+SET work_mem = '32MB'
+AS $body$
+#variable_conflict use_variable
+-- Part of Everwas: an upgrade replaces this routine.
+DECLARE
+    v_range tstzrange;
+    v_starts timestamptz[];
+    v_names text[];
+    -- Names such as -1 and 01 find an element for #>, but not in a JSON pointer.
+    v_not_indexes integer[];
+    v_schema_id uuid;
+    v_filters filters;
+    v_during_id uuid;
+    v_during_filters filters;
+BEGIN
+    PERFORM check_gate(), check_range(from_at, to_at);
+    IF resource_name IS NULL THEN PERFORM raise_problem(problem('null_argument', 'resource_name'::text)); END IF;
+    IF during IS NULL AND num_nonnulls(during_containing, during_observer_id) > 0 THEN
+        PERFORM raise_problem(problem('during_missing', NULL::text));
+    END IF;
+    v_range := tstzrange(from_at, to_at);
+    v_starts := bucket_starts(from_at, to_at, bucket, coalesce(time_zone, 'UTC'), coalesce(day_start, '00:00'));
+    v_names := parse_pointer(group_by, 'group_by');
+    v_not_indexes := ARRAY(SELECT n FROM generate_subscripts(v_names, 1) n WHERE v_names[n] ~ '^([[:space:]+-]|0.)');
+    v_schema_id := require_type(resource_name);
+    v_filters := require_filters(containing, matching, referring_to, observer_id);
+    v_during_id := require_type(during);
+    v_during_filters := require_filters(during_containing, NULL, NULL, during_observer_id);
+
+    RETURN QUERY
+    -- The arrays come from subqueries: width_bucket would copy a variable's array at every call.
+    WITH buckets AS MATERIALIZED (
+        SELECT v_starts AS starts
+    ), kept AS MATERIALIZED (
+        SELECT coalesce(range_agg(p.period), '{}') AS periods, array_agg(lower(p.period)) AS starts,
+               array_agg(upper(p.period)) AS ends, array_agg(p.earlier) AS earlier
+        FROM (
+            SELECT m.period, coalesce(sum(upper(m.period) - lower(m.period)) OVER (ROWS BETWEEN UNBOUNDED PRECEDING AND 1 PRECEDING), '0') AS earlier
+            FROM unnest((
+                SELECT range_agg(o.fact_range * v_range) FROM everwas.current_observations o
+                WHERE o.content_schema_id = v_during_id AND o.fact_range && v_range AND NOT upper_inc(o.fact_range)
+                  AND (v_during_filters.observer_id IS NULL OR v_during_filters.observer_id = (SELECT r.target_entity_id FROM reference_at(o.version_id, '/content/observerVersionId') r))
+                  AND (NOT num_nonnulls(v_during_filters.containing, v_during_filters.matching, v_during_filters.referring_to) > 0 OR (
+                      SELECT (v_during_filters.containing IS NULL OR observed.content @> v_during_filters.containing)
+                          AND (v_during_filters.matching IS NULL OR observed.content @@ v_during_filters.matching)
+                          AND (v_during_filters.referring_to IS NULL OR (SELECT true FROM references_of(observed.version_id) r WHERE r.target_entity_id = v_during_filters.referring_to LIMIT 1))
+                      FROM version_by_id(o.content_version_id) observed))
+            )) m (period)
+        ) p
+    ), observed AS (
+        SELECT o.fact_range * v_range AS period, o.content_version_id,
+               CASE WHEN cardinality(v_not_indexes) = 0
+                      OR NOT EXISTS (SELECT FROM unnest(v_not_indexes) n WHERE jsonb_typeof(c.content #> v_names[:n - 1]) = 'array')
+                    THEN c.content #>> v_names END AS value
+        FROM everwas.current_observations o
+        LEFT JOIN version_by_id(CASE WHEN group_by IS NOT NULL OR num_nonnulls(v_filters.containing, v_filters.matching, v_filters.referring_to) > 0 THEN o.content_version_id END) c ON true
+        WHERE o.content_schema_id = v_schema_id AND o.fact_range && v_range
+          AND (during IS NULL OR o.fact_range && (SELECT k.periods FROM kept k))
+          AND (v_filters.observer_id IS NULL OR v_filters.observer_id = (SELECT r.target_entity_id FROM reference_at(o.version_id, '/content/observerVersionId') r))
+          AND (v_filters.containing IS NULL OR c.content @> v_filters.containing)
+          AND (v_filters.matching IS NULL OR c.content @@ v_filters.matching)
+          AND (v_filters.referring_to IS NULL OR (SELECT true FROM references_of(c.version_id) r WHERE r.target_entity_id = v_filters.referring_to LIMIT 1))
+        OFFSET 0
+    ), spread AS (
+        SELECT o.period,
+               CASE WHEN octet_length(o.value) = 36
+                    THEN coalesce((SELECT r.target_entity_id::text FROM reference_at(o.content_version_id, '/content' || group_by) r), o.value)
+                    ELSE o.value END COLLATE "C" AS key,
+               generate_series(
+                   width_bucket(lower(o.period), (SELECT b.starts FROM buckets b)),
+                   width_bucket(CASE WHEN upper_inc(o.period) THEN upper(o.period) ELSE upper(o.period) - interval '1 microsecond' END,
+                                (SELECT b.starts FROM buckets b))) AS bucket_no
+        FROM observed o
+    ), clipped AS (
+        SELECT s.bucket_no, s.key, s.period * tstzrange(v_starts[s.bucket_no], v_starts[s.bucket_no + 1]) AS period FROM spread s
+    ), grouped AS (
+        SELECT c.bucket_no, c.key, count(*) AS observations, range_agg(c.period) FILTER (WHERE NOT upper_inc(c.period)) AS periods
+        FROM clipped c
+        WHERE during IS NULL OR c.period && (SELECT k.periods FROM kept k)
+        GROUP BY c.bucket_no, c.key
+    )
+    SELECT v_starts[g.bucket_no], g.key COLLATE "default", g.observations,
+           -- In hours, and not days, whose length would depend on the zone.
+           (SELECT coalesce(t.total - date_trunc('day', t.total) + extract(day FROM t.total)::integer * interval '24 hours', '0') FROM (
+                SELECT sum(CASE WHEN during IS NULL THEN upper(p) - lower(p) ELSE
+                    (SELECT coalesce(((SELECT k.earlier FROM kept k))[n] + (least(upper(p), ((SELECT k.ends FROM kept k))[n]) - ((SELECT k.starts FROM kept k))[n]), '0')
+                     FROM width_bucket(upper(p), (SELECT k.starts FROM kept k)) n)
+                    - (SELECT coalesce(((SELECT k.earlier FROM kept k))[n] + (least(lower(p), ((SELECT k.ends FROM kept k))[n]) - ((SELECT k.starts FROM kept k))[n]), '0')
+                       FROM width_bucket(lower(p), (SELECT k.starts FROM kept k)) n) END)
+                FROM unnest(g.periods) p) t (total)) AS covered
+    FROM grouped g
+    ORDER BY g.bucket_no, 4 DESC, g.key;
+EXCEPTION WHEN data_exception OR undefined_object OR feature_not_supported OR statement_too_complex THEN
+    IF matching IS NULL THEN
+        RAISE;
+    END IF;
+    PERFORM raise_problem(problem('bad_matching', NULL::text));
+END
+$body$;
+COMMENT ON ROUTINE everwas.summarize(timestamptz, timestamptz, text, text, text, text, time, jsonb, jsonpath, uuid, uuid, text, jsonb, uuid) IS
+    'How many observations of a type there are in the range, and how much time they cover, for each bucket and key. during keeps only the time that a second type''s observations cover.';
+REVOKE ALL ON ROUTINE everwas.summarize(timestamptz, timestamptz, text, text, text, text, time, jsonb, jsonpath, uuid, uuid, text, jsonb, uuid) FROM PUBLIC;
+GRANT EXECUTE ON ROUTINE everwas.summarize(timestamptz, timestamptz, text, text, text, text, time, jsonb, jsonpath, uuid, uuid, text, jsonb, uuid) TO everwas_reader;
+
+-- questions/trace.sql.j2
+CREATE OR REPLACE FUNCTION everwas.trace(
+    version_id uuid,
+    max_depth integer DEFAULT 10
+) RETURNS SETOF everwas.trace_step
+LANGUAGE plpgsql STABLE SECURITY DEFINER
+SET search_path = everwas_internal, pg_catalog, pg_temp
+SET timezone = 'UTC'
+SET datestyle = 'ISO, YMD'
+SET standard_conforming_strings = on
+SET plan_cache_mode = force_generic_plan
+SET enable_seqscan = off
+SET enable_bitmapscan = off
+SET max_parallel_workers_per_gather = 0
+SET jit = off
+SET work_mem = '32MB'
+AS $body$
+#variable_conflict use_variable
+-- Part of Everwas: an upgrade replaces this routine.
+DECLARE
+    v_level uuid[] := ARRAY[version_id];
+    v_next uuid[];
+    v_step everwas.trace_step;
+    -- The versions reached so far, as a hash table. A recursive query would visit one again at each depth that it has.
+    v_reached text[] := array_fill(''::text, ARRAY[4096], ARRAY[0]);
+    v_slot integer;
+BEGIN
+    PERFORM check_gate();
+    IF max_depth < 1 THEN
+        PERFORM raise_problem(problem('not_positive', 'max_depth'::text));
+    END IF;
+    PERFORM require_version(version_id, 'version_id');
+    FOR v_depth IN 1..coalesce(max_depth, 10) LOOP
+        v_next := '{}';
+        FOR v_step IN
+            SELECT v_depth, r.version_id, r.path, r.target_version_id, r.target_entity_id,
+                   EXISTS (SELECT FROM tombstone_by_id(r.target_version_id))
+            FROM unnest(v_level) id, references_of(id) r
+            ORDER BY r.version_id, r.path
+        LOOP
+            RETURN NEXT v_step;
+            v_slot := uuid_hash(v_step.target_version_id) & 4095;
+            CONTINUE WHEN strpos(v_reached[v_slot], v_step.target_version_id::text) > 0;
+            v_reached[v_slot] := v_reached[v_slot] || v_step.target_version_id;
+            v_next := array_append(v_next, v_step.target_version_id);
+        END LOOP;
+        EXIT WHEN v_next = '{}';
+        v_level := v_next;
+    END LOOP;
+END
+$body$;
+COMMENT ON ROUTINE everwas.trace(uuid, integer) IS
+    'What a version rests on: every reference that can be reached from it, at its least depth.';
+REVOKE ALL ON ROUTINE everwas.trace(uuid, integer) FROM PUBLIC;
+GRANT EXECUTE ON ROUTINE everwas.trace(uuid, integer) TO everwas_reader;
+
+-- questions/view_sql.sql.j2
+CREATE OR REPLACE FUNCTION everwas.view_sql(
+    resource_name text
+) RETURNS text
+LANGUAGE plpgsql STABLE SECURITY DEFINER
+SET search_path = everwas_internal, pg_catalog, pg_temp
+SET timezone = 'UTC'
+SET datestyle = 'ISO, YMD'
+SET standard_conforming_strings = on
+SET plan_cache_mode = force_generic_plan
+SET enable_seqscan = off
+SET enable_bitmapscan = off
+SET max_parallel_workers_per_gather = 0
+SET jit = off
+SET work_mem = '32MB'
+AS $body$
+#variable_conflict use_variable
+-- Part of Everwas: an upgrade replaces this routine.
+DECLARE
+    v_schema_id uuid;
+    v_field record;
+    -- The last six are system columns, which a table made from the view could not have.
+    v_taken text[] := ARRAY['id', 'version_id', 'recorded_at', 'tableoid', 'xmin', 'cmin', 'xmax', 'cmax', 'ctid'];
+    v_column text;
+    v_suffix integer;
+    v_columns text[] := '{}';
+BEGIN
+    PERFORM check_gate();
+    IF resource_name IS NULL THEN PERFORM raise_problem(problem('null_argument', 'resource_name'::text)); END IF;
+    v_schema_id := require_type(resource_name);
+    FOR v_field IN
+        SELECT f.key AS name, count(*) OVER () AS field_count, CASE
+            WHEN bool_and(f.value ->> 'type' IN ('integer', 'number')) THEN 'number'
+            WHEN bool_and(f.value ->> 'type' = 'reference') THEN 'reference'
+            WHEN bool_and(f.value ->> 'type' IN ('string', 'reference')) THEN 'string'
+            WHEN bool_and(f.value ->> 'type' = 'boolean') THEN 'boolean'
+        END AS type
+        FROM everwas.versions v, jsonb_each(without_retired_fields(v.content, v.category, v_schema_id) -> 'fields') f
+        WHERE v.entity_id = v_schema_id
+        GROUP BY f.key
+        -- Names that fit go first, so that a shortened one never takes theirs.
+        ORDER BY f.key <> f.key::name::text OR f.key = ANY (v_taken || ''::text), min(v.ordinal), f.key COLLATE "C"
+    LOOP
+        IF v_field.field_count > 1597 THEN
+            PERFORM raise_problem(problem('too_many_columns', NULL::text));
+        END IF;
+        v_column := coalesce(nullif(v_field.name, ''), 'field')::name;
+        v_suffix := 1;
+        WHILE v_column = ANY (v_taken) LOOP
+            v_suffix := v_suffix + 1;
+            -- A name holds 63 bytes, and the cast cuts between characters. The padding leaves room for the suffix.
+            v_column := substr(('_____' || coalesce(nullif(v_field.name, ''), 'field'))::name, 6) || '_' || v_suffix;
+        END LOOP;
+        v_taken := v_taken || v_column;
+        -- A later Schema version may change the field's type; its values then show as NULL.
+        v_columns := v_columns || format(CASE v_field.type
+            WHEN 'string' THEN 'v.content ->> %1$L'
+            WHEN 'number' THEN 'CASE jsonb_typeof(v.content -> %1$L) WHEN ''number'' THEN (v.content -> %1$L)::numeric END'
+            WHEN 'boolean' THEN 'CASE jsonb_typeof(v.content -> %1$L) WHEN ''boolean'' THEN (v.content -> %1$L)::boolean END'
+            WHEN 'reference' THEN '(SELECT r.target_version_id FROM everwas.version_references r WHERE r.version_id = v.version_id AND r.path = %2$L)'
+            ELSE 'v.content -> %1$L'
+        END || ' AS "%3$s"', v_field.name, child_path('/content', v_field.name), replace(v_column, '"', '""'));
+    END LOOP;
+    RETURN format(
+        E'SELECT %s\nFROM everwas.entities e JOIN everwas.versions v ON v.version_id = e.current_version_id\nWHERE e.schema_id = %L',
+        array_to_string('e.entity_id AS id, v.version_id, v.recorded_at'::text || v_columns, E',\n       '), v_schema_id);
+END
+$body$;
+COMMENT ON ROUTINE everwas.view_sql(text) IS
+    'A SELECT of the type''s current entities, with a typed column for each top-level field of any of its Schema versions.';
+REVOKE ALL ON ROUTINE everwas.view_sql(text) FROM PUBLIC;
+GRANT EXECUTE ON ROUTINE everwas.view_sql(text) TO everwas_reader;
+
+-- read/get_entity.sql.j2
+CREATE OR REPLACE FUNCTION everwas.get_entity(
+    entity_id uuid,
+    as_of timestamptz DEFAULT NULL
+) RETURNS SETOF everwas.version
+LANGUAGE plpgsql STABLE SECURITY DEFINER
+SET search_path = everwas_internal, pg_catalog, pg_temp
+SET timezone = 'UTC'
+SET datestyle = 'ISO, YMD'
+SET standard_conforming_strings = on
+SET plan_cache_mode = force_generic_plan
+SET enable_seqscan = off
+SET enable_bitmapscan = off
+SET max_parallel_workers_per_gather = 0
+SET jit = off
+SET work_mem = '32MB'
+SET enable_sort = off
+SET enable_incremental_sort = off
+AS $body$
+#variable_conflict use_variable
+-- Part of Everwas: an upgrade replaces this routine.
+BEGIN
+    PERFORM check_gate(), require_entity(entity_id);
+    RETURN QUERY SELECT v.entity_id, v.version_id, v.previous_version_id, v.category, v.schema_version_id, v.recorded_at, v.content FROM version_as_of(entity_id, as_of) v;
+    IF NOT FOUND THEN
+        PERFORM raise_problem(problem('not_yet_saved', entity_id::text));
+    END IF;
+END
+$body$;
+COMMENT ON ROUTINE everwas.get_entity(uuid, timestamptz) IS
+    'The entity''s current version, or the one that was current at as_of.';
+REVOKE ALL ON ROUTINE everwas.get_entity(uuid, timestamptz) FROM PUBLIC;
+GRANT EXECUTE ON ROUTINE everwas.get_entity(uuid, timestamptz) TO everwas_reader;
+
+-- read/get_version.sql.j2
+CREATE OR REPLACE FUNCTION everwas.get_version(
+    version_id uuid
+) RETURNS SETOF everwas.version
+LANGUAGE plpgsql STABLE SECURITY DEFINER
 SET search_path = everwas_internal, pg_catalog, pg_temp
 SET timezone = 'UTC'
 SET datestyle = 'ISO, YMD'
@@ -1615,120 +2407,16 @@ AS $body$
 #variable_conflict use_variable
 -- Part of Everwas: an upgrade replaces this routine.
 BEGIN
-    PERFORM take_writer_lock();
-    RETURN save(versions, atomic IS TRUE, skip_deleted IS TRUE);
+    PERFORM check_gate();
+    RETURN NEXT require_version(version_id, 'version_id');
 END
 $body$;
-COMMENT ON ROUTINE everwas.submit(jsonb, boolean, boolean) IS
-    'Saves an array of versions in order, up to the first that breaks a rule, and returns their receipts and the problem. With atomic, it raises the problem and saves nothing. With skip_deleted, it leaves out what rests on something deleted.';
-REVOKE ALL ON ROUTINE everwas.submit(jsonb, boolean, boolean) FROM PUBLIC;
-GRANT EXECUTE ON ROUTINE everwas.submit(jsonb, boolean, boolean) TO everwas_writer;
+COMMENT ON ROUTINE everwas.get_version(uuid) IS
+    'That version.';
+REVOKE ALL ON ROUTINE everwas.get_version(uuid) FROM PUBLIC;
+GRANT EXECUTE ON ROUTINE everwas.get_version(uuid) TO everwas_reader;
 
--- save/write_items.sql.j2
--- Writes the new items among the first `accepted`, and returns the time of the save.
--- Existing rows change by upsert, because an UPDATE with a join could keep a plan made for empty tables.
-CREATE OR REPLACE FUNCTION everwas_internal.write_items(
-    items item[],
-    placements placement[],
-    refs resolved_reference[],
-    accepted integer
-) RETURNS timestamptz
-LANGUAGE plpgsql VOLATILE SECURITY INVOKER
-AS $body$
-#variable_conflict use_variable
-DECLARE
-    v_new integer[];
-    -- Each new item is the head of a new entity, the head of an older one, or superseded in this batch.
-    v_new_heads integer[];
-    v_next_heads integer[];
-    v_superseded integer[];
-    v_types jsonb;
-    v_change record;
-BEGIN
-    WITH saved AS (
-        SELECT p.item_no, p.prior_no, p.entity_exists FROM unnest(placements) p WHERE p.is_new AND p.item_no <= accepted
-    ), marked AS (
-        SELECT s.*, s.item_no IN (SELECT l.prior_no FROM saved l WHERE l.prior_no IS NOT NULL) AS is_superseded FROM saved s OFFSET 0
-    )
-    SELECT array_agg(m.item_no),
-           array_agg(m.item_no) FILTER (WHERE NOT m.is_superseded AND NOT m.entity_exists),
-           array_agg(m.item_no) FILTER (WHERE NOT m.is_superseded AND m.entity_exists),
-           array_agg(m.item_no) FILTER (WHERE m.is_superseded),
-           (SELECT jsonb_object_agg(t.id, t.entity_id) FROM (
-                SELECT (items[s.item_no]).version_id, (items[s.item_no]).entity_id
-                FROM saved s WHERE (items[s.item_no]).category = 'entity_schema'
-                UNION ALL
-                SELECT v.version_id, v.entity_id
-                FROM (SELECT DISTINCT (items[s.item_no]).schema_version_id AS id FROM saved s) d, version_by_id(d.id) v
-            ) t (id, entity_id))
-    INTO v_new, v_new_heads, v_next_heads, v_superseded, v_types
-    FROM marked m;
-    IF v_new IS NULL THEN
-        RETURN NULL;
-    END IF;
-
-    v_change := announce_change();
-    PERFORM set_config('everwas.writing', 'on', true);
-    IF v_new_heads IS NOT NULL THEN
-        INSERT INTO everwas.entities (entity_id, category, schema_id, resource_name, current_version_id, current_ordinal)
-        SELECT (items[n]).entity_id, (items[n]).category,
-               CASE (items[n]).category WHEN 'business' THEN (v_types ->> (items[n]).schema_version_id::text)::uuid END,
-               CASE (items[n]).category WHEN 'entity_schema' THEN (items[n]).content ->> 'resourceName' END,
-               (items[n]).version_id, (placements[n]).ordinal
-        FROM unnest(v_new_heads) n;
-    END IF;
-
-    INSERT INTO everwas.versions (
-        version_id, entity_id, ordinal, previous_version_id, schema_version_id, category, recorded_at, content, seq)
-    SELECT (items[n]).version_id, (items[n]).entity_id, (placements[n]).ordinal, (items[n]).previous_version_id,
-           (items[n]).schema_version_id, (items[n]).category, v_change.recorded_at, (items[n]).content, v_change.last_seq + n
-    FROM unnest(v_new) n;
-
-    IF refs IS NOT NULL THEN
-        INSERT INTO everwas.version_references (version_id, path, target_version_id, target_entity_id)
-        SELECT (items[r.item_no]).version_id, r.path, r.target_version_id, r.target_entity_id
-        FROM unnest(refs) r WHERE r.item_no <= accepted AND (placements[r.item_no]).is_new;
-
-        INSERT INTO everwas.current_observations
-        SELECT o.entity_id, o.version_id, o.content_schema_id, o.fact_range, o.content_version_id
-        FROM observation_rows(items, refs) o WHERE (o.item_no IN (SELECT unnest(v_new_heads))) IS TRUE;
-    END IF;
-
-    IF v_superseded IS NOT NULL THEN
-        INSERT INTO everwas.superseded_observations
-        SELECT o.entity_id, o.version_id, o.content_schema_id, o.fact_range, o.content_version_id, v_change.recorded_at
-        FROM observation_rows(items, refs) o WHERE (o.item_no IN (SELECT unnest(v_superseded))) IS TRUE;
-    END IF;
-
-    IF v_next_heads IS NOT NULL THEN
-        INSERT INTO everwas.entities (entity_id, category, schema_id, resource_name, current_version_id, current_ordinal)
-        SELECT (items[n]).entity_id, (items[n]).category,
-               CASE (items[n]).category WHEN 'business' THEN (v_types ->> (items[n]).schema_version_id::text)::uuid END,
-               CASE (items[n]).category WHEN 'entity_schema' THEN (items[n]).content ->> 'resourceName' END,
-               (items[n]).version_id, (placements[n]).ordinal
-        FROM unnest(v_next_heads) n
-        ON CONFLICT ON CONSTRAINT pk_entities DO UPDATE
-        SET current_version_id = excluded.current_version_id, current_ordinal = excluded.current_ordinal;
-
-        INSERT INTO everwas.superseded_observations
-        SELECT o.*, v_change.recorded_at
-        FROM unnest(v_next_heads) n,
-             LATERAL (SELECT * FROM everwas.current_observations c WHERE c.entity_id = (items[n]).entity_id OFFSET 0) o
-        WHERE (items[n]).category = 'observation';
-
-        INSERT INTO everwas.current_observations
-        SELECT o.entity_id, o.version_id, o.content_schema_id, o.fact_range, o.content_version_id
-        FROM observation_rows(items, refs) o WHERE (o.item_no IN (SELECT unnest(v_next_heads))) IS TRUE
-        ON CONFLICT ON CONSTRAINT pk_current_observations DO UPDATE
-        SET version_id = excluded.version_id, content_schema_id = excluded.content_schema_id,
-            fact_range = excluded.fact_range, content_version_id = excluded.content_version_id;
-    END IF;
-    PERFORM set_config('everwas.writing', '', true);
-    RETURN v_change.recorded_at;
-END
-$body$;
-
--- read/check_page_size.sql.j2
+-- read/internal/check_page_size.sql.j2
 CREATE OR REPLACE FUNCTION everwas_internal.check_page_size(
     page_size integer
 ) RETURNS void
@@ -1742,7 +2430,7 @@ BEGIN
 END
 $body$;
 
--- read/check_range.sql.j2
+-- read/internal/check_range.sql.j2
 CREATE OR REPLACE FUNCTION everwas_internal.check_range(
     from_at timestamptz,
     to_at timestamptz
@@ -1759,7 +2447,7 @@ BEGIN
 END
 $body$;
 
--- read/find_observations.sql.j2
+-- read/internal/find_observations.sql.j2
 -- The first `most` observations after a sort key, in order. Sorting all that overlap the range would
 -- cost more the wider it is. So each type gives those that are under way at from_at, which are few,
 -- and those that start inside, which an index has in order.
@@ -1848,67 +2536,165 @@ BEGIN
 END
 $body$;
 
--- read/get_entity.sql.j2
-CREATE OR REPLACE FUNCTION everwas.get_entity(
-    entity_id uuid,
-    as_of timestamptz DEFAULT NULL
-) RETURNS SETOF everwas.version
-LANGUAGE plpgsql STABLE SECURITY DEFINER
-SET search_path = everwas_internal, pg_catalog, pg_temp
-SET timezone = 'UTC'
-SET datestyle = 'ISO, YMD'
-SET standard_conforming_strings = on
-SET plan_cache_mode = force_generic_plan
-SET enable_seqscan = off
-SET enable_bitmapscan = off
-SET max_parallel_workers_per_gather = 0
-SET jit = off
-SET work_mem = '32MB'
+-- read/internal/observed_types.sql.j2
+-- The types that observations with a time have, or only `wanted`. It jumps from one type to the
+-- next in the index, and so also finds those that were deleted.
+CREATE OR REPLACE FUNCTION everwas_internal.observed_types(
+    wanted uuid
+) RETURNS uuid[]
+LANGUAGE plpgsql STABLE SECURITY INVOKER
 SET enable_sort = off
 SET enable_incremental_sort = off
 AS $body$
 #variable_conflict use_variable
--- Part of Everwas: an upgrade replaces this routine.
 BEGIN
-    PERFORM check_gate(), require_entity(entity_id);
-    RETURN QUERY SELECT v.entity_id, v.version_id, v.previous_version_id, v.category, v.schema_version_id, v.recorded_at, v.content FROM version_as_of(entity_id, as_of) v;
-    IF NOT FOUND THEN
-        PERFORM raise_problem(problem('not_yet_saved', entity_id::text));
+    IF wanted IS NOT NULL THEN
+        RETURN ARRAY[wanted];
+    END IF;
+    RETURN ARRAY(
+        WITH RECURSIVE types (id) AS (
+            (SELECT o.content_schema_id FROM everwas.current_observations o
+             WHERE lower(o.fact_range) IS NOT NULL ORDER BY o.content_schema_id LIMIT 1)
+            UNION ALL
+            SELECT n.* FROM types t, LATERAL (
+                SELECT o.content_schema_id FROM everwas.current_observations o
+                WHERE lower(o.fact_range) IS NOT NULL AND o.content_schema_id > t.id ORDER BY o.content_schema_id LIMIT 1) n
+        )
+        SELECT t.id FROM types t);
+END
+$body$;
+
+-- read/internal/read_cursor.sql.j2
+-- Without a cursor, last_id is below every id.
+CREATE OR REPLACE FUNCTION everwas_internal.read_cursor(
+    list text,
+    after text,
+    OUT last_id uuid,
+    OUT last_at timestamptz
+) RETURNS record
+LANGUAGE plpgsql STABLE SECURITY INVOKER
+AS $body$
+#variable_conflict use_variable
+BEGIN
+    last_id := '00000000-0000-0000-0000-000000000000'::uuid;
+    IF after IS NOT NULL THEN
+        last_id := CASE WHEN is_id(split_part(after, '_', 2)) THEN split_part(after, '_', 2)::uuid END;
+        last_at := parse_time(split_part(after, '_', 3));
+        IF last_id IS NULL OR after <> write_cursor(list, last_id, last_at) OR (last_at IS NOT NULL) <> (list = 'observations') THEN
+            PERFORM raise_problem(problem('bad_cursor', NULL::text));
+        END IF;
     END IF;
 END
 $body$;
-COMMENT ON ROUTINE everwas.get_entity(uuid, timestamptz) IS
-    'The entity''s current version, or the one that was current at as_of.';
-REVOKE ALL ON ROUTINE everwas.get_entity(uuid, timestamptz) FROM PUBLIC;
-GRANT EXECUTE ON ROUTINE everwas.get_entity(uuid, timestamptz) TO everwas_reader;
 
--- read/get_version.sql.j2
-CREATE OR REPLACE FUNCTION everwas.get_version(
-    version_id uuid
-) RETURNS SETOF everwas.version
-LANGUAGE plpgsql STABLE SECURITY DEFINER
-SET search_path = everwas_internal, pg_catalog, pg_temp
-SET timezone = 'UTC'
-SET datestyle = 'ISO, YMD'
-SET standard_conforming_strings = on
-SET plan_cache_mode = force_generic_plan
-SET enable_seqscan = off
-SET enable_bitmapscan = off
-SET max_parallel_workers_per_gather = 0
-SET jit = off
-SET work_mem = '32MB'
+-- read/internal/require_entity.sql.j2
+CREATE OR REPLACE FUNCTION everwas_internal.require_entity(
+    entity_id uuid,
+    may_be_deleted boolean DEFAULT false
+) RETURNS everwas.entities
+LANGUAGE plpgsql STABLE SECURITY INVOKER
 AS $body$
 #variable_conflict use_variable
--- Part of Everwas: an upgrade replaces this routine.
+DECLARE
+    v_entity everwas.entities;
 BEGIN
-    PERFORM check_gate();
-    RETURN NEXT require_version(version_id, 'version_id');
+    IF entity_id IS NULL THEN PERFORM raise_problem(problem('null_argument', 'entity_id'::text)); END IF;
+    SELECT * INTO v_entity FROM entity_by_id(entity_id);
+    IF NOT FOUND THEN
+        PERFORM raise_problem(problem('no_such_entity', entity_id::text));
+    ELSIF v_entity.deleted_at IS NOT NULL AND NOT may_be_deleted THEN
+        PERFORM raise_problem(problem('entity_gone', entity_id::text));
+    END IF;
+    RETURN v_entity;
 END
 $body$;
-COMMENT ON ROUTINE everwas.get_version(uuid) IS
-    'That version.';
-REVOKE ALL ON ROUTINE everwas.get_version(uuid) FROM PUBLIC;
-GRANT EXECUTE ON ROUTINE everwas.get_version(uuid) TO everwas_reader;
+
+-- read/internal/require_filters.sql.j2
+CREATE OR REPLACE FUNCTION everwas_internal.require_filters(
+    containing jsonb,
+    matching jsonpath,
+    referring_to uuid,
+    observer_id uuid
+) RETURNS filters
+LANGUAGE plpgsql STABLE SECURITY INVOKER
+AS $body$
+#variable_conflict use_variable
+BEGIN
+    IF coalesce(referring_to, observer_id) IS NOT NULL THEN
+        PERFORM require_entity(id, may_be_deleted => true) FROM unnest(ARRAY[referring_to, observer_id]) id WHERE id IS NOT NULL;
+    END IF;
+    RETURN ROW(containing, matching, referring_to, observer_id);
+END
+$body$;
+
+-- read/internal/require_type.sql.j2
+-- The id of the type with this name; NULL for no name.
+CREATE OR REPLACE FUNCTION everwas_internal.require_type(
+    resource_name text
+) RETURNS uuid
+LANGUAGE plpgsql STABLE STRICT SECURITY INVOKER
+AS $body$
+#variable_conflict use_variable
+DECLARE
+    v_schema_id constant uuid := (SELECT e.entity_id FROM everwas.entities e WHERE e.resource_name = resource_name);
+BEGIN
+    IF v_schema_id IS NULL THEN
+        PERFORM raise_problem(problem('no_such_type', resource_name::text));
+    END IF;
+    RETURN v_schema_id;
+END
+$body$;
+
+-- read/internal/require_version.sql.j2
+CREATE OR REPLACE FUNCTION everwas_internal.require_version(
+    version_id uuid,
+    argument text
+) RETURNS everwas.version
+LANGUAGE plpgsql STABLE SECURITY INVOKER
+AS $body$
+#variable_conflict use_variable
+DECLARE
+    v_version everwas.version;
+BEGIN
+    IF version_id IS NULL THEN
+        PERFORM raise_problem(problem('null_argument', argument::text));
+    END IF;
+    SELECT v.entity_id, v.version_id, v.previous_version_id, v.category, v.schema_version_id, v.recorded_at, v.content INTO v_version FROM version_by_id(version_id) v;
+    IF FOUND THEN
+        RETURN v_version;
+    ELSIF EXISTS (SELECT FROM tombstone_by_id(version_id)) THEN
+        PERFORM raise_problem(problem('version_gone', version_id::text));
+    END IF;
+    PERFORM raise_problem(problem('no_such_version', version_id::text));
+END
+$body$;
+
+-- read/internal/version_as_of.sql.j2
+-- The version of an entity that was current at `as_of`, or is now. The first branch that finds one decides.
+CREATE FUNCTION everwas_internal.version_as_of(
+    id uuid,
+    as_of timestamptz
+) RETURNS SETOF everwas.versions
+LANGUAGE sql STABLE AS $body$
+(SELECT * FROM everwas.versions v WHERE as_of IS NULL AND v.entity_id = id ORDER BY v.ordinal DESC LIMIT 1)
+UNION ALL
+(SELECT * FROM everwas.versions v WHERE as_of IS NOT NULL AND v.entity_id = id AND v.ordinal > 1 AND v.recorded_at <= as_of
+ ORDER BY v.recorded_at DESC, v.ordinal DESC LIMIT 1)
+UNION ALL
+SELECT * FROM everwas.versions v WHERE as_of IS NOT NULL AND v.entity_id = id AND v.ordinal = 1 AND v.recorded_at <= as_of
+LIMIT 1
+$body$;
+
+-- read/internal/write_cursor.sql.j2
+-- A cursor is the list's name and the sort key of the last row that was returned.
+CREATE FUNCTION everwas_internal.write_cursor(
+    list text,
+    last_id uuid,
+    last_at timestamptz DEFAULT NULL
+) RETURNS text
+LANGUAGE sql STABLE AS $body$
+SELECT concat_ws('_', list, last_id, format_time(last_at))
+$body$;
 
 -- read/list_entities.sql.j2
 CREATE OR REPLACE FUNCTION everwas.list_entities(
@@ -2208,1500 +2994,7 @@ COMMENT ON ROUTINE everwas.list_versions(uuid) IS
 REVOKE ALL ON ROUTINE everwas.list_versions(uuid) FROM PUBLIC;
 GRANT EXECUTE ON ROUTINE everwas.list_versions(uuid) TO everwas_reader;
 
--- read/observed_types.sql.j2
--- The types that observations with a time have, or only `wanted`. It jumps from one type to the
--- next in the index, and so also finds those that were deleted.
-CREATE OR REPLACE FUNCTION everwas_internal.observed_types(
-    wanted uuid
-) RETURNS uuid[]
-LANGUAGE plpgsql STABLE SECURITY INVOKER
-SET enable_sort = off
-SET enable_incremental_sort = off
-AS $body$
-#variable_conflict use_variable
-BEGIN
-    IF wanted IS NOT NULL THEN
-        RETURN ARRAY[wanted];
-    END IF;
-    RETURN ARRAY(
-        WITH RECURSIVE types (id) AS (
-            (SELECT o.content_schema_id FROM everwas.current_observations o
-             WHERE lower(o.fact_range) IS NOT NULL ORDER BY o.content_schema_id LIMIT 1)
-            UNION ALL
-            SELECT n.* FROM types t, LATERAL (
-                SELECT o.content_schema_id FROM everwas.current_observations o
-                WHERE lower(o.fact_range) IS NOT NULL AND o.content_schema_id > t.id ORDER BY o.content_schema_id LIMIT 1) n
-        )
-        SELECT t.id FROM types t);
-END
-$body$;
-
--- read/read_cursor.sql.j2
--- Without a cursor, last_id is below every id.
-CREATE OR REPLACE FUNCTION everwas_internal.read_cursor(
-    list text,
-    after text,
-    OUT last_id uuid,
-    OUT last_at timestamptz
-) RETURNS record
-LANGUAGE plpgsql STABLE SECURITY INVOKER
-AS $body$
-#variable_conflict use_variable
-BEGIN
-    last_id := '00000000-0000-0000-0000-000000000000'::uuid;
-    IF after IS NOT NULL THEN
-        last_id := CASE WHEN is_id(split_part(after, '_', 2)) THEN split_part(after, '_', 2)::uuid END;
-        last_at := parse_time(split_part(after, '_', 3));
-        IF last_id IS NULL OR after <> write_cursor(list, last_id, last_at) OR (last_at IS NOT NULL) <> (list = 'observations') THEN
-            PERFORM raise_problem(problem('bad_cursor', NULL::text));
-        END IF;
-    END IF;
-END
-$body$;
-
--- read/require_entity.sql.j2
-CREATE OR REPLACE FUNCTION everwas_internal.require_entity(
-    entity_id uuid,
-    may_be_deleted boolean DEFAULT false
-) RETURNS everwas.entities
-LANGUAGE plpgsql STABLE SECURITY INVOKER
-AS $body$
-#variable_conflict use_variable
-DECLARE
-    v_entity everwas.entities;
-BEGIN
-    IF entity_id IS NULL THEN PERFORM raise_problem(problem('null_argument', 'entity_id'::text)); END IF;
-    SELECT * INTO v_entity FROM entity_by_id(entity_id);
-    IF NOT FOUND THEN
-        PERFORM raise_problem(problem('no_such_entity', entity_id::text));
-    ELSIF v_entity.deleted_at IS NOT NULL AND NOT may_be_deleted THEN
-        PERFORM raise_problem(problem('entity_gone', entity_id::text));
-    END IF;
-    RETURN v_entity;
-END
-$body$;
-
--- read/require_filters.sql.j2
-CREATE OR REPLACE FUNCTION everwas_internal.require_filters(
-    containing jsonb,
-    matching jsonpath,
-    referring_to uuid,
-    observer_id uuid
-) RETURNS filters
-LANGUAGE plpgsql STABLE SECURITY INVOKER
-AS $body$
-#variable_conflict use_variable
-BEGIN
-    IF coalesce(referring_to, observer_id) IS NOT NULL THEN
-        PERFORM require_entity(id, may_be_deleted => true) FROM unnest(ARRAY[referring_to, observer_id]) id WHERE id IS NOT NULL;
-    END IF;
-    RETURN ROW(containing, matching, referring_to, observer_id);
-END
-$body$;
-
--- read/require_type.sql.j2
--- The id of the type with this name; NULL for no name.
-CREATE OR REPLACE FUNCTION everwas_internal.require_type(
-    resource_name text
-) RETURNS uuid
-LANGUAGE plpgsql STABLE STRICT SECURITY INVOKER
-AS $body$
-#variable_conflict use_variable
-DECLARE
-    v_schema_id constant uuid := (SELECT e.entity_id FROM everwas.entities e WHERE e.resource_name = resource_name);
-BEGIN
-    IF v_schema_id IS NULL THEN
-        PERFORM raise_problem(problem('no_such_type', resource_name::text));
-    END IF;
-    RETURN v_schema_id;
-END
-$body$;
-
--- read/require_version.sql.j2
-CREATE OR REPLACE FUNCTION everwas_internal.require_version(
-    version_id uuid,
-    argument text
-) RETURNS everwas.version
-LANGUAGE plpgsql STABLE SECURITY INVOKER
-AS $body$
-#variable_conflict use_variable
-DECLARE
-    v_version everwas.version;
-BEGIN
-    IF version_id IS NULL THEN
-        PERFORM raise_problem(problem('null_argument', argument::text));
-    END IF;
-    SELECT v.entity_id, v.version_id, v.previous_version_id, v.category, v.schema_version_id, v.recorded_at, v.content INTO v_version FROM version_by_id(version_id) v;
-    IF FOUND THEN
-        RETURN v_version;
-    ELSIF EXISTS (SELECT FROM tombstone_by_id(version_id)) THEN
-        PERFORM raise_problem(problem('version_gone', version_id::text));
-    END IF;
-    PERFORM raise_problem(problem('no_such_version', version_id::text));
-END
-$body$;
-
--- read/version_as_of.sql.j2
--- The version of an entity that was current at `as_of`, or is now. The first branch that finds one decides.
-CREATE FUNCTION everwas_internal.version_as_of(
-    id uuid,
-    as_of timestamptz
-) RETURNS SETOF everwas.versions
-LANGUAGE sql STABLE AS $body$
-(SELECT * FROM everwas.versions v WHERE as_of IS NULL AND v.entity_id = id ORDER BY v.ordinal DESC LIMIT 1)
-UNION ALL
-(SELECT * FROM everwas.versions v WHERE as_of IS NOT NULL AND v.entity_id = id AND v.ordinal > 1 AND v.recorded_at <= as_of
- ORDER BY v.recorded_at DESC, v.ordinal DESC LIMIT 1)
-UNION ALL
-SELECT * FROM everwas.versions v WHERE as_of IS NOT NULL AND v.entity_id = id AND v.ordinal = 1 AND v.recorded_at <= as_of
-LIMIT 1
-$body$;
-
--- read/write_cursor.sql.j2
--- A cursor is the list's name and the sort key of the last row that was returned.
-CREATE FUNCTION everwas_internal.write_cursor(
-    list text,
-    last_id uuid,
-    last_at timestamptz DEFAULT NULL
-) RETURNS text
-LANGUAGE sql STABLE AS $body$
-SELECT concat_ws('_', list, last_id, format_time(last_at))
-$body$;
-
--- delete/contents_of.sql.j2
--- The live entities that any version of these observations has as its content.
-CREATE FUNCTION everwas_internal.contents_of(
-    observation_ids uuid[]
-) RETURNS SETOF uuid
-LANGUAGE sql STABLE AS $body$
-SELECT DISTINCT e.entity_id
-FROM unnest(observation_ids) o (id),
-     LATERAL (SELECT v.version_id FROM everwas.versions v WHERE v.entity_id = o.id OFFSET 0) v,
-     reference_at(v.version_id, '/content/contentVersionId') r,
-     entity_by_id(r.target_entity_id) e
-WHERE e.deleted_at IS NULL
-$body$;
-
--- delete/delete_entities.sql.j2
--- Deletes live entities. The caller holds the writer lock.
-CREATE OR REPLACE FUNCTION everwas_internal.delete_entities(
-    entity_ids uuid[]
-) RETURNS void
-LANGUAGE plpgsql VOLATILE STRICT SECURITY INVOKER
-AS $body$
-#variable_conflict use_variable
-DECLARE
-    v_change constant record := announce_change();
-BEGIN
-    PERFORM set_config('everwas.writing', 'on', true);
-    DELETE FROM everwas.current_observations o WHERE o.entity_id = ANY (entity_ids);
-    WITH deleted AS (
-        DELETE FROM everwas.versions v WHERE v.entity_id = ANY (entity_ids) RETURNING v.version_id, v.entity_id
-    )
-    INSERT INTO everwas.version_tombstones SELECT * FROM deleted;
-    UPDATE everwas.entities e
-    SET category = NULL, schema_id = NULL, resource_name = NULL, current_version_id = NULL, current_ordinal = NULL,
-        deleted_at = v_change.recorded_at
-    WHERE e.entity_id = ANY (entity_ids);
-
-    -- The names of a type's retired fields are part of its content.
-    DELETE FROM everwas.retired_fields f WHERE f.schema_id = ANY (entity_ids);
-    DELETE FROM everwas.removals r WHERE r.entity_id = ANY (entity_ids);
-    INSERT INTO everwas.removals (seq, entity_id, recorded_at)
-    SELECT v_change.last_seq + d.place, d.id, v_change.recorded_at FROM unnest(entity_ids) WITH ORDINALITY d (id, place);
-    PERFORM set_config('everwas.writing', '', true);
-END
-$body$;
-
--- delete/delete_entity.sql.j2
-CREATE OR REPLACE FUNCTION everwas.delete_entity(
-    entity_id uuid
-) RETURNS void
-LANGUAGE plpgsql VOLATILE SECURITY DEFINER
-SET search_path = everwas_internal, pg_catalog, pg_temp
-SET timezone = 'UTC'
-SET datestyle = 'ISO, YMD'
-SET standard_conforming_strings = on
-SET plan_cache_mode = force_generic_plan
-SET enable_seqscan = off
-SET enable_bitmapscan = off
-SET max_parallel_workers_per_gather = 0
-SET jit = off
-SET work_mem = '32MB'
-AS $body$
-#variable_conflict use_variable
--- Part of Everwas: an upgrade replaces this routine.
-BEGIN
-    PERFORM take_writer_lock();
-    IF (require_entity(entity_id, may_be_deleted => true)).deleted_at IS NOT NULL THEN
-        RETURN;
-    ELSIF EXISTS (SELECT FROM everwas.entities e WHERE e.schema_id = entity_id) THEN
-        PERFORM raise_problem(problem('type_in_use', NULL::text));
-    END IF;
-    PERFORM delete_entities(ARRAY[entity_id]);
-END
-$body$;
-COMMENT ON ROUTINE everwas.delete_entity(uuid) IS
-    'Deletes every version of the entity for good, leaving tombstones. Deleting again succeeds.';
-REVOKE ALL ON ROUTINE everwas.delete_entity(uuid) FROM PUBLIC;
-GRANT EXECUTE ON ROUTINE everwas.delete_entity(uuid) TO everwas_writer;
-
--- delete/forget.sql.j2
-CREATE OR REPLACE PROCEDURE everwas.forget(
-    from_at timestamptz,
-    to_at timestamptz,
-    resource_name text DEFAULT NULL,
-    containing jsonb DEFAULT NULL,
-    matching jsonpath DEFAULT NULL,
-    referring_to uuid DEFAULT NULL,
-    observer_id uuid DEFAULT NULL,
-    batch_size integer DEFAULT 1000,
-    dry_run boolean DEFAULT false,
-    INOUT observations_deleted bigint DEFAULT NULL,
-    INOUT contents_deleted bigint DEFAULT NULL,
-    INOUT contents_kept bigint DEFAULT NULL
-)
-LANGUAGE plpgsql AS $body$
--- Part of Everwas: an upgrade replaces this routine.
-DECLARE
-    v_run everwas_internal.forgetting;
-BEGIN
-    IF dry_run THEN
-        v_run := everwas_internal.forget_dry_run(from_at, to_at, resource_name, containing, matching, referring_to, observer_id, batch_size);
-    END IF;
-    WHILE v_run.is_done IS NOT TRUE LOOP
-        COMMIT; SET TRANSACTION ISOLATION LEVEL READ COMMITTED;
-        v_run := everwas_internal.forget_batch(from_at, to_at, resource_name, containing, matching, referring_to, observer_id, batch_size, v_run);
-    END LOOP;
-    observations_deleted := v_run.observations_deleted;
-    contents_deleted := v_run.contents_deleted;
-    contents_kept := pg_catalog.cardinality(v_run.kept_ids);
-END
-$body$;
-COMMENT ON ROUTINE everwas.forget(timestamptz, timestamptz, text, jsonb, jsonpath, uuid, uuid, integer, boolean, bigint, bigint, bigint) IS
-    'Deletes the observations that list_observations would return, and their contents unless something else refers to them.';
-REVOKE ALL ON ROUTINE everwas.forget(timestamptz, timestamptz, text, jsonb, jsonpath, uuid, uuid, integer, boolean, bigint, bigint, bigint) FROM PUBLIC;
-GRANT EXECUTE ON ROUTINE everwas.forget(timestamptz, timestamptz, text, jsonb, jsonpath, uuid, uuid, integer, boolean, bigint, bigint, bigint) TO everwas_admin;
-
--- delete/forget_batch.sql.j2
-CREATE OR REPLACE FUNCTION everwas_internal.forget_batch(
-    from_at timestamptz,
-    to_at timestamptz,
-    resource_name text,
-    containing jsonb,
-    matching jsonpath,
-    referring_to uuid,
-    observer_id uuid,
-    batch_size integer,
-    run forgetting
-) RETURNS forgetting
-LANGUAGE plpgsql VOLATILE SECURITY DEFINER
-SET search_path = everwas_internal, pg_catalog, pg_temp
-SET timezone = 'UTC'
-SET datestyle = 'ISO, YMD'
-SET standard_conforming_strings = on
-SET plan_cache_mode = force_generic_plan
-SET enable_seqscan = off
-SET enable_bitmapscan = off
-SET max_parallel_workers_per_gather = 0
-SET jit = off
-SET work_mem = '32MB'
-AS $body$
-#variable_conflict use_variable
-DECLARE
-    v_size integer;
-    v_observations uuid[];
-    v_contents uuid[];
-    v_unreferred uuid[];
-BEGIN
-    PERFORM take_writer_lock(), check_range(from_at, to_at);
-    v_size := require_batch_size(batch_size);
-    SELECT array_agg(o.entity_id), max(lower(o.fact_range)) INTO v_observations, run.last_at
-    FROM find_observations(from_at, to_at, require_type(resource_name), require_filters(containing, matching, referring_to, observer_id),
-                           NULL, run.last_at, run.last_id, v_size) o;
-    run.last_id := v_observations[cardinality(v_observations)];
-    run.is_done := coalesce(cardinality(v_observations), 0) < v_size;
-    run.observations_deleted := coalesce(run.observations_deleted, 0) + coalesce(cardinality(v_observations), 0);
-    run.contents_deleted := coalesce(run.contents_deleted, 0);
-
-    v_contents := ARRAY(SELECT * FROM contents_of(v_observations));
-    PERFORM delete_entities(v_observations);
-    -- Deleting one content can free another.
-    LOOP
-        SELECT array_agg(c.id) FILTER (WHERE NOT c.is_referred), array_agg(c.id) FILTER (WHERE c.is_referred)
-        INTO v_unreferred, v_contents
-        FROM (SELECT id, EXISTS (SELECT FROM other_referrers(id)) AS is_referred FROM unnest(v_contents) id OFFSET 0) c;
-        EXIT WHEN v_unreferred IS NULL;
-        PERFORM delete_entities(v_unreferred);
-        run.contents_deleted := run.contents_deleted + cardinality(v_unreferred);
-    END LOOP;
-
-    run.kept_ids := run.kept_ids || v_contents;
-    IF run.is_done THEN
-        -- A content that one batch kept may have gone in a later one.
-        run.kept_ids := ARRAY(SELECT DISTINCT e.entity_id FROM unnest(run.kept_ids) id, entity_by_id(id) e WHERE e.deleted_at IS NULL);
-    END IF;
-    RAISE NOTICE 'forget: % observations and % contents deleted', run.observations_deleted, run.contents_deleted;
-    RETURN run;
-EXCEPTION WHEN data_exception OR undefined_object OR feature_not_supported OR statement_too_complex THEN
-    IF matching IS NULL THEN
-        RAISE;
-    END IF;
-    PERFORM raise_problem(problem('bad_matching', NULL::text));
-END
-$body$;
-GRANT EXECUTE ON FUNCTION everwas_internal.forget_batch TO everwas_admin;
-
--- delete/forget_dry_run.sql.j2
-CREATE OR REPLACE FUNCTION everwas_internal.forget_dry_run(
-    from_at timestamptz,
-    to_at timestamptz,
-    resource_name text,
-    containing jsonb,
-    matching jsonpath,
-    referring_to uuid,
-    observer_id uuid,
-    batch_size integer
-) RETURNS forgetting
-LANGUAGE plpgsql STABLE SECURITY DEFINER
-SET search_path = everwas_internal, pg_catalog, pg_temp
-SET timezone = 'UTC'
-SET datestyle = 'ISO, YMD'
-SET standard_conforming_strings = on
-SET plan_cache_mode = force_generic_plan
-SET enable_seqscan = off
-SET enable_bitmapscan = off
-SET max_parallel_workers_per_gather = 0
-SET jit = off
-SET work_mem = '32MB'
-AS $body$
-#variable_conflict use_variable
-DECLARE
-    v_observations uuid[];
-    v_run forgetting;
-BEGIN
-    PERFORM check_gate(), check_range(from_at, to_at), require_batch_size(batch_size);
-    v_observations := ARRAY(
-        SELECT o.entity_id
-        FROM find_observations(from_at, to_at, require_type(resource_name), require_filters(containing, matching, referring_to, observer_id),
-                               NULL, NULL, '00000000-0000-0000-0000-000000000000'::uuid, NULL) o);
-    SELECT count(*) FILTER (WHERE NOT c.is_kept), coalesce(array_agg(c.id) FILTER (WHERE c.is_kept), '{}')
-    INTO v_run.contents_deleted, v_run.kept_ids
-    FROM (SELECT id, EXISTS (SELECT FROM other_referrers(id) r WHERE r NOT IN (SELECT unnest(v_observations))) AS is_kept
-          FROM contents_of(v_observations) id OFFSET 0) c;
-    v_run.observations_deleted := cardinality(v_observations);
-    v_run.is_done := true;
-    RETURN v_run;
-EXCEPTION WHEN data_exception OR undefined_object OR feature_not_supported OR statement_too_complex THEN
-    IF matching IS NULL THEN
-        RAISE;
-    END IF;
-    PERFORM raise_problem(problem('bad_matching', NULL::text));
-END
-$body$;
-GRANT EXECUTE ON FUNCTION everwas_internal.forget_dry_run TO everwas_admin;
-
--- delete/other_referrers.sql.j2
--- The other entities that refer to this one, once for each reference.
-CREATE FUNCTION everwas_internal.other_referrers(
-    id uuid
-) RETURNS SETOF uuid
-LANGUAGE sql STABLE AS $body$
-SELECT v.entity_id FROM everwas.version_references r, version_by_id(r.version_id) v
-WHERE r.target_entity_id = id AND v.entity_id <> id OFFSET 0
-$body$;
-
--- shortcuts/create_entity.sql.j2
-CREATE OR REPLACE FUNCTION everwas.create_entity(
-    resource_name text,
-    content jsonb,
-    version_id uuid DEFAULT NULL,
-    entity_id uuid DEFAULT NULL
-) RETURNS SETOF everwas.version
-LANGUAGE plpgsql VOLATILE SECURITY DEFINER
-SET search_path = everwas_internal, pg_catalog, pg_temp
-SET timezone = 'UTC'
-SET datestyle = 'ISO, YMD'
-SET standard_conforming_strings = on
-SET plan_cache_mode = force_generic_plan
-SET enable_seqscan = off
-SET enable_bitmapscan = off
-SET max_parallel_workers_per_gather = 0
-SET jit = off
-SET work_mem = '32MB'
-AS $body$
-#variable_conflict use_variable
--- Part of Everwas: an upgrade replaces this routine.
-BEGIN
-    PERFORM take_writer_lock();
-    IF resource_name IS NULL THEN PERFORM raise_problem(problem('null_argument', 'resource_name'::text)); END IF;
-    RETURN NEXT save_one(entity_id, version_id, NULL, 'business', require_type(resource_name), content);
-END
-$body$;
-COMMENT ON ROUTINE everwas.create_entity(text, jsonb, uuid, uuid) IS
-    'Saves a business entity by the type''s current Schema version. With the ids given, a repeat is a retry.';
-REVOKE ALL ON ROUTINE everwas.create_entity(text, jsonb, uuid, uuid) FROM PUBLIC;
-GRANT EXECUTE ON ROUTINE everwas.create_entity(text, jsonb, uuid, uuid) TO everwas_writer;
-
--- shortcuts/define_type.sql.j2
-CREATE OR REPLACE FUNCTION everwas.define_type(
-    resource_name text,
-    fields jsonb,
-    display_name text DEFAULT NULL,
-    description text DEFAULT NULL
-) RETURNS uuid
-LANGUAGE plpgsql VOLATILE SECURITY DEFINER
-SET search_path = everwas_internal, pg_catalog, pg_temp
-SET timezone = 'UTC'
-SET datestyle = 'ISO, YMD'
-SET standard_conforming_strings = on
-SET plan_cache_mode = force_generic_plan
-SET enable_seqscan = off
-SET enable_bitmapscan = off
-SET max_parallel_workers_per_gather = 0
-SET jit = off
-SET work_mem = '32MB'
-AS $body$
-#variable_conflict use_variable
--- Part of Everwas: an upgrade replaces this routine.
-DECLARE
-    v_current everwas.versions;
-    v_content jsonb;
-BEGIN
-    PERFORM take_writer_lock();
-    IF resource_name IS NULL THEN PERFORM raise_problem(problem('null_argument', 'resource_name'::text)); END IF;
-    IF fields IS NULL THEN PERFORM raise_problem(problem('null_argument', 'fields'::text)); END IF;
-    SELECT v.* INTO v_current FROM everwas.entities e, version_by_id(e.current_version_id) v WHERE e.resource_name = resource_name;
-    v_content := without_retired_fields(jsonb_build_object(
-        'resourceName', resource_name,
-        'fields', fields,
-        'displayName', coalesce(display_name, v_current.content ->> 'displayName', resource_name),
-        'description', coalesce(description, v_current.content ->> 'description', resource_name)), 'entity_schema', v_current.entity_id);
-    IF v_content = without_retired_fields(v_current.content, 'entity_schema', v_current.entity_id) THEN
-        RETURN v_current.version_id;
-    END IF;
-    RETURN (save_one(v_current.entity_id, NULL, v_current.version_id, 'entity_schema', NULL, v_content)).version_id;
-END
-$body$;
-COMMENT ON ROUTINE everwas.define_type(text, jsonb, text, text) IS
-    'Makes the type or, if anything differs, its next Schema version, and returns the id of the current one. Retired fields are dropped first. display_name and description keep their value, at first the resource name.';
-REVOKE ALL ON ROUTINE everwas.define_type(text, jsonb, text, text) FROM PUBLIC;
-GRANT EXECUTE ON ROUTINE everwas.define_type(text, jsonb, text, text) TO everwas_writer;
-
--- shortcuts/new_id.sql.j2
-CREATE OR REPLACE FUNCTION everwas.new_id() RETURNS uuid
-LANGUAGE plpgsql VOLATILE SECURITY DEFINER
-SET search_path = everwas_internal, pg_catalog, pg_temp
-SET timezone = 'UTC'
-SET datestyle = 'ISO, YMD'
-SET standard_conforming_strings = on
-SET plan_cache_mode = force_generic_plan
-SET enable_seqscan = off
-SET enable_bitmapscan = off
-SET max_parallel_workers_per_gather = 0
-SET jit = off
-SET work_mem = '32MB'
-AS $body$
-#variable_conflict use_variable
--- Part of Everwas: an upgrade replaces this routine.
-DECLARE
-    v_micros constant bigint := extract(epoch FROM clock_timestamp()) * 1000000;
-BEGIN
-    PERFORM check_gate();
-    -- Milliseconds, the version digit, and 12 bits of the millisecond's fraction. A random UUID gives the rest, with its variant.
-    RETURN encode(int8send((v_micros / 1000) << 16 | x'7000'::integer | (v_micros % 1000) * 4096 / 1000)
-                  || substr(uuid_send(gen_random_uuid()), 9), 'hex')::uuid;
-END
-$body$;
-COMMENT ON ROUTINE everwas.new_id() IS
-    'A new UUIDv7.';
-REVOKE ALL ON ROUTINE everwas.new_id() FROM PUBLIC;
-GRANT EXECUTE ON ROUTINE everwas.new_id() TO everwas_reader;
-
--- shortcuts/observe.sql.j2
-CREATE OR REPLACE FUNCTION everwas.observe(
-    observer_version_id uuid,
-    content_version_id uuid,
-    start_at timestamptz,
-    end_at timestamptz DEFAULT NULL,
-    time_zone text DEFAULT NULL,
-    input_set_version_id uuid DEFAULT NULL,
-    version_id uuid DEFAULT NULL,
-    entity_id uuid DEFAULT NULL
-) RETURNS SETOF everwas.version
-LANGUAGE plpgsql VOLATILE SECURITY DEFINER
-SET search_path = everwas_internal, pg_catalog, pg_temp
-SET timezone = 'UTC'
-SET datestyle = 'ISO, YMD'
-SET standard_conforming_strings = on
-SET plan_cache_mode = force_generic_plan
-SET enable_seqscan = off
-SET enable_bitmapscan = off
-SET max_parallel_workers_per_gather = 0
-SET jit = off
-SET work_mem = '32MB'
-AS $body$
-#variable_conflict use_variable
--- Part of Everwas: an upgrade replaces this routine.
-BEGIN
-    PERFORM take_writer_lock();
-    RETURN NEXT save_one(entity_id, version_id, NULL, 'observation', NULL, jsonb_build_object(
-        'observerVersionId', observer_version_id, 'contentVersionId', content_version_id, 'inputSetVersionId', input_set_version_id,
-        'startAt', format_time(start_at), 'endAt', format_time(end_at), 'timeZone', time_zone));
-END
-$body$;
-COMMENT ON ROUTINE everwas.observe(uuid, uuid, timestamptz, timestamptz, text, uuid, uuid, uuid) IS
-    'Saves an observation. Either time may be NULL. With the ids given, a repeat is a retry.';
-REVOKE ALL ON ROUTINE everwas.observe(uuid, uuid, timestamptz, timestamptz, text, uuid, uuid, uuid) FROM PUBLIC;
-GRANT EXECUTE ON ROUTINE everwas.observe(uuid, uuid, timestamptz, timestamptz, text, uuid, uuid, uuid) TO everwas_writer;
-
--- shortcuts/save_one.sql.j2
--- Saves one version and returns it as stored. Ids that are not given are those of the version's
--- first save, or else new. Business content gets its Schema version in the same way.
-CREATE OR REPLACE FUNCTION everwas_internal.save_one(
-    entity_id uuid,
-    version_id uuid,
-    previous_version_id uuid,
-    category text,
-    schema_id uuid,
-    content jsonb
-) RETURNS everwas.version
-LANGUAGE plpgsql VOLATILE SECURITY INVOKER
-AS $body$
-#variable_conflict use_variable
-DECLARE
-    v_first everwas.versions;
-BEGIN
-    SELECT * INTO v_first FROM version_by_id(version_id);
-    version_id := coalesce(version_id, everwas.new_id());
-    PERFORM save(jsonb_build_array(version_json(
-        coalesce(entity_id, v_first.entity_id, everwas.new_id()), version_id, previous_version_id, category,
-        coalesce((SELECT s.version_id FROM version_by_id(v_first.schema_version_id) s WHERE s.entity_id = schema_id),
-                 (SELECT t.current_version_id FROM entity_by_id(schema_id) t)),
-        content)), atomic => true, skip_deleted => false);
-    RETURN require_version(version_id, 'version_id');
-END
-$body$;
-
--- shortcuts/update_entity.sql.j2
-CREATE OR REPLACE FUNCTION everwas.update_entity(
-    previous_version_id uuid,
-    content jsonb,
-    version_id uuid DEFAULT NULL
-) RETURNS SETOF everwas.version
-LANGUAGE plpgsql VOLATILE SECURITY DEFINER
-SET search_path = everwas_internal, pg_catalog, pg_temp
-SET timezone = 'UTC'
-SET datestyle = 'ISO, YMD'
-SET standard_conforming_strings = on
-SET plan_cache_mode = force_generic_plan
-SET enable_seqscan = off
-SET enable_bitmapscan = off
-SET max_parallel_workers_per_gather = 0
-SET jit = off
-SET work_mem = '32MB'
-AS $body$
-#variable_conflict use_variable
--- Part of Everwas: an upgrade replaces this routine.
-DECLARE
-    v_entity everwas.entities;
-BEGIN
-    PERFORM take_writer_lock();
-    v_entity := require_entity((require_version(previous_version_id, 'previous_version_id')).entity_id);
-    RETURN NEXT save_one(v_entity.entity_id, version_id, previous_version_id, v_entity.category, v_entity.schema_id, content);
-END
-$body$;
-COMMENT ON ROUTINE everwas.update_entity(uuid, jsonb, uuid) IS
-    'Saves an entity''s next version, of any category; business content by the type''s current Schema version. With version_id given, a repeat is a retry.';
-REVOKE ALL ON ROUTINE everwas.update_entity(uuid, jsonb, uuid) FROM PUBLIC;
-GRANT EXECUTE ON ROUTINE everwas.update_entity(uuid, jsonb, uuid) TO everwas_writer;
-
--- questions/bucket_starts.sql.j2
--- The start of every bucket that overlaps the range, and of the next one.
---
--- It works by setting the zone, which ends with the function. AT TIME ZONE would read a name such
--- as CET as an abbreviation, without summer time.
-CREATE OR REPLACE FUNCTION everwas_internal.bucket_starts(
-    from_at timestamptz,
-    to_at timestamptz,
-    bucket text,
-    time_zone text,
-    day_start time
-) RETURNS timestamptz[]
-LANGUAGE plpgsql STABLE SECURITY INVOKER
-SET timezone = 'UTC'
-AS $body$
-#variable_conflict use_variable
-DECLARE
-    v_step interval;
-    v_starts timestamptz[];
-BEGIN
-    IF bucket NOT IN ('hour', 'day', 'week', 'month') THEN
-        PERFORM raise_problem(problem('bad_bucket', NULL::text));
-    ELSIF NOT is_time_zone(time_zone) THEN
-        PERFORM raise_problem(problem('bad_zone_argument', NULL::text));
-    ELSIF day_start = '24:00' THEN
-        PERFORM raise_problem(problem('bad_day_start', NULL::text));
-    ELSIF bucket IS NULL THEN
-        RETURN ARRAY[from_at, to_at];
-    END IF;
-    v_step := '1 ' || bucket;
-    IF from_at < '4000-01-01 BC' OR to_at > '200000-01-01' OR to_at > from_at + v_step * 100100 THEN
-        PERFORM raise_problem(problem('too_many_buckets', NULL::text));
-    END IF;
-    PERFORM set_config('timezone', time_zone, true);
-
-    IF bucket = 'hour' THEN
-        -- An hour begins when the clock shows a full one, or jumps into another. Clocks jump on quarter hours.
-        v_starts := ARRAY(
-            SELECT DISTINCT c.at
-            FROM generate_series(date_bin('15 min', from_at, '2000-01-01Z') - interval '3 hours', to_at + interval '3 hours', '15 min') q (at),
-                 LATERAL (SELECT q.at - (q.at::timestamp - date_trunc('hour', q.at::timestamp)) UNION ALL SELECT q.at) c (at)
-            WHERE c.at::timestamp = date_trunc('hour', c.at::timestamp)
-               OR date_trunc('hour', c.at::timestamp) <> date_trunc('hour', (c.at - interval '1 microsecond')::timestamp)
-            ORDER BY 1);
-    ELSE
-        -- Of a local time that comes twice, a cast gives the second. The offset of the day before gives the first.
-        v_starts := ARRAY(
-            SELECT DISTINCT CASE WHEN e.at::timestamp = l.at THEN least(e.at, l.at::timestamptz) ELSE l.at::timestamptz END
-            FROM generate_series(date_trunc(bucket, from_at::timestamp) - 2 * v_step, to_at::timestamp + 2 * v_step, v_step) d (midnight),
-                 LATERAL (SELECT d.midnight + day_start) l (at),
-                 LATERAL (SELECT (l.at - extract(timezone FROM l.at::timestamptz - interval '24 hours') * interval '1 second')
-                                 AT TIME ZONE INTERVAL '0') e (at)
-            ORDER BY 1);
-    END IF;
-
-    v_starts := v_starts[width_bucket(from_at, v_starts):width_bucket(to_at - interval '1 microsecond', v_starts) + 1];
-    IF cardinality(v_starts) - 1 > 100000 THEN
-        PERFORM raise_problem(problem('too_many_buckets', NULL::text));
-    END IF;
-    RETURN v_starts;
-END
-$body$;
-
--- questions/changes.sql.j2
-CREATE OR REPLACE FUNCTION everwas.changes(
-    after bigint DEFAULT 0,
-    page_size integer DEFAULT NULL
-) RETURNS SETOF everwas.change
-LANGUAGE plpgsql STABLE SECURITY DEFINER
-SET search_path = everwas_internal, pg_catalog, pg_temp
-SET timezone = 'UTC'
-SET datestyle = 'ISO, YMD'
-SET standard_conforming_strings = on
-SET plan_cache_mode = force_generic_plan
-SET enable_seqscan = off
-SET enable_bitmapscan = off
-SET max_parallel_workers_per_gather = 0
-SET jit = off
-SET work_mem = '32MB'
-SET enable_sort = off
-SET enable_incremental_sort = off
-AS $body$
-#variable_conflict use_variable
--- Part of Everwas: an upgrade replaces this routine.
-BEGIN
-    PERFORM check_gate(), check_page_size(page_size);
-    RETURN QUERY
-    (SELECT v.seq, 'saved', NULL, v.entity_id, v.version_id, v.previous_version_id, v.category, v.schema_version_id, v.recorded_at, v.content
-     FROM everwas.versions v WHERE v.seq > coalesce(after, 0) ORDER BY v.seq LIMIT page_size)
-    UNION ALL
-    (SELECT r.seq, CASE WHEN r.path IS NULL THEN 'deleted' ELSE 'retired' END, r.path COLLATE "default", r.entity_id, NULL, NULL, NULL, NULL, r.recorded_at, NULL
-     FROM everwas.removals r WHERE r.seq > coalesce(after, 0) ORDER BY r.seq LIMIT page_size)
-    ORDER BY 1 LIMIT page_size;
-END
-$body$;
-COMMENT ON ROUTINE everwas.changes(bigint, integer) IS
-    'What was saved, deleted or retired after a seq, in commit order. Pass the last seq to go on.';
-REVOKE ALL ON ROUTINE everwas.changes(bigint, integer) FROM PUBLIC;
-GRANT EXECUTE ON ROUTINE everwas.changes(bigint, integer) TO everwas_reader;
-
--- questions/summarize.sql.j2
-CREATE OR REPLACE FUNCTION everwas.summarize(
-    from_at timestamptz,
-    to_at timestamptz,
-    resource_name text,
-    group_by text DEFAULT NULL,
-    bucket text DEFAULT NULL,
-    time_zone text DEFAULT 'UTC',
-    day_start time DEFAULT '00:00',
-    containing jsonb DEFAULT NULL,
-    matching jsonpath DEFAULT NULL,
-    referring_to uuid DEFAULT NULL,
-    observer_id uuid DEFAULT NULL,
-    during text DEFAULT NULL,
-    during_containing jsonb DEFAULT NULL,
-    during_observer_id uuid DEFAULT NULL
-) RETURNS SETOF everwas.summary_row
-LANGUAGE plpgsql STABLE SECURITY DEFINER
-SET search_path = everwas_internal, pg_catalog, pg_temp
-SET timezone = 'UTC'
-SET datestyle = 'ISO, YMD'
-SET standard_conforming_strings = on
-SET plan_cache_mode = force_generic_plan
-SET enable_seqscan = off
-SET enable_bitmapscan = on
-SET max_parallel_workers_per_gather = 0
-SET jit = off
-SET work_mem = '32MB'
-AS $body$
-#variable_conflict use_variable
--- Part of Everwas: an upgrade replaces this routine.
-DECLARE
-    v_range tstzrange;
-    v_starts timestamptz[];
-    v_names text[];
-    -- Names such as -1 and 01 find an element for #>, but not in a JSON pointer.
-    v_not_indexes integer[];
-    v_schema_id uuid;
-    v_filters filters;
-    v_during_id uuid;
-    v_during_filters filters;
-BEGIN
-    PERFORM check_gate(), check_range(from_at, to_at);
-    IF resource_name IS NULL THEN PERFORM raise_problem(problem('null_argument', 'resource_name'::text)); END IF;
-    IF during IS NULL AND num_nonnulls(during_containing, during_observer_id) > 0 THEN
-        PERFORM raise_problem(problem('during_missing', NULL::text));
-    END IF;
-    v_range := tstzrange(from_at, to_at);
-    v_starts := bucket_starts(from_at, to_at, bucket, coalesce(time_zone, 'UTC'), coalesce(day_start, '00:00'));
-    v_names := parse_pointer(group_by, 'group_by');
-    v_not_indexes := ARRAY(SELECT n FROM generate_subscripts(v_names, 1) n WHERE v_names[n] ~ '^([[:space:]+-]|0.)');
-    v_schema_id := require_type(resource_name);
-    v_filters := require_filters(containing, matching, referring_to, observer_id);
-    v_during_id := require_type(during);
-    v_during_filters := require_filters(during_containing, NULL, NULL, during_observer_id);
-
-    RETURN QUERY
-    -- The arrays come from subqueries: width_bucket would copy a variable's array at every call.
-    WITH buckets AS MATERIALIZED (
-        SELECT v_starts AS starts
-    ), kept AS MATERIALIZED (
-        SELECT coalesce(range_agg(p.period), '{}') AS periods, array_agg(lower(p.period)) AS starts,
-               array_agg(upper(p.period)) AS ends, array_agg(p.earlier) AS earlier
-        FROM (
-            SELECT m.period, coalesce(sum(upper(m.period) - lower(m.period)) OVER (ROWS BETWEEN UNBOUNDED PRECEDING AND 1 PRECEDING), '0') AS earlier
-            FROM unnest((
-                SELECT range_agg(o.fact_range * v_range) FROM everwas.current_observations o
-                WHERE o.content_schema_id = v_during_id AND o.fact_range && v_range AND NOT upper_inc(o.fact_range)
-                  AND (v_during_filters.observer_id IS NULL OR v_during_filters.observer_id = (SELECT r.target_entity_id FROM reference_at(o.version_id, '/content/observerVersionId') r))
-                  AND (NOT num_nonnulls(v_during_filters.containing, v_during_filters.matching, v_during_filters.referring_to) > 0 OR (
-                      SELECT (v_during_filters.containing IS NULL OR observed.content @> v_during_filters.containing)
-                          AND (v_during_filters.matching IS NULL OR observed.content @@ v_during_filters.matching)
-                          AND (v_during_filters.referring_to IS NULL OR (SELECT true FROM references_of(observed.version_id) r WHERE r.target_entity_id = v_during_filters.referring_to LIMIT 1))
-                      FROM version_by_id(o.content_version_id) observed))
-            )) m (period)
-        ) p
-    ), observed AS (
-        SELECT o.fact_range * v_range AS period, o.content_version_id,
-               CASE WHEN cardinality(v_not_indexes) = 0
-                      OR NOT EXISTS (SELECT FROM unnest(v_not_indexes) n WHERE jsonb_typeof(c.content #> v_names[:n - 1]) = 'array')
-                    THEN c.content #>> v_names END AS value
-        FROM everwas.current_observations o
-        LEFT JOIN version_by_id(CASE WHEN group_by IS NOT NULL OR num_nonnulls(v_filters.containing, v_filters.matching, v_filters.referring_to) > 0 THEN o.content_version_id END) c ON true
-        WHERE o.content_schema_id = v_schema_id AND o.fact_range && v_range
-          AND (during IS NULL OR o.fact_range && (SELECT k.periods FROM kept k))
-          AND (v_filters.observer_id IS NULL OR v_filters.observer_id = (SELECT r.target_entity_id FROM reference_at(o.version_id, '/content/observerVersionId') r))
-          AND (v_filters.containing IS NULL OR c.content @> v_filters.containing)
-          AND (v_filters.matching IS NULL OR c.content @@ v_filters.matching)
-          AND (v_filters.referring_to IS NULL OR (SELECT true FROM references_of(c.version_id) r WHERE r.target_entity_id = v_filters.referring_to LIMIT 1))
-        OFFSET 0
-    ), spread AS (
-        SELECT o.period,
-               CASE WHEN octet_length(o.value) = 36
-                    THEN coalesce((SELECT r.target_entity_id::text FROM reference_at(o.content_version_id, '/content' || group_by) r), o.value)
-                    ELSE o.value END COLLATE "C" AS key,
-               generate_series(
-                   width_bucket(lower(o.period), (SELECT b.starts FROM buckets b)),
-                   width_bucket(CASE WHEN upper_inc(o.period) THEN upper(o.period) ELSE upper(o.period) - interval '1 microsecond' END,
-                                (SELECT b.starts FROM buckets b))) AS bucket_no
-        FROM observed o
-    ), clipped AS (
-        SELECT s.bucket_no, s.key, s.period * tstzrange(v_starts[s.bucket_no], v_starts[s.bucket_no + 1]) AS period FROM spread s
-    ), grouped AS (
-        SELECT c.bucket_no, c.key, count(*) AS observations, range_agg(c.period) FILTER (WHERE NOT upper_inc(c.period)) AS periods
-        FROM clipped c
-        WHERE during IS NULL OR c.period && (SELECT k.periods FROM kept k)
-        GROUP BY c.bucket_no, c.key
-    )
-    SELECT v_starts[g.bucket_no], g.key COLLATE "default", g.observations,
-           -- In hours, and not days, whose length would depend on the zone.
-           (SELECT coalesce(t.total - date_trunc('day', t.total) + extract(day FROM t.total)::integer * interval '24 hours', '0') FROM (
-                SELECT sum(CASE WHEN during IS NULL THEN upper(p) - lower(p) ELSE
-                    (SELECT coalesce(((SELECT k.earlier FROM kept k))[n] + (least(upper(p), ((SELECT k.ends FROM kept k))[n]) - ((SELECT k.starts FROM kept k))[n]), '0')
-                     FROM width_bucket(upper(p), (SELECT k.starts FROM kept k)) n)
-                    - (SELECT coalesce(((SELECT k.earlier FROM kept k))[n] + (least(lower(p), ((SELECT k.ends FROM kept k))[n]) - ((SELECT k.starts FROM kept k))[n]), '0')
-                       FROM width_bucket(lower(p), (SELECT k.starts FROM kept k)) n) END)
-                FROM unnest(g.periods) p) t (total)) AS covered
-    FROM grouped g
-    ORDER BY g.bucket_no, 4 DESC, g.key;
-EXCEPTION WHEN data_exception OR undefined_object OR feature_not_supported OR statement_too_complex THEN
-    IF matching IS NULL THEN
-        RAISE;
-    END IF;
-    PERFORM raise_problem(problem('bad_matching', NULL::text));
-END
-$body$;
-COMMENT ON ROUTINE everwas.summarize(timestamptz, timestamptz, text, text, text, text, time, jsonb, jsonpath, uuid, uuid, text, jsonb, uuid) IS
-    'How many observations of a type there are in the range, and how much time they cover, for each bucket and key. during keeps only the time that a second type''s observations cover.';
-REVOKE ALL ON ROUTINE everwas.summarize(timestamptz, timestamptz, text, text, text, text, time, jsonb, jsonpath, uuid, uuid, text, jsonb, uuid) FROM PUBLIC;
-GRANT EXECUTE ON ROUTINE everwas.summarize(timestamptz, timestamptz, text, text, text, text, time, jsonb, jsonpath, uuid, uuid, text, jsonb, uuid) TO everwas_reader;
-
--- questions/trace.sql.j2
-CREATE OR REPLACE FUNCTION everwas.trace(
-    version_id uuid,
-    max_depth integer DEFAULT 10
-) RETURNS SETOF everwas.trace_step
-LANGUAGE plpgsql STABLE SECURITY DEFINER
-SET search_path = everwas_internal, pg_catalog, pg_temp
-SET timezone = 'UTC'
-SET datestyle = 'ISO, YMD'
-SET standard_conforming_strings = on
-SET plan_cache_mode = force_generic_plan
-SET enable_seqscan = off
-SET enable_bitmapscan = off
-SET max_parallel_workers_per_gather = 0
-SET jit = off
-SET work_mem = '32MB'
-AS $body$
-#variable_conflict use_variable
--- Part of Everwas: an upgrade replaces this routine.
-DECLARE
-    v_level uuid[] := ARRAY[version_id];
-    v_next uuid[];
-    v_step everwas.trace_step;
-    -- The versions reached so far, as a hash table. A recursive query would visit one again at each depth that it has.
-    v_reached text[] := array_fill(''::text, ARRAY[4096], ARRAY[0]);
-    v_slot integer;
-BEGIN
-    PERFORM check_gate();
-    IF max_depth < 1 THEN
-        PERFORM raise_problem(problem('not_positive', 'max_depth'::text));
-    END IF;
-    PERFORM require_version(version_id, 'version_id');
-    FOR v_depth IN 1..coalesce(max_depth, 10) LOOP
-        v_next := '{}';
-        FOR v_step IN
-            SELECT v_depth, r.version_id, r.path, r.target_version_id, r.target_entity_id,
-                   EXISTS (SELECT FROM tombstone_by_id(r.target_version_id))
-            FROM unnest(v_level) id, references_of(id) r
-            ORDER BY r.version_id, r.path
-        LOOP
-            RETURN NEXT v_step;
-            v_slot := uuid_hash(v_step.target_version_id) & 4095;
-            CONTINUE WHEN strpos(v_reached[v_slot], v_step.target_version_id::text) > 0;
-            v_reached[v_slot] := v_reached[v_slot] || v_step.target_version_id;
-            v_next := array_append(v_next, v_step.target_version_id);
-        END LOOP;
-        EXIT WHEN v_next = '{}';
-        v_level := v_next;
-    END LOOP;
-END
-$body$;
-COMMENT ON ROUTINE everwas.trace(uuid, integer) IS
-    'What a version rests on: every reference that can be reached from it, at its least depth.';
-REVOKE ALL ON ROUTINE everwas.trace(uuid, integer) FROM PUBLIC;
-GRANT EXECUTE ON ROUTINE everwas.trace(uuid, integer) TO everwas_reader;
-
--- questions/view_sql.sql.j2
-CREATE OR REPLACE FUNCTION everwas.view_sql(
-    resource_name text
-) RETURNS text
-LANGUAGE plpgsql STABLE SECURITY DEFINER
-SET search_path = everwas_internal, pg_catalog, pg_temp
-SET timezone = 'UTC'
-SET datestyle = 'ISO, YMD'
-SET standard_conforming_strings = on
-SET plan_cache_mode = force_generic_plan
-SET enable_seqscan = off
-SET enable_bitmapscan = off
-SET max_parallel_workers_per_gather = 0
-SET jit = off
-SET work_mem = '32MB'
-AS $body$
-#variable_conflict use_variable
--- Part of Everwas: an upgrade replaces this routine.
-DECLARE
-    v_schema_id uuid;
-    v_field record;
-    -- The last six are system columns, which a table made from the view could not have.
-    v_taken text[] := ARRAY['id', 'version_id', 'recorded_at', 'tableoid', 'xmin', 'cmin', 'xmax', 'cmax', 'ctid'];
-    v_column text;
-    v_suffix integer;
-    v_columns text[] := '{}';
-BEGIN
-    PERFORM check_gate();
-    IF resource_name IS NULL THEN PERFORM raise_problem(problem('null_argument', 'resource_name'::text)); END IF;
-    v_schema_id := require_type(resource_name);
-    FOR v_field IN
-        SELECT f.key AS name, count(*) OVER () AS field_count, CASE
-            WHEN bool_and(f.value ->> 'type' IN ('integer', 'number')) THEN 'number'
-            WHEN bool_and(f.value ->> 'type' = 'reference') THEN 'reference'
-            WHEN bool_and(f.value ->> 'type' IN ('string', 'reference')) THEN 'string'
-            WHEN bool_and(f.value ->> 'type' = 'boolean') THEN 'boolean'
-        END AS type
-        FROM everwas.versions v, jsonb_each(without_retired_fields(v.content, v.category, v_schema_id) -> 'fields') f
-        WHERE v.entity_id = v_schema_id
-        GROUP BY f.key
-        -- Names that fit go first, so that a shortened one never takes theirs.
-        ORDER BY f.key <> f.key::name::text OR f.key = ANY (v_taken || ''::text), min(v.ordinal), f.key COLLATE "C"
-    LOOP
-        IF v_field.field_count > 1597 THEN
-            PERFORM raise_problem(problem('too_many_columns', NULL::text));
-        END IF;
-        v_column := coalesce(nullif(v_field.name, ''), 'field')::name;
-        v_suffix := 1;
-        WHILE v_column = ANY (v_taken) LOOP
-            v_suffix := v_suffix + 1;
-            -- A name holds 63 bytes, and the cast cuts between characters. The padding leaves room for the suffix.
-            v_column := substr(('_____' || coalesce(nullif(v_field.name, ''), 'field'))::name, 6) || '_' || v_suffix;
-        END LOOP;
-        v_taken := v_taken || v_column;
-        -- A later Schema version may change the field's type; its values then show as NULL.
-        v_columns := v_columns || format(CASE v_field.type
-            WHEN 'string' THEN 'v.content ->> %1$L'
-            WHEN 'number' THEN 'CASE jsonb_typeof(v.content -> %1$L) WHEN ''number'' THEN (v.content -> %1$L)::numeric END'
-            WHEN 'boolean' THEN 'CASE jsonb_typeof(v.content -> %1$L) WHEN ''boolean'' THEN (v.content -> %1$L)::boolean END'
-            WHEN 'reference' THEN '(SELECT r.target_version_id FROM everwas.version_references r WHERE r.version_id = v.version_id AND r.path = %2$L)'
-            ELSE 'v.content -> %1$L'
-        END || ' AS "%3$s"', v_field.name, child_path('/content', v_field.name), replace(v_column, '"', '""'));
-    END LOOP;
-    RETURN format(
-        E'SELECT %s\nFROM everwas.entities e JOIN everwas.versions v ON v.version_id = e.current_version_id\nWHERE e.schema_id = %L',
-        array_to_string('e.entity_id AS id, v.version_id, v.recorded_at'::text || v_columns, E',\n       '), v_schema_id);
-END
-$body$;
-COMMENT ON ROUTINE everwas.view_sql(text) IS
-    'A SELECT of the type''s current entities, with a typed column for each top-level field of any of its Schema versions.';
-REVOKE ALL ON ROUTINE everwas.view_sql(text) FROM PUBLIC;
-GRANT EXECUTE ON ROUTINE everwas.view_sql(text) TO everwas_reader;
-
--- audit/audit_entities.sql.j2
--- Compares the entities from `first_id` on with what their versions and tombstones say.
--- next_id is NULL after the last entity.
-CREATE OR REPLACE FUNCTION everwas_internal.audit_entities(
-    first_id uuid,
-    batch_size integer
-) RETURNS entity_audit
-LANGUAGE plpgsql STABLE SECURITY INVOKER
-SET enable_sort = off
-SET enable_incremental_sort = off
-AS $body$
-#variable_conflict use_variable
-DECLARE
-    v_audit entity_audit;
-    v_damaged uuid[];
-BEGIN
-    v_audit.next_id := least(
-        (SELECT t.entity_id FROM everwas.entities t WHERE t.entity_id > first_id ORDER BY t.entity_id OFFSET batch_size - 1 LIMIT 1),
-        (SELECT t.entity_id FROM everwas.versions t WHERE t.entity_id > first_id ORDER BY t.entity_id OFFSET batch_size - 1 LIMIT 1));
-
-    WITH ids AS (
-        SELECT t.entity_id FROM everwas.entities t WHERE t.entity_id BETWEEN first_id AND coalesce(v_audit.next_id, 'ffffffff-ffff-ffff-ffff-ffffffffffff') AND t.entity_id IS DISTINCT FROM v_audit.next_id
-        UNION
-        SELECT t.entity_id FROM everwas.versions t WHERE t.entity_id BETWEEN first_id AND coalesce(v_audit.next_id, 'ffffffff-ffff-ffff-ffff-ffffffffffff') AND t.entity_id IS DISTINCT FROM v_audit.next_id
-        UNION
-        SELECT t.entity_id FROM everwas.version_tombstones t WHERE t.entity_id BETWEEN first_id AND coalesce(v_audit.next_id, 'ffffffff-ffff-ffff-ffff-ffffffffffff') AND t.entity_id IS DISTINCT FROM v_audit.next_id
-        UNION
-        SELECT t.entity_id FROM everwas.current_observations t WHERE t.entity_id BETWEEN first_id AND coalesce(v_audit.next_id, 'ffffffff-ffff-ffff-ffff-ffffffffffff') AND t.entity_id IS DISTINCT FROM v_audit.next_id
-        UNION
-        SELECT t.entity_id FROM everwas.removals t WHERE t.entity_id BETWEEN first_id AND coalesce(v_audit.next_id, 'ffffffff-ffff-ffff-ffff-ffffffffffff') AND t.entity_id IS DISTINCT FROM v_audit.next_id
-        
-    ), facts AS (
-        SELECT i.entity_id, e AS actual, l.category, l.version_id, l.ordinal,
-               CASE l.category WHEN 'business' THEN coalesce((SELECT s.entity_id FROM version_by_id(l.schema_version_id) s), e.schema_id) END AS schema_id,
-               CASE l.category WHEN 'entity_schema' THEN l.content ->> 'resourceName' END AS resource_name,
-               EXISTS (SELECT FROM everwas.version_tombstones t WHERE t.entity_id = i.entity_id OFFSET 0) AS has_tombstones,
-               EXISTS (SELECT FROM everwas.current_observations o WHERE o.entity_id = i.entity_id OFFSET 0) AS has_observation,
-               (SELECT r.recorded_at FROM everwas.removals r WHERE r.entity_id = i.entity_id AND r.path IS NULL) AS removed_at
-        FROM ids i LEFT JOIN entity_by_id(i.entity_id) e ON true LEFT JOIN version_as_of(i.entity_id, NULL) l ON true
-        OFFSET 0
-    ), judged AS (
-        SELECT f.*, CASE
-            WHEN f.version_id IS NULL AND f.has_tombstones THEN 'deleted'
-            WHEN f.version_id IS NULL THEN CASE WHEN (f.actual).current_ordinal IS NULL AND f.removed_at IS NULL THEN 'absent' ELSE 'lost' END
-            -- audit_versions names these.
-            WHEN f.has_tombstones OR ((f.actual).current_ordinal > f.ordinal AND has_lost_versions(f.actual, f.ordinal)) THEN 'damaged'
-            ELSE 'live'
-        END AS state
-        FROM facts f OFFSET 0
-    ), compared AS (
-        SELECT j.*, ROW(j.entity_id, j.category, j.schema_id, j.resource_name, j.version_id,
-                        CASE j.state WHEN 'deleted' THEN coalesce(j.removed_at, (j.actual).deleted_at, now()) END, j.ordinal)::everwas.entities AS expected
-        FROM judged j WHERE j.state <> 'damaged'
-    )
-    SELECT array_agg(ROW('versions_lost', c.entity_id, (c.actual).current_version_id, problem('versions_lost') ->> 'detail')::everwas.fault)
-               FILTER (WHERE c.state = 'lost'),
-           array_agg(c.expected) FILTER (WHERE c.state IN ('live', 'deleted') AND c.expected IS DISTINCT FROM c.actual),
-           array_agg(c.entity_id) FILTER (WHERE c.state = 'absent' AND (c.actual).entity_id IS NOT NULL),
-           array_agg(c.entity_id) FILTER (WHERE c.state <> 'lost' AND c.has_observation AND c.category IS DISTINCT FROM 'observation'),
-           array_agg(c.entity_id) FILTER (WHERE c.state = 'live' AND c.removed_at IS NOT NULL),
-           array_agg(c.entity_id) FILTER (WHERE c.state = 'deleted' AND c.removed_at IS NULL)
-    INTO v_audit.damage, v_audit.entities, v_audit.stray_entities, v_audit.stray_observations, v_audit.stray_removals, v_audit.missing_removals
-    FROM compared c;
-
-    -- Where a row differs from a damaged version, the row may be the one that is right.
-    v_damaged := entities_of_damaged(ARRAY(
-        SELECT x.current_version_id FROM unnest(v_audit.entities) x, entity_by_id(x.entity_id) WHERE x.deleted_at IS NULL));
-    IF cardinality(v_damaged) > 0 THEN
-        v_audit.entities := ARRAY(SELECT x FROM unnest(v_audit.entities) x WHERE x.entity_id <> ALL (v_damaged));
-        v_audit.stray_observations := ARRAY(SELECT id FROM unnest(v_audit.stray_observations) id WHERE id <> ALL (v_damaged));
-    END IF;
-    RETURN v_audit;
-END
-$body$;
-
--- audit/audit_versions.sql.j2
--- Examines the versions from `first_id` on, and compares the rows that derive from them with what
--- they should be. A damaged version is named, and its derived rows are left out of the comparison.
--- next_id is NULL after the last version.
-CREATE OR REPLACE FUNCTION everwas_internal.audit_versions(
-    first_id uuid,
-    batch_size integer
-) RETURNS version_audit
-LANGUAGE plpgsql STABLE SECURITY INVOKER
-SET enable_sort = off
-SET enable_incremental_sort = off
-AS $body$
-#variable_conflict use_variable
-DECLARE
-    v_ids constant uuid[] := ARRAY(
-        SELECT v.version_id FROM everwas.versions v WHERE v.version_id >= first_id ORDER BY v.version_id LIMIT batch_size + 1::bigint);
-    v_stored examination;
-    v_items item[];
-    v_refs resolved_reference[];
-    v_faults finding[];
-    v_damaged uuid[];
-    v_audit version_audit;
-BEGIN
-    IF cardinality(v_ids) > 0 THEN
-        v_stored := examine_stored(v_ids[:batch_size]);
-        v_items := v_stored.items;
-        v_refs := v_stored.refs;
-        v_audit.next_id := v_ids[cardinality(v_items) + 1];
-        v_faults := v_stored.faults || check_chains(v_items, v_refs);
-    END IF;
-    SELECT array_agg(v_ids[f.item_no]),
-           array_agg(ROW(coalesce(p.problem ->> 'rule', f.fault), v.entity_id, v.version_id, p.problem ->> 'detail')::everwas.fault)
-    INTO v_damaged, v_audit.damage
-    FROM first_faults(v_faults) f, version_by_id(v_ids[f.item_no]) v, problem(f.fault, f.subject, f.path) p (problem);
-
-    WITH expected AS (
-        SELECT (v_items[r.item_no]).version_id, r.path COLLATE "C", r.target_version_id, r.target_entity_id FROM unnest(v_refs) r
-    ), actual AS (
-        SELECT * FROM everwas.version_references r WHERE r.version_id BETWEEN first_id AND coalesce(v_audit.next_id, 'ffffffff-ffff-ffff-ffff-ffffffffffff') AND r.version_id IS DISTINCT FROM v_audit.next_id
-    )
-    SELECT array_agg(ROW(coalesce(e.version_id, a.version_id), coalesce(e.path, a.path), e.target_version_id, e.target_entity_id)::everwas.version_references)
-    INTO v_audit.refs
-    FROM expected e FULL JOIN actual a ON a.version_id = e.version_id AND a.path = e.path
-    WHERE (e.target_version_id, e.target_entity_id) IS DISTINCT FROM (a.target_version_id, a.target_entity_id)
-      AND coalesce(e.version_id, a.version_id) NOT IN (SELECT unnest(v_damaged));
-
-    WITH expected AS (
-        SELECT o.entity_id, o.version_id,
-               -- The type of deleted content is known only from the row itself.
-               coalesce(o.content_schema_id, (SELECT * FROM noted_type(o.entity_id, o.version_id, o.content_version_id)), '00000000-0000-0000-0000-000000000000'::uuid) AS content_schema_id,
-               o.fact_range, o.content_version_id,
-               (SELECT n.recorded_at FROM version_by_id(o.version_id) v, LATERAL (
-                    SELECT n.recorded_at FROM everwas.versions n WHERE n.entity_id = v.entity_id AND n.ordinal > v.ordinal
-                    ORDER BY n.ordinal LIMIT 1) n) AS superseded_at
-        FROM observation_rows(v_items, v_refs) o
-        WHERE o.version_id NOT IN (SELECT unnest(v_damaged))
-    ), superseded AS (
-        SELECT * FROM everwas.superseded_observations s
-        WHERE s.version_id BETWEEN first_id AND coalesce(v_audit.next_id, 'ffffffff-ffff-ffff-ffff-ffffffffffff') AND s.version_id IS DISTINCT FROM v_audit.next_id
-          AND s.version_id NOT IN (SELECT unnest(v_damaged))
-    )
-    SELECT ARRAY(SELECT ROW(e.entity_id, e.version_id, e.content_schema_id, e.fact_range, e.content_version_id)::everwas.current_observations
-                 FROM expected e
-                 WHERE e.superseded_at IS NULL
-                   AND NOT EXISTS (SELECT FROM everwas.current_observations c WHERE c.entity_id = e.entity_id
-                                   AND (c.version_id, c.content_schema_id, c.fact_range, c.content_version_id)
-                                       IS NOT DISTINCT FROM (e.version_id, e.content_schema_id, e.fact_range, e.content_version_id) OFFSET 0)),
-           ARRAY(SELECT ROW(coalesce(e.entity_id, s.entity_id), coalesce(e.version_id, s.version_id), e.content_schema_id,
-                            e.fact_range, e.content_version_id, e.superseded_at)::everwas.superseded_observations
-                 FROM (SELECT * FROM expected x WHERE x.superseded_at IS NOT NULL) e FULL JOIN superseded s ON s.version_id = e.version_id
-                 WHERE ROW(e.*) IS DISTINCT FROM ROW(s.*))
-    INTO v_audit.current_observations, v_audit.superseded_observations;
-    RETURN v_audit;
-END
-$body$;
-
--- audit/check_chains.sql.j2
--- The faults in how stored versions hang together, which saving rules out by construction.
-CREATE OR REPLACE FUNCTION everwas_internal.check_chains(
-    items item[],
-    refs resolved_reference[]
-) RETURNS finding[]
-LANGUAGE plpgsql STABLE SECURITY INVOKER
-SET enable_sort = off
-SET enable_incremental_sort = off
-AS $body$
-#variable_conflict use_variable
-BEGIN
-    RETURN ARRAY(SELECT ROW(j.item_no, j.fault, j.path, NULL, NULL)::finding FROM (
-        SELECT i.item_no, NULL AS path, CASE
-            WHEN CASE WHEN v.previous_version_id IS NULL THEN v.ordinal <> 1
-                      ELSE (SELECT p.entity_id = v.entity_id AND p.ordinal = v.ordinal::bigint - 1 AND p.seq < v.seq
-                            FROM version_by_id(v.previous_version_id) p) IS NOT TRUE END THEN 'broken_chain'
-            WHEN EXISTS (SELECT FROM tombstone_by_id(v.version_id))
-              OR EXISTS (SELECT FROM everwas.version_tombstones t WHERE t.entity_id = v.entity_id OFFSET 0) THEN 'stored_and_deleted'
-            WHEN v.seq NOT BETWEEN 1 AND 1000000000000000000 OR NOT isfinite(v.recorded_at)
-              OR v.recorded_at < (SELECT p.recorded_at FROM everwas.versions p WHERE p.seq < v.seq ORDER BY p.seq DESC LIMIT 1)
-              OR EXISTS (SELECT FROM everwas.removals r WHERE r.seq = v.seq OFFSET 0) THEN 'out_of_order'
-            WHEN (SELECT has_lost_versions(e, (SELECT l.ordinal FROM version_as_of(v.entity_id, NULL) l))
-                  FROM entity_by_id(v.entity_id) e WHERE e.current_ordinal > v.ordinal) THEN 'versions_lost'
-        END AS fault
-        FROM unnest(items) i, version_by_id(i.version_id) v
-        UNION ALL
-        SELECT r.item_no, r.path, 'refers_forward'
-        FROM unnest(refs) r, version_by_id((items[r.item_no]).version_id) v, version_by_id(r.target_version_id) t
-        WHERE t.seq >= v.seq
-        OFFSET 0
-    ) j WHERE j.fault IS NOT NULL);
-END
-$body$;
-
--- audit/entities_of_damaged.sql.j2
--- The entities of those among these versions that are damaged.
-CREATE OR REPLACE FUNCTION everwas_internal.entities_of_damaged(
-    version_ids uuid[]
-) RETURNS uuid[]
-LANGUAGE plpgsql STABLE SECURITY INVOKER
-AS $body$
-#variable_conflict use_variable
-DECLARE
-    v_stored examination;
-    v_entity_ids uuid[] := '{}';
-BEGIN
-    WHILE cardinality(version_ids) > 0 LOOP
-        v_stored := examine_stored(version_ids);
-        v_entity_ids := v_entity_ids || ARRAY(
-            SELECT v.entity_id
-            FROM unnest(v_stored.faults || check_chains(v_stored.items, v_stored.refs)) f, version_by_id(version_ids[f.item_no]) v);
-        version_ids := version_ids[cardinality(v_stored.items) + 1:];
-    END LOOP;
-    RETURN v_entity_ids;
-END
-$body$;
-
--- audit/examine_stored.sql.j2
--- Puts stored versions through the rules that they met on their way in. It takes as many of them,
--- from the first, as fit in memory together; last_version_id says where it stopped.
-CREATE OR REPLACE FUNCTION everwas_internal.examine_stored(
-    version_ids uuid[]
-) RETURNS examination
-LANGUAGE plpgsql STABLE SECURITY INVOKER
-AS $body$
-#variable_conflict use_variable
-DECLARE
-    v_versions jsonb[] := '{}';
-    v_version jsonb;
-    v_bytes bigint := 0;
-    v_items item[];
-    v_judged item[];
-    v_faults finding[];
-    v_resolved record;
-    v_refs resolved_reference[];
-    v_has_retired constant boolean := EXISTS (SELECT FROM everwas.retired_fields);
-BEGIN
-    FOR v_version IN
-        SELECT version_json(v.entity_id, v.version_id, v.previous_version_id, v.category, v.schema_version_id, v.content)
-        FROM unnest(version_ids) id, version_by_id(id) v
-    LOOP
-        v_versions := array_append(v_versions, v_version);
-        v_bytes := v_bytes + pg_column_size(v_version);
-        EXIT WHEN v_bytes > 10485760;
-    END LOOP;
-
-    SELECT * INTO v_items, v_faults FROM read_items(to_jsonb(v_versions), stop_at_malformed => false);
-    v_judged := v_items;
-    IF v_has_retired THEN
-        v_judged := drop_retired_fields(v_items, NULL);
-    END IF;
-    v_resolved := resolve_references(examine_content(v_judged, NULL, NULL, v_has_retired), v_judged, NULL);
-    v_refs := v_resolved.refs;
-    IF EXISTS (SELECT FROM unfinished_retirements()) THEN
-        -- A field that is still stored keeps its references until its turn comes.
-        v_refs := (resolve_references(examine_content(v_items, NULL, NULL, false), v_items, NULL)).refs;
-    END IF;
-
-    v_faults := v_faults || check_succession(v_judged, NULL, NULL) || ARRAY(
-        -- A target may have been deleted since.
-        SELECT f FROM unnest(v_resolved.faults) f WHERE NOT EXISTS (SELECT FROM tombstone_by_id(f.target_id))
-        UNION ALL
-        SELECT ROW(i.item_no, 'not_stored_form', NULL, NULL::text, NULL)::finding FROM unnest(v_items) i WHERE i.content <> v_versions[i.item_no] -> 'content'
-        UNION ALL
-        SELECT ROW(i.item_no, 'retired_stored', NULL, NULL::text, NULL)::finding
-        FROM unnest(v_items) i, LATERAL (SELECT coalesce((SELECT s.entity_id FROM version_by_id(i.schema_version_id) s), i.entity_id)) t (id)
-        WHERE v_has_retired
-          AND i.content <> CASE i.category WHEN 'entity_schema' THEN without_retired_fields(i.content, i.category, t.id) ELSE (v_judged[i.item_no]).content END
-          AND NOT EXISTS (SELECT FROM unfinished_retirements() u WHERE u.schema_id = t.id));
-    RETURN ROW(version_ids[cardinality(v_items)], v_items, v_refs, v_faults);
-END
-$body$;
-
--- audit/has_lost_versions.sql.j2
--- Whether an entity's row remembers versions after the last one that is stored. Two columns must
--- agree on that; where only one is off, the row itself is what is damaged.
-CREATE FUNCTION everwas_internal.has_lost_versions(
-    entity everwas.entities,
-    last_ordinal integer
-) RETURNS boolean
-LANGUAGE sql STABLE AS $body$
-SELECT coalesce(entity.current_ordinal > coalesce(last_ordinal, 0), false)
-   AND NOT EXISTS (SELECT FROM everwas.versions v WHERE v.version_id = entity.current_version_id)
-$body$;
-
--- audit/mend_entities.sql.j2
--- Writes what audit_entities found, and returns how many rows that was.
-CREATE OR REPLACE FUNCTION everwas_internal.mend_entities(
-    audit entity_audit
-) RETURNS bigint
-LANGUAGE plpgsql VOLATILE SECURITY INVOKER
-AS $body$
-#variable_conflict use_variable
-DECLARE
-    v_change record;
-BEGIN
-    PERFORM set_config('everwas.writing', 'on', true);
-    DELETE FROM everwas.current_observations o WHERE o.entity_id = ANY (audit.stray_observations);
-    DELETE FROM everwas.removals r WHERE r.entity_id = ANY (audit.stray_removals) AND r.path IS NULL;
-    -- A reference to a stray entity is wrong too. It is derived again with its version.
-    DELETE FROM everwas.version_references r WHERE r.target_entity_id = ANY (audit.stray_entities);
-    DELETE FROM everwas.entities e WHERE e.entity_id = ANY (audit.stray_entities);
-
-    -- A name may sit on the wrong row, whose own turn is yet to come.
-    UPDATE everwas.entities e SET resource_name = NULL
-    WHERE e.resource_name = ANY (ARRAY(SELECT x.resource_name FROM unnest(audit.entities) x));
-    INSERT INTO everwas.entities SELECT * FROM unnest(audit.entities)
-    ON CONFLICT ON CONSTRAINT pk_entities DO UPDATE
-    SET category = excluded.category, schema_id = excluded.schema_id, resource_name = excluded.resource_name,
-        current_version_id = excluded.current_version_id, deleted_at = excluded.deleted_at, current_ordinal = excluded.current_ordinal;
-
-    IF audit.missing_removals IS NOT NULL THEN
-        v_change := announce_change();
-        INSERT INTO everwas.removals (seq, entity_id, recorded_at)
-        SELECT v_change.last_seq + m.place, m.id, e.deleted_at
-        FROM unnest(audit.missing_removals) WITH ORDINALITY m (id, place), entity_by_id(m.id) e;
-    END IF;
-    PERFORM set_config('everwas.writing', '', true);
-    RETURN coalesce(cardinality(audit.entities), 0)
-         + coalesce(cardinality(audit.stray_entities || audit.stray_observations || audit.stray_removals || audit.missing_removals), 0);
-END
-$body$;
-
--- audit/mend_versions.sql.j2
--- Writes what audit_versions found, and returns how many rows that was. An extra row has only its key.
-CREATE OR REPLACE FUNCTION everwas_internal.mend_versions(
-    audit version_audit
-) RETURNS bigint
-LANGUAGE plpgsql VOLATILE SECURITY INVOKER
-AS $body$
-#variable_conflict use_variable
-BEGIN
-    PERFORM set_config('everwas.writing', 'on', true);
-    DELETE FROM everwas.version_references r
-    WHERE r.version_id = ANY (ARRAY(SELECT x.version_id FROM unnest(audit.refs) x))
-      AND ((r.version_id, r.path) IN (SELECT x.version_id, x.path FROM unnest(audit.refs) x)) IS TRUE;
-    INSERT INTO everwas.version_references SELECT * FROM unnest(audit.refs) x WHERE x.target_version_id IS NOT NULL;
-
-    DELETE FROM everwas.superseded_observations s
-    WHERE s.version_id = ANY (ARRAY(SELECT x.version_id FROM unnest(audit.superseded_observations) x));
-    INSERT INTO everwas.superseded_observations SELECT * FROM unnest(audit.superseded_observations) x WHERE x.superseded_at IS NOT NULL;
-
-    DELETE FROM everwas.current_observations o
-    WHERE o.entity_id = ANY (ARRAY(SELECT x.entity_id FROM unnest(audit.current_observations) x));
-    INSERT INTO everwas.current_observations SELECT * FROM unnest(audit.current_observations);
-    PERFORM set_config('everwas.writing', '', true);
-    RETURN coalesce(cardinality(audit.refs), 0) + coalesce(cardinality(audit.current_observations), 0)
-         + coalesce(cardinality(audit.superseded_observations), 0);
-END
-$body$;
-
--- audit/noted_type.sql.j2
--- The type that was noted for an observation's content when this version of it was saved.
-CREATE FUNCTION everwas_internal.noted_type(
-    observation_id uuid,
-    id uuid,
-    content_id uuid
-) RETURNS SETOF uuid
-LANGUAGE sql STABLE AS $body$
-SELECT s.content_schema_id FROM everwas.superseded_observations s WHERE s.version_id = id
-UNION ALL
-SELECT c.content_schema_id FROM everwas.current_observations c
-WHERE c.entity_id = observation_id AND (c.version_id = id OR c.content_version_id = content_id)
-LIMIT 1
-$body$;
-
--- audit/rebuild.sql.j2
-CREATE OR REPLACE PROCEDURE everwas.rebuild(
-    batch_size integer DEFAULT 1000,
-    INOUT rows_mended bigint DEFAULT NULL
-)
-LANGUAGE plpgsql AS $body$
--- Part of Everwas: an upgrade replaces this routine.
-DECLARE
-    v_run everwas_internal.rebuilding;
-BEGIN
-    WHILE v_run.is_done IS NOT TRUE LOOP
-        COMMIT; SET TRANSACTION ISOLATION LEVEL READ COMMITTED;
-        v_run := everwas_internal.rebuild_batch(batch_size, v_run);
-    END LOOP;
-    rows_mended := v_run.rows_mended;
-END
-$body$;
-COMMENT ON ROUTINE everwas.rebuild(integer, bigint) IS
-    'Mends every derived row from the versions and tombstones. It warns of a damaged version, and leaves it and its rows alone.';
-REVOKE ALL ON ROUTINE everwas.rebuild(integer, bigint) FROM PUBLIC;
-GRANT EXECUTE ON ROUTINE everwas.rebuild(integer, bigint) TO everwas_admin;
-
--- audit/rebuild_batch.sql.j2
--- Entities go first, because the other derived rows have foreign keys to them.
-CREATE OR REPLACE FUNCTION everwas_internal.rebuild_batch(
-    batch_size integer,
-    run rebuilding
-) RETURNS rebuilding
-LANGUAGE plpgsql VOLATILE SECURITY DEFINER
-SET search_path = everwas_internal, pg_catalog, pg_temp
-SET timezone = 'UTC'
-SET datestyle = 'ISO, YMD'
-SET standard_conforming_strings = on
-SET plan_cache_mode = force_generic_plan
-SET enable_seqscan = off
-SET enable_bitmapscan = off
-SET max_parallel_workers_per_gather = 0
-SET jit = off
-SET work_mem = '32MB'
-AS $body$
-#variable_conflict use_variable
-DECLARE
-    v_first_id constant uuid := coalesce(run.next_id, '00000000-0000-0000-0000-000000000000'::uuid);
-    v_entities entity_audit;
-    v_versions version_audit;
-    v_fault everwas.fault;
-BEGIN
-    PERFORM take_writer_lock();
-    IF run.has_entities THEN
-        v_versions := audit_versions(v_first_id, require_batch_size(batch_size));
-        run := ROW(true, v_versions.next_id, run.rows_mended + mend_versions(v_versions), v_versions.next_id IS NULL);
-    ELSE
-        v_entities := audit_entities(v_first_id, require_batch_size(batch_size));
-        run := ROW(v_entities.next_id IS NULL, v_entities.next_id, coalesce(run.rows_mended, 0) + mend_entities(v_entities), false);
-    END IF;
-    FOR v_fault IN SELECT * FROM unnest(v_entities.damage || v_versions.damage) LOOP
-        RAISE WARNING 'rebuild cannot mend the version % of the entity %: %', v_fault.version_id, v_fault.entity_id, v_fault.detail;
-    END LOOP;
-    RAISE NOTICE 'rebuild: % rows mended, at % %', run.rows_mended,
-        CASE WHEN run.has_entities THEN 'version' ELSE 'entity' END, coalesce(run.next_id, v_first_id);
-    RETURN run;
-END
-$body$;
-GRANT EXECUTE ON FUNCTION everwas_internal.rebuild_batch TO everwas_admin;
-
--- audit/stats.sql.j2
-CREATE OR REPLACE FUNCTION everwas.stats() RETURNS jsonb
-LANGUAGE plpgsql STABLE SECURITY DEFINER
-SET search_path = everwas_internal, pg_catalog, pg_temp
-SET timezone = 'UTC'
-SET datestyle = 'ISO, YMD'
-SET standard_conforming_strings = on
-SET plan_cache_mode = force_generic_plan
-SET enable_seqscan = on
-SET enable_bitmapscan = off
-SET max_parallel_workers_per_gather = 0
-SET jit = off
-SET work_mem = '32MB'
-AS $body$
-#variable_conflict use_variable
--- Part of Everwas: an upgrade replaces this routine.
-BEGIN
-    PERFORM check_gate();
-    RETURN (
-        WITH counted AS (
-            SELECT v.category, v.schema_version_id, count(*) FILTER (WHERE v.ordinal = 1) AS entities, count(*) AS versions,
-                   sum(pg_column_size(v.content)) AS bytes
-            FROM everwas.versions v GROUP BY v.category, v.schema_version_id
-        )
-        SELECT jsonb_build_object(
-            'formatVersion', everwas.format_version(),
-            'categories', (
-                SELECT jsonb_object_agg(n.name, (SELECT jsonb_build_object('entities', coalesce(sum(c.entities), 0), 'versions', coalesce(sum(c.versions), 0), 'contentBytes', coalesce(sum(c.bytes), 0)) FROM counted c WHERE c.category = n.name))
-                FROM unnest(ARRAY['entity_schema', 'observation', 'input_set', 'business']) n (name)),
-            'types', (
-                SELECT coalesce(jsonb_object_agg(t.resource_name, (
-                    SELECT jsonb_build_object('entities', coalesce(sum(c.entities), 0), 'versions', coalesce(sum(c.versions), 0), 'contentBytes', coalesce(sum(c.bytes), 0)) FROM counted c
-                    WHERE c.schema_version_id = ANY (ARRAY(SELECT s.version_id FROM everwas.versions s WHERE s.entity_id = t.entity_id)))), '{}')
-                FROM everwas.entities t WHERE t.resource_name IS NOT NULL),
-            'tombstones', (
-                SELECT jsonb_build_object('entities', count(DISTINCT t.entity_id), 'versions', count(*)) FROM everwas.version_tombstones t),
-            'tables', (
-                SELECT jsonb_object_agg(c.relname, jsonb_build_object('tableBytes', pg_table_size(c.oid), 'indexBytes', pg_indexes_size(c.oid)))
-                FROM pg_class c WHERE c.relnamespace = 'everwas'::regnamespace AND c.relkind = 'r' AND c.relpersistence = 'p'),
-            'unfinishedRetirements', ARRAY(
-                SELECT jsonb_build_object('resourceName', t.resource_name, 'path', u.path)
-                FROM unfinished_retirements() u, entity_by_id(u.schema_id) t ORDER BY t.resource_name, u.path)));
-END
-$body$;
-COMMENT ON ROUTINE everwas.stats() IS
-    'Counts and sizes: for each category and type, of tombstones, and of each table. Also the format version and unfinished retirements.';
-REVOKE ALL ON ROUTINE everwas.stats() FROM PUBLIC;
-GRANT EXECUTE ON ROUTINE everwas.stats() TO everwas_admin;
-
--- audit/verify.sql.j2
-CREATE OR REPLACE FUNCTION everwas.verify() RETURNS SETOF everwas.fault
-LANGUAGE plpgsql STABLE SECURITY DEFINER
-SET search_path = everwas_internal, pg_catalog, pg_temp
-SET timezone = 'UTC'
-SET datestyle = 'ISO, YMD'
-SET standard_conforming_strings = on
-SET plan_cache_mode = force_generic_plan
-SET enable_seqscan = off
-SET enable_bitmapscan = off
-SET max_parallel_workers_per_gather = 0
-SET jit = off
-SET work_mem = '32MB'
-AS $body$
-#variable_conflict use_variable
--- Part of Everwas: an upgrade replaces this routine.
-DECLARE
-    v_entities entity_audit := ROW('00000000-0000-0000-0000-000000000000'::uuid, NULL, NULL, NULL, NULL, NULL, NULL);
-    v_versions version_audit := ROW('00000000-0000-0000-0000-000000000000'::uuid, NULL, NULL, NULL, NULL);
-BEGIN
-    WHILE v_entities.next_id IS NOT NULL LOOP
-        v_entities := audit_entities(v_entities.next_id, 2000);
-        RETURN QUERY
-        SELECT * FROM unnest(v_entities.damage)
-        UNION ALL SELECT 'entities', e.entity_id, e.current_version_id, 'The row is missing, or differs from what its versions or tombstones say; CALL everwas.rebuild() mends it.'
-            FROM unnest(v_entities.entities) e
-        UNION ALL SELECT 'entities', id, NULL, 'The row has neither versions nor tombstones; CALL everwas.rebuild() mends it.'
-            FROM unnest(v_entities.stray_entities) id
-        UNION ALL SELECT 'current_observations', id, NULL, 'The row is for something that is not a live observation; CALL everwas.rebuild() mends it.'
-            FROM unnest(v_entities.stray_observations) id
-        UNION ALL SELECT 'removals', id, NULL, 'The change feed is wrong about whether the entity was deleted; CALL everwas.rebuild() mends it.'
-            FROM unnest(v_entities.stray_removals || v_entities.missing_removals) id;
-    END LOOP;
-
-    WHILE v_versions.next_id IS NOT NULL LOOP
-        v_versions := audit_versions(v_versions.next_id, 2000);
-        RETURN QUERY
-        SELECT * FROM unnest(v_versions.damage)
-        UNION ALL SELECT 'version_references', (SELECT v.entity_id FROM version_by_id(r.version_id) v), r.version_id,
-                         format('The row for %s is missing, wrong or extra; CALL everwas.rebuild() mends it.', r.path COLLATE "default")
-            FROM unnest(v_versions.refs) r
-        UNION ALL SELECT 'current_observations', o.entity_id, o.version_id, 'The row is missing, or differs from what its version says; CALL everwas.rebuild() mends it.'
-            FROM unnest(v_versions.current_observations) o
-        UNION ALL SELECT 'superseded_observations', o.entity_id, o.version_id, 'The row is missing, or differs from what its version says; CALL everwas.rebuild() mends it.'
-            FROM unnest(v_versions.superseded_observations) o;
-    END LOOP;
-END
-$body$;
-COMMENT ON ROUTINE everwas.verify() IS
-    'One row for each fault in the store, and none for a sound one. It only reads, from one snapshot.';
-REVOKE ALL ON ROUTINE everwas.verify() FROM PUBLIC;
-GRANT EXECUTE ON ROUTINE everwas.verify() TO everwas_admin;
-
--- retire/drop_retired_fields.sql.j2
+-- retire/internal/drop_retired_fields.sql.j2
 -- Items whose business content has lost its retired fields.
 CREATE OR REPLACE FUNCTION everwas_internal.drop_retired_fields(
     items item[],
@@ -3721,7 +3014,7 @@ BEGIN
 END
 $body$;
 
--- retire/find_definition.sql.j2
+-- retire/internal/find_definition.sql.j2
 -- Follows names into a Schema version's content. Returns the place of the field's definition; an
 -- empty array if the names lead into a json field; and NULL if no content could hold them.
 CREATE OR REPLACE FUNCTION everwas_internal.find_definition(
@@ -3754,7 +3047,7 @@ BEGIN
 END
 $body$;
 
--- retire/require_retirable.sql.j2
+-- retire/internal/require_retirable.sql.j2
 -- Checks the arguments of retire_field, and starts its run.
 CREATE OR REPLACE FUNCTION everwas_internal.require_retirable(
     resource_name text,
@@ -3783,7 +3076,7 @@ BEGIN
 END
 $body$;
 
--- retire/retire_batch.sql.j2
+-- retire/internal/retire_batch.sql.j2
 -- The first call records the retirement. Each later one takes the type's next versions, and the one
 -- that finds none removes the definition and completes it.
 CREATE OR REPLACE FUNCTION everwas_internal.retire_batch(
@@ -3876,7 +3169,7 @@ END
 $body$;
 GRANT EXECUTE ON FUNCTION everwas_internal.retire_batch TO everwas_admin;
 
--- retire/retire_dry_run.sql.j2
+-- retire/internal/retire_dry_run.sql.j2
 CREATE OR REPLACE FUNCTION everwas_internal.retire_dry_run(
     resource_name text,
     path text,
@@ -3908,6 +3201,66 @@ END
 $body$;
 GRANT EXECUTE ON FUNCTION everwas_internal.retire_dry_run TO everwas_admin;
 
+-- retire/internal/unfinished_retirements.sql.j2
+CREATE FUNCTION everwas_internal.unfinished_retirements() RETURNS SETOF everwas.retired_fields
+LANGUAGE sql STABLE AS $body$
+SELECT * FROM everwas.retired_fields f
+WHERE NOT EXISTS (SELECT FROM everwas.removals r WHERE r.entity_id = f.schema_id AND r.path = f.path OFFSET 0)
+$body$;
+
+-- retire/internal/without_definition.sql.j2
+-- A Schema version's content without the definition of the field that the names lead to.
+CREATE FUNCTION everwas_internal.without_definition(
+    schema_content jsonb,
+    names text[]
+) RETURNS jsonb
+LANGUAGE sql STABLE AS $body$
+SELECT schema_content #- coalesce(find_definition(schema_content, names), '{}')
+$body$;
+
+-- retire/internal/without_field.sql.j2
+-- Content without the member that the names lead to. In an array, * stands for every element.
+CREATE OR REPLACE FUNCTION everwas_internal.without_field(
+    value jsonb,
+    names text[]
+) RETURNS jsonb
+LANGUAGE plpgsql STABLE STRICT SECURITY INVOKER
+AS $body$
+#variable_conflict use_variable
+BEGIN
+    IF jsonb_typeof(value) = 'object' AND value ? names[1] THEN
+        RETURN CASE cardinality(names) WHEN 1 THEN value - names[1]
+               ELSE jsonb_set(value, names[:1], without_field(value -> names[1], names[2:])) END;
+    ELSIF jsonb_typeof(value) = 'array' AND names[1] = '*' AND cardinality(names) > 1 THEN
+        RETURN to_jsonb(ARRAY(SELECT without_field(e.element, names[2:]) FROM jsonb_array_elements(value) e (element)));
+    END IF;
+    RETURN value;
+END
+$body$;
+
+-- retire/internal/without_retired_fields.sql.j2
+-- The content of a type's business version or Schema version, without any of its retired fields.
+CREATE OR REPLACE FUNCTION everwas_internal.without_retired_fields(
+    content jsonb,
+    category text,
+    schema_id uuid
+) RETURNS jsonb
+LANGUAGE plpgsql STABLE SECURITY INVOKER
+AS $body$
+#variable_conflict use_variable
+DECLARE
+    v_names text[];
+BEGIN
+    FOR v_names IN SELECT f.names FROM everwas.retired_fields f WHERE f.schema_id = schema_id LOOP
+        content := CASE category
+            WHEN 'business' THEN without_field(content, v_names)
+            WHEN 'entity_schema' THEN without_definition(content, v_names)
+            ELSE content END;
+    END LOOP;
+    RETURN content;
+END
+$body$;
+
 -- retire/retire_field.sql.j2
 CREATE OR REPLACE PROCEDURE everwas.retire_field(
     resource_name text,
@@ -3937,70 +3290,484 @@ COMMENT ON ROUTINE everwas.retire_field(text, text, integer, boolean, bigint) IS
 REVOKE ALL ON ROUTINE everwas.retire_field(text, text, integer, boolean, bigint) FROM PUBLIC;
 GRANT EXECUTE ON ROUTINE everwas.retire_field(text, text, integer, boolean, bigint) TO everwas_admin;
 
--- retire/unfinished_retirements.sql.j2
-CREATE FUNCTION everwas_internal.unfinished_retirements() RETURNS SETOF everwas.retired_fields
-LANGUAGE sql STABLE AS $body$
-SELECT * FROM everwas.retired_fields f
-WHERE NOT EXISTS (SELECT FROM everwas.removals r WHERE r.entity_id = f.schema_id AND r.path = f.path OFFSET 0)
-$body$;
-
--- retire/without_definition.sql.j2
--- A Schema version's content without the definition of the field that the names lead to.
-CREATE FUNCTION everwas_internal.without_definition(
-    schema_content jsonb,
-    names text[]
-) RETURNS jsonb
-LANGUAGE sql STABLE AS $body$
-SELECT schema_content #- coalesce(find_definition(schema_content, names), '{}')
-$body$;
-
--- retire/without_field.sql.j2
--- Content without the member that the names lead to. In an array, * stands for every element.
-CREATE OR REPLACE FUNCTION everwas_internal.without_field(
-    value jsonb,
-    names text[]
-) RETURNS jsonb
-LANGUAGE plpgsql STABLE STRICT SECURITY INVOKER
-AS $body$
-#variable_conflict use_variable
-BEGIN
-    IF jsonb_typeof(value) = 'object' AND value ? names[1] THEN
-        RETURN CASE cardinality(names) WHEN 1 THEN value - names[1]
-               ELSE jsonb_set(value, names[:1], without_field(value -> names[1], names[2:])) END;
-    ELSIF jsonb_typeof(value) = 'array' AND names[1] = '*' AND cardinality(names) > 1 THEN
-        RETURN to_jsonb(ARRAY(SELECT without_field(e.element, names[2:]) FROM jsonb_array_elements(value) e (element)));
-    END IF;
-    RETURN value;
-END
-$body$;
-
--- retire/without_retired_fields.sql.j2
--- The content of a type's business version or Schema version, without any of its retired fields.
-CREATE OR REPLACE FUNCTION everwas_internal.without_retired_fields(
-    content jsonb,
-    category text,
-    schema_id uuid
-) RETURNS jsonb
+-- save/internal/check_submission.sql.j2
+-- The size limit is on the text, but making the text is slow, and 1e131071 is 8 bytes in and 131,072
+-- out. So this bounds it from the binary size first. Text takes at most 6 bytes for each binary one,
+-- numbers aside; binary takes at most 8 for each byte of text.
+CREATE OR REPLACE FUNCTION everwas_internal.check_submission(
+    versions jsonb
+) RETURNS void
 LANGUAGE plpgsql STABLE SECURITY INVOKER
 AS $body$
 #variable_conflict use_variable
 DECLARE
-    v_names text[];
+    v_numbers jsonb;
+    v_digits bigint := 0;
 BEGIN
-    FOR v_names IN SELECT f.names FROM everwas.retired_fields f WHERE f.schema_id = schema_id LOOP
-        content := CASE category
-            WHEN 'business' THEN without_field(content, v_names)
-            WHEN 'entity_schema' THEN without_definition(content, v_names)
-            ELSE content END;
+    IF pg_column_size(versions) > 83886080 THEN
+        PERFORM raise_problem(problem('too_large', NULL::text));
+    END IF;
+    -- The walks stop at a depth that the stack can bear. Whatever is deeper is refused for its depth.
+    v_numbers := jsonb_path_query_array(coalesce(versions, '[]'), 'strict $.**{0 to 1000} ? (@.type() == "number")');
+    FOR v_no IN 0..jsonb_array_length(v_numbers) - 1 LOOP
+        v_digits := v_digits + octet_length(v_numbers ->> v_no);
+        EXIT WHEN v_digits > 10485760;
     END LOOP;
-    RETURN content;
+    IF v_digits > 10485760 OR (
+        pg_column_size(versions) * 6 + v_digits > 10485760
+        AND NOT versions @? 'strict $.**{1001}'
+        AND octet_length(versions::text) > 10485760
+    ) THEN
+        PERFORM raise_problem(problem('too_large', NULL::text));
+    END IF;
+    IF jsonb_typeof(versions) IS DISTINCT FROM 'array' OR versions = '[]' THEN
+        PERFORM raise_problem(problem('not_an_array', NULL::text));
+    END IF;
 END
 $body$;
 
--- transfer/begin_restore.sql.j2
-CREATE OR REPLACE FUNCTION everwas_internal.begin_restore(
-    records regclass
-) RETURNS void
+-- save/internal/check_types.sql.j2
+-- The rules for new Schema versions that look beyond their entity: the second half of line 13, and 14.
+CREATE OR REPLACE FUNCTION everwas_internal.check_types(
+    items item[],
+    placements placement[]
+) RETURNS finding[]
+LANGUAGE plpgsql STABLE SECURITY INVOKER
+AS $body$
+#variable_conflict use_variable
+BEGIN
+    RETURN ARRAY(
+        WITH schemas AS (
+            SELECT i.item_no, i.entity_id, i.previous_version_id, i.content, i.content ->> 'resourceName' AS name,
+                   bool_or((placements[i.item_no]).is_new) OVER (
+                       PARTITION BY i.content ->> 'resourceName' ORDER BY i.item_no
+                       ROWS BETWEEN UNBOUNDED PRECEDING AND 1 PRECEDING) AS is_named_earlier
+            FROM unnest(items) i
+            WHERE i.category = 'entity_schema' AND NOT (placements[i.item_no]).is_retry
+        )
+        SELECT ROW(s.item_no, 'resource_name_taken', '/content/resourceName', s.name::text, NULL)::finding
+        FROM schemas s
+        WHERE s.previous_version_id IS NULL
+          AND (s.is_named_earlier OR (SELECT true FROM everwas.entities e WHERE e.resource_name = s.name))
+        UNION ALL
+        SELECT ROW(s.item_no, 'retired_declared', '/content/fields', r.path::text, NULL)::finding
+        FROM schemas s, LATERAL (SELECT * FROM everwas.retired_fields f WHERE f.schema_id = s.entity_id OFFSET 0) r
+        WHERE without_definition(s.content, r.names) <> s.content);
+END
+$body$;
+
+-- save/internal/find_excuses.sql.j2
+-- For skip_deleted: the faults that leave an item out instead of rejecting it, because they come from
+-- something deleted or left out. One pass in item order follows a chain of any length.
+CREATE OR REPLACE FUNCTION everwas_internal.find_excuses(
+    items item[],
+    placements placement[],
+    refs resolved_reference[]
+) RETURNS finding[]
+LANGUAGE plpgsql STABLE SECURITY INVOKER
+AS $body$
+#variable_conflict use_variable
+DECLARE
+    -- Each version id of the batch has a slot: true while it is left out, and false once it is saved.
+    v_slots constant jsonb := (SELECT jsonb_object_agg(i.version_id, i.item_no) FROM unnest(items) i);
+    v_is_left_out boolean[] := array_fill(NULL::boolean, ARRAY[cardinality(items)]);
+    v_excuses finding[] := '{}';
+    v_own_slot integer;
+    v_exists boolean;
+    v_is_excused boolean;
+    v_row record;
+BEGIN
+    FOR v_row IN
+        SELECT n.item_no, n.fault, (v_slots -> n.id::text)::integer AS slot,
+               CASE WHEN n.fault IS NULL THEN (SELECT true FROM version_by_id(n.id)) END AS is_stored,
+               CASE n.fault
+                   WHEN 'entity_deleted' THEN (SELECT e.deleted_at IS NOT NULL FROM entity_by_id(n.id) e)
+                   ELSE (SELECT true FROM tombstone_by_id(n.id))
+               END AS is_deleted
+        FROM (
+            -- A row without a fault opens each item.
+            SELECT i.item_no, NULL, i.version_id FROM unnest(items) i
+            UNION ALL SELECT i.item_no, 'entity_deleted', i.entity_id FROM unnest(items) i
+            UNION ALL SELECT i.item_no, 'unknown_schema', i.schema_version_id FROM unnest(items) i
+            UNION ALL SELECT i.item_no, 'wrong_previous', i.previous_version_id FROM unnest(items) i
+            UNION ALL SELECT r.item_no, 'unknown_target', r.target_version_id FROM unnest(refs) r
+        ) n (item_no, fault, id)
+        WHERE n.id IS NOT NULL
+        ORDER BY n.item_no, n.fault NULLS FIRST
+    LOOP
+        IF v_row.fault IS NULL THEN
+            IF v_own_slot IS NOT NULL THEN
+                v_is_left_out[v_own_slot] := v_is_excused AND NOT v_exists;
+            END IF;
+            v_own_slot := v_row.slot;
+            v_exists := v_row.is_stored IS TRUE OR v_is_left_out[v_own_slot] IS FALSE;
+            -- The repeat of an item that is left out was taken for a retry, so its references are not known
+            -- yet. Presume that it goes too; the next judgement examines it.
+            v_is_excused := NOT v_exists AND v_is_left_out[v_own_slot] IS TRUE AND (placements[v_row.item_no]).is_retry;
+            IF v_is_excused THEN
+                v_excuses := array_append(v_excuses, ROW(v_row.item_no, 'unknown_target', NULL, NULL::text, NULL)::finding);
+            END IF;
+        -- A retry is accepted whatever has happened to its targets.
+        ELSIF (CASE v_row.fault WHEN 'entity_deleted' THEN v_row.is_deleted
+               ELSE NOT v_exists AND (v_row.is_deleted OR v_is_left_out[v_row.slot]) END) THEN
+            v_excuses := array_append(v_excuses, ROW(v_row.item_no, v_row.fault, NULL, NULL, NULL)::finding);
+            v_is_excused := true;
+        END IF;
+    END LOOP;
+    RETURN v_excuses;
+END
+$body$;
+
+-- save/internal/is_same_content.sql.j2
+-- Whether content that is not equal to an item's is still the same value: an input set in another
+-- order, or content that differs only in retired fields.
+CREATE OR REPLACE FUNCTION everwas_internal.is_same_content(
+    arrived item,
+    other jsonb
+) RETURNS boolean
+LANGUAGE plpgsql STABLE SECURITY INVOKER
+AS $body$
+#variable_conflict use_variable
+DECLARE
+    v_schema_id constant uuid := coalesce((SELECT s.entity_id FROM version_by_id(arrived.schema_version_id) s), arrived.entity_id);
+BEGIN
+    IF arrived.category = 'input_set' THEN
+        RETURN ARRAY(SELECT m FROM jsonb_array_elements_text(arrived.content -> 'members') m ORDER BY m COLLATE "C")
+             = ARRAY(SELECT m FROM jsonb_array_elements_text(other -> 'members') m ORDER BY m COLLATE "C");
+    END IF;
+    RETURN without_retired_fields(arrived.content, arrived.category, v_schema_id)
+         = without_retired_fields(other, arrived.category, v_schema_id);
+END
+$body$;
+
+-- save/internal/item_problem.sql.j2
+CREATE FUNCTION everwas_internal.item_problem(
+    found finding,
+    items item[]
+) RETURNS jsonb
+LANGUAGE sql STABLE AS $body$
+SELECT problem(found.fault, found.subject, found.path)
+    || jsonb_strip_nulls(jsonb_build_object('index', found.item_no - 1, 'versionId', (items[found.item_no]).version_id))
+$body$;
+
+-- save/internal/judge.sql.j2
+-- Applies every rule that depends on the store, as if the items with an excuse were left out.
+CREATE OR REPLACE FUNCTION everwas_internal.judge(
+    arrived item[],
+    excuses finding[],
+    OUT items item[],
+    OUT placements placement[],
+    OUT refs resolved_reference[],
+    OUT faults finding[]
+) RETURNS record
+LANGUAGE plpgsql STABLE SECURITY INVOKER
+AS $body$
+#variable_conflict use_variable
+DECLARE
+    v_is_left_out boolean[];
+    v_excuse finding;
+    v_placed record;
+    v_resolved record;
+    v_positions jsonb;
+    v_has_types boolean;
+    v_has_successors boolean;
+    v_has_retired boolean;
+    v_findings finding[];
+BEGIN
+    FOREACH v_excuse IN ARRAY excuses LOOP
+        v_is_left_out[v_excuse.item_no] := true;
+    END LOOP;
+
+    -- Items find each other through this map, not by joins, whose plans could be quadratic.
+    -- Of equal keys the last stays, so going backwards keeps each id's first item.
+    SELECT jsonb_object_agg((arrived[n]).version_id, n) FILTER (WHERE v_is_left_out[n] IS NULL),
+           bool_or((arrived[n]).category = 'entity_schema'),
+           bool_or((arrived[n]).previous_version_id IS NOT NULL),
+           EXISTS (SELECT FROM everwas.retired_fields)
+    INTO v_positions, v_has_types, v_has_successors, v_has_retired
+    FROM generate_series(cardinality(arrived), 1, -1) n;
+
+    items := arrived;
+    IF v_has_retired THEN
+        items := drop_retired_fields(arrived, v_positions);
+    END IF;
+    v_placed := place_items(items, v_positions, v_is_left_out);
+    placements := v_placed.placements;
+    faults := v_placed.faults;
+
+    v_findings := examine_content(items, v_positions, placements, v_has_retired);
+    IF cardinality(v_findings) > 0 THEN
+        v_resolved := resolve_references(v_findings, items, v_positions);
+        refs := v_resolved.refs;
+        faults := faults || v_resolved.faults;
+    END IF;
+    IF v_has_successors THEN
+        faults := faults || check_succession(items, v_positions, placements);
+    END IF;
+    IF v_has_types THEN
+        faults := faults || check_types(items, placements);
+    END IF;
+END
+$body$;
+
+-- save/internal/observation_rows.sql.j2
+-- The rows of current_observations or superseded_observations for these items, from their references.
+-- content_schema_id is NULL where the content is deleted.
+CREATE FUNCTION everwas_internal.observation_rows(
+    items item[],
+    refs resolved_reference[]
+) RETURNS TABLE (item_no integer, entity_id uuid, version_id uuid, content_schema_id uuid, fact_range tstzrange, content_version_id uuid)
+LANGUAGE sql STABLE AS $body$
+SELECT r.item_no, (items[r.item_no]).entity_id, (items[r.item_no]).version_id,
+       (SELECT s.entity_id FROM version_by_id(r.target_schema_version_id) s),
+       fact_range((items[r.item_no]).start_at, (items[r.item_no]).end_at), r.target_version_id
+FROM unnest(refs) r
+WHERE r.path = '/content/contentVersionId' AND (items[r.item_no]).category = 'observation'
+$body$;
+
+-- save/internal/place_items.sql.j2
+-- Finds each item's place in its entity's chain, or that it is a retry: lines 1 to 4, 9 and 10.
+CREATE OR REPLACE FUNCTION everwas_internal.place_items(
+    items item[],
+    positions jsonb,
+    is_left_out boolean[],
+    OUT placements placement[],
+    OUT faults finding[]
+) RETURNS record
+LANGUAGE plpgsql STABLE SECURITY INVOKER
+AS $body$
+#variable_conflict use_variable
+BEGIN
+    WITH repeated AS (
+        SELECT i.*, CASE WHEN (positions -> i.version_id::text)::integer < i.item_no
+                         THEN items[(positions -> i.version_id::text)::integer] END AS twin
+        FROM unnest(items) i OFFSET 0
+    ), looked_up AS (
+        SELECT i.item_no, i.entity_id, i.previous_version_id, s.recorded_at AS first_recorded_at,
+               e.current_version_id, e.current_ordinal,
+               s.version_id IS NOT NULL OR (i.twin).item_no IS NOT NULL AS is_known,
+               is_left_out[i.item_no] IS TRUE AS is_left_out,
+               CASE
+                   WHEN e.deleted_at IS NOT NULL THEN 'entity_deleted'
+                   WHEN s.version_id IS NULL AND (SELECT true FROM tombstone_by_id(i.version_id)) THEN 'version_deleted'
+                   WHEN s.version_id IS NOT NULL THEN CASE
+                       WHEN (i.entity_id, i.previous_version_id, i.category, i.schema_version_id) IS DISTINCT FROM
+                            (s.entity_id, s.previous_version_id, s.category, s.schema_version_id)
+                         OR (i.content <> s.content AND NOT is_same_content(items[i.item_no], s.content))
+                       THEN 'version_differs' END
+                   WHEN (i.twin).item_no IS NOT NULL THEN CASE
+                       WHEN (i.entity_id, i.previous_version_id, i.category, i.schema_version_id) IS DISTINCT FROM
+                            ((i.twin).entity_id, (i.twin).previous_version_id, (i.twin).category, (i.twin).schema_version_id)
+                         OR (i.content <> (i.twin).content AND NOT is_same_content(items[i.item_no], (i.twin).content))
+                       THEN 'version_differs' END
+               END AS fault
+        FROM repeated i
+        LEFT JOIN version_by_id(i.version_id) s ON true
+        LEFT JOIN entity_by_id(i.entity_id) e ON true
+        OFFSET 0
+    ), chained AS (
+        SELECT l.*, max(l.item_no) FILTER (WHERE NOT (l.is_known OR l.is_left_out)) OVER earlier AS prior_no,
+                    count(*) FILTER (WHERE NOT (l.is_known OR l.is_left_out)) OVER earlier AS prior_count
+        FROM looked_up l
+        WINDOW earlier AS (PARTITION BY l.entity_id ORDER BY l.item_no ROWS BETWEEN UNBOUNDED PRECEDING AND 1 PRECEDING)
+    ), headed AS (
+        SELECT c.*, coalesce((items[c.prior_no]).version_id, c.current_version_id) AS head FROM chained c ORDER BY c.item_no
+    )
+    SELECT array_agg(ROW(h.item_no, h.is_known AND h.fault IS NULL, NOT (h.is_known OR h.is_left_out), h.first_recorded_at,
+                         coalesce(h.current_ordinal, 0) + h.prior_count + 1, h.prior_no, h.current_version_id IS NOT NULL)::placement),
+           array_agg(CASE
+               WHEN h.fault IS NOT NULL THEN ROW(h.item_no, h.fault, NULL, NULL, NULL)::finding
+               WHEN h.previous_version_id IS NULL OR entity_of(h.previous_version_id, h.item_no, items, positions) = h.entity_id THEN
+                   ROW(h.item_no, 'stale_previous', '/previousVersionId', h.head::text, NULL)::finding
+               ELSE ROW(h.item_no, 'wrong_previous', '/previousVersionId', NULL::text, NULL)::finding
+           END) FILTER (WHERE h.fault IS NOT NULL OR (NOT h.is_known AND h.previous_version_id IS DISTINCT FROM h.head))
+    INTO placements, faults
+    FROM headed h;
+END
+$body$;
+
+-- save/internal/save.sql.j2
+-- The one way in for versions. The caller holds the writer lock.
+--
+-- Each item is judged as if all before it were accepted. That is true up to the first fault, which
+-- is all that matters, so the result is that of saving one at a time without a loop over items.
+CREATE OR REPLACE FUNCTION everwas_internal.save(
+    versions jsonb,
+    atomic boolean,
+    skip_deleted boolean
+) RETURNS jsonb
+LANGUAGE plpgsql VOLATILE SECURITY INVOKER
+AS $body$
+#variable_conflict use_variable
+DECLARE
+    v_read record;
+    v_judged record;
+    v_items item[];
+    v_faults finding[];
+    v_excuses finding[] := '{}';
+    v_assumed finding[];
+    v_rejected finding;
+    v_problem jsonb;
+    v_count integer;
+    v_recorded_at text;
+    v_placed placement;
+    v_receipts jsonb[] := '{}';
+BEGIN
+    -- An argument that comes from a table may be compressed, which would hide its size.
+    versions := versions #> '{}';
+    PERFORM check_submission(versions);
+    v_read := read_items(versions, stop_at_malformed => true);
+    IF (v_read.items[cardinality(v_read.items)]).category IS NULL THEN
+        PERFORM raise_problem(item_problem(v_read.faults[cardinality(v_read.faults)], v_read.items));
+    END IF;
+
+    -- Leaving an item out changes what later items see, so judge again until that settles.
+    LOOP
+        v_judged := judge(v_read.items, v_excuses);
+        v_faults := v_read.faults || v_judged.faults;
+        EXIT WHEN NOT skip_deleted OR coalesce(cardinality(v_faults), 0) = 0;
+        v_assumed := v_excuses;
+        v_excuses := find_excuses(v_judged.items, v_judged.placements, v_judged.refs);
+        EXIT WHEN v_excuses = v_assumed;
+    END LOOP;
+    v_items := v_judged.items;
+
+    IF cardinality(v_faults) > 0 THEN
+        SELECT f.* INTO v_rejected FROM first_faults(v_faults) f
+        WHERE (f.item_no, f.fault) NOT IN (SELECT e.item_no, e.fault FROM unnest(v_excuses) e)
+        ORDER BY f.item_no LIMIT 1;
+    END IF;
+    IF v_rejected.fault IS NOT NULL THEN
+        v_problem := item_problem(v_rejected, v_items);
+        IF atomic THEN
+            PERFORM raise_problem(v_problem);
+        END IF;
+        RAISE WARNING USING ERRCODE = 'PT' || (v_problem ->> 'status'), MESSAGE = v_problem ->> 'detail', DETAIL = v_problem;
+    END IF;
+
+    v_count := coalesce(v_rejected.item_no - 1, cardinality(v_items));
+    v_recorded_at := format_time(write_items(v_items, v_judged.placements, v_judged.refs, v_count));
+    FOREACH v_placed IN ARRAY v_judged.placements[:v_count] LOOP
+        v_receipts := array_append(v_receipts, jsonb_build_object(
+            'versionId', (v_items[v_placed.item_no]).version_id::text,
+            'recordedAt', CASE WHEN v_placed.is_new OR v_placed.is_retry THEN coalesce(format_time(v_placed.first_recorded_at), v_recorded_at) END,
+            'created', v_placed.is_new,
+            'skipped', NOT (v_placed.is_new OR v_placed.is_retry)));
+    END LOOP;
+    RETURN jsonb_build_object('problem', v_problem, 'versions', v_receipts);
+END
+$body$;
+
+-- save/internal/write_items.sql.j2
+-- Writes the new items among the first `accepted`, and returns the time of the save.
+-- Existing rows change by upsert, because an UPDATE with a join could keep a plan made for empty tables.
+CREATE OR REPLACE FUNCTION everwas_internal.write_items(
+    items item[],
+    placements placement[],
+    refs resolved_reference[],
+    accepted integer
+) RETURNS timestamptz
+LANGUAGE plpgsql VOLATILE SECURITY INVOKER
+AS $body$
+#variable_conflict use_variable
+DECLARE
+    v_new integer[];
+    -- Each new item is the head of a new entity, the head of an older one, or superseded in this batch.
+    v_new_heads integer[];
+    v_next_heads integer[];
+    v_superseded integer[];
+    v_types jsonb;
+    v_change record;
+BEGIN
+    WITH saved AS (
+        SELECT p.item_no, p.prior_no, p.entity_exists FROM unnest(placements) p WHERE p.is_new AND p.item_no <= accepted
+    ), marked AS (
+        SELECT s.*, s.item_no IN (SELECT l.prior_no FROM saved l WHERE l.prior_no IS NOT NULL) AS is_superseded FROM saved s OFFSET 0
+    )
+    SELECT array_agg(m.item_no),
+           array_agg(m.item_no) FILTER (WHERE NOT m.is_superseded AND NOT m.entity_exists),
+           array_agg(m.item_no) FILTER (WHERE NOT m.is_superseded AND m.entity_exists),
+           array_agg(m.item_no) FILTER (WHERE m.is_superseded),
+           (SELECT jsonb_object_agg(t.id, t.entity_id) FROM (
+                SELECT (items[s.item_no]).version_id, (items[s.item_no]).entity_id
+                FROM saved s WHERE (items[s.item_no]).category = 'entity_schema'
+                UNION ALL
+                SELECT v.version_id, v.entity_id
+                FROM (SELECT DISTINCT (items[s.item_no]).schema_version_id AS id FROM saved s) d, version_by_id(d.id) v
+            ) t (id, entity_id))
+    INTO v_new, v_new_heads, v_next_heads, v_superseded, v_types
+    FROM marked m;
+    IF v_new IS NULL THEN
+        RETURN NULL;
+    END IF;
+
+    v_change := announce_change();
+    PERFORM set_config('everwas.writing', 'on', true);
+    IF v_new_heads IS NOT NULL THEN
+        INSERT INTO everwas.entities (entity_id, category, schema_id, resource_name, current_version_id, current_ordinal)
+        SELECT (items[n]).entity_id, (items[n]).category,
+               CASE (items[n]).category WHEN 'business' THEN (v_types ->> (items[n]).schema_version_id::text)::uuid END,
+               CASE (items[n]).category WHEN 'entity_schema' THEN (items[n]).content ->> 'resourceName' END,
+               (items[n]).version_id, (placements[n]).ordinal
+        FROM unnest(v_new_heads) n;
+    END IF;
+
+    INSERT INTO everwas.versions (
+        version_id, entity_id, ordinal, previous_version_id, schema_version_id, category, recorded_at, content, seq)
+    SELECT (items[n]).version_id, (items[n]).entity_id, (placements[n]).ordinal, (items[n]).previous_version_id,
+           (items[n]).schema_version_id, (items[n]).category, v_change.recorded_at, (items[n]).content, v_change.last_seq + n
+    FROM unnest(v_new) n;
+
+    IF refs IS NOT NULL THEN
+        INSERT INTO everwas.version_references (version_id, path, target_version_id, target_entity_id)
+        SELECT (items[r.item_no]).version_id, r.path, r.target_version_id, r.target_entity_id
+        FROM unnest(refs) r WHERE r.item_no <= accepted AND (placements[r.item_no]).is_new;
+
+        INSERT INTO everwas.current_observations
+        SELECT o.entity_id, o.version_id, o.content_schema_id, o.fact_range, o.content_version_id
+        FROM observation_rows(items, refs) o WHERE (o.item_no IN (SELECT unnest(v_new_heads))) IS TRUE;
+    END IF;
+
+    IF v_superseded IS NOT NULL THEN
+        INSERT INTO everwas.superseded_observations
+        SELECT o.entity_id, o.version_id, o.content_schema_id, o.fact_range, o.content_version_id, v_change.recorded_at
+        FROM observation_rows(items, refs) o WHERE (o.item_no IN (SELECT unnest(v_superseded))) IS TRUE;
+    END IF;
+
+    IF v_next_heads IS NOT NULL THEN
+        INSERT INTO everwas.entities (entity_id, category, schema_id, resource_name, current_version_id, current_ordinal)
+        SELECT (items[n]).entity_id, (items[n]).category,
+               CASE (items[n]).category WHEN 'business' THEN (v_types ->> (items[n]).schema_version_id::text)::uuid END,
+               CASE (items[n]).category WHEN 'entity_schema' THEN (items[n]).content ->> 'resourceName' END,
+               (items[n]).version_id, (placements[n]).ordinal
+        FROM unnest(v_next_heads) n
+        ON CONFLICT ON CONSTRAINT pk_entities DO UPDATE
+        SET current_version_id = excluded.current_version_id, current_ordinal = excluded.current_ordinal;
+
+        INSERT INTO everwas.superseded_observations
+        SELECT o.*, v_change.recorded_at
+        FROM unnest(v_next_heads) n,
+             LATERAL (SELECT * FROM everwas.current_observations c WHERE c.entity_id = (items[n]).entity_id OFFSET 0) o
+        WHERE (items[n]).category = 'observation';
+
+        INSERT INTO everwas.current_observations
+        SELECT o.entity_id, o.version_id, o.content_schema_id, o.fact_range, o.content_version_id
+        FROM observation_rows(items, refs) o WHERE (o.item_no IN (SELECT unnest(v_next_heads))) IS TRUE
+        ON CONFLICT ON CONSTRAINT pk_current_observations DO UPDATE
+        SET version_id = excluded.version_id, content_schema_id = excluded.content_schema_id,
+            fact_range = excluded.fact_range, content_version_id = excluded.content_version_id;
+    END IF;
+    PERFORM set_config('everwas.writing', '', true);
+    RETURN v_change.recorded_at;
+END
+$body$;
+
+-- save/submit.sql.j2
+CREATE OR REPLACE FUNCTION everwas.submit(
+    versions jsonb,
+    atomic boolean DEFAULT false,
+    skip_deleted boolean DEFAULT false
+) RETURNS jsonb
 LANGUAGE plpgsql VOLATILE SECURITY DEFINER
 SET search_path = everwas_internal, pg_catalog, pg_temp
 SET timezone = 'UTC'
@@ -4014,52 +3781,221 @@ SET jit = off
 SET work_mem = '32MB'
 AS $body$
 #variable_conflict use_variable
+-- Part of Everwas: an upgrade replaces this routine.
 BEGIN
     PERFORM take_writer_lock();
-    IF records IS NULL THEN PERFORM raise_problem(problem('null_argument', 'records'::text)); END IF;
-    IF NOT EXISTS (SELECT FROM pg_attribute a JOIN pg_class c ON c.oid = a.attrelid
-                   WHERE c.oid = records AND c.relkind IN ('r', 'p', 'v', 'm', 'f') AND a.attnum > 0 AND NOT a.attisdropped) THEN
-        PERFORM raise_problem(problem('bad_export', 'records must be a table or view with one column.'::text));
-    END IF;
-    PERFORM require_empty_store();
-    TRUNCATE everwas.staged_records;
+    RETURN save(versions, atomic IS TRUE, skip_deleted IS TRUE);
 END
 $body$;
-GRANT EXECUTE ON FUNCTION everwas_internal.begin_restore TO everwas_admin;
+COMMENT ON ROUTINE everwas.submit(jsonb, boolean, boolean) IS
+    'Saves an array of versions in order, up to the first that breaks a rule, and returns their receipts and the problem. With atomic, it raises the problem and saves nothing. With skip_deleted, it leaves out what rests on something deleted.';
+REVOKE ALL ON ROUTINE everwas.submit(jsonb, boolean, boolean) FROM PUBLIC;
+GRANT EXECUTE ON ROUTINE everwas.submit(jsonb, boolean, boolean) TO everwas_writer;
 
--- transfer/check_staged.sql.j2
--- Checks that the staged export is whole, and returns its counts.
-CREATE OR REPLACE FUNCTION everwas_internal.check_staged() RETURNS jsonb
-LANGUAGE plpgsql STABLE SECURITY INVOKER
-SET enable_seqscan = on
+-- shortcuts/create_entity.sql.j2
+CREATE OR REPLACE FUNCTION everwas.create_entity(
+    resource_name text,
+    content jsonb,
+    version_id uuid DEFAULT NULL,
+    entity_id uuid DEFAULT NULL
+) RETURNS SETOF everwas.version
+LANGUAGE plpgsql VOLATILE SECURITY DEFINER
+SET search_path = everwas_internal, pg_catalog, pg_temp
+SET timezone = 'UTC'
+SET datestyle = 'ISO, YMD'
+SET standard_conforming_strings = on
+SET plan_cache_mode = force_generic_plan
+SET enable_seqscan = off
+SET enable_bitmapscan = off
+SET max_parallel_workers_per_gather = 0
+SET jit = off
+SET work_mem = '32MB'
+AS $body$
+#variable_conflict use_variable
+-- Part of Everwas: an upgrade replaces this routine.
+BEGIN
+    PERFORM take_writer_lock();
+    IF resource_name IS NULL THEN PERFORM raise_problem(problem('null_argument', 'resource_name'::text)); END IF;
+    RETURN NEXT save_one(entity_id, version_id, NULL, 'business', require_type(resource_name), content);
+END
+$body$;
+COMMENT ON ROUTINE everwas.create_entity(text, jsonb, uuid, uuid) IS
+    'Saves a business entity by the type''s current Schema version. With the ids given, a repeat is a retry.';
+REVOKE ALL ON ROUTINE everwas.create_entity(text, jsonb, uuid, uuid) FROM PUBLIC;
+GRANT EXECUTE ON ROUTINE everwas.create_entity(text, jsonb, uuid, uuid) TO everwas_writer;
+
+-- shortcuts/define_type.sql.j2
+CREATE OR REPLACE FUNCTION everwas.define_type(
+    resource_name text,
+    fields jsonb,
+    display_name text DEFAULT NULL,
+    description text DEFAULT NULL
+) RETURNS uuid
+LANGUAGE plpgsql VOLATILE SECURITY DEFINER
+SET search_path = everwas_internal, pg_catalog, pg_temp
+SET timezone = 'UTC'
+SET datestyle = 'ISO, YMD'
+SET standard_conforming_strings = on
+SET plan_cache_mode = force_generic_plan
+SET enable_seqscan = off
+SET enable_bitmapscan = off
+SET max_parallel_workers_per_gather = 0
+SET jit = off
+SET work_mem = '32MB'
+AS $body$
+#variable_conflict use_variable
+-- Part of Everwas: an upgrade replaces this routine.
+DECLARE
+    v_current everwas.versions;
+    v_content jsonb;
+BEGIN
+    PERFORM take_writer_lock();
+    IF resource_name IS NULL THEN PERFORM raise_problem(problem('null_argument', 'resource_name'::text)); END IF;
+    IF fields IS NULL THEN PERFORM raise_problem(problem('null_argument', 'fields'::text)); END IF;
+    SELECT v.* INTO v_current FROM everwas.entities e, version_by_id(e.current_version_id) v WHERE e.resource_name = resource_name;
+    v_content := without_retired_fields(jsonb_build_object(
+        'resourceName', resource_name,
+        'fields', fields,
+        'displayName', coalesce(display_name, v_current.content ->> 'displayName', resource_name),
+        'description', coalesce(description, v_current.content ->> 'description', resource_name)), 'entity_schema', v_current.entity_id);
+    IF v_content = without_retired_fields(v_current.content, 'entity_schema', v_current.entity_id) THEN
+        RETURN v_current.version_id;
+    END IF;
+    RETURN (save_one(v_current.entity_id, NULL, v_current.version_id, 'entity_schema', NULL, v_content)).version_id;
+END
+$body$;
+COMMENT ON ROUTINE everwas.define_type(text, jsonb, text, text) IS
+    'Makes the type or, if anything differs, its next Schema version, and returns the id of the current one. Retired fields are dropped first. display_name and description keep their value, at first the resource name.';
+REVOKE ALL ON ROUTINE everwas.define_type(text, jsonb, text, text) FROM PUBLIC;
+GRANT EXECUTE ON ROUTINE everwas.define_type(text, jsonb, text, text) TO everwas_writer;
+
+-- shortcuts/internal/save_one.sql.j2
+-- Saves one version and returns it as stored. Ids that are not given are those of the version's
+-- first save, or else new. Business content gets its Schema version in the same way.
+CREATE OR REPLACE FUNCTION everwas_internal.save_one(
+    entity_id uuid,
+    version_id uuid,
+    previous_version_id uuid,
+    category text,
+    schema_id uuid,
+    content jsonb
+) RETURNS everwas.version
+LANGUAGE plpgsql VOLATILE SECURITY INVOKER
 AS $body$
 #variable_conflict use_variable
 DECLARE
-    v_found jsonb;
-    v_header jsonb;
-    v_end jsonb;
-    v_counts jsonb;
+    v_first everwas.versions;
 BEGIN
-    SELECT jsonb_object_agg(k.kind, k.records), (array_agg(k.sample) FILTER (WHERE k.kind = 'header'))[1],
-           (array_agg(k.sample) FILTER (WHERE k.kind = 'end'))[1]
-    INTO v_found, v_header, v_end
-    FROM (SELECT coalesce(s.record ->> 'record', '') AS kind, count(*) AS records,
-                 (array_agg(s.record) FILTER (WHERE s.record ->> 'record' IN ('header', 'end')))[1] AS sample
-          FROM everwas.staged_records s GROUP BY 1) k;
-    v_counts := '{"version": 0, "deletion": 0, "retirement": 0}' || (v_found - 'header' - 'end');
-
-    IF v_found -> 'header' IS DISTINCT FROM '1' THEN
-        PERFORM raise_problem(problem('bad_export', 'it needs exactly one header record, as everwas export writes it.'::text));
-    ELSIF v_header -> 'everwasExport' IS DISTINCT FROM '1' THEN
-        PERFORM raise_problem(problem('bad_export', 'its format is not one that this release knows; upgrade the store first.'::text));
-    ELSIF v_found -> 'end' IS DISTINCT FROM '1' THEN
-        PERFORM raise_problem(problem('bad_export', 'it needs exactly one closing record; the file may be cut short.'::text));
-    ELSIF v_counts IS DISTINCT FROM v_end -> 'counts' OR v_counts - ARRAY['version', 'deletion', 'retirement'] <> '{}' THEN
-        PERFORM raise_problem(problem('bad_export', 'its records are not those that its closing record counts.'::text));
-    END IF;
-    RETURN v_counts;
+    SELECT * INTO v_first FROM version_by_id(version_id);
+    version_id := coalesce(version_id, everwas.new_id());
+    PERFORM save(jsonb_build_array(version_json(
+        coalesce(entity_id, v_first.entity_id, everwas.new_id()), version_id, previous_version_id, category,
+        coalesce((SELECT s.version_id FROM version_by_id(v_first.schema_version_id) s WHERE s.entity_id = schema_id),
+                 (SELECT t.current_version_id FROM entity_by_id(schema_id) t)),
+        content)), atomic => true, skip_deleted => false);
+    RETURN require_version(version_id, 'version_id');
 END
 $body$;
+
+-- shortcuts/new_id.sql.j2
+CREATE OR REPLACE FUNCTION everwas.new_id() RETURNS uuid
+LANGUAGE plpgsql VOLATILE SECURITY DEFINER
+SET search_path = everwas_internal, pg_catalog, pg_temp
+SET timezone = 'UTC'
+SET datestyle = 'ISO, YMD'
+SET standard_conforming_strings = on
+SET plan_cache_mode = force_generic_plan
+SET enable_seqscan = off
+SET enable_bitmapscan = off
+SET max_parallel_workers_per_gather = 0
+SET jit = off
+SET work_mem = '32MB'
+AS $body$
+#variable_conflict use_variable
+-- Part of Everwas: an upgrade replaces this routine.
+DECLARE
+    v_micros constant bigint := extract(epoch FROM clock_timestamp()) * 1000000;
+BEGIN
+    PERFORM check_gate();
+    -- Milliseconds, the version digit, and 12 bits of the millisecond's fraction. A random UUID gives the rest, with its variant.
+    RETURN encode(int8send((v_micros / 1000) << 16 | x'7000'::integer | (v_micros % 1000) * 4096 / 1000)
+                  || substr(uuid_send(gen_random_uuid()), 9), 'hex')::uuid;
+END
+$body$;
+COMMENT ON ROUTINE everwas.new_id() IS
+    'A new UUIDv7.';
+REVOKE ALL ON ROUTINE everwas.new_id() FROM PUBLIC;
+GRANT EXECUTE ON ROUTINE everwas.new_id() TO everwas_reader;
+
+-- shortcuts/observe.sql.j2
+CREATE OR REPLACE FUNCTION everwas.observe(
+    observer_version_id uuid,
+    content_version_id uuid,
+    start_at timestamptz,
+    end_at timestamptz DEFAULT NULL,
+    time_zone text DEFAULT NULL,
+    input_set_version_id uuid DEFAULT NULL,
+    version_id uuid DEFAULT NULL,
+    entity_id uuid DEFAULT NULL
+) RETURNS SETOF everwas.version
+LANGUAGE plpgsql VOLATILE SECURITY DEFINER
+SET search_path = everwas_internal, pg_catalog, pg_temp
+SET timezone = 'UTC'
+SET datestyle = 'ISO, YMD'
+SET standard_conforming_strings = on
+SET plan_cache_mode = force_generic_plan
+SET enable_seqscan = off
+SET enable_bitmapscan = off
+SET max_parallel_workers_per_gather = 0
+SET jit = off
+SET work_mem = '32MB'
+AS $body$
+#variable_conflict use_variable
+-- Part of Everwas: an upgrade replaces this routine.
+BEGIN
+    PERFORM take_writer_lock();
+    RETURN NEXT save_one(entity_id, version_id, NULL, 'observation', NULL, jsonb_build_object(
+        'observerVersionId', observer_version_id, 'contentVersionId', content_version_id, 'inputSetVersionId', input_set_version_id,
+        'startAt', format_time(start_at), 'endAt', format_time(end_at), 'timeZone', time_zone));
+END
+$body$;
+COMMENT ON ROUTINE everwas.observe(uuid, uuid, timestamptz, timestamptz, text, uuid, uuid, uuid) IS
+    'Saves an observation. Either time may be NULL. With the ids given, a repeat is a retry.';
+REVOKE ALL ON ROUTINE everwas.observe(uuid, uuid, timestamptz, timestamptz, text, uuid, uuid, uuid) FROM PUBLIC;
+GRANT EXECUTE ON ROUTINE everwas.observe(uuid, uuid, timestamptz, timestamptz, text, uuid, uuid, uuid) TO everwas_writer;
+
+-- shortcuts/update_entity.sql.j2
+CREATE OR REPLACE FUNCTION everwas.update_entity(
+    previous_version_id uuid,
+    content jsonb,
+    version_id uuid DEFAULT NULL
+) RETURNS SETOF everwas.version
+LANGUAGE plpgsql VOLATILE SECURITY DEFINER
+SET search_path = everwas_internal, pg_catalog, pg_temp
+SET timezone = 'UTC'
+SET datestyle = 'ISO, YMD'
+SET standard_conforming_strings = on
+SET plan_cache_mode = force_generic_plan
+SET enable_seqscan = off
+SET enable_bitmapscan = off
+SET max_parallel_workers_per_gather = 0
+SET jit = off
+SET work_mem = '32MB'
+AS $body$
+#variable_conflict use_variable
+-- Part of Everwas: an upgrade replaces this routine.
+DECLARE
+    v_entity everwas.entities;
+BEGIN
+    PERFORM take_writer_lock();
+    v_entity := require_entity((require_version(previous_version_id, 'previous_version_id')).entity_id);
+    RETURN NEXT save_one(v_entity.entity_id, version_id, previous_version_id, v_entity.category, v_entity.schema_id, content);
+END
+$body$;
+COMMENT ON ROUTINE everwas.update_entity(uuid, jsonb, uuid) IS
+    'Saves an entity''s next version, of any category; business content by the type''s current Schema version. With version_id given, a repeat is a retry.';
+REVOKE ALL ON ROUTINE everwas.update_entity(uuid, jsonb, uuid) FROM PUBLIC;
+GRANT EXECUTE ON ROUTINE everwas.update_entity(uuid, jsonb, uuid) TO everwas_writer;
 
 -- transfer/export.sql.j2
 CREATE OR REPLACE FUNCTION everwas.export() RETURNS SETOF jsonb
@@ -4123,7 +4059,71 @@ COMMENT ON ROUTINE everwas.export() IS
 REVOKE ALL ON ROUTINE everwas.export() FROM PUBLIC;
 GRANT EXECUTE ON ROUTINE everwas.export() TO everwas_admin;
 
--- transfer/load_staged.sql.j2
+-- transfer/internal/begin_restore.sql.j2
+CREATE OR REPLACE FUNCTION everwas_internal.begin_restore(
+    records regclass
+) RETURNS void
+LANGUAGE plpgsql VOLATILE SECURITY DEFINER
+SET search_path = everwas_internal, pg_catalog, pg_temp
+SET timezone = 'UTC'
+SET datestyle = 'ISO, YMD'
+SET standard_conforming_strings = on
+SET plan_cache_mode = force_generic_plan
+SET enable_seqscan = off
+SET enable_bitmapscan = off
+SET max_parallel_workers_per_gather = 0
+SET jit = off
+SET work_mem = '32MB'
+AS $body$
+#variable_conflict use_variable
+BEGIN
+    PERFORM take_writer_lock();
+    IF records IS NULL THEN PERFORM raise_problem(problem('null_argument', 'records'::text)); END IF;
+    IF NOT EXISTS (SELECT FROM pg_attribute a JOIN pg_class c ON c.oid = a.attrelid
+                   WHERE c.oid = records AND c.relkind IN ('r', 'p', 'v', 'm', 'f') AND a.attnum > 0 AND NOT a.attisdropped) THEN
+        PERFORM raise_problem(problem('bad_export', 'records must be a table or view with one column.'::text));
+    END IF;
+    PERFORM require_empty_store();
+    TRUNCATE everwas.staged_records;
+END
+$body$;
+GRANT EXECUTE ON FUNCTION everwas_internal.begin_restore TO everwas_admin;
+
+-- transfer/internal/check_staged.sql.j2
+-- Checks that the staged export is whole, and returns its counts.
+CREATE OR REPLACE FUNCTION everwas_internal.check_staged() RETURNS jsonb
+LANGUAGE plpgsql STABLE SECURITY INVOKER
+SET enable_seqscan = on
+AS $body$
+#variable_conflict use_variable
+DECLARE
+    v_found jsonb;
+    v_header jsonb;
+    v_end jsonb;
+    v_counts jsonb;
+BEGIN
+    SELECT jsonb_object_agg(k.kind, k.records), (array_agg(k.sample) FILTER (WHERE k.kind = 'header'))[1],
+           (array_agg(k.sample) FILTER (WHERE k.kind = 'end'))[1]
+    INTO v_found, v_header, v_end
+    FROM (SELECT coalesce(s.record ->> 'record', '') AS kind, count(*) AS records,
+                 (array_agg(s.record) FILTER (WHERE s.record ->> 'record' IN ('header', 'end')))[1] AS sample
+          FROM everwas.staged_records s GROUP BY 1) k;
+    v_counts := '{"version": 0, "deletion": 0, "retirement": 0}' || (v_found - 'header' - 'end');
+
+    IF v_found -> 'header' IS DISTINCT FROM '1' THEN
+        PERFORM raise_problem(problem('bad_export', 'it needs exactly one header record, as everwas export writes it.'::text));
+    ELSIF v_header -> 'everwasExport' IS DISTINCT FROM '1' THEN
+        PERFORM raise_problem(problem('bad_export', 'its format is not one that this release knows; upgrade the store first.'::text));
+    ELSIF v_found -> 'end' IS DISTINCT FROM '1' THEN
+        PERFORM raise_problem(problem('bad_export', 'it needs exactly one closing record; the file may be cut short.'::text));
+    ELSIF v_counts IS DISTINCT FROM v_end -> 'counts' OR v_counts - ARRAY['version', 'deletion', 'retirement'] <> '{}' THEN
+        PERFORM raise_problem(problem('bad_export', 'its records are not those that its closing record counts.'::text));
+    END IF;
+    RETURN v_counts;
+END
+$body$;
+
+-- transfer/internal/load_staged.sql.j2
 -- Copies the staged records into the tables, unchecked but for their constraints.
 CREATE OR REPLACE FUNCTION everwas_internal.load_staged() RETURNS void
 LANGUAGE plpgsql VOLATILE SECURITY INVOKER
@@ -4191,7 +4191,7 @@ BEGIN
 END
 $body$;
 
--- transfer/require_empty_store.sql.j2
+-- transfer/internal/require_empty_store.sql.j2
 CREATE OR REPLACE FUNCTION everwas_internal.require_empty_store() RETURNS void
 LANGUAGE plpgsql STABLE SECURITY INVOKER
 AS $body$
@@ -4203,50 +4203,7 @@ BEGIN
 END
 $body$;
 
--- transfer/restore.sql.j2
--- It runs with its caller's rights: reading a caller's table or view as the owner would run the caller's code as the owner.
-CREATE OR REPLACE FUNCTION everwas.restore(
-    records regclass
-) RETURNS jsonb
-LANGUAGE plpgsql VOLATILE SECURITY INVOKER
-SET search_path = everwas_internal, pg_catalog, pg_temp
-SET timezone = 'UTC'
-SET datestyle = 'ISO, YMD'
-SET standard_conforming_strings = on
-SET plan_cache_mode = force_generic_plan
-SET enable_seqscan = off
-SET enable_bitmapscan = off
-SET max_parallel_workers_per_gather = 0
-SET jit = off
-SET work_mem = '32MB'
-AS $body$
-#variable_conflict use_variable
--- Part of Everwas: an upgrade replaces this routine.
-DECLARE
-    v_lines text[] := '{}';
-    v_line text;
-    v_bytes bigint := 0;
-BEGIN
-    PERFORM begin_restore(records);
-    FOR v_line IN EXECUTE format('SELECT r.line::text FROM %s r (line)', records) LOOP
-        v_lines := array_append(v_lines, v_line);
-        v_bytes := v_bytes + coalesce(octet_length(v_line), 0) + 4;
-        IF v_bytes > 4000000 THEN
-            PERFORM stage_records(v_lines);
-            v_lines := '{}';
-            v_bytes := 0;
-        END IF;
-    END LOOP;
-    PERFORM stage_records(v_lines);
-    RETURN restore_staged();
-END
-$body$;
-COMMENT ON ROUTINE everwas.restore(regclass) IS
-    'Loads an export into an empty store, checks it as verify does, and returns its counts. records is a table of one text or jsonb column, with one record a row.';
-REVOKE ALL ON ROUTINE everwas.restore(regclass) FROM PUBLIC;
-GRANT EXECUTE ON ROUTINE everwas.restore(regclass) TO everwas_admin;
-
--- transfer/restore_staged.sql.j2
+-- transfer/internal/restore_staged.sql.j2
 -- Loads the versions, tombstones and retirements. All else is derived as in a rebuild, whose audit
 -- is the one that verify makes.
 CREATE OR REPLACE FUNCTION everwas_internal.restore_staged() RETURNS jsonb
@@ -4301,7 +4258,7 @@ END
 $body$;
 GRANT EXECUTE ON FUNCTION everwas_internal.restore_staged TO everwas_admin;
 
--- transfer/stage_records.sql.j2
+-- transfer/internal/stage_records.sql.j2
 CREATE OR REPLACE FUNCTION everwas_internal.stage_records(
     lines text[]
 ) RETURNS void
@@ -4328,6 +4285,49 @@ EXCEPTION WHEN data_exception OR program_limit_exceeded THEN
 END
 $body$;
 GRANT EXECUTE ON FUNCTION everwas_internal.stage_records TO everwas_admin;
+
+-- transfer/restore.sql.j2
+-- It runs with its caller's rights: reading a caller's table or view as the owner would run the caller's code as the owner.
+CREATE OR REPLACE FUNCTION everwas.restore(
+    records regclass
+) RETURNS jsonb
+LANGUAGE plpgsql VOLATILE SECURITY INVOKER
+SET search_path = everwas_internal, pg_catalog, pg_temp
+SET timezone = 'UTC'
+SET datestyle = 'ISO, YMD'
+SET standard_conforming_strings = on
+SET plan_cache_mode = force_generic_plan
+SET enable_seqscan = off
+SET enable_bitmapscan = off
+SET max_parallel_workers_per_gather = 0
+SET jit = off
+SET work_mem = '32MB'
+AS $body$
+#variable_conflict use_variable
+-- Part of Everwas: an upgrade replaces this routine.
+DECLARE
+    v_lines text[] := '{}';
+    v_line text;
+    v_bytes bigint := 0;
+BEGIN
+    PERFORM begin_restore(records);
+    FOR v_line IN EXECUTE format('SELECT r.line::text FROM %s r (line)', records) LOOP
+        v_lines := array_append(v_lines, v_line);
+        v_bytes := v_bytes + coalesce(octet_length(v_line), 0) + 4;
+        IF v_bytes > 4000000 THEN
+            PERFORM stage_records(v_lines);
+            v_lines := '{}';
+            v_bytes := 0;
+        END IF;
+    END LOOP;
+    PERFORM stage_records(v_lines);
+    RETURN restore_staged();
+END
+$body$;
+COMMENT ON ROUTINE everwas.restore(regclass) IS
+    'Loads an export into an empty store, checks it as verify does, and returns its counts. records is a table of one text or jsonb column, with one record a row.';
+REVOKE ALL ON ROUTINE everwas.restore(regclass) FROM PUBLIC;
+GRANT EXECUTE ON ROUTINE everwas.restore(regclass) TO everwas_admin;
 
 -- These guard against the owner's accidents; no other role has the right to write.
 CREATE TRIGGER guard BEFORE INSERT OR UPDATE OR DELETE OR TRUNCATE ON everwas.entities
@@ -4361,30 +4361,30 @@ BEGIN
         WHERE p.pronamespace = to_regnamespace('everwas')
           AND strpos(p.prosrc, '-- Part of Everwas: an upgrade replaces this routine.') > 0
           AND format('%s(%s)', p.proname, oidvectortypes(p.proargtypes)) <> ALL (ARRAY[
+              'rebuild(integer, bigint)',
+              'stats()',
+              'verify()',
+              'delete_entity(uuid)',
+              'forget(timestamp with time zone, timestamp with time zone, text, jsonb, jsonpath, uuid, uuid, integer, boolean, bigint, bigint, bigint)',
               'format_version()',
               'last_breaking_step()',
-              'submit(jsonb, boolean, boolean)',
+              'changes(bigint, integer)',
+              'summarize(timestamp with time zone, timestamp with time zone, text, text, text, text, time without time zone, jsonb, jsonpath, uuid, uuid, text, jsonb, uuid)',
+              'trace(uuid, integer)',
+              'view_sql(text)',
               'get_entity(uuid, timestamp with time zone)',
               'get_version(uuid)',
               'list_entities(text, text, integer, text, timestamp with time zone, jsonb, jsonpath, uuid)',
               'list_observations(timestamp with time zone, timestamp with time zone, text, integer, text, timestamp with time zone, jsonb, jsonpath, uuid, uuid)',
               'list_referrers(uuid, text, integer, text)',
               'list_versions(uuid)',
-              'delete_entity(uuid)',
-              'forget(timestamp with time zone, timestamp with time zone, text, jsonb, jsonpath, uuid, uuid, integer, boolean, bigint, bigint, bigint)',
+              'retire_field(text, text, integer, boolean, bigint)',
+              'submit(jsonb, boolean, boolean)',
               'create_entity(text, jsonb, uuid, uuid)',
               'define_type(text, jsonb, text, text)',
               'new_id()',
               'observe(uuid, uuid, timestamp with time zone, timestamp with time zone, text, uuid, uuid, uuid)',
               'update_entity(uuid, jsonb, uuid)',
-              'changes(bigint, integer)',
-              'summarize(timestamp with time zone, timestamp with time zone, text, text, text, text, time without time zone, jsonb, jsonpath, uuid, uuid, text, jsonb, uuid)',
-              'trace(uuid, integer)',
-              'view_sql(text)',
-              'rebuild(integer, bigint)',
-              'stats()',
-              'verify()',
-              'retire_field(text, text, integer, boolean, bigint)',
               'export()',
               'restore(regclass)'
           ])

@@ -210,3 +210,16 @@ def test_an_upgrade_against_writers(dsn, db, store, installer, plain, isolation)
         thing(late_store, name="again")
     assert [v.content["name"] for v in store.list_entities("business")] == ["before", "warm", "under way", "again"]
     assert store.verify() == []
+
+
+def test_the_tree_tells_public_routines_from_helpers(db):
+    in_tree = {
+        ("everwas_internal" if "internal" in file.parts else "everwas", file.name.removesuffix(".sql.j2"))
+        for file in (file.relative_to(ROOT) for file in ROOT.glob("procedures/**/*.sql.j2"))
+        if file.parts[1] != "install"
+    }
+    assert in_tree == set(
+        db.execute("""
+            SELECT nspname, proname FROM pg_proc p JOIN pg_namespace n ON n.oid = pronamespace
+            WHERE nspname IN ('everwas', 'everwas_internal')""")
+    )
