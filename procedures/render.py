@@ -69,7 +69,6 @@ def render(root: Path) -> dict[Path, str]:
         sentence=lambda problem, **slots: problem["says"].format(**limits, **slots),
     )
     environment.globals.update(
-        **table("categories"),
         limits=limits,
         problem_groups=groups,
         problems=problems,

@@ -18,8 +18,9 @@ COMMENT ON SCHEMA everwas_internal IS 'The workings of Everwas. Nothing here is 
 SET LOCAL search_path = everwas_internal, pg_catalog, pg_temp;
 
 -- A version on its way through the rules, in its stored form. Arrays of these are indexed by item_no, from 1.
+-- One that is not well formed has only its number and, if that could be read, its version id.
 CREATE TYPE item AS (
-    item_no integer, entity_id uuid, version_id uuid, previous_version_id uuid, category text,
+    item_no integer, is_well_formed boolean, entity_id uuid, version_id uuid, previous_version_id uuid, category text,
     schema_version_id uuid, content jsonb, start_at timestamptz, end_at timestamptz
 );
 
@@ -31,8 +32,18 @@ CREATE TYPE placement AS (
     ordinal integer, prior_no integer, entity_exists boolean
 );
 
--- What a rule found in an item: a fault (its name in problems.toml), or else a reference to target_id.
-CREATE TYPE finding AS (item_no integer, fault text, path text, subject text, target_id uuid);
+-- A rule that an item breaks. kind is the problem's name in problems.toml, and subject fills its sentence.
+CREATE TYPE item_fault AS (item_no integer, kind text, path text, subject text);
+
+CREATE TYPE item_reference AS (item_no integer, path text, target_id uuid);
+
+-- What examining the content of some items gives.
+CREATE TYPE findings AS (faults item_fault[], refs item_reference[]);
+
+-- The same for a list of objects or arrays inside content. A path starts at its container.
+CREATE TYPE container_fault AS (container_no integer, kind text, path text, subject text);
+CREATE TYPE container_reference AS (container_no integer, path text, target_id uuid);
+CREATE TYPE container_findings AS (faults container_fault[], refs container_reference[]);
 
 -- A reference whose target is known.
 CREATE TYPE resolved_reference AS (
@@ -41,7 +52,7 @@ CREATE TYPE resolved_reference AS (
 
 -- Stored versions, seen as items.
 CREATE TYPE examination AS (
-    last_version_id uuid, items item[], refs resolved_reference[], faults finding[]
+    last_version_id uuid, items item[], refs resolved_reference[], faults item_fault[]
 );
 
 CREATE TYPE filters AS (containing jsonb, matching jsonpath, referring_to uuid, observer_id uuid);
@@ -159,7 +170,7 @@ DECLARE
     v_stored examination;
     v_items item[];
     v_refs resolved_reference[];
-    v_faults finding[];
+    v_faults item_fault[];
     v_damaged uuid[];
     v_audit version_audit;
 BEGIN
@@ -171,9 +182,9 @@ BEGIN
         v_faults := v_stored.faults || check_chains(v_items, v_refs);
     END IF;
     SELECT array_agg(v_ids[f.item_no]),
-           array_agg(ROW(coalesce(p.problem ->> 'rule', f.fault), v.entity_id, v.version_id, p.problem ->> 'detail')::everwas.fault)
+           array_agg(ROW(coalesce(p.problem ->> 'rule', f.kind), v.entity_id, v.version_id, p.problem ->> 'detail')::everwas.fault)
     INTO v_damaged, v_audit.damage
-    FROM first_faults(v_faults) f, version_by_id(v_ids[f.item_no]) v, problem(f.fault, f.subject, f.path) p (problem);
+    FROM first_faults(v_faults) f, version_by_id(v_ids[f.item_no]) v, problem(f.kind, f.subject, f.path) p (problem);
 
     WITH expected AS (
         SELECT (v_items[r.item_no]).version_id, r.path COLLATE "C", r.target_version_id, r.target_entity_id FROM unnest(v_refs) r
@@ -221,14 +232,14 @@ $body$;
 CREATE OR REPLACE FUNCTION everwas_internal.check_chains(
     items item[],
     refs resolved_reference[]
-) RETURNS finding[]
+) RETURNS item_fault[]
 LANGUAGE plpgsql STABLE SECURITY INVOKER
 SET enable_sort = off
 SET enable_incremental_sort = off
 AS $body$
 #variable_conflict use_variable
 BEGIN
-    RETURN ARRAY(SELECT ROW(j.item_no, j.fault, j.path, NULL, NULL)::finding FROM (
+    RETURN ARRAY(SELECT ROW(j.item_no, j.fault, j.path, NULL)::item_fault FROM (
         SELECT i.item_no, NULL AS path, CASE
             WHEN CASE WHEN v.previous_version_id IS NULL THEN v.ordinal <> 1
                       ELSE (SELECT p.entity_id = v.entity_id AND p.ordinal = v.ordinal::bigint - 1 AND p.seq < v.seq
@@ -289,7 +300,8 @@ DECLARE
     v_bytes bigint := 0;
     v_items item[];
     v_judged item[];
-    v_faults finding[];
+    v_faults item_fault[];
+    v_found findings;
     v_resolved record;
     v_refs resolved_reference[];
     v_has_retired constant boolean := EXISTS (SELECT FROM everwas.retired_fields);
@@ -308,20 +320,22 @@ BEGIN
     IF v_has_retired THEN
         v_judged := drop_retired_fields(v_items, NULL);
     END IF;
-    v_resolved := resolve_references(examine_content(v_judged, NULL, NULL, v_has_retired), v_judged, NULL);
+    v_found := examine_content(v_judged, NULL, NULL, v_has_retired);
+    v_resolved := resolve_references(v_found.refs, v_judged, NULL);
     v_refs := v_resolved.refs;
     IF EXISTS (SELECT FROM unfinished_retirements()) THEN
         -- A field that is still stored keeps its references until its turn comes.
-        v_refs := (resolve_references(examine_content(v_items, NULL, NULL, false), v_items, NULL)).refs;
+        v_refs := (resolve_references((examine_content(v_items, NULL, NULL, false)).refs, v_items, NULL)).refs;
     END IF;
 
-    v_faults := v_faults || check_succession(v_judged, NULL, NULL) || ARRAY(
+    v_faults := v_faults || v_found.faults || check_succession(v_judged, NULL, NULL) || ARRAY(
         -- A target may have been deleted since.
-        SELECT f FROM unnest(v_resolved.faults) f WHERE NOT EXISTS (SELECT FROM tombstone_by_id(f.target_id))
+        SELECT f FROM unnest(v_resolved.faults) f
+        WHERE NOT EXISTS (SELECT FROM tombstone_by_id(CASE f.kind WHEN 'unknown_target' THEN f.subject::uuid END))
         UNION ALL
-        SELECT ROW(i.item_no, 'not_stored_form', NULL, NULL::text, NULL)::finding FROM unnest(v_items) i WHERE i.content <> v_versions[i.item_no] -> 'content'
+        SELECT ROW(i.item_no, 'not_stored_form', NULL, NULL::text)::item_fault FROM unnest(v_items) i WHERE i.content <> v_versions[i.item_no] -> 'content'
         UNION ALL
-        SELECT ROW(i.item_no, 'retired_stored', NULL, NULL::text, NULL)::finding
+        SELECT ROW(i.item_no, 'retired_stored', NULL, NULL::text)::item_fault
         FROM unnest(v_items) i, LATERAL (SELECT coalesce((SELECT s.entity_id FROM version_by_id(i.schema_version_id) s), i.entity_id)) t (id)
         WHERE v_has_retired
           AND i.content <> CASE i.category WHEN 'entity_schema' THEN without_retired_fields(i.content, i.category, t.id) ELSE (v_judged[i.item_no]).content END
@@ -516,7 +530,7 @@ BEGIN
             'formatVersion', everwas.format_version(),
             'categories', (
                 SELECT jsonb_object_agg(n.name, (SELECT jsonb_build_object('entities', coalesce(sum(c.entities), 0), 'versions', coalesce(sum(c.versions), 0), 'contentBytes', coalesce(sum(c.bytes), 0)) FROM counted c WHERE c.category = n.name))
-                FROM unnest(ARRAY['entity_schema', 'observation', 'input_set', 'business']) n (name)),
+                FROM unnest(ARRAY['entity_schema', 'business', 'observation', 'input_set']) n (name)),
             'types', (
                 SELECT coalesce(jsonb_object_agg(t.resource_name, (
                     SELECT jsonb_build_object('entities', coalesce(sum(c.entities), 0), 'versions', coalesce(sum(c.versions), 0), 'contentBytes', coalesce(sum(c.bytes), 0)) FROM counted c
@@ -1155,35 +1169,35 @@ SELECT * FROM everwas.versions v WHERE v.version_id = id OFFSET 0
 $body$;
 
 -- internal/rules/check_succession.sql.j2
--- What a version must keep from its previous one: lines 11 and 16, and the first half of 13.
+-- What a version must keep from its previous one: its category, its type, its resource name and its observer.
 CREATE OR REPLACE FUNCTION everwas_internal.check_succession(
     items item[],
     positions jsonb,
     placements placement[]
-) RETURNS finding[]
+) RETURNS item_fault[]
 LANGUAGE plpgsql STABLE SECURITY INVOKER
 AS $body$
 #variable_conflict use_variable
 BEGIN
-    RETURN ARRAY(SELECT j.finding FROM (
+    RETURN ARRAY(SELECT j.fault FROM (
         SELECT CASE
-            WHEN i.category <> p.category THEN ROW(i.item_no, 'kind_changed', '/category', NULL::text, NULL)::finding
+            WHEN i.category <> p.category THEN ROW(i.item_no, 'kind_changed', '/category', NULL::text)::item_fault
             WHEN i.category = 'business' AND i.schema_version_id <> p.schema_version_id
                  AND entity_of(i.schema_version_id, i.item_no, items, positions)
                   <> entity_of(p.schema_version_id, i.item_no, items, positions) THEN
-                ROW(i.item_no, 'kind_changed', '/schemaVersionId', NULL::text, NULL)::finding
+                ROW(i.item_no, 'kind_changed', '/schemaVersionId', NULL::text)::item_fault
             WHEN i.category = 'entity_schema' AND i.content -> 'resourceName' <> p.content -> 'resourceName' THEN
-                ROW(i.item_no, 'resource_name_changed', '/content/resourceName', NULL::text, NULL)::finding
+                ROW(i.item_no, 'resource_name_changed', '/content/resourceName', NULL::text)::item_fault
             WHEN i.category = 'observation' AND i.content -> 'observerVersionId' <> p.content -> 'observerVersionId'
                  AND is_id(p.content ->> 'observerVersionId')
                  AND entity_of((i.content ->> 'observerVersionId')::uuid, i.item_no, items, positions)
                   <> entity_of((p.content ->> 'observerVersionId')::uuid, i.item_no, items, positions) THEN
-                ROW(i.item_no, 'observer_changed', '/content/observerVersionId', NULL::text, NULL)::finding
-        END AS finding
+                ROW(i.item_no, 'observer_changed', '/content/observerVersionId', NULL::text)::item_fault
+        END AS fault
         FROM unnest(items) i, known_version(i.previous_version_id, i.item_no, items, positions) p
         WHERE i.previous_version_id IS NOT NULL AND (placements[i.item_no]).is_retry IS NOT TRUE
         OFFSET 0
-    ) j WHERE (j.finding).fault IS NOT NULL);
+    ) j WHERE (j.fault).kind IS NOT NULL);
 END
 $body$;
 
@@ -1211,16 +1225,20 @@ CREATE OR REPLACE FUNCTION everwas_internal.examine_business(
     schema_version_id uuid,
     positions jsonb,
     without_retired boolean
-) RETURNS finding[]
+) RETURNS findings
 LANGUAGE plpgsql STABLE SECURITY INVOKER
 AS $body$
 #variable_conflict use_variable
 DECLARE
     v_schema item;
+    -- The items after this one can see the Schema version.
     v_schema_no integer := 0;
-    v_values record;
-    v_findings finding[];
-    v_finding finding;
+    v_contents jsonb[];
+    v_found container_findings;
+    v_fault container_fault;
+    v_ref container_reference;
+    v_faults item_fault[];
+    v_refs item_reference[];
 BEGIN
     SELECT v.entity_id, v.category, v.content INTO v_schema.entity_id, v_schema.category, v_schema.content
     FROM version_by_id(schema_version_id) v;
@@ -1234,63 +1252,69 @@ BEGIN
         v_schema.content := without_retired_fields(v_schema.content, 'entity_schema', v_schema.entity_id);
     END IF;
 
-    SELECT array_agg(ROW(n.item_no, 'unknown_schema', '/schemaVersionId', NULL::text, NULL)::finding) FILTER (WHERE n.item_no < v_schema_no) AS faults,
-           array_agg(n.item_no) FILTER (WHERE n.item_no > v_schema_no) AS item_nos,
-           array_agg((items[n.item_no]).content) FILTER (WHERE n.item_no > v_schema_no) AS contents
-    INTO v_values
-    FROM unnest(item_nos) n (item_no);
-    item_nos := v_values.item_nos;
-    v_findings := coalesce(v_values.faults, '{}');
-    FOREACH v_finding IN ARRAY examine_members(v_schema.content || '{"type": "object"}', item_nos, v_values.contents) LOOP
-        v_finding.item_no := item_nos[v_finding.item_no];
-        v_finding.path := '/content' || v_finding.path;
-        v_findings := array_append(v_findings, v_finding);
+    SELECT array_agg(ROW(n, 'unknown_schema', '/schemaVersionId', NULL::text)::item_fault) FILTER (WHERE n < v_schema_no),
+           array_agg(n) FILTER (WHERE n > v_schema_no),
+           array_agg((items[n]).content) FILTER (WHERE n > v_schema_no)
+    INTO v_faults, item_nos, v_contents
+    FROM unnest(item_nos) n;
+
+    v_found := examine_members(v_schema.content || '{"type": "object"}', item_nos, v_contents);
+    FOREACH v_fault IN ARRAY v_found.faults LOOP
+        v_faults := array_append(v_faults,
+            ROW(item_nos[v_fault.container_no], v_fault.kind, '/content' || v_fault.path, v_fault.subject)::item_fault);
     END LOOP;
-    RETURN v_findings;
+    FOREACH v_ref IN ARRAY v_found.refs LOOP
+        v_refs := array_append(v_refs,
+            ROW(item_nos[v_ref.container_no], '/content' || v_ref.path, v_ref.target_id)::item_reference);
+    END LOOP;
+    RETURN ROW(v_faults, v_refs);
 END
 $body$;
 
 -- internal/rules/examine_content.sql.j2
--- Line 8: the faults and the references in the content of every item that is not a retry.
+-- The faults and the references in the content of every item that is not a retry.
 -- With `without_retired`, definitions are read as if their retired fields were gone.
 CREATE OR REPLACE FUNCTION everwas_internal.examine_content(
     items item[],
     positions jsonb,
     placements placement[],
     without_retired boolean
-) RETURNS finding[]
+) RETURNS findings
 LANGUAGE plpgsql STABLE SECURITY INVOKER
 AS $body$
 #variable_conflict use_variable
 DECLARE
     v_group item_group;
-    v_findings finding[] := '{}';
-    v_found finding[];
-    v_finding finding;
+    v_found findings;
+    v_fault item_fault;
+    v_ref item_reference;
+    v_faults item_fault[];
+    v_refs item_reference[];
 BEGIN
     -- Not FOR over the query: a cursor flattens its arrays, and then each subscript is a search.
     FOREACH v_group IN ARRAY ARRAY(
         SELECT ROW((items[n]).category, (items[n]).schema_version_id, array_agg(n))::item_group
         FROM generate_series(1, cardinality(items)) n
-        WHERE (items[n]).category IS NOT NULL AND (placements[n]).is_retry IS NOT TRUE
+        WHERE (items[n]).is_well_formed AND (placements[n]).is_retry IS NOT TRUE
         GROUP BY (items[n]).category, (items[n]).schema_version_id)
     LOOP
         CASE v_group.category
             WHEN 'business' THEN
-                v_found := examine_business(items, v_group.item_nos, v_group.schema_version_id, positions, without_retired);
-            WHEN 'entity_schema' THEN
-                v_found := examine_entity_schema(items, v_group.item_nos);
-            WHEN 'observation' THEN
-                v_found := examine_observation(items, v_group.item_nos);
-            WHEN 'input_set' THEN
-                v_found := examine_input_set(items, v_group.item_nos);
+                v_found := examine_business(
+                    items, v_group.item_nos, v_group.schema_version_id, positions, without_retired);
+            WHEN 'observation' THEN v_found := examine_observation(items, v_group.item_nos);
+            WHEN 'input_set' THEN v_found := examine_input_set(items, v_group.item_nos);
+            WHEN 'entity_schema' THEN v_found := ROW(examine_entity_schema(items, v_group.item_nos), NULL);
         END CASE;
         -- One by one is done in place, where || would copy all that is there each time.
-        FOREACH v_finding IN ARRAY v_found LOOP
-            v_findings := array_append(v_findings, v_finding);
+        FOREACH v_fault IN ARRAY coalesce(v_found.faults, '{}') LOOP
+            v_faults := array_append(v_faults, v_fault);
+        END LOOP;
+        FOREACH v_ref IN ARRAY coalesce(v_found.refs, '{}') LOOP
+            v_refs := array_append(v_refs, v_ref);
         END LOOP;
     END LOOP;
-    RETURN v_findings;
+    RETURN ROW(v_faults, v_refs);
 END
 $body$;
 
@@ -1298,7 +1322,7 @@ $body$;
 CREATE OR REPLACE FUNCTION everwas_internal.examine_entity_schema(
     items item[],
     item_nos integer[]
-) RETURNS finding[]
+) RETURNS item_fault[]
 LANGUAGE plpgsql STABLE SECURITY INVOKER
 AS $body$
 #variable_conflict use_variable
@@ -1318,35 +1342,35 @@ BEGIN
                 UNION ALL
                 SELECT child_path(d.path, 'items'), d.body -> 'items', true WHERE d.body ->> 'type' = 'array' AND d.body ? 'items'
             ) c (path, body, is_items)
-        ), judged (finding) AS (
+        ), judged (fault) AS (
             SELECT CASE
                 WHEN s.content ->> 'displayName' !~ '[^\t-\r \u0085\u00a0\u1680\u2000-\u200a\u2028\u2029\u202f\u205f\u3000]' THEN
-                    ROW(s.item_no, 'blank_label', '/content/displayName', NULL::text, NULL)::finding
+                    ROW(s.item_no, 'blank_label', '/content/displayName', NULL::text)::item_fault
                 WHEN s.content ->> 'description' !~ '[^\t-\r \u0085\u00a0\u1680\u2000-\u200a\u2028\u2029\u202f\u205f\u3000]' THEN
-                    ROW(s.item_no, 'blank_label', '/content/description', NULL::text, NULL)::finding
+                    ROW(s.item_no, 'blank_label', '/content/description', NULL::text)::item_fault
                 WHEN length(s.content ->> 'resourceName') > 200
                      OR s.content ->> 'resourceName' COLLATE "C" !~ '^[a-z][a-z0-9-]*$' THEN
-                    ROW(s.item_no, 'bad_resource_name', '/content/resourceName', NULL::text, NULL)::finding
-                WHEN s.content -> 'fields' ? 'id' THEN ROW(s.item_no, 'field_named_id', '/content/fields/id', NULL::text, NULL)::finding
+                    ROW(s.item_no, 'bad_resource_name', '/content/resourceName', NULL::text)::item_fault
+                WHEN s.content -> 'fields' ? 'id' THEN ROW(s.item_no, 'field_named_id', '/content/fields/id', NULL::text)::item_fault
             END
             FROM schemas s
             UNION ALL
             SELECT CASE
-                WHEN jsonb_typeof(d.body) <> 'object' THEN ROW(d.item_no, 'definition_not_object', d.path, NULL::text, NULL)::finding
+                WHEN jsonb_typeof(d.body) <> 'object' THEN ROW(d.item_no, 'definition_not_object', d.path, NULL::text)::item_fault
                 WHEN (jsonb_typeof(d.body -> 'type'), jsonb_typeof(d.body -> 'nullable'), jsonb_typeof(d.body -> 'required'))
                      IS DISTINCT FROM ('string', 'boolean', CASE WHEN NOT d.is_items THEN 'boolean' END) THEN
-                    ROW(d.item_no, 'definition_incomplete', d.path, NULL::text, NULL)::finding
+                    ROW(d.item_no, 'definition_incomplete', d.path, NULL::text)::item_fault
                 WHEN d.body ->> 'type' <> ALL (ARRAY['string', 'boolean', 'integer', 'number', 'reference', 'object', 'array', 'json'])
                      OR d.body - ARRAY['type', 'nullable', 'required', 'fields', 'items', 'description'] <> '{}'
                      OR jsonb_typeof(d.body -> 'description') <> 'string' THEN
-                    ROW(d.item_no, 'definition_unknown', d.path, NULL::text, NULL)::finding
+                    ROW(d.item_no, 'definition_unknown', d.path, NULL::text)::item_fault
                 WHEN jsonb_typeof(d.body -> 'fields') IS DISTINCT FROM (CASE d.body ->> 'type' WHEN 'object' THEN 'object' END)
                      OR (d.body ? 'items') <> (d.body ->> 'type' = 'array') THEN
-                    ROW(d.item_no, 'definition_nesting', d.path, NULL::text, NULL)::finding
+                    ROW(d.item_no, 'definition_nesting', d.path, NULL::text)::item_fault
             END
             FROM definitions d
         )
-        SELECT j.finding FROM judged j WHERE (j.finding).fault IS NOT NULL);
+        SELECT j.fault FROM judged j WHERE (j.fault).kind IS NOT NULL);
 END
 $body$;
 
@@ -1354,25 +1378,29 @@ $body$;
 CREATE OR REPLACE FUNCTION everwas_internal.examine_input_set(
     items item[],
     item_nos integer[]
-) RETURNS finding[]
+) RETURNS findings
 LANGUAGE plpgsql STABLE SECURITY INVOKER
 AS $body$
 #variable_conflict use_variable
+DECLARE
+    v_found findings;
 BEGIN
-    RETURN ARRAY(
-        WITH members AS (
-            SELECT n.item_no, m.place, '/content/members/' || m.place - 1 AS path, m.id::uuid
-            FROM unnest(item_nos) n (item_no),
-                 jsonb_array_elements_text((items[n.item_no]).content -> 'members') WITH ORDINALITY m (id, place)
-        )
-        SELECT ROW(n.item_no, 'no_members', '/content/members', NULL::text, NULL)::finding
-        FROM unnest(item_nos) n (item_no) WHERE (items[n.item_no]).content -> 'members' = '[]'
-        UNION ALL
-        SELECT reference_finding(m.item_no, m.path, m.id, 'member_not_v7') FROM members m
-        UNION ALL
-        SELECT ROW(r.item_no, 'member_twice', r.path, NULL::text, NULL)::finding
-        FROM (SELECT m.*, row_number() OVER (PARTITION BY m.item_no, m.id ORDER BY m.place) AS nth FROM members m) r
-        WHERE r.nth = 2);
+    WITH members AS (
+        SELECT n AS item_no, '/content/members/' || m.place - 1 AS path, m.id::uuid,
+               row_number() OVER (PARTITION BY n, m.id::uuid ORDER BY m.place) AS nth
+        FROM unnest(item_nos) n,
+             jsonb_array_elements_text((items[n]).content -> 'members') WITH ORDINALITY m (id, place)
+        ORDER BY n, m.place
+    )
+    SELECT ARRAY(SELECT ROW(n, 'no_members', '/content/members', NULL::text)::item_fault
+                 FROM unnest(item_nos) n WHERE (items[n]).content -> 'members' = '[]'
+                 UNION ALL
+                 SELECT ROW(m.item_no, 'member_not_v7', m.path, NULL::text)::item_fault FROM members m WHERE NOT is_v7(m.id)
+                 UNION ALL
+                 SELECT ROW(m.item_no, 'member_twice', m.path, NULL::text)::item_fault FROM members m WHERE m.nth = 2),
+           ARRAY(SELECT ROW(m.item_no, m.path, m.id)::item_reference FROM members m WHERE is_v7(m.id))
+    INTO v_found.faults, v_found.refs;
+    RETURN v_found;
 END
 $body$;
 
@@ -1381,14 +1409,13 @@ $body$;
 -- calls itself for each nested definition. So the recursion follows the type, and not the data.
 -- The definition may be a faulty one from an earlier item, so nothing here trusts it.
 --
--- A finding that it returns has a container's number in place of an item's, and a path from that
--- container. Paths grow on the way back, and each item keeps one fault, so that a long name above
--- many small values is not multiplied.
+-- item_nos has the item of each container. Paths grow on the way back, and each item keeps one
+-- fault, so that a long name above many small values is not multiplied.
 CREATE OR REPLACE FUNCTION everwas_internal.examine_members(
     definition jsonb,
     item_nos integer[],
     containers jsonb[]
-) RETURNS finding[]
+) RETURNS container_findings
 LANGUAGE plpgsql STABLE SECURITY INVOKER
 AS $body$
 #variable_conflict use_variable
@@ -1399,14 +1426,15 @@ DECLARE
     v_required constant text[] := ARRAY(
         SELECT f.key FROM jsonb_each(CASE jsonb_typeof(v_fields) WHEN 'object' THEN v_fields END) f
         WHERE f.value -> 'required' = 'true');
-    v_findings finding[] := '{}';
-    v_finding finding;
+    v_faults container_fault[] := '{}';
+    v_refs container_reference[] := '{}';
     v_has_fault boolean[];
     v_group record;
-    v_found finding[];
+    v_found container_findings;
+    v_fault container_fault;
+    v_ref container_reference;
     v_parent_nos integer[];
     v_names text[];
-    v_name text;
 BEGIN
     FOR v_group IN
         WITH parents AS NOT MATERIALIZED (
@@ -1442,40 +1470,56 @@ BEGIN
               AND CASE WHEN pg_column_size(p.value) < 8 * cardinality(v_required) THEN true ELSE NOT p.value ?& v_required END
             OFFSET 0
         )
-        SELECT j.outcome = 'nested' AS is_nested, CASE WHEN j.outcome = 'nested' AND v_is_object THEN j.name END AS field,
+        -- One group for each nested definition, and one for all that was found at this level.
+        SELECT j.outcome = 'nested' AS is_nested,
+               CASE WHEN j.outcome = 'nested' AND v_is_object THEN j.name END AS field,
                array_agg(j.parent_no) AS parent_nos, array_agg(j.name) AS names, array_agg(j.item_no) AS item_nos,
                array_agg(j.value) FILTER (WHERE j.outcome = 'nested') AS containers,
-               array_agg(ROW(NULL, nullif(j.outcome, 'reference'), '', left(j.type, 10),
-                             CASE j.outcome WHEN 'reference' THEN (j.value #>> '{}')::uuid END)::finding)
-                   FILTER (WHERE j.outcome <> 'nested') AS findings
+               array_agg(ROW(j.parent_no, j.outcome, child_path('', j.name), left(j.type, 10))::container_fault)
+                   FILTER (WHERE j.outcome NOT IN ('nested', 'reference')) AS faults,
+               array_agg(ROW(j.parent_no, child_path('', j.name), (j.value #>> '{}')::uuid)::container_reference)
+                   FILTER (WHERE j.outcome = 'reference') AS refs
         FROM judged j WHERE j.outcome IS NOT NULL GROUP BY 1, 2
     LOOP
-        v_parent_nos := v_group.parent_nos;
-        v_names := v_group.names;
-        v_found := CASE WHEN v_group.is_nested
-            THEN examine_members(CASE WHEN v_is_object THEN v_fields -> v_group.field ELSE v_items END, v_group.item_nos, v_group.containers)
-            ELSE v_group.findings END;
+        IF v_group.is_nested THEN
+            v_parent_nos := v_group.parent_nos;
+            v_names := v_group.names;
+            v_found := examine_members(CASE WHEN v_is_object THEN v_fields -> v_group.field ELSE v_items END,
+                                       v_group.item_nos, v_group.containers);
+        ELSE
+            v_found := ROW(coalesce(v_group.faults, '{}'), coalesce(v_group.refs, '{}'));
+        END IF;
 
-        FOR v_no IN 1..cardinality(v_found) LOOP
-            v_finding := v_found[v_no];
-            v_name := left(v_names[coalesce(v_finding.item_no, v_no)], 2000);
-            v_finding.item_no := v_parent_nos[coalesce(v_finding.item_no, v_no)];
-            CONTINUE WHEN v_finding.fault IS NOT NULL AND v_has_fault[item_nos[v_finding.item_no]];
-            IF v_name IS NULL THEN
-                v_name := (SELECT r.name FROM (SELECT unnest(v_required) AS name) r WHERE NOT containers[v_finding.item_no] ? r.name LIMIT 1);
+        FOREACH v_fault IN ARRAY v_found.faults LOOP
+            IF v_group.is_nested THEN
+                v_fault.path := child_path('', v_names[v_fault.container_no]) || v_fault.path;
+                v_fault.container_no := v_parent_nos[v_fault.container_no];
             END IF;
-            v_finding.path := child_path('', left(v_name, 2000)) || v_finding.path;
-            IF v_finding.fault IS NULL AND octet_length('/content' || v_finding.path) > 2000 THEN
-                CONTINUE WHEN v_has_fault[item_nos[v_finding.item_no]];
-                v_finding := ROW(v_finding.item_no, 'path_too_long', v_finding.path, NULL::text, NULL)::finding;
+            CONTINUE WHEN v_has_fault[item_nos[v_fault.container_no]];
+            v_has_fault[item_nos[v_fault.container_no]] := true;
+            -- An omitted field is named only now, for one container of each item.
+            IF v_fault.path IS NULL THEN
+                v_fault.path := (SELECT child_path('', r.name) FROM (SELECT unnest(v_required) AS name) r
+                                 WHERE NOT containers[v_fault.container_no] ? r.name LIMIT 1);
             END IF;
-            IF v_finding.fault IS NOT NULL THEN
-                v_has_fault[item_nos[v_finding.item_no]] := true;
+            v_faults := array_append(v_faults, v_fault);
+        END LOOP;
+
+        FOREACH v_ref IN ARRAY v_found.refs LOOP
+            IF v_group.is_nested THEN
+                v_ref.path := child_path('', v_names[v_ref.container_no]) || v_ref.path;
+                v_ref.container_no := v_parent_nos[v_ref.container_no];
             END IF;
-            v_findings := array_append(v_findings, v_finding);
+            IF octet_length('/content' || v_ref.path) <= 2000 THEN
+                v_refs := array_append(v_refs, v_ref);
+            ELSIF v_has_fault[item_nos[v_ref.container_no]] IS NULL THEN
+                v_has_fault[item_nos[v_ref.container_no]] := true;
+                v_faults := array_append(v_faults,
+                    ROW(v_ref.container_no, 'path_too_long', v_ref.path, NULL)::container_fault);
+            END IF;
         END LOOP;
     END LOOP;
-    RETURN v_findings;
+    RETURN ROW(v_faults, v_refs);
 END
 $body$;
 
@@ -1483,7 +1527,7 @@ $body$;
 CREATE OR REPLACE FUNCTION everwas_internal.examine_observation(
     items item[],
     item_nos integer[]
-) RETURNS finding[]
+) RETURNS findings
 LANGUAGE plpgsql STABLE SECURITY INVOKER
 AS $body$
 #variable_conflict use_variable
@@ -1494,24 +1538,31 @@ DECLARE
     v_zone text;
     v_good_zones text[] := '{}';
     v_has_bad_zone boolean := false;
-    v_findings finding[] := '{}';
+    v_faults item_fault[];
+    v_refs item_reference[];
 BEGIN
     FOREACH v_no IN ARRAY item_nos LOOP
         v_item := items[v_no];
         v_id := (v_item.content ->> 'observerVersionId')::uuid;
-        IF v_id IS NOT NULL THEN
-            v_findings := array_append(v_findings, reference_finding(v_no, '/content/observerVersionId', v_id, 'observed_not_v7'));
+        IF is_v7(v_id) THEN
+            v_refs := array_append(v_refs, ROW(v_no, '/content/observerVersionId', v_id)::item_reference);
+        ELSIF v_id IS NOT NULL THEN
+            v_faults := array_append(v_faults, ROW(v_no, 'observed_not_v7', '/content/observerVersionId', NULL::text)::item_fault);
         END IF;
         v_id := (v_item.content ->> 'contentVersionId')::uuid;
-        IF v_id IS NOT NULL THEN
-            v_findings := array_append(v_findings, reference_finding(v_no, '/content/contentVersionId', v_id, 'observed_not_v7'));
+        IF is_v7(v_id) THEN
+            v_refs := array_append(v_refs, ROW(v_no, '/content/contentVersionId', v_id)::item_reference);
+        ELSIF v_id IS NOT NULL THEN
+            v_faults := array_append(v_faults, ROW(v_no, 'observed_not_v7', '/content/contentVersionId', NULL::text)::item_fault);
         END IF;
         v_id := (v_item.content ->> 'inputSetVersionId')::uuid;
-        IF v_id IS NOT NULL THEN
-            v_findings := array_append(v_findings, reference_finding(v_no, '/content/inputSetVersionId', v_id, 'observed_not_v7'));
+        IF is_v7(v_id) THEN
+            v_refs := array_append(v_refs, ROW(v_no, '/content/inputSetVersionId', v_id)::item_reference);
+        ELSIF v_id IS NOT NULL THEN
+            v_faults := array_append(v_faults, ROW(v_no, 'observed_not_v7', '/content/inputSetVersionId', NULL::text)::item_fault);
         END IF;
         IF v_item.start_at > v_item.end_at THEN
-            v_findings := array_append(v_findings, ROW(v_no, 'start_after_end', '/content/startAt', NULL::text, NULL)::finding);
+            v_faults := array_append(v_faults, ROW(v_no, 'start_after_end', '/content/startAt', NULL::text)::item_fault);
         END IF;
         v_zone := v_item.content ->> 'timeZone';
         CONTINUE WHEN v_zone IS NULL OR v_zone = ANY (v_good_zones);
@@ -1520,22 +1571,22 @@ BEGIN
             v_good_zones := array_append(v_good_zones, v_zone);
         ELSE
             v_has_bad_zone := true;
-            v_findings := array_append(v_findings, ROW(v_no, 'bad_time_zone', '/content/timeZone', NULL::text, NULL)::finding);
+            v_faults := array_append(v_faults, ROW(v_no, 'bad_time_zone', '/content/timeZone', NULL::text)::item_fault);
         END IF;
     END LOOP;
-    RETURN v_findings;
+    RETURN ROW(v_faults, v_refs);
 END
 $body$;
 
 -- internal/rules/first_faults.sql.j2
 -- The fault that decides, for each item that has any.
 CREATE FUNCTION everwas_internal.first_faults(
-    faults finding[]
-) RETURNS SETOF finding
+    faults item_fault[]
+) RETURNS SETOF item_fault
 LANGUAGE sql STABLE AS $body$
-SELECT DISTINCT ON (f.item_no) f.item_no, f.fault, f.path, f.subject, f.target_id
+SELECT DISTINCT ON (f.item_no) f.item_no, f.kind, f.path, f.subject
 FROM unnest(faults) WITH ORDINALITY f
-ORDER BY f.item_no, CASE f.fault
+ORDER BY f.item_no, CASE f.kind
     WHEN 'entity_deleted' THEN 1
     WHEN 'version_deleted' THEN 2
     WHEN 'version_differs' THEN 3
@@ -1600,20 +1651,20 @@ CREATE OR REPLACE FUNCTION everwas_internal.member_fault(
     object jsonb,
     path text,
     names text[]
-) RETURNS finding
+) RETURNS item_fault
 LANGUAGE plpgsql STABLE SECURITY INVOKER
 AS $body$
 #variable_conflict use_variable
 BEGIN
     RETURN coalesce(
-        (SELECT ROW(item_no, 'missing_member', child_path(path, n), NULL::text, NULL)::finding FROM unnest(names) n WHERE NOT object ? n LIMIT 1),
-        (SELECT ROW(item_no, 'extra_member', child_path(path, k), NULL::text, NULL)::finding FROM jsonb_object_keys(object - names) k LIMIT 1));
+        (SELECT ROW(item_no, 'missing_member', child_path(path, n), NULL::text)::item_fault FROM unnest(names) n WHERE NOT object ? n LIMIT 1),
+        (SELECT ROW(item_no, 'extra_member', child_path(path, k), NULL::text)::item_fault FROM jsonb_object_keys(object - names) k LIMIT 1));
 END
 $body$;
 
 -- internal/rules/read_item.sql.j2
--- Parses one version, and applies the rules that need nothing else: the shape, and lines 5 to 7.
--- A malformed item keeps only its number and its version id.
+-- Parses one version, and applies the rules that need nothing else: its shape, that its ids are UUIDv7s,
+-- and that exactly a business version names a Schema version.
 --
 -- It runs no query. PL/pgSQL prepares a plain expression only when it is reached, which makes this
 -- cheaper than one query over all items, above all for a call with few.
@@ -1621,149 +1672,130 @@ CREATE OR REPLACE FUNCTION everwas_internal.read_item(
     version jsonb,
     item_no integer,
     OUT parsed item,
-    OUT flaw finding
+    OUT fault item_fault
 ) RETURNS record
 LANGUAGE plpgsql STABLE SECURITY INVOKER
 AS $body$
 #variable_conflict use_variable
 DECLARE
+    v_members text[] := '{entityId, versionId, previousVersionId, category, schemaVersionId, content}';
+    v_entity_id text;
+    v_version_id text;
+    v_previous_id text;
+    v_schema_id text;
     v_category text;
     v_content jsonb;
-    v_entityId text;
-    v_versionId text;
-    v_previousVersionId text;
-    v_schemaVersionId text;
-    v_observerVersionId text;
-    v_contentVersionId text;
-    v_inputSetVersionId text;
-    v_startAt text;
-    v_endAt text;
+    v_observer_id text;
+    v_content_id text;
+    v_input_set_id text;
+    v_start text;
+    v_end text;
 BEGIN
     parsed.item_no := item_no;
+    parsed.is_well_formed := false;
     IF jsonb_typeof(version) <> 'object' THEN
-        flaw := ROW(item_no, 'not_an_object', NULL, NULL::text, NULL)::finding; RETURN;
+        fault := ROW(item_no, 'not_an_object', NULL, NULL::text)::item_fault; RETURN;
     -- This comes first, so that nothing below looks into what is too deep. A level takes 8 bytes or more.
-    ELSIF pg_column_size(version) > 512
-          AND version @? 'strict $.**{65} ? (@.type() == "object" || @.type() == "array")' THEN
-        flaw := ROW(item_no, 'too_deep', '/content', NULL::text, NULL)::finding; RETURN;
-    END IF;
-    IF NOT version ?& ARRAY['entityId', 'versionId', 'previousVersionId', 'category', 'schemaVersionId', 'content'] OR version - ARRAY['entityId', 'versionId', 'previousVersionId', 'category', 'schemaVersionId', 'content'] <> '{}' THEN
-        flaw := member_fault(item_no, version, '', ARRAY['entityId', 'versionId', 'previousVersionId', 'category', 'schemaVersionId', 'content']);
-        RETURN;
-    END IF;
-    v_entityId := version ->> 'entityId';
-    IF (is_id(v_entityId)) IS NOT TRUE THEN
-        flaw := ROW(item_no, 'member_not_id', '/entityId', NULL::text, NULL)::finding; RETURN;
-    END IF;
-    v_versionId := version ->> 'versionId';
-    IF (is_id(v_versionId)) IS NOT TRUE THEN
-        flaw := ROW(item_no, 'member_not_id', '/versionId', NULL::text, NULL)::finding; RETURN;
-    END IF;
-    parsed.version_id := v_versionId::uuid;
-    v_previousVersionId := version ->> 'previousVersionId';
-    IF (is_id(v_previousVersionId)) IS FALSE THEN
-        flaw := ROW(item_no, 'member_not_id', '/previousVersionId', NULL::text, NULL)::finding; RETURN;
-    END IF;
-    IF jsonb_typeof(version -> 'category') NOT IN ('string') THEN
-        flaw := ROW(item_no, 'member_not_string', '/category', NULL::text, NULL)::finding; RETURN;
-    END IF;
-    v_schemaVersionId := version ->> 'schemaVersionId';
-    IF (is_id(v_schemaVersionId)) IS FALSE THEN
-        flaw := ROW(item_no, 'member_not_id', '/schemaVersionId', NULL::text, NULL)::finding; RETURN;
-    END IF;
-    IF jsonb_typeof(version -> 'content') NOT IN ('object') THEN
-        flaw := ROW(item_no, 'member_not_object', '/content', NULL::text, NULL)::finding; RETURN;
+    ELSIF pg_column_size(version) > 8 * 64 AND version @?
+        'strict $.**{65} ? (@.type() == "object" || @.type() == "array")' THEN
+        fault := ROW(item_no, 'too_deep', '/content', NULL::text)::item_fault; RETURN;
+    ELSIF NOT has_exactly(version, v_members) THEN
+        fault := member_fault(item_no, version, '', v_members); RETURN;
     END IF;
 
+    v_entity_id := version ->> 'entityId';
+    v_version_id := version ->> 'versionId';
+    v_previous_id := version ->> 'previousVersionId';
+    v_schema_id := version ->> 'schemaVersionId';
     v_category := version ->> 'category';
     v_content := version -> 'content';
-    IF v_category = 'business' THEN
-        NULL;
-    ELSIF v_category = 'entity_schema' THEN
-        IF NOT v_content ?& ARRAY['displayName', 'description', 'resourceName', 'fields'] OR v_content - ARRAY['displayName', 'description', 'resourceName', 'fields'] <> '{}' THEN
-            flaw := member_fault(item_no, v_content, '/content', ARRAY['displayName', 'description', 'resourceName', 'fields']);
-            RETURN;
+    IF is_id(v_entity_id) IS NOT TRUE THEN
+        fault := ROW(item_no, 'member_not_id', '/entityId', NULL::text)::item_fault; RETURN;
+    ELSIF is_id(v_version_id) IS NOT TRUE THEN
+        fault := ROW(item_no, 'member_not_id', '/versionId', NULL::text)::item_fault; RETURN;
+    END IF;
+    parsed.version_id := v_version_id::uuid;
+    IF NOT is_id(v_previous_id) THEN
+        fault := ROW(item_no, 'member_not_id', '/previousVersionId', NULL::text)::item_fault; RETURN;
+    ELSIF jsonb_typeof(version -> 'category') <> 'string' THEN
+        fault := ROW(item_no, 'member_not_string', '/category', NULL::text)::item_fault; RETURN;
+    ELSIF NOT is_id(v_schema_id) THEN
+        fault := ROW(item_no, 'member_not_id', '/schemaVersionId', NULL::text)::item_fault; RETURN;
+    ELSIF jsonb_typeof(v_content) <> 'object' THEN
+        fault := ROW(item_no, 'member_not_object', '/content', NULL::text)::item_fault; RETURN;
+    END IF;
+
+    IF v_category <> 'business' THEN
+        v_members := CASE v_category
+            WHEN 'entity_schema' THEN '{displayName, description, resourceName, fields}'::text[]
+            WHEN 'observation' THEN '{observerVersionId, contentVersionId, inputSetVersionId, startAt, endAt, timeZone}'
+            WHEN 'input_set' THEN '{members}'
+        END;
+        IF v_members IS NULL THEN
+            fault := ROW(item_no, 'unknown_category', '/category', NULL::text)::item_fault; RETURN;
+        ELSIF NOT has_exactly(v_content, v_members) THEN
+            fault := member_fault(item_no, v_content, '/content', v_members); RETURN;
         END IF;
-        IF jsonb_typeof(v_content -> 'displayName') NOT IN ('string') THEN
-            flaw := ROW(item_no, 'member_not_string', '/content/displayName', NULL::text, NULL)::finding; RETURN;
-        END IF;
-        IF jsonb_typeof(v_content -> 'description') NOT IN ('string') THEN
-            flaw := ROW(item_no, 'member_not_string', '/content/description', NULL::text, NULL)::finding; RETURN;
-        END IF;
-        IF jsonb_typeof(v_content -> 'resourceName') NOT IN ('string') THEN
-            flaw := ROW(item_no, 'member_not_string', '/content/resourceName', NULL::text, NULL)::finding; RETURN;
-        END IF;
-        IF jsonb_typeof(v_content -> 'fields') NOT IN ('object') THEN
-            flaw := ROW(item_no, 'member_not_object', '/content/fields', NULL::text, NULL)::finding; RETURN;
-        END IF;
-        v_content := jsonb_build_object(
-            'displayName', v_content -> 'displayName',
-            'description', v_content -> 'description',
-            'resourceName', v_content -> 'resourceName',
-            'fields', v_content -> 'fields');
-    ELSIF v_category = 'observation' THEN
-        IF NOT v_content ?& ARRAY['observerVersionId', 'contentVersionId', 'inputSetVersionId', 'startAt', 'endAt', 'timeZone'] OR v_content - ARRAY['observerVersionId', 'contentVersionId', 'inputSetVersionId', 'startAt', 'endAt', 'timeZone'] <> '{}' THEN
-            flaw := member_fault(item_no, v_content, '/content', ARRAY['observerVersionId', 'contentVersionId', 'inputSetVersionId', 'startAt', 'endAt', 'timeZone']);
-            RETURN;
-        END IF;
-        v_observerVersionId := v_content ->> 'observerVersionId';
-        IF (is_id(v_observerVersionId)) IS NOT TRUE THEN
-            flaw := ROW(item_no, 'member_not_id', '/content/observerVersionId', NULL::text, NULL)::finding; RETURN;
-        END IF;
-        v_contentVersionId := v_content ->> 'contentVersionId';
-        IF (is_id(v_contentVersionId)) IS NOT TRUE THEN
-            flaw := ROW(item_no, 'member_not_id', '/content/contentVersionId', NULL::text, NULL)::finding; RETURN;
-        END IF;
-        v_inputSetVersionId := v_content ->> 'inputSetVersionId';
-        IF (is_id(v_inputSetVersionId)) IS FALSE THEN
-            flaw := ROW(item_no, 'member_not_id', '/content/inputSetVersionId', NULL::text, NULL)::finding; RETURN;
-        END IF;
-        v_startAt := v_content ->> 'startAt';
-        parsed.start_at := parse_time(v_startAt);
-        IF v_startAt IS NOT NULL AND parsed.start_at IS NULL THEN
-            flaw := ROW(item_no, 'member_not_time', '/content/startAt', NULL::text, NULL)::finding; RETURN;
-        END IF;
-        v_endAt := v_content ->> 'endAt';
-        parsed.end_at := CASE v_endAt WHEN v_startAt THEN parsed.start_at ELSE parse_time(v_endAt) END;
-        IF v_endAt IS NOT NULL AND parsed.end_at IS NULL THEN
-            flaw := ROW(item_no, 'member_not_time', '/content/endAt', NULL::text, NULL)::finding; RETURN;
-        END IF;
-        IF jsonb_typeof(v_content -> 'timeZone') NOT IN ('string', 'null') THEN
-            flaw := ROW(item_no, 'member_not_string', '/content/timeZone', NULL::text, NULL)::finding; RETURN;
+    END IF;
+
+    IF v_category = 'observation' THEN
+        v_observer_id := v_content ->> 'observerVersionId';
+        v_content_id := v_content ->> 'contentVersionId';
+        v_input_set_id := v_content ->> 'inputSetVersionId';
+        v_start := v_content ->> 'startAt';
+        v_end := v_content ->> 'endAt';
+        parsed.start_at := parse_time(v_start);
+        -- An instant has the same text twice.
+        parsed.end_at := CASE v_end WHEN v_start THEN parsed.start_at ELSE parse_time(v_end) END;
+        IF is_id(v_observer_id) IS NOT TRUE THEN
+            fault := ROW(item_no, 'member_not_id', '/content/observerVersionId', NULL::text)::item_fault; RETURN;
+        ELSIF is_id(v_content_id) IS NOT TRUE THEN
+            fault := ROW(item_no, 'member_not_id', '/content/contentVersionId', NULL::text)::item_fault; RETURN;
+        ELSIF NOT is_id(v_input_set_id) THEN
+            fault := ROW(item_no, 'member_not_id', '/content/inputSetVersionId', NULL::text)::item_fault; RETURN;
+        ELSIF v_start IS NOT NULL AND parsed.start_at IS NULL THEN
+            fault := ROW(item_no, 'member_not_time', '/content/startAt', NULL::text)::item_fault; RETURN;
+        ELSIF v_end IS NOT NULL AND parsed.end_at IS NULL THEN
+            fault := ROW(item_no, 'member_not_time', '/content/endAt', NULL::text)::item_fault; RETURN;
+        ELSIF jsonb_typeof(v_content -> 'timeZone') NOT IN ('string', 'null') THEN
+            fault := ROW(item_no, 'member_not_string', '/content/timeZone', NULL::text)::item_fault; RETURN;
         END IF;
         v_content := jsonb_build_object(
-            'observerVersionId', lower(v_observerVersionId COLLATE "C"),
-            'contentVersionId', lower(v_contentVersionId COLLATE "C"),
-            'inputSetVersionId', lower(v_inputSetVersionId COLLATE "C"),
+            'observerVersionId', lower(v_observer_id COLLATE "C"),
+            'contentVersionId', lower(v_content_id COLLATE "C"),
+            'inputSetVersionId', lower(v_input_set_id COLLATE "C"),
             'startAt', format_time(parsed.start_at),
             'endAt', format_time(parsed.end_at),
             'timeZone', v_content -> 'timeZone');
     ELSIF v_category = 'input_set' THEN
-        IF NOT v_content ?& ARRAY['members'] OR v_content - ARRAY['members'] <> '{}' THEN
-            flaw := member_fault(item_no, v_content, '/content', ARRAY['members']);
-            RETURN;
-        END IF;
         IF NOT is_id_array(v_content -> 'members') THEN
-            flaw := ROW(item_no, 'member_not_ids', '/content/members', NULL::text, NULL)::finding; RETURN;
+            fault := ROW(item_no, 'member_not_ids', '/content/members', NULL::text)::item_fault; RETURN;
         END IF;
-        v_content := jsonb_build_object(
-            'members', lower(v_content ->> 'members' COLLATE "C")::jsonb);
-    ELSE
-        flaw := ROW(item_no, 'unknown_category', '/category', NULL::text, NULL)::finding; RETURN;
+        v_content := jsonb_build_object('members', lower(v_content ->> 'members' COLLATE "C")::jsonb);
+    ELSIF v_category = 'entity_schema' THEN
+        IF jsonb_typeof(v_content -> 'displayName') <> 'string' THEN
+            fault := ROW(item_no, 'member_not_string', '/content/displayName', NULL::text)::item_fault; RETURN;
+        ELSIF jsonb_typeof(v_content -> 'description') <> 'string' THEN
+            fault := ROW(item_no, 'member_not_string', '/content/description', NULL::text)::item_fault; RETURN;
+        ELSIF jsonb_typeof(v_content -> 'resourceName') <> 'string' THEN
+            fault := ROW(item_no, 'member_not_string', '/content/resourceName', NULL::text)::item_fault; RETURN;
+        ELSIF jsonb_typeof(v_content -> 'fields') <> 'object' THEN
+            fault := ROW(item_no, 'member_not_object', '/content/fields', NULL::text)::item_fault; RETURN;
+        END IF;
     END IF;
-    parsed := ROW(item_no, v_entityId::uuid, parsed.version_id, v_previousVersionId::uuid, v_category, v_schemaVersionId::uuid,
-                  v_content, parsed.start_at, parsed.end_at)::item;
 
+    parsed := ROW(item_no, true, v_entity_id::uuid, parsed.version_id, v_previous_id::uuid, v_category,
+                  v_schema_id::uuid, v_content, parsed.start_at, parsed.end_at)::item;
     IF NOT is_v7(parsed.entity_id) THEN
-        flaw := ROW(item_no, 'entity_not_v7', '/entityId', NULL::text, NULL)::finding;
+        fault := ROW(item_no, 'entity_not_v7', '/entityId', NULL::text)::item_fault;
     ELSIF NOT is_v7(parsed.version_id) THEN
-        flaw := ROW(item_no, 'version_not_v7', '/versionId', NULL::text, NULL)::finding;
+        fault := ROW(item_no, 'version_not_v7', '/versionId', NULL::text)::item_fault;
     ELSIF NOT is_v7(parsed.previous_version_id) THEN
-        flaw := ROW(item_no, 'version_not_v7', '/previousVersionId', NULL::text, NULL)::finding;
+        fault := ROW(item_no, 'version_not_v7', '/previousVersionId', NULL::text)::item_fault;
     ELSIF NOT is_v7(parsed.schema_version_id) THEN
-        flaw := ROW(item_no, 'version_not_v7', '/schemaVersionId', NULL::text, NULL)::finding;
-    ELSIF (v_category = 'business') = (v_schemaVersionId IS NULL) THEN
-        flaw := ROW(item_no, 'schema_misplaced', '/schemaVersionId', NULL::text, NULL)::finding;
+        fault := ROW(item_no, 'version_not_v7', '/schemaVersionId', NULL::text)::item_fault;
+    ELSIF (v_category = 'business') = (v_schema_id IS NULL) THEN
+        fault := ROW(item_no, 'schema_misplaced', '/schemaVersionId', NULL::text)::item_fault;
     END IF;
 END
 $body$;
@@ -1773,7 +1805,7 @@ CREATE OR REPLACE FUNCTION everwas_internal.read_items(
     versions jsonb,
     stop_at_malformed boolean,
     OUT items item[],
-    OUT faults finding[]
+    OUT faults item_fault[]
 ) RETURNS record
 LANGUAGE plpgsql STABLE SECURITY INVOKER
 AS $body$
@@ -1784,67 +1816,52 @@ BEGIN
     FOR v_no IN 1..jsonb_array_length(versions) LOOP
         v_read := read_item(versions -> v_no - 1, v_no);
         items[v_no] := v_read.parsed;
-        IF (v_read.flaw).fault IS NOT NULL THEN
-            faults := array_append(faults, v_read.flaw);
-            EXIT WHEN stop_at_malformed AND (v_read.parsed).category IS NULL;
+        IF (v_read.fault).kind IS NOT NULL THEN
+            faults := array_append(faults, v_read.fault);
+            EXIT WHEN stop_at_malformed AND NOT (v_read.parsed).is_well_formed;
         END IF;
     END LOOP;
 END
 $body$;
 
--- internal/rules/reference_finding.sql.j2
--- A reference of a built-in category, or the fault `not_v7`.
-CREATE FUNCTION everwas_internal.reference_finding(
-    item_no integer,
-    path text,
-    id uuid,
-    not_v7 text
-) RETURNS finding
-LANGUAGE sql STABLE AS $body$
-SELECT CASE WHEN is_v7(id) THEN ROW(item_no, NULL, path, NULL, id)::finding ELSE ROW(item_no, not_v7, path, NULL, NULL)::finding END
-$body$;
-
 -- internal/rules/resolve_references.sql.j2
--- Lines 12 and 15. Sorts findings into references, with their targets' entities, and faults.
+-- Finds the target of each reference. It must be a saved version and, for an observation, of the right category.
 CREATE OR REPLACE FUNCTION everwas_internal.resolve_references(
-    findings finding[],
+    unresolved item_reference[],
     items item[],
     positions jsonb,
     OUT refs resolved_reference[],
-    OUT faults finding[]
+    OUT faults item_fault[]
 ) RETURNS record
 LANGUAGE plpgsql STABLE SECURITY INVOKER
 AS $body$
 #variable_conflict use_variable
 BEGIN
-    SELECT array_agg(ROW(r.item_no, r.path, r.target_id, r.entity_id, r.schema_version_id)::resolved_reference)
-               FILTER (WHERE r.target_id IS NOT NULL),
+    SELECT array_agg(ROW(r.item_no, r.path, r.target_id, r.entity_id, r.schema_version_id)::resolved_reference),
            array_agg(CASE
-               WHEN r.fault IS NOT NULL THEN ROW(r.item_no, r.fault, r.path, r.subject, NULL)::finding
-               WHEN r.category IS NULL THEN ROW(r.item_no, 'unknown_target', r.path, r.target_id::text, r.target_id)::finding
-               ELSE ROW(r.item_no, 'wrong_target', r.path, r.wanted::text, NULL)::finding
+               WHEN r.category IS NULL THEN ROW(r.item_no, 'unknown_target', r.path, r.target_id::text)::item_fault
+               ELSE ROW(r.item_no, 'wrong_target', r.path, r.wanted::text)::item_fault
            END) FILTER (WHERE r.category IS NULL OR r.category <> r.wanted)
     INTO refs, faults
     FROM (
         SELECT f.*, t.entity_id, t.category, t.schema_version_id,
-               CASE WHEN (items[f.item_no]).category = 'observation' THEN CASE f.path
-                   WHEN '/content/observerVersionId' THEN 'business'
-                   WHEN '/content/contentVersionId' THEN 'business'
-                   WHEN '/content/inputSetVersionId' THEN 'input_set'
-               END END AS wanted
-        FROM unnest(findings) f LEFT JOIN known_version(f.target_id, f.item_no, items, positions) t ON true
+               CASE WHEN (items[f.item_no]).category = 'observation' THEN
+                   CASE f.path WHEN '/content/inputSetVersionId' THEN 'input_set' ELSE 'business' END
+               END AS wanted
+        FROM unnest(unresolved) f LEFT JOIN known_version(f.target_id, f.item_no, items, positions) t ON true
     ) r;
 END
 $body$;
 
 -- internal/values/child_path.sql.j2
--- The parent is cut past the limit on paths: a huge name above many small values must not multiply.
+-- Both are cut past the limit on paths: a huge name above many small values must not multiply.
 CREATE FUNCTION everwas_internal.child_path(
     parent text,
     name text
 ) RETURNS text
 LANGUAGE sql STABLE AS $body$
-SELECT left(parent, 2000) || '/' || replace(replace(name, '~', '~0'), '/', '~1')
+SELECT left(parent, 2000) || '/'
+    || replace(replace(left(name, 2000), '~', '~0'), '/', '~1')
 $body$;
 
 -- internal/values/fact_range.sql.j2
@@ -1866,6 +1883,15 @@ CREATE FUNCTION everwas_internal.format_time(
 ) RETURNS text
 LANGUAGE sql STABLE AS $body$
 SELECT replace((moment AT TIME ZONE INTERVAL '0')::text, ' ', 'T') || 'Z'
+$body$;
+
+-- internal/values/has_exactly.sql.j2
+CREATE FUNCTION everwas_internal.has_exactly(
+    object jsonb,
+    names text[]
+) RETURNS boolean
+LANGUAGE sql STABLE AS $body$
+SELECT object ?& names AND object - names = '{}'
 $body$;
 
 -- internal/values/is_id.sql.j2
@@ -1986,12 +2012,8 @@ CREATE FUNCTION everwas_internal.version_json(
 ) RETURNS jsonb
 LANGUAGE sql STABLE AS $body$
 SELECT jsonb_build_object(
-    'entityId', entity_id,
-    'versionId', version_id,
-    'previousVersionId', previous_version_id,
-    'category', category,
-    'schemaVersionId', schema_version_id,
-    'content', content)
+    'entityId', entity_id, 'versionId', version_id, 'previousVersionId', previous_version_id,
+    'category', category, 'schemaVersionId', schema_version_id, 'content', content)
 $body$;
 
 -- questions/changes.sql.j2
@@ -2730,7 +2752,7 @@ DECLARE
     v_referrers uuid[];
 BEGIN
     PERFORM check_gate(), check_page_size(page_size);
-    IF category <> ALL (ARRAY['entity_schema', 'observation', 'input_set', 'business']) THEN
+    IF category <> ALL (ARRAY['entity_schema', 'business', 'observation', 'input_set']) THEN
         PERFORM raise_problem(problem('unknown_category', NULL::text));
     END IF;
     v_after := (read_cursor('entities', after)).last_id;
@@ -3005,7 +3027,8 @@ AS $body$
 #variable_conflict use_variable
 BEGIN
     RETURN ARRAY(
-        SELECT ROW(i.item_no, i.entity_id, i.version_id, i.previous_version_id, i.category, i.schema_version_id,
+        SELECT ROW(i.item_no, i.is_well_formed, i.entity_id, i.version_id, i.previous_version_id, i.category,
+                   i.schema_version_id,
                    CASE WHEN i.category = 'business' THEN without_retired_fields(i.content, i.category, (
                             SELECT s.entity_id FROM known_version(i.schema_version_id, i.item_no, items, positions) s))
                         ELSE i.content END,
@@ -3104,14 +3127,15 @@ DECLARE
     v_checked retiring;
     v_ids uuid[];
     v_stored examination;
-    v_damaged finding;
+    v_damaged item_fault;
     v_changed uuid[];
     v_change record;
 BEGIN
     PERFORM take_writer_lock();
     v_checked := require_retirable(resource_name, path, batch_size);
     PERFORM set_config('everwas.writing', 'on', true);
-    INSERT INTO everwas.retired_fields VALUES (v_checked.schema_id, path, v_checked.names) ON CONFLICT DO NOTHING;
+    INSERT INTO everwas.retired_fields (schema_id, path, names)
+    VALUES (v_checked.schema_id, path, v_checked.names) ON CONFLICT DO NOTHING;
     IF run.schema_id IS DISTINCT FROM v_checked.schema_id THEN
         PERFORM set_config('everwas.writing', '', true);
         RETURN v_checked;
@@ -3131,12 +3155,13 @@ BEGIN
         WHERE v.entity_id = v_checked.schema_id AND v.content <> without_definition(v.content, v_checked.names);
         IF EXISTS (SELECT FROM unfinished_retirements() u WHERE u.schema_id = v_checked.schema_id AND u.path = path) THEN
             v_change := announce_change();
-            INSERT INTO everwas.removals VALUES (v_change.last_seq + 1, v_checked.schema_id, v_change.recorded_at, path);
+            INSERT INTO everwas.removals (seq, entity_id, recorded_at, path)
+            VALUES (v_change.last_seq + 1, v_checked.schema_id, v_change.recorded_at, path);
         END IF;
         run.is_done := true;
     ELSE
         v_stored := examine_stored(v_ids);
-        SELECT f.* INTO v_damaged FROM first_faults(v_stored.faults) f WHERE f.fault IN (
+        SELECT f.* INTO v_damaged FROM first_faults(v_stored.faults) f WHERE f.kind IN (
             'unknown_schema',
             'undeclared_field',
             'omitted_field',
@@ -3327,11 +3352,11 @@ END
 $body$;
 
 -- save/internal/check_types.sql.j2
--- The rules for new Schema versions that look beyond their entity: the second half of line 13, and 14.
+-- The rules for new Schema versions that look beyond their entity: the name is free, and no field is retired.
 CREATE OR REPLACE FUNCTION everwas_internal.check_types(
     items item[],
     placements placement[]
-) RETURNS finding[]
+) RETURNS item_fault[]
 LANGUAGE plpgsql STABLE SECURITY INVOKER
 AS $body$
 #variable_conflict use_variable
@@ -3345,12 +3370,12 @@ BEGIN
             FROM unnest(items) i
             WHERE i.category = 'entity_schema' AND NOT (placements[i.item_no]).is_retry
         )
-        SELECT ROW(s.item_no, 'resource_name_taken', '/content/resourceName', s.name::text, NULL)::finding
+        SELECT ROW(s.item_no, 'resource_name_taken', '/content/resourceName', s.name::text)::item_fault
         FROM schemas s
         WHERE s.previous_version_id IS NULL
           AND (s.is_named_earlier OR (SELECT true FROM everwas.entities e WHERE e.resource_name = s.name))
         UNION ALL
-        SELECT ROW(s.item_no, 'retired_declared', '/content/fields', r.path::text, NULL)::finding
+        SELECT ROW(s.item_no, 'retired_declared', '/content/fields', r.path::text)::item_fault
         FROM schemas s, LATERAL (SELECT * FROM everwas.retired_fields f WHERE f.schema_id = s.entity_id OFFSET 0) r
         WHERE without_definition(s.content, r.names) <> s.content);
 END
@@ -3363,7 +3388,7 @@ CREATE OR REPLACE FUNCTION everwas_internal.find_excuses(
     items item[],
     placements placement[],
     refs resolved_reference[]
-) RETURNS finding[]
+) RETURNS item_fault[]
 LANGUAGE plpgsql STABLE SECURITY INVOKER
 AS $body$
 #variable_conflict use_variable
@@ -3371,16 +3396,16 @@ DECLARE
     -- Each version id of the batch has a slot: true while it is left out, and false once it is saved.
     v_slots constant jsonb := (SELECT jsonb_object_agg(i.version_id, i.item_no) FROM unnest(items) i);
     v_is_left_out boolean[] := array_fill(NULL::boolean, ARRAY[cardinality(items)]);
-    v_excuses finding[] := '{}';
+    v_excuses item_fault[] := '{}';
     v_own_slot integer;
     v_exists boolean;
     v_is_excused boolean;
     v_row record;
 BEGIN
     FOR v_row IN
-        SELECT n.item_no, n.fault, (v_slots -> n.id::text)::integer AS slot,
-               CASE WHEN n.fault IS NULL THEN (SELECT true FROM version_by_id(n.id)) END AS is_stored,
-               CASE n.fault
+        SELECT n.item_no, n.kind, (v_slots -> n.id::text)::integer AS slot,
+               CASE WHEN n.kind IS NULL THEN (SELECT true FROM version_by_id(n.id)) END AS is_stored,
+               CASE n.kind
                    WHEN 'entity_deleted' THEN (SELECT e.deleted_at IS NOT NULL FROM entity_by_id(n.id) e)
                    ELSE (SELECT true FROM tombstone_by_id(n.id))
                END AS is_deleted
@@ -3391,11 +3416,11 @@ BEGIN
             UNION ALL SELECT i.item_no, 'unknown_schema', i.schema_version_id FROM unnest(items) i
             UNION ALL SELECT i.item_no, 'wrong_previous', i.previous_version_id FROM unnest(items) i
             UNION ALL SELECT r.item_no, 'unknown_target', r.target_version_id FROM unnest(refs) r
-        ) n (item_no, fault, id)
+        ) n (item_no, kind, id)
         WHERE n.id IS NOT NULL
-        ORDER BY n.item_no, n.fault NULLS FIRST
+        ORDER BY n.item_no, n.kind NULLS FIRST
     LOOP
-        IF v_row.fault IS NULL THEN
+        IF v_row.kind IS NULL THEN
             IF v_own_slot IS NOT NULL THEN
                 v_is_left_out[v_own_slot] := v_is_excused AND NOT v_exists;
             END IF;
@@ -3405,12 +3430,12 @@ BEGIN
             -- yet. Presume that it goes too; the next judgement examines it.
             v_is_excused := NOT v_exists AND v_is_left_out[v_own_slot] IS TRUE AND (placements[v_row.item_no]).is_retry;
             IF v_is_excused THEN
-                v_excuses := array_append(v_excuses, ROW(v_row.item_no, 'unknown_target', NULL, NULL::text, NULL)::finding);
+                v_excuses := array_append(v_excuses, ROW(v_row.item_no, 'unknown_target', NULL, NULL::text)::item_fault);
             END IF;
         -- A retry is accepted whatever has happened to its targets.
-        ELSIF (CASE v_row.fault WHEN 'entity_deleted' THEN v_row.is_deleted
+        ELSIF (CASE v_row.kind WHEN 'entity_deleted' THEN v_row.is_deleted
                ELSE NOT v_exists AND (v_row.is_deleted OR v_is_left_out[v_row.slot]) END) THEN
-            v_excuses := array_append(v_excuses, ROW(v_row.item_no, v_row.fault, NULL, NULL, NULL)::finding);
+            v_excuses := array_append(v_excuses, ROW(v_row.item_no, v_row.kind, NULL, NULL)::item_fault);
             v_is_excused := true;
         END IF;
     END LOOP;
@@ -3442,37 +3467,37 @@ $body$;
 
 -- save/internal/item_problem.sql.j2
 CREATE FUNCTION everwas_internal.item_problem(
-    found finding,
+    fault item_fault,
     items item[]
 ) RETURNS jsonb
 LANGUAGE sql STABLE AS $body$
-SELECT problem(found.fault, found.subject, found.path)
-    || jsonb_strip_nulls(jsonb_build_object('index', found.item_no - 1, 'versionId', (items[found.item_no]).version_id))
+SELECT problem(fault.kind, fault.subject, fault.path)
+    || jsonb_strip_nulls(jsonb_build_object('index', fault.item_no - 1, 'versionId', (items[fault.item_no]).version_id))
 $body$;
 
 -- save/internal/judge.sql.j2
 -- Applies every rule that depends on the store, as if the items with an excuse were left out.
 CREATE OR REPLACE FUNCTION everwas_internal.judge(
     arrived item[],
-    excuses finding[],
+    excuses item_fault[],
     OUT items item[],
     OUT placements placement[],
     OUT refs resolved_reference[],
-    OUT faults finding[]
+    OUT faults item_fault[]
 ) RETURNS record
 LANGUAGE plpgsql STABLE SECURITY INVOKER
 AS $body$
 #variable_conflict use_variable
 DECLARE
     v_is_left_out boolean[];
-    v_excuse finding;
+    v_excuse item_fault;
     v_placed record;
     v_resolved record;
     v_positions jsonb;
     v_has_types boolean;
     v_has_successors boolean;
     v_has_retired boolean;
-    v_findings finding[];
+    v_found findings;
 BEGIN
     FOREACH v_excuse IN ARRAY excuses LOOP
         v_is_left_out[v_excuse.item_no] := true;
@@ -3493,11 +3518,10 @@ BEGIN
     END IF;
     v_placed := place_items(items, v_positions, v_is_left_out);
     placements := v_placed.placements;
-    faults := v_placed.faults;
-
-    v_findings := examine_content(items, v_positions, placements, v_has_retired);
-    IF cardinality(v_findings) > 0 THEN
-        v_resolved := resolve_references(v_findings, items, v_positions);
+    v_found := examine_content(items, v_positions, placements, v_has_retired);
+    faults := v_placed.faults || v_found.faults;
+    IF v_found.refs IS NOT NULL THEN
+        v_resolved := resolve_references(v_found.refs, items, v_positions);
         refs := v_resolved.refs;
         faults := faults || v_resolved.faults;
     END IF;
@@ -3526,13 +3550,14 @@ WHERE r.path = '/content/contentVersionId' AND (items[r.item_no]).category = 'ob
 $body$;
 
 -- save/internal/place_items.sql.j2
--- Finds each item's place in its entity's chain, or that it is a retry: lines 1 to 4, 9 and 10.
+-- Finds each item's place in its entity's chain, or that it is a retry. Its faults are those of ids
+-- that are deleted or taken, and of a previous version that is not the current one.
 CREATE OR REPLACE FUNCTION everwas_internal.place_items(
     items item[],
     positions jsonb,
     is_left_out boolean[],
     OUT placements placement[],
-    OUT faults finding[]
+    OUT faults item_fault[]
 ) RETURNS record
 LANGUAGE plpgsql STABLE SECURITY INVOKER
 AS $body$
@@ -3576,10 +3601,10 @@ BEGIN
     SELECT array_agg(ROW(h.item_no, h.is_known AND h.fault IS NULL, NOT (h.is_known OR h.is_left_out), h.first_recorded_at,
                          coalesce(h.current_ordinal, 0) + h.prior_count + 1, h.prior_no, h.current_version_id IS NOT NULL)::placement),
            array_agg(CASE
-               WHEN h.fault IS NOT NULL THEN ROW(h.item_no, h.fault, NULL, NULL, NULL)::finding
+               WHEN h.fault IS NOT NULL THEN ROW(h.item_no, h.fault, NULL, NULL)::item_fault
                WHEN h.previous_version_id IS NULL OR entity_of(h.previous_version_id, h.item_no, items, positions) = h.entity_id THEN
-                   ROW(h.item_no, 'stale_previous', '/previousVersionId', h.head::text, NULL)::finding
-               ELSE ROW(h.item_no, 'wrong_previous', '/previousVersionId', NULL::text, NULL)::finding
+                   ROW(h.item_no, 'stale_previous', '/previousVersionId', h.head::text)::item_fault
+               ELSE ROW(h.item_no, 'wrong_previous', '/previousVersionId', NULL::text)::item_fault
            END) FILTER (WHERE h.fault IS NOT NULL OR (NOT h.is_known AND h.previous_version_id IS DISTINCT FROM h.head))
     INTO placements, faults
     FROM headed h;
@@ -3603,10 +3628,10 @@ DECLARE
     v_read record;
     v_judged record;
     v_items item[];
-    v_faults finding[];
-    v_excuses finding[] := '{}';
-    v_assumed finding[];
-    v_rejected finding;
+    v_faults item_fault[];
+    v_excuses item_fault[] := '{}';
+    v_assumed item_fault[];
+    v_rejected item_fault;
     v_problem jsonb;
     v_count integer;
     v_recorded_at text;
@@ -3617,7 +3642,7 @@ BEGIN
     versions := versions #> '{}';
     PERFORM check_submission(versions);
     v_read := read_items(versions, stop_at_malformed => true);
-    IF (v_read.items[cardinality(v_read.items)]).category IS NULL THEN
+    IF NOT (v_read.items[cardinality(v_read.items)]).is_well_formed THEN
         PERFORM raise_problem(item_problem(v_read.faults[cardinality(v_read.faults)], v_read.items));
     END IF;
 
@@ -3634,10 +3659,10 @@ BEGIN
 
     IF cardinality(v_faults) > 0 THEN
         SELECT f.* INTO v_rejected FROM first_faults(v_faults) f
-        WHERE (f.item_no, f.fault) NOT IN (SELECT e.item_no, e.fault FROM unnest(v_excuses) e)
+        WHERE (f.item_no, f.kind) NOT IN (SELECT e.item_no, e.kind FROM unnest(v_excuses) e)
         ORDER BY f.item_no LIMIT 1;
     END IF;
-    IF v_rejected.fault IS NOT NULL THEN
+    IF v_rejected.kind IS NOT NULL THEN
         v_problem := item_problem(v_rejected, v_items);
         IF atomic THEN
             PERFORM raise_problem(v_problem);
