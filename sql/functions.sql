@@ -57,14 +57,32 @@ CREATE TYPE examination AS (
 
 CREATE TYPE filters AS (containing jsonb, matching jsonpath, referring_to uuid, observer_id uuid);
 
+-- The columns that derive from versions. They are not the tables' own types, so that a table can gain a column.
+CREATE TYPE entity_row AS (
+    entity_id uuid, category text, schema_id uuid, resource_name text, current_version_id uuid,
+    deleted_at timestamptz, current_ordinal integer
+);
+CREATE TYPE version_row AS (
+    version_id uuid, entity_id uuid, ordinal integer, previous_version_id uuid, schema_version_id uuid, category text,
+    recorded_at timestamptz, content jsonb, seq bigint
+);
+CREATE TYPE reference_row AS (version_id uuid, path text COLLATE "C", target_version_id uuid, target_entity_id uuid);
+CREATE TYPE observation_row AS (
+    entity_id uuid, version_id uuid, content_schema_id uuid, fact_range tstzrange, content_version_id uuid
+);
+CREATE TYPE superseded_row AS (
+    entity_id uuid, version_id uuid, content_schema_id uuid, fact_range tstzrange, content_version_id uuid,
+    superseded_at timestamptz
+);
+
 -- What a batch of an audit found. Besides damage, each holds the derived rows that need mending, as they should be.
 CREATE TYPE entity_audit AS (
-    next_id uuid, damage everwas.fault[], entities everwas.entities[],
+    next_id uuid, damage everwas.fault[], entities entity_row[],
     stray_entities uuid[], stray_observations uuid[], stray_removals uuid[], missing_removals uuid[]
 );
 CREATE TYPE version_audit AS (
-    next_id uuid, damage everwas.fault[], refs everwas.version_references[],
-    current_observations everwas.current_observations[], superseded_observations everwas.superseded_observations[]
+    next_id uuid, damage everwas.fault[], refs reference_row[],
+    current_observations observation_row[], superseded_observations superseded_row[]
 );
 
 -- What a procedure carries from one batch to the next.
@@ -108,7 +126,9 @@ BEGIN
         SELECT t.entity_id FROM everwas.removals t WHERE t.entity_id BETWEEN first_id AND coalesce(v_audit.next_id, 'ffffffff-ffff-ffff-ffff-ffffffffffff') AND t.entity_id IS DISTINCT FROM v_audit.next_id
         
     ), facts AS (
-        SELECT i.entity_id, e AS actual, l.category, l.version_id, l.ordinal,
+        SELECT i.entity_id, l.category, l.version_id, l.ordinal,
+               ROW(e.entity_id, e.category, e.schema_id, e.resource_name, e.current_version_id, e.deleted_at,
+                   e.current_ordinal)::entity_row AS actual,
                CASE l.category WHEN 'business' THEN coalesce((SELECT s.entity_id FROM version_by_id(l.schema_version_id) s), e.schema_id) END AS schema_id,
                CASE l.category WHEN 'entity_schema' THEN l.content ->> 'resourceName' END AS resource_name,
                EXISTS (SELECT FROM everwas.version_tombstones t WHERE t.entity_id = i.entity_id OFFSET 0) AS has_tombstones,
@@ -121,13 +141,14 @@ BEGIN
             WHEN f.version_id IS NULL AND f.has_tombstones THEN 'deleted'
             WHEN f.version_id IS NULL THEN CASE WHEN (f.actual).current_ordinal IS NULL AND f.removed_at IS NULL THEN 'absent' ELSE 'lost' END
             -- audit_versions names these.
-            WHEN f.has_tombstones OR ((f.actual).current_ordinal > f.ordinal AND has_lost_versions(f.actual, f.ordinal)) THEN 'damaged'
+            WHEN f.has_tombstones THEN 'damaged'
+            WHEN (f.actual).current_ordinal > f.ordinal AND has_lost_versions(f.entity_id, f.ordinal) THEN 'damaged'
             ELSE 'live'
         END AS state
         FROM facts f OFFSET 0
     ), compared AS (
         SELECT j.*, ROW(j.entity_id, j.category, j.schema_id, j.resource_name, j.version_id,
-                        CASE j.state WHEN 'deleted' THEN coalesce(j.removed_at, (j.actual).deleted_at, now()) END, j.ordinal)::everwas.entities AS expected
+                        CASE j.state WHEN 'deleted' THEN coalesce(j.removed_at, (j.actual).deleted_at, now()) END, j.ordinal)::entity_row AS expected
         FROM judged j WHERE j.state <> 'damaged'
     )
     SELECT array_agg(ROW('versions_lost', c.entity_id, (c.actual).current_version_id, problem('versions_lost') ->> 'detail')::everwas.fault)
@@ -191,7 +212,7 @@ BEGIN
     ), actual AS (
         SELECT * FROM everwas.version_references r WHERE r.version_id BETWEEN first_id AND coalesce(v_audit.next_id, 'ffffffff-ffff-ffff-ffff-ffffffffffff') AND r.version_id IS DISTINCT FROM v_audit.next_id
     )
-    SELECT array_agg(ROW(coalesce(e.version_id, a.version_id), coalesce(e.path, a.path), e.target_version_id, e.target_entity_id)::everwas.version_references)
+    SELECT array_agg(ROW(coalesce(e.version_id, a.version_id), coalesce(e.path, a.path), e.target_version_id, e.target_entity_id)::reference_row)
     INTO v_audit.refs
     FROM expected e FULL JOIN actual a ON a.version_id = e.version_id AND a.path = e.path
     WHERE (e.target_version_id, e.target_entity_id) IS DISTINCT FROM (a.target_version_id, a.target_entity_id)
@@ -208,18 +229,18 @@ BEGIN
         FROM observation_rows(v_items, v_refs) o
         WHERE o.version_id NOT IN (SELECT unnest(v_damaged))
     ), superseded AS (
-        SELECT * FROM everwas.superseded_observations s
+        SELECT entity_id, version_id, content_schema_id, fact_range, content_version_id, superseded_at FROM everwas.superseded_observations s
         WHERE s.version_id BETWEEN first_id AND coalesce(v_audit.next_id, 'ffffffff-ffff-ffff-ffff-ffffffffffff') AND s.version_id IS DISTINCT FROM v_audit.next_id
           AND s.version_id NOT IN (SELECT unnest(v_damaged))
     )
-    SELECT ARRAY(SELECT ROW(e.entity_id, e.version_id, e.content_schema_id, e.fact_range, e.content_version_id)::everwas.current_observations
+    SELECT ARRAY(SELECT ROW(e.entity_id, e.version_id, e.content_schema_id, e.fact_range, e.content_version_id)::observation_row
                  FROM expected e
                  WHERE e.superseded_at IS NULL
                    AND NOT EXISTS (SELECT FROM everwas.current_observations c WHERE c.entity_id = e.entity_id
                                    AND (c.version_id, c.content_schema_id, c.fact_range, c.content_version_id)
                                        IS NOT DISTINCT FROM (e.version_id, e.content_schema_id, e.fact_range, e.content_version_id) OFFSET 0)),
            ARRAY(SELECT ROW(coalesce(e.entity_id, s.entity_id), coalesce(e.version_id, s.version_id), e.content_schema_id,
-                            e.fact_range, e.content_version_id, e.superseded_at)::everwas.superseded_observations
+                            e.fact_range, e.content_version_id, e.superseded_at)::superseded_row
                  FROM (SELECT * FROM expected x WHERE x.superseded_at IS NOT NULL) e FULL JOIN superseded s ON s.version_id = e.version_id
                  WHERE ROW(e.*) IS DISTINCT FROM ROW(s.*))
     INTO v_audit.current_observations, v_audit.superseded_observations;
@@ -249,7 +270,7 @@ BEGIN
             WHEN v.seq NOT BETWEEN 1 AND 1000000000000000000 OR NOT isfinite(v.recorded_at)
               OR v.recorded_at < (SELECT p.recorded_at FROM everwas.versions p WHERE p.seq < v.seq ORDER BY p.seq DESC LIMIT 1)
               OR EXISTS (SELECT FROM everwas.removals r WHERE r.seq = v.seq OFFSET 0) THEN 'out_of_order'
-            WHEN (SELECT has_lost_versions(e, (SELECT l.ordinal FROM version_as_of(v.entity_id, NULL) l))
+            WHEN (SELECT has_lost_versions(e.entity_id, (SELECT l.ordinal FROM version_as_of(v.entity_id, NULL) l))
                   FROM entity_by_id(v.entity_id) e WHERE e.current_ordinal > v.ordinal) THEN 'versions_lost'
         END AS fault
         FROM unnest(items) i, version_by_id(i.version_id) v
@@ -348,12 +369,13 @@ $body$;
 -- Whether an entity's row remembers versions after the last one that is stored. Two columns must
 -- agree on that; where only one is off, the row itself is what is damaged.
 CREATE FUNCTION everwas_internal.has_lost_versions(
-    entity everwas.entities,
+    id uuid,
     last_ordinal integer
 ) RETURNS boolean
 LANGUAGE sql STABLE AS $body$
-SELECT coalesce(entity.current_ordinal > coalesce(last_ordinal, 0), false)
-   AND NOT EXISTS (SELECT FROM everwas.versions v WHERE v.version_id = entity.current_version_id)
+SELECT EXISTS (
+    SELECT FROM entity_by_id(id) e
+    WHERE e.current_ordinal > coalesce(last_ordinal, 0) AND NOT EXISTS (SELECT FROM version_by_id(e.current_version_id)))
 $body$;
 
 -- audit/internal/mend_entities.sql.j2
@@ -377,7 +399,9 @@ BEGIN
     -- A name may sit on the wrong row, whose own turn is yet to come.
     UPDATE everwas.entities e SET resource_name = NULL
     WHERE e.resource_name = ANY (ARRAY(SELECT x.resource_name FROM unnest(audit.entities) x));
-    INSERT INTO everwas.entities SELECT * FROM unnest(audit.entities)
+    INSERT INTO everwas.entities (
+        entity_id, category, schema_id, resource_name, current_version_id, deleted_at, current_ordinal)
+    SELECT * FROM unnest(audit.entities)
     ON CONFLICT ON CONSTRAINT pk_entities DO UPDATE
     SET category = excluded.category, schema_id = excluded.schema_id, resource_name = excluded.resource_name,
         current_version_id = excluded.current_version_id, deleted_at = excluded.deleted_at, current_ordinal = excluded.current_ordinal;
@@ -407,15 +431,18 @@ BEGIN
     DELETE FROM everwas.version_references r
     WHERE r.version_id = ANY (ARRAY(SELECT x.version_id FROM unnest(audit.refs) x))
       AND ((r.version_id, r.path) IN (SELECT x.version_id, x.path FROM unnest(audit.refs) x)) IS TRUE;
-    INSERT INTO everwas.version_references SELECT * FROM unnest(audit.refs) x WHERE x.target_version_id IS NOT NULL;
+    INSERT INTO everwas.version_references (version_id, path, target_version_id, target_entity_id)
+    SELECT * FROM unnest(audit.refs) x WHERE x.target_version_id IS NOT NULL;
 
     DELETE FROM everwas.superseded_observations s
     WHERE s.version_id = ANY (ARRAY(SELECT x.version_id FROM unnest(audit.superseded_observations) x));
-    INSERT INTO everwas.superseded_observations SELECT * FROM unnest(audit.superseded_observations) x WHERE x.superseded_at IS NOT NULL;
+    INSERT INTO everwas.superseded_observations (entity_id, version_id, content_schema_id, fact_range, content_version_id, superseded_at)
+    SELECT * FROM unnest(audit.superseded_observations) x WHERE x.superseded_at IS NOT NULL;
 
     DELETE FROM everwas.current_observations o
     WHERE o.entity_id = ANY (ARRAY(SELECT x.entity_id FROM unnest(audit.current_observations) x));
-    INSERT INTO everwas.current_observations SELECT * FROM unnest(audit.current_observations);
+    INSERT INTO everwas.current_observations (entity_id, version_id, content_schema_id, fact_range, content_version_id)
+    SELECT * FROM unnest(audit.current_observations);
     PERFORM set_config('everwas.writing', '', true);
     RETURN coalesce(cardinality(audit.refs), 0) + coalesce(cardinality(audit.current_observations), 0)
          + coalesce(cardinality(audit.superseded_observations), 0);
@@ -704,7 +731,7 @@ BEGIN
     WITH deleted AS (
         DELETE FROM everwas.versions v WHERE v.entity_id = ANY (entity_ids) RETURNING v.version_id, v.entity_id
     )
-    INSERT INTO everwas.version_tombstones SELECT * FROM deleted;
+    INSERT INTO everwas.version_tombstones (version_id, entity_id) SELECT d.version_id, d.entity_id FROM deleted d;
     UPDATE everwas.entities e
     SET category = NULL, schema_id = NULL, resource_name = NULL, current_version_id = NULL, current_ordinal = NULL,
         deleted_at = v_change.recorded_at
@@ -2482,7 +2509,7 @@ CREATE OR REPLACE FUNCTION everwas_internal.find_observations(
     after_at timestamptz,
     after_id uuid,
     most integer
-) RETURNS SETOF everwas.current_observations
+) RETURNS SETOF observation_row
 LANGUAGE plpgsql STABLE SECURITY INVOKER
 SET enable_sort = off
 SET enable_incremental_sort = off
@@ -3748,15 +3775,13 @@ BEGIN
         SELECT (items[r.item_no]).version_id, r.path, r.target_version_id, r.target_entity_id
         FROM unnest(refs) r WHERE r.item_no <= accepted AND (placements[r.item_no]).is_new;
 
-        INSERT INTO everwas.current_observations
-        SELECT o.entity_id, o.version_id, o.content_schema_id, o.fact_range, o.content_version_id
-        FROM observation_rows(items, refs) o WHERE (o.item_no IN (SELECT unnest(v_new_heads))) IS TRUE;
+        INSERT INTO everwas.current_observations (entity_id, version_id, content_schema_id, fact_range, content_version_id)
+        SELECT entity_id, version_id, content_schema_id, fact_range, content_version_id FROM observation_rows(items, refs) o WHERE (o.item_no IN (SELECT unnest(v_new_heads))) IS TRUE;
     END IF;
 
     IF v_superseded IS NOT NULL THEN
-        INSERT INTO everwas.superseded_observations
-        SELECT o.entity_id, o.version_id, o.content_schema_id, o.fact_range, o.content_version_id, v_change.recorded_at
-        FROM observation_rows(items, refs) o WHERE (o.item_no IN (SELECT unnest(v_superseded))) IS TRUE;
+        INSERT INTO everwas.superseded_observations (entity_id, version_id, content_schema_id, fact_range, content_version_id, superseded_at)
+        SELECT entity_id, version_id, content_schema_id, fact_range, content_version_id, v_change.recorded_at FROM observation_rows(items, refs) o WHERE (o.item_no IN (SELECT unnest(v_superseded))) IS TRUE;
     END IF;
 
     IF v_next_heads IS NOT NULL THEN
@@ -3769,15 +3794,14 @@ BEGIN
         ON CONFLICT ON CONSTRAINT pk_entities DO UPDATE
         SET current_version_id = excluded.current_version_id, current_ordinal = excluded.current_ordinal;
 
-        INSERT INTO everwas.superseded_observations
-        SELECT o.*, v_change.recorded_at
+        INSERT INTO everwas.superseded_observations (entity_id, version_id, content_schema_id, fact_range, content_version_id, superseded_at)
+        SELECT entity_id, version_id, content_schema_id, fact_range, content_version_id, v_change.recorded_at
         FROM unnest(v_next_heads) n,
              LATERAL (SELECT * FROM everwas.current_observations c WHERE c.entity_id = (items[n]).entity_id OFFSET 0) o
         WHERE (items[n]).category = 'observation';
 
-        INSERT INTO everwas.current_observations
-        SELECT o.entity_id, o.version_id, o.content_schema_id, o.fact_range, o.content_version_id
-        FROM observation_rows(items, refs) o WHERE (o.item_no IN (SELECT unnest(v_next_heads))) IS TRUE
+        INSERT INTO everwas.current_observations (entity_id, version_id, content_schema_id, fact_range, content_version_id)
+        SELECT entity_id, version_id, content_schema_id, fact_range, content_version_id FROM observation_rows(items, refs) o WHERE (o.item_no IN (SELECT unnest(v_next_heads))) IS TRUE
         ON CONFLICT ON CONSTRAINT pk_current_observations DO UPDATE
         SET version_id = excluded.version_id, content_schema_id = excluded.content_schema_id,
             fact_range = excluded.fact_range, content_version_id = excluded.content_version_id;
@@ -4158,7 +4182,7 @@ DECLARE
     v_row record;
     v_written_time text;
     v_recorded_at timestamptz;
-    v_batch everwas.versions[] := '{}';
+    v_batch version_row[] := '{}';
     v_bytes bigint := 0;
 BEGIN
     PERFORM set_config('everwas.writing', 'on', true);
@@ -4173,13 +4197,13 @@ BEGIN
     FROM everwas.staged_records s WHERE s.record ->> 'record' = 'version' AND s.record ->> 'previousVersionId' IS NULL;
 
     INSERT INTO everwas.entities (entity_id, deleted_at) SELECT (s.record ->> 'entityId')::uuid, parse_time(s.record ->> 'recordedAt') FROM everwas.staged_records s WHERE s.record ->> 'record' = 'deletion';
-    INSERT INTO everwas.version_tombstones
+    INSERT INTO everwas.version_tombstones (version_id, entity_id)
     SELECT jsonb_array_elements_text(s.record -> 'versionIds')::uuid, (s.record ->> 'entityId')::uuid FROM everwas.staged_records s WHERE s.record ->> 'record' = 'deletion';
-    INSERT INTO everwas.retired_fields
+    INSERT INTO everwas.retired_fields (schema_id, path, names)
     SELECT (SELECT t.entity_id FROM entity_by_id((s.record ->> 'entityId')::uuid) t WHERE t.category = 'entity_schema'),
            s.record ->> 'path', nullif(parse_pointer(s.record ->> 'path', 'path'), '{}')
     FROM everwas.staged_records s WHERE s.record ->> 'record' = 'retirement';
-    INSERT INTO everwas.removals
+    INSERT INTO everwas.removals (seq, entity_id, recorded_at, path)
     SELECT (s.record -> 'seq')::bigint, (s.record ->> 'entityId')::uuid, parse_time(s.record ->> 'recordedAt'), NULL FROM everwas.staged_records s WHERE s.record ->> 'record' = 'deletion'
     UNION ALL
     SELECT (s.record -> 'seq')::bigint, (s.record ->> 'entityId')::uuid, parse_time(s.record ->> 'recordedAt'), s.record ->> 'path'
@@ -4198,15 +4222,19 @@ BEGIN
             v_recorded_at := parse_time(v_written_time);
         END IF;
         v_batch := array_append(v_batch, ROW(v_row.version_id, v_row.entity_id, v_row.ordinal, v_row.previous_id, v_row.schema_id,
-                                             v_row.category, v_recorded_at, v_row.content, v_row.seq)::everwas.versions);
+                                             v_row.category, v_recorded_at, v_row.content, v_row.seq)::version_row);
         v_bytes := v_bytes + pg_column_size(v_batch[cardinality(v_batch)]);
         IF v_bytes > 1000000 THEN
-            INSERT INTO everwas.versions SELECT * FROM unnest(v_batch);
+            INSERT INTO everwas.versions (
+                version_id, entity_id, ordinal, previous_version_id, schema_version_id, category, recorded_at, content, seq)
+            SELECT * FROM unnest(v_batch);
             v_batch := '{}';
             v_bytes := 0;
         END IF;
     END LOOP;
-    INSERT INTO everwas.versions SELECT * FROM unnest(v_batch);
+    INSERT INTO everwas.versions (
+        version_id, entity_id, ordinal, previous_version_id, schema_version_id, category, recorded_at, content, seq)
+    SELECT * FROM unnest(v_batch);
 
     -- The type of deleted content cannot be derived. The audit finds it here, and moves the row to where it belongs.
     INSERT INTO everwas.superseded_observations (entity_id, version_id, content_schema_id, superseded_at)
@@ -4302,7 +4330,7 @@ AS $body$
 #variable_conflict use_variable
 BEGIN
     -- An editor may have added a byte-order mark, or blank lines.
-    INSERT INTO everwas.staged_records
+    INSERT INTO everwas.staged_records (record)
     SELECT CASE WHEN starts_with(l.line, U&'\FEFF') THEN substr(l.line, 2) ELSE l.line END::jsonb
     FROM unnest(lines) l (line) WHERE starts_with(l.line, '{') OR l.line !~ '^[ \t\r\n]*$';
 EXCEPTION WHEN data_exception OR program_limit_exceeded THEN
@@ -4426,7 +4454,7 @@ BEGIN
         END LOOP;
     END LOOP;
 
-    INSERT INTO everwas.time_zones SELECT * FROM server_time_zones() ON CONFLICT DO NOTHING;
+    INSERT INTO everwas.time_zones (name) SELECT * FROM server_time_zones() ON CONFLICT DO NOTHING;
 
     -- With no data to convert the upgrade ends here, and no caller ever sees the gate closed.
     IF NOT EXISTS (SELECT FROM everwas.format_steps WHERE applied_at IS NULL AND converts_data) THEN

@@ -11,7 +11,7 @@ import everwas
 from procedures.render import render
 from tests.support.cluster import ROOT, connect, value
 from tests.support.concurrency import in_background, waiting
-from tests.support.data import everwas_command, rows, thing, varied_store
+from tests.support.data import ALWAYS, damage, everwas_command, every_read, rows, thing, varied_store
 from tests.support.releases import PAUSE_KEY, next_release
 
 INSTALLERS = ["psql", "yoyo"]
@@ -223,3 +223,20 @@ def test_the_tree_tells_public_routines_from_helpers(db):
             SELECT nspname, proname FROM pg_proc p JOIN pg_namespace n ON n.oid = pronamespace
             WHERE nspname IN ('everwas', 'everwas_internal')""")
     )
+
+
+def test_every_table_can_gain_a_column(db, store, new_database):
+    def widen(connection):
+        for (table,) in connection.execute("SELECT tablename FROM pg_tables WHERE schemaname = 'everwas'").fetchall():
+            connection.execute(f"ALTER TABLE everwas.{table} ADD later point")
+
+    widen(db)
+    varied_store(store)
+    every_read(store, next(store.list_observations(*ALWAYS)))
+    damage(db, "DELETE FROM version_references; DELETE FROM current_observations WHERE fact_range IS NULL")
+    assert (store.rebuild() > 0, store.verify()) == (True, [])
+    with connect(new_database()) as other:
+        widen(other)
+        everwas.Store(other).restore(store.export())
+        assert rows(other) == rows(db)
+    assert store.forget(*ALWAYS).observations_deleted == 3
