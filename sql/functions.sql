@@ -14,7 +14,8 @@ LOCK TABLE everwas.format_steps;
 
 DROP SCHEMA IF EXISTS everwas_internal CASCADE;
 CREATE SCHEMA everwas_internal;
-COMMENT ON SCHEMA everwas_internal IS 'The workings of Everwas. Nothing here is public, and an upgrade replaces all of it.';
+COMMENT ON SCHEMA everwas_internal IS
+    'The workings of Everwas. Nothing here is public, and an upgrade replaces all of it.';
 SET LOCAL search_path = everwas_internal, pg_catalog, pg_temp;
 
 -- A version on its way through the rules, in its stored form. Arrays of these are indexed by item_no, from 1.
@@ -88,7 +89,8 @@ CREATE TYPE version_audit AS (
 -- What a procedure carries from one batch to the next.
 CREATE TYPE rebuilding AS (has_entities boolean, next_id uuid, rows_mended bigint, is_done boolean);
 CREATE TYPE forgetting AS (
-    last_at timestamptz, last_id uuid, observations_deleted bigint, contents_deleted bigint, kept_ids uuid[], is_done boolean
+    last_at timestamptz, last_id uuid, observations_deleted bigint, contents_deleted bigint, kept_ids uuid[],
+    is_done boolean
 );
 CREATE TYPE retiring AS (
     schema_id uuid, names text[], batch_size integer, last_version_id uuid, versions_changed bigint, is_done boolean
@@ -111,35 +113,49 @@ DECLARE
     v_damaged uuid[];
 BEGIN
     v_audit.next_id := least(
-        (SELECT t.entity_id FROM everwas.entities t WHERE t.entity_id > first_id ORDER BY t.entity_id OFFSET batch_size - 1 LIMIT 1),
-        (SELECT t.entity_id FROM everwas.versions t WHERE t.entity_id > first_id ORDER BY t.entity_id OFFSET batch_size - 1 LIMIT 1));
+        (SELECT t.entity_id FROM everwas.entities t WHERE t.entity_id > first_id
+         ORDER BY t.entity_id OFFSET batch_size - 1 LIMIT 1),
+        (SELECT t.entity_id FROM everwas.versions t WHERE t.entity_id > first_id
+         ORDER BY t.entity_id OFFSET batch_size - 1 LIMIT 1));
 
     WITH ids AS (
-        SELECT t.entity_id FROM everwas.entities t WHERE t.entity_id BETWEEN first_id AND coalesce(v_audit.next_id, 'ffffffff-ffff-ffff-ffff-ffffffffffff') AND t.entity_id IS DISTINCT FROM v_audit.next_id
+        SELECT t.entity_id FROM everwas.entities t WHERE t.entity_id BETWEEN first_id AND coalesce(v_audit.next_id, 'ffffffff-ffff-ffff-ffff-ffffffffffff')
+    AND t.entity_id IS DISTINCT FROM v_audit.next_id
         UNION
-        SELECT t.entity_id FROM everwas.versions t WHERE t.entity_id BETWEEN first_id AND coalesce(v_audit.next_id, 'ffffffff-ffff-ffff-ffff-ffffffffffff') AND t.entity_id IS DISTINCT FROM v_audit.next_id
+        SELECT t.entity_id FROM everwas.versions t WHERE t.entity_id BETWEEN first_id AND coalesce(v_audit.next_id, 'ffffffff-ffff-ffff-ffff-ffffffffffff')
+    AND t.entity_id IS DISTINCT FROM v_audit.next_id
         UNION
-        SELECT t.entity_id FROM everwas.version_tombstones t WHERE t.entity_id BETWEEN first_id AND coalesce(v_audit.next_id, 'ffffffff-ffff-ffff-ffff-ffffffffffff') AND t.entity_id IS DISTINCT FROM v_audit.next_id
+        SELECT t.entity_id FROM everwas.version_tombstones t WHERE t.entity_id BETWEEN first_id AND coalesce(v_audit.next_id, 'ffffffff-ffff-ffff-ffff-ffffffffffff')
+    AND t.entity_id IS DISTINCT FROM v_audit.next_id
         UNION
-        SELECT t.entity_id FROM everwas.current_observations t WHERE t.entity_id BETWEEN first_id AND coalesce(v_audit.next_id, 'ffffffff-ffff-ffff-ffff-ffffffffffff') AND t.entity_id IS DISTINCT FROM v_audit.next_id
+        SELECT t.entity_id FROM everwas.current_observations t WHERE t.entity_id BETWEEN first_id AND coalesce(v_audit.next_id, 'ffffffff-ffff-ffff-ffff-ffffffffffff')
+    AND t.entity_id IS DISTINCT FROM v_audit.next_id
         UNION
-        SELECT t.entity_id FROM everwas.removals t WHERE t.entity_id BETWEEN first_id AND coalesce(v_audit.next_id, 'ffffffff-ffff-ffff-ffff-ffffffffffff') AND t.entity_id IS DISTINCT FROM v_audit.next_id
+        SELECT t.entity_id FROM everwas.removals t WHERE t.entity_id BETWEEN first_id AND coalesce(v_audit.next_id, 'ffffffff-ffff-ffff-ffff-ffffffffffff')
+    AND t.entity_id IS DISTINCT FROM v_audit.next_id
         
     ), facts AS (
         SELECT i.entity_id, l.category, l.version_id, l.ordinal,
                ROW(e.entity_id, e.category, e.schema_id, e.resource_name, e.current_version_id, e.deleted_at,
                    e.current_ordinal)::entity_row AS actual,
-               CASE l.category WHEN 'business' THEN coalesce((SELECT s.entity_id FROM version_by_id(l.schema_version_id) s), e.schema_id) END AS schema_id,
+               CASE l.category
+                   WHEN 'business' THEN
+                       coalesce((SELECT s.entity_id FROM version_by_id(l.schema_version_id) s),
+                                e.schema_id) END AS schema_id,
                CASE l.category WHEN 'entity_schema' THEN l.content ->> 'resourceName' END AS resource_name,
-               EXISTS (SELECT FROM everwas.version_tombstones t WHERE t.entity_id = i.entity_id OFFSET 0) AS has_tombstones,
-               EXISTS (SELECT FROM everwas.current_observations o WHERE o.entity_id = i.entity_id OFFSET 0) AS has_observation,
-               (SELECT r.recorded_at FROM everwas.removals r WHERE r.entity_id = i.entity_id AND r.path IS NULL) AS removed_at
+               EXISTS (SELECT FROM everwas.version_tombstones t
+                       WHERE t.entity_id = i.entity_id OFFSET 0) AS has_tombstones,
+               EXISTS (SELECT FROM everwas.current_observations o
+                       WHERE o.entity_id = i.entity_id OFFSET 0) AS has_observation,
+               (SELECT r.recorded_at FROM everwas.removals r
+                WHERE r.entity_id = i.entity_id AND r.path IS NULL) AS removed_at
         FROM ids i LEFT JOIN entity_by_id(i.entity_id) e ON true LEFT JOIN version_as_of(i.entity_id, NULL) l ON true
         OFFSET 0
     ), judged AS (
         SELECT f.*, CASE
             WHEN f.version_id IS NULL AND f.has_tombstones THEN 'deleted'
-            WHEN f.version_id IS NULL THEN CASE WHEN (f.actual).current_ordinal IS NULL AND f.removed_at IS NULL THEN 'absent' ELSE 'lost' END
+            WHEN f.version_id IS NULL THEN CASE WHEN (f.actual).current_ordinal IS NULL AND f.removed_at IS NULL THEN
+                'absent' ELSE 'lost' END
             -- audit_versions names these.
             WHEN f.has_tombstones THEN 'damaged'
             WHEN (f.actual).current_ordinal > f.ordinal AND has_lost_versions(f.entity_id, f.ordinal) THEN 'damaged'
@@ -148,25 +164,31 @@ BEGIN
         FROM facts f OFFSET 0
     ), compared AS (
         SELECT j.*, ROW(j.entity_id, j.category, j.schema_id, j.resource_name, j.version_id,
-                        CASE j.state WHEN 'deleted' THEN coalesce(j.removed_at, (j.actual).deleted_at, now()) END, j.ordinal)::entity_row AS expected
+                        CASE j.state WHEN 'deleted' THEN coalesce(j.removed_at, (j.actual).deleted_at, now()) END,
+                        j.ordinal)::entity_row AS expected
         FROM judged j WHERE j.state <> 'damaged'
     )
-    SELECT array_agg(ROW('versions_lost', c.entity_id, (c.actual).current_version_id, problem('versions_lost') ->> 'detail')::everwas.fault)
+    SELECT array_agg(ROW('versions_lost', c.entity_id, (c.actual).current_version_id,
+                         problem('versions_lost') ->> 'detail')::everwas.fault)
                FILTER (WHERE c.state = 'lost'),
            array_agg(c.expected) FILTER (WHERE c.state IN ('live', 'deleted') AND c.expected IS DISTINCT FROM c.actual),
            array_agg(c.entity_id) FILTER (WHERE c.state = 'absent' AND (c.actual).entity_id IS NOT NULL),
-           array_agg(c.entity_id) FILTER (WHERE c.state <> 'lost' AND c.has_observation AND c.category IS DISTINCT FROM 'observation'),
+           array_agg(c.entity_id)
+               FILTER (WHERE c.state <> 'lost' AND c.has_observation AND c.category IS DISTINCT FROM 'observation'),
            array_agg(c.entity_id) FILTER (WHERE c.state = 'live' AND c.removed_at IS NOT NULL),
            array_agg(c.entity_id) FILTER (WHERE c.state = 'deleted' AND c.removed_at IS NULL)
-    INTO v_audit.damage, v_audit.entities, v_audit.stray_entities, v_audit.stray_observations, v_audit.stray_removals, v_audit.missing_removals
+    INTO v_audit.damage, v_audit.entities, v_audit.stray_entities, v_audit.stray_observations, v_audit.stray_removals,
+         v_audit.missing_removals
     FROM compared c;
 
     -- Where a row differs from a damaged version, the row may be the one that is right.
     v_damaged := entities_of_damaged(ARRAY(
-        SELECT x.current_version_id FROM unnest(v_audit.entities) x, entity_by_id(x.entity_id) WHERE x.deleted_at IS NULL));
+        SELECT x.current_version_id FROM unnest(v_audit.entities) x, entity_by_id(x.entity_id)
+        WHERE x.deleted_at IS NULL));
     IF cardinality(v_damaged) > 0 THEN
         v_audit.entities := ARRAY(SELECT x FROM unnest(v_audit.entities) x WHERE x.entity_id <> ALL (v_damaged));
-        v_audit.stray_observations := ARRAY(SELECT id FROM unnest(v_audit.stray_observations) id WHERE id <> ALL (v_damaged));
+        v_audit.stray_observations := ARRAY(SELECT id FROM unnest(v_audit.stray_observations) id
+                                            WHERE id <> ALL (v_damaged));
     END IF;
     RETURN v_audit;
 END
@@ -187,7 +209,8 @@ AS $body$
 #variable_conflict use_variable
 DECLARE
     v_ids constant uuid[] := ARRAY(
-        SELECT v.version_id FROM everwas.versions v WHERE v.version_id >= first_id ORDER BY v.version_id LIMIT batch_size + 1::bigint);
+        SELECT v.version_id FROM everwas.versions v WHERE v.version_id >= first_id ORDER BY v.version_id
+        LIMIT batch_size + 1::bigint);
     v_stored examination;
     v_items item[];
     v_refs resolved_reference[];
@@ -203,16 +226,20 @@ BEGIN
         v_faults := v_stored.faults || check_chains(v_items, v_refs);
     END IF;
     SELECT array_agg(v_ids[f.item_no]),
-           array_agg(ROW(coalesce(p.problem ->> 'rule', f.kind), v.entity_id, v.version_id, p.problem ->> 'detail')::everwas.fault)
+           array_agg(ROW(coalesce(p.problem ->> 'rule', f.kind), v.entity_id, v.version_id,
+                         p.problem ->> 'detail')::everwas.fault)
     INTO v_damaged, v_audit.damage
     FROM first_faults(v_faults) f, version_by_id(v_ids[f.item_no]) v, problem(f.kind, f.subject, f.path) p (problem);
 
     WITH expected AS (
-        SELECT (v_items[r.item_no]).version_id, r.path COLLATE "C", r.target_version_id, r.target_entity_id FROM unnest(v_refs) r
+        SELECT (v_items[r.item_no]).version_id, r.path COLLATE "C", r.target_version_id, r.target_entity_id
+        FROM unnest(v_refs) r
     ), actual AS (
-        SELECT * FROM everwas.version_references r WHERE r.version_id BETWEEN first_id AND coalesce(v_audit.next_id, 'ffffffff-ffff-ffff-ffff-ffffffffffff') AND r.version_id IS DISTINCT FROM v_audit.next_id
+        SELECT * FROM everwas.version_references r WHERE r.version_id BETWEEN first_id AND coalesce(v_audit.next_id, 'ffffffff-ffff-ffff-ffff-ffffffffffff')
+    AND r.version_id IS DISTINCT FROM v_audit.next_id
     )
-    SELECT array_agg(ROW(coalesce(e.version_id, a.version_id), coalesce(e.path, a.path), e.target_version_id, e.target_entity_id)::reference_row)
+    SELECT array_agg(ROW(coalesce(e.version_id, a.version_id), coalesce(e.path, a.path), e.target_version_id,
+                         e.target_entity_id)::reference_row)
     INTO v_audit.refs
     FROM expected e FULL JOIN actual a ON a.version_id = e.version_id AND a.path = e.path
     WHERE (e.target_version_id, e.target_entity_id) IS DISTINCT FROM (a.target_version_id, a.target_entity_id)
@@ -221,27 +248,34 @@ BEGIN
     WITH expected AS (
         SELECT o.entity_id, o.version_id,
                -- The type of deleted content is known only from the row itself.
-               coalesce(o.content_schema_id, (SELECT * FROM noted_type(o.entity_id, o.version_id, o.content_version_id)), '00000000-0000-0000-0000-000000000000'::uuid) AS content_schema_id,
+               coalesce(o.content_schema_id,
+                   (SELECT * FROM noted_type(o.entity_id, o.version_id, o.content_version_id)),
+                   '00000000-0000-0000-0000-000000000000'::uuid) AS content_schema_id,
                o.fact_range, o.content_version_id,
                (SELECT n.recorded_at FROM version_by_id(o.version_id) v, LATERAL (
-                    SELECT n.recorded_at FROM everwas.versions n WHERE n.entity_id = v.entity_id AND n.ordinal > v.ordinal
+                    SELECT n.recorded_at FROM everwas.versions n
+                    WHERE n.entity_id = v.entity_id AND n.ordinal > v.ordinal
                     ORDER BY n.ordinal LIMIT 1) n) AS superseded_at
         FROM observation_rows(v_items, v_refs) o
         WHERE o.version_id NOT IN (SELECT unnest(v_damaged))
     ), superseded AS (
         SELECT entity_id, version_id, content_schema_id, fact_range, content_version_id, superseded_at FROM everwas.superseded_observations s
-        WHERE s.version_id BETWEEN first_id AND coalesce(v_audit.next_id, 'ffffffff-ffff-ffff-ffff-ffffffffffff') AND s.version_id IS DISTINCT FROM v_audit.next_id
+        WHERE s.version_id BETWEEN first_id AND coalesce(v_audit.next_id, 'ffffffff-ffff-ffff-ffff-ffffffffffff')
+    AND s.version_id IS DISTINCT FROM v_audit.next_id
           AND s.version_id NOT IN (SELECT unnest(v_damaged))
     )
-    SELECT ARRAY(SELECT ROW(e.entity_id, e.version_id, e.content_schema_id, e.fact_range, e.content_version_id)::observation_row
+    SELECT ARRAY(SELECT ROW(e.entity_id, e.version_id, e.content_schema_id, e.fact_range,
+                            e.content_version_id)::observation_row
                  FROM expected e
                  WHERE e.superseded_at IS NULL
                    AND NOT EXISTS (SELECT FROM everwas.current_observations c WHERE c.entity_id = e.entity_id
                                    AND (c.version_id, c.content_schema_id, c.fact_range, c.content_version_id)
-                                       IS NOT DISTINCT FROM (e.version_id, e.content_schema_id, e.fact_range, e.content_version_id) OFFSET 0)),
-           ARRAY(SELECT ROW(coalesce(e.entity_id, s.entity_id), coalesce(e.version_id, s.version_id), e.content_schema_id,
-                            e.fact_range, e.content_version_id, e.superseded_at)::superseded_row
-                 FROM (SELECT * FROM expected x WHERE x.superseded_at IS NOT NULL) e FULL JOIN superseded s ON s.version_id = e.version_id
+                                       IS NOT DISTINCT FROM (e.version_id, e.content_schema_id, e.fact_range,
+                                                             e.content_version_id) OFFSET 0)),
+           ARRAY(SELECT ROW(coalesce(e.entity_id, s.entity_id), coalesce(e.version_id, s.version_id),
+                            e.content_schema_id, e.fact_range, e.content_version_id, e.superseded_at)::superseded_row
+                 FROM (SELECT * FROM expected x WHERE x.superseded_at IS NOT NULL) e
+                 FULL JOIN superseded s ON s.version_id = e.version_id
                  WHERE ROW(e.*) IS DISTINCT FROM ROW(s.*))
     INTO v_audit.current_observations, v_audit.superseded_observations;
     RETURN v_audit;
@@ -266,9 +300,11 @@ BEGIN
                       ELSE (SELECT p.entity_id = v.entity_id AND p.ordinal = v.ordinal::bigint - 1 AND p.seq < v.seq
                             FROM version_by_id(v.previous_version_id) p) IS NOT TRUE END THEN 'broken_chain'
             WHEN EXISTS (SELECT FROM tombstone_by_id(v.version_id))
-              OR EXISTS (SELECT FROM everwas.version_tombstones t WHERE t.entity_id = v.entity_id OFFSET 0) THEN 'stored_and_deleted'
+              OR EXISTS (SELECT FROM everwas.version_tombstones t WHERE t.entity_id = v.entity_id OFFSET 0) THEN
+                  'stored_and_deleted'
             WHEN v.seq NOT BETWEEN 1 AND 1000000000000000000 OR NOT isfinite(v.recorded_at)
-              OR v.recorded_at < (SELECT p.recorded_at FROM everwas.versions p WHERE p.seq < v.seq ORDER BY p.seq DESC LIMIT 1)
+              OR v.recorded_at < (SELECT p.recorded_at FROM everwas.versions p WHERE p.seq < v.seq ORDER BY p.seq DESC
+                                  LIMIT 1)
               OR EXISTS (SELECT FROM everwas.removals r WHERE r.seq = v.seq OFFSET 0) THEN 'out_of_order'
             WHEN (SELECT has_lost_versions(e.entity_id, (SELECT l.ordinal FROM version_as_of(v.entity_id, NULL) l))
                   FROM entity_by_id(v.entity_id) e WHERE e.current_ordinal > v.ordinal) THEN 'versions_lost'
@@ -299,7 +335,8 @@ BEGIN
         v_stored := examine_stored(version_ids);
         v_entity_ids := v_entity_ids || ARRAY(
             SELECT v.entity_id
-            FROM unnest(v_stored.faults || check_chains(v_stored.items, v_stored.refs)) f, version_by_id(version_ids[f.item_no]) v);
+            FROM unnest(v_stored.faults || check_chains(v_stored.items, v_stored.refs)) f,
+                 version_by_id(version_ids[f.item_no]) v);
         version_ids := version_ids[cardinality(v_stored.items) + 1:];
     END LOOP;
     RETURN v_entity_ids;
@@ -328,7 +365,8 @@ DECLARE
     v_has_retired constant boolean := EXISTS (SELECT FROM everwas.retired_fields);
 BEGIN
     FOR v_version IN
-        SELECT version_json(v.entity_id, v.version_id, v.previous_version_id, v.category, v.schema_version_id, v.content)
+        SELECT version_json(v.entity_id, v.version_id, v.previous_version_id, v.category, v.schema_version_id,
+                            v.content)
         FROM unnest(version_ids) id, version_by_id(id) v
     LOOP
         v_versions := array_append(v_versions, v_version);
@@ -352,14 +390,19 @@ BEGIN
     v_faults := v_faults || v_found.faults || check_succession(v_judged, NULL, NULL) || ARRAY(
         -- A target may have been deleted since.
         SELECT f FROM unnest(v_resolved.faults) f
-        WHERE NOT EXISTS (SELECT FROM tombstone_by_id(CASE f.kind WHEN 'unknown_target' THEN f.subject::uuid END))
+        WHERE NOT EXISTS (
+            SELECT FROM tombstone_by_id(CASE f.kind WHEN 'unknown_target' THEN f.subject::uuid END))
         UNION ALL
-        SELECT ROW(i.item_no, 'not_stored_form', NULL, NULL::text)::item_fault FROM unnest(v_items) i WHERE i.content <> v_versions[i.item_no] -> 'content'
+        SELECT ROW(i.item_no, 'not_stored_form', NULL, NULL::text)::item_fault FROM unnest(v_items) i
+        WHERE i.content <> v_versions[i.item_no] -> 'content'
         UNION ALL
         SELECT ROW(i.item_no, 'retired_stored', NULL, NULL::text)::item_fault
-        FROM unnest(v_items) i, LATERAL (SELECT coalesce((SELECT s.entity_id FROM version_by_id(i.schema_version_id) s), i.entity_id)) t (id)
+        FROM unnest(v_items) i,
+            LATERAL (SELECT coalesce((SELECT s.entity_id FROM version_by_id(i.schema_version_id) s),
+                                     i.entity_id)) t (id)
         WHERE v_has_retired
-          AND i.content <> CASE i.category WHEN 'entity_schema' THEN without_retired_fields(i.content, i.category, t.id) ELSE (v_judged[i.item_no]).content END
+          AND i.content <> CASE i.category WHEN 'entity_schema' THEN without_retired_fields(i.content, i.category, t.id)
+                                ELSE (v_judged[i.item_no]).content END
           AND NOT EXISTS (SELECT FROM unfinished_retirements() u WHERE u.schema_id = t.id));
     RETURN ROW(version_ids[cardinality(v_items)], v_items, v_refs, v_faults);
 END
@@ -375,7 +418,8 @@ CREATE FUNCTION everwas_internal.has_lost_versions(
 LANGUAGE sql STABLE AS $body$
 SELECT EXISTS (
     SELECT FROM entity_by_id(id) e
-    WHERE e.current_ordinal > coalesce(last_ordinal, 0) AND NOT EXISTS (SELECT FROM version_by_id(e.current_version_id)))
+    WHERE e.current_ordinal > coalesce(last_ordinal, 0)
+      AND NOT EXISTS (SELECT FROM version_by_id(e.current_version_id)))
 $body$;
 
 -- audit/internal/mend_entities.sql.j2
@@ -404,7 +448,8 @@ BEGIN
     SELECT * FROM unnest(audit.entities)
     ON CONFLICT ON CONSTRAINT pk_entities DO UPDATE
     SET category = excluded.category, schema_id = excluded.schema_id, resource_name = excluded.resource_name,
-        current_version_id = excluded.current_version_id, deleted_at = excluded.deleted_at, current_ordinal = excluded.current_ordinal;
+        current_version_id = excluded.current_version_id, deleted_at = excluded.deleted_at,
+        current_ordinal = excluded.current_ordinal;
 
     IF audit.missing_removals IS NOT NULL THEN
         v_change := announce_change();
@@ -414,7 +459,8 @@ BEGIN
     END IF;
     PERFORM set_config('everwas.writing', '', true);
     RETURN coalesce(cardinality(audit.entities), 0)
-         + coalesce(cardinality(audit.stray_entities || audit.stray_observations || audit.stray_removals || audit.missing_removals), 0);
+         + coalesce(cardinality(audit.stray_entities || audit.stray_observations || audit.stray_removals
+                                || audit.missing_removals), 0);
 END
 $body$;
 
@@ -495,10 +541,12 @@ BEGIN
         run := ROW(true, v_versions.next_id, run.rows_mended + mend_versions(v_versions), v_versions.next_id IS NULL);
     ELSE
         v_entities := audit_entities(v_first_id, require_batch_size(batch_size));
-        run := ROW(v_entities.next_id IS NULL, v_entities.next_id, coalesce(run.rows_mended, 0) + mend_entities(v_entities), false);
+        run := ROW(v_entities.next_id IS NULL, v_entities.next_id,
+                   coalesce(run.rows_mended, 0) + mend_entities(v_entities), false);
     END IF;
     FOR v_fault IN SELECT * FROM unnest(v_entities.damage || v_versions.damage) LOOP
-        RAISE WARNING 'rebuild cannot mend the version % of the entity %: %', v_fault.version_id, v_fault.entity_id, v_fault.detail;
+        RAISE WARNING 'rebuild cannot mend the version % of the entity %: %', v_fault.version_id, v_fault.entity_id,
+            v_fault.detail;
     END LOOP;
     RAISE NOTICE 'rebuild: % rows mended, at % %', run.rows_mended,
         CASE WHEN run.has_entities THEN 'version' ELSE 'entity' END, coalesce(run.next_id, v_first_id);
@@ -549,25 +597,31 @@ BEGIN
     PERFORM check_gate();
     RETURN (
         WITH counted AS (
-            SELECT v.category, v.schema_version_id, count(*) FILTER (WHERE v.ordinal = 1) AS entities, count(*) AS versions,
-                   sum(pg_column_size(v.content)) AS bytes
+            SELECT v.category, v.schema_version_id, count(*) FILTER (WHERE v.ordinal = 1) AS entities,
+                   count(*) AS versions, sum(pg_column_size(v.content)) AS bytes
             FROM everwas.versions v GROUP BY v.category, v.schema_version_id
         )
         SELECT jsonb_build_object(
             'formatVersion', everwas.format_version(),
             'categories', (
-                SELECT jsonb_object_agg(n.name, (SELECT jsonb_build_object('entities', coalesce(sum(c.entities), 0), 'versions', coalesce(sum(c.versions), 0), 'contentBytes', coalesce(sum(c.bytes), 0)) FROM counted c WHERE c.category = n.name))
+                SELECT jsonb_object_agg(n.name, (SELECT jsonb_build_object('entities', coalesce(sum(c.entities), 0), 'versions', coalesce(sum(c.versions), 0),
+                   'contentBytes', coalesce(sum(c.bytes), 0)) FROM counted c WHERE c.category = n.name))
                 FROM unnest(ARRAY['entity_schema', 'business', 'observation', 'input_set']) n (name)),
             'types', (
                 SELECT coalesce(jsonb_object_agg(t.resource_name, (
-                    SELECT jsonb_build_object('entities', coalesce(sum(c.entities), 0), 'versions', coalesce(sum(c.versions), 0), 'contentBytes', coalesce(sum(c.bytes), 0)) FROM counted c
-                    WHERE c.schema_version_id = ANY (ARRAY(SELECT s.version_id FROM everwas.versions s WHERE s.entity_id = t.entity_id)))), '{}')
+                    SELECT jsonb_build_object('entities', coalesce(sum(c.entities), 0), 'versions', coalesce(sum(c.versions), 0),
+                   'contentBytes', coalesce(sum(c.bytes), 0)) FROM counted c
+                    WHERE c.schema_version_id = ANY (ARRAY(SELECT s.version_id FROM everwas.versions s
+                                                           WHERE s.entity_id = t.entity_id)))), '{}')
                 FROM everwas.entities t WHERE t.resource_name IS NOT NULL),
             'tombstones', (
-                SELECT jsonb_build_object('entities', count(DISTINCT t.entity_id), 'versions', count(*)) FROM everwas.version_tombstones t),
+                SELECT jsonb_build_object('entities', count(DISTINCT t.entity_id), 'versions', count(*))
+                FROM everwas.version_tombstones t),
             'tables', (
-                SELECT jsonb_object_agg(c.relname, jsonb_build_object('tableBytes', pg_table_size(c.oid), 'indexBytes', pg_indexes_size(c.oid)))
-                FROM pg_class c WHERE c.relnamespace = 'everwas'::regnamespace AND c.relkind = 'r' AND c.relpersistence = 'p'),
+                SELECT jsonb_object_agg(c.relname,
+                    jsonb_build_object('tableBytes', pg_table_size(c.oid), 'indexBytes', pg_indexes_size(c.oid)))
+                FROM pg_class c
+                WHERE c.relnamespace = 'everwas'::regnamespace AND c.relkind = 'r' AND c.relpersistence = 'p'),
             'unfinishedRetirements', ARRAY(
                 SELECT jsonb_build_object('resourceName', t.resource_name, 'path', u.path)
                 FROM unfinished_retirements() u, entity_by_id(u.schema_id) t ORDER BY t.resource_name, u.path)));
@@ -617,7 +671,8 @@ BEGIN
         RETURN QUERY
         SELECT * FROM unnest(v_versions.damage)
         UNION ALL SELECT 'version_references', (SELECT v.entity_id FROM version_by_id(r.version_id) v), r.version_id,
-                         format('The row for %s is missing, wrong or extra; CALL everwas.rebuild() mends it.', r.path COLLATE "default")
+                         format('The row for %s is missing, wrong or extra; CALL everwas.rebuild() mends it.',
+                                r.path COLLATE "default")
             FROM unnest(v_versions.refs) r
         UNION ALL SELECT 'current_observations', o.entity_id, o.version_id, 'The row is missing, or differs from what its version says; CALL everwas.rebuild() mends it.'
             FROM unnest(v_versions.current_observations) o
@@ -741,7 +796,8 @@ BEGIN
     DELETE FROM everwas.retired_fields f WHERE f.schema_id = ANY (entity_ids);
     DELETE FROM everwas.removals r WHERE r.entity_id = ANY (entity_ids);
     INSERT INTO everwas.removals (seq, entity_id, recorded_at)
-    SELECT v_change.last_seq + d.place, d.id, v_change.recorded_at FROM unnest(entity_ids) WITH ORDINALITY d (id, place);
+    SELECT v_change.last_seq + d.place, d.id, v_change.recorded_at
+    FROM unnest(entity_ids) WITH ORDINALITY d (id, place);
     PERFORM set_config('everwas.writing', '', true);
 END
 $body$;
@@ -780,7 +836,8 @@ BEGIN
     PERFORM take_writer_lock(), check_range(from_at, to_at);
     v_size := require_batch_size(batch_size);
     SELECT array_agg(o.entity_id), max(lower(o.fact_range)) INTO v_observations, run.last_at
-    FROM find_observations(from_at, to_at, require_type(resource_name), require_filters(containing, matching, referring_to, observer_id),
+    FROM find_observations(from_at, to_at, require_type(resource_name),
+                           require_filters(containing, matching, referring_to, observer_id),
                            NULL, run.last_at, run.last_id, v_size) o;
     run.last_id := v_observations[cardinality(v_observations)];
     run.is_done := coalesce(cardinality(v_observations), 0) < v_size;
@@ -802,7 +859,8 @@ BEGIN
     run.kept_ids := run.kept_ids || v_contents;
     IF run.is_done THEN
         -- A content that one batch kept may have gone in a later one.
-        run.kept_ids := ARRAY(SELECT DISTINCT e.entity_id FROM unnest(run.kept_ids) id, entity_by_id(id) e WHERE e.deleted_at IS NULL);
+        run.kept_ids := ARRAY(SELECT DISTINCT e.entity_id FROM unnest(run.kept_ids) id, entity_by_id(id) e
+                              WHERE e.deleted_at IS NULL);
     END IF;
     RAISE NOTICE 'forget: % observations and % contents deleted', run.observations_deleted, run.contents_deleted;
     RETURN run;
@@ -846,11 +904,13 @@ BEGIN
     PERFORM check_gate(), check_range(from_at, to_at), require_batch_size(batch_size);
     v_observations := ARRAY(
         SELECT o.entity_id
-        FROM find_observations(from_at, to_at, require_type(resource_name), require_filters(containing, matching, referring_to, observer_id),
+        FROM find_observations(from_at, to_at, require_type(resource_name),
+                               require_filters(containing, matching, referring_to, observer_id),
                                NULL, NULL, '00000000-0000-0000-0000-000000000000'::uuid, NULL) o);
     SELECT count(*) FILTER (WHERE NOT c.is_kept), coalesce(array_agg(c.id) FILTER (WHERE c.is_kept), '{}')
     INTO v_run.contents_deleted, v_run.kept_ids
-    FROM (SELECT id, EXISTS (SELECT FROM other_referrers(id) r WHERE r NOT IN (SELECT unnest(v_observations))) AS is_kept
+    FROM (SELECT id,
+          EXISTS (SELECT FROM other_referrers(id) r WHERE r NOT IN (SELECT unnest(v_observations))) AS is_kept
           FROM contents_of(v_observations) id OFFSET 0) c;
     v_run.observations_deleted := cardinality(v_observations);
     v_run.is_done := true;
@@ -937,7 +997,8 @@ BEGIN
         SELECT * INTO v_fault FROM everwas.verify() LIMIT 1;
         IF FOUND THEN
             RAISE data_corrupted USING MESSAGE = format(
-                'The upgrade is not recorded, because everwas.verify() finds faults; mend them and run it again. The first is in entity %s: %s',
+                'The upgrade is not recorded, because everwas.verify() finds faults; '
+                'mend them and run it again. The first is in entity %s: %s',
                 v_fault.entity_id, v_fault.detail);
         END IF;
     END IF;
@@ -988,7 +1049,8 @@ AS $body$
 #variable_conflict use_variable
 BEGIN
     recorded_at := clock_timestamp();
-    SELECT greatest(max(l.seq), (extract(epoch FROM recorded_at) * 1000000)::bigint), greatest(max(l.recorded_at), recorded_at)
+    SELECT greatest(max(l.seq), (extract(epoch FROM recorded_at) * 1000000)::bigint),
+           greatest(max(l.recorded_at), recorded_at)
     INTO last_seq, recorded_at
     FROM ((SELECT v.seq, v.recorded_at FROM everwas.versions v ORDER BY v.seq DESC LIMIT 1)
           UNION ALL
@@ -1017,90 +1079,171 @@ AS $body$
 #variable_conflict use_variable
 DECLARE
     v_problem constant jsonb := CASE kind
-        WHEN 'too_large' THEN '{"status": 413, "rule": null, "detail": "The submission is over 10 MiB as JSON text; send it in smaller parts."}'
-        WHEN 'not_an_array' THEN '{"status": 400, "rule": null, "detail": "The submission must be a JSON array of one or more versions."}'
-        WHEN 'not_an_object' THEN '{"status": 400, "rule": null, "detail": "Each item of a submission must be a JSON object."}'
-        WHEN 'too_deep' THEN '{"status": 400, "rule": null, "detail": "The content nests more than 64 levels deep; flatten it."}'
-        WHEN 'missing_member' THEN '{"status": 400, "rule": null, "detail": "The member %2$s is missing; give it, as null where that is allowed."}'
-        WHEN 'extra_member' THEN '{"status": 400, "rule": null, "detail": "The member %2$s does not belong there; remove it."}'
-        WHEN 'unknown_category' THEN '{"status": 400, "rule": null, "detail": "The category must be entity_schema, business, observation or input_set."}'
-        WHEN 'member_not_id' THEN '{"status": 400, "rule": null, "detail": "%2$s must be an id: a UUID string of 36 characters with hyphens."}'
-        WHEN 'member_not_ids' THEN '{"status": 400, "rule": null, "detail": "%2$s must be an array of ids: UUID strings of 36 characters with hyphens."}'
-        WHEN 'member_not_string' THEN '{"status": 400, "rule": null, "detail": "%2$s must be a string."}'
-        WHEN 'member_not_object' THEN '{"status": 400, "rule": null, "detail": "%2$s must be a JSON object."}'
-        WHEN 'member_not_time' THEN '{"status": 400, "rule": null, "detail": "%2$s must be a real time with an offset, such as 2026-10-06T09:00:00Z, in the years 0001 to 9999."}'
-        WHEN 'entity_deleted' THEN '{"status": 409, "rule": "HISTORY-7", "detail": "The entity was deleted and takes no more versions; use a new entity id."}'
-        WHEN 'version_deleted' THEN '{"status": 409, "rule": "VERSION-9", "detail": "The version id was deleted and cannot be used again; use a new one."}'
-        WHEN 'version_differs' THEN '{"status": 409, "rule": "VERSION-7", "detail": "The version id is saved already with another value; save a change as a next version with a new id."}'
-        WHEN 'entity_not_v7' THEN '{"status": 400, "rule": "ENTITY-2", "detail": "The entityId must be a UUIDv7; everwas.new_id() makes one."}'
-        WHEN 'version_not_v7' THEN '{"status": 400, "rule": "VERSION-12", "detail": "%2$s must be a UUIDv7; everwas.new_id() makes one."}'
-        WHEN 'schema_misplaced' THEN '{"status": 400, "rule": "VERSION-3", "detail": "A business version must have a schemaVersionId, and any other must have null there."}'
-        WHEN 'blank_label' THEN '{"status": 400, "rule": "SCHEMA-4", "detail": "%2$s is empty or white space; give it some text."}'
-        WHEN 'bad_resource_name' THEN '{"status": 400, "rule": "SCHEMA-6", "detail": "The resourceName must start with a letter from a to z, go on with those, digits or hyphens, and have at most 200 characters."}'
-        WHEN 'field_named_id' THEN '{"status": 400, "rule": "SCHEMA-7", "detail": "A top-level field may not be named id; choose another name."}'
-        WHEN 'definition_not_object' THEN '{"status": 400, "rule": "SCHEMA-12", "detail": "The definition at %2$s must be a JSON object."}'
-        WHEN 'definition_incomplete' THEN '{"status": 400, "rule": "SCHEMA-10", "detail": "The definition at %2$s needs type (a string), nullable (a boolean) and required (a boolean, but never in items)."}'
-        WHEN 'definition_unknown' THEN '{"status": 400, "rule": "SCHEMA-12", "detail": "The definition at %2$s has an unknown type or key, or a description that is no string; the types are string, boolean, integer, number, reference, object, array and json."}'
-        WHEN 'definition_nesting' THEN '{"status": 400, "rule": "SCHEMA-14", "detail": "The definition at %2$s must have fields (an object) exactly when its type is object, and items exactly when its type is array."}'
-        WHEN 'unknown_schema' THEN '{"status": 400, "rule": "SCHEMA-3", "detail": "The schemaVersionId is not a saved, undeleted Schema version; save the type first."}'
-        WHEN 'undeclared_field' THEN '{"status": 400, "rule": "SCHEMA-12", "detail": "The Schema version does not declare %2$s; remove it, or declare it in a next Schema version."}'
-        WHEN 'omitted_field' THEN '{"status": 400, "rule": "SCHEMA-11", "detail": "The required field %2$s is omitted; give it a value."}'
-        WHEN 'null_field' THEN '{"status": 400, "rule": "SCHEMA-11", "detail": "%2$s is null but not nullable; give it a value."}'
-        WHEN 'bad_reference' THEN '{"status": 400, "rule": "SCHEMA-9", "detail": "%2$s is a reference, so it must be the UUIDv7 of a version."}'
-        WHEN 'wrong_type' THEN '{"status": 400, "rule": "SCHEMA-2", "detail": "%2$s must be of the type %1$s, as its Schema version declares."}'
-        WHEN 'path_too_long' THEN '{"status": 400, "rule": "LIMIT-1", "detail": "The path of a reference is over 2000 bytes; use shorter field names."}'
-        WHEN 'observed_not_v7' THEN '{"status": 400, "rule": "VERSION-12", "detail": "%2$s must be the UUIDv7 of a version."}'
-        WHEN 'start_after_end' THEN '{"status": 400, "rule": "OBSERVATION-6", "detail": "The startAt is after the endAt; swap or correct them."}'
-        WHEN 'bad_time_zone' THEN '{"status": 400, "rule": "OBSERVATION-9", "detail": "The timeZone must be an IANA name, spelt exactly, such as Asia/Shanghai or UTC."}'
-        WHEN 'no_members' THEN '{"status": 400, "rule": "INPUTSET-2", "detail": "An input set needs at least one member."}'
-        WHEN 'member_not_v7' THEN '{"status": 400, "rule": "VERSION-12", "detail": "%2$s must be the UUIDv7 of a version."}'
-        WHEN 'member_twice' THEN '{"status": 400, "rule": "INPUTSET-3", "detail": "%2$s repeats an earlier member; list each once."}'
-        WHEN 'stale_previous' THEN '{"status": 409, "rule": "VERSION-6", "detail": "The entity''s current version is %1$s; read it, and name it as previousVersionId."}'
-        WHEN 'wrong_previous' THEN '{"status": 400, "rule": "VERSION-4", "detail": "The previousVersionId must be the entity''s current version, or null for a new entity."}'
-        WHEN 'kind_changed' THEN '{"status": 400, "rule": "ENTITY-3", "detail": "An entity keeps its category and its type; make a new entity for another."}'
-        WHEN 'unknown_target' THEN '{"status": 400, "rule": "ENTITY-6", "detail": "%2$s refers to %1$s, which is not a saved, undeleted version; save the target first."}'
-        WHEN 'resource_name_changed' THEN '{"status": 409, "rule": "SCHEMA-5", "detail": "A type keeps its resourceName; make a new type for another."}'
-        WHEN 'resource_name_taken' THEN '{"status": 409, "rule": "SCHEMA-5", "detail": "Another type has the resourceName %1$s; choose another, or delete that type."}'
-        WHEN 'retired_declared' THEN '{"status": 409, "rule": "RETIRE-1", "detail": "The field %1$s is retired from this type and cannot be declared again; choose another name."}'
-        WHEN 'wrong_target' THEN '{"status": 400, "rule": "OBSERVATION-1", "detail": "%2$s must refer to a version of the category %1$s."}'
-        WHEN 'observer_changed' THEN '{"status": 400, "rule": "OBSERVATION-10", "detail": "An observation keeps its observer; make a new observation for another."}'
-        WHEN 'null_argument' THEN '{"status": 400, "rule": null, "detail": "The argument %1$s must not be NULL."}'
-        WHEN 'not_positive' THEN '{"status": 400, "rule": null, "detail": "The argument %1$s must be 1 or more."}'
-        WHEN 'empty_range' THEN '{"status": 400, "rule": null, "detail": "The range is empty; from_at must be before to_at."}'
-        WHEN 'bad_page_size' THEN '{"status": 400, "rule": null, "detail": "The page_size must be from 1 to 1000, or NULL for every row."}'
-        WHEN 'bad_cursor' THEN '{"status": 400, "rule": null, "detail": "The cursor is malformed or from another list; pass the next value of this list''s last page."}'
-        WHEN 'bad_referrer_versions' THEN '{"status": 400, "rule": null, "detail": "The argument versions must be current or all."}'
-        WHEN 'bad_matching' THEN '{"status": 400, "rule": null, "detail": "The matching filter cannot be evaluated; simplify it, and compare only times that all have an offset or all have none."}'
-        WHEN 'bad_pointer' THEN '{"status": 400, "rule": null, "detail": "The argument %1$s must be a JSON pointer of at most 2000 bytes, such as /app, with ~0 for ~ and ~1 for / in a name."}'
-        WHEN 'bad_bucket' THEN '{"status": 400, "rule": null, "detail": "The bucket must be hour, day, week or month."}'
-        WHEN 'bad_day_start' THEN '{"status": 400, "rule": null, "detail": "The day_start must be before 24:00."}'
-        WHEN 'bad_zone_argument' THEN '{"status": 400, "rule": null, "detail": "The time_zone must be an IANA name, spelt exactly, such as Asia/Shanghai or UTC."}'
-        WHEN 'too_many_buckets' THEN '{"status": 400, "rule": null, "detail": "The range holds more than 100000 buckets, or reaches far outside the years 0001 to 9999; give it two ends that are nearer, or choose a larger bucket."}'
-        WHEN 'during_missing' THEN '{"status": 400, "rule": null, "detail": "during_containing and during_observer_id filter the type that during names; give during too."}'
-        WHEN 'too_many_columns' THEN '{"status": 400, "rule": null, "detail": "The type has more than 1597 top-level fields, which is more than a view can hold; select from everwas.list_entities instead."}'
-        WHEN 'path_not_held' THEN '{"status": 400, "rule": null, "detail": "No Schema version of the type can hold %1$s; give a pointer that ends at an object member, with * for the elements of an array."}'
-        WHEN 'no_such_entity' THEN '{"status": 404, "rule": null, "detail": "No entity has the id %1$s; check that it is an entity id and not a version id."}'
-        WHEN 'no_such_version' THEN '{"status": 404, "rule": null, "detail": "No version has the id %1$s; check that it is a version id and not an entity id."}'
-        WHEN 'no_such_type' THEN '{"status": 404, "rule": null, "detail": "No type has the resource name %1$s; list the entity_schema entities to see those that exist."}'
-        WHEN 'not_yet_saved' THEN '{"status": 404, "rule": null, "detail": "The entity %1$s was not yet saved at that time; ask for a later one."}'
-        WHEN 'entity_gone' THEN '{"status": 410, "rule": null, "detail": "The entity %1$s was deleted for good."}'
-        WHEN 'version_gone' THEN '{"status": 410, "rule": null, "detail": "The version %1$s was deleted for good."}'
-        WHEN 'type_in_use' THEN '{"status": 409, "rule": "HISTORY-9", "detail": "The type still has business versions; delete those entities first."}'
-        WHEN 'damaged_version' THEN '{"status": 409, "rule": null, "detail": "The stored version %1$s breaks its Schema version; mend or delete it, then call again."}'
-        WHEN 'store_not_empty' THEN '{"status": 409, "rule": null, "detail": "The store is not empty; restore into a newly installed one."}'
-        WHEN 'bad_export' THEN '{"status": 400, "rule": null, "detail": "The export cannot be restored, and nothing was loaded: %1$s"}'
-        WHEN 'upgrading' THEN '{"status": 503, "rule": null, "detail": "The store is being upgraded; try again shortly, or run everwas migrate if the upgrade was interrupted."}'
-        WHEN 'not_stored_form' THEN '{"status": 409, "rule": null, "detail": "An id or a time in the content is not in the form that the store writes."}'
-        WHEN 'retired_stored' THEN '{"status": 409, "rule": null, "detail": "The content still has a retired field; call retire_field again to remove it."}'
-        WHEN 'broken_chain' THEN '{"status": 409, "rule": null, "detail": "The version does not follow its previous version: that is missing, later, or of another entity, or the ordinal is wrong."}'
-        WHEN 'stored_and_deleted' THEN '{"status": 409, "rule": null, "detail": "The version is stored, though it or its entity has a tombstone."}'
-        WHEN 'out_of_order' THEN '{"status": 409, "rule": null, "detail": "The seq or recorded_at of the version does not follow those of the change before it."}'
-        WHEN 'refers_forward' THEN '{"status": 409, "rule": null, "detail": "%2$s refers to a version that was not saved before this one."}'
-        WHEN 'versions_lost' THEN '{"status": 409, "rule": null, "detail": "The entity had versions that are neither stored nor tombstoned; put them back from a backup, or delete the entity."}'
+        WHEN 'too_large' THEN
+            '{"status": 413, "rule": null, "detail": "The submission is over 10 MiB as JSON text; send it in smaller parts."}'
+        WHEN 'not_an_array' THEN
+            '{"status": 400, "rule": null, "detail": "The submission must be a JSON array of one or more versions."}'
+        WHEN 'not_an_object' THEN
+            '{"status": 400, "rule": null, "detail": "Each item of a submission must be a JSON object."}'
+        WHEN 'too_deep' THEN
+            '{"status": 400, "rule": null, "detail": "The content nests more than 64 levels deep; flatten it."}'
+        WHEN 'missing_member' THEN
+            '{"status": 400, "rule": null, "detail": "The member %2$s is missing; give it, as null where that is allowed."}'
+        WHEN 'extra_member' THEN
+            '{"status": 400, "rule": null, "detail": "The member %2$s does not belong there; remove it."}'
+        WHEN 'unknown_category' THEN
+            '{"status": 400, "rule": null, "detail": "The category must be entity_schema, business, observation or input_set."}'
+        WHEN 'member_not_id' THEN
+            '{"status": 400, "rule": null, "detail": "%2$s must be an id: a UUID string of 36 characters with hyphens."}'
+        WHEN 'member_not_ids' THEN
+            '{"status": 400, "rule": null, "detail": "%2$s must be an array of ids: UUID strings of 36 characters with hyphens."}'
+        WHEN 'member_not_string' THEN
+            '{"status": 400, "rule": null, "detail": "%2$s must be a string."}'
+        WHEN 'member_not_object' THEN
+            '{"status": 400, "rule": null, "detail": "%2$s must be a JSON object."}'
+        WHEN 'member_not_time' THEN
+            '{"status": 400, "rule": null, "detail": "%2$s must be a real time with an offset, such as 2026-10-06T09:00:00Z, in the years 0001 to 9999."}'
+        WHEN 'entity_deleted' THEN
+            '{"status": 409, "rule": "HISTORY-7", "detail": "The entity was deleted and takes no more versions; use a new entity id."}'
+        WHEN 'version_deleted' THEN
+            '{"status": 409, "rule": "VERSION-9", "detail": "The version id was deleted and cannot be used again; use a new one."}'
+        WHEN 'version_differs' THEN
+            '{"status": 409, "rule": "VERSION-7", "detail": "The version id is saved already with another value; save a change as a next version with a new id."}'
+        WHEN 'entity_not_v7' THEN
+            '{"status": 400, "rule": "ENTITY-2", "detail": "The entityId must be a UUIDv7; everwas.new_id() makes one."}'
+        WHEN 'version_not_v7' THEN
+            '{"status": 400, "rule": "VERSION-12", "detail": "%2$s must be a UUIDv7; everwas.new_id() makes one."}'
+        WHEN 'schema_misplaced' THEN
+            '{"status": 400, "rule": "VERSION-3", "detail": "A business version must have a schemaVersionId, and any other must have null there."}'
+        WHEN 'blank_label' THEN
+            '{"status": 400, "rule": "SCHEMA-4", "detail": "%2$s is empty or white space; give it some text."}'
+        WHEN 'bad_resource_name' THEN
+            '{"status": 400, "rule": "SCHEMA-6", "detail": "The resourceName must start with a letter from a to z, go on with those, digits or hyphens, and have at most 200 characters."}'
+        WHEN 'field_named_id' THEN
+            '{"status": 400, "rule": "SCHEMA-7", "detail": "A top-level field may not be named id; choose another name."}'
+        WHEN 'definition_not_object' THEN
+            '{"status": 400, "rule": "SCHEMA-12", "detail": "The definition at %2$s must be a JSON object."}'
+        WHEN 'definition_incomplete' THEN
+            '{"status": 400, "rule": "SCHEMA-10", "detail": "The definition at %2$s needs type (a string), nullable (a boolean) and required (a boolean, but never in items)."}'
+        WHEN 'definition_unknown' THEN
+            '{"status": 400, "rule": "SCHEMA-12", "detail": "The definition at %2$s has an unknown type or key, or a description that is no string; the types are string, boolean, integer, number, reference, object, array and json."}'
+        WHEN 'definition_nesting' THEN
+            '{"status": 400, "rule": "SCHEMA-14", "detail": "The definition at %2$s must have fields (an object) exactly when its type is object, and items exactly when its type is array."}'
+        WHEN 'unknown_schema' THEN
+            '{"status": 400, "rule": "SCHEMA-3", "detail": "The schemaVersionId is not a saved, undeleted Schema version; save the type first."}'
+        WHEN 'undeclared_field' THEN
+            '{"status": 400, "rule": "SCHEMA-12", "detail": "The Schema version does not declare %2$s; remove it, or declare it in a next Schema version."}'
+        WHEN 'omitted_field' THEN
+            '{"status": 400, "rule": "SCHEMA-11", "detail": "The required field %2$s is omitted; give it a value."}'
+        WHEN 'null_field' THEN
+            '{"status": 400, "rule": "SCHEMA-11", "detail": "%2$s is null but not nullable; give it a value."}'
+        WHEN 'bad_reference' THEN
+            '{"status": 400, "rule": "SCHEMA-9", "detail": "%2$s is a reference, so it must be the UUIDv7 of a version."}'
+        WHEN 'wrong_type' THEN
+            '{"status": 400, "rule": "SCHEMA-2", "detail": "%2$s must be of the type %1$s, as its Schema version declares."}'
+        WHEN 'path_too_long' THEN
+            '{"status": 400, "rule": "LIMIT-1", "detail": "The path of a reference is over 2000 bytes; use shorter field names."}'
+        WHEN 'observed_not_v7' THEN
+            '{"status": 400, "rule": "VERSION-12", "detail": "%2$s must be the UUIDv7 of a version."}'
+        WHEN 'start_after_end' THEN
+            '{"status": 400, "rule": "OBSERVATION-6", "detail": "The startAt is after the endAt; swap or correct them."}'
+        WHEN 'bad_time_zone' THEN
+            '{"status": 400, "rule": "OBSERVATION-9", "detail": "The timeZone must be an IANA name, spelt exactly, such as Asia/Shanghai or UTC."}'
+        WHEN 'no_members' THEN
+            '{"status": 400, "rule": "INPUTSET-2", "detail": "An input set needs at least one member."}'
+        WHEN 'member_not_v7' THEN
+            '{"status": 400, "rule": "VERSION-12", "detail": "%2$s must be the UUIDv7 of a version."}'
+        WHEN 'member_twice' THEN
+            '{"status": 400, "rule": "INPUTSET-3", "detail": "%2$s repeats an earlier member; list each once."}'
+        WHEN 'stale_previous' THEN
+            '{"status": 409, "rule": "VERSION-6", "detail": "The entity''s current version is %1$s; read it, and name it as previousVersionId."}'
+        WHEN 'wrong_previous' THEN
+            '{"status": 400, "rule": "VERSION-4", "detail": "The previousVersionId must be the entity''s current version, or null for a new entity."}'
+        WHEN 'kind_changed' THEN
+            '{"status": 400, "rule": "ENTITY-3", "detail": "An entity keeps its category and its type; make a new entity for another."}'
+        WHEN 'unknown_target' THEN
+            '{"status": 400, "rule": "ENTITY-6", "detail": "%2$s refers to %1$s, which is not a saved, undeleted version; save the target first."}'
+        WHEN 'resource_name_changed' THEN
+            '{"status": 409, "rule": "SCHEMA-5", "detail": "A type keeps its resourceName; make a new type for another."}'
+        WHEN 'resource_name_taken' THEN
+            '{"status": 409, "rule": "SCHEMA-5", "detail": "Another type has the resourceName %1$s; choose another, or delete that type."}'
+        WHEN 'retired_declared' THEN
+            '{"status": 409, "rule": "RETIRE-1", "detail": "The field %1$s is retired from this type and cannot be declared again; choose another name."}'
+        WHEN 'wrong_target' THEN
+            '{"status": 400, "rule": "OBSERVATION-1", "detail": "%2$s must refer to a version of the category %1$s."}'
+        WHEN 'observer_changed' THEN
+            '{"status": 400, "rule": "OBSERVATION-10", "detail": "An observation keeps its observer; make a new observation for another."}'
+        WHEN 'null_argument' THEN
+            '{"status": 400, "rule": null, "detail": "The argument %1$s must not be NULL."}'
+        WHEN 'not_positive' THEN
+            '{"status": 400, "rule": null, "detail": "The argument %1$s must be 1 or more."}'
+        WHEN 'empty_range' THEN
+            '{"status": 400, "rule": null, "detail": "The range is empty; from_at must be before to_at."}'
+        WHEN 'bad_page_size' THEN
+            '{"status": 400, "rule": null, "detail": "The page_size must be from 1 to 1000, or NULL for every row."}'
+        WHEN 'bad_cursor' THEN
+            '{"status": 400, "rule": null, "detail": "The cursor is malformed or from another list; pass the next value of this list''s last page."}'
+        WHEN 'bad_referrer_versions' THEN
+            '{"status": 400, "rule": null, "detail": "The argument versions must be current or all."}'
+        WHEN 'bad_matching' THEN
+            '{"status": 400, "rule": null, "detail": "The matching filter cannot be evaluated; simplify it, and compare only times that all have an offset or all have none."}'
+        WHEN 'bad_pointer' THEN
+            '{"status": 400, "rule": null, "detail": "The argument %1$s must be a JSON pointer of at most 2000 bytes, such as /app, with ~0 for ~ and ~1 for / in a name."}'
+        WHEN 'bad_bucket' THEN
+            '{"status": 400, "rule": null, "detail": "The bucket must be hour, day, week or month."}'
+        WHEN 'bad_day_start' THEN
+            '{"status": 400, "rule": null, "detail": "The day_start must be before 24:00."}'
+        WHEN 'bad_zone_argument' THEN
+            '{"status": 400, "rule": null, "detail": "The time_zone must be an IANA name, spelt exactly, such as Asia/Shanghai or UTC."}'
+        WHEN 'too_many_buckets' THEN
+            '{"status": 400, "rule": null, "detail": "The range holds more than 100000 buckets, or reaches far outside the years 0001 to 9999; give it two ends that are nearer, or choose a larger bucket."}'
+        WHEN 'during_missing' THEN
+            '{"status": 400, "rule": null, "detail": "during_containing and during_observer_id filter the type that during names; give during too."}'
+        WHEN 'too_many_columns' THEN
+            '{"status": 400, "rule": null, "detail": "The type has more than 1597 top-level fields, which is more than a view can hold; select from everwas.list_entities instead."}'
+        WHEN 'path_not_held' THEN
+            '{"status": 400, "rule": null, "detail": "No Schema version of the type can hold %1$s; give a pointer that ends at an object member, with * for the elements of an array."}'
+        WHEN 'no_such_entity' THEN
+            '{"status": 404, "rule": null, "detail": "No entity has the id %1$s; check that it is an entity id and not a version id."}'
+        WHEN 'no_such_version' THEN
+            '{"status": 404, "rule": null, "detail": "No version has the id %1$s; check that it is a version id and not an entity id."}'
+        WHEN 'no_such_type' THEN
+            '{"status": 404, "rule": null, "detail": "No type has the resource name %1$s; list the entity_schema entities to see those that exist."}'
+        WHEN 'not_yet_saved' THEN
+            '{"status": 404, "rule": null, "detail": "The entity %1$s was not yet saved at that time; ask for a later one."}'
+        WHEN 'entity_gone' THEN
+            '{"status": 410, "rule": null, "detail": "The entity %1$s was deleted for good."}'
+        WHEN 'version_gone' THEN
+            '{"status": 410, "rule": null, "detail": "The version %1$s was deleted for good."}'
+        WHEN 'type_in_use' THEN
+            '{"status": 409, "rule": "HISTORY-9", "detail": "The type still has business versions; delete those entities first."}'
+        WHEN 'damaged_version' THEN
+            '{"status": 409, "rule": null, "detail": "The stored version %1$s breaks its Schema version; mend or delete it, then call again."}'
+        WHEN 'store_not_empty' THEN
+            '{"status": 409, "rule": null, "detail": "The store is not empty; restore into a newly installed one."}'
+        WHEN 'bad_export' THEN
+            '{"status": 400, "rule": null, "detail": "The export cannot be restored, and nothing was loaded: %1$s"}'
+        WHEN 'upgrading' THEN
+            '{"status": 503, "rule": null, "detail": "The store is being upgraded; try again shortly, or run everwas migrate if the upgrade was interrupted."}'
+        WHEN 'not_stored_form' THEN
+            '{"status": 409, "rule": null, "detail": "An id or a time in the content is not in the form that the store writes."}'
+        WHEN 'retired_stored' THEN
+            '{"status": 409, "rule": null, "detail": "The content still has a retired field; call retire_field again to remove it."}'
+        WHEN 'broken_chain' THEN
+            '{"status": 409, "rule": null, "detail": "The version does not follow its previous version: that is missing, later, or of another entity, or the ordinal is wrong."}'
+        WHEN 'stored_and_deleted' THEN
+            '{"status": 409, "rule": null, "detail": "The version is stored, though it or its entity has a tombstone."}'
+        WHEN 'out_of_order' THEN
+            '{"status": 409, "rule": null, "detail": "The seq or recorded_at of the version does not follow those of the change before it."}'
+        WHEN 'refers_forward' THEN
+            '{"status": 409, "rule": null, "detail": "%2$s refers to a version that was not saved before this one."}'
+        WHEN 'versions_lost' THEN
+            '{"status": 409, "rule": null, "detail": "The entity had versions that are neither stored nor tombstoned; put them back from a backup, or delete the entity."}'
     END;
 BEGIN
     RETURN jsonb_strip_nulls(v_problem || jsonb_build_object(
-        'detail', format(v_problem ->> 'detail', left(subject, 2000), left(path, 2000)),
+        'detail', format(v_problem ->> 'detail', left(subject, 2000),
+                         left(path, 2000)),
         'path', path,
         'currentVersionId', CASE kind WHEN 'stale_previous' THEN subject END));
 END
@@ -1147,7 +1290,8 @@ BEGIN
         RETURN NULL;
     END IF;
     RAISE insufficient_privilege USING MESSAGE = pg_catalog.format(
-        '%s on everwas.%s is refused; write through the functions of the store, such as everwas.submit.', TG_OP, TG_TABLE_NAME);
+        '%s on everwas.%s is refused; write through the functions of the store, such as everwas.submit.', TG_OP,
+        TG_TABLE_NAME);
 END
 $body$;
 
@@ -1367,7 +1511,8 @@ BEGIN
                 FROM jsonb_each(CASE WHEN d.body ->> 'type' = 'object' AND jsonb_typeof(d.body -> 'fields') = 'object'
                                      THEN d.body -> 'fields' END) f
                 UNION ALL
-                SELECT child_path(d.path, 'items'), d.body -> 'items', true WHERE d.body ->> 'type' = 'array' AND d.body ? 'items'
+                SELECT child_path(d.path, 'items'), d.body -> 'items', true
+                WHERE d.body ->> 'type' = 'array' AND d.body ? 'items'
             ) c (path, body, is_items)
         ), judged (fault) AS (
             SELECT CASE
@@ -1378,20 +1523,23 @@ BEGIN
                 WHEN length(s.content ->> 'resourceName') > 200
                      OR s.content ->> 'resourceName' COLLATE "C" !~ '^[a-z][a-z0-9-]*$' THEN
                     ROW(s.item_no, 'bad_resource_name', '/content/resourceName', NULL::text)::item_fault
-                WHEN s.content -> 'fields' ? 'id' THEN ROW(s.item_no, 'field_named_id', '/content/fields/id', NULL::text)::item_fault
+                WHEN s.content -> 'fields' ? 'id' THEN
+                    ROW(s.item_no, 'field_named_id', '/content/fields/id', NULL::text)::item_fault
             END
             FROM schemas s
             UNION ALL
             SELECT CASE
                 WHEN jsonb_typeof(d.body) <> 'object' THEN ROW(d.item_no, 'definition_not_object', d.path, NULL::text)::item_fault
-                WHEN (jsonb_typeof(d.body -> 'type'), jsonb_typeof(d.body -> 'nullable'), jsonb_typeof(d.body -> 'required'))
+                WHEN (jsonb_typeof(d.body -> 'type'), jsonb_typeof(d.body -> 'nullable'),
+                      jsonb_typeof(d.body -> 'required'))
                      IS DISTINCT FROM ('string', 'boolean', CASE WHEN NOT d.is_items THEN 'boolean' END) THEN
                     ROW(d.item_no, 'definition_incomplete', d.path, NULL::text)::item_fault
                 WHEN d.body ->> 'type' <> ALL (ARRAY['string', 'boolean', 'integer', 'number', 'reference', 'object', 'array', 'json'])
                      OR d.body - ARRAY['type', 'nullable', 'required', 'fields', 'items', 'description'] <> '{}'
                      OR jsonb_typeof(d.body -> 'description') <> 'string' THEN
                     ROW(d.item_no, 'definition_unknown', d.path, NULL::text)::item_fault
-                WHEN jsonb_typeof(d.body -> 'fields') IS DISTINCT FROM (CASE d.body ->> 'type' WHEN 'object' THEN 'object' END)
+                WHEN jsonb_typeof(d.body -> 'fields')
+                     IS DISTINCT FROM (CASE d.body ->> 'type' WHEN 'object' THEN 'object' END)
                      OR (d.body ? 'items') <> (d.body ->> 'type' = 'array') THEN
                     ROW(d.item_no, 'definition_nesting', d.path, NULL::text)::item_fault
             END
@@ -1465,14 +1613,16 @@ DECLARE
 BEGIN
     FOR v_group IN
         WITH parents AS NOT MATERIALIZED (
-            SELECT generate_subscripts(containers, 1) AS parent_no, unnest(item_nos) AS item_no, unnest(containers) AS value
+            SELECT generate_subscripts(containers, 1) AS parent_no, unnest(item_nos) AS item_no,
+                   unnest(containers) AS value
         ), members AS (
             SELECT o.parent_no, o.item_no, (o.member).key AS name, (o.member).value,
-                   v_fields #>> ARRAY[(o.member).key, 'type'] AS type, v_fields #> ARRAY[(o.member).key, 'nullable'] AS nullable
+                   v_fields #>> ARRAY[(o.member).key, 'type'] AS type,
+                   v_fields #> ARRAY[(o.member).key, 'nullable'] AS nullable
             FROM (SELECT p.parent_no, p.item_no, jsonb_each(p.value) AS member FROM parents p WHERE v_is_object) o
             UNION ALL
-            SELECT p.parent_no, p.item_no, generate_series(0, jsonb_array_length(p.value) - 1)::text, jsonb_array_elements(p.value),
-                   v_items ->> 'type', v_items -> 'nullable'
+            SELECT p.parent_no, p.item_no, generate_series(0, jsonb_array_length(p.value) - 1)::text,
+                   jsonb_array_elements(p.value), v_items ->> 'type', v_items -> 'nullable'
             FROM parents p WHERE NOT v_is_object
             OFFSET 0
         ), judged AS (
@@ -1494,7 +1644,8 @@ BEGIN
             SELECT p.parent_no, p.item_no, NULL, NULL, NULL, 'omitted_field'
             FROM parents p
             WHERE cardinality(v_required) > 0
-              AND CASE WHEN pg_column_size(p.value) < 8 * cardinality(v_required) THEN true ELSE NOT p.value ?& v_required END
+              AND CASE WHEN pg_column_size(p.value) < 8 * cardinality(v_required) THEN true
+                       ELSE NOT p.value ?& v_required END
             OFFSET 0
         )
         -- One group for each nested definition, and one for all that was found at this level.
@@ -1662,7 +1813,8 @@ CREATE FUNCTION everwas_internal.known_version(
     positions jsonb
 ) RETURNS TABLE (entity_id uuid, category text, schema_version_id uuid, content jsonb)
 LANGUAGE sql STABLE AS $body$
-SELECT (items[p.item_no]).entity_id, (items[p.item_no]).category, (items[p.item_no]).schema_version_id, (items[p.item_no]).content
+SELECT (items[p.item_no]).entity_id, (items[p.item_no]).category, (items[p.item_no]).schema_version_id,
+       (items[p.item_no]).content
 FROM (SELECT (positions -> id::text)::integer AS item_no OFFSET 0) p WHERE p.item_no < seen_by
 UNION ALL
 SELECT v.entity_id, v.category, v.schema_version_id, v.content FROM everwas.versions v WHERE v.version_id = id
@@ -1684,8 +1836,10 @@ AS $body$
 #variable_conflict use_variable
 BEGIN
     RETURN coalesce(
-        (SELECT ROW(item_no, 'missing_member', child_path(path, n), NULL::text)::item_fault FROM unnest(names) n WHERE NOT object ? n LIMIT 1),
-        (SELECT ROW(item_no, 'extra_member', child_path(path, k), NULL::text)::item_fault FROM jsonb_object_keys(object - names) k LIMIT 1));
+        (SELECT ROW(item_no, 'missing_member', child_path(path, n), NULL::text)::item_fault FROM unnest(names) n
+         WHERE NOT object ? n LIMIT 1),
+        (SELECT ROW(item_no, 'extra_member', child_path(path, k), NULL::text)::item_fault FROM jsonb_object_keys(object - names) k
+         LIMIT 1));
 END
 $body$;
 
@@ -1899,7 +2053,8 @@ CREATE FUNCTION everwas_internal.fact_range(
 LANGUAGE sql STABLE AS $body$
 SELECT CASE
     WHEN start_at < end_at THEN tstzrange(start_at, end_at)
-    WHEN coalesce(start_at, end_at) IS NOT NULL THEN tstzrange(coalesce(start_at, end_at), coalesce(start_at, end_at), '[]')
+    WHEN coalesce(start_at, end_at) IS NOT NULL THEN
+        tstzrange(coalesce(start_at, end_at), coalesce(start_at, end_at), '[]')
 END
 $body$;
 
@@ -1983,7 +2138,8 @@ BEGIN
     IF octet_length(pointer) > 2000 OR pointer COLLATE "C" ~ '^[^/]|~([^01]|$)' THEN
         PERFORM raise_problem(problem('bad_pointer', argument::text));
     END IF;
-    RETURN ARRAY(SELECT replace(replace(t.token, '~1', '/'), '~0', '~') FROM unnest((string_to_array(pointer, '/'))[2:]) t (token));
+    RETURN ARRAY(SELECT replace(replace(t.token, '~1', '/'), '~0', '~')
+                 FROM unnest((string_to_array(pointer, '/'))[2:]) t (token));
 END
 $body$;
 
@@ -2006,7 +2162,8 @@ BEGIN
         RETURN NULL;
     END IF;
     IF substr(written, 9, 2) COLLATE "C" > '28' THEN
-        IF substr(written, 9, 2)::integer > extract(day FROM (left(written, 8) || '01')::date + interval '1 month -1 day') THEN
+        IF substr(written, 9, 2)::integer
+           > extract(day FROM (left(written, 8) || '01')::date + interval '1 month -1 day') THEN
             RETURN NULL;
         END IF;
     END IF;
@@ -2070,7 +2227,8 @@ BEGIN
     (SELECT v.seq, 'saved', NULL, v.entity_id, v.version_id, v.previous_version_id, v.category, v.schema_version_id, v.recorded_at, v.content
      FROM everwas.versions v WHERE v.seq > coalesce(after, 0) ORDER BY v.seq LIMIT page_size)
     UNION ALL
-    (SELECT r.seq, CASE WHEN r.path IS NULL THEN 'deleted' ELSE 'retired' END, r.path COLLATE "default", r.entity_id, NULL, NULL, NULL, NULL, r.recorded_at, NULL
+    (SELECT r.seq, CASE WHEN r.path IS NULL THEN 'deleted' ELSE 'retired' END, r.path COLLATE "default", r.entity_id,
+     NULL, NULL, NULL, NULL, r.recorded_at, NULL
      FROM everwas.removals r WHERE r.seq > coalesce(after, 0) ORDER BY r.seq LIMIT page_size)
     ORDER BY 1 LIMIT page_size;
 END
@@ -2119,19 +2277,24 @@ BEGIN
         -- An hour begins when the clock shows a full one, or jumps into another. Clocks jump on quarter hours.
         v_starts := ARRAY(
             SELECT DISTINCT c.at
-            FROM generate_series(date_bin('15 min', from_at, '2000-01-01Z') - interval '3 hours', to_at + interval '3 hours', '15 min') q (at),
-                 LATERAL (SELECT q.at - (q.at::timestamp - date_trunc('hour', q.at::timestamp)) UNION ALL SELECT q.at) c (at)
+            FROM generate_series(date_bin('15 min', from_at, '2000-01-01Z') - interval '3 hours',
+                                 to_at + interval '3 hours', '15 min') q (at),
+                 LATERAL (SELECT q.at - (q.at::timestamp - date_trunc('hour', q.at::timestamp))
+                          UNION ALL SELECT q.at) c (at)
             WHERE c.at::timestamp = date_trunc('hour', c.at::timestamp)
-               OR date_trunc('hour', c.at::timestamp) <> date_trunc('hour', (c.at - interval '1 microsecond')::timestamp)
+               OR date_trunc('hour', c.at::timestamp)
+                  <> date_trunc('hour', (c.at - interval '1 microsecond')::timestamp)
             ORDER BY 1);
     ELSE
         -- Of a local time that comes twice, a cast gives the second. The offset of the day before gives the first.
         v_starts := ARRAY(
-            SELECT DISTINCT CASE WHEN e.at::timestamp = l.at THEN least(e.at, l.at::timestamptz) ELSE l.at::timestamptz END
-            FROM generate_series(date_trunc(bucket, from_at::timestamp) - 2 * v_step, to_at::timestamp + 2 * v_step, v_step) d (midnight),
+            SELECT DISTINCT CASE
+                WHEN e.at::timestamp = l.at THEN least(e.at, l.at::timestamptz) ELSE l.at::timestamptz END
+            FROM generate_series(date_trunc(bucket, from_at::timestamp) - 2 * v_step, to_at::timestamp + 2 * v_step,
+                                 v_step) d (midnight),
                  LATERAL (SELECT d.midnight + day_start) l (at),
-                 LATERAL (SELECT (l.at - extract(timezone FROM l.at::timestamptz - interval '24 hours') * interval '1 second')
-                                 AT TIME ZONE INTERVAL '0') e (at)
+                 LATERAL (SELECT extract(timezone FROM l.at::timestamptz - interval '24 hours')) z (seconds),
+                 LATERAL (SELECT (l.at - z.seconds * interval '1 second') AT TIME ZONE INTERVAL '0') e (at)
             ORDER BY 1);
     END IF;
 
@@ -2207,57 +2370,72 @@ BEGIN
         SELECT coalesce(range_agg(p.period), '{}') AS periods, array_agg(lower(p.period)) AS starts,
                array_agg(upper(p.period)) AS ends, array_agg(p.earlier) AS earlier
         FROM (
-            SELECT m.period, coalesce(sum(upper(m.period) - lower(m.period)) OVER (ROWS BETWEEN UNBOUNDED PRECEDING AND 1 PRECEDING), '0') AS earlier
+            SELECT m.period,
+                coalesce(sum(upper(m.period) - lower(m.period)) OVER (ROWS BETWEEN UNBOUNDED PRECEDING AND 1 PRECEDING),
+                         '0') AS earlier
             FROM unnest((
                 SELECT range_agg(o.fact_range * v_range) FROM everwas.current_observations o
                 WHERE o.content_schema_id = v_during_id AND o.fact_range && v_range AND NOT upper_inc(o.fact_range)
-                  AND (v_during_filters.observer_id IS NULL OR v_during_filters.observer_id = (SELECT r.target_entity_id FROM reference_at(o.version_id, '/content/observerVersionId') r))
+                  AND (v_during_filters.observer_id IS NULL OR v_during_filters.observer_id = (
+                      SELECT r.target_entity_id FROM reference_at(o.version_id, '/content/observerVersionId') r))
                   AND (NOT num_nonnulls(v_during_filters.containing, v_during_filters.matching, v_during_filters.referring_to) > 0 OR (
                       SELECT (v_during_filters.containing IS NULL OR observed.content @> v_during_filters.containing)
                           AND (v_during_filters.matching IS NULL OR observed.content @@ v_during_filters.matching)
-                          AND (v_during_filters.referring_to IS NULL OR (SELECT true FROM references_of(observed.version_id) r WHERE r.target_entity_id = v_during_filters.referring_to LIMIT 1))
+                          AND (v_during_filters.referring_to IS NULL OR (SELECT true FROM references_of(observed.version_id) r
+                                                                      WHERE r.target_entity_id = v_during_filters.referring_to LIMIT 1))
                       FROM version_by_id(o.content_version_id) observed))
             )) m (period)
         ) p
     ), observed AS (
         SELECT o.fact_range * v_range AS period, o.content_version_id,
                CASE WHEN cardinality(v_not_indexes) = 0
-                      OR NOT EXISTS (SELECT FROM unnest(v_not_indexes) n WHERE jsonb_typeof(c.content #> v_names[:n - 1]) = 'array')
+                      OR NOT EXISTS (SELECT FROM unnest(v_not_indexes) n
+                                     WHERE jsonb_typeof(c.content #> v_names[:n - 1]) = 'array')
                     THEN c.content #>> v_names END AS value
         FROM everwas.current_observations o
-        LEFT JOIN version_by_id(CASE WHEN group_by IS NOT NULL OR num_nonnulls(v_filters.containing, v_filters.matching, v_filters.referring_to) > 0 THEN o.content_version_id END) c ON true
+        LEFT JOIN version_by_id(CASE WHEN group_by IS NOT NULL OR num_nonnulls(v_filters.containing, v_filters.matching, v_filters.referring_to) > 0
+                                     THEN o.content_version_id END) c ON true
         WHERE o.content_schema_id = v_schema_id AND o.fact_range && v_range
           AND (during IS NULL OR o.fact_range && (SELECT k.periods FROM kept k))
-          AND (v_filters.observer_id IS NULL OR v_filters.observer_id = (SELECT r.target_entity_id FROM reference_at(o.version_id, '/content/observerVersionId') r))
+          AND (v_filters.observer_id IS NULL OR v_filters.observer_id = (
+    SELECT r.target_entity_id FROM reference_at(o.version_id, '/content/observerVersionId') r))
           AND (v_filters.containing IS NULL OR c.content @> v_filters.containing)
           AND (v_filters.matching IS NULL OR c.content @@ v_filters.matching)
-          AND (v_filters.referring_to IS NULL OR (SELECT true FROM references_of(c.version_id) r WHERE r.target_entity_id = v_filters.referring_to LIMIT 1))
+          AND (v_filters.referring_to IS NULL OR (SELECT true FROM references_of(c.version_id) r
+                                                      WHERE r.target_entity_id = v_filters.referring_to LIMIT 1))
         OFFSET 0
     ), spread AS (
         SELECT o.period,
                CASE WHEN octet_length(o.value) = 36
-                    THEN coalesce((SELECT r.target_entity_id::text FROM reference_at(o.content_version_id, '/content' || group_by) r), o.value)
+                    THEN coalesce((SELECT r.target_entity_id::text
+                                   FROM reference_at(o.content_version_id, '/content' || group_by) r), o.value)
                     ELSE o.value END COLLATE "C" AS key,
                generate_series(
                    width_bucket(lower(o.period), (SELECT b.starts FROM buckets b)),
-                   width_bucket(CASE WHEN upper_inc(o.period) THEN upper(o.period) ELSE upper(o.period) - interval '1 microsecond' END,
+                   width_bucket(CASE WHEN upper_inc(o.period) THEN upper(o.period)
+                                     ELSE upper(o.period) - interval '1 microsecond' END,
                                 (SELECT b.starts FROM buckets b))) AS bucket_no
         FROM observed o
     ), clipped AS (
-        SELECT s.bucket_no, s.key, s.period * tstzrange(v_starts[s.bucket_no], v_starts[s.bucket_no + 1]) AS period FROM spread s
+        SELECT s.bucket_no, s.key, s.period * tstzrange(v_starts[s.bucket_no], v_starts[s.bucket_no + 1]) AS period
+        FROM spread s
     ), grouped AS (
-        SELECT c.bucket_no, c.key, count(*) AS observations, range_agg(c.period) FILTER (WHERE NOT upper_inc(c.period)) AS periods
+        SELECT c.bucket_no, c.key, count(*) AS observations,
+               range_agg(c.period) FILTER (WHERE NOT upper_inc(c.period)) AS periods
         FROM clipped c
         WHERE during IS NULL OR c.period && (SELECT k.periods FROM kept k)
         GROUP BY c.bucket_no, c.key
     )
     SELECT v_starts[g.bucket_no], g.key COLLATE "default", g.observations,
            -- In hours, and not days, whose length would depend on the zone.
-           (SELECT coalesce(t.total - date_trunc('day', t.total) + extract(day FROM t.total)::integer * interval '24 hours', '0') FROM (
+           (SELECT coalesce(t.total - date_trunc('day', t.total)
+                            + extract(day FROM t.total)::integer * interval '24 hours', '0') FROM (
                 SELECT sum(CASE WHEN during IS NULL THEN upper(p) - lower(p) ELSE
-                    (SELECT coalesce(((SELECT k.earlier FROM kept k))[n] + (least(upper(p), ((SELECT k.ends FROM kept k))[n]) - ((SELECT k.starts FROM kept k))[n]), '0')
+                    (SELECT coalesce(((SELECT k.earlier FROM kept k))[n]
+                                     + (least(upper(p), ((SELECT k.ends FROM kept k))[n]) - ((SELECT k.starts FROM kept k))[n]), '0')
                      FROM width_bucket(upper(p), (SELECT k.starts FROM kept k)) n)
-                    - (SELECT coalesce(((SELECT k.earlier FROM kept k))[n] + (least(lower(p), ((SELECT k.ends FROM kept k))[n]) - ((SELECT k.starts FROM kept k))[n]), '0')
+                    - (SELECT coalesce(((SELECT k.earlier FROM kept k))[n]
+                                       + (least(lower(p), ((SELECT k.ends FROM kept k))[n]) - ((SELECT k.starts FROM kept k))[n]), '0')
                        FROM width_bucket(lower(p), (SELECT k.starts FROM kept k)) n) END)
                 FROM unnest(g.periods) p) t (total)) AS covered
     FROM grouped g
@@ -2387,15 +2565,20 @@ BEGIN
         -- A later Schema version may change the field's type; its values then show as NULL.
         v_columns := v_columns || format(CASE v_field.type
             WHEN 'string' THEN 'v.content ->> %1$L'
-            WHEN 'number' THEN 'CASE jsonb_typeof(v.content -> %1$L) WHEN ''number'' THEN (v.content -> %1$L)::numeric END'
-            WHEN 'boolean' THEN 'CASE jsonb_typeof(v.content -> %1$L) WHEN ''boolean'' THEN (v.content -> %1$L)::boolean END'
-            WHEN 'reference' THEN '(SELECT r.target_version_id FROM everwas.version_references r WHERE r.version_id = v.version_id AND r.path = %2$L)'
+            WHEN 'number' THEN
+                'CASE jsonb_typeof(v.content -> %1$L) WHEN ''number'' THEN (v.content -> %1$L)::numeric END'
+            WHEN 'boolean' THEN
+                'CASE jsonb_typeof(v.content -> %1$L) WHEN ''boolean'' THEN (v.content -> %1$L)::boolean END'
+            WHEN 'reference' THEN '(SELECT r.target_version_id FROM everwas.version_references r '
+                                  'WHERE r.version_id = v.version_id AND r.path = %2$L)'
             ELSE 'v.content -> %1$L'
         END || ' AS "%3$s"', v_field.name, child_path('/content', v_field.name), replace(v_column, '"', '""'));
     END LOOP;
     RETURN format(
-        E'SELECT %s\nFROM everwas.entities e JOIN everwas.versions v ON v.version_id = e.current_version_id\nWHERE e.schema_id = %L',
-        array_to_string('e.entity_id AS id, v.version_id, v.recorded_at'::text || v_columns, E',\n       '), v_schema_id);
+        E'SELECT %s\nFROM everwas.entities e JOIN everwas.versions v ON v.version_id = e.current_version_id\n'
+        'WHERE e.schema_id = %L',
+        array_to_string('e.entity_id AS id, v.version_id, v.recorded_at'::text || v_columns, E',\n       '),
+        v_schema_id);
 END
 $body$;
 COMMENT ON ROUTINE everwas.view_sql(text) IS
@@ -2530,11 +2713,13 @@ BEGIN
                 AND (lower(o.fact_range) < from_at AND (lower(o.fact_range), o.entity_id) > (v_after_at, after_id)) IS TRUE ORDER BY lower(o.fact_range), o.entity_id
                 OFFSET 0) o
              WHERE (as_of IS NULL OR as_of >= (SELECT v.recorded_at FROM version_by_id(o.version_id) v))
-               AND (wanted.observer_id IS NULL OR wanted.observer_id = (SELECT r.target_entity_id FROM reference_at(o.version_id, '/content/observerVersionId') r))
+               AND (wanted.observer_id IS NULL OR wanted.observer_id = (
+                   SELECT r.target_entity_id FROM reference_at(o.version_id, '/content/observerVersionId') r))
                AND (NOT num_nonnulls(wanted.containing, wanted.matching, wanted.referring_to) > 0 OR (
                    SELECT (wanted.containing IS NULL OR observed.content @> wanted.containing)
                        AND (wanted.matching IS NULL OR observed.content @@ wanted.matching)
-                       AND (wanted.referring_to IS NULL OR (SELECT true FROM references_of(observed.version_id) r WHERE r.target_entity_id = wanted.referring_to LIMIT 1))
+                       AND (wanted.referring_to IS NULL OR (SELECT true FROM references_of(observed.version_id) r
+                                                                   WHERE r.target_entity_id = wanted.referring_to LIMIT 1))
                    FROM version_by_id(o.content_version_id) observed))
              LIMIT most)
             UNION ALL
@@ -2544,11 +2729,13 @@ BEGIN
                 AND (lower(o.fact_range), o.entity_id) > (v_inside_at, v_inside_id) ORDER BY lower(o.fact_range), o.entity_id
                 OFFSET 0) o
              WHERE (as_of IS NULL OR as_of >= (SELECT v.recorded_at FROM version_by_id(o.version_id) v))
-               AND (wanted.observer_id IS NULL OR wanted.observer_id = (SELECT r.target_entity_id FROM reference_at(o.version_id, '/content/observerVersionId') r))
+               AND (wanted.observer_id IS NULL OR wanted.observer_id = (
+                   SELECT r.target_entity_id FROM reference_at(o.version_id, '/content/observerVersionId') r))
                AND (NOT num_nonnulls(wanted.containing, wanted.matching, wanted.referring_to) > 0 OR (
                    SELECT (wanted.containing IS NULL OR observed.content @> wanted.containing)
                        AND (wanted.matching IS NULL OR observed.content @@ wanted.matching)
-                       AND (wanted.referring_to IS NULL OR (SELECT true FROM references_of(observed.version_id) r WHERE r.target_entity_id = wanted.referring_to LIMIT 1))
+                       AND (wanted.referring_to IS NULL OR (SELECT true FROM references_of(observed.version_id) r
+                                                                   WHERE r.target_entity_id = wanted.referring_to LIMIT 1))
                    FROM version_by_id(o.content_version_id) observed))
              LIMIT most)
         ) o
@@ -2559,11 +2746,13 @@ BEGIN
             AND o.superseded_at > as_of AND (lower(o.fact_range), o.entity_id) > (v_after_at, after_id) ORDER BY lower(o.fact_range), o.entity_id
             OFFSET 0) o
          WHERE (as_of IS NULL OR as_of >= (SELECT v.recorded_at FROM version_by_id(o.version_id) v))
-           AND (wanted.observer_id IS NULL OR wanted.observer_id = (SELECT r.target_entity_id FROM reference_at(o.version_id, '/content/observerVersionId') r))
+           AND (wanted.observer_id IS NULL OR wanted.observer_id = (
+               SELECT r.target_entity_id FROM reference_at(o.version_id, '/content/observerVersionId') r))
            AND (NOT num_nonnulls(wanted.containing, wanted.matching, wanted.referring_to) > 0 OR (
                SELECT (wanted.containing IS NULL OR observed.content @> wanted.containing)
                    AND (wanted.matching IS NULL OR observed.content @@ wanted.matching)
-                   AND (wanted.referring_to IS NULL OR (SELECT true FROM references_of(observed.version_id) r WHERE r.target_entity_id = wanted.referring_to LIMIT 1))
+                   AND (wanted.referring_to IS NULL OR (SELECT true FROM references_of(observed.version_id) r
+                                                               WHERE r.target_entity_id = wanted.referring_to LIMIT 1))
                FROM version_by_id(o.content_version_id) observed))
          LIMIT most)
         UNION ALL
@@ -2573,11 +2762,13 @@ BEGIN
             AND o.superseded_at > as_of AND (lower(o.fact_range), o.entity_id) > (v_after_at, after_id) ORDER BY lower(o.fact_range), o.entity_id
             OFFSET 0) o
          WHERE (as_of IS NULL OR as_of >= (SELECT v.recorded_at FROM version_by_id(o.version_id) v))
-           AND (wanted.observer_id IS NULL OR wanted.observer_id = (SELECT r.target_entity_id FROM reference_at(o.version_id, '/content/observerVersionId') r))
+           AND (wanted.observer_id IS NULL OR wanted.observer_id = (
+               SELECT r.target_entity_id FROM reference_at(o.version_id, '/content/observerVersionId') r))
            AND (NOT num_nonnulls(wanted.containing, wanted.matching, wanted.referring_to) > 0 OR (
                SELECT (wanted.containing IS NULL OR observed.content @> wanted.containing)
                    AND (wanted.matching IS NULL OR observed.content @@ wanted.matching)
-                   AND (wanted.referring_to IS NULL OR (SELECT true FROM references_of(observed.version_id) r WHERE r.target_entity_id = wanted.referring_to LIMIT 1))
+                   AND (wanted.referring_to IS NULL OR (SELECT true FROM references_of(observed.version_id) r
+                                                               WHERE r.target_entity_id = wanted.referring_to LIMIT 1))
                FROM version_by_id(o.content_version_id) observed))
          LIMIT most)
     ) o
@@ -2607,7 +2798,8 @@ BEGIN
             UNION ALL
             SELECT n.* FROM types t, LATERAL (
                 SELECT o.content_schema_id FROM everwas.current_observations o
-                WHERE lower(o.fact_range) IS NOT NULL AND o.content_schema_id > t.id ORDER BY o.content_schema_id LIMIT 1) n
+                WHERE lower(o.fact_range) IS NOT NULL AND o.content_schema_id > t.id ORDER BY o.content_schema_id
+                LIMIT 1) n
         )
         SELECT t.id FROM types t);
 END
@@ -2629,7 +2821,8 @@ BEGIN
     IF after IS NOT NULL THEN
         last_id := CASE WHEN is_id(split_part(after, '_', 2)) THEN split_part(after, '_', 2)::uuid END;
         last_at := parse_time(split_part(after, '_', 3));
-        IF last_id IS NULL OR after <> write_cursor(list, last_id, last_at) OR (last_at IS NOT NULL) <> (list = 'observations') THEN
+        IF last_id IS NULL OR after <> write_cursor(list, last_id, last_at)
+            OR (last_at IS NOT NULL) <> (list = 'observations') THEN
             PERFORM raise_problem(problem('bad_cursor', NULL::text));
         END IF;
     END IF;
@@ -2670,7 +2863,8 @@ AS $body$
 #variable_conflict use_variable
 BEGIN
     IF coalesce(referring_to, observer_id) IS NOT NULL THEN
-        PERFORM require_entity(id, may_be_deleted => true) FROM unnest(ARRAY[referring_to, observer_id]) id WHERE id IS NOT NULL;
+        PERFORM require_entity(id, may_be_deleted => true) FROM unnest(ARRAY[referring_to, observer_id]) id
+            WHERE id IS NOT NULL;
     END IF;
     RETURN ROW(containing, matching, referring_to, observer_id);
 END
@@ -2727,10 +2921,12 @@ CREATE FUNCTION everwas_internal.version_as_of(
 LANGUAGE sql STABLE AS $body$
 (SELECT * FROM everwas.versions v WHERE as_of IS NULL AND v.entity_id = id ORDER BY v.ordinal DESC LIMIT 1)
 UNION ALL
-(SELECT * FROM everwas.versions v WHERE as_of IS NOT NULL AND v.entity_id = id AND v.ordinal > 1 AND v.recorded_at <= as_of
+(SELECT * FROM everwas.versions v
+ WHERE as_of IS NOT NULL AND v.entity_id = id AND v.ordinal > 1 AND v.recorded_at <= as_of
  ORDER BY v.recorded_at DESC, v.ordinal DESC LIMIT 1)
 UNION ALL
-SELECT * FROM everwas.versions v WHERE as_of IS NOT NULL AND v.entity_id = id AND v.ordinal = 1 AND v.recorded_at <= as_of
+SELECT * FROM everwas.versions v
+WHERE as_of IS NOT NULL AND v.entity_id = id AND v.ordinal = 1 AND v.recorded_at <= as_of
 LIMIT 1
 $body$;
 
@@ -2789,7 +2985,8 @@ BEGIN
         RETURN;
     END IF;
     IF referring_to IS NOT NULL THEN
-        v_referrers := ARRAY(SELECT r.version_id FROM everwas.version_references r WHERE r.target_entity_id = referring_to LIMIT 2001);
+        v_referrers := ARRAY(SELECT r.version_id FROM everwas.version_references r
+                             WHERE r.target_entity_id = referring_to LIMIT 2001);
     END IF;
 
     -- A row comparison, where an equality would do, keeps the planner off the primary key.
@@ -2799,13 +2996,16 @@ BEGIN
             SELECT q.*, row_number() OVER () AS row_no FROM (
                 SELECT v.* FROM (
                     SELECT e.entity_id
-                    FROM (SELECT DISTINCT v.entity_id FROM unnest(v_referrers) id, version_by_id(id) v) r, entity_by_id(r.entity_id) e
-                    WHERE r.entity_id > v_after AND (v_schema_id IS NULL OR e.schema_id = v_schema_id) AND e.category = coalesce(category, e.category)
+                    FROM (SELECT DISTINCT v.entity_id FROM unnest(v_referrers) id, version_by_id(id) v) r,
+                         entity_by_id(r.entity_id) e
+                    WHERE r.entity_id > v_after AND (v_schema_id IS NULL OR e.schema_id = v_schema_id)
+                      AND e.category = coalesce(category, e.category)
                     ORDER BY r.entity_id OFFSET 0
                 ) e, version_as_of(e.entity_id, as_of) v
                 WHERE (v_filters.containing IS NULL OR v.content @> v_filters.containing)
                   AND (v_filters.matching IS NULL OR v.content @@ v_filters.matching)
-                  AND (v_filters.referring_to IS NULL OR (SELECT true FROM references_of(v.version_id) r WHERE r.target_entity_id = v_filters.referring_to LIMIT 1))
+                  AND (v_filters.referring_to IS NULL OR (SELECT true FROM references_of(v.version_id) r
+                                                              WHERE r.target_entity_id = v_filters.referring_to LIMIT 1))
                 LIMIT page_size + 1
             ) q
         )
@@ -2824,7 +3024,8 @@ BEGIN
                 ) e, version_as_of(e.entity_id, as_of) v
                 WHERE (v_filters.containing IS NULL OR v.content @> v_filters.containing)
                   AND (v_filters.matching IS NULL OR v.content @@ v_filters.matching)
-                  AND (v_filters.referring_to IS NULL OR (SELECT true FROM references_of(v.version_id) r WHERE r.target_entity_id = v_filters.referring_to LIMIT 1))
+                  AND (v_filters.referring_to IS NULL OR (SELECT true FROM references_of(v.version_id) r
+                                                              WHERE r.target_entity_id = v_filters.referring_to LIMIT 1))
                 LIMIT page_size + 1
             ) q
         )
@@ -2841,7 +3042,8 @@ BEGIN
                 ) e, version_as_of(e.entity_id, as_of) v
                 WHERE (v_filters.containing IS NULL OR v.content @> v_filters.containing)
                   AND (v_filters.matching IS NULL OR v.content @@ v_filters.matching)
-                  AND (v_filters.referring_to IS NULL OR (SELECT true FROM references_of(v.version_id) r WHERE r.target_entity_id = v_filters.referring_to LIMIT 1))
+                  AND (v_filters.referring_to IS NULL OR (SELECT true FROM references_of(v.version_id) r
+                                                              WHERE r.target_entity_id = v_filters.referring_to LIMIT 1))
                 LIMIT page_size + 1
             ) q
         )
@@ -2860,7 +3062,8 @@ BEGIN
                 ) e, version_as_of(e.entity_id, as_of) v
                 WHERE (v_filters.containing IS NULL OR v.content @> v_filters.containing)
                   AND (v_filters.matching IS NULL OR v.content @@ v_filters.matching)
-                  AND (v_filters.referring_to IS NULL OR (SELECT true FROM references_of(v.version_id) r WHERE r.target_entity_id = v_filters.referring_to LIMIT 1))
+                  AND (v_filters.referring_to IS NULL OR (SELECT true FROM references_of(v.version_id) r
+                                                              WHERE r.target_entity_id = v_filters.referring_to LIMIT 1))
                 LIMIT page_size + 1
             ) q
         )
@@ -2873,11 +3076,13 @@ BEGIN
         WITH found AS MATERIALIZED (
             SELECT q.*, row_number() OVER () AS row_no FROM (
                 SELECT v.* FROM (
-                    SELECT e.entity_id FROM everwas.entities e WHERE e.entity_id > v_after AND e.deleted_at IS NULL ORDER BY e.entity_id OFFSET 0
+                    SELECT e.entity_id FROM everwas.entities e WHERE e.entity_id > v_after AND e.deleted_at IS NULL
+                    ORDER BY e.entity_id OFFSET 0
                 ) e, version_as_of(e.entity_id, as_of) v
                 WHERE (v_filters.containing IS NULL OR v.content @> v_filters.containing)
                   AND (v_filters.matching IS NULL OR v.content @@ v_filters.matching)
-                  AND (v_filters.referring_to IS NULL OR (SELECT true FROM references_of(v.version_id) r WHERE r.target_entity_id = v_filters.referring_to LIMIT 1))
+                  AND (v_filters.referring_to IS NULL OR (SELECT true FROM references_of(v.version_id) r
+                                                              WHERE r.target_entity_id = v_filters.referring_to LIMIT 1))
                 LIMIT page_size + 1
             ) q
         )
@@ -2937,7 +3142,8 @@ BEGIN
     RETURN QUERY
     WITH found AS MATERIALIZED (
         SELECT q.*, row_number() OVER () AS row_no FROM (
-            SELECT * FROM find_observations(from_at, to_at, v_schema_id, v_filters, as_of, v_after.last_at, v_after.last_id, page_size + 1)
+            SELECT * FROM find_observations(from_at, to_at, v_schema_id, v_filters, as_of, v_after.last_at, v_after.last_id,
+                                    page_size + 1)
         ) q
     )
     SELECT v.entity_id, v.version_id, v.previous_version_id, v.category, v.schema_version_id, v.recorded_at, v.content, f.fact_range,
@@ -3035,7 +3241,8 @@ AS $body$
 -- Part of Everwas: an upgrade replaces this routine.
 BEGIN
     PERFORM check_gate(), require_entity(entity_id);
-    RETURN QUERY SELECT v.entity_id, v.version_id, v.previous_version_id, v.category, v.schema_version_id, v.recorded_at, v.content FROM everwas.versions v WHERE v.entity_id = entity_id ORDER BY v.ordinal;
+    RETURN QUERY SELECT v.entity_id, v.version_id, v.previous_version_id, v.category, v.schema_version_id, v.recorded_at, v.content FROM everwas.versions v WHERE v.entity_id = entity_id
+        ORDER BY v.ordinal;
 END
 $body$;
 COMMENT ON ROUTINE everwas.list_versions(uuid) IS
@@ -3084,8 +3291,10 @@ BEGIN
             RETURN '{}';
         END IF;
         v_step := CASE
-            WHEN v_definition ->> 'type' = 'object' AND jsonb_typeof(v_definition -> 'fields') = 'object' THEN ARRAY['fields', names[v_no]]
-            WHEN v_definition ->> 'type' = 'array' AND names[v_no] = '*' AND v_no < cardinality(names) THEN ARRAY['items']
+            WHEN v_definition ->> 'type' = 'object' AND jsonb_typeof(v_definition -> 'fields') = 'object' THEN
+                ARRAY['fields', names[v_no]]
+            WHEN v_definition ->> 'type' = 'array' AND names[v_no] = '*' AND v_no < cardinality(names) THEN
+                ARRAY['items']
         END;
         v_definition := v_definition #> v_step;
         IF v_definition IS NULL THEN
@@ -3117,7 +3326,8 @@ BEGIN
     v_run.schema_id := require_type(resource_name);
     IF NOT EXISTS (SELECT FROM everwas.retired_fields f WHERE f.schema_id = v_run.schema_id AND f.path = path)
        AND NOT EXISTS (SELECT FROM everwas.versions v WHERE v.entity_id = v_run.schema_id
-                       AND find_definition(without_retired_fields(v.content, v.category, v.entity_id), v_run.names) IS NOT NULL) THEN
+                       AND find_definition(without_retired_fields(v.content, v.category, v.entity_id),
+                                           v_run.names) IS NOT NULL) THEN
         PERFORM raise_problem(problem('path_not_held', path::text));
     END IF;
     v_run.last_version_id := '00000000-0000-0000-0000-000000000000'::uuid;
@@ -3172,7 +3382,8 @@ BEGIN
         SELECT v.version_id FROM everwas.versions s, LATERAL (
             -- The row comparison keeps the planner off the primary key.
             SELECT v.version_id FROM everwas.versions v
-            WHERE (v.schema_version_id, v.version_id) > (s.version_id, run.last_version_id) AND v.schema_version_id <= s.version_id
+            WHERE (v.schema_version_id, v.version_id) > (s.version_id, run.last_version_id)
+              AND v.schema_version_id <= s.version_id
             ORDER BY v.schema_version_id, v.version_id LIMIT v_checked.batch_size) v
         WHERE s.entity_id = v_checked.schema_id
         ORDER BY v.version_id LIMIT v_checked.batch_size);
@@ -3180,7 +3391,8 @@ BEGIN
     IF cardinality(v_ids) = 0 THEN
         UPDATE everwas.versions v SET content = without_definition(v.content, v_checked.names)
         WHERE v.entity_id = v_checked.schema_id AND v.content <> without_definition(v.content, v_checked.names);
-        IF EXISTS (SELECT FROM unfinished_retirements() u WHERE u.schema_id = v_checked.schema_id AND u.path = path) THEN
+        IF EXISTS (SELECT FROM unfinished_retirements() u
+                   WHERE u.schema_id = v_checked.schema_id AND u.path = path) THEN
             v_change := announce_change();
             INSERT INTO everwas.removals (seq, entity_id, recorded_at, path)
             VALUES (v_change.last_seq + 1, v_checked.schema_id, v_change.recorded_at, path);
@@ -3204,7 +3416,8 @@ BEGIN
 
         WITH changed AS (
             UPDATE everwas.versions v SET content = without_field(v.content, v_checked.names)
-            WHERE v.version_id = ANY (v_ids[:cardinality(v_stored.items)]) AND v.content <> without_field(v.content, v_checked.names)
+            WHERE v.version_id = ANY (v_ids[:cardinality(v_stored.items)])
+              AND v.content <> without_field(v.content, v_checked.names)
             RETURNING v.version_id
         )
         SELECT coalesce(array_agg(c.version_id), '{}') INTO v_changed FROM changed c;
@@ -3247,7 +3460,8 @@ BEGIN
     v_run := require_retirable(resource_name, path, batch_size);
     RETURN (
         SELECT count(*)
-        FROM everwas.versions s, LATERAL (SELECT v.content FROM everwas.versions v WHERE v.schema_version_id = s.version_id OFFSET 0) v
+        FROM everwas.versions s,
+             LATERAL (SELECT v.content FROM everwas.versions v WHERE v.schema_version_id = s.version_id OFFSET 0) v
         WHERE s.entity_id = v_run.schema_id AND without_field(v.content, v_run.names) <> v.content);
 END
 $body$;
@@ -3481,7 +3695,8 @@ LANGUAGE plpgsql STABLE SECURITY INVOKER
 AS $body$
 #variable_conflict use_variable
 DECLARE
-    v_schema_id constant uuid := coalesce((SELECT s.entity_id FROM version_by_id(arrived.schema_version_id) s), arrived.entity_id);
+    v_schema_id constant uuid := coalesce((SELECT s.entity_id FROM version_by_id(arrived.schema_version_id) s),
+                                          arrived.entity_id);
 BEGIN
     IF arrived.category = 'input_set' THEN
         RETURN ARRAY(SELECT m FROM jsonb_array_elements_text(arrived.content -> 'members') m ORDER BY m COLLATE "C")
@@ -3601,16 +3816,21 @@ BEGIN
                is_left_out[i.item_no] IS TRUE AS is_left_out,
                CASE
                    WHEN e.deleted_at IS NOT NULL THEN 'entity_deleted'
-                   WHEN s.version_id IS NULL AND (SELECT true FROM tombstone_by_id(i.version_id)) THEN 'version_deleted'
+                   WHEN s.version_id IS NULL AND (SELECT true FROM tombstone_by_id(i.version_id)) THEN
+                       'version_deleted'
                    WHEN s.version_id IS NOT NULL THEN CASE
                        WHEN (i.entity_id, i.previous_version_id, i.category, i.schema_version_id) IS DISTINCT FROM
-                            (s.entity_id, s.previous_version_id, s.category, s.schema_version_id)
-                         OR (i.content <> s.content AND NOT is_same_content(items[i.item_no], s.content))
+                            (s.entity_id, s.previous_version_id, s.category,
+                             s.schema_version_id)
+                         OR (i.content <> s.content
+                             AND NOT is_same_content(items[i.item_no], s.content))
                        THEN 'version_differs' END
                    WHEN (i.twin).item_no IS NOT NULL THEN CASE
                        WHEN (i.entity_id, i.previous_version_id, i.category, i.schema_version_id) IS DISTINCT FROM
-                            ((i.twin).entity_id, (i.twin).previous_version_id, (i.twin).category, (i.twin).schema_version_id)
-                         OR (i.content <> (i.twin).content AND NOT is_same_content(items[i.item_no], (i.twin).content))
+                            ((i.twin).entity_id, (i.twin).previous_version_id, (i.twin).category,
+                             (i.twin).schema_version_id)
+                         OR (i.content <> (i.twin).content
+                             AND NOT is_same_content(items[i.item_no], (i.twin).content))
                        THEN 'version_differs' END
                END AS fault
         FROM repeated i
@@ -3623,13 +3843,17 @@ BEGIN
         FROM looked_up l
         WINDOW earlier AS (PARTITION BY l.entity_id ORDER BY l.item_no ROWS BETWEEN UNBOUNDED PRECEDING AND 1 PRECEDING)
     ), headed AS (
-        SELECT c.*, coalesce((items[c.prior_no]).version_id, c.current_version_id) AS head FROM chained c ORDER BY c.item_no
+        SELECT c.*, coalesce((items[c.prior_no]).version_id, c.current_version_id) AS head FROM chained c
+        ORDER BY c.item_no
     )
-    SELECT array_agg(ROW(h.item_no, h.is_known AND h.fault IS NULL, NOT (h.is_known OR h.is_left_out), h.first_recorded_at,
-                         coalesce(h.current_ordinal, 0) + h.prior_count + 1, h.prior_no, h.current_version_id IS NOT NULL)::placement),
+    SELECT array_agg(ROW(h.item_no, h.is_known AND h.fault IS NULL, NOT (h.is_known OR h.is_left_out),
+                         h.first_recorded_at,
+                         coalesce(h.current_ordinal, 0) + h.prior_count + 1, h.prior_no,
+                         h.current_version_id IS NOT NULL)::placement),
            array_agg(CASE
                WHEN h.fault IS NOT NULL THEN ROW(h.item_no, h.fault, NULL, NULL)::item_fault
-               WHEN h.previous_version_id IS NULL OR entity_of(h.previous_version_id, h.item_no, items, positions) = h.entity_id THEN
+               WHEN h.previous_version_id IS NULL
+                   OR entity_of(h.previous_version_id, h.item_no, items, positions) = h.entity_id THEN
                    ROW(h.item_no, 'stale_previous', '/previousVersionId', h.head::text)::item_fault
                ELSE ROW(h.item_no, 'wrong_previous', '/previousVersionId', NULL::text)::item_fault
            END) FILTER (WHERE h.fault IS NOT NULL OR (NOT h.is_known AND h.previous_version_id IS DISTINCT FROM h.head))
@@ -3694,7 +3918,8 @@ BEGIN
         IF atomic THEN
             PERFORM raise_problem(v_problem);
         END IF;
-        RAISE WARNING USING ERRCODE = 'PT' || (v_problem ->> 'status'), MESSAGE = v_problem ->> 'detail', DETAIL = v_problem;
+        RAISE WARNING USING ERRCODE = 'PT' || (v_problem ->> 'status'),
+            MESSAGE = v_problem ->> 'detail', DETAIL = v_problem;
     END IF;
 
     v_count := coalesce(v_rejected.item_no - 1, cardinality(v_items));
@@ -3702,7 +3927,8 @@ BEGIN
     FOREACH v_placed IN ARRAY v_judged.placements[:v_count] LOOP
         v_receipts := array_append(v_receipts, jsonb_build_object(
             'versionId', (v_items[v_placed.item_no]).version_id::text,
-            'recordedAt', CASE WHEN v_placed.is_new OR v_placed.is_retry THEN coalesce(format_time(v_placed.first_recorded_at), v_recorded_at) END,
+            'recordedAt', CASE WHEN v_placed.is_new OR v_placed.is_retry
+                               THEN coalesce(format_time(v_placed.first_recorded_at), v_recorded_at) END,
             'created', v_placed.is_new,
             'skipped', NOT (v_placed.is_new OR v_placed.is_retry)));
     END LOOP;
@@ -3734,7 +3960,8 @@ BEGIN
     WITH saved AS (
         SELECT p.item_no, p.prior_no, p.entity_exists FROM unnest(placements) p WHERE p.is_new AND p.item_no <= accepted
     ), marked AS (
-        SELECT s.*, s.item_no IN (SELECT l.prior_no FROM saved l WHERE l.prior_no IS NOT NULL) AS is_superseded FROM saved s OFFSET 0
+        SELECT s.*, s.item_no IN (SELECT l.prior_no FROM saved l WHERE l.prior_no IS NOT NULL) AS is_superseded
+        FROM saved s OFFSET 0
     )
     SELECT array_agg(m.item_no),
            array_agg(m.item_no) FILTER (WHERE NOT m.is_superseded AND NOT m.entity_exists),
@@ -3767,7 +3994,8 @@ BEGIN
     INSERT INTO everwas.versions (
         version_id, entity_id, ordinal, previous_version_id, schema_version_id, category, recorded_at, content, seq)
     SELECT (items[n]).version_id, (items[n]).entity_id, (placements[n]).ordinal, (items[n]).previous_version_id,
-           (items[n]).schema_version_id, (items[n]).category, v_change.recorded_at, (items[n]).content, v_change.last_seq + n
+           (items[n]).schema_version_id, (items[n]).category, v_change.recorded_at, (items[n]).content,
+           v_change.last_seq + n
     FROM unnest(v_new) n;
 
     IF refs IS NOT NULL THEN
@@ -3901,12 +4129,14 @@ BEGIN
     PERFORM take_writer_lock();
     IF resource_name IS NULL THEN PERFORM raise_problem(problem('null_argument', 'resource_name'::text)); END IF;
     IF fields IS NULL THEN PERFORM raise_problem(problem('null_argument', 'fields'::text)); END IF;
-    SELECT v.* INTO v_current FROM everwas.entities e, version_by_id(e.current_version_id) v WHERE e.resource_name = resource_name;
+    SELECT v.* INTO v_current FROM everwas.entities e, version_by_id(e.current_version_id) v
+    WHERE e.resource_name = resource_name;
     v_content := without_retired_fields(jsonb_build_object(
         'resourceName', resource_name,
         'fields', fields,
         'displayName', coalesce(display_name, v_current.content ->> 'displayName', resource_name),
-        'description', coalesce(description, v_current.content ->> 'description', resource_name)), 'entity_schema', v_current.entity_id);
+        'description', coalesce(description, v_current.content ->> 'description', resource_name)),
+        'entity_schema', v_current.entity_id);
     IF v_content = without_retired_fields(v_current.content, 'entity_schema', v_current.entity_id) THEN
         RETURN v_current.version_id;
     END IF;
@@ -3966,7 +4196,8 @@ DECLARE
     v_micros constant bigint := extract(epoch FROM clock_timestamp()) * 1000000;
 BEGIN
     PERFORM check_gate();
-    -- Milliseconds, the version digit, and 12 bits of the millisecond's fraction. A random UUID gives the rest, with its variant.
+    -- Milliseconds, the version digit, and 12 bits of the millisecond's fraction. A random UUID gives the rest,
+    -- with its variant.
     RETURN encode(int8send((v_micros / 1000) << 16 | x'7000'::integer | (v_micros % 1000) * 4096 / 1000)
                   || substr(uuid_send(gen_random_uuid()), 9), 'hex')::uuid;
 END
@@ -4004,7 +4235,8 @@ AS $body$
 BEGIN
     PERFORM take_writer_lock();
     RETURN NEXT save_one(entity_id, version_id, NULL, 'observation', NULL, jsonb_build_object(
-        'observerVersionId', observer_version_id, 'contentVersionId', content_version_id, 'inputSetVersionId', input_set_version_id,
+        'observerVersionId', observer_version_id, 'contentVersionId', content_version_id,
+        'inputSetVersionId', input_set_version_id,
         'startAt', format_time(start_at), 'endAt', format_time(end_at), 'timeZone', time_zone));
 END
 $body$;
@@ -4038,7 +4270,8 @@ DECLARE
 BEGIN
     PERFORM take_writer_lock();
     v_entity := require_entity((require_version(previous_version_id, 'previous_version_id')).entity_id);
-    RETURN NEXT save_one(v_entity.entity_id, version_id, previous_version_id, v_entity.category, v_entity.schema_id, content);
+    RETURN NEXT save_one(v_entity.entity_id, version_id, previous_version_id, v_entity.category, v_entity.schema_id,
+                         content);
 END
 $body$;
 COMMENT ON ROUTINE everwas.update_entity(uuid, jsonb, uuid) IS
@@ -4077,7 +4310,8 @@ BEGIN
                'record', 'version', 'ordinal', v.ordinal, 'recordedAt', format_time(v.recorded_at), 'seq', v.seq,
                'contentSchemaId', (
                    SELECT n.id
-                   FROM reference_at(v.version_id, '/content/contentVersionId') r, tombstone_by_id(r.target_version_id) t,
+                   FROM reference_at(v.version_id, '/content/contentVersionId') r,
+                        tombstone_by_id(r.target_version_id) t,
                         noted_type(v.entity_id, v.version_id, t.version_id) n (id)
                    WHERE v.category = 'observation')))
     FROM everwas.versions v ORDER BY v.seq;
@@ -4086,16 +4320,21 @@ BEGIN
 
     RETURN QUERY
     SELECT jsonb_build_object(
-        'record', 'deletion', 'entityId', d.entity_id, 'recordedAt', format_time(r.recorded_at), 'seq', r.seq, 'versionIds', d.version_ids)
-    FROM (SELECT t.entity_id, array_agg(t.version_id ORDER BY t.version_id) AS version_ids FROM everwas.version_tombstones t GROUP BY t.entity_id) d
-    LEFT JOIN LATERAL (SELECT * FROM everwas.removals r WHERE r.entity_id = d.entity_id AND r.path IS NULL OFFSET 0) r ON true;
+        'record', 'deletion', 'entityId', d.entity_id, 'recordedAt', format_time(r.recorded_at), 'seq', r.seq,
+        'versionIds', d.version_ids)
+    FROM (SELECT t.entity_id, array_agg(t.version_id ORDER BY t.version_id) AS version_ids
+          FROM everwas.version_tombstones t GROUP BY t.entity_id) d
+    LEFT JOIN LATERAL (SELECT * FROM everwas.removals r WHERE r.entity_id = d.entity_id AND r.path IS NULL OFFSET 0) r
+        ON true;
     GET DIAGNOSTICS v_count = ROW_COUNT;
     v_counts := v_counts || jsonb_build_object('deletion', v_count);
 
     RETURN QUERY
-    SELECT jsonb_build_object('record', 'retirement', 'entityId', f.schema_id, 'path', f.path, 'recordedAt', format_time(r.recorded_at), 'seq', r.seq)
+    SELECT jsonb_build_object('record', 'retirement', 'entityId', f.schema_id, 'path', f.path,
+                              'recordedAt', format_time(r.recorded_at), 'seq', r.seq)
     FROM everwas.retired_fields f
-    LEFT JOIN LATERAL (SELECT * FROM everwas.removals r WHERE r.entity_id = f.schema_id AND r.path = f.path OFFSET 0) r ON true
+    LEFT JOIN LATERAL (SELECT * FROM everwas.removals r WHERE r.entity_id = f.schema_id AND r.path = f.path OFFSET 0) r
+        ON true
     ORDER BY f.schema_id, f.path;
     GET DIAGNOSTICS v_count = ROW_COUNT;
     v_counts := v_counts || jsonb_build_object('retirement', v_count);
@@ -4129,7 +4368,8 @@ BEGIN
     PERFORM take_writer_lock();
     IF records IS NULL THEN PERFORM raise_problem(problem('null_argument', 'records'::text)); END IF;
     IF NOT EXISTS (SELECT FROM pg_attribute a JOIN pg_class c ON c.oid = a.attrelid
-                   WHERE c.oid = records AND c.relkind IN ('r', 'p', 'v', 'm', 'f') AND a.attnum > 0 AND NOT a.attisdropped) THEN
+                   WHERE c.oid = records AND c.relkind IN ('r', 'p', 'v', 'm', 'f') AND a.attnum > 0
+                     AND NOT a.attisdropped) THEN
         PERFORM raise_problem(problem('bad_export', 'records must be a table or view with one column.'::text));
     END IF;
     PERFORM require_empty_store();
@@ -4165,7 +4405,8 @@ BEGIN
         PERFORM raise_problem(problem('bad_export', 'its format is not one that this release knows; upgrade the store first.'::text));
     ELSIF v_found -> 'end' IS DISTINCT FROM '1' THEN
         PERFORM raise_problem(problem('bad_export', 'it needs exactly one closing record; the file may be cut short.'::text));
-    ELSIF v_counts IS DISTINCT FROM v_end -> 'counts' OR v_counts - ARRAY['version', 'deletion', 'retirement'] <> '{}' THEN
+    ELSIF v_counts IS DISTINCT FROM v_end -> 'counts'
+        OR v_counts - ARRAY['version', 'deletion', 'retirement'] <> '{}' THEN
         PERFORM raise_problem(problem('bad_export', 'its records are not those that its closing record counts.'::text));
     END IF;
     RETURN v_counts;
@@ -4192,13 +4433,17 @@ BEGIN
         FROM everwas.staged_records s WHERE s.record ->> 'record' = 'version' AND s.record ->> 'category' = 'entity_schema'
     )
     INSERT INTO everwas.entities (entity_id, category, schema_id, resource_name, current_version_id, current_ordinal)
-    SELECT (s.record ->> 'entityId')::uuid, s.record ->> 'category', ((SELECT t.of_version FROM types t) ->> (s.record ->> 'schemaVersionId')::uuid::text)::uuid,
-           CASE s.record ->> 'category' WHEN 'entity_schema' THEN s.record #>> '{content,resourceName}' END, (s.record ->> 'versionId')::uuid, 1
+    SELECT (s.record ->> 'entityId')::uuid,
+           s.record ->> 'category', ((SELECT t.of_version FROM types t) ->> (s.record ->> 'schemaVersionId')::uuid::text)::uuid,
+           CASE s.record ->> 'category' WHEN 'entity_schema' THEN s.record #>> '{content,resourceName}' END,
+           (s.record ->> 'versionId')::uuid, 1
     FROM everwas.staged_records s WHERE s.record ->> 'record' = 'version' AND s.record ->> 'previousVersionId' IS NULL;
 
-    INSERT INTO everwas.entities (entity_id, deleted_at) SELECT (s.record ->> 'entityId')::uuid, parse_time(s.record ->> 'recordedAt') FROM everwas.staged_records s WHERE s.record ->> 'record' = 'deletion';
+    INSERT INTO everwas.entities (entity_id, deleted_at) SELECT (s.record ->> 'entityId')::uuid, parse_time(s.record ->> 'recordedAt')
+    FROM everwas.staged_records s WHERE s.record ->> 'record' = 'deletion';
     INSERT INTO everwas.version_tombstones (version_id, entity_id)
-    SELECT jsonb_array_elements_text(s.record -> 'versionIds')::uuid, (s.record ->> 'entityId')::uuid FROM everwas.staged_records s WHERE s.record ->> 'record' = 'deletion';
+    SELECT jsonb_array_elements_text(s.record -> 'versionIds')::uuid, (s.record ->> 'entityId')::uuid
+    FROM everwas.staged_records s WHERE s.record ->> 'record' = 'deletion';
     INSERT INTO everwas.retired_fields (schema_id, path, names)
     SELECT (SELECT t.entity_id FROM entity_by_id((s.record ->> 'entityId')::uuid) t WHERE t.category = 'entity_schema'),
            s.record ->> 'path', nullif(parse_pointer(s.record ->> 'path', 'path'), '{}')
@@ -4211,9 +4456,12 @@ BEGIN
 
     -- In batches, because each row's foreign key checks wait in memory until its statement ends.
     FOR v_row IN
-        SELECT (s.record ->> 'versionId')::uuid AS version_id, (s.record ->> 'entityId')::uuid AS entity_id, (s.record -> 'ordinal')::integer AS ordinal,
-               (s.record ->> 'previousVersionId')::uuid AS previous_id, (s.record ->> 'schemaVersionId')::uuid AS schema_id, s.record ->> 'category' AS category,
-               s.record ->> 'recordedAt' AS written_time, s.record -> 'content' AS content, (s.record -> 'seq')::bigint AS seq
+        SELECT (s.record ->> 'versionId')::uuid AS version_id, (s.record ->> 'entityId')::uuid AS entity_id,
+               (s.record -> 'ordinal')::integer AS ordinal,
+               (s.record ->> 'previousVersionId')::uuid AS previous_id, (s.record ->> 'schemaVersionId')::uuid AS schema_id,
+               s.record ->> 'category' AS category,
+               s.record ->> 'recordedAt' AS written_time, s.record -> 'content' AS content,
+               (s.record -> 'seq')::bigint AS seq
         FROM everwas.staged_records s WHERE s.record ->> 'record' = 'version' ORDER BY 9
     LOOP
         -- The versions of one call share their time, so it is parsed once.
@@ -4221,7 +4469,8 @@ BEGIN
             v_written_time := v_row.written_time;
             v_recorded_at := parse_time(v_written_time);
         END IF;
-        v_batch := array_append(v_batch, ROW(v_row.version_id, v_row.entity_id, v_row.ordinal, v_row.previous_id, v_row.schema_id,
+        v_batch := array_append(v_batch,
+            ROW(v_row.version_id, v_row.entity_id, v_row.ordinal, v_row.previous_id, v_row.schema_id,
                                              v_row.category, v_recorded_at, v_row.content, v_row.seq)::version_row);
         v_bytes := v_bytes + pg_column_size(v_batch[cardinality(v_batch)]);
         IF v_bytes > 1000000 THEN
@@ -4340,7 +4589,8 @@ $body$;
 GRANT EXECUTE ON FUNCTION everwas_internal.stage_records TO everwas_admin;
 
 -- transfer/restore.sql.j2
--- It runs with its caller's rights: reading a caller's table or view as the owner would run the caller's code as the owner.
+-- It runs with its caller's rights: reading a caller's table or view as the owner would run the caller's code as
+-- the owner.
 CREATE OR REPLACE FUNCTION everwas.restore(
     records regclass
 ) RETURNS jsonb
