@@ -15,9 +15,11 @@ lint: .venv/ready
 	$(BIN)/ruff format --check
 	$(BIN)/mypy
 	$(BIN)/python procedures/render.py --check
+	$(BIN)/python python_shim/generate_sync.py --check
 
 generate: .venv/ready
 	$(BIN)/python procedures/render.py
+	$(BIN)/python python_shim/generate_sync.py
 
 soak: .venv/ready
 	EVERWAS_SOAK=1 $(BIN)/pytest -q -n 2 --durations=15 -m soaked $(ARGS)

@@ -1191,6 +1191,8 @@ DECLARE
             '{"status": 400, "rule": null, "detail": "The argument %1$s must be a JSON pointer of at most 2000 bytes, such as /app, with ~0 for ~ and ~1 for / in a name."}'
         WHEN 'bad_bucket' THEN
             '{"status": 400, "rule": null, "detail": "The bucket must be hour, day, week or month."}'
+        WHEN 'bad_step' THEN
+            '{"status": 400, "rule": null, "detail": "The step must be a positive length of time without months, and takes the place of bucket."}'
         WHEN 'bad_day_start' THEN
             '{"status": 400, "rule": null, "detail": "The day_start must be before 24:00."}'
         WHEN 'bad_zone_argument' THEN
@@ -1207,6 +1209,8 @@ DECLARE
             '{"status": 404, "rule": null, "detail": "No entity has the id %1$s; check that it is an entity id and not a version id."}'
         WHEN 'no_such_version' THEN
             '{"status": 404, "rule": null, "detail": "No version has the id %1$s; check that it is a version id and not an entity id."}'
+        WHEN 'no_such_id' THEN
+            '{"status": 404, "rule": null, "detail": "No entity or version has the id %1$s."}'
         WHEN 'no_such_type' THEN
             '{"status": 404, "rule": null, "detail": "No type has the resource name %1$s; list the entity_schema entities to see those that exist."}'
         WHEN 'not_yet_saved' THEN
@@ -2248,7 +2252,8 @@ CREATE OR REPLACE FUNCTION everwas_internal.bucket_starts(
     to_at timestamptz,
     bucket text,
     time_zone text,
-    day_start time
+    day_start time,
+    step interval DEFAULT NULL
 ) RETURNS timestamptz[]
 LANGUAGE plpgsql STABLE SECURITY INVOKER
 SET timezone = 'UTC'
@@ -2256,6 +2261,7 @@ AS $body$
 #variable_conflict use_variable
 DECLARE
     v_step interval;
+    v_steps numeric;
     v_starts timestamptz[];
 BEGIN
     IF bucket NOT IN ('hour', 'day', 'week', 'month') THEN
@@ -2264,6 +2270,15 @@ BEGIN
         PERFORM raise_problem(problem('bad_zone_argument', NULL::text));
     ELSIF day_start = '24:00' THEN
         PERFORM raise_problem(problem('bad_day_start', NULL::text));
+    ELSIF step <= '0' OR date_trunc('month', step) <> '0' OR num_nonnulls(step, bucket) = 2 THEN
+        PERFORM raise_problem(problem('bad_step', NULL::text));
+    ELSIF step IS NOT NULL THEN
+        v_steps := ceil((extract(epoch FROM to_at) - extract(epoch FROM from_at)) / extract(epoch FROM step));
+        IF v_steps > 100000 THEN
+            PERFORM raise_problem(problem('too_many_buckets', NULL::text));
+        END IF;
+        -- The last bucket ends with the range, so no step is taken past it.
+        RETURN ARRAY(SELECT from_at + step * n FROM generate_series(0, v_steps::integer - 1) n) || to_at;
     ELSIF bucket IS NULL THEN
         RETURN ARRAY[from_at, to_at];
     END IF;
@@ -2306,6 +2321,43 @@ BEGIN
 END
 $body$;
 
+-- questions/observed_range.sql.j2
+CREATE OR REPLACE FUNCTION everwas.observed_range(
+    from_at timestamptz,
+    to_at timestamptz,
+    resource_name text
+) RETURNS tstzrange
+LANGUAGE plpgsql STABLE SECURITY DEFINER
+SET search_path = everwas_internal, pg_catalog, pg_temp
+SET timezone = 'UTC'
+SET datestyle = 'ISO, YMD'
+SET standard_conforming_strings = on
+SET plan_cache_mode = force_generic_plan
+SET enable_seqscan = off
+SET enable_bitmapscan = on
+SET max_parallel_workers_per_gather = 0
+SET jit = off
+SET work_mem = '32MB'
+AS $body$
+#variable_conflict use_variable
+-- Part of Everwas: an upgrade replaces this routine.
+DECLARE
+    v_schema_id uuid;
+BEGIN
+    PERFORM check_gate(), check_range(from_at, to_at);
+    IF resource_name IS NULL THEN PERFORM raise_problem(problem('null_argument', 'resource_name'::text)); END IF;
+    v_schema_id := require_type(resource_name);
+    RETURN (SELECT tstzrange(min(lower(o.fact_range)), max(upper(o.fact_range)), '[]')
+            FROM everwas.current_observations o
+            WHERE o.content_schema_id = v_schema_id AND o.fact_range && tstzrange(from_at, to_at)
+            HAVING count(*) > 0);
+END
+$body$;
+COMMENT ON ROUTINE everwas.observed_range(timestamptz, timestamptz, text) IS
+    'The least closed range that holds those of a type''s observations that overlap [from_at, to_at), or NULL.';
+REVOKE ALL ON ROUTINE everwas.observed_range(timestamptz, timestamptz, text) FROM PUBLIC;
+GRANT EXECUTE ON ROUTINE everwas.observed_range(timestamptz, timestamptz, text) TO everwas_reader;
+
 -- questions/summarize.sql.j2
 CREATE OR REPLACE FUNCTION everwas.summarize(
     from_at timestamptz,
@@ -2321,7 +2373,8 @@ CREATE OR REPLACE FUNCTION everwas.summarize(
     observer_id uuid DEFAULT NULL,
     during text DEFAULT NULL,
     during_containing jsonb DEFAULT NULL,
-    during_observer_id uuid DEFAULT NULL
+    during_observer_id uuid DEFAULT NULL,
+    step interval DEFAULT NULL
 ) RETURNS SETOF everwas.summary_row
 LANGUAGE plpgsql STABLE SECURITY DEFINER
 SET search_path = everwas_internal, pg_catalog, pg_temp
@@ -2354,7 +2407,7 @@ BEGIN
         PERFORM raise_problem(problem('during_missing', NULL::text));
     END IF;
     v_range := tstzrange(from_at, to_at);
-    v_starts := bucket_starts(from_at, to_at, bucket, coalesce(time_zone, 'UTC'), coalesce(day_start, '00:00'));
+    v_starts := bucket_starts(from_at, to_at, bucket, coalesce(time_zone, 'UTC'), coalesce(day_start, '00:00'), step);
     v_names := parse_pointer(group_by, 'group_by');
     v_not_indexes := ARRAY(SELECT n FROM generate_subscripts(v_names, 1) n WHERE v_names[n] ~ '^([[:space:]+-]|0.)');
     v_schema_id := require_type(resource_name);
@@ -2447,10 +2500,10 @@ EXCEPTION WHEN data_exception OR undefined_object OR feature_not_supported OR st
     PERFORM raise_problem(problem('bad_matching', NULL::text));
 END
 $body$;
-COMMENT ON ROUTINE everwas.summarize(timestamptz, timestamptz, text, text, text, text, time, jsonb, jsonpath, uuid, uuid, text, jsonb, uuid) IS
-    'How many observations of a type there are in the range, and how much time they cover, for each bucket and key. during keeps only the time that a second type''s observations cover.';
-REVOKE ALL ON ROUTINE everwas.summarize(timestamptz, timestamptz, text, text, text, text, time, jsonb, jsonpath, uuid, uuid, text, jsonb, uuid) FROM PUBLIC;
-GRANT EXECUTE ON ROUTINE everwas.summarize(timestamptz, timestamptz, text, text, text, text, time, jsonb, jsonpath, uuid, uuid, text, jsonb, uuid) TO everwas_reader;
+COMMENT ON ROUTINE everwas.summarize(timestamptz, timestamptz, text, text, text, text, time, jsonb, jsonpath, uuid, uuid, text, jsonb, uuid, interval) IS
+    'How many observations of a type there are in the range, and how much time they cover, for each bucket and key. during keeps only the time that a second type''s observations cover. step, in place of bucket, makes buckets of one length from from_at on.';
+REVOKE ALL ON ROUTINE everwas.summarize(timestamptz, timestamptz, text, text, text, text, time, jsonb, jsonpath, uuid, uuid, text, jsonb, uuid, interval) FROM PUBLIC;
+GRANT EXECUTE ON ROUTINE everwas.summarize(timestamptz, timestamptz, text, text, text, text, time, jsonb, jsonpath, uuid, uuid, text, jsonb, uuid, interval) TO everwas_reader;
 
 -- questions/trace.sql.j2
 CREATE OR REPLACE FUNCTION everwas.trace(
@@ -2585,6 +2638,43 @@ COMMENT ON ROUTINE everwas.view_sql(text) IS
     'A SELECT of the type''s current entities, with a typed column for each top-level field of any of its Schema versions.';
 REVOKE ALL ON ROUTINE everwas.view_sql(text) FROM PUBLIC;
 GRANT EXECUTE ON ROUTINE everwas.view_sql(text) TO everwas_reader;
+
+-- read/entity_id_of.sql.j2
+CREATE OR REPLACE FUNCTION everwas.entity_id_of(
+    any_id uuid
+) RETURNS uuid
+LANGUAGE plpgsql STABLE SECURITY DEFINER
+SET search_path = everwas_internal, pg_catalog, pg_temp
+SET timezone = 'UTC'
+SET datestyle = 'ISO, YMD'
+SET standard_conforming_strings = on
+SET plan_cache_mode = force_generic_plan
+SET enable_seqscan = off
+SET enable_bitmapscan = off
+SET max_parallel_workers_per_gather = 0
+SET jit = off
+SET work_mem = '32MB'
+AS $body$
+#variable_conflict use_variable
+-- Part of Everwas: an upgrade replaces this routine.
+DECLARE
+    v_entity_id uuid;
+BEGIN
+    PERFORM check_gate();
+    IF any_id IS NULL THEN PERFORM raise_problem(problem('null_argument', 'any_id'::text)); END IF;
+    v_entity_id := coalesce((SELECT e.entity_id FROM entity_by_id(any_id) e),
+                            (SELECT v.entity_id FROM version_by_id(any_id) v),
+                            (SELECT t.entity_id FROM tombstone_by_id(any_id) t));
+    IF v_entity_id IS NULL THEN
+        PERFORM raise_problem(problem('no_such_id', any_id::text));
+    END IF;
+    RETURN v_entity_id;
+END
+$body$;
+COMMENT ON ROUTINE everwas.entity_id_of(uuid) IS
+    'The entity that an entity id or a version id belongs to, also once it is deleted.';
+REVOKE ALL ON ROUTINE everwas.entity_id_of(uuid) FROM PUBLIC;
+GRANT EXECUTE ON ROUTINE everwas.entity_id_of(uuid) TO everwas_reader;
 
 -- read/get_entity.sql.j2
 CREATE OR REPLACE FUNCTION everwas.get_entity(
@@ -4672,9 +4762,11 @@ BEGIN
               'format_version()',
               'last_breaking_step()',
               'changes(bigint, integer)',
-              'summarize(timestamp with time zone, timestamp with time zone, text, text, text, text, time without time zone, jsonb, jsonpath, uuid, uuid, text, jsonb, uuid)',
+              'observed_range(timestamp with time zone, timestamp with time zone, text)',
+              'summarize(timestamp with time zone, timestamp with time zone, text, text, text, text, time without time zone, jsonb, jsonpath, uuid, uuid, text, jsonb, uuid, interval)',
               'trace(uuid, integer)',
               'view_sql(text)',
+              'entity_id_of(uuid)',
               'get_entity(uuid, timestamp with time zone)',
               'get_version(uuid)',
               'list_entities(text, text, integer, text, timestamp with time zone, jsonb, jsonpath, uuid)',

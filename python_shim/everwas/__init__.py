@@ -1,12 +1,13 @@
 """Everwas: a store for facts that change over time, inside plain PostgreSQL."""
 
-from everwas.async_store import AsyncStore, connect_async
-from everwas.batch import Batch, Draft
-from everwas.errors import Conflict, Error, Gone, Invalid, NotFound, TooLarge, Unavailable
-from everwas.importing import import_file
-from everwas.importing.report import Counts, ImportReport
-from everwas.install import migrate
-from everwas.results import (
+import sys
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+from everwas.client import AsyncStore, Store
+from everwas.client.batch import Batch, Draft
+from everwas.client.errors import Conflict, Error, Gone, Invalid, NotFound, TooLarge, Unavailable
+from everwas.client.results import (
     Change,
     Fault,
     Forgotten,
@@ -18,7 +19,27 @@ from everwas.results import (
     TraceStep,
     Version,
 )
-from everwas.store import Store, connect
+from everwas.moved import MOVED, MovedModules
+from everwas.opening import connect, connect_async
+
+if TYPE_CHECKING:
+    from everwas.activity import Counts, ImportReport, import_file
+    from everwas.embedded.install import migrate
+else:
+
+    def __getattr__(name: str) -> Any:
+        """Load the importer and the installer only for a program that uses them."""
+        if name in ("Counts", "ImportReport", "import_file"):
+            return getattr(import_module("everwas.activity"), name)
+        if name == "migrate":
+            return import_module("everwas.embedded.install").migrate
+        if name == "embedded" or f"everwas.{name}" in MOVED:
+            return import_module(f"everwas.{name}")
+        raise AttributeError(f"module 'everwas' has no attribute {name!r}")
+
+
+# First, or the files of a moved package would be loaded a second time under their old names.
+sys.meta_path.insert(0, MovedModules())
 
 __all__ = [
     "AsyncStore",

@@ -4,15 +4,19 @@ import os
 import re
 from pathlib import Path
 
+import platformdirs
 import psycopg
 from psycopg.conninfo import conninfo_to_dict
 
-from everwas.embedded.places import data_home
-from everwas.errors import Invalid
+from everwas.client.errors import Invalid
 
 Target = str | os.PathLike[str] | None
 
 _DSN = re.compile(r"\s*([\w+]+://|postgres(ql)?:|\w+\s*=)")
+
+
+def data_home() -> Path:
+    return platformdirs.user_data_path("everwas")
 
 
 def resolve(target: Target) -> str | Path:

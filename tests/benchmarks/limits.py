@@ -7,7 +7,7 @@ from contextlib import suppress
 import orjson
 import psycopg
 
-from everwas.batch import type_content
+from everwas.client.batch import type_content
 from tests.benchmarks import workload
 from tests.benchmarks.measure import load, new_store, seconds
 

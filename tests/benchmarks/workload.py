@@ -9,7 +9,7 @@ from datetime import UTC, datetime, timedelta
 
 import orjson
 
-from everwas.batch import observation_content, type_content, version_dict
+from everwas.client.batch import observation_content, type_content, version_dict
 
 START = datetime(2025, 1, 1, tzinfo=UTC)
 SPACING = timedelta(microseconds=12_367_059)

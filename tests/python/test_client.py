@@ -1,5 +1,6 @@
 import asyncio
 import dataclasses
+import inspect
 import pickle
 from datetime import UTC, date, datetime
 from decimal import Decimal
@@ -205,11 +206,19 @@ def test_both_clients_have_every_sql_function(db):
         name for (name,) in db.execute("SELECT proname FROM pg_proc WHERE pronamespace = 'everwas'::regnamespace")
     }
     for client in (everwas.Store, everwas.AsyncStore):
-        assert {name for name in vars(client) if not name.startswith("_")} == routines | {
-            "batch",
-            "follow_changes",
-            "close",
-        }
+        assert routines <= set(dir(client))
+
+
+def test_methods_have_the_arguments_of_their_sql_functions(db):
+    described = db.execute("""
+        SELECT proname,
+               ARRAY(SELECT name FROM unnest(proargnames, proargmodes) a (name, mode) WHERE coalesce(mode, 'i') = 'i')
+        FROM pg_proc WHERE pronamespace = 'everwas'::regnamespace AND proname <> 'restore'""")
+    for name, arguments in described:
+        plain, asynchronous = (inspect.signature(getattr(c, name)) for c in (everwas.Store, everwas.AsyncStore))
+        assert list(plain.parameters) == list(asynchronous.parameters)
+        assert {p for p in plain.parameters if not p.startswith("on_")} == {"self", *arguments}, name
+    assert inspect.signature(everwas.Store.get_entity).return_annotation is everwas.Version
 
 
 def test_the_async_client(dsn, store, new_database):

@@ -117,7 +117,7 @@ def test_a_newer_database_is_refused(cluster, dsn, installer, plain, name):
 
 def test_the_shim_accepts_a_newer_format_unless_it_is_breaking(cluster, dsn, db, plain, monkeypatch):
     with monkeypatch.context() as later:
-        later.setattr("everwas.store_format.FORMAT_VERSION", 2)
+        later.setattr("everwas.client.store_format.FORMAT_VERSION", 2)
         with pytest.raises(everwas.Unavailable, match="run everwas migrate"):
             everwas.connect(dsn)
     cluster.install(dsn, plain)

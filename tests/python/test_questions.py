@@ -11,7 +11,7 @@ from hypothesis import strategies as st
 
 import everwas
 from tests.support.cluster import value
-from tests.support.data import ALWAYS, SOAK, THING_FIELDS, at, field, thing
+from tests.support.data import ALWAYS, SOAK, THING_FIELDS, at, field, observed_things, thing
 
 QUARTER = timedelta(minutes=15)
 # Each is the day before the clocks change in that zone, if they do.
@@ -174,3 +174,18 @@ def test_view_sql_has_a_typed_column_for_each_field_whatever_its_name(store, db)
     store.define_type("wide", {f"f{n}": field("string") for n in range(1598)})
     with pytest.raises(everwas.Invalid, match="more than a view can hold"):
         store.view_sql("wide")
+
+
+def test_steps_are_what_one_call_for_each_gives(store):
+    observed_things(store, 30)
+    step = at(7) - at(0)
+    assert store.summarize(at(1.5), at(25), "things", group_by="/name", step=step) == [
+        row
+        for start in (1.5, 8.5, 15.5, 22.5)
+        for row in store.summarize(at(start), min(at(start + 7), at(25)), "things", group_by="/name")
+    ]
+    for bounds, options in [(ALWAYS, {"step": step}), ((at(0), at(1)), {"step": -step})]:
+        with pytest.raises(everwas.Invalid):
+            store.summarize(*bounds, "things", **options)
+    with pytest.raises(everwas.Invalid, match="takes the place of bucket"):
+        store.summarize(at(0), at(1), "things", step=step, bucket="hour")

@@ -4,6 +4,7 @@ import psycopg
 import pytest
 
 import everwas
+from everwas.client.calls import Call
 from tests.support.cluster import connect
 from tests.support.concurrency import in_background, waiting
 from tests.support.data import ALWAYS, every_read, observed_things, thing, varied_store
@@ -22,7 +23,7 @@ def first_entity(store, schema):
 
 
 def begin_retirement(store):
-    store._source.execute("SELECT everwas_internal.retire_batch('things', '/name', NULL, NULL)")
+    store._run(Call("SELECT everwas_internal.retire_batch('things', '/name', NULL, NULL)::text", [], list))
 
 
 def update(store, known):

@@ -21,6 +21,8 @@ READER = {
     "new_id",
     "format_version",
     "last_breaking_step",
+    "entity_id_of",
+    "observed_range",
 }
 WRITER = READER | {"submit", "delete_entity", "define_type", "create_entity", "update_entity", "observe"}
 ADMIN = WRITER | {"verify", "rebuild", "stats", "forget", "retire_field", "export", "restore"}

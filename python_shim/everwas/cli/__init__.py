@@ -10,11 +10,12 @@ from typing import Annotated, cast
 import psycopg
 import typer
 
+from everwas import Error
 from everwas.cli import pictures, reading, removing, starting, transfer, upkeep
 from everwas.cli.options import CommandWithoutRepeats
 from everwas.cli.output import complain
+from everwas.client.errors import cause_of
 from everwas.embedded.server import Server
-from everwas.errors import Error, cause_of
 from everwas.target import resolve
 
 app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)

@@ -6,8 +6,8 @@ from zoneinfo import ZoneInfo, ZoneInfoNotFoundError
 
 import tzlocal
 
-from everwas.calls.call import Moment
-from everwas.errors import Invalid
+from everwas import Invalid
+from everwas.client.calls import Moment
 
 
 class Clock:

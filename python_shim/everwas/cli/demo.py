@@ -3,12 +3,10 @@
 from datetime import UTC, date, datetime, time, timedelta
 from typing import Any
 
+from everwas import Gone, Invalid, Store, Version
 from everwas.cli.clock import Clock
 from everwas.cli.output import json_text, print_table
 from everwas.cli.pictures import print_summary, print_timeline
-from everwas.errors import Gone, Invalid
-from everwas.results import Version
-from everwas.store import Store
 
 _DAY = date(2026, 10, 6)
 _WINDOWS = [

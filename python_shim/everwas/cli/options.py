@@ -7,10 +7,8 @@ from uuid import UUID
 import typer
 from typer.core import TyperCommand
 
-from everwas import exact_json
-from everwas.errors import NotFound
-from everwas.results import Version
-from everwas.store import Store
+from everwas import Store, Version
+from everwas.client import exact_json
 
 
 def _json(text: str) -> Any:
@@ -62,10 +60,4 @@ BatchSize = Annotated[int | None, typer.Option(help="Rows for each transaction; 
 
 def find_version(store: Store, any_id: UUID) -> Version:
     """An entity's current version, or the version with that id."""
-    try:
-        return store.get_entity(any_id)
-    except NotFound:
-        try:
-            return store.get_version(any_id)
-        except NotFound:
-            raise NotFound(f"No entity or version has the id {any_id}.") from None
+    return store.get_entity(any_id) if store.entity_id_of(any_id) == any_id else store.get_version(any_id)

@@ -17,7 +17,7 @@ from rich.cells import cell_len, set_cell_size
 from rich.console import Console
 from rich.progress import Progress, SpinnerColumn, TextColumn, TimeElapsedColumn
 
-from everwas import exact_json
+from everwas.client import exact_json
 
 T = TypeVar("T")
 

@@ -11,14 +11,11 @@ from uuid import UUID
 import typer
 from rich.cells import cell_len
 
-from everwas.calls.call import Moment
-from everwas.calls.reads import extent_of
+from everwas import Gone, Invalid, NotFound, Store, SummaryRow, connect
 from everwas.cli import options as o
 from everwas.cli.clock import Clock, show_duration
 from everwas.cli.output import fitted, print_json, terminal_width, visible
-from everwas.errors import Gone, Invalid, NotFound
-from everwas.results import SummaryRow
-from everwas.store import Store, connect
+from everwas.client.calls import Moment
 
 commands = typer.Typer()
 _PANEL = "Reading"
@@ -88,14 +85,14 @@ def _closed(store: Store, resource_name: str, start: Moment, end: Moment) -> tup
     """An open range would hold endless buckets, so it is closed around the type's observations."""
     if isinstance(start, datetime) and isinstance(end, datetime):
         return start, end
-    extent = store._run(extent_of(resource_name, start, end))
-    if extent is None:
+    extent = store.observed_range(start, end, resource_name)
+    if not (extent and extent.lower and extent.upper):
         # Any instant of the range is as empty as the rest, and the store still judges the other arguments.
         if isinstance(end, datetime):
             return end - _INSTANT, end
         at = start if isinstance(start, datetime) else datetime.now(UTC)
         return at, at + _INSTANT
-    return extent[0] if start == "-infinity" else start, extent[1] if end == "infinity" else end
+    return extent.lower if start == "-infinity" else start, extent.upper + _INSTANT if end == "infinity" else end
 
 
 def _label(store: Store, key: str | None) -> str:
@@ -194,10 +191,8 @@ def _lanes(
 ) -> dict[tuple[str, str | None], dict[int, SummaryRow]]:
     lanes: dict[tuple[str, str | None], dict[int, SummaryRow]] = defaultdict(dict)
     for name in types:
-        if store.summarize(start, end, name):
-            for cell, at in enumerate(_cell_starts(start, end, step)):
-                for row in store.summarize(at, min(at + step, end), name, group_by=group_by):
-                    lanes[name, row.key][cell] = row
+        for row in store.summarize(start, end, name, group_by=group_by, step=step):
+            lanes[name, row.key][(row.bucket_start - start) // step] = row
     return lanes
 
 

@@ -9,13 +9,10 @@ from uuid import UUID
 
 import typer
 
-from everwas.calls.call import Call
+from everwas import Change, Observation, TraceStep, Version, connect
 from everwas.cli import options as o
 from everwas.cli.clock import Clock, show_duration
 from everwas.cli.output import json_text, print_json, print_results, visible
-from everwas.errors import Gone
-from everwas.results import Change, Observation, TraceStep, Version
-from everwas.store import connect
 
 commands = typer.Typer()
 _PANEL = "Reading"
@@ -142,14 +139,9 @@ def referrers(
 ) -> None:
     """List what refers to any version of an entity."""
     with connect(context.obj) as store:
-        try:
-            any_id = o.find_version(store, any_id).entity_id
-        except Gone:
-            # A deleted entity still has referrers.
-            query = "SELECT entity_id FROM everwas.version_tombstones WHERE version_id = %s"
-            any_id = store._run(Call(query, [any_id], lambda rows: rows[0][0] if rows else any_id))
+        entity_id = store.entity_id_of(any_id)
         print_results(
-            itertools.islice(store.list_referrers(any_id, "all" if all_versions else "current"), limit),
+            itertools.islice(store.list_referrers(entity_id, "all" if all_versions else "current"), limit),
             as_json,
             ["ENTITY", "CATEGORY", "AT", "CONTENT"],
             lambda r: (r.entity_id, r.category, " ".join(ref.path for ref in r.refs), json_text(r.content)),

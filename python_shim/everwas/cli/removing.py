@@ -7,12 +7,10 @@ from uuid import UUID
 
 import typer
 
+from everwas import Forgotten, Invalid, NotFound, connect
 from everwas.cli import options as o
 from everwas.cli.clock import Clock
 from everwas.cli.output import print_result, visible, working
-from everwas.errors import Invalid, NotFound
-from everwas.results import Forgotten
-from everwas.store import connect
 
 commands = typer.Typer()
 _PANEL = "Removing"

@@ -6,9 +6,8 @@ from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from typing import IO
 
-from everwas.errors import Conflict
-from everwas.importing.files import is_store_export
-from everwas.store import Store
+from everwas import Conflict, Store
+from everwas.activity.files import is_store_export
 
 
 def check_replaceable(path: Path, store: Store) -> None:

@@ -11,13 +11,13 @@ import psycopg
 import typer
 from psycopg.conninfo import conninfo_to_dict, make_conninfo
 
-from everwas import install
+from everwas import Invalid, Store, Unavailable, connect
 from everwas.cli.demo import show_demo
 from everwas.cli.options import AsJson
 from everwas.cli.output import print_result, working
+from everwas.client.errors import translated
+from everwas.embedded import install
 from everwas.embedded.server import Server
-from everwas.errors import Invalid, Unavailable, translated
-from everwas.store import Store, connect
 from everwas.target import resolve
 
 commands = typer.Typer()

@@ -12,14 +12,13 @@ from typing import IO, Annotated
 import typer
 from rich.progress import BarColumn, DownloadColumn
 
+from everwas import Error, Unavailable, connect
+from everwas.activity.files import READ_ERRORS, open_bytes, unreadable
+from everwas.activity.importing import import_file
+from everwas.activity.report import Counts, ImportReport
 from everwas.cli import options as o
 from everwas.cli.output import complain, print_json, print_result, print_table, progress_display, visible, working
 from everwas.cli.replacing import check_replaceable, written_whole
-from everwas.errors import Error, Unavailable
-from everwas.importing import import_file
-from everwas.importing.files import READ_ERRORS, open_bytes, unreadable
-from everwas.importing.report import Counts, ImportReport
-from everwas.store import connect
 
 commands = typer.Typer()
 _PANEL = "Data in and out"

@@ -3,9 +3,9 @@
 import typer
 from rich.filesize import decimal
 
+from everwas import connect
 from everwas.cli import options as o
 from everwas.cli.output import complain, print_json, print_result, print_results, print_table, visible, working
-from everwas.store import connect
 
 commands = typer.Typer()
 _PANEL = "Upkeep"
@@ -30,9 +30,7 @@ def rebuild(context: typer.Context, batch_size: o.BatchSize = None, as_json: o.A
     """Mend every derived row. The exit status is 1 if a version itself is damaged."""
     warnings: list[str] = []
     with connect(context.obj) as store, working("Rebuilding") as say:
-        mended = store.rebuild(
-            batch_size, on_notice=lambda text: warnings.append(text) if "cannot mend" in text else say(text)
-        )
+        mended = store.rebuild(batch_size, on_notice=say, on_warning=warnings.append)
     print_result({"rowsMended": mended}, as_json, f"Rows mended: {mended}.")
     for warning in warnings:
         complain(warning)

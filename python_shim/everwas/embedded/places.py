@@ -8,13 +8,8 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 
-import platformdirs
-
-from everwas.errors import Unavailable
-
-
-def data_home() -> Path:
-    return platformdirs.user_data_path("everwas")
+from everwas.client.errors import Unavailable
+from everwas.target import data_home
 
 
 def programs_home() -> Path:

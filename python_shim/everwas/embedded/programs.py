@@ -8,8 +8,8 @@ import sys
 from collections.abc import Iterator
 from pathlib import Path
 
+from everwas.client.errors import Unavailable
 from everwas.embedded.places import locked, programs_home, run_as, server_user
-from everwas.errors import Unavailable
 
 OLDEST, FETCHED = 15, 18
 _USUAL_PLACES = ("usr/lib/postgresql/*/bin", "usr/pgsql-*/bin", "opt/homebrew/opt/postgresql@*/bin")

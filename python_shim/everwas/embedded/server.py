@@ -13,9 +13,9 @@ from pathlib import Path
 
 from psycopg import pq
 
+from everwas.client.errors import Unavailable
 from everwas.embedded.places import locked, run_as, server_user
 from everwas.embedded.programs import find_programs
-from everwas.errors import Unavailable
 
 _WAIT_SECONDS = 600
 _LOCALE = "en_US.UTF-8" if sys.platform == "darwin" else "C.UTF-8"

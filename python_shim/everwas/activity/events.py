@@ -1,0 +1,78 @@
+"""Turning what a file says about one event into an `Event`."""
+
+import json
+import re
+from datetime import UTC, datetime, timedelta
+from decimal import MAX_EMAX, MAX_PREC, MIN_EMIN, Context, Decimal
+from typing import Any
+
+from everwas.activity.items import Event, Unusable
+
+_UNSTORABLE = re.compile("[\0\ud800-\udfff]")
+_EXACT = Context(prec=MAX_PREC, Emax=MAX_EMAX, Emin=MIN_EMIN)
+_LONGEST_SECONDS = 10**12
+_quoted = json.encoder.encode_basestring_ascii
+
+
+def storable(text: str) -> str:
+    return _UNSTORABLE.sub("\ufffd", text)
+
+
+def read_event(where: str, timestamp: Any, duration: Any, data: Any) -> Event | Unusable:
+    try:
+        start = datetime.fromisoformat(timestamp.strip().upper())
+    except (AttributeError, ValueError):
+        return Unusable(where, f"The timestamp {timestamp!r:.60} is not a time like 2026-10-06T09:00:00Z.")
+    if start.tzinfo is None:
+        return Unusable(where, f"The timestamp {timestamp!r:.60} has no offset, such as Z or +01:00.")
+    if type(duration) not in (int, Decimal):
+        return Unusable(where, f"The duration {duration!r:.60} is not a number of seconds.")
+    if duration < 0:
+        return Unusable(where, "The duration is negative.")
+    if not isinstance(data, dict):
+        return Unusable(where, "The data is not a JSON object.")
+    try:
+        start = start.astimezone(UTC)
+        end = start + timedelta(microseconds=int(_EXACT.scaleb(min(duration, _LONGEST_SECONDS), 6)))
+        identity = _identity(data).encode()
+        replaced: list[int] = []
+        # The identity is ASCII, so it shows cheaply whether there can be anything to replace.
+        if b"\\ud" in identity or b"\\u0000" in identity:
+            data = _storable_value(data, replaced)
+    except OverflowError:
+        return Unusable(where, "The event reaches outside the years 0001 to 9999.")
+    except RecursionError:
+        return Unusable(where, "The data nests too deeply.")
+    return Event(where, start, end, data, identity, sum(replaced))
+
+
+def _identity(value: Any) -> str:
+    """Text that is the same for equal values. Stored ids derive from it, so it must never change."""
+    if isinstance(value, str):
+        return _quoted(value)
+    if isinstance(value, dict):
+        return "{" + ",".join([f"{_quoted(key)}:{_identity(value[key])}" for key in sorted(value)]) + "}"
+    if isinstance(value, list):
+        return "[" + ",".join(map(_identity, value)) + "]"
+    if value is None or isinstance(value, bool):
+        return json.dumps(value)
+    return str(_EXACT.normalize(value)) if value else "0"
+
+
+def _storable_value(value: Any, replaced: list[int]) -> Any:
+    if isinstance(value, str):
+        text, count = _UNSTORABLE.subn("\ufffd", value)
+        replaced.append(count)
+        return text
+    if isinstance(value, dict):
+        members: dict[str, Any] = {}
+        for key in sorted(value, key=lambda key: (key != storable(key), key)):
+            name = _storable_value(key, replaced)
+            # Two keys may now be alike, and neither may be lost.
+            while name in members:
+                name += "\ufffd"
+            members[name] = _storable_value(value[key], replaced)
+        return members
+    if isinstance(value, list):
+        return [_storable_value(element, replaced) for element in value]
+    return value

@@ -1,0 +1,89 @@
+"""The type that each kind of ActivityWatch bucket gets.
+
+Each has one fixed Schema version, whose id derives from its name. Changing a definition here
+would make every later import conflict with the stores that have it.
+"""
+
+import difflib
+import re
+from dataclasses import dataclass
+from decimal import Decimal
+from typing import Any
+
+from everwas.client.batch import type_content
+from everwas.client.errors import Invalid
+
+EXTRA = "extra"
+_PYTHON_TYPES: dict[str, tuple[type, ...]] = {"string": (str,), "boolean": (bool,), "number": (int, Decimal)}
+
+
+@dataclass(frozen=True)
+class Kind:
+    resource_name: str
+    description: str
+    fields: dict[str, str]
+
+    def schema_content(self) -> dict[str, Any]:
+        fields = {
+            name: {"type": type_name, "nullable": True, "required": False}
+            for name, type_name in (self.fields | {EXTRA: "json"}).items()
+        }
+        return type_content(self.resource_name, fields, description=self.description)
+
+    def content_of(self, data: dict[str, Any]) -> dict[str, Any]:
+        """The common fields at the top. Other keys, and values of an unusual type, go under `extra`."""
+        content: dict[str, Any] = {}
+        for key, value in data.items():
+            if key in self.fields and (value is None or type(value) in _PYTHON_TYPES[self.fields[key]]):
+                content[key] = value
+            else:
+                content.setdefault(EXTRA, {})[key] = value
+        return content
+
+
+OBSERVERS = Kind("activity-observers", "An ActivityWatch bucket on a host.", {"bucket": "string", "host": "string"})
+
+# A CSV file is of the first kind whose first field it has as a column.
+KINDS = {
+    "afkstatus": Kind("afk-status", "Whether someone was at the computer.", {"status": "string"}),
+    "currentwindow": Kind(
+        "app-windows", "The window in the foreground.", {"app": "string", "title": "string", "url": "string"}
+    ),
+    "web.tab.current": Kind(
+        "browser-tabs",
+        "The browser's active tab.",
+        {"url": "string", "title": "string", "audible": "boolean", "incognito": "boolean", "tabCount": "number"},
+    ),
+    "app.editor.activity": Kind(
+        "editor-activity", "The file being edited.", {"file": "string", "project": "string", "language": "string"}
+    ),
+    "general.stopwatch": Kind("stopwatch", "A timer started by hand.", {"label": "string", "running": "boolean"}),
+    "os.hid.input": Kind(
+        "input-activity",
+        "How much the keyboard and mouse were used.",
+        dict.fromkeys(["presses", "clicks", "deltaX", "deltaY", "scrollX", "scrollY"], "number"),
+    ),
+}
+
+
+def kind_of(bucket_type: str) -> Kind:
+    if bucket_type in KINDS:
+        return KINDS[bucket_type]
+    for kind in KINDS.values():
+        if kind.resource_name == bucket_type:
+            return kind
+    # The prefix keeps these apart from the names above, and from the user's own.
+    words = re.findall("[a-z0-9]+", bucket_type.lower()) or ["events"]
+    return Kind("-".join(["aw", *words])[:100], "Events of an ActivityWatch watcher.", {})
+
+
+def check_spelling(bucket_type: str) -> None:
+    """Refuse a typed name that is nearly a known one, since it would make a type of its own."""
+    known = [*KINDS, *(kind.resource_name for kind in KINDS.values())]
+    if bucket_type not in known and (near := difflib.get_close_matches(bucket_type.lower(), known, 1, 0.88)):
+        raise Invalid(f"The bucket type {bucket_type!r} is unknown; did you mean {near[0]}?")
+
+
+def bucket_type_for(columns: list[str]) -> str:
+    """Guess a bucket's type from a CSV file's data columns, given in lower case."""
+    return next((name for name, kind in KINDS.items() if next(iter(kind.fields)) in columns), "events")

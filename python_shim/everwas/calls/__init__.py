@@ -1,1 +1,0 @@
-"""Each SQL function as a query and its decoding, with no I/O. `Store` and `AsyncStore` both run these."""

@@ -1,0 +1,113 @@
+"""Maintenance."""
+
+from collections.abc import AsyncIterable, AsyncIterator, Iterable
+from contextlib import suppress
+from dataclasses import replace
+from typing import Any
+from uuid import uuid4
+
+from psycopg import AsyncCursor, AsyncServerCursor
+from psycopg.rows import scalar_row
+
+from everwas.client.asynchronous.runner import AsyncRunner
+from everwas.client.calls import Call, Id, Moment, OnNotice, filters, many, moment, procedure, scalar
+from everwas.client.results import Fault, Forgotten
+from everwas.client.twins import async_each
+
+
+class AsyncUpkeep(AsyncRunner):
+    async def format_version(self) -> int:
+        """The last format step that was applied in full."""
+        return await self._run(scalar("format_version"))
+
+    async def last_breaking_step(self) -> int:
+        """The last format step that older clients cannot work with."""
+        return await self._run(scalar("last_breaking_step"))
+
+    async def verify(self) -> list[Fault]:
+        """Every fault in the store; none if it is sound."""
+        return await self._run(many("verify", Fault))
+
+    async def stats(self) -> dict[str, Any]:
+        """Counts and sizes."""
+        return await self._run(scalar("stats"))
+
+    async def rebuild(
+        self, batch_size: int | None = None, *, on_notice: OnNotice | None = None, on_warning: OnNotice | None = None
+    ) -> int:
+        """Mend every derived row, and return how many needed it. Each damaged version is a warning."""
+        call = procedure("rebuild", lambda mended, *_: int(mended), batch_size=batch_size)
+        return await self._run(replace(call, on_notice=on_notice, on_warning=on_warning))
+
+    async def forget(
+        self,
+        from_at: Moment,
+        to_at: Moment,
+        resource_name: str | None = None,
+        *,
+        containing: Any = None,
+        matching: str | None = None,
+        referring_to: Id | None = None,
+        observer_id: Id | None = None,
+        batch_size: int | None = None,
+        dry_run: bool = False,
+        on_notice: OnNotice | None = None,
+    ) -> Forgotten:
+        """Delete the observations that list_observations would return, and contents that nothing else refers to."""
+        call = procedure(
+            "forget",
+            lambda *counts: Forgotten(*counts[:3]),
+            from_at=moment(from_at),
+            to_at=moment(to_at),
+            resource_name=resource_name,
+            **filters(containing, matching, referring_to),
+            observer_id=observer_id,
+            batch_size=batch_size,
+            dry_run=dry_run,
+        )
+        return await self._run(replace(call, on_notice=on_notice))
+
+    async def retire_field(
+        self,
+        resource_name: str,
+        path: str,
+        *,
+        batch_size: int | None = None,
+        dry_run: bool = False,
+        on_notice: OnNotice | None = None,
+    ) -> int:
+        """Remove one field from a type's whole history, and return how many versions had it."""
+        arguments = {"resource_name": resource_name, "path": path, "batch_size": batch_size, "dry_run": dry_run}
+        call = procedure("retire_field", lambda changed, *_: int(changed), **arguments)
+        return await self._run(replace(call, on_notice=on_notice))
+
+    async def export(self) -> AsyncIterator[str]:
+        """Yield the whole store, from one snapshot, as lines of JSON without their line ends."""
+        async with (
+            self._job() as connection,
+            connection.transaction(),
+            AsyncServerCursor(connection, f"everwas_{uuid4().hex}", row_factory=scalar_row) as cursor,
+        ):
+            # An export that is abandoned must not roll back what the caller wrote meanwhile.
+            with suppress(GeneratorExit):
+                async for line in await cursor.execute("SELECT record::text FROM everwas.export() record"):
+                    yield line
+
+    async def restore(self, lines: Iterable[str] | AsyncIterable[str]) -> dict[str, int]:
+        """Load an export into an empty store, all or nothing, and return its counts."""
+        restore: Call[dict[str, int]] = scalar("restore", records="pg_temp.everwas_restored_lines")
+        async with self._job() as connection, AsyncCursor(connection) as cursor:
+            # Outside autocommit this statement opens the application's transaction, which the block then joins.
+            await cursor.execute("SELECT", prepare=False)
+            async with connection.transaction():
+                await cursor.execute("CREATE TEMPORARY TABLE everwas_restored_lines (line text)", prepare=False)
+                async with cursor.copy("COPY pg_temp.everwas_restored_lines FROM STDIN") as copy:
+                    async for line in async_each(lines):
+                        await copy.write_row((line,))
+                counts = restore.decode(await self._fetch(connection, restore))
+                await cursor.execute("DROP TABLE pg_temp.everwas_restored_lines", prepare=False)
+                return counts
+
+    async def require_autocommit(self) -> None:
+        """Refuse a connection on which a long job, such as an import, could not commit as it goes."""
+        await self._run(Call("SELECT", [], lambda rows: None, commits=True))

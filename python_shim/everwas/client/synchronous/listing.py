@@ -1,0 +1,36 @@
+# Generated from ../asynchronous by `make generate`; do not edit.
+"""A list that pages by itself."""
+
+from collections.abc import Callable, Generator, Iterator
+
+from everwas.client.calls import Call, T
+from everwas.client.results import Page
+
+
+class Listing(Iterator[T]):
+    """Iterate over it for every row. Nothing is asked, and so nothing is refused, before that."""
+
+    def __init__(
+        self,
+        run: Callable[[Call[Page[T]]], Page[T]],
+        ask: Callable[[int, str | None], Call[Page[T]]],
+        page_size: int,
+        after: str | None,
+    ) -> None:
+        self._run, self._ask, self._page_size, self._after = run, ask, page_size, after
+        self._rows = self._every_row()
+
+    def __next__(self) -> T:
+        return next(self._rows)
+
+    def close(self) -> None:
+        self._rows.close()
+
+    def _every_row(self) -> Generator[T, None, None]:
+        after = self._after
+        while True:
+            page = self._run(self._ask(self._page_size, after))
+            for row in page.rows:
+                yield row
+            if (after := page.next) is None:
+                return

@@ -1,0 +1,111 @@
+# Generated from ../asynchronous by `make generate`; do not edit.
+"""Reading versions and lists."""
+
+from collections.abc import Iterator
+from typing import Any, Literal
+from uuid import UUID
+
+from everwas.client.calls import PAGE_SIZE, Call, Id, Moment, filters, many, moment, one, paged, scalar
+from everwas.client.results import Observation, Page, Reference, Referrer, Version
+from everwas.client.synchronous.listing import Listing
+from everwas.client.synchronous.runner import Runner
+
+
+class Reads(Runner):
+    def get_version(self, version_id: Id) -> Version:
+        """That version."""
+        return self._run(one("get_version", Version, version_id=version_id))
+
+    def get_entity(self, entity_id: Id, *, as_of: Moment | None = None) -> Version:
+        """The entity's current version, or the one that was current at `as_of`."""
+        return self._run(one("get_entity", Version, entity_id=entity_id, as_of=moment(as_of)))
+
+    def entity_id_of(self, any_id: Id) -> UUID:
+        """The entity that an entity id or a version id belongs to, also once it is deleted."""
+        return self._run(scalar("entity_id_of", any_id=any_id))
+
+    def list_versions(self, entity_id: Id) -> Iterator[Version]:
+        """The entity's chain, from the first version to the current one."""
+        for version in self._run(many("list_versions", Version, entity_id=entity_id)):
+            yield version
+
+    def list_entities(
+        self,
+        category: str | None = None,
+        resource_name: str | None = None,
+        *,
+        as_of: Moment | None = None,
+        containing: Any = None,
+        matching: str | None = None,
+        referring_to: Id | None = None,
+        page_size: int = PAGE_SIZE,
+        after: str | None = None,
+    ) -> Listing[Version]:
+        """Current versions, by entity id."""
+
+        def ask(page_size: int, after: str | None) -> Call[Page[Version]]:
+            return paged(
+                "list_entities",
+                Version,
+                category=category,
+                resource_name=resource_name,
+                as_of=moment(as_of),
+                **filters(containing, matching, referring_to),
+                page_size=page_size,
+                after=after,
+            )
+
+        return Listing(self._run, ask, page_size, after)
+
+    def list_observations(
+        self,
+        from_at: Moment,
+        to_at: Moment,
+        resource_name: str | None = None,
+        *,
+        as_of: Moment | None = None,
+        containing: Any = None,
+        matching: str | None = None,
+        referring_to: Id | None = None,
+        observer_id: Id | None = None,
+        page_size: int = PAGE_SIZE,
+        after: str | None = None,
+    ) -> Listing[Observation]:
+        """Current observations that overlap [from_at, to_at), by their start."""
+
+        def ask(page_size: int, after: str | None) -> Call[Page[Observation]]:
+            return paged(
+                "list_observations",
+                Observation,
+                from_at=moment(from_at),
+                to_at=moment(to_at),
+                resource_name=resource_name,
+                as_of=moment(as_of),
+                **filters(containing, matching, referring_to),
+                observer_id=observer_id,
+                page_size=page_size,
+                after=after,
+            )
+
+        return Listing(self._run, ask, page_size, after)
+
+    def list_referrers(
+        self,
+        entity_id: Id,
+        versions: Literal["current", "all"] = "current",
+        *,
+        page_size: int = PAGE_SIZE,
+        after: str | None = None,
+    ) -> Listing[Referrer]:
+        """The versions that refer to any version of the entity."""
+
+        def ask(page_size: int, after: str | None) -> Call[Page[Referrer]]:
+            arguments = {"entity_id": entity_id, "versions": versions, "page_size": page_size, "after": after}
+            return paged("list_referrers", Referrer, _referrer, **arguments)
+
+        return Listing(self._run, ask, page_size, after)
+
+
+def _referrer(*row: Any) -> Referrer:
+    refs = tuple(Reference(ref["path"], UUID(ref["targetVersionId"])) for ref in row[-1])
+    return Referrer(*row[:-1], refs=refs)  # type: ignore[misc]

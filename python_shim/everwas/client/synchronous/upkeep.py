@@ -1,0 +1,114 @@
+# Generated from ../asynchronous by `make generate`; do not edit.
+"""Maintenance."""
+
+from collections.abc import Iterable, Iterator
+from contextlib import suppress
+from dataclasses import replace
+from typing import Any
+from uuid import uuid4
+
+from psycopg import Cursor, ServerCursor
+from psycopg.rows import scalar_row
+
+from everwas.client.calls import Call, Id, Moment, OnNotice, filters, many, moment, procedure, scalar
+from everwas.client.results import Fault, Forgotten
+from everwas.client.synchronous.runner import Runner
+from everwas.client.twins import each
+
+
+class Upkeep(Runner):
+    def format_version(self) -> int:
+        """The last format step that was applied in full."""
+        return self._run(scalar("format_version"))
+
+    def last_breaking_step(self) -> int:
+        """The last format step that older clients cannot work with."""
+        return self._run(scalar("last_breaking_step"))
+
+    def verify(self) -> list[Fault]:
+        """Every fault in the store; none if it is sound."""
+        return self._run(many("verify", Fault))
+
+    def stats(self) -> dict[str, Any]:
+        """Counts and sizes."""
+        return self._run(scalar("stats"))
+
+    def rebuild(
+        self, batch_size: int | None = None, *, on_notice: OnNotice | None = None, on_warning: OnNotice | None = None
+    ) -> int:
+        """Mend every derived row, and return how many needed it. Each damaged version is a warning."""
+        call = procedure("rebuild", lambda mended, *_: int(mended), batch_size=batch_size)
+        return self._run(replace(call, on_notice=on_notice, on_warning=on_warning))
+
+    def forget(
+        self,
+        from_at: Moment,
+        to_at: Moment,
+        resource_name: str | None = None,
+        *,
+        containing: Any = None,
+        matching: str | None = None,
+        referring_to: Id | None = None,
+        observer_id: Id | None = None,
+        batch_size: int | None = None,
+        dry_run: bool = False,
+        on_notice: OnNotice | None = None,
+    ) -> Forgotten:
+        """Delete the observations that list_observations would return, and contents that nothing else refers to."""
+        call = procedure(
+            "forget",
+            lambda *counts: Forgotten(*counts[:3]),
+            from_at=moment(from_at),
+            to_at=moment(to_at),
+            resource_name=resource_name,
+            **filters(containing, matching, referring_to),
+            observer_id=observer_id,
+            batch_size=batch_size,
+            dry_run=dry_run,
+        )
+        return self._run(replace(call, on_notice=on_notice))
+
+    def retire_field(
+        self,
+        resource_name: str,
+        path: str,
+        *,
+        batch_size: int | None = None,
+        dry_run: bool = False,
+        on_notice: OnNotice | None = None,
+    ) -> int:
+        """Remove one field from a type's whole history, and return how many versions had it."""
+        arguments = {"resource_name": resource_name, "path": path, "batch_size": batch_size, "dry_run": dry_run}
+        call = procedure("retire_field", lambda changed, *_: int(changed), **arguments)
+        return self._run(replace(call, on_notice=on_notice))
+
+    def export(self) -> Iterator[str]:
+        """Yield the whole store, from one snapshot, as lines of JSON without their line ends."""
+        with (
+            self._job() as connection,
+            connection.transaction(),
+            ServerCursor(connection, f"everwas_{uuid4().hex}", row_factory=scalar_row) as cursor,
+        ):
+            # An export that is abandoned must not roll back what the caller wrote meanwhile.
+            with suppress(GeneratorExit):
+                for line in cursor.execute("SELECT record::text FROM everwas.export() record"):
+                    yield line
+
+    def restore(self, lines: Iterable[str]) -> dict[str, int]:
+        """Load an export into an empty store, all or nothing, and return its counts."""
+        restore: Call[dict[str, int]] = scalar("restore", records="pg_temp.everwas_restored_lines")
+        with self._job() as connection, Cursor(connection) as cursor:
+            # Outside autocommit this statement opens the application's transaction, which the block then joins.
+            cursor.execute("SELECT", prepare=False)
+            with connection.transaction():
+                cursor.execute("CREATE TEMPORARY TABLE everwas_restored_lines (line text)", prepare=False)
+                with cursor.copy("COPY pg_temp.everwas_restored_lines FROM STDIN") as copy:
+                    for line in each(lines):
+                        copy.write_row((line,))
+                counts = restore.decode(self._fetch(connection, restore))
+                cursor.execute("DROP TABLE pg_temp.everwas_restored_lines", prepare=False)
+                return counts
+
+    def require_autocommit(self) -> None:
+        """Refuse a connection on which a long job, such as an import, could not commit as it goes."""
+        self._run(Call("SELECT", [], lambda rows: None, commits=True))

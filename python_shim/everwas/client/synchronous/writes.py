@@ -1,0 +1,91 @@
+# Generated from ../asynchronous by `make generate`; do not edit.
+"""Saving and deleting."""
+
+from collections.abc import Iterable, Mapping
+from datetime import datetime
+from typing import Any
+from uuid import UUID
+
+from everwas.client.batch import Batch
+from everwas.client.calls import Id, json_text, moment, one, scalar, select
+from everwas.client.results import Receipt, Version
+from everwas.client.submission import json_items, receipts
+from everwas.client.synchronous.runner import Runner
+
+
+class Writes(Runner):
+    def submit(
+        self, versions: Iterable[Mapping[str, Any]], *, atomic: bool = False, skip_deleted: bool = False
+    ) -> list[Receipt]:
+        """Save versions in order. A rejection raises, and its `saved` holds the receipts before it."""
+        call = select("submit", "*", receipts, versions=json_items(versions), atomic=atomic, skip_deleted=skip_deleted)
+        return self._run(call)
+
+    def batch(self) -> Batch[list[Receipt]]:
+        """Start a list of versions with fresh ids, to be submitted together."""
+        return Batch(self.submit)
+
+    def new_id(self) -> UUID:
+        """A new UUIDv7 from the server."""
+        return self._run(scalar("new_id"))
+
+    def define_type(
+        self,
+        resource_name: str,
+        fields: Mapping[str, Any],
+        display_name: str | None = None,
+        description: str | None = None,
+    ) -> UUID:
+        """Make the type or, if anything differs, its next version. Return the current Schema version's id."""
+        labels = {"display_name": display_name, "description": description}
+        return self._run(scalar("define_type", resource_name=resource_name, fields=json_text(fields), **labels))
+
+    def create_entity(
+        self,
+        resource_name: str,
+        content: Mapping[str, Any],
+        *,
+        version_id: Id | None = None,
+        entity_id: Id | None = None,
+    ) -> Version:
+        """Save a business entity by the type's current Schema version."""
+        ids = {"version_id": version_id, "entity_id": entity_id}
+        return self._run(one("create_entity", Version, resource_name=resource_name, content=json_text(content), **ids))
+
+    def update_entity(
+        self, previous_version_id: Id, content: Mapping[str, Any], *, version_id: Id | None = None
+    ) -> Version:
+        """Save an entity's next version."""
+        ids = {"previous_version_id": previous_version_id, "version_id": version_id}
+        return self._run(one("update_entity", Version, content=json_text(content), **ids))
+
+    def observe(
+        self,
+        observer_version_id: Id,
+        content_version_id: Id,
+        start_at: datetime | None,
+        end_at: datetime | None = None,
+        time_zone: str | None = None,
+        input_set_version_id: Id | None = None,
+        *,
+        version_id: Id | None = None,
+        entity_id: Id | None = None,
+    ) -> Version:
+        """Save an observation."""
+        call = one(
+            "observe",
+            Version,
+            observer_version_id=observer_version_id,
+            content_version_id=content_version_id,
+            start_at=moment(start_at),
+            end_at=moment(end_at),
+            time_zone=time_zone,
+            input_set_version_id=input_set_version_id,
+            version_id=version_id,
+            entity_id=entity_id,
+        )
+        return self._run(call)
+
+    def delete_entity(self, entity_id: Id) -> None:
+        """Delete every version of the entity for good."""
+        self._run(select("delete_entity", "true", lambda rows: None, entity_id=entity_id))

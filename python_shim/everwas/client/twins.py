@@ -1,0 +1,22 @@
+"""Pairs that differ only by Async or async_, so that one source can serve both clients."""
+
+from asyncio import Lock as AsyncLock
+from asyncio import sleep as async_sleep
+from collections.abc import AsyncIterable, AsyncIterator, Iterable, Iterator
+from threading import Lock
+from time import sleep
+
+__all__ = ["AsyncLock", "Lock", "async_each", "async_sleep", "each", "sleep"]
+
+
+def each(lines: Iterable[str]) -> Iterator[str]:
+    return iter(lines)
+
+
+async def async_each(lines: Iterable[str] | AsyncIterable[str]) -> AsyncIterator[str]:
+    if isinstance(lines, AsyncIterable):
+        async for line in lines:
+            yield line
+    else:
+        for line in lines:
+            yield line

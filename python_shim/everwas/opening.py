@@ -1,0 +1,42 @@
+"""Opening a store by its DSN or its folder."""
+
+import asyncio
+
+from everwas.client import AsyncStore, Store
+from everwas.client.asynchronous.connections import AsyncOwned
+from everwas.client.synchronous.connections import Owned
+from everwas.target import Target, resolve
+
+
+def connect(target: Target = None, *, any_format: bool = False) -> Store:
+    """Open the store at a DSN or in a folder; by default $EVERWAS_DB, then the user's data folder.
+
+    With `any_format`, a store that needs an upgrade is opened as it is, to be checked, mended or exported.
+    """
+    source = Owned(_ready_dsn(target, any_format))
+    try:
+        return Store(source, any_format=any_format)
+    except BaseException:
+        source.close()
+        raise
+
+
+async def connect_async(target: Target = None) -> AsyncStore:
+    """Like `connect`, for asyncio."""
+    store = AsyncStore(AsyncOwned(await asyncio.to_thread(_ready_dsn, target, False)))
+    try:
+        await store.format_version()
+    except BaseException:
+        await store.close()
+        raise
+    return store
+
+
+def _ready_dsn(target: Target, any_format: bool) -> str:
+    place = resolve(target)
+    if isinstance(place, str):
+        return place
+    # Only now, so that a program with a DSN never loads the embedded server.
+    from everwas.embedded.install import ready_dsn
+
+    return ready_dsn(place, upgrade=not any_format)
