@@ -24,24 +24,27 @@ NOT_ROUTINES = ("install/", "manual/", "shared/")
 
 @dataclass(frozen=True)
 class Routine:
-    """A public function or procedure, as its template declares it."""
+    """A function or procedure that a role may call, as its template declares it."""
 
     name: str
     arguments: list[str]
     returns: str | None
     role: str
     doc: str
+    writes: bool
+    serves: str | None = None
+    """For a step of a public routine, that routine's name."""
+
+    @property
+    def signature(self) -> str:
+        types = (re.sub(r"^(INOUT )?\w+ | DEFAULT .*", "", argument) for argument in self.arguments)
+        return f"everwas{'_internal' if self.serves else ''}.{self.name}({', '.join(types)})"
 
 
-def literal(value: str | list[str]) -> str:
+def literal(value: str | list[str] | None) -> str:
     if isinstance(value, list):
         return f"ARRAY[{', '.join(map(literal, value))}]"
-    return "'" + value.replace("'", "''") + "'"
-
-
-def argument_types(arguments: list[str]) -> str:
-    """Turn ["after bigint DEFAULT 0", ...] into "bigint, ...", which identifies a routine."""
-    return ", ".join(re.sub(r"^(INOUT )?\w+ | DEFAULT .*", "", argument) for argument in arguments)
+    return "NULL" if value is None else "'" + value.replace("'", "''") + "'"
 
 
 def render(root: Path) -> dict[Path, str]:
@@ -54,6 +57,7 @@ def render(root: Path) -> dict[Path, str]:
     limits, groups = table("limits"), table("problems")
     problems = {kind: problem for group in groups.values() for kind, problem in group.items()}
     routines: list[Routine] = []
+    steps = {path.name: path.read_text(encoding="utf-8") for path in sorted((root / "sql/steps").glob("*.sql"))}
     environment = jinja2.Environment(
         loader=jinja2.FileSystemLoader(folder),
         undefined=jinja2.StrictUndefined,
@@ -65,7 +69,7 @@ def render(root: Path) -> dict[Path, str]:
     environment.filters.update(
         json=json.dumps,
         literal=literal,
-        argument_types=argument_types,
+        matches=lambda text, pattern: re.findall(pattern, text),
         sentence=lambda problem, **slots: problem["says"].format(**limits, **slots),
     )
     environment.globals.update(
@@ -76,8 +80,14 @@ def render(root: Path) -> dict[Path, str]:
         kind={name: literal(name) for name in problems},
         routines=routines,
         Routine=Routine,
-        routine_templates=[name for name in environment.list_templates(["j2"]) if not name.startswith(NOT_ROUTINES)],
-        step_files=sorted(path.name for path in (root / "sql/steps").glob("*.sql")),
+        routine_templates=sorted(
+            (name for name in environment.list_templates(["j2"]) if not name.startswith(NOT_ROUTINES)),
+            # It lists the others, so it is rendered after them.
+            key=lambda name: name.endswith("/granted_routines.sql.j2"),
+        ),
+        step_files=list(steps),
+        step_texts=list(steps.values()),
+        tables=re.findall(r"CREATE (?:UNLOGGED )?TABLE everwas\.(\w+)", "".join(steps.values())),
     )
     return {root / output: environment.get_template(template).render() for output, template in OUTPUTS.items()}
 

@@ -1,6 +1,6 @@
 -- Generated from procedures/ by `make generate`; do not edit.
 --
--- All of the store's logic. The installers run this in the transaction of the newest step.
+-- All of the store's logic. The installers run this in the transaction of the steps.
 --
 -- Public routines are replaced in place, so that grants and views on them last. The schema
 -- everwas_internal holds no data, and is made anew.
@@ -11,6 +11,47 @@
 SET LOCAL check_function_bodies = off;
 SET LOCAL client_min_messages = warning;
 LOCK TABLE everwas.format_steps;
+
+-- A dump holds no roles, and one of the schema everwas alone has neither btree_gist nor the indexes that need it.
+-- These statements are those of step 1.
+DO $$
+DECLARE
+    v_roles constant text[] := ARRAY['everwas_reader', 'everwas_writer', 'everwas_admin'];
+BEGIN
+    FOR v_no IN 1..3 LOOP
+        -- Roles belong to the cluster, so an installer in another database may get there first.
+        BEGIN
+            IF to_regrole(v_roles[v_no]) IS NULL THEN
+                EXECUTE format('CREATE ROLE %I NOLOGIN', v_roles[v_no]);
+            END IF;
+            IF v_no > 1 AND NOT pg_has_role(v_roles[v_no], v_roles[v_no - 1], 'MEMBER') THEN
+                EXECUTE format('GRANT %I TO %I', v_roles[v_no - 1], v_roles[v_no]);
+            END IF;
+        EXCEPTION WHEN duplicate_object OR unique_violation THEN
+            NULL;
+        END;
+    END LOOP;
+EXCEPTION WHEN insufficient_privilege THEN
+    RAISE insufficient_privilege USING MESSAGE =
+        'Everwas needs three roles that you may not create. Ask an administrator to run: '
+        'CREATE ROLE everwas_reader NOLOGIN; CREATE ROLE everwas_writer NOLOGIN; CREATE ROLE everwas_admin NOLOGIN; '
+        'GRANT everwas_reader TO everwas_writer; GRANT everwas_writer TO everwas_admin;';
+END
+$$;
+DO $$
+BEGIN
+    IF NOT EXISTS (SELECT FROM pg_extension WHERE extname = 'btree_gist') THEN
+        CREATE SCHEMA IF NOT EXISTS everwas_btree_gist;
+        CREATE EXTENSION btree_gist SCHEMA everwas_btree_gist;
+    END IF;
+END
+$$;
+CREATE INDEX IF NOT EXISTS ix_current_observations_content_schema_id_fact_range
+    ON everwas.current_observations USING gist (content_schema_id, fact_range)
+    WHERE fact_range IS NOT NULL;
+CREATE INDEX IF NOT EXISTS ix_superseded_observations_content_schema_id_fact_range
+    ON everwas.superseded_observations USING gist (content_schema_id, fact_range)
+    WHERE fact_range IS NOT NULL;
 
 DROP SCHEMA IF EXISTS everwas_internal CASCADE;
 CREATE SCHEMA everwas_internal;
@@ -535,7 +576,8 @@ DECLARE
     v_versions version_audit;
     v_fault everwas.fault;
 BEGIN
-    PERFORM take_writer_lock();
+    PERFORM check_rights('everwas_internal.rebuild_batch(integer, rebuilding)');
+    PERFORM take_writer_lock(is_remedy => true);
     IF run.has_entities THEN
         v_versions := audit_versions(v_first_id, require_batch_size(batch_size));
         run := ROW(true, v_versions.next_id, run.rows_mended + mend_versions(v_versions), v_versions.next_id IS NULL);
@@ -553,7 +595,6 @@ BEGIN
     RETURN run;
 END
 $body$;
-GRANT EXECUTE ON FUNCTION everwas_internal.rebuild_batch TO everwas_admin;
 
 -- audit/rebuild.sql.j2
 CREATE OR REPLACE PROCEDURE everwas.rebuild(
@@ -574,8 +615,6 @@ END
 $body$;
 COMMENT ON ROUTINE everwas.rebuild(integer, bigint) IS
     'Mends every derived row from the versions and tombstones. It warns of a damaged version, and leaves it and its rows alone.';
-REVOKE ALL ON ROUTINE everwas.rebuild(integer, bigint) FROM PUBLIC;
-GRANT EXECUTE ON ROUTINE everwas.rebuild(integer, bigint) TO everwas_admin;
 
 -- audit/stats.sql.j2
 CREATE OR REPLACE FUNCTION everwas.stats() RETURNS jsonb
@@ -629,8 +668,6 @@ END
 $body$;
 COMMENT ON ROUTINE everwas.stats() IS
     'Counts and sizes: for each category and type, of tombstones, and of each table. Also the format version and unfinished retirements.';
-REVOKE ALL ON ROUTINE everwas.stats() FROM PUBLIC;
-GRANT EXECUTE ON ROUTINE everwas.stats() TO everwas_admin;
 
 -- audit/verify.sql.j2
 CREATE OR REPLACE FUNCTION everwas.verify() RETURNS SETOF everwas.fault
@@ -652,6 +689,10 @@ DECLARE
     v_entities entity_audit := ROW('00000000-0000-0000-0000-000000000000'::uuid, NULL, NULL, NULL, NULL, NULL, NULL);
     v_versions version_audit := ROW('00000000-0000-0000-0000-000000000000'::uuid, NULL, NULL, NULL, NULL);
 BEGIN
+    RETURN QUERY
+    SELECT 'rights', NULL::uuid, NULL::uuid, (f.detail || '; installing Everwas again mends it.') COLLATE "default"
+    FROM rights_faults() f (detail);
+
     WHILE v_entities.next_id IS NOT NULL LOOP
         v_entities := audit_entities(v_entities.next_id, 2000);
         RETURN QUERY
@@ -683,8 +724,6 @@ END
 $body$;
 COMMENT ON ROUTINE everwas.verify() IS
     'One row for each fault in the store, and none for a sound one. It only reads, from one snapshot.';
-REVOKE ALL ON ROUTINE everwas.verify() FROM PUBLIC;
-GRANT EXECUTE ON ROUTINE everwas.verify() TO everwas_admin;
 
 -- delete/delete_entity.sql.j2
 CREATE OR REPLACE FUNCTION everwas.delete_entity(
@@ -705,6 +744,7 @@ AS $body$
 #variable_conflict use_variable
 -- Part of Everwas: an upgrade replaces this routine.
 BEGIN
+    PERFORM check_rights('everwas.delete_entity(uuid)');
     PERFORM take_writer_lock();
     IF (require_entity(entity_id, may_be_deleted => true)).deleted_at IS NOT NULL THEN
         RETURN;
@@ -716,8 +756,6 @@ END
 $body$;
 COMMENT ON ROUTINE everwas.delete_entity(uuid) IS
     'Deletes every version of the entity for good, leaving tombstones. Deleting again succeeds.';
-REVOKE ALL ON ROUTINE everwas.delete_entity(uuid) FROM PUBLIC;
-GRANT EXECUTE ON ROUTINE everwas.delete_entity(uuid) TO everwas_writer;
 
 -- delete/forget.sql.j2
 CREATE OR REPLACE PROCEDURE everwas.forget(
@@ -753,8 +791,6 @@ END
 $body$;
 COMMENT ON ROUTINE everwas.forget(timestamptz, timestamptz, text, jsonb, jsonpath, uuid, uuid, integer, boolean, bigint, bigint, bigint) IS
     'Deletes the observations that list_observations would return, and their contents unless something else refers to them.';
-REVOKE ALL ON ROUTINE everwas.forget(timestamptz, timestamptz, text, jsonb, jsonpath, uuid, uuid, integer, boolean, bigint, bigint, bigint) FROM PUBLIC;
-GRANT EXECUTE ON ROUTINE everwas.forget(timestamptz, timestamptz, text, jsonb, jsonpath, uuid, uuid, integer, boolean, bigint, bigint, bigint) TO everwas_admin;
 
 -- delete/internal/contents_of.sql.j2
 -- The live entities that any version of these observations has as its content.
@@ -833,6 +869,7 @@ DECLARE
     v_contents uuid[];
     v_unreferred uuid[];
 BEGIN
+    PERFORM check_rights('everwas_internal.forget_batch(timestamptz, timestamptz, text, jsonb, jsonpath, uuid, uuid, integer, forgetting)');
     PERFORM take_writer_lock(), check_range(from_at, to_at);
     v_size := require_batch_size(batch_size);
     SELECT array_agg(o.entity_id), max(lower(o.fact_range)) INTO v_observations, run.last_at
@@ -871,7 +908,6 @@ EXCEPTION WHEN data_exception OR undefined_object OR feature_not_supported OR st
     PERFORM raise_problem(problem('bad_matching', NULL::text));
 END
 $body$;
-GRANT EXECUTE ON FUNCTION everwas_internal.forget_batch TO everwas_admin;
 
 -- delete/internal/forget_dry_run.sql.j2
 CREATE OR REPLACE FUNCTION everwas_internal.forget_dry_run(
@@ -922,7 +958,6 @@ EXCEPTION WHEN data_exception OR undefined_object OR feature_not_supported OR st
     PERFORM raise_problem(problem('bad_matching', NULL::text));
 END
 $body$;
-GRANT EXECUTE ON FUNCTION everwas_internal.forget_dry_run TO everwas_admin;
 
 -- delete/internal/other_referrers.sql.j2
 -- The other entities that refer to this one, once for each reference.
@@ -956,21 +991,90 @@ END
 $body$;
 COMMENT ON ROUTINE everwas.format_version() IS
     'The last format step that was applied in full.';
-REVOKE ALL ON ROUTINE everwas.format_version() FROM PUBLIC;
-GRANT EXECUTE ON ROUTINE everwas.format_version() TO everwas_reader;
+
+-- format/internal/begin_conversion_batch.sql.j2
+-- Each batch of a step's conversion starts here. It takes turns with other installers and with rebuild, and may write.
+CREATE OR REPLACE FUNCTION everwas_internal.begin_conversion_batch() RETURNS void
+LANGUAGE plpgsql VOLATILE SECURITY INVOKER
+SET search_path = everwas_internal, pg_catalog, pg_temp
+SET timezone = 'UTC'
+SET datestyle = 'ISO, YMD'
+SET standard_conforming_strings = on
+SET plan_cache_mode = force_generic_plan
+SET enable_seqscan = off
+SET enable_bitmapscan = off
+SET max_parallel_workers_per_gather = 0
+SET jit = off
+SET work_mem = '32MB'
+AS $body$
+#variable_conflict use_variable
+BEGIN
+    PERFORM pg_advisory_xact_lock(28559150731977076), take_writer_lock(is_remedy => true);
+    PERFORM set_config('everwas.writing', 'on', true);
+END
+$body$;
 
 -- format/internal/check_gate.sql.j2
 -- Every public routine starts here. Reading the ledger also holds an upgrade off until this transaction ends.
 -- It is VOLATILE so that a call that had to wait for an upgrade sees that, and does not go on with old code.
-CREATE OR REPLACE FUNCTION everwas_internal.check_gate() RETURNS void
+-- A remedy stays open while an upgrade converts data, so that one that fails can be mended or left.
+CREATE OR REPLACE FUNCTION everwas_internal.check_gate(
+    is_remedy boolean DEFAULT false
+) RETURNS void
 LANGUAGE plpgsql VOLATILE SECURITY INVOKER
 AS $body$
 #variable_conflict use_variable
 BEGIN
-    IF NOT (SELECT s.step = 1 AND s.applied_at IS NOT NULL
+    IF NOT (SELECT s.step = 2 AND (s.applied_at IS NOT NULL OR is_remedy)
             FROM everwas.format_steps s ORDER BY s.step DESC LIMIT 1) THEN
         PERFORM raise_problem(problem('upgrading', NULL::text));
     END IF;
+END
+$body$;
+
+-- format/internal/check_rights.sql.j2
+-- Every routine that writes with the owner's rights starts here. Once its own rights no longer keep readers
+-- out, or its caller was granted every routine at once, only the owner may use it.
+CREATE OR REPLACE FUNCTION everwas_internal.check_rights(
+    routine regprocedure
+) RETURNS void
+LANGUAGE plpgsql STABLE SECURITY INVOKER
+AS $body$
+#variable_conflict use_variable
+BEGIN
+    IF NOT pg_has_role(caller_role(), current_user, 'USAGE') AND (
+        is_open_to_readers(routine) OR has_function_privilege(caller_role(), 'save'::regproc::oid, 'EXECUTE')
+    ) THEN
+        RAISE insufficient_privilege USING
+            MESSAGE = format('The rights on %s were stripped or widened, so only its owner may call it.',
+                             routine::regproc),
+            HINT = 'Install Everwas again, which mends them.';
+    END IF;
+END
+$body$;
+
+-- format/internal/copy_rights.sql.j2
+-- Gives a routine exactly the grants of another. Without a source, only its owner may call it.
+CREATE OR REPLACE FUNCTION everwas_internal.copy_rights(
+    source regprocedure,
+    heir regprocedure
+) RETURNS void
+LANGUAGE plpgsql VOLATILE SECURITY INVOKER
+AS $body$
+#variable_conflict use_variable
+DECLARE
+    v_grant record;
+BEGIN
+    FOR v_grant IN
+        SELECT p.oid = heir AS is_revoked, grantee_name(a.grantee) AS grantee, a.is_grantable
+        FROM pg_proc p, aclexplode(coalesce(p.proacl, acldefault('f', p.proowner))) a
+        WHERE p.oid IN (source, heir) AND a.grantee <> p.proowner
+        ORDER BY 1 DESC
+    LOOP
+        EXECUTE format(CASE WHEN v_grant.is_revoked THEN 'REVOKE ALL ON ROUTINE %s FROM %s CASCADE'
+                            WHEN v_grant.is_grantable THEN 'GRANT EXECUTE ON ROUTINE %s TO %s WITH GRANT OPTION'
+                            ELSE 'GRANT EXECUTE ON ROUTINE %s TO %s' END, heir, v_grant.grantee);
+    END LOOP;
 END
 $body$;
 
@@ -1011,6 +1115,80 @@ BEGIN
 END
 $body$;
 
+-- format/internal/grantee_name.sql.j2
+CREATE FUNCTION everwas_internal.grantee_name(
+    grantee oid
+) RETURNS text
+LANGUAGE sql STABLE AS $body$
+SELECT CASE grantee WHEN 0 THEN 'PUBLIC' ELSE grantee::regrole::text END
+$body$;
+
+-- format/internal/is_open_to_readers.sql.j2
+CREATE FUNCTION everwas_internal.is_open_to_readers(
+    routine regprocedure
+) RETURNS boolean
+LANGUAGE sql STABLE AS $body$
+SELECT has_function_privilege('public', routine::oid, 'EXECUTE')
+    OR has_function_privilege(to_regrole('everwas_reader')::oid, routine::oid, 'EXECUTE')
+$body$;
+
+-- format/internal/outdated_routines.sql.j2
+-- The public routines of an earlier release whose signature this one no longer has.
+CREATE FUNCTION everwas_internal.outdated_routines() RETURNS TABLE (name text, routine regprocedure)
+LANGUAGE sql STABLE AS $body$
+SELECT p.proname, p.oid FROM pg_proc p
+WHERE p.pronamespace = 'everwas'::regnamespace AND strpos(p.prosrc, '-- Part of Everwas: an upgrade replaces this routine.') > 0
+  AND p.oid NOT IN (SELECT g.routine FROM granted_routines() g)
+$body$;
+
+-- format/internal/rights_faults.sql.j2
+-- What is wrong with the store's rights or routines. Installing again mends all of it.
+CREATE OR REPLACE FUNCTION everwas_internal.rights_faults() RETURNS SETOF text
+LANGUAGE plpgsql STABLE SECURITY INVOKER
+SET search_path = everwas_internal, pg_catalog, pg_temp
+SET timezone = 'UTC'
+SET datestyle = 'ISO, YMD'
+SET standard_conforming_strings = on
+SET plan_cache_mode = force_generic_plan
+SET enable_seqscan = off
+SET enable_bitmapscan = off
+SET max_parallel_workers_per_gather = 0
+SET jit = off
+SET work_mem = '32MB'
+AS $body$
+#variable_conflict use_variable
+BEGIN
+    RETURN QUERY
+    SELECT format('The routine %s is missing', g.name) FROM granted_routines() g WHERE g.routine IS NULL
+    UNION ALL
+    SELECT format('Readers may call %s, which writes', g.routine::regproc)
+    FROM granted_routines() g WHERE g.writes AND is_open_to_readers(g.routine)
+    UNION ALL
+    SELECT format('%s may write the table %s', grantee_name(w.grantee), w.written)
+    FROM table_writers() w WHERE w.is_reader
+    UNION ALL
+    SELECT format('%s was granted every routine', grantee_name(e.grantee)) FROM (
+        SELECT a.grantee FROM pg_proc p, aclexplode(p.proacl) a
+        WHERE p.pronamespace = to_regnamespace('everwas_internal') AND p.proname = 'save' AND a.grantee <> p.proowner) e
+    UNION ALL
+    SELECT 'The rights of the roles were stripped'
+    WHERE EXISTS (SELECT FROM pg_namespace n JOIN pg_proc p ON p.pronamespace = n.oid AND p.proname = 'save'
+                  WHERE n.nspname = 'everwas_internal'
+                    AND (has_function_privilege('public', p.oid, 'EXECUTE')
+                         OR NOT EXISTS (SELECT FROM aclexplode(n.nspacl) a WHERE a.grantee = to_regrole('everwas_admin'))));
+END
+$body$;
+
+-- format/internal/table_writers.sql.j2
+-- Who, besides the owner, was granted a right to write one of the store's tables.
+CREATE FUNCTION everwas_internal.table_writers() RETURNS TABLE (written regclass, grantee oid, is_reader boolean)
+LANGUAGE sql STABLE AS $body$
+SELECT DISTINCT c.oid, a.grantee, a.grantee = 0 OR pg_has_role(a.grantee, to_regrole('everwas_reader'), 'MEMBER')
+FROM pg_class c, aclexplode(c.relacl) a
+WHERE c.relnamespace = 'everwas'::regnamespace AND c.relname = ANY (ARRAY['format_steps', 'entities', 'versions', 'version_tombstones', 'current_observations', 'version_references', 'superseded_observations', 'retired_fields', 'removals', 'writer_turn', 'time_zones', 'staged_records'])
+  AND a.grantee <> c.relowner AND a.privilege_type IN ('INSERT', 'UPDATE', 'DELETE', 'TRUNCATE', 'TRIGGER')
+$body$;
+
 -- format/last_breaking_step.sql.j2
 CREATE OR REPLACE FUNCTION everwas.last_breaking_step() RETURNS integer
 LANGUAGE plpgsql STABLE SECURITY DEFINER
@@ -1033,8 +1211,6 @@ END
 $body$;
 COMMENT ON ROUTINE everwas.last_breaking_step() IS
     'The last format step that older clients cannot work with. A client made for this step or a later one may connect.';
-REVOKE ALL ON ROUTINE everwas.last_breaking_step() FROM PUBLIC;
-GRANT EXECUTE ON ROUTINE everwas.last_breaking_step() TO everwas_reader;
 
 -- internal/core/announce_change.sql.j2
 -- Gives a writer its place in the feed, and wakes the feed's readers when it commits. It may use
@@ -1057,6 +1233,13 @@ BEGIN
           (SELECT r.seq, r.recorded_at FROM everwas.removals r ORDER BY r.seq DESC LIMIT 1)) l;
     NOTIFY everwas;
 END
+$body$;
+
+-- internal/core/caller_role.sql.j2
+-- The role of whoever called the store, after any SET ROLE. Inside its routines, current_user is the owner.
+CREATE FUNCTION everwas_internal.caller_role() RETURNS name
+LANGUAGE sql STABLE AS $body$
+SELECT CASE current_setting('role') WHEN 'none' THEN session_user ELSE current_setting('role')::name END
 $body$;
 
 -- internal/core/entity_by_id.sql.j2
@@ -1315,12 +1498,14 @@ END
 $body$;
 
 -- internal/core/take_writer_lock.sql.j2
-CREATE OR REPLACE FUNCTION everwas_internal.take_writer_lock() RETURNS void
+CREATE OR REPLACE FUNCTION everwas_internal.take_writer_lock(
+    is_remedy boolean DEFAULT false
+) RETURNS void
 LANGUAGE plpgsql VOLATILE SECURITY INVOKER
 AS $body$
 #variable_conflict use_variable
 BEGIN
-    PERFORM check_gate(), pg_advisory_xact_lock(28559150731977075);
+    PERFORM check_gate(is_remedy), pg_advisory_xact_lock(28559150731977075);
     UPDATE everwas.writer_turn w SET turn = w.turn + 1 WHERE w.turn = (SELECT max(l.turn) FROM everwas.writer_turn l);
 END
 $body$;
@@ -1418,7 +1603,7 @@ BEGIN
     SELECT v.entity_id, v.category, v.content INTO v_schema.entity_id, v_schema.category, v_schema.content
     FROM version_by_id(schema_version_id) v;
     IF NOT FOUND THEN
-        v_schema_no := positions -> schema_version_id::text;
+        v_schema_no := (positions -> schema_version_id::text)::integer;
         v_schema := items[v_schema_no];
     END IF;
     IF v_schema.category IS DISTINCT FROM 'entity_schema' THEN
@@ -2239,8 +2424,6 @@ END
 $body$;
 COMMENT ON ROUTINE everwas.changes(bigint, integer) IS
     'What was saved, deleted or retired after a seq, in commit order. Pass the last seq to go on.';
-REVOKE ALL ON ROUTINE everwas.changes(bigint, integer) FROM PUBLIC;
-GRANT EXECUTE ON ROUTINE everwas.changes(bigint, integer) TO everwas_reader;
 
 -- questions/internal/bucket_starts.sql.j2
 -- The start of every bucket that overlaps the range, and of the next one.
@@ -2355,8 +2538,6 @@ END
 $body$;
 COMMENT ON ROUTINE everwas.observed_range(timestamptz, timestamptz, text) IS
     'The least closed range that holds those of a type''s observations that overlap [from_at, to_at), or NULL.';
-REVOKE ALL ON ROUTINE everwas.observed_range(timestamptz, timestamptz, text) FROM PUBLIC;
-GRANT EXECUTE ON ROUTINE everwas.observed_range(timestamptz, timestamptz, text) TO everwas_reader;
 
 -- questions/summarize.sql.j2
 CREATE OR REPLACE FUNCTION everwas.summarize(
@@ -2502,8 +2683,6 @@ END
 $body$;
 COMMENT ON ROUTINE everwas.summarize(timestamptz, timestamptz, text, text, text, text, time, jsonb, jsonpath, uuid, uuid, text, jsonb, uuid, interval) IS
     'How many observations of a type there are in the range, and how much time they cover, for each bucket and key. during keeps only the time that a second type''s observations cover. step, in place of bucket, makes buckets of one length from from_at on.';
-REVOKE ALL ON ROUTINE everwas.summarize(timestamptz, timestamptz, text, text, text, text, time, jsonb, jsonpath, uuid, uuid, text, jsonb, uuid, interval) FROM PUBLIC;
-GRANT EXECUTE ON ROUTINE everwas.summarize(timestamptz, timestamptz, text, text, text, text, time, jsonb, jsonpath, uuid, uuid, text, jsonb, uuid, interval) TO everwas_reader;
 
 -- questions/trace.sql.j2
 CREATE OR REPLACE FUNCTION everwas.trace(
@@ -2558,8 +2737,6 @@ END
 $body$;
 COMMENT ON ROUTINE everwas.trace(uuid, integer) IS
     'What a version rests on: every reference that can be reached from it, at its least depth.';
-REVOKE ALL ON ROUTINE everwas.trace(uuid, integer) FROM PUBLIC;
-GRANT EXECUTE ON ROUTINE everwas.trace(uuid, integer) TO everwas_reader;
 
 -- questions/view_sql.sql.j2
 CREATE OR REPLACE FUNCTION everwas.view_sql(
@@ -2636,8 +2813,6 @@ END
 $body$;
 COMMENT ON ROUTINE everwas.view_sql(text) IS
     'A SELECT of the type''s current entities, with a typed column for each top-level field of any of its Schema versions.';
-REVOKE ALL ON ROUTINE everwas.view_sql(text) FROM PUBLIC;
-GRANT EXECUTE ON ROUTINE everwas.view_sql(text) TO everwas_reader;
 
 -- read/entity_id_of.sql.j2
 CREATE OR REPLACE FUNCTION everwas.entity_id_of(
@@ -2673,8 +2848,6 @@ END
 $body$;
 COMMENT ON ROUTINE everwas.entity_id_of(uuid) IS
     'The entity that an entity id or a version id belongs to, also once it is deleted.';
-REVOKE ALL ON ROUTINE everwas.entity_id_of(uuid) FROM PUBLIC;
-GRANT EXECUTE ON ROUTINE everwas.entity_id_of(uuid) TO everwas_reader;
 
 -- read/get_entity.sql.j2
 CREATE OR REPLACE FUNCTION everwas.get_entity(
@@ -2707,8 +2880,6 @@ END
 $body$;
 COMMENT ON ROUTINE everwas.get_entity(uuid, timestamptz) IS
     'The entity''s current version, or the one that was current at as_of.';
-REVOKE ALL ON ROUTINE everwas.get_entity(uuid, timestamptz) FROM PUBLIC;
-GRANT EXECUTE ON ROUTINE everwas.get_entity(uuid, timestamptz) TO everwas_reader;
 
 -- read/get_version.sql.j2
 CREATE OR REPLACE FUNCTION everwas.get_version(
@@ -2735,8 +2906,6 @@ END
 $body$;
 COMMENT ON ROUTINE everwas.get_version(uuid) IS
     'That version.';
-REVOKE ALL ON ROUTINE everwas.get_version(uuid) FROM PUBLIC;
-GRANT EXECUTE ON ROUTINE everwas.get_version(uuid) TO everwas_reader;
 
 -- read/internal/check_page_size.sql.j2
 CREATE OR REPLACE FUNCTION everwas_internal.check_page_size(
@@ -3190,8 +3359,6 @@ END
 $body$;
 COMMENT ON ROUTINE everwas.list_entities(text, text, integer, text, timestamptz, jsonb, jsonpath, uuid) IS
     'Current versions, by entity id. The filters test their content.';
-REVOKE ALL ON ROUTINE everwas.list_entities(text, text, integer, text, timestamptz, jsonb, jsonpath, uuid) FROM PUBLIC;
-GRANT EXECUTE ON ROUTINE everwas.list_entities(text, text, integer, text, timestamptz, jsonb, jsonpath, uuid) TO everwas_reader;
 
 -- read/list_observations.sql.j2
 CREATE OR REPLACE FUNCTION everwas.list_observations(
@@ -3250,8 +3417,6 @@ END
 $body$;
 COMMENT ON ROUTINE everwas.list_observations(timestamptz, timestamptz, text, integer, text, timestamptz, jsonb, jsonpath, uuid, uuid) IS
     'Current observations that overlap [from_at, to_at), by start and then entity id, each with the content that it points to. resource_name is that content''s type, and the filters test that content.';
-REVOKE ALL ON ROUTINE everwas.list_observations(timestamptz, timestamptz, text, integer, text, timestamptz, jsonb, jsonpath, uuid, uuid) FROM PUBLIC;
-GRANT EXECUTE ON ROUTINE everwas.list_observations(timestamptz, timestamptz, text, integer, text, timestamptz, jsonb, jsonpath, uuid, uuid) TO everwas_reader;
 
 -- read/list_referrers.sql.j2
 CREATE OR REPLACE FUNCTION everwas.list_referrers(
@@ -3308,8 +3473,6 @@ END
 $body$;
 COMMENT ON ROUTINE everwas.list_referrers(uuid, text, integer, text) IS
     'The versions that refer to any version of the entity, which may be a deleted one, by version id. versions is current (only the referrers'' current versions) or all.';
-REVOKE ALL ON ROUTINE everwas.list_referrers(uuid, text, integer, text) FROM PUBLIC;
-GRANT EXECUTE ON ROUTINE everwas.list_referrers(uuid, text, integer, text) TO everwas_reader;
 
 -- read/list_versions.sql.j2
 CREATE OR REPLACE FUNCTION everwas.list_versions(
@@ -3337,8 +3500,6 @@ END
 $body$;
 COMMENT ON ROUTINE everwas.list_versions(uuid) IS
     'The entity''s whole chain, from the first version to the current one.';
-REVOKE ALL ON ROUTINE everwas.list_versions(uuid) FROM PUBLIC;
-GRANT EXECUTE ON ROUTINE everwas.list_versions(uuid) TO everwas_reader;
 
 -- retire/internal/drop_retired_fields.sql.j2
 -- Items whose business content has lost its retired fields.
@@ -3458,6 +3619,7 @@ DECLARE
     v_changed uuid[];
     v_change record;
 BEGIN
+    PERFORM check_rights('everwas_internal.retire_batch(text, text, integer, retiring)');
     PERFORM take_writer_lock();
     v_checked := require_retirable(resource_name, path, batch_size);
     PERFORM set_config('everwas.writing', 'on', true);
@@ -3522,7 +3684,6 @@ BEGIN
     RETURN run;
 END
 $body$;
-GRANT EXECUTE ON FUNCTION everwas_internal.retire_batch TO everwas_admin;
 
 -- retire/internal/retire_dry_run.sql.j2
 CREATE OR REPLACE FUNCTION everwas_internal.retire_dry_run(
@@ -3555,7 +3716,6 @@ BEGIN
         WHERE s.entity_id = v_run.schema_id AND without_field(v.content, v_run.names) <> v.content);
 END
 $body$;
-GRANT EXECUTE ON FUNCTION everwas_internal.retire_dry_run TO everwas_admin;
 
 -- retire/internal/unfinished_retirements.sql.j2
 CREATE FUNCTION everwas_internal.unfinished_retirements() RETURNS SETOF everwas.retired_fields
@@ -3643,8 +3803,6 @@ END
 $body$;
 COMMENT ON ROUTINE everwas.retire_field(text, text, integer, boolean, bigint) IS
     'Removes one field from a type''s whole history, and from every version that arrives later. It counts the business versions that had the field.';
-REVOKE ALL ON ROUTINE everwas.retire_field(text, text, integer, boolean, bigint) FROM PUBLIC;
-GRANT EXECUTE ON ROUTINE everwas.retire_field(text, text, integer, boolean, bigint) TO everwas_admin;
 
 -- save/internal/check_submission.sql.j2
 -- The size limit is on the text, but making the text is slow, and 1e131071 is 8 bytes in and 131,072
@@ -4150,14 +4308,13 @@ AS $body$
 #variable_conflict use_variable
 -- Part of Everwas: an upgrade replaces this routine.
 BEGIN
+    PERFORM check_rights('everwas.submit(jsonb, boolean, boolean)');
     PERFORM take_writer_lock();
     RETURN save(versions, atomic IS TRUE, skip_deleted IS TRUE);
 END
 $body$;
 COMMENT ON ROUTINE everwas.submit(jsonb, boolean, boolean) IS
     'Saves an array of versions in order, up to the first that breaks a rule, and returns their receipts and the problem. With atomic, it raises the problem and saves nothing. With skip_deleted, it leaves out what rests on something deleted.';
-REVOKE ALL ON ROUTINE everwas.submit(jsonb, boolean, boolean) FROM PUBLIC;
-GRANT EXECUTE ON ROUTINE everwas.submit(jsonb, boolean, boolean) TO everwas_writer;
 
 -- shortcuts/create_entity.sql.j2
 CREATE OR REPLACE FUNCTION everwas.create_entity(
@@ -4181,6 +4338,7 @@ AS $body$
 #variable_conflict use_variable
 -- Part of Everwas: an upgrade replaces this routine.
 BEGIN
+    PERFORM check_rights('everwas.create_entity(text, jsonb, uuid, uuid)');
     PERFORM take_writer_lock();
     IF resource_name IS NULL THEN PERFORM raise_problem(problem('null_argument', 'resource_name'::text)); END IF;
     RETURN NEXT save_one(entity_id, version_id, NULL, 'business', require_type(resource_name), content);
@@ -4188,8 +4346,6 @@ END
 $body$;
 COMMENT ON ROUTINE everwas.create_entity(text, jsonb, uuid, uuid) IS
     'Saves a business entity by the type''s current Schema version. With the ids given, a repeat is a retry.';
-REVOKE ALL ON ROUTINE everwas.create_entity(text, jsonb, uuid, uuid) FROM PUBLIC;
-GRANT EXECUTE ON ROUTINE everwas.create_entity(text, jsonb, uuid, uuid) TO everwas_writer;
 
 -- shortcuts/define_type.sql.j2
 CREATE OR REPLACE FUNCTION everwas.define_type(
@@ -4216,6 +4372,7 @@ DECLARE
     v_current everwas.versions;
     v_content jsonb;
 BEGIN
+    PERFORM check_rights('everwas.define_type(text, jsonb, text, text)');
     PERFORM take_writer_lock();
     IF resource_name IS NULL THEN PERFORM raise_problem(problem('null_argument', 'resource_name'::text)); END IF;
     IF fields IS NULL THEN PERFORM raise_problem(problem('null_argument', 'fields'::text)); END IF;
@@ -4235,8 +4392,6 @@ END
 $body$;
 COMMENT ON ROUTINE everwas.define_type(text, jsonb, text, text) IS
     'Makes the type or, if anything differs, its next Schema version, and returns the id of the current one. Retired fields are dropped first. display_name and description keep their value, at first the resource name.';
-REVOKE ALL ON ROUTINE everwas.define_type(text, jsonb, text, text) FROM PUBLIC;
-GRANT EXECUTE ON ROUTINE everwas.define_type(text, jsonb, text, text) TO everwas_writer;
 
 -- shortcuts/internal/save_one.sql.j2
 -- Saves one version and returns it as stored. Ids that are not given are those of the version's
@@ -4294,8 +4449,6 @@ END
 $body$;
 COMMENT ON ROUTINE everwas.new_id() IS
     'A new UUIDv7.';
-REVOKE ALL ON ROUTINE everwas.new_id() FROM PUBLIC;
-GRANT EXECUTE ON ROUTINE everwas.new_id() TO everwas_reader;
 
 -- shortcuts/observe.sql.j2
 CREATE OR REPLACE FUNCTION everwas.observe(
@@ -4323,6 +4476,7 @@ AS $body$
 #variable_conflict use_variable
 -- Part of Everwas: an upgrade replaces this routine.
 BEGIN
+    PERFORM check_rights('everwas.observe(uuid, uuid, timestamptz, timestamptz, text, uuid, uuid, uuid)');
     PERFORM take_writer_lock();
     RETURN NEXT save_one(entity_id, version_id, NULL, 'observation', NULL, jsonb_build_object(
         'observerVersionId', observer_version_id, 'contentVersionId', content_version_id,
@@ -4332,8 +4486,6 @@ END
 $body$;
 COMMENT ON ROUTINE everwas.observe(uuid, uuid, timestamptz, timestamptz, text, uuid, uuid, uuid) IS
     'Saves an observation. Either time may be NULL. With the ids given, a repeat is a retry.';
-REVOKE ALL ON ROUTINE everwas.observe(uuid, uuid, timestamptz, timestamptz, text, uuid, uuid, uuid) FROM PUBLIC;
-GRANT EXECUTE ON ROUTINE everwas.observe(uuid, uuid, timestamptz, timestamptz, text, uuid, uuid, uuid) TO everwas_writer;
 
 -- shortcuts/update_entity.sql.j2
 CREATE OR REPLACE FUNCTION everwas.update_entity(
@@ -4358,6 +4510,7 @@ AS $body$
 DECLARE
     v_entity everwas.entities;
 BEGIN
+    PERFORM check_rights('everwas.update_entity(uuid, jsonb, uuid)');
     PERFORM take_writer_lock();
     v_entity := require_entity((require_version(previous_version_id, 'previous_version_id')).entity_id);
     RETURN NEXT save_one(v_entity.entity_id, version_id, previous_version_id, v_entity.category, v_entity.schema_id,
@@ -4366,8 +4519,6 @@ END
 $body$;
 COMMENT ON ROUTINE everwas.update_entity(uuid, jsonb, uuid) IS
     'Saves an entity''s next version, of any category; business content by the type''s current Schema version. With version_id given, a repeat is a retry.';
-REVOKE ALL ON ROUTINE everwas.update_entity(uuid, jsonb, uuid) FROM PUBLIC;
-GRANT EXECUTE ON ROUTINE everwas.update_entity(uuid, jsonb, uuid) TO everwas_writer;
 
 -- transfer/export.sql.j2
 CREATE OR REPLACE FUNCTION everwas.export() RETURNS SETOF jsonb
@@ -4391,7 +4542,7 @@ DECLARE
     v_counts jsonb := '{}';
     v_count bigint;
 BEGIN
-    PERFORM check_gate();
+    PERFORM check_gate(is_remedy => true);
     RETURN NEXT jsonb_build_object('record', 'header', 'everwasExport', 1, 'formatVersion', everwas.format_version());
 
     RETURN QUERY
@@ -4434,8 +4585,6 @@ END
 $body$;
 COMMENT ON ROUTINE everwas.export() IS
     'The whole store, from one snapshot, as the records that restore loads.';
-REVOKE ALL ON ROUTINE everwas.export() FROM PUBLIC;
-GRANT EXECUTE ON ROUTINE everwas.export() TO everwas_admin;
 
 -- transfer/internal/begin_restore.sql.j2
 CREATE OR REPLACE FUNCTION everwas_internal.begin_restore(
@@ -4455,6 +4604,7 @@ SET work_mem = '32MB'
 AS $body$
 #variable_conflict use_variable
 BEGIN
+    PERFORM check_rights('everwas_internal.begin_restore(regclass)');
     PERFORM take_writer_lock();
     IF records IS NULL THEN PERFORM raise_problem(problem('null_argument', 'records'::text)); END IF;
     IF NOT EXISTS (SELECT FROM pg_attribute a JOIN pg_class c ON c.oid = a.attrelid
@@ -4466,7 +4616,6 @@ BEGIN
     TRUNCATE everwas.staged_records;
 END
 $body$;
-GRANT EXECUTE ON FUNCTION everwas_internal.begin_restore TO everwas_admin;
 
 -- transfer/internal/check_staged.sql.j2
 -- Checks that the staged export is whole, and returns its counts.
@@ -4619,6 +4768,7 @@ DECLARE
     v_fault everwas.fault;
     v_constraint text;
 BEGIN
+    PERFORM check_rights('everwas_internal.restore_staged()');
     PERFORM take_writer_lock(), require_empty_store();
     v_counts := check_staged();
     BEGIN
@@ -4648,7 +4798,6 @@ BEGIN
     RETURN v_counts;
 END
 $body$;
-GRANT EXECUTE ON FUNCTION everwas_internal.restore_staged TO everwas_admin;
 
 -- transfer/internal/stage_records.sql.j2
 CREATE OR REPLACE FUNCTION everwas_internal.stage_records(
@@ -4668,6 +4817,7 @@ SET work_mem = '32MB'
 AS $body$
 #variable_conflict use_variable
 BEGIN
+    PERFORM check_rights('everwas_internal.stage_records(text[])');
     -- An editor may have added a byte-order mark, or blank lines.
     INSERT INTO everwas.staged_records (record)
     SELECT CASE WHEN starts_with(l.line, U&'\FEFF') THEN substr(l.line, 2) ELSE l.line END::jsonb
@@ -4676,7 +4826,6 @@ EXCEPTION WHEN data_exception OR program_limit_exceeded THEN
     PERFORM raise_problem(problem('bad_export', 'a line is not JSON that PostgreSQL can store; the file may be cut short.'::text));
 END
 $body$;
-GRANT EXECUTE ON FUNCTION everwas_internal.stage_records TO everwas_admin;
 
 -- transfer/restore.sql.j2
 -- It runs with its caller's rights: reading a caller's table or view as the owner would run the caller's code as
@@ -4719,81 +4868,196 @@ END
 $body$;
 COMMENT ON ROUTINE everwas.restore(regclass) IS
     'Loads an export into an empty store, checks it as verify does, and returns its counts. records is a table of one text or jsonb column, with one record a row.';
-REVOKE ALL ON ROUTINE everwas.restore(regclass) FROM PUBLIC;
-GRANT EXECUTE ON ROUTINE everwas.restore(regclass) TO everwas_admin;
+
+-- format/internal/granted_routines.sql.j2
+-- Every routine of this release that a role may call; `routine` is NULL for one that is missing.
+CREATE FUNCTION everwas_internal.granted_routines() RETURNS TABLE (name text, routine regprocedure, role text, writes boolean, serves text)
+LANGUAGE sql STABLE AS $body$
+VALUES
+    ('rebuild_batch', to_regprocedure('everwas_internal.rebuild_batch(integer, rebuilding)'),
+     'everwas_admin', true, 'rebuild'),
+    ('rebuild', to_regprocedure('everwas.rebuild(integer, bigint)'),
+     'everwas_admin', true, NULL),
+    ('stats', to_regprocedure('everwas.stats()'),
+     'everwas_admin', false, NULL),
+    ('verify', to_regprocedure('everwas.verify()'),
+     'everwas_admin', false, NULL),
+    ('delete_entity', to_regprocedure('everwas.delete_entity(uuid)'),
+     'everwas_writer', true, NULL),
+    ('forget', to_regprocedure('everwas.forget(timestamptz, timestamptz, text, jsonb, jsonpath, uuid, uuid, integer, boolean, bigint, bigint, bigint)'),
+     'everwas_admin', true, NULL),
+    ('forget_batch', to_regprocedure('everwas_internal.forget_batch(timestamptz, timestamptz, text, jsonb, jsonpath, uuid, uuid, integer, forgetting)'),
+     'everwas_admin', true, 'forget'),
+    ('forget_dry_run', to_regprocedure('everwas_internal.forget_dry_run(timestamptz, timestamptz, text, jsonb, jsonpath, uuid, uuid, integer)'),
+     'everwas_admin', false, 'forget'),
+    ('format_version', to_regprocedure('everwas.format_version()'),
+     'everwas_reader', false, NULL),
+    ('last_breaking_step', to_regprocedure('everwas.last_breaking_step()'),
+     'everwas_reader', false, NULL),
+    ('changes', to_regprocedure('everwas.changes(bigint, integer)'),
+     'everwas_reader', false, NULL),
+    ('observed_range', to_regprocedure('everwas.observed_range(timestamptz, timestamptz, text)'),
+     'everwas_reader', false, NULL),
+    ('summarize', to_regprocedure('everwas.summarize(timestamptz, timestamptz, text, text, text, text, time, jsonb, jsonpath, uuid, uuid, text, jsonb, uuid, interval)'),
+     'everwas_reader', false, NULL),
+    ('trace', to_regprocedure('everwas.trace(uuid, integer)'),
+     'everwas_reader', false, NULL),
+    ('view_sql', to_regprocedure('everwas.view_sql(text)'),
+     'everwas_reader', false, NULL),
+    ('entity_id_of', to_regprocedure('everwas.entity_id_of(uuid)'),
+     'everwas_reader', false, NULL),
+    ('get_entity', to_regprocedure('everwas.get_entity(uuid, timestamptz)'),
+     'everwas_reader', false, NULL),
+    ('get_version', to_regprocedure('everwas.get_version(uuid)'),
+     'everwas_reader', false, NULL),
+    ('list_entities', to_regprocedure('everwas.list_entities(text, text, integer, text, timestamptz, jsonb, jsonpath, uuid)'),
+     'everwas_reader', false, NULL),
+    ('list_observations', to_regprocedure('everwas.list_observations(timestamptz, timestamptz, text, integer, text, timestamptz, jsonb, jsonpath, uuid, uuid)'),
+     'everwas_reader', false, NULL),
+    ('list_referrers', to_regprocedure('everwas.list_referrers(uuid, text, integer, text)'),
+     'everwas_reader', false, NULL),
+    ('list_versions', to_regprocedure('everwas.list_versions(uuid)'),
+     'everwas_reader', false, NULL),
+    ('retire_batch', to_regprocedure('everwas_internal.retire_batch(text, text, integer, retiring)'),
+     'everwas_admin', true, 'retire_field'),
+    ('retire_dry_run', to_regprocedure('everwas_internal.retire_dry_run(text, text, integer)'),
+     'everwas_admin', false, 'retire_field'),
+    ('retire_field', to_regprocedure('everwas.retire_field(text, text, integer, boolean, bigint)'),
+     'everwas_admin', true, NULL),
+    ('submit', to_regprocedure('everwas.submit(jsonb, boolean, boolean)'),
+     'everwas_writer', true, NULL),
+    ('create_entity', to_regprocedure('everwas.create_entity(text, jsonb, uuid, uuid)'),
+     'everwas_writer', true, NULL),
+    ('define_type', to_regprocedure('everwas.define_type(text, jsonb, text, text)'),
+     'everwas_writer', true, NULL),
+    ('new_id', to_regprocedure('everwas.new_id()'),
+     'everwas_reader', false, NULL),
+    ('observe', to_regprocedure('everwas.observe(uuid, uuid, timestamptz, timestamptz, text, uuid, uuid, uuid)'),
+     'everwas_writer', true, NULL),
+    ('update_entity', to_regprocedure('everwas.update_entity(uuid, jsonb, uuid)'),
+     'everwas_writer', true, NULL),
+    ('export', to_regprocedure('everwas.export()'),
+     'everwas_admin', false, NULL),
+    ('begin_restore', to_regprocedure('everwas_internal.begin_restore(regclass)'),
+     'everwas_admin', true, 'restore'),
+    ('restore_staged', to_regprocedure('everwas_internal.restore_staged()'),
+     'everwas_admin', true, 'restore'),
+    ('stage_records', to_regprocedure('everwas_internal.stage_records(text[])'),
+     'everwas_admin', true, 'restore'),
+    ('restore', to_regprocedure('everwas.restore(regclass)'),
+     'everwas_admin', true, NULL)
+$body$;
 
 -- These guard against the owner's accidents; no other role has the right to write.
-CREATE TRIGGER guard BEFORE INSERT OR UPDATE OR DELETE OR TRUNCATE ON everwas.entities
+CREATE OR REPLACE TRIGGER guard BEFORE INSERT OR UPDATE OR DELETE OR TRUNCATE ON everwas.entities
     FOR EACH STATEMENT EXECUTE FUNCTION refuse_direct_write();
-CREATE TRIGGER guard BEFORE INSERT OR UPDATE OR DELETE OR TRUNCATE ON everwas.versions
+CREATE OR REPLACE TRIGGER guard BEFORE INSERT OR UPDATE OR DELETE OR TRUNCATE ON everwas.versions
     FOR EACH STATEMENT EXECUTE FUNCTION refuse_direct_write();
-CREATE TRIGGER guard BEFORE INSERT OR UPDATE OR DELETE OR TRUNCATE ON everwas.version_tombstones
+CREATE OR REPLACE TRIGGER guard BEFORE INSERT OR UPDATE OR DELETE OR TRUNCATE ON everwas.version_tombstones
     FOR EACH STATEMENT EXECUTE FUNCTION refuse_direct_write();
-CREATE TRIGGER guard BEFORE INSERT OR UPDATE OR DELETE OR TRUNCATE ON everwas.current_observations
+CREATE OR REPLACE TRIGGER guard BEFORE INSERT OR UPDATE OR DELETE OR TRUNCATE ON everwas.current_observations
     FOR EACH STATEMENT EXECUTE FUNCTION refuse_direct_write();
-CREATE TRIGGER guard BEFORE INSERT OR UPDATE OR DELETE OR TRUNCATE ON everwas.version_references
+CREATE OR REPLACE TRIGGER guard BEFORE INSERT OR UPDATE OR DELETE OR TRUNCATE ON everwas.version_references
     FOR EACH STATEMENT EXECUTE FUNCTION refuse_direct_write();
-CREATE TRIGGER guard BEFORE INSERT OR UPDATE OR DELETE OR TRUNCATE ON everwas.superseded_observations
+CREATE OR REPLACE TRIGGER guard BEFORE INSERT OR UPDATE OR DELETE OR TRUNCATE ON everwas.superseded_observations
     FOR EACH STATEMENT EXECUTE FUNCTION refuse_direct_write();
-CREATE TRIGGER guard BEFORE INSERT OR UPDATE OR DELETE OR TRUNCATE ON everwas.retired_fields
+CREATE OR REPLACE TRIGGER guard BEFORE INSERT OR UPDATE OR DELETE OR TRUNCATE ON everwas.retired_fields
     FOR EACH STATEMENT EXECUTE FUNCTION refuse_direct_write();
-CREATE TRIGGER guard BEFORE INSERT OR UPDATE OR DELETE OR TRUNCATE ON everwas.removals
+CREATE OR REPLACE TRIGGER guard BEFORE INSERT OR UPDATE OR DELETE OR TRUNCATE ON everwas.removals
     FOR EACH STATEMENT EXECUTE FUNCTION refuse_direct_write();
 
-REVOKE ALL ON ALL FUNCTIONS IN SCHEMA everwas_internal FROM PUBLIC;
-GRANT USAGE ON SCHEMA everwas_internal TO everwas_admin;
+-- What a DBA granted or revoked stands. Default privileges do not, nor does anything that lets a reader write.
+DO $$
+DECLARE
+    v_were_stripped constant boolean := current_setting('everwas.rights_were_stripped');
+    v_readers constant text := array_to_string(ARRAY['PUBLIC', 'everwas_reader'] || ARRAY(
+        SELECT id::regrole::text FROM unnest(current_setting('everwas.granted_everything')::oid[]) id
+        WHERE id <> 0 AND pg_has_role(id, 'everwas_reader', 'MEMBER')
+          AND NOT pg_has_role(id, 'everwas_writer', 'MEMBER')), ', ');
+    v_row record;
+BEGIN
+    PERFORM copy_rights(NULL, p.oid) FROM pg_proc p WHERE p.pronamespace = 'everwas_internal'::regnamespace;
+    FOR v_row IN
+        SELECT DISTINCT a.grantee FROM pg_namespace n, aclexplode(n.nspacl) a
+        WHERE n.nspname = 'everwas_internal' AND a.grantee <> n.nspowner
+    LOOP
+        EXECUTE format('REVOKE ALL ON SCHEMA everwas_internal FROM %s', grantee_name(v_row.grantee));
+    END LOOP;
+    GRANT USAGE ON SCHEMA everwas_internal TO everwas_admin;
 
--- A routine that gained arguments is a new one to PostgreSQL. It inherits the old one's grants.
+    -- A routine that gained arguments is a new one to PostgreSQL, and takes the rights of the one before it.
+    FOR v_row IN
+        SELECT g.*, g.routine <> ALL (current_setting('everwas.earlier_routines')::oid[]) AS is_new,
+               (SELECT o.routine FROM outdated_routines() o WHERE o.name = g.name) AS predecessor
+        FROM granted_routines() g WHERE g.serves IS NULL
+    LOOP
+        IF v_row.is_new THEN
+            PERFORM copy_rights(v_row.predecessor, v_row.routine);
+        END IF;
+        IF (v_row.is_new AND v_row.predecessor IS NULL) OR v_were_stripped
+           OR (v_row.writes AND has_function_privilege('public', v_row.routine, 'EXECUTE'))
+           OR (SELECT p.proacl IS NULL FROM pg_proc p WHERE p.oid = coalesce(v_row.predecessor, v_row.routine)) THEN
+            EXECUTE format('REVOKE ALL ON ROUTINE %s FROM PUBLIC', v_row.routine);
+            EXECUTE format('GRANT EXECUTE ON ROUTINE %s TO %s', v_row.routine, v_row.role);
+        END IF;
+        IF v_row.writes THEN
+            EXECUTE format('REVOKE ALL ON ROUTINE %s FROM %s CASCADE', v_row.routine, v_readers);
+        END IF;
+    END LOOP;
+
+    -- Whoever may call a procedure may call its steps.
+    FOR v_row IN
+        SELECT step.routine AS step, served.routine AS served
+        FROM granted_routines() step JOIN granted_routines() served ON served.name = step.serves
+    LOOP
+        PERFORM copy_rights(v_row.served, v_row.step);
+    END LOOP;
+    FOR v_row IN
+        SELECT DISTINCT a.grantee FROM pg_proc p, aclexplode(p.proacl) a
+        WHERE p.pronamespace = 'everwas_internal'::regnamespace
+    LOOP
+        EXECUTE format('GRANT USAGE ON SCHEMA everwas_internal TO %s', grantee_name(v_row.grantee));
+    END LOOP;
+
+    FOR v_row IN
+        SELECT * FROM table_writers() w
+        WHERE w.is_reader OR w.written <> ALL (current_setting('everwas.earlier_tables')::oid[])
+    LOOP
+        EXECUTE format('REVOKE INSERT, UPDATE, DELETE, TRUNCATE, TRIGGER ON %s FROM %s CASCADE',
+                       v_row.written, grantee_name(v_row.grantee));
+    END LOOP;
+    IF v_were_stripped OR (SELECT c.relacl IS NULL FROM pg_class c WHERE c.oid = 'everwas.versions'::regclass) THEN
+        GRANT USAGE ON SCHEMA everwas TO everwas_reader;
+        GRANT SELECT ON everwas.versions, everwas.entities, everwas.version_tombstones, everwas.current_observations,
+            everwas.version_references TO everwas_reader;
+    END IF;
+END
+$$;
+
+-- A user's view or function holds a routine by its OID. So one that gained arguments stays for as long as something
+-- uses it, under another name, and passes each call on.
 DO $$
 DECLARE
     v_old record;
-    v_grant record;
 BEGIN
     FOR v_old IN
-        SELECT p.oid, p.proname, p.proacl FROM pg_proc p
-        WHERE p.pronamespace = to_regnamespace('everwas')
-          AND strpos(p.prosrc, '-- Part of Everwas: an upgrade replaces this routine.') > 0
-          AND format('%s(%s)', p.proname, oidvectortypes(p.proargtypes)) <> ALL (ARRAY[
-              'rebuild(integer, bigint)',
-              'stats()',
-              'verify()',
-              'delete_entity(uuid)',
-              'forget(timestamp with time zone, timestamp with time zone, text, jsonb, jsonpath, uuid, uuid, integer, boolean, bigint, bigint, bigint)',
-              'format_version()',
-              'last_breaking_step()',
-              'changes(bigint, integer)',
-              'observed_range(timestamp with time zone, timestamp with time zone, text)',
-              'summarize(timestamp with time zone, timestamp with time zone, text, text, text, text, time without time zone, jsonb, jsonpath, uuid, uuid, text, jsonb, uuid, interval)',
-              'trace(uuid, integer)',
-              'view_sql(text)',
-              'entity_id_of(uuid)',
-              'get_entity(uuid, timestamp with time zone)',
-              'get_version(uuid)',
-              'list_entities(text, text, integer, text, timestamp with time zone, jsonb, jsonpath, uuid)',
-              'list_observations(timestamp with time zone, timestamp with time zone, text, integer, text, timestamp with time zone, jsonb, jsonpath, uuid, uuid)',
-              'list_referrers(uuid, text, integer, text)',
-              'list_versions(uuid)',
-              'retire_field(text, text, integer, boolean, bigint)',
-              'submit(jsonb, boolean, boolean)',
-              'create_entity(text, jsonb, uuid, uuid)',
-              'define_type(text, jsonb, text, text)',
-              'new_id()',
-              'observe(uuid, uuid, timestamp with time zone, timestamp with time zone, text, uuid, uuid, uuid)',
-              'update_entity(uuid, jsonb, uuid)',
-              'export()',
-              'restore(regclass)'
-          ])
+        SELECT o.*, format('%s_with_%s_arguments', o.name, p.pronargs) AS new_name,
+               pg_get_function_arguments(p.oid) AS arguments, pg_get_function_result(p.oid) AS result,
+               CASE p.provolatile WHEN 'v' THEN 'VOLATILE' ELSE 'STABLE' END AS volatility,
+               (SELECT string_agg('$' || n, ', ') FROM generate_series(1, p.pronargs) n) AS passed
+        FROM outdated_routines() o JOIN pg_proc p ON p.oid = o.routine
     LOOP
-        EXECUTE format('DROP ROUTINE %s', v_old.oid::regprocedure);
-        FOR v_grant IN
-            SELECT p.oid::regprocedure AS heir, a.is_grantable,
-                   CASE a.grantee WHEN 0 THEN 'PUBLIC' ELSE a.grantee::regrole::text END AS grantee
-            FROM pg_proc p, aclexplode(v_old.proacl) a
-            WHERE p.pronamespace = 'everwas'::regnamespace AND p.proname = v_old.proname AND a.grantee <> p.proowner
-        LOOP
-            EXECUTE format('GRANT EXECUTE ON ROUTINE %s TO %s %s', v_grant.heir, v_grant.grantee,
-                           CASE WHEN v_grant.is_grantable THEN 'WITH GRANT OPTION' END);
-        END LOOP;
+        BEGIN
+            EXECUTE format('DROP ROUTINE %s', v_old.routine);
+        EXCEPTION WHEN dependent_objects_still_exist THEN
+            EXECUTE format('ALTER FUNCTION %s RENAME TO %I', v_old.routine, v_old.new_name);
+            -- It runs with its caller's rights, so those on the new routine decide.
+            EXECUTE format('CREATE OR REPLACE FUNCTION everwas.%I(%s) RETURNS %s LANGUAGE sql %s SECURITY INVOKER '
+                           'BEGIN ATOMIC SELECT * FROM everwas.%I(%s); END',
+                           v_old.new_name, v_old.arguments, v_old.result, v_old.volatility, v_old.name, v_old.passed);
+            EXECUTE format('COMMENT ON FUNCTION %s IS %L', v_old.routine,
+                           format('Passes calls from older views and functions on to everwas.%s.', v_old.name));
+        END;
     END LOOP;
 
     INSERT INTO everwas.time_zones (name) SELECT * FROM server_time_zones() ON CONFLICT DO NOTHING;

@@ -1,33 +1,36 @@
 -- Generated from procedures/ by `make generate`; do not edit.
 --
--- Installs or upgrades Everwas:  psql -d DATABASE -f sql/install.sql
+-- Installs, upgrades or mends Everwas:  psql -d DATABASE -f sql/install.sql
 -- Run it as the database's owner, outside a transaction. Running it again changes nothing.
-
 \set ON_ERROR_STOP on
 \set AUTOCOMMIT on
 \set QUIET on
 \encoding UTF8
 
+-- All steps and the routines commit together, so a failure leaves the earlier release whole.
+BEGIN;
 \ir preflight.sql
-
-\set everwas_begun 0
-SELECT to_regclass('everwas.format_steps') IS NOT NULL AS everwas_exists \gset
-\if :everwas_exists
-    SELECT max(step) AS everwas_begun FROM everwas.format_steps \gset
+SELECT current_setting('everwas.begun_step') AS everwas_begun,
+       current_setting('everwas.needs_routines') AS everwas_needs_routines \gset
+SELECT :everwas_begun > 0 AND :everwas_needs_routines AS everwas_pending \gset
+\if :everwas_pending
+    LOCK TABLE everwas.format_steps;
 \endif
-
 SELECT :everwas_begun < 1 AS everwas_pending \gset
 \if :everwas_pending
-    BEGIN;
     \ir steps/0001_tables.sql
-    \ir functions.sql
-    COMMIT;
 \endif
+SELECT :everwas_begun < 2 AS everwas_pending \gset
+\if :everwas_pending
+    \ir steps/0002_applications.sql
+\endif
+\if :everwas_needs_routines
+    \ir functions.sql
+\endif
+COMMIT;
 
+BEGIN;
+\ir preflight.sql
 SELECT everwas_internal.finish_upgrade() AS everwas_format \gset
-SELECT pg_advisory_unlock(28559150731977076) AS everwas_unlocked \gset
-RESET ROLE;
-RESET search_path;
-RESET standard_conforming_strings;
-RESET default_transaction_isolation;
+COMMIT;
 \echo Everwas is installed, at format :everwas_format

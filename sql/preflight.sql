@@ -1,92 +1,78 @@
 -- Generated from procedures/ by `make generate`; do not edit.
 --
--- Both installers run this first. It changes nothing, refuses an upgrade that cannot succeed, and
--- prepares the connection for the steps.
+-- Both installers begin each of their transactions with this. It changes nothing, refuses an upgrade that
+-- cannot succeed, and leaves what it found in settings. Those and its lock end with the transaction, so
+-- nothing stays on a pooler's connection.
 
-SET search_path = pg_catalog, pg_temp;
-SET standard_conforming_strings = on;
-SET default_transaction_isolation = 'read committed';
+SET TRANSACTION ISOLATION LEVEL READ COMMITTED;
+SET LOCAL search_path = pg_catalog, pg_temp;
+SET LOCAL standard_conforming_strings = on;
 
 DO $$
 BEGIN
     -- Two installers take turns.
-    PERFORM pg_advisory_lock(28559150731977076);
+    PERFORM pg_advisory_xact_lock(28559150731977076);
 END
 $$;
 
 DO $$
 DECLARE
-    v_step integer;
+    v_step integer := 0;
+    v_needs_routines boolean;
     v_in_the_way text;
 BEGIN
     IF current_setting('server_version_num')::integer < 150000 THEN
         RAISE 'Everwas needs PostgreSQL 15 or later, and this server is %.', current_setting('server_version');
     ELSIF getdatabaseencoding() <> 'UTF8' THEN
         RAISE 'Everwas needs a database with the encoding UTF8, and this one has %.', getdatabaseencoding();
-    ELSIF to_regnamespace('everwas') IS NULL THEN
-        RETURN;
-    ELSIF to_regclass('everwas.format_steps') IS NULL THEN
-        RAISE 'This database has a schema named everwas that is not a store; rename or drop it.';
     END IF;
 
-    -- What an upgrade makes must belong to the store's owner, also when a superuser runs it.
-    PERFORM set_config('role', pg_get_userbyid(nspowner), false) FROM pg_namespace WHERE nspname = 'everwas';
-
-    v_step := (SELECT max(step) FROM everwas.format_steps);
-    IF v_step > 1 THEN
-        RAISE 'The store has format %, which is newer than this release of Everwas (1); use a newer release.', v_step;
-    ELSIF v_step = 1 THEN
-        RETURN;
+    IF to_regnamespace('everwas') IS NOT NULL THEN
+        IF to_regclass('everwas.format_steps') IS NULL THEN
+            RAISE 'This database has a schema named everwas that is not a store; rename or drop it.';
+        END IF;
+        -- What an upgrade makes must belong to the store's owner, also when a superuser runs it.
+        PERFORM set_config('role', pg_get_userbyid(nspowner), true) FROM pg_namespace WHERE nspname = 'everwas';
+        v_step := (SELECT max(step) FROM everwas.format_steps);
+    END IF;
+    IF v_step > 2 THEN
+        RAISE 'The store has format %, which is newer than this release of Everwas (%); use a newer release.',
+            v_step, 2;
     END IF;
 
-    WITH outdated AS (
-        SELECT p.oid, p.proname, p.proacl FROM pg_proc p
-        WHERE p.pronamespace = to_regnamespace('everwas')
-          AND strpos(p.prosrc, '-- Part of Everwas: an upgrade replaces this routine.') > 0
-          AND format('%s(%s)', p.proname, oidvectortypes(p.proargtypes)) <> ALL (ARRAY[
-              'rebuild(integer, bigint)',
-              'stats()',
-              'verify()',
-              'delete_entity(uuid)',
-              'forget(timestamp with time zone, timestamp with time zone, text, jsonb, jsonpath, uuid, uuid, integer, boolean, bigint, bigint, bigint)',
-              'format_version()',
-              'last_breaking_step()',
-              'changes(bigint, integer)',
-              'observed_range(timestamp with time zone, timestamp with time zone, text)',
-              'summarize(timestamp with time zone, timestamp with time zone, text, text, text, text, time without time zone, jsonb, jsonpath, uuid, uuid, text, jsonb, uuid, interval)',
-              'trace(uuid, integer)',
-              'view_sql(text)',
-              'entity_id_of(uuid)',
-              'get_entity(uuid, timestamp with time zone)',
-              'get_version(uuid)',
-              'list_entities(text, text, integer, text, timestamp with time zone, jsonb, jsonpath, uuid)',
-              'list_observations(timestamp with time zone, timestamp with time zone, text, integer, text, timestamp with time zone, jsonb, jsonpath, uuid, uuid)',
-              'list_referrers(uuid, text, integer, text)',
-              'list_versions(uuid)',
-              'retire_field(text, text, integer, boolean, bigint)',
-              'submit(jsonb, boolean, boolean)',
-              'create_entity(text, jsonb, uuid, uuid)',
-              'define_type(text, jsonb, text, text)',
-              'new_id()',
-              'observe(uuid, uuid, timestamp with time zone, timestamp with time zone, text, uuid, uuid, uuid)',
-              'update_entity(uuid, jsonb, uuid)',
-              'export()',
-              'restore(regclass)'
-          ])
-    ), dropped (catalog, id) AS (
-        SELECT 'pg_proc'::regclass, oid FROM outdated
-        UNION ALL SELECT 'pg_proc'::regclass, oid FROM pg_proc WHERE pronamespace = to_regnamespace('everwas_internal')
-        UNION ALL SELECT 'pg_type'::regclass, oid FROM pg_type WHERE typnamespace = to_regnamespace('everwas_internal')
-    )
+    -- A dump of the schema everwas alone lacks the internal one.
+    v_needs_routines := v_step < 2 OR to_regproc('everwas_internal.rights_faults') IS NULL;
+    IF NOT v_needs_routines THEN
+        v_needs_routines := EXISTS (SELECT FROM everwas_internal.rights_faults());
+    END IF;
+
     SELECT string_agg(DISTINCT pg_describe_object(d.classid, d.objid, 0), ', ') INTO v_in_the_way
-    FROM dropped
-    JOIN pg_depend d ON d.refclassid = dropped.catalog AND d.refobjid = dropped.id AND d.deptype = 'n'
+    FROM (SELECT tableoid, oid FROM pg_proc WHERE pronamespace = to_regnamespace('everwas_internal')
+          UNION ALL
+          SELECT tableoid, oid FROM pg_type WHERE typnamespace = to_regnamespace('everwas_internal')) i (catalog, id)
+    JOIN pg_depend d ON d.refclassid = i.catalog AND d.refobjid = i.id AND d.deptype = 'n'
     CROSS JOIN pg_identify_object(d.classid, d.objid, 0) dependent
-    WHERE dependent.schema IS DISTINCT FROM 'everwas_internal' AND dependent.identity NOT LIKE 'guard on everwas.%';
+    WHERE v_needs_routines AND dependent.schema IS DISTINCT FROM 'everwas_internal'
+      AND dependent.identity NOT LIKE 'guard on everwas.%';
     IF v_in_the_way IS NOT NULL THEN
         RAISE dependent_objects_still_exist USING MESSAGE = format(
-            'The upgrade must replace something that these depend on: %s. Drop them, upgrade, and make them again.',
-            replace(v_in_the_way, 'rule _RETURN on ', ''));
+            'These depend on the schema everwas_internal, which is not public and must be replaced: %s. '
+            'Drop them, and upgrade again.', replace(v_in_the_way, 'rule _RETURN on ', ''));
     END IF;
+
+    PERFORM set_config('everwas.begun_step', v_step::text, true),
+            set_config('everwas.needs_routines', v_needs_routines::text, true),
+            set_config('everwas.earlier_routines', ARRAY(
+                SELECT oid FROM pg_proc WHERE pronamespace = to_regnamespace('everwas'))::text, true),
+            set_config('everwas.earlier_tables', ARRAY(
+                SELECT oid FROM pg_class WHERE relnamespace = to_regnamespace('everwas'))::text, true),
+            set_config('everwas.granted_everything', ARRAY(
+                SELECT a.grantee FROM pg_proc p, aclexplode(p.proacl) a
+                WHERE p.pronamespace = to_regnamespace('everwas_internal') AND p.proname = 'save' AND a.grantee <> p.proowner)::text, true),
+            set_config('everwas.rights_were_stripped',
+                EXISTS (SELECT FROM pg_namespace n JOIN pg_proc p ON p.pronamespace = n.oid AND p.proname = 'save'
+                        WHERE n.nspname = 'everwas_internal'
+                          AND (has_function_privilege('public', p.oid, 'EXECUTE')
+                               OR NOT EXISTS (SELECT FROM aclexplode(n.nspacl) a WHERE a.grantee = to_regrole('everwas_admin'))))::text, true);
 END
 $$;

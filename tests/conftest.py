@@ -1,3 +1,4 @@
+import functools
 import os
 
 import pytest
@@ -6,7 +7,9 @@ from psycopg.conninfo import conninfo_to_dict
 
 import everwas
 from tests.support.cluster import connect, temporary_cluster
+from tests.support.installers import start_installer
 from tests.support.pgtap import load_pgtap
+from tests.support.releases import next_release, released
 
 settings.register_profile(
     "seeded", derandomize=True, database=None, deadline=None, suppress_health_check=list(HealthCheck)
@@ -74,3 +77,24 @@ def pgtap_connection(cluster, template):
     with connect(cluster.database(f"TEMPLATE {template}")) as connection:
         load_pgtap(connection)
         yield connection
+
+
+@pytest.fixture
+def installer(cluster):
+    return functools.partial(start_installer, cluster)
+
+
+@pytest.fixture(scope="session")
+def format_1(tmp_path_factory):
+    return released(tmp_path_factory.mktemp("format-1"))
+
+
+@pytest.fixture(scope="session")
+def converting(tmp_path_factory):
+    return next_release(tmp_path_factory.mktemp("converting"))
+
+
+@pytest.fixture(scope="session")
+def plain(tmp_path_factory):
+    """A next release that converts no data."""
+    return next_release(tmp_path_factory.mktemp("plain"), converts=False)

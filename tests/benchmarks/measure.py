@@ -4,12 +4,15 @@ import os
 import statistics
 import subprocess
 import sys
+import tempfile
 import time
+from pathlib import Path
 
 import orjson
 
 from tests.benchmarks import workload
 from tests.support.cluster import EVERWAS, connect, value
+from tests.support.releases import released
 
 
 def seconds(action, *arguments):
@@ -52,9 +55,16 @@ def submit_all(connection, texts):
         connection.execute("SELECT everwas.submit(%s::jsonb, atomic => true)::text", [text])
 
 
-def new_store(cluster):
+def format_1_store(cluster):
+    dsn = cluster.database()
+    with tempfile.TemporaryDirectory() as folder:
+        cluster.install(dsn, released(Path(folder)))
+    return dsn
+
+
+def new_store(cluster, dsn=None):
     """A connection to a new store that has the workload's types."""
-    connection = connect(cluster.installed())
+    connection = connect(dsn or cluster.installed())
     submit_all(connection, payloads(workload.SET_UP))
     return connection
 

@@ -5,6 +5,7 @@ import shutil
 import subprocess
 import sys
 import tempfile
+from contextlib import contextmanager
 from pathlib import Path
 
 import psycopg
@@ -16,7 +17,7 @@ from everwas.embedded.places import run_as, server_user
 from tests.support.cluster import ROOT, connect, value, wait_until
 from tests.support.concurrency import in_background
 from tests.support.data import ALWAYS, everwas_command, every_read, rows, thing, varied_store
-from tests.support.releases import next_release
+from tests.support.installers import INSTALLERS, succeeds
 
 
 @pytest.fixture
@@ -27,7 +28,7 @@ def server_folder():
         yield Path(folder)
 
 
-def test_an_owner_who_is_no_superuser(own_cluster, tmp_path):
+def test_an_owner_who_is_no_superuser(own_cluster, converting):
     own_cluster.execute("CREATE ROLE owner LOGIN")
     superuser = own_cluster.database("OWNER owner")
     dsn = make_conninfo(superuser, user="owner")
@@ -37,7 +38,7 @@ def test_an_owner_who_is_no_superuser(own_cluster, tmp_path):
     own_cluster.install(dsn)
     with everwas.connect(dsn) as store:
         varied_store(store)
-        own_cluster.install(superuser, next_release(tmp_path))
+        own_cluster.install(superuser, converting)
         assert (thing(store).content, store.rebuild(), store.verify()) == ({}, 0, [])
 
 
@@ -94,35 +95,55 @@ def test_every_read_runs_on_a_hot_standby(own_cluster, server_folder):
         program("pg_ctl", "stop", "-m", "immediate")
 
 
-def test_behind_pgbouncer_in_transaction_mode(dsn, store, new_database, server_folder):
+@contextmanager
+def pgbouncer(dsn, folder, settings):
+    """Yields the DSN that leads through it, in transaction mode."""
     program = shutil.which("pgbouncer", path=f"{os.environ['PATH']}:/usr/sbin")
     assert program, "PgBouncer is not installed (Debian: apt install pgbouncer)"
     address = conninfo_to_dict(dsn)
-    (server_folder / "pgbouncer.ini").write_text(
+    (folder / "pgbouncer.ini").write_text(
         f"[databases]\n* = host={address['host']} port={address['port']} user={address['user']}\n"
-        f"[pgbouncer]\nunix_socket_dir = {server_folder}\nlisten_port = 5432\nauth_type = any\npool_mode = "
-        "transaction\n"
-        # Every transaction meets a wiped session, so any reliance on session state fails.
-        "server_reset_query_always = 1\ndefault_pool_size = 2\n"
+        f"[pgbouncer]\nunix_socket_dir = {folder}\nlisten_port = 5432\nauth_type = any\n"
+        f"pool_mode = transaction\n{settings}\n"
     )
-    pooled = make_conninfo(dsn, host=server_folder)
-    with subprocess.Popen([program, "-q", server_folder / "pgbouncer.ini"], user=server_user()) as pooler:
+    with subprocess.Popen([program, "-q", folder / "pgbouncer.ini"], user=server_user()) as pooler:
         try:
-            wait_until((server_folder / ".s.PGSQL.5432").exists, "PgBouncer")
-            with everwas.connect(pooled) as client, connect(pooled) as lent:
-                varied_store(client)
-                seen = next(store.list_observations(*ALWAYS))
-                for _ in range(7):
-                    assert every_read(client, seen) == every_read(everwas.Store(lent), seen) == every_read(store, seen)
-                follower = client.follow_changes(list(store.changes())[-1].seq, poll_seconds=0.01)
-                coming = in_background(next, follower)
-                assert thing(client).version_id == coming.result(120).version_id
-                follower.close()
-                with everwas.connect(make_conninfo(new_database(), host=server_folder)) as copy:
-                    assert copy.restore(client.export())["retirement"] == 1
-                assert (client.rebuild(), client.forget(*ALWAYS, batch_size=1).observations_deleted) == (0, 3)
+            wait_until((folder / ".s.PGSQL.5432").exists, "PgBouncer")
+            yield make_conninfo(dsn, host=folder)
         finally:
             pooler.kill()
+
+
+def test_behind_pgbouncer_in_transaction_mode(dsn, store, new_database, server_folder):
+    # Every transaction meets a wiped session, so any reliance on session state fails.
+    wiping = "server_reset_query_always = 1\ndefault_pool_size = 2"
+    with pgbouncer(dsn, server_folder, wiping) as pooled, everwas.connect(pooled) as client, connect(pooled) as lent:
+        varied_store(client)
+        seen = next(store.list_observations(*ALWAYS))
+        for _ in range(7):
+            assert every_read(client, seen) == every_read(everwas.Store(lent), seen) == every_read(store, seen)
+        follower = client.follow_changes(list(store.changes())[-1].seq, poll_seconds=0.01)
+        coming = in_background(next, follower)
+        assert thing(client).version_id == coming.result(120).version_id
+        follower.close()
+        with everwas.connect(make_conninfo(new_database(), host=server_folder)) as copy:
+            assert copy.restore(client.export())["retirement"] == 1
+        assert (client.rebuild(), client.forget(*ALWAYS, batch_size=1).observations_deleted) == (0, 3)
+
+
+@pytest.mark.parametrize("name", INSTALLERS)
+def test_an_installer_leaves_nothing_on_a_poolers_connection(new_database, server_folder, installer, converting, name):
+    session = """
+        SELECT pg_backend_pid(), current_user, pg_my_temp_schema(), (SELECT count(*) FROM pg_prepared_statements),
+               (SELECT count(*) FROM pg_locks WHERE locktype = 'advisory' AND pid = pg_backend_pid()),
+               (SELECT array_agg(name || setting ORDER BY name) FROM pg_settings
+                WHERE name !~ 'application_name|plpgsql')"""
+    with pgbouncer(new_database(""), server_folder, "default_pool_size = 1") as pooled, connect(pooled) as next_client:
+        before = next_client.execute(session).fetchone()
+        for release in (ROOT, converting):
+            succeeds(installer(name, pooled, release))
+        after = next_client.execute(session).fetchone()
+        assert after == before and everwas.Store(next_client).format_version() == 4
 
 
 def test_the_yoyo_command_also_installs(new_database, tmp_path):
@@ -133,4 +154,4 @@ def test_the_yoyo_command_also_installs(new_database, tmp_path):
         [sys.executable, "-m", "yoyo", "apply", "--batch", "-d", url, ROOT / "migrations"], check=True, cwd=tmp_path
     )
     with everwas.connect(dsn) as store:
-        assert store.format_version() == 1
+        assert store.format_version() == 2

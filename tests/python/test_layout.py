@@ -35,3 +35,8 @@ def test_the_faces_use_no_private_name_of_another_object():
         if isinstance(node, ast.Attribute) and node.attr[0] == "_" != node.attr[1] and ast.unparse(node.value) != "self"
     ]
     assert private == []
+
+
+def test_templates_keep_to_120_columns():
+    lines = [line for file in ROOT.glob("procedures/**/*.j2") for line in file.read_text().splitlines()]
+    assert [line for line in lines if len(line) > 120] == [] != lines

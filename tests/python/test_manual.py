@@ -9,7 +9,7 @@ import pytest
 from psycopg.conninfo import conninfo_to_dict
 
 import everwas
-from tests.support.cluster import ROOT, connect
+from tests.support.cluster import ROOT, connect, value
 from tests.support.data import everwas_command, rows, varied_store
 
 MARK = "-- end of example --"
@@ -56,6 +56,14 @@ def test_the_examples_for_dbas(own_cluster, tmp_path):
     subprocess.run(["sh", "-ec", transfer], env=environment, cwd=tmp_path, check=True)
     with connect(dsn) as original, connect(copy) as restored:
         assert rows(restored) == rows(original)
+
+        [uninstall] = [code for code, _ in blocks("docs/upkeep.md", "sh") if "DROP SCHEMA" in code]
+        original.execute("CREATE TABLE stays (room int, at tstzrange, EXCLUDE USING gist (room WITH =, at WITH &&))")
+        for database in ("history", "history_copy"):
+            subprocess.run(["sh", "-c", uninstall.replace("history", database)], env=environment, capture_output=True)
+        left = "SELECT array_agg(nspname::text) FROM pg_namespace WHERE nspname LIKE 'everwas%'"
+        assert (value(original, left), value(restored, left)) == (["everwas_btree_gist"], None)
+        assert value(original, "SELECT count(*) FROM pg_constraint WHERE contype = 'x'") == 1
 
 
 def test_python_examples(dsn):

@@ -1,11 +1,14 @@
 """What each role may do, read from the catalog so that nothing new is missed."""
 
+from uuid import uuid4
+
 import psycopg
 import pytest
 
 import everwas
 from tests.support.cluster import connect, value
 from tests.support.data import ALWAYS, PUBLIC_TABLES, at, every_read, rows, thing, varied_store
+from tests.support.installers import INSTALLERS, dump, succeeds
 
 READER = {
     "get_version",
@@ -157,3 +160,60 @@ def test_a_callers_objects_and_settings_change_no_result(dsn, db, store):
         before = rows(plain)
         assert (acting.rebuild(), rows(plain), store.verify()) == (0, before, [])
     assert acting.forget(*ALWAYS) == everwas.Forgotten(3, 2, 0)
+
+
+def assert_only_the_owner_deletes(db, role):
+    saved = thing(everwas.Store(db))
+    for call in [
+        f"SELECT everwas.delete_entity('{saved.entity_id}')",
+        "SELECT everwas.create_entity('things', '{}')",
+        "SELECT everwas_internal.forget_batch('-infinity', 'infinity', NULL, NULL, NULL, NULL, NULL, NULL, NULL)",
+        "SELECT everwas_internal.delete_entities('{}')",
+    ]:
+        with pytest.raises(psycopg.errors.InsufficientPrivilege), db.transaction():
+            db.execute(f"SET LOCAL ROLE {role}; SET LOCAL search_path = everwas_internal; {call}")
+    everwas.Store(db).delete_entity(saved.entity_id)
+
+
+@pytest.fixture(scope="module")
+def analyst(cluster, template):
+    name = f"analyst_{uuid4().hex}"
+    cluster.execute(f"CREATE ROLE {name} IN ROLE everwas_reader")
+    return name
+
+
+@pytest.mark.parametrize("release", ["this", "format 1"])
+def test_default_privileges_let_no_reader_write(cluster, new_database, format_1, analyst, release):
+    dsn = new_database("")
+    with connect(dsn) as db:
+        for objects in ("FUNCTIONS", "TABLES", "SCHEMAS"):
+            db.execute(f"ALTER DEFAULT PRIVILEGES GRANT ALL ON {objects} TO everwas_reader, {analyst}")
+        if release == "format 1":
+            cluster.install(dsn, format_1)
+        cluster.install(dsn)
+        assert_only_the_owner_deletes(db, analyst)
+        assert not value(db, "SELECT has_table_privilege(%s, 'everwas.versions', 'INSERT, DELETE')", analyst)
+        assert everwas.Store(db).verify() == []
+
+
+@pytest.mark.parametrize("name", INSTALLERS)
+def test_stripped_rights_are_reported_and_mended(cluster, dsn, new_database, installer, analyst, name):
+    copy = new_database("")
+    cluster.psql(copy, input=dump(cluster, dsn, "--no-acl"))
+    with connect(copy) as db:
+        db.execute(f"GRANT USAGE ON SCHEMA everwas, everwas_internal TO {analyst}")
+        assert_only_the_owner_deletes(db, analyst)
+        assert {fault.check_name for fault in everwas.Store(db).verify()} == {"rights"}
+        succeeds(installer(name, copy))
+        assert everwas.Store(db).verify() == []
+        assert_only_the_owner_deletes(db, analyst)
+        for role in ROLES:
+            test_privileges(db, role)
+
+
+def test_a_writing_routine_that_was_granted_to_readers_refuses_them(cluster, dsn, db, store):
+    db.execute("GRANT EXECUTE ON ALL ROUTINES IN SCHEMA everwas TO everwas_reader")
+    assert_only_the_owner_deletes(db, "everwas_reader")
+    assert any("delete_entity" in fault.detail for fault in store.verify())
+    cluster.install(dsn)
+    assert store.verify() == []

@@ -11,7 +11,8 @@ SOAK = bool(os.environ.get("EVERWAS_SOAK"))
 ALWAYS = ("-infinity", "infinity")
 NOON = datetime(2026, 3, 1, 12, tzinfo=UTC)
 PUBLIC_TABLES = ["entities", "versions", "version_tombstones", "current_observations", "version_references"]
-TABLES = [*PUBLIC_TABLES, "superseded_observations", "retired_fields", "removals"]
+FORMAT_1_TABLES = [*PUBLIC_TABLES, "superseded_observations", "retired_fields", "removals"]
+TABLES = [*FORMAT_1_TABLES]
 
 
 def at(minutes):

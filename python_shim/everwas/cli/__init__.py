@@ -65,8 +65,14 @@ def main() -> None:
     except Error as error:
         complain(str(error))
     except psycopg.errors.InsufficientPrivilege as error:
-        hint = "" if "Ask an" in str(error) else "; connect as the owner, or ask for one of the everwas roles."
-        complain(cause_of(error) + hint)
+        # What the store or its installer raises itself says what to do.
+        advice = "Connect as the owner, or ask for one of the everwas roles."
+        is_ours = error.diag.source_function == "exec_stmt_raise"
+        complain(
+            " ".join(filter(None, [error.diag.message_primary, error.diag.message_hint]))
+            if is_ours
+            else f"{cause_of(error)}. {advice}"
+        )
     except psycopg.Error as error:
         complain(f"PostgreSQL reports: {cause_of(error)}.")
     except OverflowError:

@@ -6,17 +6,17 @@ from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from typing import IO
 
-from everwas import Conflict, Store
+from everwas import Conflict
 from everwas.activity.files import is_store_export
 
 
-def check_replaceable(path: Path, store: Store) -> None:
+def check_replaceable(path: Path, is_store_empty: bool) -> None:
     """Only an earlier export may go. This catches export typed for import or for restore."""
     if not path.is_file() or not path.stat().st_size:
         return
     if not is_store_export(str(path)):
         cause = "is not an export of a store; to read it in, use everwas import"
-    elif next(store.changes(), None) is None:
+    elif is_store_empty:
         cause = "is an export, and this store is empty; to load it, use everwas restore"
     elif not path.stat().st_mode & 0o222:
         cause = "is read-only"

@@ -11,10 +11,10 @@ import psycopg
 import typer
 from psycopg.conninfo import conninfo_to_dict, make_conninfo
 
-from everwas import Invalid, Store, Unavailable, connect
+from everwas import Error, Invalid, Store, Unavailable, connect
 from everwas.cli.demo import show_demo
 from everwas.cli.options import AsJson
-from everwas.cli.output import print_result, working
+from everwas.cli.output import complain, print_result, working
 from everwas.client.errors import translated
 from everwas.embedded import install
 from everwas.embedded.server import Server
@@ -57,11 +57,21 @@ def migrate(
     print_result({"formatVersion": version}, as_json, f"The store is up to date, at format {version}.")
 
 
+def _open_dsn(place: str | Path) -> str:
+    """Like `ready_dsn`, but an upgrade that fails must not shut the ways to its remedy."""
+    dsn = install.started_dsn(place)
+    try:
+        install.ready_dsn(place)
+    except (Error, psycopg.Error) as error:
+        complain(f"The store is not upgraded: {error}")
+    return dsn
+
+
 @commands.command(rich_help_panel=_PANEL, context_settings={"allow_extra_args": True, "ignore_unknown_options": True})
 def psql(context: typer.Context) -> None:
     """Open psql on the store. Further arguments go to psql."""
     place = resolve(context.obj)
-    options = conninfo_to_dict(install.ready_dsn(place))
+    options = conninfo_to_dict(_open_dsn(place))
     program = shutil.which("psql", path=Server(place).programs() if isinstance(place, Path) else None)
     if program is None:
         raise Unavailable("psql is not installed; install PostgreSQL's client programs.")
@@ -86,7 +96,7 @@ def server(context: typer.Context, action: Action, as_json: AsJson = False) -> N
         raise Invalid("This command is for the embedded server, so the database must be a folder and not a DSN.")
     embedded = Server(place)
     if action in (Action.start, Action.dsn):
-        install.ready_dsn(place)
+        _open_dsn(place)
     elif action == Action.stop:
         embedded.stop()
     dsn = embedded.dsn() if embedded.is_running() else None

@@ -3,9 +3,10 @@
 import dataclasses
 import gzip
 import io
+import itertools
 import sys
 from collections.abc import Callable, Iterable, Iterator
-from contextlib import ExitStack
+from contextlib import ExitStack, closing
 from pathlib import Path
 from typing import IO, Annotated
 
@@ -19,6 +20,7 @@ from everwas.activity.report import Counts, ImportReport
 from everwas.cli import options as o
 from everwas.cli.output import complain, print_json, print_result, print_table, progress_display, visible, working
 from everwas.cli.replacing import check_replaceable, written_whole
+from everwas.client import exact_json
 
 commands = typer.Typer()
 _PANEL = "Data in and out"
@@ -102,16 +104,19 @@ def export(
     force: Annotated[bool, typer.Option("--force", help="Replace FILE, whatever it holds.")] = False,
 ) -> None:
     """Write the whole store as JSON Lines, to a file or to standard output."""
-    with connect(context.obj) as store, ExitStack() as stack:
+    with connect(context.obj, any_format=True) as store, ExitStack() as stack:
+        lines = stack.enter_context(closing(store.export()))
+        # The header, and what follows it. In an empty store that is the closing record.
+        head = list(itertools.islice(lines, 2))
         out: IO[bytes] | gzip.GzipFile = sys.stdout.buffer
         if file != "-":
             if not force:
-                check_replaceable(Path(file), store)
+                check_replaceable(Path(file), is_store_empty=exact_json.loads(head[1])["record"] == "end")
             out = stack.enter_context(written_whole(Path(file)))
         if file.lower().endswith(".gz"):
             out = stack.enter_context(gzip.GzipFile(fileobj=out, mode="wb", compresslevel=6))
         is_shown = out.isatty()
-        for line in _counted(store.export(), stack.enter_context(working("Exporting")), "Wrote"):
+        for line in _counted(itertools.chain(head, lines), stack.enter_context(working("Exporting")), "Wrote"):
             out.write(f"{visible(line) if is_shown else line}\n".encode())
 
 

@@ -14,7 +14,7 @@ _PANEL = "Upkeep"
 @commands.command(rich_help_panel=_PANEL)
 def verify(context: typer.Context, as_json: o.AsJson = False) -> None:
     """Check every version and every derived row. The exit status is 1 if there is a fault."""
-    with connect(context.obj) as store, working("Verifying"):
+    with connect(context.obj, any_format=True) as store, working("Verifying"):
         faults = store.verify()
     if faults:
         headers = ["CHECK", "ENTITY", "VERSION", "DETAIL"]
@@ -29,7 +29,7 @@ def verify(context: typer.Context, as_json: o.AsJson = False) -> None:
 def rebuild(context: typer.Context, batch_size: o.BatchSize = None, as_json: o.AsJson = False) -> None:
     """Mend every derived row. The exit status is 1 if a version itself is damaged."""
     warnings: list[str] = []
-    with connect(context.obj) as store, working("Rebuilding") as say:
+    with connect(context.obj, any_format=True) as store, working("Rebuilding") as say:
         mended = store.rebuild(batch_size, on_notice=say, on_warning=warnings.append)
     print_result({"rowsMended": mended}, as_json, f"Rows mended: {mended}.")
     for warning in warnings:

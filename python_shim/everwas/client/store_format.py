@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from contextlib import contextmanager
+from functools import partial
 from pathlib import Path
 
 import psycopg
@@ -29,23 +30,32 @@ class NeedsMigration(WrongFormat):
     pass
 
 
-def _compare(rows: list[Row]) -> None:
-    version, last_breaking = rows[0]
+def _compare(any_format: bool, rows: list[Row]) -> None:
+    version, last_breaking, has_workings = rows[0]
+    if not has_workings:
+        raise NeedsMigration("The store lacks the schema everwas_internal; run everwas migrate, which makes it again.")
+    if any_format:
+        return
     if last_breaking > FORMAT_VERSION:
         raise WrongFormat(
             f"The store needs a release of Everwas that knows format {last_breaking}, "
             f"and this one knows {FORMAT_VERSION}; upgrade the everwas package."
         )
-    if version < FORMAT_VERSION:
+    # A first install that stopped in a conversion has no step applied yet.
+    if (version or 0) < FORMAT_VERSION:
         raise NeedsMigration(f"The store has format {version}, not yet {FORMAT_VERSION}; run everwas migrate.")
 
 
-CHECK = Call("SELECT everwas.format_version(), everwas.last_breaking_step()", [], _compare)
+def check(any_format: bool) -> Call[None]:
+    query = """
+        SELECT everwas.format_version(), everwas.last_breaking_step(),
+               pg_catalog.to_regnamespace('everwas_internal') IS NOT NULL"""
+    return Call(query, [], partial(_compare, any_format))
 
 
 @contextmanager
 def checked() -> Iterator[None]:
-    """Surrounds `CHECK`, which cannot even run in a database without a store."""
+    """Surrounds `check`, which cannot even run in a database without a store."""
     try:
         yield
     except (psycopg.errors.InvalidSchemaName, psycopg.errors.UndefinedFunction):

@@ -1,5 +1,6 @@
 """Installing and upgrading, through yoyo. sql/install.sql does the same with psql."""
 
+import glob
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any
@@ -8,7 +9,7 @@ from urllib.parse import urlencode
 import psycopg
 from psycopg.conninfo import conninfo_to_dict
 
-from everwas.client import store_format
+from everwas.client import Store, store_format
 from everwas.client.errors import Conflict, cause_of, translated
 from everwas.client.running import OWN_CONNECTION
 from everwas.embedded.server import Server
@@ -16,16 +17,20 @@ from everwas.target import Target, resolve
 
 
 def migrate(target: Target = None, *, release: Path = store_format.RELEASE) -> None:
-    """Install the store, or upgrade it. This needs the database's owner, on a direct connection."""
+    """Install the store, upgrade it, or mend its routines and rights. This needs the database's owner."""
     # Loaded here, because it is slow to load and seldom needed.
     import yoyo
+    from yoyo.backends.core.postgresql import PostgresqlPsycopgBackend
+    from yoyo.connections import parse_uri
 
-    # The store's own ledger says which steps are due, so yoyo's records are temporary tables.
-    # That also leaves no lock row behind after a kill.
-    options = conninfo_to_dict(started_dsn(target)) | {"schema": "pg_temp", "client_encoding": "utf8"}
+    options = conninfo_to_dict(started_dsn(target)) | {"client_encoding": "utf8"}
+    address = parse_uri(f"postgresql+psycopg://?{urlencode(options)}")
     try:
-        with translated(), yoyo.get_backend(f"postgresql+psycopg://?{urlencode(options)}") as backend:
-            backend.apply_migrations(backend.to_apply(yoyo.read_migrations(str(release / "migrations"))))
+        # The store's own ledger says which steps are due, so yoyo keeps no records and takes no lock.
+        with translated(), PostgresqlPsycopgBackend(address, None) as backend:
+            backend.connection.prepare_threshold = None
+            for migration in yoyo.read_migrations(glob.escape(str(release / "migrations"))):
+                migration.process_steps(backend, "apply")
     except (
         psycopg.errors.RaiseException,
         psycopg.errors.DependentObjectsStillExist,
@@ -35,36 +40,46 @@ def migrate(target: Target = None, *, release: Path = store_format.RELEASE) -> N
 
 
 def step_from(file: Path) -> Callable[[psycopg.Connection[Any]], None]:
-    """Make a yoyo step that applies one file of sql/steps, and its conversion, unless the ledger has them."""
-    step, sql = int(file.name[:4]), file.parent.parent
-    is_newest = step == store_format.newest_step(file.parent)
-    conversion = file.with_stem(f"{file.stem}_convert")
+    """Make the yoyo step for one file of sql/steps.
+
+    All steps that are due commit together with the routines, so the newest applies those before it too.
+    """
 
     def apply(connection: psycopg.Connection[Any]) -> None:
-        connection.execute((sql / "preflight.sql").read_bytes())
-        if _ledger(connection)[0] < step:
-            with connection.transaction():
-                if step > 1:
-                    connection.execute("LOCK TABLE everwas.format_steps")
-                connection.execute(file.read_bytes())
-                if is_newest:
-                    connection.execute((sql / "functions.sql").read_bytes())
-        if conversion.exists() and _ledger(connection) == (step, True):
-            connection.execute(conversion.read_bytes())
-        if is_newest:
-            connection.execute("SELECT everwas_internal.finish_upgrade()")
+        if _number(file) == store_format.newest_step(file.parent):
+            _upgrade(connection, file.parent.parent)
 
     return apply
 
 
-def _ledger(connection: psycopg.Connection[Any]) -> tuple[int, bool]:
-    """The last step that has begun, and whether the upgrade is unfinished."""
-    if connection.execute("SELECT to_regclass('everwas.format_steps')").fetchone() == (None,):
-        return 0, False
-    [(step, is_unfinished)] = connection.execute(
-        "SELECT max(step), bool_or(applied_at IS NULL) FROM everwas.format_steps"
-    )
-    return step, is_unfinished
+def _number(file: Path) -> int:
+    return int(file.name[:4])
+
+
+def _upgrade(connection: psycopg.Connection[Any], sql: Path) -> None:
+    def run(file: Path) -> None:
+        connection.execute(file.read_bytes())
+
+    conversions = sorted(sql.glob("steps/*_convert.sql"))
+    with connection.transaction():
+        run(sql / "preflight.sql")
+        [(begun, needs_routines)] = connection.execute(
+            "SELECT current_setting('everwas.begun_step')::integer, current_setting('everwas.needs_routines')::boolean"
+        )
+        if begun and needs_routines:
+            connection.execute("LOCK TABLE everwas.format_steps")
+        for step in sorted(sql.glob("steps/*.sql")):
+            if _number(step) > begun and step not in conversions:
+                run(step)
+        if needs_routines:
+            run(sql / "functions.sql")
+    for conversion in conversions:
+        is_pending = "SELECT FROM everwas.format_steps WHERE step = %s AND applied_at IS NULL"
+        if connection.execute(is_pending, [_number(conversion)]).rowcount:
+            run(conversion)
+    with connection.transaction():
+        run(sql / "preflight.sql")
+        connection.execute("SELECT everwas_internal.finish_upgrade()")
 
 
 def started_dsn(target: Target) -> str:
@@ -74,12 +89,12 @@ def started_dsn(target: Target) -> str:
 
 
 def ready_dsn(target: Target, *, upgrade: bool = True) -> str:
-    """Like `started_dsn`, and an embedded store is also installed or upgraded."""
+    """Like `started_dsn`, and an embedded store is also installed, and with `upgrade` brought up to date."""
     dsn = started_dsn(target)
     if isinstance(resolve(target), Path):
         try:
-            with translated(), psycopg.connect(dsn, **OWN_CONNECTION) as connection, store_format.checked():
-                store_format.CHECK.decode(connection.execute(store_format.CHECK.query).fetchall())
+            with translated(), psycopg.connect(dsn, **OWN_CONNECTION) as connection:
+                Store(connection, any_format=not upgrade)
         except store_format.NeedsMigration:
             migrate(dsn)
     return dsn

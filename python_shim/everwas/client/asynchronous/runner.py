@@ -21,17 +21,17 @@ class AsyncRunner:
     ) -> None:
         """With `any_format`, a store that needs an upgrade is opened too, to be checked, mended or exported."""
         self._source = _source_of(connection)
-        self._is_checked = any_format
+        self._format_check: Call[None] | None = store_format.check(any_format)
         # Only when synchronous: self._check_format()
 
     async def _check_format(self) -> None:
-        if self._is_checked:
+        if (check := self._format_check) is None:
             return
         with translated(), store_format.checked():
             # The transaction block leaves a lent connection as it was, also after an error.
             async with self._source.for_call() as connection, connection.transaction():
-                store_format.CHECK.decode(await self._fetch(connection, store_format.CHECK))
-        self._is_checked = True
+                check.decode(await self._fetch(connection, check))
+        self._format_check = None
 
     async def _run(self, call: Call[T]) -> T:
         await self._check_format()

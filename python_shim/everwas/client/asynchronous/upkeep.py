@@ -1,6 +1,6 @@
 """Maintenance."""
 
-from collections.abc import AsyncIterable, AsyncIterator, Iterable
+from collections.abc import AsyncGenerator, AsyncIterable, Iterable
 from contextlib import suppress
 from dataclasses import replace
 from typing import Any
@@ -81,7 +81,7 @@ class AsyncUpkeep(AsyncRunner):
         call = procedure("retire_field", lambda changed, *_: int(changed), **arguments)
         return await self._run(replace(call, on_notice=on_notice))
 
-    async def export(self) -> AsyncIterator[str]:
+    async def export(self) -> AsyncGenerator[str, None]:
         """Yield the whole store, from one snapshot, as lines of JSON without their line ends."""
         async with (
             self._job() as connection,

@@ -20,17 +20,17 @@ class Runner:
     def __init__(self, connection: Connection[Any] | ConnectionPool[Any] | Source, *, any_format: bool = False) -> None:
         """With `any_format`, a store that needs an upgrade is opened too, to be checked, mended or exported."""
         self._source = _source_of(connection)
-        self._is_checked = any_format
+        self._format_check: Call[None] | None = store_format.check(any_format)
         self._check_format()
 
     def _check_format(self) -> None:
-        if self._is_checked:
+        if (check := self._format_check) is None:
             return
         with translated(), store_format.checked():
             # The transaction block leaves a lent connection as it was, also after an error.
             with self._source.for_call() as connection, connection.transaction():
-                store_format.CHECK.decode(self._fetch(connection, store_format.CHECK))
-        self._is_checked = True
+                check.decode(self._fetch(connection, check))
+        self._format_check = None
 
     def _run(self, call: Call[T]) -> T:
         self._check_format()

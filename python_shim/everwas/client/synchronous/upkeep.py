@@ -1,7 +1,7 @@
 # Generated from ../asynchronous by `make generate`; do not edit.
 """Maintenance."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Generator, Iterable
 from contextlib import suppress
 from dataclasses import replace
 from typing import Any
@@ -82,7 +82,7 @@ class Upkeep(Runner):
         call = procedure("retire_field", lambda changed, *_: int(changed), **arguments)
         return self._run(replace(call, on_notice=on_notice))
 
-    def export(self) -> Iterator[str]:
+    def export(self) -> Generator[str, None, None]:
         """Yield the whole store, from one snapshot, as lines of JSON without their line ends."""
         with (
             self._job() as connection,
