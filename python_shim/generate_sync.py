@@ -25,7 +25,7 @@ def synchronous(source: Path) -> str:
     text = source.read_text(encoding="utf-8")
     for pattern, replacement in REWRITES.items():
         text = re.sub(pattern, replacement, text)
-    for tidying in (["check", "--fix-only", "--select=I,F401"], ["format"]):
+    for tidying in (["check", "--fix-only", "--select=I,F401,F811"], ["format"]):
         command = [sys.executable, "-m", "ruff", *tidying, "--quiet", f"--stdin-filename={source}"]
         text = subprocess.check_output(command, input=text, encoding="utf-8")
     return HEADER + text

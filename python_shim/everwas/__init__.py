@@ -18,6 +18,7 @@ from everwas.client.results import (
     SummaryRow,
     TraceStep,
     Version,
+    Writer,
 )
 from everwas.moved import MOVED, MovedModules
 from everwas.opening import connect, connect_async
@@ -65,6 +66,7 @@ __all__ = [
     "TraceStep",
     "Unavailable",
     "Version",
+    "Writer",
     "connect",
     "connect_async",
     "import_file",

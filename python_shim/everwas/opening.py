@@ -4,6 +4,7 @@ import asyncio
 
 from everwas.client import AsyncStore, Store
 from everwas.client.asynchronous.connections import AsyncOwned
+from everwas.client.running import Address
 from everwas.client.synchronous.connections import Owned
 from everwas.target import Target, resolve
 
@@ -13,7 +14,7 @@ def connect(target: Target = None, *, any_format: bool = False) -> Store:
 
     With `any_format`, a store that needs an upgrade is opened as it is, to be checked, mended or exported.
     """
-    source = Owned(_ready_dsn(target, any_format))
+    source = Owned(_ready(target, any_format))
     try:
         return Store(source, any_format=any_format)
     except BaseException:
@@ -23,7 +24,7 @@ def connect(target: Target = None, *, any_format: bool = False) -> Store:
 
 async def connect_async(target: Target = None) -> AsyncStore:
     """Like `connect`, for asyncio."""
-    store = AsyncStore(AsyncOwned(await asyncio.to_thread(_ready_dsn, target, False)))
+    store = AsyncStore(AsyncOwned(await asyncio.to_thread(_ready, target, False)))
     try:
         await store.format_version()
     except BaseException:
@@ -32,11 +33,12 @@ async def connect_async(target: Target = None) -> AsyncStore:
     return store
 
 
-def _ready_dsn(target: Target, any_format: bool) -> str:
+def _ready(target: Target, any_format: bool) -> Address:
     place = resolve(target)
     if isinstance(place, str):
-        return place
+        return Address(place)
     # Only now, so that a program with a DSN never loads the embedded server.
     from everwas.embedded.install import ready_dsn
+    from everwas.embedded.server import EmbeddedAddress
 
-    return ready_dsn(place, upgrade=not any_format)
+    return EmbeddedAddress(ready_dsn(place, upgrade=not any_format), place.resolve())

@@ -1,17 +1,21 @@
+import functools
 import os
 import pwd
 import re
+import shutil
 import subprocess
 import sys
 import tempfile
 from pathlib import Path
 
 import pytest
+from psycopg.conninfo import conninfo_to_dict
 
 import everwas
+from everwas.embedded import programs
 from everwas.embedded.server import Server
 from tests.support.cluster import EVERWAS, connect, value
-from tests.support.data import everwas_command, json_lines
+from tests.support.data import everwas_command, json_lines, thing
 
 
 @pytest.fixture
@@ -97,3 +101,105 @@ finally:
             subprocess.check_output([sys.executable, "-c", script, str(user), f"{home}/my store"], text=True)
             == f"(1,) {user}\n"
         )
+
+
+@pytest.fixture
+def running(folder):
+    """A running server, and a version in its store."""
+    with everwas.connect(folder) as store:
+        return Server(folder), thing(store)
+
+
+def opens(folder, saved):
+    with everwas.connect(folder) as store:
+        return store.get_entity(saved.entity_id) == saved
+
+
+def test_making_a_store_leaves_the_users_folders_alone(folder):
+    (folder / "postgres-data.new/mine").mkdir(parents=True)
+    Server(folder).start()
+    assert sorted(path.name for path in folder.iterdir()) == ["postgres-data", "postgres-data.new", "server.lock"]
+    assert (folder / "postgres-data.new/mine").exists()
+
+
+def test_a_server_whose_socket_was_cleaned_away(folder, running):
+    server, saved = running
+    for then in (lambda: opens(folder, saved), lambda: not json_lines(folder, "server", "stop")[0]["running"]):
+        shutil.rmtree(conninfo_to_dict(server.dsn())["host"])
+        assert json_lines(folder, "server", "status")[0]["running"]
+        assert then()
+    assert not (server.data / "postmaster.pid").exists()
+
+
+def test_a_lock_file_that_misleads(folder, running):
+    server, saved = running
+    lock_file = server.data / "postmaster.pid"
+    rest = lock_file.read_text().partition("\n")[2]
+    with subprocess.Popen(["sleep", "600"], user=server.data.stat().st_uid) as stranger:
+        try:
+            for text in ("", f"{stranger.pid}\n{rest}"):
+                server.stop()
+                lock_file.write_text(text)
+                os.chown(lock_file, server.data.stat().st_uid, -1)
+                assert opens(folder, saved)
+            server.stop()
+            assert stranger.poll() is None
+        finally:
+            stranger.kill()
+
+
+def test_the_copy_of_a_running_store(folder, running, tmp_path):
+    subprocess.run(["cp", "-a", folder, tmp_path / "copy"], check=True)
+    try:
+        assert opens(tmp_path / "copy", running[1])
+    finally:
+        Server(tmp_path / "copy").stop("immediate")
+    assert running[0].is_running()
+
+
+def test_an_open_store_starts_its_crashed_server_again(folder, running):
+    server, saved = running
+    with everwas.connect(folder) as store:
+        server.stop("immediate")
+        with pytest.raises(everwas.Unavailable):
+            store.new_id()
+        assert store.get_entity(saved.entity_id) == saved
+
+
+def test_a_server_that_cannot_start_names_its_folder(folder, running):
+    server = running[0]
+    server.stop()
+    (server.data / "global/pg_control").unlink()
+    message = everwas_command(folder, "list", status=1).stderr
+    assert "pg_control" in message and "/proc/" not in message
+    (server.data / "PG_VERSION").write_text("")
+    assert "PG_VERSION is missing or damaged" in everwas_command(folder, "list", status=1).stderr
+
+
+def test_settings_for_other_servers_are_ignored(folder, monkeypatch):
+    settings = {"PGSERVICE": "work", "PGCHANNELBINDING": "require", "PGTARGETSESSIONATTRS": "standby"}
+    for name, setting in settings.items():
+        monkeypatch.setenv(name, setting)
+    with everwas.connect(folder) as store:
+        assert thing(store).content == {} and next(store.export()) and next(store.follow_changes())
+    assert settings.items() <= os.environ.items()
+    assert everwas_command(folder, "psql", "-XAtc", "SELECT 1").stdout == "1\n"
+    assert "up to date" in everwas_command(folder, "migrate").stdout
+
+
+def test_programs_without_btree_gist_are_passed_over(cluster, monkeypatch):
+    with tempfile.TemporaryDirectory() as root:
+        Path(root).chmod(0o755)
+        places = [
+            Path(root, "usr/local/opt/postgresql@15"),
+            Path(root, "Applications/Postgres.app/Contents/Versions/15"),
+        ]
+        for place in places:
+            (place / "bin").mkdir(parents=True)
+            (place / "bin/postgres").symlink_to(cluster.programs / "postgres")
+        (places[1] / "lib/postgresql").mkdir(parents=True)
+        (places[1] / "lib/postgresql/btree_gist.dylib").touch()
+        monkeypatch.delenv("EVERWAS_PG_BIN", raising=False)
+        monkeypatch.setenv("PATH", "")
+        monkeypatch.setattr(programs, "_installed", functools.partial(programs._installed, Path(root)))
+        assert programs.find_programs() == places[1] / "bin"

@@ -1,4 +1,4 @@
-"""How results are read. They come in binary, so no setting of the connection changes them."""
+"""How values travel. Results come in binary, so no setting of the connection changes them."""
 
 from datetime import UTC, datetime, timedelta
 from typing import Any
@@ -6,6 +6,7 @@ from typing import Any
 from psycopg.abc import AdaptContext, Buffer
 from psycopg.adapt import AdaptersMap, Loader
 from psycopg.pq import Format
+from psycopg.types.string import StrDumperUnknown
 from psycopg.types.uuid import UUIDBinaryLoader
 
 from everwas.client import exact_json
@@ -39,7 +40,8 @@ class _JsonLoader(Loader):
 
 
 def register(adapters: AdaptersMap) -> None:
-    """Set the loaders on one cursor, leaving its connection as it is."""
+    """Set them on one cursor, leaving its connection as it is."""
+    adapters.register_dumper(str, StrDumperUnknown)
     adapters.register_loader("timestamptz", _TimeLoader)
     adapters.register_loader("jsonb", _JsonLoader)
     adapters.register_loader("uuid", UUIDBinaryLoader)

@@ -17,6 +17,7 @@ Moment = datetime | Literal["-infinity", "infinity"]
 OnNotice = Callable[[str], None]
 
 PAGE_SIZE = 1000
+_PAGE_BYTES = 8 * 2**20
 
 
 @dataclass(frozen=True)
@@ -25,9 +26,48 @@ class Call(Generic[T]):
     arguments: list[Any]
     decode: Callable[[list[Row]], T]
     commits: bool = False
+    needs_transaction: bool = False
     on_notice: OnNotice | None = None
     on_warning: OnNotice | None = None
     """Without this, warnings go to `on_notice` too."""
+
+
+@dataclass(frozen=True)
+class PageCall(Generic[T]):
+    """Asks for one page, whose rows have their cursor last."""
+
+    name: str
+    result: type[Any]
+    make: Callable[..., T]
+    arguments: Mapping[str, Any]
+    cursor: str = "next"
+
+    def whole(self) -> Call[Page[T]]:
+        return select(self.name, f"{columns_of(self.result)}, {self.cursor}", self._page, **self.arguments)
+
+    def if_small(self) -> Call[Page[T] | int]:
+        """The page or, if its contents would fill the memory, how many of its rows would not."""
+        source, values = invocation(self.name, self.arguments)
+        contents = [field.name for field in fields(self.result) if field.name in ("content", "observed")]
+        # The empty path unpacks a value, so that its true size shows.
+        size = " + ".join(f"coalesce(pg_catalog.pg_column_size({name} #> '{{}}'), 0)" for name in contents)
+        query = f"""
+            SELECT {columns_of(self.result)}, {self.cursor}, row_no < total AND bytes >= {_PAGE_BYTES} FROM (
+                SELECT *, {size} AS own, sum({size}) OVER so_far AS bytes,
+                       row_number() OVER so_far AS row_no, count(*) OVER () AS total
+                FROM {source} WINDOW so_far AS (ROWS UNBOUNDED PRECEDING)
+            ) page WHERE bytes - own < {_PAGE_BYTES}"""
+        return Call(
+            query, values, lambda rows: len(rows) if rows and rows[-1][-1] else self._page([r[:-1] for r in rows])
+        )
+
+    def _page(self, rows: list[Row]) -> Page[T]:
+        cursor = rows[-1][-1] if len(rows) == self.arguments["page_size"] else None
+        return Page([self.make(*row[:-1]) for row in rows], None if cursor is None else str(cursor))
+
+
+def statement(query: str) -> Call[None]:
+    return Call(query, [], lambda rows: None)
 
 
 def invocation(name: str, arguments: Mapping[str, Any]) -> tuple[str, list[Any]]:
@@ -57,20 +97,12 @@ def many(name: str, result: type[T], /, **arguments: Any) -> Call[list[T]]:
     return select(name, columns_of(result), lambda rows: [result(*row) for row in rows], **arguments)
 
 
-def paged(name: str, result: type[T], make: Callable[..., T] | None = None, /, **arguments: Any) -> Call[Page[T]]:
-    def decode(rows: list[Row]) -> Page[T]:
-        return Page([(make or result)(*row[:-1]) for row in rows], rows[-1][-1] if rows else None)
-
-    return select(name, f"{columns_of(result)}, next", decode, **arguments)
+def paged(name: str, result: type[T], make: Callable[..., T] | None = None, /, **arguments: Any) -> PageCall[T]:
+    return PageCall(name, result, make or result, arguments)
 
 
-def feed(name: str, result: type[T], page_size: int, after: int | str) -> Call[Page[T]]:
-    """A page of the change feed, whose cursor is its first column."""
-
-    def decode(rows: list[Row]) -> Page[T]:
-        return Page([result(*row) for row in rows], str(rows[-1][0]) if len(rows) == page_size else None)
-
-    return select(name, columns_of(result), decode, after=after, page_size=page_size)
+def feed(name: str, result: type[T], page_size: int, after: int | str) -> PageCall[T]:
+    return PageCall(name, result, result, {"after": after, "page_size": page_size}, cursor="seq")
 
 
 def procedure(name: str, make: Callable[..., T], /, **arguments: Any) -> Call[T]:

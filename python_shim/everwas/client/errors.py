@@ -7,6 +7,7 @@ from uuid import UUID
 
 import orjson
 import psycopg
+from psycopg_pool import PoolClosed, PoolTimeout, TooManyRequests
 
 from everwas.client.results import Receipt
 
@@ -96,6 +97,13 @@ def translated() -> Iterator[None]:
     """
     try:
         yield
+    except (PoolTimeout, TooManyRequests) as error:
+        raise Unavailable(
+            f"The pool has no connection free ({cause_of(error)}); hold them for less time, enlarge it, "
+            "or see its log if it cannot connect."
+        ) from error
+    except PoolClosed as error:
+        raise Unavailable("The pool is not open; open it first.") from error
     except psycopg.Error as error:
         state = error.sqlstate or ""
         if state in _SQLSTATES and error.diag.message_detail:

@@ -100,3 +100,14 @@ class Forgotten:
     observations_deleted: int
     contents_deleted: int
     contents_kept: int
+
+
+@dataclass(frozen=True, slots=True)
+class Writer:
+    pid: int
+    role: str
+    application: str
+    state: str | None
+    is_waiting: bool
+    since: datetime | None
+    blocked_by: list[int]

@@ -2,15 +2,16 @@
 
 import logging
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager, nullcontext
+from dataclasses import dataclass
 from typing import Any
 
 import psycopg
 from psycopg.conninfo import make_conninfo
-from psycopg.pq import TransactionStatus
+from psycopg.pq import PipelineStatus, TransactionStatus
 
 from everwas.client.calls import Call
-from everwas.client.errors import Invalid, Unavailable
+from everwas.client.errors import Unavailable
 from everwas.client.store_format import WrongFormat
 
 AnyConnection = psycopg.Connection[Any] | psycopg.AsyncConnection[Any]
@@ -23,12 +24,34 @@ LISTEN = "DO $$ BEGIN IF NOT pg_catalog.pg_is_in_recovery() THEN LISTEN everwas;
 POLL_SECONDS = 1.0
 
 
-@contextmanager
-def running(call: Call[Any], connection: AnyConnection) -> Iterator[None]:
-    in_transaction = connection.info.transaction_status in (TransactionStatus.INTRANS, TransactionStatus.INERROR)
-    if call.commits and (in_transaction or not connection.autocommit):
-        raise Invalid("This commits as it goes, so it needs a connection in autocommit, outside any transaction.")
+@dataclass
+class Address:
+    """Where a store opens connections of its own."""
 
+    dsn: str
+
+    def environment(self) -> AbstractContextManager[None]:
+        """Surrounds each connecting."""
+        return nullcontext()
+
+    def revive(self) -> bool:
+        """Try to bring back a server that does not answer, and say whether to connect again."""
+        return False
+
+
+def commits_by_itself(connection: AnyConnection) -> bool:
+    return connection.autocommit and connection.pgconn.transaction_status not in (
+        TransactionStatus.INTRANS,
+        TransactionStatus.INERROR,
+    )
+
+
+def is_in_pipeline(connection: AnyConnection) -> bool:
+    return not connection.closed and connection.pgconn.pipeline_status != PipelineStatus.OFF
+
+
+@contextmanager
+def forwarding_notices(call: Call[Any], connection: AnyConnection) -> Iterator[None]:
     def forward(notice: psycopg.errors.Diagnostic) -> None:
         if listener := (notice.severity_nonlocalized == "WARNING" and call.on_warning) or call.on_notice:
             listener(notice.message_primary or "")
@@ -54,6 +77,6 @@ class Outage:
             logging.getLogger("everwas").warning("%s Trying again.", error.detail)
 
 
-def address_of(connection: AnyConnection) -> str:
+def address_of(connection: AnyConnection) -> Address:
     """Where to open a second connection like this one."""
-    return make_conninfo(connection.info.dsn, password=connection.info.password or None)
+    return Address(make_conninfo(connection.info.dsn, password=connection.info.password or None))

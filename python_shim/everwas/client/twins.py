@@ -2,11 +2,13 @@
 
 from asyncio import Lock as AsyncLock
 from asyncio import sleep as async_sleep
+from asyncio import to_thread as async_call
 from collections.abc import AsyncIterable, AsyncIterator, Iterable, Iterator
+from operator import call
 from threading import Lock
 from time import sleep
 
-__all__ = ["AsyncLock", "Lock", "async_each", "async_sleep", "each", "sleep"]
+__all__ = ["AsyncLock", "Lock", "async_call", "async_each", "async_sleep", "call", "each", "sleep"]
 
 
 def each(lines: Iterable[str]) -> Iterator[str]:

@@ -1,7 +1,9 @@
 """Installing and upgrading, through yoyo. sql/install.sql does the same with psql."""
 
 import glob
+import logging
 from collections.abc import Callable
+from contextlib import AbstractContextManager, nullcontext
 from pathlib import Path
 from typing import Any
 from urllib.parse import urlencode
@@ -11,8 +13,9 @@ from psycopg.conninfo import conninfo_to_dict
 
 from everwas.client import Store, store_format
 from everwas.client.errors import Conflict, cause_of, translated
-from everwas.client.running import OWN_CONNECTION
-from everwas.embedded.server import Server
+from everwas.client.synchronous.connections import connect
+from everwas.embedded.environment import without_server_settings
+from everwas.embedded.server import EmbeddedAddress, Server
 from everwas.target import Target, resolve
 
 
@@ -27,8 +30,11 @@ def migrate(target: Target = None, *, release: Path = store_format.RELEASE) -> N
     address = parse_uri(f"postgresql+psycopg://?{urlencode(options)}")
     try:
         # The store's own ledger says which steps are due, so yoyo keeps no records and takes no lock.
-        with translated(), PostgresqlPsycopgBackend(address, None) as backend:
+        with translated(), environment_for(target):
+            backend = PostgresqlPsycopgBackend(address, None)
+        with translated(), backend:
             backend.connection.prepare_threshold = None
+            backend.connection.add_notice_handler(_log_own_warning)
             for migration in yoyo.read_migrations(glob.escape(str(release / "migrations"))):
                 migration.process_steps(backend, "apply")
     except (
@@ -37,6 +43,15 @@ def migrate(target: Target = None, *, release: Path = store_format.RELEASE) -> N
         psycopg.errors.DataCorrupted,
     ) as error:
         raise Conflict(" ".join(filter(None, [f"{cause_of(error)}.", error.diag.message_detail]))) from error
+
+
+def _log_own_warning(notice: psycopg.errors.Diagnostic) -> None:
+    if notice.sqlstate == "01000":
+        logging.getLogger("everwas").warning("%s", notice.message_primary)
+
+
+def environment_for(target: Target) -> AbstractContextManager[None]:
+    return without_server_settings() if isinstance(resolve(target), Path) else nullcontext()
 
 
 def step_from(file: Path) -> Callable[[psycopg.Connection[Any]], None]:
@@ -91,10 +106,10 @@ def started_dsn(target: Target) -> str:
 def ready_dsn(target: Target, *, upgrade: bool = True) -> str:
     """Like `started_dsn`, and an embedded store is also installed, and with `upgrade` brought up to date."""
     dsn = started_dsn(target)
-    if isinstance(resolve(target), Path):
+    if isinstance(place := resolve(target), Path):
         try:
-            with translated(), psycopg.connect(dsn, **OWN_CONNECTION) as connection:
+            with translated(), connect(EmbeddedAddress(dsn, place)) as connection:
                 Store(connection, any_format=not upgrade)
         except store_format.NeedsMigration:
-            migrate(dsn)
+            migrate(place)
     return dsn

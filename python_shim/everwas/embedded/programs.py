@@ -12,7 +12,13 @@ from everwas.client.errors import Unavailable
 from everwas.embedded.places import locked, programs_home, run_as, server_user
 
 OLDEST, FETCHED = 15, 18
-_USUAL_PLACES = ("usr/lib/postgresql/*/bin", "usr/pgsql-*/bin", "opt/homebrew/opt/postgresql@*/bin")
+_USUAL_PLACES = (
+    "usr/lib/postgresql/*/bin",
+    "usr/pgsql-*/bin",
+    "opt/homebrew/opt/postgresql@*/bin",
+    "usr/local/opt/postgresql@*/bin",
+    "Applications/Postgres.app/Contents/Versions/*/bin",
+)
 
 
 def find_programs(major: int | None = None) -> Path:
@@ -20,14 +26,14 @@ def find_programs(major: int | None = None) -> Path:
 
     def fits(folder: Path) -> bool:
         found = major_version(folder)
-        return found == major if major else found >= OLDEST
+        return (found == major if major else found >= OLDEST) and _has_btree_gist(folder)
 
     if chosen := os.environ.get("EVERWAS_PG_BIN"):
         if fits(Path(chosen).absolute()):
             return Path(chosen).absolute()
         raise Unavailable(
             f"EVERWAS_PG_BIN is {chosen}, which has no PostgreSQL {major or f'{OLDEST} or later'} "
-            "that an unprivileged user can run; correct it, or unset it."
+            "with btree_gist that an unprivileged user can run; correct it, or unset it."
         )
     return next(filter(fits, _installed()), None) or fetch_programs(major or FETCHED)
 
@@ -42,11 +48,19 @@ def major_version(folder: Path) -> int:
     return int(number[1]) if number else 0
 
 
-def _installed() -> Iterator[Path]:
+def _has_btree_gist(folder: Path) -> bool:
+    """Some systems keep it in a package of its own, such as postgresql-contrib, and pg_config in a third."""
+    if not (folder / "pg_config").exists():
+        return any(any(folder.parent.glob(f"{libraries}/btree_gist.*")) for libraries in ("lib*", "lib*/*"))
+    shared = run_as(server_user(), [folder / "pg_config", "--sharedir"]).stdout.strip()
+    return (Path(shared) / "extension/btree_gist.control").exists()
+
+
+def _installed(root: Path = Path("/")) -> Iterator[Path]:
     if on_path := shutil.which("pg_ctl"):
         yield Path(on_path).resolve().parent
     for pattern in _USUAL_PLACES:
-        yield from sorted(Path("/").glob(pattern), reverse=True)
+        yield from sorted(root.glob(pattern), reverse=True)
 
 
 def fetch_programs(major: int) -> Path:

@@ -2,22 +2,30 @@
 
 import hashlib
 import os
+import re
 import secrets
 import shutil
+import signal
 import stat
 import sys
+import tempfile
 import time
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import AbstractContextManager, contextmanager, suppress
+from dataclasses import dataclass
 from pathlib import Path
 
 from psycopg import pq
 
 from everwas.client.errors import Unavailable
+from everwas.client.running import Address
+from everwas.embedded.environment import without_server_settings
 from everwas.embedded.places import locked, run_as, server_user
+from everwas.embedded.process import end, find_postmaster, remove_if_misleading
 from everwas.embedded.programs import find_programs
 
 _WAIT_SECONDS = 600
+_STOP_SIGNALS = {"smart": signal.SIGTERM, "fast": signal.SIGINT, "immediate": signal.SIGQUIT}
 _LOCALE = "en_US.UTF-8" if sys.platform == "darwin" else "C.UTF-8"
 _SETTINGS = """
 listen_addresses = ''
@@ -43,10 +51,14 @@ class Server:
         return f"postgresql://postgres@/postgres?host={self._sockets()}&port=5432"
 
     def is_running(self) -> bool:
-        return self.exists() and self._ping() != pq.Ping.NO_RESPONSE
+        return self.exists() and (self._ping() != pq.Ping.NO_RESPONSE or find_postmaster(self._sockets()) is not None)
 
     def programs(self) -> Path:
-        return find_programs(int((self.data / "PG_VERSION").read_text()))
+        file = self.data / "PG_VERSION"
+        major = file.read_bytes().strip() if file.exists() else b""
+        if not major.isdigit():
+            raise Unavailable(f"{file} is missing or damaged; copy {self.data / 'base/1/PG_VERSION'} over it.")
+        return find_programs(int(major))
 
     def start(self) -> str:
         """Make the server if the folder has none, start it unless it runs, and return its DSN."""
@@ -65,28 +77,31 @@ class Server:
         if not self.exists():
             return
         with locked(self.folder / "server.lock"):
-            if self.is_running():
-                self._control("stop", f"--mode={mode}")
+            self._end(mode)
             with suppress(OSError):
                 self._sockets().rmdir()
 
     def _create(self) -> None:
         programs, user = find_programs(), server_user()
         # Made beside its place, so that an interrupted run leaves no half-made server.
-        draft = self.data.with_suffix(".new")
-        shutil.rmtree(draft, ignore_errors=True)
-        draft.mkdir(mode=0o700)
+        draft = Path(tempfile.mkdtemp(prefix=f".{self.data.name}.", dir=self.folder))
+        try:
+            self._initialise(draft, programs, user)
+            draft.rename(self.data)
+        finally:
+            shutil.rmtree(draft, ignore_errors=True)
+
+    def _initialise(self, draft: Path, programs: Path, user: int) -> None:
         os.chown(draft, user, -1)
         with _reachable(draft) as (path, handles):
             options = ["--username=postgres", "--auth=trust", "--encoding=UTF8", f"--locale={_LOCALE}"]
             done = run_as(user, [programs / "initdb", f"--pgdata={path}", *options], handles)
         if done.returncode:
-            raise Unavailable(f"PostgreSQL could not make a store in {self.folder}: {_last_lines(done.stderr)}")
+            raise Unavailable(f"PostgreSQL could not make a store in {self.folder}: {self._cause(done.stderr)}")
         with (draft / "postgresql.conf").open("a") as settings:
             settings.write(_SETTINGS)
         (draft / "socket.key").write_text(secrets.token_hex())
         os.chown(draft / "socket.key", user, -1)
-        draft.rename(self.data)
 
     def _sockets(self) -> Path:
         # Not in the store's folder, because a socket's path holds only 107 bytes. The key tells a new
@@ -104,7 +119,8 @@ class Server:
         os.chown(sockets, user, -1, follow_symlinks=False)
 
     def _ping(self) -> int:
-        return pq.PGconn.ping(self.dsn().encode())
+        with without_server_settings():
+            return pq.PGconn.ping(self.dsn().encode())
 
     def _await_ready(self) -> None:
         deadline = time.monotonic() + _WAIT_SECONDS
@@ -112,18 +128,46 @@ class Server:
             if time.monotonic() > deadline or state == pq.Ping.NO_ATTEMPT:
                 raise Unavailable(f"The server in {self.folder} does not answer; see {self.data / 'server.log'}.")
             if state == pq.Ping.NO_RESPONSE:
-                self._control("start", "--log={data}/server.log", f"--options=-k {self._sockets()} -p 5432")
+                # One that runs has lost its socket, which it makes only when it starts.
+                self._end("fast")
+                self._launch()
             else:
                 time.sleep(0.1)
 
-    def _control(self, action: str, *options: str) -> None:
+    def _end(self, mode: str) -> None:
+        postmaster = find_postmaster(self._sockets())
+        if not (end(postmaster, _STOP_SIGNALS[mode], _WAIT_SECONDS) if postmaster else not self.is_running()):
+            raise Unavailable(f"The server in {self.folder} did not stop; see {self.data / 'server.log'}.")
+
+    def _launch(self) -> None:
+        pg_ctl, log = self.programs() / "pg_ctl", self.data / "server.log"
+        for lock_file in (self.data / "postmaster.pid", self._sockets() / ".s.PGSQL.5432.lock"):
+            remove_if_misleading(lock_file)
         with _reachable(self.data) as (path, handles):
-            command = [f"--pgdata={path}", f"--timeout={_WAIT_SECONDS}", *(o.replace("{data}", path) for o in options)]
-            done = run_as(self.data.stat().st_uid, [self.programs() / "pg_ctl", action, *command], handles)
+            options = [f"--pgdata={path}", f"--log={path}/{log.name}", f"--options=-k {self._sockets()} -p 5432"]
+            done = run_as(self.data.stat().st_uid, [pg_ctl, "start", f"--timeout={_WAIT_SECONDS}", *options], handles)
         if done.returncode:
-            log = self.data / "server.log"
-            cause = log.read_text(errors="replace") if action == "start" and log.exists() else done.stderr
-            raise Unavailable(f"The server in {self.folder} did not {action}: {_last_lines(cause)}")
+            said = log.read_text(errors="replace") if log.exists() else ""
+            raise Unavailable(f"The server in {self.folder} did not start: {self._cause(said + done.stderr, 5)}")
+
+    def _cause(self, output: str, lines: int = 3) -> str:
+        """The end of a program's output, with the folder's name where it has the path that `_reachable` gave it."""
+        last = " ".join(" ".join(output.strip().splitlines()[-lines:]).split())
+        return re.sub(r"/proc/self/fd/\d+", lambda _: str(self.data), last)
+
+
+@dataclass
+class EmbeddedAddress(Address):
+    folder: Path
+
+    def environment(self) -> AbstractContextManager[None]:
+        return without_server_settings()
+
+    def revive(self) -> bool:
+        server = Server(self.folder)
+        if server.exists():
+            self.dsn = server.start()
+        return server.exists()
 
 
 @contextmanager
@@ -143,7 +187,3 @@ def _reachable(folder: Path) -> Iterator[tuple[str, list[int]]]:
         raise Unavailable(f"PostgreSQL cannot start in {folder}; choose a name without quotes, $ or backslashes.")
     else:
         yield str(folder), []
-
-
-def _last_lines(text: str) -> str:
-    return " ".join(" ".join(text.strip().splitlines()[-3:]).split())

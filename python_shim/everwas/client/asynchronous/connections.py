@@ -1,24 +1,40 @@
 """Where a store's connections come from."""
 
+import os
 from abc import ABC, abstractmethod
 from collections.abc import AsyncIterator
 from contextlib import AbstractAsyncContextManager, asynccontextmanager
+from dataclasses import dataclass, field
 from typing import Any
 
-from psycopg import AsyncConnection
+from psycopg import AsyncConnection, OperationalError
 from psycopg_pool import AsyncConnectionPool
 
-from everwas.client.running import OWN_CONNECTION
+from everwas.client.errors import Unavailable
+from everwas.client.running import OWN_CONNECTION, Address, address_of
+from everwas.client.twins import AsyncLock, async_call
+
+
+async def async_connect(address: Address) -> AsyncConnection[Any]:
+    with address.environment():
+        return await AsyncConnection.connect(address.dsn, **OWN_CONNECTION)
 
 
 class AsyncSource(ABC):
+    is_lent = False
+    """Whether calls join a transaction of the application's."""
+
     @abstractmethod
     def for_call(self) -> AbstractAsyncContextManager[AsyncConnection[Any]]:
-        """A connection for one call."""
+        """A connection that no other thread or task uses through this store meanwhile."""
 
     def for_job(self) -> AbstractAsyncContextManager[AsyncConnection[Any]]:
-        """A connection for something that keeps a transaction open."""
+        """A connection for something long, during which the store may be called again."""
         return self.for_call()
+
+    async def address(self) -> Address:
+        async with self.for_call() as connection:
+            return address_of(connection)
 
     async def close(self) -> None:  # noqa: B027
         """What is lent stays open."""
@@ -27,11 +43,18 @@ class AsyncSource(ABC):
 class AsyncLent(AsyncSource):
     """The application's connection, and its transaction."""
 
+    is_lent = True
+
     def __init__(self, connection: AsyncConnection[Any]) -> None:
-        self._connection = connection
+        self._connection, self._turn = connection, AsyncLock()
 
     @asynccontextmanager
     async def for_call(self) -> AsyncIterator[AsyncConnection[Any]]:
+        async with self._turn, self.for_job() as connection:
+            yield connection
+
+    @asynccontextmanager
+    async def for_job(self) -> AsyncIterator[AsyncConnection[Any]]:
         yield self._connection
 
 
@@ -43,25 +66,47 @@ class AsyncPooled(AsyncSource):
         return self._pool.connection()
 
 
-class AsyncOwned(AsyncSource):
-    """Connections that the store opens itself. The call after one that lost its connection opens another."""
+@dataclass
+class _Shared:
+    connection: AsyncConnection[Any] | None = None
+    turn: AsyncLock = field(default_factory=AsyncLock)
 
-    def __init__(self, dsn: str) -> None:
-        self._dsn = dsn
-        self._connection: AsyncConnection[Any] | None = None
+
+class AsyncOwned(AsyncSource):
+    """Connections that the store opens itself: one for the calls of each process, and one for each job."""
+
+    def __init__(self, address: Address) -> None:
+        self._address, self._is_closed = address, False
+        # After a fork the parent's stays here untouched, since even closing it would end the parent's session.
+        self._of_process: dict[int, _Shared] = {}
 
     @asynccontextmanager
     async def for_call(self) -> AsyncIterator[AsyncConnection[Any]]:
-        if self._connection is None or self._connection.broken:
-            self._connection = await AsyncConnection.connect(self._dsn, **OWN_CONNECTION)
-        yield self._connection
+        shared = self._of_process.get(os.getpid()) or self._of_process.setdefault(os.getpid(), _Shared())
+        async with shared.turn:
+            if shared.connection is None or shared.connection.closed:
+                shared.connection = await self._connect()
+            yield shared.connection
 
     @asynccontextmanager
     async def for_job(self) -> AsyncIterator[AsyncConnection[Any]]:
-        # On another connection, so that calls made meanwhile still commit by themselves.
-        async with await AsyncConnection.connect(self._dsn, **OWN_CONNECTION) as connection:
+        async with await self._connect() as connection:
             yield connection
 
+    async def address(self) -> Address:
+        return self._address
+
     async def close(self) -> None:
-        if self._connection:
-            await self._connection.close()
+        self._is_closed = True
+        if (shared := self._of_process.get(os.getpid())) and shared.connection:
+            await shared.connection.close()
+
+    async def _connect(self) -> AsyncConnection[Any]:
+        if self._is_closed:
+            raise Unavailable("The store is closed; connect again.")
+        try:
+            return await async_connect(self._address)
+        except OperationalError:
+            if not await async_call(self._address.revive):
+                raise
+        return await async_connect(self._address)

@@ -3,7 +3,7 @@
 from collections.abc import AsyncGenerator, AsyncIterator, Callable, Coroutine
 from typing import Any
 
-from everwas.client.calls import Call, T
+from everwas.client.calls import Call, PageCall, T
 from everwas.client.results import Page
 
 
@@ -12,8 +12,8 @@ class AsyncListing(AsyncIterator[T]):
 
     def __init__(
         self,
-        run: Callable[[Call[Page[T]]], Coroutine[Any, Any, Page[T]]],
-        ask: Callable[[int, str | None], Call[Page[T]]],
+        run: Callable[[Call[Any]], Coroutine[Any, Any, Any]],
+        ask: Callable[[int, str | None], PageCall[T]],
         page_size: int,
         after: str | None,
     ) -> None:
@@ -27,9 +27,14 @@ class AsyncListing(AsyncIterator[T]):
         await self._rows.aclose()
 
     async def _every_row(self) -> AsyncGenerator[T, None]:
-        after = self._after
+        size, after = self._page_size, self._after
         while True:
-            page = await self._run(self._ask(self._page_size, after))
+            page: Page[T] | int = await self._run(self._ask(size, after).if_small())
+            if isinstance(page, int):
+                size = page
+                continue
+            if size != self._page_size:
+                size = min(2 * size, self._page_size)
             for row in page.rows:
                 yield row
             if (after := page.next) is None:

@@ -6,8 +6,8 @@ from uuid import UUID
 
 from everwas.client.asynchronous.listing import AsyncListing
 from everwas.client.asynchronous.runner import AsyncRunner
-from everwas.client.calls import PAGE_SIZE, Call, Id, Moment, filters, many, moment, one, paged, scalar
-from everwas.client.results import Observation, Page, Reference, Referrer, Version
+from everwas.client.calls import PAGE_SIZE, Id, Moment, PageCall, filters, many, moment, one, paged, scalar
+from everwas.client.results import Observation, Reference, Referrer, Version
 
 
 class AsyncReads(AsyncRunner):
@@ -42,7 +42,7 @@ class AsyncReads(AsyncRunner):
     ) -> AsyncListing[Version]:
         """Current versions, by entity id."""
 
-        def ask(page_size: int, after: str | None) -> Call[Page[Version]]:
+        def ask(page_size: int, after: str | None) -> PageCall[Version]:
             return paged(
                 "list_entities",
                 Version,
@@ -72,7 +72,7 @@ class AsyncReads(AsyncRunner):
     ) -> AsyncListing[Observation]:
         """Current observations that overlap [from_at, to_at), by their start."""
 
-        def ask(page_size: int, after: str | None) -> Call[Page[Observation]]:
+        def ask(page_size: int, after: str | None) -> PageCall[Observation]:
             return paged(
                 "list_observations",
                 Observation,
@@ -98,7 +98,7 @@ class AsyncReads(AsyncRunner):
     ) -> AsyncListing[Referrer]:
         """The versions that refer to any version of the entity."""
 
-        def ask(page_size: int, after: str | None) -> Call[Page[Referrer]]:
+        def ask(page_size: int, after: str | None) -> PageCall[Referrer]:
             arguments = {"entity_id": entity_id, "versions": versions, "page_size": page_size, "after": after}
             return paged("list_referrers", Referrer, _referrer, **arguments)
 

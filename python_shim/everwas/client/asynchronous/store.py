@@ -3,15 +3,14 @@
 from collections.abc import AsyncIterator
 from typing import Self
 
-from psycopg import AsyncConnection
-
+from everwas.client.asynchronous.connections import async_connect
 from everwas.client.asynchronous.questions import AsyncQuestions
 from everwas.client.asynchronous.reads import AsyncReads
 from everwas.client.asynchronous.upkeep import AsyncUpkeep
 from everwas.client.asynchronous.writes import AsyncWrites
 from everwas.client.errors import Unavailable, translated
 from everwas.client.results import Change
-from everwas.client.running import LISTEN, OWN_CONNECTION, POLL_SECONDS, Outage, address_of
+from everwas.client.running import LISTEN, POLL_SECONDS, Outage
 from everwas.client.twins import async_sleep
 
 
@@ -22,12 +21,11 @@ class AsyncStore(AsyncWrites, AsyncReads, AsyncQuestions, AsyncUpkeep):
         """Yield changes for ever, on a connection of its own, which it opens again after a server restart."""
         await self._check_format()
         with translated():
-            async with self._source.for_call() as connection:
-                address, outage = address_of(connection), Outage()
+            address, outage = await self._source.address(), Outage()
         while True:
             try:
                 with translated():
-                    async with await AsyncConnection.connect(address, **OWN_CONNECTION) as own:
+                    async with await async_connect(address) as own:
                         await own.execute(LISTEN)
                         follower = AsyncStore(own)
                         while True:

@@ -10,8 +10,8 @@ from psycopg import AsyncCursor, AsyncServerCursor
 from psycopg.rows import scalar_row
 
 from everwas.client.asynchronous.runner import AsyncRunner
-from everwas.client.calls import Call, Id, Moment, OnNotice, filters, many, moment, procedure, scalar
-from everwas.client.results import Fault, Forgotten
+from everwas.client.calls import Call, Id, Moment, OnNotice, filters, many, moment, procedure, scalar, statement
+from everwas.client.results import Fault, Forgotten, Writer
 from everwas.client.twins import async_each
 
 
@@ -31,6 +31,10 @@ class AsyncUpkeep(AsyncRunner):
     async def stats(self) -> dict[str, Any]:
         """Counts and sizes."""
         return await self._run(scalar("stats"))
+
+    async def writers(self) -> list[Writer]:
+        """The sessions that hold the writers' lock or wait for it."""
+        return await self._run(many("writers", Writer))
 
     async def rebuild(
         self, batch_size: int | None = None, *, on_notice: OnNotice | None = None, on_warning: OnNotice | None = None
@@ -88,6 +92,8 @@ class AsyncUpkeep(AsyncRunner):
             connection.transaction(),
             AsyncServerCursor(connection, f"everwas_{uuid4().hex}", row_factory=scalar_row) as cursor,
         ):
+            # A record can be ten mebibytes.
+            cursor.itersize = 25
             # An export that is abandoned must not roll back what the caller wrote meanwhile.
             with suppress(GeneratorExit):
                 async for line in await cursor.execute("SELECT record::text FROM everwas.export() record"):
@@ -110,4 +116,4 @@ class AsyncUpkeep(AsyncRunner):
 
     async def require_autocommit(self) -> None:
         """Refuse a connection on which a long job, such as an import, could not commit as it goes."""
-        await self._run(Call("SELECT", [], lambda rows: None, commits=True))
+        await self._run(replace(statement("SELECT"), commits=True))

@@ -1,6 +1,7 @@
 """Saving and deleting."""
 
 from collections.abc import Coroutine, Iterable, Mapping
+from dataclasses import replace
 from datetime import datetime
 from typing import Any
 from uuid import UUID
@@ -89,4 +90,6 @@ class AsyncWrites(AsyncRunner):
 
     async def delete_entity(self, entity_id: Id) -> None:
         """Delete every version of the entity for good."""
-        await self._run(select("delete_entity", "true", lambda rows: None, entity_id=entity_id))
+        call = select("delete_entity", "true", lambda rows: None, entity_id=entity_id)
+        # A deletion that waits its turn must not go ahead once its caller has died, so the caller commits it.
+        await self._run(replace(call, needs_transaction=True))

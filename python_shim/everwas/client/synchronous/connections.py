@@ -1,25 +1,41 @@
 # Generated from ../asynchronous by `make generate`; do not edit.
 """Where a store's connections come from."""
 
+import os
 from abc import ABC, abstractmethod
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, contextmanager
+from dataclasses import dataclass, field
 from typing import Any
 
-from psycopg import Connection
+from psycopg import Connection, OperationalError
 from psycopg_pool import ConnectionPool
 
-from everwas.client.running import OWN_CONNECTION
+from everwas.client.errors import Unavailable
+from everwas.client.running import OWN_CONNECTION, Address, address_of
+from everwas.client.twins import Lock, call
+
+
+def connect(address: Address) -> Connection[Any]:
+    with address.environment():
+        return Connection.connect(address.dsn, **OWN_CONNECTION)
 
 
 class Source(ABC):
+    is_lent = False
+    """Whether calls join a transaction of the application's."""
+
     @abstractmethod
     def for_call(self) -> AbstractContextManager[Connection[Any]]:
-        """A connection for one call."""
+        """A connection that no other thread or task uses through this store meanwhile."""
 
     def for_job(self) -> AbstractContextManager[Connection[Any]]:
-        """A connection for something that keeps a transaction open."""
+        """A connection for something long, during which the store may be called again."""
         return self.for_call()
+
+    def address(self) -> Address:
+        with self.for_call() as connection:
+            return address_of(connection)
 
     def close(self) -> None:  # noqa: B027
         """What is lent stays open."""
@@ -28,11 +44,18 @@ class Source(ABC):
 class Lent(Source):
     """The application's connection, and its transaction."""
 
+    is_lent = True
+
     def __init__(self, connection: Connection[Any]) -> None:
-        self._connection = connection
+        self._connection, self._turn = connection, Lock()
 
     @contextmanager
     def for_call(self) -> Iterator[Connection[Any]]:
+        with self._turn, self.for_job() as connection:
+            yield connection
+
+    @contextmanager
+    def for_job(self) -> Iterator[Connection[Any]]:
         yield self._connection
 
 
@@ -44,25 +67,47 @@ class Pooled(Source):
         return self._pool.connection()
 
 
-class Owned(Source):
-    """Connections that the store opens itself. The call after one that lost its connection opens another."""
+@dataclass
+class _Shared:
+    connection: Connection[Any] | None = None
+    turn: Lock = field(default_factory=Lock)
 
-    def __init__(self, dsn: str) -> None:
-        self._dsn = dsn
-        self._connection: Connection[Any] | None = None
+
+class Owned(Source):
+    """Connections that the store opens itself: one for the calls of each process, and one for each job."""
+
+    def __init__(self, address: Address) -> None:
+        self._address, self._is_closed = address, False
+        # After a fork the parent's stays here untouched, since even closing it would end the parent's session.
+        self._of_process: dict[int, _Shared] = {}
 
     @contextmanager
     def for_call(self) -> Iterator[Connection[Any]]:
-        if self._connection is None or self._connection.broken:
-            self._connection = Connection.connect(self._dsn, **OWN_CONNECTION)
-        yield self._connection
+        shared = self._of_process.get(os.getpid()) or self._of_process.setdefault(os.getpid(), _Shared())
+        with shared.turn:
+            if shared.connection is None or shared.connection.closed:
+                shared.connection = self._connect()
+            yield shared.connection
 
     @contextmanager
     def for_job(self) -> Iterator[Connection[Any]]:
-        # On another connection, so that calls made meanwhile still commit by themselves.
-        with Connection.connect(self._dsn, **OWN_CONNECTION) as connection:
+        with self._connect() as connection:
             yield connection
 
+    def address(self) -> Address:
+        return self._address
+
     def close(self) -> None:
-        if self._connection:
-            self._connection.close()
+        self._is_closed = True
+        if (shared := self._of_process.get(os.getpid())) and shared.connection:
+            shared.connection.close()
+
+    def _connect(self) -> Connection[Any]:
+        if self._is_closed:
+            raise Unavailable("The store is closed; connect again.")
+        try:
+            return connect(self._address)
+        except OperationalError:
+            if not call(self._address.revive):
+                raise
+        return connect(self._address)

@@ -2,8 +2,9 @@
 """A list that pages by itself."""
 
 from collections.abc import Callable, Generator, Iterator
+from typing import Any
 
-from everwas.client.calls import Call, T
+from everwas.client.calls import Call, PageCall, T
 from everwas.client.results import Page
 
 
@@ -12,8 +13,8 @@ class Listing(Iterator[T]):
 
     def __init__(
         self,
-        run: Callable[[Call[Page[T]]], Page[T]],
-        ask: Callable[[int, str | None], Call[Page[T]]],
+        run: Callable[[Call[Any]], Any],
+        ask: Callable[[int, str | None], PageCall[T]],
         page_size: int,
         after: str | None,
     ) -> None:
@@ -27,9 +28,14 @@ class Listing(Iterator[T]):
         self._rows.close()
 
     def _every_row(self) -> Generator[T, None, None]:
-        after = self._after
+        size, after = self._page_size, self._after
         while True:
-            page = self._run(self._ask(self._page_size, after))
+            page: Page[T] | int = self._run(self._ask(size, after).if_small())
+            if isinstance(page, int):
+                size = page
+                continue
+            if size != self._page_size:
+                size = min(2 * size, self._page_size)
             for row in page.rows:
                 yield row
             if (after := page.next) is None:

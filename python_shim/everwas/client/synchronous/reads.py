@@ -5,8 +5,8 @@ from collections.abc import Iterator
 from typing import Any, Literal
 from uuid import UUID
 
-from everwas.client.calls import PAGE_SIZE, Call, Id, Moment, filters, many, moment, one, paged, scalar
-from everwas.client.results import Observation, Page, Reference, Referrer, Version
+from everwas.client.calls import PAGE_SIZE, Id, Moment, PageCall, filters, many, moment, one, paged, scalar
+from everwas.client.results import Observation, Reference, Referrer, Version
 from everwas.client.synchronous.listing import Listing
 from everwas.client.synchronous.runner import Runner
 
@@ -43,7 +43,7 @@ class Reads(Runner):
     ) -> Listing[Version]:
         """Current versions, by entity id."""
 
-        def ask(page_size: int, after: str | None) -> Call[Page[Version]]:
+        def ask(page_size: int, after: str | None) -> PageCall[Version]:
             return paged(
                 "list_entities",
                 Version,
@@ -73,7 +73,7 @@ class Reads(Runner):
     ) -> Listing[Observation]:
         """Current observations that overlap [from_at, to_at), by their start."""
 
-        def ask(page_size: int, after: str | None) -> Call[Page[Observation]]:
+        def ask(page_size: int, after: str | None) -> PageCall[Observation]:
             return paged(
                 "list_observations",
                 Observation,
@@ -99,7 +99,7 @@ class Reads(Runner):
     ) -> Listing[Referrer]:
         """The versions that refer to any version of the entity."""
 
-        def ask(page_size: int, after: str | None) -> Call[Page[Referrer]]:
+        def ask(page_size: int, after: str | None) -> PageCall[Referrer]:
             arguments = {"entity_id": entity_id, "versions": versions, "page_size": page_size, "after": after}
             return paged("list_referrers", Referrer, _referrer, **arguments)
 

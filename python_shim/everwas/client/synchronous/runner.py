@@ -2,7 +2,7 @@
 """Running calls on a store's connections."""
 
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from typing import Any
 
 from psycopg import Connection, Cursor
@@ -10,9 +10,9 @@ from psycopg.rows import tuple_row
 from psycopg_pool import ConnectionPool
 
 from everwas.client import adapters, store_format
-from everwas.client.calls import Call, Row, T
-from everwas.client.errors import translated
-from everwas.client.running import running
+from everwas.client.calls import Call, Row, T, statement
+from everwas.client.errors import Error, Invalid, translated
+from everwas.client.running import commits_by_itself, forwarding_notices, is_in_pipeline
 from everwas.client.synchronous.connections import Lent, Pooled, Source
 
 
@@ -35,7 +35,8 @@ class Runner:
     def _run(self, call: Call[T]) -> T:
         self._check_format()
         with translated():
-            with self._source.for_call() as connection:
+            borrowed = self._source.for_job() if call.commits else self._source.for_call()
+            with borrowed as connection, self._guarded(connection, call):
                 rows = self._fetch(connection, call)
         # Decoding may raise a rejection, and a pool must still commit what was saved before it.
         return call.decode(rows)
@@ -45,14 +46,44 @@ class Runner:
         self._check_format()
         with translated():
             with self._source.for_job() as connection:
+                if is_in_pipeline(connection):
+                    raise Invalid("This streams its rows, which a connection cannot do inside a pipeline.")
                 yield connection
 
+    @contextmanager
+    def _guarded(self, connection: Connection[Any], call: Call[Any]) -> Iterator[None]:
+        """What a call needs around it, given the state of its connection."""
+        if is_in_pipeline(connection):
+            # Only then is that state known.
+            self._fetch(connection, statement("SELECT"))
+        if commits_by_itself(connection):
+            with connection.transaction() if call.needs_transaction else nullcontext():
+                yield
+        elif call.commits:
+            raise Invalid("This commits as it goes, so it needs a connection in autocommit, outside any transaction.")
+        elif not self._source.is_lent:
+            yield
+        else:
+            # An error aborts a transaction, whose COMMIT then rolls back without a word. A problem must not.
+            self._fetch(connection, statement("SAVEPOINT everwas"))
+            try:
+                with translated():
+                    yield
+            except Error:
+                if not connection.closed:
+                    self._fetch(connection, statement("ROLLBACK TO everwas"))
+                    self._fetch(connection, statement("RELEASE everwas"))
+                raise
+            self._fetch(connection, statement("RELEASE everwas"))
+
     def _fetch(self, connection: Connection[Any], call: Call[Any]) -> list[Row]:
-        with running(call, connection):
+        with forwarding_notices(call, connection):
             with Cursor(connection, row_factory=tuple_row) as cursor:
                 adapters.register(cursor.adapters)
-                cursor.execute(call.query, call.arguments, prepare=False, binary=True)
-                return cursor.fetchall()
+                # Leaving an inner pipeline waits for the results, and ends the state that an error leaves.
+                with connection.pipeline() if is_in_pipeline(connection) else nullcontext():
+                    cursor.execute(call.query, call.arguments, prepare=False, binary=True)
+                return cursor.fetchall() if cursor.description else []
 
 
 def _source_of(given: Connection[Any] | ConnectionPool[Any] | Source) -> Source:

@@ -4,11 +4,10 @@
 from collections.abc import Iterator
 from typing import Self
 
-from psycopg import Connection
-
 from everwas.client.errors import Unavailable, translated
 from everwas.client.results import Change
-from everwas.client.running import LISTEN, OWN_CONNECTION, POLL_SECONDS, Outage, address_of
+from everwas.client.running import LISTEN, POLL_SECONDS, Outage
+from everwas.client.synchronous.connections import connect
 from everwas.client.synchronous.questions import Questions
 from everwas.client.synchronous.reads import Reads
 from everwas.client.synchronous.upkeep import Upkeep
@@ -23,12 +22,11 @@ class Store(Writes, Reads, Questions, Upkeep):
         """Yield changes for ever, on a connection of its own, which it opens again after a server restart."""
         self._check_format()
         with translated():
-            with self._source.for_call() as connection:
-                address, outage = address_of(connection), Outage()
+            address, outage = self._source.address(), Outage()
         while True:
             try:
                 with translated():
-                    with Connection.connect(address, **OWN_CONNECTION) as own:
+                    with connect(address) as own:
                         own.execute(LISTEN)
                         follower = Store(own)
                         while True:

@@ -10,8 +10,8 @@ from uuid import uuid4
 from psycopg import Cursor, ServerCursor
 from psycopg.rows import scalar_row
 
-from everwas.client.calls import Call, Id, Moment, OnNotice, filters, many, moment, procedure, scalar
-from everwas.client.results import Fault, Forgotten
+from everwas.client.calls import Call, Id, Moment, OnNotice, filters, many, moment, procedure, scalar, statement
+from everwas.client.results import Fault, Forgotten, Writer
 from everwas.client.synchronous.runner import Runner
 from everwas.client.twins import each
 
@@ -32,6 +32,10 @@ class Upkeep(Runner):
     def stats(self) -> dict[str, Any]:
         """Counts and sizes."""
         return self._run(scalar("stats"))
+
+    def writers(self) -> list[Writer]:
+        """The sessions that hold the writers' lock or wait for it."""
+        return self._run(many("writers", Writer))
 
     def rebuild(
         self, batch_size: int | None = None, *, on_notice: OnNotice | None = None, on_warning: OnNotice | None = None
@@ -89,6 +93,8 @@ class Upkeep(Runner):
             connection.transaction(),
             ServerCursor(connection, f"everwas_{uuid4().hex}", row_factory=scalar_row) as cursor,
         ):
+            # A record can be ten mebibytes.
+            cursor.itersize = 25
             # An export that is abandoned must not roll back what the caller wrote meanwhile.
             with suppress(GeneratorExit):
                 for line in cursor.execute("SELECT record::text FROM everwas.export() record"):
@@ -111,4 +117,4 @@ class Upkeep(Runner):
 
     def require_autocommit(self) -> None:
         """Refuse a connection on which a long job, such as an import, could not commit as it goes."""
-        self._run(Call("SELECT", [], lambda rows: None, commits=True))
+        self._run(replace(statement("SELECT"), commits=True))

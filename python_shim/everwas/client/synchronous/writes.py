@@ -2,6 +2,7 @@
 """Saving and deleting."""
 
 from collections.abc import Iterable, Mapping
+from dataclasses import replace
 from datetime import datetime
 from typing import Any
 from uuid import UUID
@@ -88,4 +89,6 @@ class Writes(Runner):
 
     def delete_entity(self, entity_id: Id) -> None:
         """Delete every version of the entity for good."""
-        self._run(select("delete_entity", "true", lambda rows: None, entity_id=entity_id))
+        call = select("delete_entity", "true", lambda rows: None, entity_id=entity_id)
+        # A deletion that waits its turn must not go ahead once its caller has died, so the caller commits it.
+        self._run(replace(call, needs_transaction=True))
