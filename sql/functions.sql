@@ -12,6 +12,15 @@ SET LOCAL check_function_bodies = off;
 SET LOCAL client_min_messages = warning;
 LOCK TABLE everwas.format_steps;
 
+DO $$
+BEGIN
+    IF NOT '"Ä"'::jsonb @@ '$ like_regex "ä" flag "i"' THEN
+        RAISE WARNING 'This database''s locale knows only the letters A to Z, so flag "i" in a matching filter '
+            'takes Ä and ä for different letters. A database with a locale such as C.UTF-8 has no such gap.';
+    END IF;
+END
+$$;
+
 -- A dump holds no roles, and one of the schema everwas alone has neither btree_gist nor the indexes that need it.
 -- These statements are those of step 1.
 DO $$
@@ -99,6 +108,12 @@ CREATE TYPE examination AS (
 
 CREATE TYPE filters AS (containing jsonb, matching jsonpath, referring_to uuid, observer_id uuid);
 
+-- Which observations a call is about.
+CREATE TYPE selection AS (from_at timestamptz, to_at timestamptz, schema_id uuid, filters filters, as_of timestamptz);
+
+-- A place in the order of observations.
+CREATE TYPE sort_key AS (start_at timestamptz, entity_id uuid);
+
 -- The columns that derive from versions. They are not the tables' own types, so that a table can gain a column.
 CREATE TYPE entity_row AS (
     entity_id uuid, category text, schema_id uuid, resource_name text, current_version_id uuid,
@@ -130,8 +145,7 @@ CREATE TYPE version_audit AS (
 -- What a procedure carries from one batch to the next.
 CREATE TYPE rebuilding AS (has_entities boolean, next_id uuid, rows_mended bigint, is_done boolean);
 CREATE TYPE forgetting AS (
-    last_at timestamptz, last_id uuid, observations_deleted bigint, contents_deleted bigint, kept_ids uuid[],
-    is_done boolean
+    last_key sort_key, observations_deleted bigint, contents_deleted bigint, just_kept uuid[], is_done boolean
 );
 CREATE TYPE retiring AS (
     schema_id uuid, names text[], batch_size integer, last_version_id uuid, versions_changed bigint, is_done boolean
@@ -430,9 +444,7 @@ BEGIN
 
     v_faults := v_faults || v_found.faults || check_succession(v_judged, NULL, NULL) || ARRAY(
         -- A target may have been deleted since.
-        SELECT f FROM unnest(v_resolved.faults) f
-        WHERE NOT EXISTS (
-            SELECT FROM tombstone_by_id(CASE f.kind WHEN 'unknown_target' THEN f.subject::uuid END))
+        SELECT f FROM unnest(v_resolved.faults) f WHERE f.kind <> 'deleted_target'
         UNION ALL
         SELECT ROW(i.item_no, 'not_stored_form', NULL, NULL::text)::item_fault FROM unnest(v_items) i
         WHERE i.content <> v_versions[i.item_no] -> 'content'
@@ -647,12 +659,14 @@ BEGIN
                    'contentBytes', coalesce(sum(c.bytes), 0)) FROM counted c WHERE c.category = n.name))
                 FROM unnest(ARRAY['entity_schema', 'business', 'observation', 'input_set']) n (name)),
             'types', (
-                SELECT coalesce(jsonb_object_agg(t.resource_name, (
-                    SELECT jsonb_build_object('entities', coalesce(sum(c.entities), 0), 'versions', coalesce(sum(c.versions), 0),
-                   'contentBytes', coalesce(sum(c.bytes), 0)) FROM counted c
-                    WHERE c.schema_version_id = ANY (ARRAY(SELECT s.version_id FROM everwas.versions s
-                                                           WHERE s.entity_id = t.entity_id)))), '{}')
-                FROM everwas.entities t WHERE t.resource_name IS NOT NULL),
+                SELECT coalesce(jsonb_object_agg(t.resource_name, t.totals), '{}') FROM (
+                    SELECT c.resource_name, jsonb_build_object('entities', coalesce(sum(c.entities), 0), 'versions', coalesce(sum(c.versions), 0),
+                                                               'contentBytes', coalesce(sum(c.bytes), 0)) AS totals
+                    FROM (SELECT e.resource_name, c.entities, c.versions, c.bytes
+                          FROM counted c, version_by_id(c.schema_version_id) s, entity_by_id(s.entity_id) e
+                          UNION ALL
+                          SELECT e.resource_name, 0, 0, 0 FROM everwas.entities e) c
+                    WHERE c.resource_name IS NOT NULL GROUP BY c.resource_name) t),
             'tombstones', (
                 SELECT jsonb_build_object('entities', count(DISTINCT t.entity_id), 'versions', count(*))
                 FROM everwas.version_tombstones t),
@@ -725,6 +739,39 @@ $body$;
 COMMENT ON ROUTINE everwas.verify() IS
     'One row for each fault in the store, and none for a sound one. It only reads, from one snapshot.';
 
+-- audit/writers.sql.j2
+-- It runs with its caller's rights, so that PostgreSQL shows as much of other sessions as that role may see.
+CREATE OR REPLACE FUNCTION everwas.writers() RETURNS SETOF everwas.writer
+LANGUAGE plpgsql STABLE SECURITY INVOKER
+SET search_path = everwas_internal, pg_catalog, pg_temp
+SET timezone = 'UTC'
+SET datestyle = 'ISO, YMD'
+SET standard_conforming_strings = on
+SET plan_cache_mode = force_generic_plan
+SET enable_seqscan = off
+SET enable_bitmapscan = off
+SET max_parallel_workers_per_gather = 0
+SET jit = off
+SET work_mem = '32MB'
+AS $body$
+#variable_conflict use_variable
+-- Part of Everwas: an upgrade replaces this routine.
+BEGIN
+    PERFORM pg_stat_clear_snapshot();
+    RETURN QUERY
+    SELECT a.pid, a.usename::text COLLATE "default", a.application_name, a.state, bool_or(NOT l.granted),
+           coalesce(max(l.waitstart), a.xact_start), pg_blocking_pids(a.pid)
+    FROM pg_locks l JOIN pg_stat_activity a ON a.pid = l.pid
+    WHERE a.datname = current_database()
+    GROUP BY a.pid, a.usename, a.application_name, a.state, a.xact_start
+    HAVING bool_or(l.locktype = 'advisory' AND l.objsubid = 1
+                   AND l.classid::bigint << 32 | l.objid::bigint = 28559150731977075)
+    ORDER BY 5, 6, 1;
+END
+$body$;
+COMMENT ON ROUTINE everwas.writers() IS
+    'The sessions that hold the writers'' lock or wait for it. since is when the wait began, or else the transaction. For another role''s session, that and state need pg_read_all_stats.';
+
 -- delete/delete_entity.sql.j2
 CREATE OR REPLACE FUNCTION everwas.delete_entity(
     entity_id uuid
@@ -776,17 +823,24 @@ LANGUAGE plpgsql AS $body$
 -- Part of Everwas: an upgrade replaces this routine.
 DECLARE
     v_run everwas_internal.forgetting;
+    v_kept pg_catalog.uuid[];
+    v_id pg_catalog.uuid;
 BEGIN
-    IF dry_run THEN
-        v_run := everwas_internal.forget_dry_run(from_at, to_at, resource_name, containing, matching, referring_to, observer_id, batch_size);
-    END IF;
     WHILE v_run.is_done IS NOT TRUE LOOP
-        COMMIT; SET TRANSACTION ISOLATION LEVEL READ COMMITTED;
-        v_run := everwas_internal.forget_batch(from_at, to_at, resource_name, containing, matching, referring_to, observer_id, batch_size, v_run);
+        IF dry_run THEN
+            v_run := everwas_internal.forget_dry_run(from_at, to_at, resource_name, containing, matching, referring_to, observer_id, batch_size);
+        ELSE
+            COMMIT; SET TRANSACTION ISOLATION LEVEL READ COMMITTED;
+            v_run := everwas_internal.forget_batch(from_at, to_at, resource_name, containing, matching, referring_to, observer_id, batch_size, v_run);
+        END IF;
+        -- One by one is done in place, where || would copy all that is there each time.
+        FOREACH v_id IN ARRAY v_run.just_kept LOOP
+            v_kept := pg_catalog.array_append(v_kept, v_id);
+        END LOOP;
     END LOOP;
     observations_deleted := v_run.observations_deleted;
     contents_deleted := v_run.contents_deleted;
-    contents_kept := pg_catalog.cardinality(v_run.kept_ids);
+    contents_kept := everwas_internal.count_live(v_kept);
 END
 $body$;
 COMMENT ON ROUTINE everwas.forget(timestamptz, timestamptz, text, jsonb, jsonpath, uuid, uuid, integer, boolean, bigint, bigint, bigint) IS
@@ -806,6 +860,30 @@ FROM unnest(observation_ids) o (id),
 WHERE e.deleted_at IS NULL
 $body$;
 
+-- delete/internal/count_live.sql.j2
+-- A content that one batch kept may have been kept again, or gone, in a later one.
+CREATE OR REPLACE FUNCTION everwas_internal.count_live(
+    entity_ids uuid[]
+) RETURNS bigint
+LANGUAGE plpgsql STABLE SECURITY DEFINER
+SET search_path = everwas_internal, pg_catalog, pg_temp
+SET timezone = 'UTC'
+SET datestyle = 'ISO, YMD'
+SET standard_conforming_strings = on
+SET plan_cache_mode = force_generic_plan
+SET enable_seqscan = off
+SET enable_bitmapscan = off
+SET max_parallel_workers_per_gather = 0
+SET jit = off
+SET work_mem = '32MB'
+AS $body$
+#variable_conflict use_variable
+BEGIN
+    RETURN (SELECT count(*) FROM (SELECT DISTINCT unnest(entity_ids)) i (id), entity_by_id(i.id) e
+            WHERE e.deleted_at IS NULL);
+END
+$body$;
+
 -- delete/internal/delete_entities.sql.j2
 -- Deletes live entities. The caller holds the writer lock.
 CREATE OR REPLACE FUNCTION everwas_internal.delete_entities(
@@ -816,9 +894,14 @@ AS $body$
 #variable_conflict use_variable
 DECLARE
     v_change constant record := announce_change();
+    v_version_ids uuid[];
 BEGIN
     PERFORM set_config('everwas.writing', 'on', true);
     DELETE FROM everwas.current_observations o WHERE o.entity_id = ANY (entity_ids);
+    -- The foreign keys would cascade, but not under session_replication_role = replica.
+    v_version_ids := ARRAY(SELECT v.version_id FROM everwas.versions v WHERE v.entity_id = ANY (entity_ids));
+    DELETE FROM everwas.version_references r WHERE r.version_id = ANY (v_version_ids);
+    DELETE FROM everwas.superseded_observations s WHERE s.version_id = ANY (v_version_ids);
     WITH deleted AS (
         DELETE FROM everwas.versions v WHERE v.entity_id = ANY (entity_ids) RETURNING v.version_id, v.entity_id
     )
@@ -839,6 +922,7 @@ END
 $body$;
 
 -- delete/internal/forget_batch.sql.j2
+-- It goes from the newest observation back, because references lead back too. That keeps most plans to one batch.
 CREATE OR REPLACE FUNCTION everwas_internal.forget_batch(
     from_at timestamptz,
     to_at timestamptz,
@@ -864,41 +948,25 @@ SET work_mem = '32MB'
 AS $body$
 #variable_conflict use_variable
 DECLARE
+    v_wanted selection;
     v_size integer;
-    v_observations uuid[];
-    v_contents uuid[];
-    v_unreferred uuid[];
+    v_keys sort_key[];
+    v_plan record;
 BEGIN
     PERFORM check_rights('everwas_internal.forget_batch(timestamptz, timestamptz, text, jsonb, jsonpath, uuid, uuid, integer, forgetting)');
-    PERFORM take_writer_lock(), check_range(from_at, to_at);
+    PERFORM take_writer_lock();
+    v_wanted := require_selection(from_at, to_at, resource_name, containing, matching, referring_to, observer_id);
     v_size := require_batch_size(batch_size);
-    SELECT array_agg(o.entity_id), max(lower(o.fact_range)) INTO v_observations, run.last_at
-    FROM find_observations(from_at, to_at, require_type(resource_name),
-                           require_filters(containing, matching, referring_to, observer_id),
-                           NULL, run.last_at, run.last_id, v_size) o;
-    run.last_id := v_observations[cardinality(v_observations)];
-    run.is_done := coalesce(cardinality(v_observations), 0) < v_size;
-    run.observations_deleted := coalesce(run.observations_deleted, 0) + coalesce(cardinality(v_observations), 0);
-    run.contents_deleted := coalesce(run.contents_deleted, 0);
+    v_keys := ARRAY(SELECT ROW(lower(o.fact_range), o.entity_id)::sort_key
+                    FROM find_observations(v_wanted, run.last_key, true, v_size) o);
+    SELECT * INTO v_plan FROM plan_forgetting(ARRAY(SELECT k.entity_id FROM unnest(v_keys) k), v_wanted);
+    PERFORM delete_entities(nullif(v_plan.observations || v_plan.contents, '{}'));
 
-    v_contents := ARRAY(SELECT * FROM contents_of(v_observations));
-    PERFORM delete_entities(v_observations);
-    -- Deleting one content can free another.
-    LOOP
-        SELECT array_agg(c.id) FILTER (WHERE NOT c.is_referred), array_agg(c.id) FILTER (WHERE c.is_referred)
-        INTO v_unreferred, v_contents
-        FROM (SELECT id, EXISTS (SELECT FROM other_referrers(id)) AS is_referred FROM unnest(v_contents) id OFFSET 0) c;
-        EXIT WHEN v_unreferred IS NULL;
-        PERFORM delete_entities(v_unreferred);
-        run.contents_deleted := run.contents_deleted + cardinality(v_unreferred);
-    END LOOP;
-
-    run.kept_ids := run.kept_ids || v_contents;
-    IF run.is_done THEN
-        -- A content that one batch kept may have gone in a later one.
-        run.kept_ids := ARRAY(SELECT DISTINCT e.entity_id FROM unnest(run.kept_ids) id, entity_by_id(id) e
-                              WHERE e.deleted_at IS NULL);
-    END IF;
+    run.last_key := v_keys[cardinality(v_keys)];
+    run.observations_deleted := coalesce(run.observations_deleted, 0) + cardinality(v_plan.observations);
+    run.contents_deleted := coalesce(run.contents_deleted, 0) + cardinality(v_plan.contents);
+    run.just_kept := v_plan.kept;
+    run.is_done := cardinality(v_keys) < v_size;
     RAISE NOTICE 'forget: % observations and % contents deleted', run.observations_deleted, run.contents_deleted;
     RETURN run;
 EXCEPTION WHEN data_exception OR undefined_object OR feature_not_supported OR statement_too_complex THEN
@@ -934,23 +1002,14 @@ SET work_mem = '32MB'
 AS $body$
 #variable_conflict use_variable
 DECLARE
-    v_observations uuid[];
-    v_run forgetting;
+    v_wanted selection;
+    v_plan record;
 BEGIN
-    PERFORM check_gate(), check_range(from_at, to_at), require_batch_size(batch_size);
-    v_observations := ARRAY(
-        SELECT o.entity_id
-        FROM find_observations(from_at, to_at, require_type(resource_name),
-                               require_filters(containing, matching, referring_to, observer_id),
-                               NULL, NULL, '00000000-0000-0000-0000-000000000000'::uuid, NULL) o);
-    SELECT count(*) FILTER (WHERE NOT c.is_kept), coalesce(array_agg(c.id) FILTER (WHERE c.is_kept), '{}')
-    INTO v_run.contents_deleted, v_run.kept_ids
-    FROM (SELECT id,
-          EXISTS (SELECT FROM other_referrers(id) r WHERE r NOT IN (SELECT unnest(v_observations))) AS is_kept
-          FROM contents_of(v_observations) id OFFSET 0) c;
-    v_run.observations_deleted := cardinality(v_observations);
-    v_run.is_done := true;
-    RETURN v_run;
+    PERFORM check_gate(), require_batch_size(batch_size);
+    v_wanted := require_selection(from_at, to_at, resource_name, containing, matching, referring_to, observer_id);
+    SELECT * INTO v_plan
+    FROM plan_forgetting(ARRAY(SELECT o.entity_id FROM find_observations(v_wanted, NULL, true, NULL) o), v_wanted);
+    RETURN ROW(NULL, cardinality(v_plan.observations), cardinality(v_plan.contents), v_plan.kept, true)::forgetting;
 EXCEPTION WHEN data_exception OR undefined_object OR feature_not_supported OR statement_too_complex THEN
     IF matching IS NULL THEN
         RAISE;
@@ -959,14 +1018,115 @@ EXCEPTION WHEN data_exception OR undefined_object OR feature_not_supported OR st
 END
 $body$;
 
+-- delete/internal/may_be_forgotten.sql.j2
+-- Whether an entity is an observation of the selection, or could go as the content of one. For that, its first
+-- observation decides: if that one stays, so does the content.
+CREATE OR REPLACE FUNCTION everwas_internal.may_be_forgotten(
+    entity_id uuid,
+    category text,
+    wanted selection
+) RETURNS boolean
+LANGUAGE plpgsql STABLE SECURITY INVOKER
+AS $body$
+#variable_conflict use_variable
+DECLARE
+    v_filters constant filters := wanted.filters;
+    v_observation_id uuid := entity_id;
+BEGIN
+    IF category <> 'observation' THEN
+        v_observation_id := (SELECT r.entity_id FROM other_referrers(entity_id) r WHERE r.observes LIMIT 1);
+    END IF;
+    RETURN EXISTS (
+        SELECT FROM (SELECT * FROM everwas.current_observations o WHERE o.entity_id = v_observation_id OFFSET 0) o
+        WHERE o.fact_range && tstzrange(wanted.from_at, wanted.to_at)
+          AND o.content_schema_id = coalesce(wanted.schema_id, o.content_schema_id)
+          AND (v_filters.observer_id IS NULL OR v_filters.observer_id = (
+              SELECT r.target_entity_id FROM reference_at(o.version_id, '/content/observerVersionId') r))
+          AND (NOT num_nonnulls(v_filters.containing, v_filters.matching, v_filters.referring_to) > 0 OR (
+              SELECT (v_filters.containing IS NULL OR observed.content @> v_filters.containing)
+                  AND (v_filters.matching IS NULL OR observed.content @@ v_filters.matching)
+                  AND (v_filters.referring_to IS NULL OR (SELECT true FROM references_of(observed.version_id) r
+                                                              WHERE r.target_entity_id = v_filters.referring_to LIMIT 1))
+              FROM version_by_id(o.content_version_id) observed)));
+END
+$body$;
+
 -- delete/internal/other_referrers.sql.j2
 -- The other entities that refer to this one, once for each reference.
 CREATE FUNCTION everwas_internal.other_referrers(
     id uuid
-) RETURNS SETOF uuid
+) RETURNS TABLE (entity_id uuid, category text, observes boolean)
 LANGUAGE sql STABLE AS $body$
-SELECT v.entity_id FROM everwas.version_references r, version_by_id(r.version_id) v
+SELECT v.entity_id, v.category, v.category = 'observation' AND r.path = '/content/contentVersionId'
+FROM everwas.version_references r, version_by_id(r.version_id) v
 WHERE r.target_entity_id = id AND v.entity_id <> id OFFSET 0
+$body$;
+
+-- delete/internal/plan_forgetting.sql.j2
+-- What goes with some observations of a selection.
+--
+-- Once its last observation is gone, nothing says that a content was to be forgotten. So its fate is settled
+-- now: the plan takes in whatever else of the selection refers to it, however far that leads. That makes the
+-- result the same for any batch size, and after an interruption.
+CREATE OR REPLACE FUNCTION everwas_internal.plan_forgetting(
+    batch uuid[],
+    wanted selection,
+    OUT observations uuid[],
+    OUT contents uuid[],
+    OUT kept uuid[]
+) RETURNS record
+LANGUAGE plpgsql STABLE SECURITY INVOKER
+AS $body$
+#variable_conflict use_variable
+DECLARE
+    v_undecided uuid[];
+    v_reached uuid[];
+BEGIN
+    -- A content that another observation has too will have its turn with that one, or stay with it.
+    SELECT coalesce(array_agg(c.id) FILTER (WHERE c.is_held IS NULL), '{}'),
+           coalesce(array_agg(c.id) FILTER (WHERE c.is_held), '{}'),
+           array_agg(c.id) FILTER (WHERE NOT c.is_held)
+    INTO contents, kept, v_undecided
+    FROM (SELECT id, (SELECT r.observes OR NOT may_be_forgotten(r.entity_id, r.category, wanted)
+                      FROM other_referrers(id) r WHERE r.entity_id NOT IN (SELECT unnest(batch)) LIMIT 1) AS is_held
+          FROM contents_of(batch) id OFFSET 0) c;
+    observations := batch;
+    IF v_undecided IS NULL THEN
+        RETURN;
+    END IF;
+
+    WITH RECURSIVE reached (id, category) AS (
+        SELECT unnest(v_undecided), 'business'
+        UNION
+        SELECT n.id, n.category FROM reached e, LATERAL (
+            SELECT id, 'business' FROM contents_of(ARRAY[e.id]) id WHERE e.category = 'observation'
+            UNION ALL
+            SELECT r.entity_id, r.category FROM other_referrers(e.id) r
+            WHERE e.category = 'business' AND r.entity_id NOT IN (SELECT unnest(batch))
+              AND NOT EXISTS (SELECT FROM other_referrers(e.id) s
+                              WHERE NOT may_be_forgotten(s.entity_id, s.category, wanted) OFFSET 0)
+        ) n (id, category)
+    )
+    SELECT batch || array_agg(e.id) FILTER (WHERE e.category = 'observation'),
+           array_agg(e.id) FILTER (WHERE e.category = 'business')
+    INTO observations, v_reached
+    FROM reached e;
+
+    -- What something outside the plan refers to stays, and so does all that it refers to in turn.
+    WITH RECURSIVE staying (id) AS (
+        SELECT id FROM unnest(v_reached) id
+        WHERE EXISTS (SELECT FROM other_referrers(id) r
+                      WHERE r.entity_id NOT IN (SELECT unnest(observations || contents || v_reached)) OFFSET 0)
+        UNION
+        SELECT r.target_entity_id
+        FROM staying s, LATERAL (SELECT v.version_id FROM everwas.versions v WHERE v.entity_id = s.id OFFSET 0) v,
+             references_of(v.version_id) r
+        WHERE (r.target_entity_id IN (SELECT unnest(v_reached))) IS TRUE
+    )
+    SELECT ARRAY(SELECT unnest(contents || v_reached) EXCEPT SELECT s.id FROM staying s),
+           ARRAY(SELECT unnest(kept) EXCEPT SELECT unnest(v_reached) UNION SELECT s.id FROM staying s)
+    INTO contents, kept;
+END
 $body$;
 
 -- format/format_version.sql.j2
@@ -1313,7 +1473,7 @@ DECLARE
         WHEN 'definition_nesting' THEN
             '{"status": 400, "rule": "SCHEMA-14", "detail": "The definition at %2$s must have fields (an object) exactly when its type is object, and items exactly when its type is array."}'
         WHEN 'unknown_schema' THEN
-            '{"status": 400, "rule": "SCHEMA-3", "detail": "The schemaVersionId is not a saved, undeleted Schema version; save the type first."}'
+            '{"status": 400, "rule": "SCHEMA-3", "detail": "The schemaVersionId is not a saved, undeleted Schema version; name one of a type that exists."}'
         WHEN 'undeclared_field' THEN
             '{"status": 400, "rule": "SCHEMA-12", "detail": "The Schema version does not declare %2$s; remove it, or declare it in a next Schema version."}'
         WHEN 'omitted_field' THEN
@@ -1344,8 +1504,10 @@ DECLARE
             '{"status": 400, "rule": "VERSION-4", "detail": "The previousVersionId must be the entity''s current version, or null for a new entity."}'
         WHEN 'kind_changed' THEN
             '{"status": 400, "rule": "ENTITY-3", "detail": "An entity keeps its category and its type; make a new entity for another."}'
+        WHEN 'deleted_target' THEN
+            '{"status": 400, "rule": "ENTITY-6", "detail": "%2$s refers to %1$s, which was deleted for good; refer to another version, or leave the reference out."}'
         WHEN 'unknown_target' THEN
-            '{"status": 400, "rule": "ENTITY-6", "detail": "%2$s refers to %1$s, which is not a saved, undeleted version; save the target first."}'
+            '{"status": 400, "rule": "ENTITY-6", "detail": "%2$s refers to %1$s, which is not a saved version; save the target first."}'
         WHEN 'resource_name_changed' THEN
             '{"status": 409, "rule": "SCHEMA-5", "detail": "A type keeps its resourceName; make a new type for another."}'
         WHEN 'resource_name_taken' THEN
@@ -1983,12 +2145,13 @@ ORDER BY f.item_no, CASE f.kind
     WHEN 'stale_previous' THEN 27
     WHEN 'wrong_previous' THEN 28
     WHEN 'kind_changed' THEN 29
-    WHEN 'unknown_target' THEN 30
-    WHEN 'resource_name_changed' THEN 31
-    WHEN 'resource_name_taken' THEN 32
-    WHEN 'retired_declared' THEN 33
-    WHEN 'wrong_target' THEN 34
-    WHEN 'observer_changed' THEN 35
+    WHEN 'deleted_target' THEN 30
+    WHEN 'unknown_target' THEN 31
+    WHEN 'resource_name_changed' THEN 32
+    WHEN 'resource_name_taken' THEN 33
+    WHEN 'retired_declared' THEN 34
+    WHEN 'wrong_target' THEN 35
+    WHEN 'observer_changed' THEN 36
 END, f.ordinality
 $body$;
 
@@ -2209,7 +2372,8 @@ AS $body$
 BEGIN
     SELECT array_agg(ROW(r.item_no, r.path, r.target_id, r.entity_id, r.schema_version_id)::resolved_reference),
            array_agg(CASE
-               WHEN r.category IS NULL THEN ROW(r.item_no, 'unknown_target', r.path, r.target_id::text)::item_fault
+               WHEN r.entity_id IS NULL THEN ROW(r.item_no, 'unknown_target', r.path, r.target_id::text)::item_fault
+               WHEN r.category IS NULL THEN ROW(r.item_no, 'deleted_target', r.path, r.target_id::text)::item_fault
                ELSE ROW(r.item_no, 'wrong_target', r.path, r.wanted::text)::item_fault
            END) FILTER (WHERE r.category IS NULL OR r.category <> r.wanted)
     INTO refs, faults
@@ -2367,10 +2531,11 @@ END
 $body$;
 
 -- internal/values/server_time_zones.sql.j2
+-- The server lists every file in its folder of zones. Those that are none, such as posix/UTC, start in lower case.
 CREATE FUNCTION everwas_internal.server_time_zones() RETURNS SETOF text
 LANGUAGE sql STABLE AS $body$
 SELECT z.name FROM pg_timezone_names z
-WHERE z.name !~ '^(posix|right)/' AND z.name NOT IN ('localtime', 'posixrules', 'Factory')
+WHERE z.name COLLATE "C" ~ '^[A-Z]' AND z.name <> 'Factory'
 $body$;
 
 -- internal/values/version_json.sql.j2
@@ -2469,7 +2634,12 @@ BEGIN
     IF from_at < '4000-01-01 BC' OR to_at > '200000-01-01' OR to_at > from_at + v_step * 100100 THEN
         PERFORM raise_problem(problem('too_many_buckets', NULL::text));
     END IF;
-    PERFORM set_config('timezone', time_zone, true);
+    BEGIN
+        PERFORM set_config('timezone', time_zone, true);
+    EXCEPTION WHEN invalid_parameter_value THEN
+        -- The store may know the name from another server.
+        PERFORM raise_problem(problem('bad_zone_argument', NULL::text));
+    END;
 
     IF bucket = 'hour' THEN
         -- An hour begins when the clock shows a full one, or jumps into another. Clocks jump on quarter hours.
@@ -2907,6 +3077,25 @@ $body$;
 COMMENT ON ROUTINE everwas.get_version(uuid) IS
     'That version.';
 
+-- read/internal/as_predicate.sql.j2
+-- `@@` needs a predicate, and says nothing of a path that ends in a filter, such as $ ? (@.a == 1). That is
+-- read as exists(…). PostgreSQL prints such a path from $ to a bracket that is not a method's.
+CREATE OR REPLACE FUNCTION everwas_internal.as_predicate(
+    matching jsonpath
+) RETURNS jsonpath
+LANGUAGE plpgsql STABLE STRICT SECURITY INVOKER
+AS $body$
+#variable_conflict use_variable
+DECLARE
+    v_without_strings constant text := regexp_replace(matching::text, '"([^"\\]|\\.)*"', '', 'g');
+BEGIN
+    IF v_without_strings ~ '^(strict )?\$.*\)$' AND v_without_strings !~ '\.[a-z_]+\([^()]*\)$' THEN
+        RETURN (regexp_replace(matching::text, '^(strict )?', '\1exists(') || ')')::jsonpath;
+    END IF;
+    RETURN matching;
+END
+$body$;
+
 -- read/internal/check_page_size.sql.j2
 CREATE OR REPLACE FUNCTION everwas_internal.check_page_size(
     page_size integer
@@ -2939,17 +3128,13 @@ END
 $body$;
 
 -- read/internal/find_observations.sql.j2
--- The first `most` observations after a sort key, in order. Sorting all that overlap the range would
--- cost more the wider it is. So each type gives those that are under way at from_at, which are few,
--- and those that start inside, which an index has in order.
+-- The first `most` observations after a sort key, in order or in reverse. Sorting all that overlap the range
+-- would cost more the wider it is. So those that start inside come from an index that has them in order,
+-- and only those that are under way at from_at may need a sort.
 CREATE OR REPLACE FUNCTION everwas_internal.find_observations(
-    from_at timestamptz,
-    to_at timestamptz,
-    schema_id uuid,
-    wanted filters,
-    as_of timestamptz,
-    after_at timestamptz,
-    after_id uuid,
+    wanted selection,
+    after sort_key,
+    descending boolean,
     most integer
 ) RETURNS SETOF observation_row
 LANGUAGE plpgsql STABLE SECURITY INVOKER
@@ -2958,110 +3143,212 @@ SET enable_incremental_sort = off
 AS $body$
 #variable_conflict use_variable
 DECLARE
-    v_types constant uuid[] := observed_types(schema_id);
-    v_after_at constant timestamptz := coalesce(after_at, '-infinity');
-    v_inside_at constant timestamptz := greatest(from_at, after_at);
-    v_inside_id constant uuid := CASE WHEN after_at >= from_at THEN after_id ELSE '00000000-0000-0000-0000-000000000000'::uuid END;
+    v_filters constant filters := wanted.filters;
+    v_past constant boolean := wanted.as_of IS NOT NULL;
+    v_from constant sort_key := ROW(wanted.from_at, '00000000-0000-0000-0000-000000000000'::uuid);
+    v_is_inside boolean;
+    v_low sort_key;
+    v_high sort_key;
+    v_count integer;
 BEGIN
-    RETURN QUERY
-    SELECT o.* FROM (
-        SELECT o.* FROM unnest(v_types) t (id), LATERAL (
-            (SELECT o.* FROM (
-                SELECT o.entity_id, o.version_id, o.content_schema_id, o.fact_range, o.content_version_id FROM everwas.current_observations o
-                WHERE o.content_schema_id = t.id AND o.fact_range @> from_at AND v_after_at < from_at
-                AND (lower(o.fact_range) < from_at AND (lower(o.fact_range), o.entity_id) > (v_after_at, after_id)) IS TRUE ORDER BY lower(o.fact_range), o.entity_id
-                OFFSET 0) o
-             WHERE (as_of IS NULL OR as_of >= (SELECT v.recorded_at FROM version_by_id(o.version_id) v))
-               AND (wanted.observer_id IS NULL OR wanted.observer_id = (
-                   SELECT r.target_entity_id FROM reference_at(o.version_id, '/content/observerVersionId') r))
-               AND (NOT num_nonnulls(wanted.containing, wanted.matching, wanted.referring_to) > 0 OR (
-                   SELECT (wanted.containing IS NULL OR observed.content @> wanted.containing)
-                       AND (wanted.matching IS NULL OR observed.content @@ wanted.matching)
-                       AND (wanted.referring_to IS NULL OR (SELECT true FROM references_of(observed.version_id) r
-                                                                   WHERE r.target_entity_id = wanted.referring_to LIMIT 1))
-                   FROM version_by_id(o.content_version_id) observed))
-             LIMIT most)
-            UNION ALL
-            (SELECT o.* FROM (
-                SELECT o.entity_id, o.version_id, o.content_schema_id, o.fact_range, o.content_version_id FROM everwas.current_observations o
-                WHERE o.content_schema_id = t.id AND lower(o.fact_range) < to_at
-                AND (lower(o.fact_range), o.entity_id) > (v_inside_at, v_inside_id) ORDER BY lower(o.fact_range), o.entity_id
-                OFFSET 0) o
-             WHERE (as_of IS NULL OR as_of >= (SELECT v.recorded_at FROM version_by_id(o.version_id) v))
-               AND (wanted.observer_id IS NULL OR wanted.observer_id = (
-                   SELECT r.target_entity_id FROM reference_at(o.version_id, '/content/observerVersionId') r))
-               AND (NOT num_nonnulls(wanted.containing, wanted.matching, wanted.referring_to) > 0 OR (
-                   SELECT (wanted.containing IS NULL OR observed.content @> wanted.containing)
-                       AND (wanted.matching IS NULL OR observed.content @@ wanted.matching)
-                       AND (wanted.referring_to IS NULL OR (SELECT true FROM references_of(observed.version_id) r
-                                                                   WHERE r.target_entity_id = wanted.referring_to LIMIT 1))
-                   FROM version_by_id(o.content_version_id) observed))
-             LIMIT most)
-        ) o
-        UNION ALL
-        (SELECT o.* FROM (
-            SELECT o.entity_id, o.version_id, o.content_schema_id, o.fact_range, o.content_version_id FROM everwas.superseded_observations o
-            WHERE as_of IS NOT NULL AND o.content_schema_id = schema_id AND o.fact_range && tstzrange(least(v_inside_at, to_at), to_at)
-            AND o.superseded_at > as_of AND (lower(o.fact_range), o.entity_id) > (v_after_at, after_id) ORDER BY lower(o.fact_range), o.entity_id
-            OFFSET 0) o
-         WHERE (as_of IS NULL OR as_of >= (SELECT v.recorded_at FROM version_by_id(o.version_id) v))
-           AND (wanted.observer_id IS NULL OR wanted.observer_id = (
-               SELECT r.target_entity_id FROM reference_at(o.version_id, '/content/observerVersionId') r))
-           AND (NOT num_nonnulls(wanted.containing, wanted.matching, wanted.referring_to) > 0 OR (
-               SELECT (wanted.containing IS NULL OR observed.content @> wanted.containing)
-                   AND (wanted.matching IS NULL OR observed.content @@ wanted.matching)
-                   AND (wanted.referring_to IS NULL OR (SELECT true FROM references_of(observed.version_id) r
-                                                               WHERE r.target_entity_id = wanted.referring_to LIMIT 1))
-               FROM version_by_id(o.content_version_id) observed))
-         LIMIT most)
-        UNION ALL
-        (SELECT o.* FROM (
-            SELECT o.entity_id, o.version_id, o.content_schema_id, o.fact_range, o.content_version_id FROM everwas.superseded_observations o
-            WHERE as_of IS NOT NULL AND schema_id IS NULL AND o.fact_range && tstzrange(least(v_inside_at, to_at), to_at)
-            AND o.superseded_at > as_of AND (lower(o.fact_range), o.entity_id) > (v_after_at, after_id) ORDER BY lower(o.fact_range), o.entity_id
-            OFFSET 0) o
-         WHERE (as_of IS NULL OR as_of >= (SELECT v.recorded_at FROM version_by_id(o.version_id) v))
-           AND (wanted.observer_id IS NULL OR wanted.observer_id = (
-               SELECT r.target_entity_id FROM reference_at(o.version_id, '/content/observerVersionId') r))
-           AND (NOT num_nonnulls(wanted.containing, wanted.matching, wanted.referring_to) > 0 OR (
-               SELECT (wanted.containing IS NULL OR observed.content @> wanted.containing)
-                   AND (wanted.matching IS NULL OR observed.content @@ wanted.matching)
-                   AND (wanted.referring_to IS NULL OR (SELECT true FROM references_of(observed.version_id) r
-                                                               WHERE r.target_entity_id = wanted.referring_to LIMIT 1))
-               FROM version_by_id(o.content_version_id) observed))
-         LIMIT most)
-    ) o
-    ORDER BY lower(o.fact_range), o.entity_id LIMIT most;
+    FOREACH v_is_inside IN ARRAY ARRAY[descending, NOT descending] LOOP
+        v_low := CASE WHEN v_is_inside THEN v_from ELSE ROW('-infinity', '00000000-0000-0000-0000-000000000000'::uuid)::sort_key END;
+        v_high := CASE WHEN v_is_inside THEN ROW(wanted.to_at, '00000000-0000-0000-0000-000000000000'::uuid)::sort_key ELSE v_from END;
+        IF after.start_at IS NOT NULL AND descending THEN
+            v_high := least(v_high, after);
+        ELSIF after.start_at IS NOT NULL THEN
+            v_low := greatest(v_low, after);
+        END IF;
+        CONTINUE WHEN v_low >= v_high;
+
+        IF v_is_inside OR is_walk_quicker(wanted, v_low, v_high, descending, most) THEN
+            RETURN QUERY
+            SELECT entity_id, version_id, content_schema_id, fact_range, content_version_id FROM (
+                SELECT * FROM observations_by_start(wanted.schema_id, v_past, v_low, v_high, descending) o
+                WHERE v_is_inside OR o.fact_range @> wanted.from_at OFFSET 0
+            ) o
+            WHERE (wanted.as_of IS NULL OR ((o.superseded_at IS NULL OR o.superseded_at > wanted.as_of)
+                                            AND wanted.as_of >= (SELECT v.recorded_at FROM version_by_id(o.version_id) v)))
+              AND (v_filters.observer_id IS NULL OR v_filters.observer_id = (
+                  SELECT r.target_entity_id FROM reference_at(o.version_id, '/content/observerVersionId') r))
+              AND (NOT num_nonnulls(v_filters.containing, v_filters.matching, v_filters.referring_to) > 0 OR (
+                  SELECT (v_filters.containing IS NULL OR observed.content @> v_filters.containing)
+                      AND (v_filters.matching IS NULL OR observed.content @@ v_filters.matching)
+                      AND (v_filters.referring_to IS NULL OR (SELECT true FROM references_of(observed.version_id) r
+                                                                  WHERE r.target_entity_id = v_filters.referring_to LIMIT 1))
+                  FROM version_by_id(o.content_version_id) observed))
+            LIMIT most;
+        ELSE
+            RETURN QUERY
+            SELECT entity_id, version_id, content_schema_id, fact_range, content_version_id FROM (
+                SELECT o.* FROM observations_at(wanted.schema_id, v_past, wanted.from_at) o,
+                                LATERAL (SELECT ROW(lower(o.fact_range), o.entity_id)::sort_key) k (key)
+                WHERE k.key > v_low AND k.key < v_high
+                ORDER BY CASE WHEN descending THEN k.key END DESC, k.key OFFSET 0
+            ) o
+            WHERE (wanted.as_of IS NULL OR ((o.superseded_at IS NULL OR o.superseded_at > wanted.as_of)
+                                            AND wanted.as_of >= (SELECT v.recorded_at FROM version_by_id(o.version_id) v)))
+              AND (v_filters.observer_id IS NULL OR v_filters.observer_id = (
+                  SELECT r.target_entity_id FROM reference_at(o.version_id, '/content/observerVersionId') r))
+              AND (NOT num_nonnulls(v_filters.containing, v_filters.matching, v_filters.referring_to) > 0 OR (
+                  SELECT (v_filters.containing IS NULL OR observed.content @> v_filters.containing)
+                      AND (v_filters.matching IS NULL OR observed.content @@ v_filters.matching)
+                      AND (v_filters.referring_to IS NULL OR (SELECT true FROM references_of(observed.version_id) r
+                                                                  WHERE r.target_entity_id = v_filters.referring_to LIMIT 1))
+                  FROM version_by_id(o.content_version_id) observed))
+            LIMIT most;
+        END IF;
+        GET DIAGNOSTICS v_count = ROW_COUNT;
+        most := most - v_count;
+        EXIT WHEN most = 0;
+    END LOOP;
 END
 $body$;
 
--- read/internal/observed_types.sql.j2
--- The types that observations with a time have, or only `wanted`. It jumps from one type to the
--- next in the index, and so also finds those that were deleted.
-CREATE OR REPLACE FUNCTION everwas_internal.observed_types(
-    wanted uuid
-) RETURNS uuid[]
+-- read/internal/is_walk_quicker.sql.j2
+-- A page of the periods that are under way at from_at comes from sorting them all, or from walking the
+-- starts between two keys. The first is slow if they are many, and the second if they are far apart. So this
+-- tries both, with a budget that grows, until one of them would be done.
+CREATE OR REPLACE FUNCTION everwas_internal.is_walk_quicker(
+    wanted selection,
+    low sort_key,
+    high sort_key,
+    descending boolean,
+    most integer
+) RETURNS boolean
 LANGUAGE plpgsql STABLE SECURITY INVOKER
-SET enable_sort = off
-SET enable_incremental_sort = off
 AS $body$
 #variable_conflict use_variable
+DECLARE
+    v_past constant boolean := wanted.as_of IS NOT NULL;
+    v_budget bigint := 4 * most;
 BEGIN
-    IF wanted IS NOT NULL THEN
-        RETURN ARRAY[wanted];
-    END IF;
-    RETURN ARRAY(
-        WITH RECURSIVE types (id) AS (
-            (SELECT o.content_schema_id FROM everwas.current_observations o
-             WHERE lower(o.fact_range) IS NOT NULL ORDER BY o.content_schema_id LIMIT 1)
-            UNION ALL
-            SELECT n.* FROM types t, LATERAL (
-                SELECT o.content_schema_id FROM everwas.current_observations o
-                WHERE lower(o.fact_range) IS NOT NULL AND o.content_schema_id > t.id ORDER BY o.content_schema_id
-                LIMIT 1) n
-        )
-        SELECT t.id FROM types t);
+    WHILE v_budget = (
+        SELECT count(*) FROM (SELECT FROM observations_at(wanted.schema_id, v_past, wanted.from_at) LIMIT v_budget) o
+    ) LOOP
+        IF (SELECT count(*) < v_budget OR count(*) FILTER (WHERE o.fact_range @> wanted.from_at) >= most
+            FROM (SELECT * FROM observations_by_start(wanted.schema_id, v_past, low, high, descending)
+                  LIMIT v_budget) o) THEN
+            RETURN true;
+        END IF;
+        v_budget := 4 * v_budget;
+    END LOOP;
+    RETURN false;
 END
+$body$;
+
+-- read/internal/observations_at.sql.j2
+-- The observations whose range holds a moment, in no order; with `past`, the superseded versions too.
+-- The index can start with the type only in a branch where it is certain that there is one.
+CREATE FUNCTION everwas_internal.observations_at(
+    schema_id uuid,
+    past boolean,
+    moment timestamptz
+) RETURNS SETOF superseded_row
+LANGUAGE sql STABLE AS $body$
+SELECT entity_id, version_id, content_schema_id, fact_range, content_version_id, NULL::timestamptz
+FROM everwas.current_observations o WHERE o.content_schema_id = schema_id AND o.fact_range @> moment
+UNION ALL
+SELECT entity_id, version_id, content_schema_id, fact_range, content_version_id, o.superseded_at
+FROM everwas.superseded_observations o WHERE past AND o.content_schema_id = schema_id AND o.fact_range @> moment
+UNION ALL
+SELECT entity_id, version_id, content_schema_id, fact_range, content_version_id, NULL::timestamptz
+FROM everwas.current_observations o WHERE schema_id IS NULL AND o.fact_range @> moment
+UNION ALL
+SELECT entity_id, version_id, content_schema_id, fact_range, content_version_id, o.superseded_at
+FROM everwas.superseded_observations o WHERE past AND schema_id IS NULL AND o.fact_range @> moment
+OFFSET 0
+$body$;
+
+-- read/internal/observations_by_start.sql.j2
+-- The observations between two sort keys, in order or in reverse; with `past`, the superseded versions too.
+-- Only the branches for these arguments run, and each reads its index no further than the caller does.
+CREATE FUNCTION everwas_internal.observations_by_start(
+    schema_id uuid,
+    past boolean,
+    low sort_key,
+    high sort_key,
+    descending boolean
+) RETURNS SETOF superseded_row
+LANGUAGE sql STABLE AS $body$
+(SELECT entity_id, version_id, content_schema_id, fact_range, content_version_id, superseded_at FROM (
+    (
+        SELECT lower(o.fact_range) AS start_at, entity_id, version_id, content_schema_id, fact_range, content_version_id,
+               NULL::timestamptz AS superseded_at
+        FROM everwas.current_observations o
+        WHERE NOT descending AND o.content_schema_id = schema_id
+          AND lower(o.fact_range) IS NOT NULL
+          AND (lower(o.fact_range), o.entity_id) > (low.start_at, low.entity_id)
+          AND (lower(o.fact_range), o.entity_id) < (high.start_at, high.entity_id)
+        ORDER BY lower(o.fact_range) ASC, o.entity_id ASC)
+    UNION ALL (
+        SELECT lower(o.fact_range) AS start_at, entity_id, version_id, content_schema_id, fact_range, content_version_id,
+               NULL::timestamptz AS superseded_at
+        FROM everwas.current_observations o
+        WHERE NOT descending AND schema_id IS NULL AND upper(o.fact_range) IS NOT NULL
+          AND lower(o.fact_range) IS NOT NULL
+          AND (lower(o.fact_range), o.entity_id) > (low.start_at, low.entity_id)
+          AND (lower(o.fact_range), o.entity_id) < (high.start_at, high.entity_id)
+        ORDER BY lower(o.fact_range) ASC, o.entity_id ASC)
+    UNION ALL (
+        SELECT lower(o.fact_range) AS start_at, entity_id, version_id, content_schema_id, fact_range, content_version_id,
+               o.superseded_at AS superseded_at
+        FROM everwas.superseded_observations o
+        WHERE NOT descending AND past AND o.content_schema_id = schema_id
+          AND lower(o.fact_range) IS NOT NULL
+          AND (lower(o.fact_range), o.entity_id) > (low.start_at, low.entity_id)
+          AND (lower(o.fact_range), o.entity_id) < (high.start_at, high.entity_id)
+        ORDER BY lower(o.fact_range) ASC, o.entity_id ASC)
+    UNION ALL (
+        SELECT lower(o.fact_range) AS start_at, entity_id, version_id, content_schema_id, fact_range, content_version_id,
+               o.superseded_at AS superseded_at
+        FROM everwas.superseded_observations o
+        WHERE NOT descending AND past AND schema_id IS NULL AND upper(o.fact_range) IS NOT NULL
+          AND lower(o.fact_range) IS NOT NULL
+          AND (lower(o.fact_range), o.entity_id) > (low.start_at, low.entity_id)
+          AND (lower(o.fact_range), o.entity_id) < (high.start_at, high.entity_id)
+        ORDER BY lower(o.fact_range) ASC, o.entity_id ASC)
+) o ORDER BY o.start_at ASC, o.entity_id ASC)
+UNION ALL
+(SELECT entity_id, version_id, content_schema_id, fact_range, content_version_id, superseded_at FROM (
+    (
+        SELECT lower(o.fact_range) AS start_at, entity_id, version_id, content_schema_id, fact_range, content_version_id,
+               NULL::timestamptz AS superseded_at
+        FROM everwas.current_observations o
+        WHERE descending AND o.content_schema_id = schema_id
+          AND lower(o.fact_range) IS NOT NULL
+          AND (lower(o.fact_range), o.entity_id) > (low.start_at, low.entity_id)
+          AND (lower(o.fact_range), o.entity_id) < (high.start_at, high.entity_id)
+        ORDER BY lower(o.fact_range) DESC, o.entity_id DESC)
+    UNION ALL (
+        SELECT lower(o.fact_range) AS start_at, entity_id, version_id, content_schema_id, fact_range, content_version_id,
+               NULL::timestamptz AS superseded_at
+        FROM everwas.current_observations o
+        WHERE descending AND schema_id IS NULL AND upper(o.fact_range) IS NOT NULL
+          AND lower(o.fact_range) IS NOT NULL
+          AND (lower(o.fact_range), o.entity_id) > (low.start_at, low.entity_id)
+          AND (lower(o.fact_range), o.entity_id) < (high.start_at, high.entity_id)
+        ORDER BY lower(o.fact_range) DESC, o.entity_id DESC)
+    UNION ALL (
+        SELECT lower(o.fact_range) AS start_at, entity_id, version_id, content_schema_id, fact_range, content_version_id,
+               o.superseded_at AS superseded_at
+        FROM everwas.superseded_observations o
+        WHERE descending AND past AND o.content_schema_id = schema_id
+          AND lower(o.fact_range) IS NOT NULL
+          AND (lower(o.fact_range), o.entity_id) > (low.start_at, low.entity_id)
+          AND (lower(o.fact_range), o.entity_id) < (high.start_at, high.entity_id)
+        ORDER BY lower(o.fact_range) DESC, o.entity_id DESC)
+    UNION ALL (
+        SELECT lower(o.fact_range) AS start_at, entity_id, version_id, content_schema_id, fact_range, content_version_id,
+               o.superseded_at AS superseded_at
+        FROM everwas.superseded_observations o
+        WHERE descending AND past AND schema_id IS NULL AND upper(o.fact_range) IS NOT NULL
+          AND lower(o.fact_range) IS NOT NULL
+          AND (lower(o.fact_range), o.entity_id) > (low.start_at, low.entity_id)
+          AND (lower(o.fact_range), o.entity_id) < (high.start_at, high.entity_id)
+        ORDER BY lower(o.fact_range) DESC, o.entity_id DESC)
+) o ORDER BY o.start_at DESC, o.entity_id DESC)
+OFFSET 0
 $body$;
 
 -- read/internal/read_cursor.sql.j2
@@ -3125,7 +3412,28 @@ BEGIN
         PERFORM require_entity(id, may_be_deleted => true) FROM unnest(ARRAY[referring_to, observer_id]) id
             WHERE id IS NOT NULL;
     END IF;
-    RETURN ROW(containing, matching, referring_to, observer_id);
+    RETURN ROW(containing, as_predicate(matching), referring_to, observer_id);
+END
+$body$;
+
+-- read/internal/require_selection.sql.j2
+CREATE OR REPLACE FUNCTION everwas_internal.require_selection(
+    from_at timestamptz,
+    to_at timestamptz,
+    resource_name text,
+    containing jsonb,
+    matching jsonpath,
+    referring_to uuid,
+    observer_id uuid,
+    as_of timestamptz DEFAULT NULL
+) RETURNS selection
+LANGUAGE plpgsql STABLE SECURITY INVOKER
+AS $body$
+#variable_conflict use_variable
+BEGIN
+    PERFORM check_range(from_at, to_at);
+    RETURN ROW(from_at, to_at, require_type(resource_name),
+               require_filters(containing, matching, referring_to, observer_id), as_of);
 END
 $body$;
 
@@ -3389,18 +3697,16 @@ AS $body$
 -- Part of Everwas: an upgrade replaces this routine.
 DECLARE
     v_after record;
-    v_schema_id uuid;
-    v_filters filters;
+    v_wanted selection;
 BEGIN
-    PERFORM check_gate(), check_range(from_at, to_at), check_page_size(page_size);
+    PERFORM check_gate(), check_page_size(page_size);
     v_after := read_cursor('observations', after);
-    v_schema_id := require_type(resource_name);
-    v_filters := require_filters(containing, matching, referring_to, observer_id);
+    v_wanted := require_selection(from_at, to_at, resource_name, containing, matching, referring_to, observer_id,
+                                  as_of);
     RETURN QUERY
     WITH found AS MATERIALIZED (
         SELECT q.*, row_number() OVER () AS row_no FROM (
-            SELECT * FROM find_observations(from_at, to_at, v_schema_id, v_filters, as_of, v_after.last_at, v_after.last_id,
-                                    page_size + 1)
+            SELECT * FROM find_observations(v_wanted, ROW(v_after.last_at, v_after.last_id), false, page_size + 1)
         ) q
     )
     SELECT v.entity_id, v.version_id, v.previous_version_id, v.category, v.schema_version_id, v.recorded_at, v.content, f.fact_range,
@@ -3557,6 +3863,53 @@ BEGIN
 END
 $body$;
 
+-- retire/internal/finish_retirement.sql.j2
+-- Removes the definition, and announces the retirement. It takes no caller's word that the field is gone, and
+-- returns false if it is not.
+CREATE OR REPLACE FUNCTION everwas_internal.finish_retirement(
+    resource_name text,
+    path text
+) RETURNS boolean
+LANGUAGE plpgsql VOLATILE SECURITY DEFINER
+SET search_path = everwas_internal, pg_catalog, pg_temp
+SET timezone = 'UTC'
+SET datestyle = 'ISO, YMD'
+SET standard_conforming_strings = on
+SET plan_cache_mode = force_generic_plan
+SET enable_seqscan = off
+SET enable_bitmapscan = off
+SET max_parallel_workers_per_gather = 0
+SET jit = off
+SET work_mem = '32MB'
+AS $body$
+#variable_conflict use_variable
+DECLARE
+    v_run retiring;
+    v_change record;
+BEGIN
+    PERFORM check_rights('everwas_internal.finish_retirement(text, text)');
+    PERFORM check_gate();
+    v_run := require_retirable(resource_name, path, NULL);
+    -- Once the retirement is recorded no version arrives with the field, so the search need not hold writers up.
+    IF NOT EXISTS (SELECT FROM everwas.retired_fields f WHERE f.schema_id = v_run.schema_id AND f.path = path)
+       OR EXISTS (SELECT FROM versions_with_field(v_run.schema_id, v_run.names)) THEN
+        RETURN false;
+    END IF;
+
+    PERFORM take_writer_lock();
+    PERFORM set_config('everwas.writing', 'on', true);
+    UPDATE everwas.versions v SET content = without_definition(v.content, v_run.names)
+    WHERE v.entity_id = v_run.schema_id AND v.content <> without_definition(v.content, v_run.names);
+    IF EXISTS (SELECT FROM unfinished_retirements() u WHERE u.schema_id = v_run.schema_id AND u.path = path) THEN
+        v_change := announce_change();
+        INSERT INTO everwas.removals (seq, entity_id, recorded_at, path)
+        VALUES (v_change.last_seq + 1, v_run.schema_id, v_change.recorded_at, path);
+    END IF;
+    PERFORM set_config('everwas.writing', '', true);
+    RETURN true;
+END
+$body$;
+
 -- retire/internal/require_retirable.sql.j2
 -- Checks the arguments of retire_field, and starts its run.
 CREATE OR REPLACE FUNCTION everwas_internal.require_retirable(
@@ -3588,8 +3941,7 @@ END
 $body$;
 
 -- retire/internal/retire_batch.sql.j2
--- The first call records the retirement. Each later one takes the type's next versions, and the one
--- that finds none removes the definition and completes it.
+-- The first call records the retirement. Each later one takes the type's next versions, until there are none.
 CREATE OR REPLACE FUNCTION everwas_internal.retire_batch(
     resource_name text,
     path text,
@@ -3617,7 +3969,6 @@ DECLARE
     v_stored examination;
     v_damaged item_fault;
     v_changed uuid[];
-    v_change record;
 BEGIN
     PERFORM check_rights('everwas_internal.retire_batch(text, text, integer, retiring)');
     PERFORM take_writer_lock();
@@ -3641,14 +3992,6 @@ BEGIN
         ORDER BY v.version_id LIMIT v_checked.batch_size);
 
     IF cardinality(v_ids) = 0 THEN
-        UPDATE everwas.versions v SET content = without_definition(v.content, v_checked.names)
-        WHERE v.entity_id = v_checked.schema_id AND v.content <> without_definition(v.content, v_checked.names);
-        IF EXISTS (SELECT FROM unfinished_retirements() u
-                   WHERE u.schema_id = v_checked.schema_id AND u.path = path) THEN
-            v_change := announce_change();
-            INSERT INTO everwas.removals (seq, entity_id, recorded_at, path)
-            VALUES (v_change.last_seq + 1, v_checked.schema_id, v_change.recorded_at, path);
-        END IF;
         run.is_done := true;
     ELSE
         v_stored := examine_stored(v_ids);
@@ -3673,9 +4016,14 @@ BEGIN
             RETURNING v.version_id
         )
         SELECT coalesce(array_agg(c.version_id), '{}') INTO v_changed FROM changed c;
-        DELETE FROM everwas.version_references r
-        WHERE r.version_id = ANY (v_changed)
-          AND (SELECT v.content #> (parse_pointer(r.path, 'path'))[2:] IS NULL FROM version_by_id(r.version_id) v);
+        DELETE FROM everwas.version_references r WHERE r.ctid = ANY (ARRAY(
+            SELECT p.ctid
+            -- The empty path unpacks a large content once, and not for each of its references.
+            FROM (SELECT v.version_id, v.content #> '{}' AS content FROM unnest(v_changed) id, version_by_id(id) v
+                  OFFSET 0) v,
+                 LATERAL (SELECT p.ctid, p.path FROM everwas.version_references p WHERE p.version_id = v.version_id
+                          OFFSET 0) p
+            WHERE v.content #> (parse_pointer(p.path, 'path'))[2:] IS NULL));
         run.last_version_id := v_stored.last_version_id;
         run.versions_changed := run.versions_changed + cardinality(v_changed);
         RAISE NOTICE 'retire_field: % versions changed', run.versions_changed;
@@ -3709,11 +4057,7 @@ DECLARE
 BEGIN
     PERFORM check_gate();
     v_run := require_retirable(resource_name, path, batch_size);
-    RETURN (
-        SELECT count(*)
-        FROM everwas.versions s,
-             LATERAL (SELECT v.content FROM everwas.versions v WHERE v.schema_version_id = s.version_id OFFSET 0) v
-        WHERE s.entity_id = v_run.schema_id AND without_field(v.content, v_run.names) <> v.content);
+    RETURN (SELECT count(*) FROM versions_with_field(v_run.schema_id, v_run.names));
 END
 $body$;
 
@@ -3722,6 +4066,19 @@ CREATE FUNCTION everwas_internal.unfinished_retirements() RETURNS SETOF everwas.
 LANGUAGE sql STABLE AS $body$
 SELECT * FROM everwas.retired_fields f
 WHERE NOT EXISTS (SELECT FROM everwas.removals r WHERE r.entity_id = f.schema_id AND r.path = f.path OFFSET 0)
+$body$;
+
+-- retire/internal/versions_with_field.sql.j2
+CREATE FUNCTION everwas_internal.versions_with_field(
+    schema_id uuid,
+    names text[]
+) RETURNS SETOF uuid
+LANGUAGE sql STABLE AS $body$
+SELECT v.version_id
+FROM everwas.versions s,
+     LATERAL (SELECT v.version_id, v.content FROM everwas.versions v
+              WHERE v.schema_version_id = s.version_id OFFSET 0) v
+WHERE s.entity_id = schema_id AND without_field(v.content, names) <> v.content
 $body$;
 
 -- retire/internal/without_definition.sql.j2
@@ -3794,8 +4151,12 @@ BEGIN
         versions_changed := everwas_internal.retire_dry_run(resource_name, path, batch_size);
         RETURN;
     END IF;
-    WHILE v_run.is_done IS NOT TRUE LOOP
+    LOOP
         COMMIT; SET TRANSACTION ISOLATION LEVEL READ COMMITTED;
+        IF v_run.is_done THEN
+            EXIT WHEN everwas_internal.finish_retirement(resource_name, path);
+            v_run := NULL;
+        END IF;
         v_run := everwas_internal.retire_batch(resource_name, path, batch_size, v_run);
     END LOOP;
     versions_changed := v_run.versions_changed;
@@ -3924,6 +4285,9 @@ BEGIN
         -- A retry is accepted whatever has happened to its targets.
         ELSIF (CASE v_row.kind WHEN 'entity_deleted' THEN v_row.is_deleted
                ELSE NOT v_exists AND (v_row.is_deleted OR v_is_left_out[v_row.slot]) END) THEN
+            IF v_row.kind = 'unknown_target' AND v_row.is_deleted THEN
+                v_row.kind := 'deleted_target';
+            END IF;
             v_excuses := array_append(v_excuses, ROW(v_row.item_no, v_row.kind, NULL, NULL)::item_fault);
             v_is_excused := true;
         END IF;
@@ -4550,10 +4914,9 @@ BEGIN
            || jsonb_strip_nulls(jsonb_build_object(
                'record', 'version', 'ordinal', v.ordinal, 'recordedAt', format_time(v.recorded_at), 'seq', v.seq,
                'contentSchemaId', (
-                   SELECT n.id
+                   SELECT coalesce((SELECT * FROM noted_type(v.entity_id, v.version_id, t.version_id)), '00000000-0000-0000-0000-000000000000'::uuid)
                    FROM reference_at(v.version_id, '/content/contentVersionId') r,
-                        tombstone_by_id(r.target_version_id) t,
-                        noted_type(v.entity_id, v.version_id, t.version_id) n (id)
+                        tombstone_by_id(r.target_version_id) t
                    WHERE v.category = 'observation')))
     FROM everwas.versions v ORDER BY v.seq;
     GET DIAGNOSTICS v_count = ROW_COUNT;
@@ -4617,6 +4980,55 @@ BEGIN
 END
 $body$;
 
+-- transfer/internal/check_not_ahead.sql.j2
+-- Every later save would have to come after a time or a seq in the future.
+CREATE OR REPLACE FUNCTION everwas_internal.check_not_ahead() RETURNS void
+LANGUAGE plpgsql STABLE SECURITY INVOKER
+SET enable_seqscan = on
+AS $body$
+#variable_conflict use_variable
+DECLARE
+    -- A day allows for a clock that is off.
+    v_limit constant timestamptz := clock_timestamp() + interval '1 day';
+    v_seq bigint;
+BEGIN
+    SELECT min(c.seq) INTO v_seq
+    FROM (SELECT seq, recorded_at FROM everwas.versions UNION ALL SELECT seq, recorded_at FROM everwas.removals) c
+    WHERE c.recorded_at > v_limit OR c.seq > extract(epoch FROM v_limit) * 1000000;
+    IF v_seq IS NOT NULL THEN
+        PERFORM refuse_line(line_with('seq', v_seq::text),
+                            'Its recordedAt or seq is more than a day ahead of this server''s clock.');
+    END IF;
+END
+$body$;
+
+-- transfer/internal/check_noted_types.sql.j2
+-- An audit cannot derive a contentSchemaId. It names a type, which may be deleted too, or is the nil UUID.
+CREATE OR REPLACE FUNCTION everwas_internal.check_noted_types() RETURNS void
+LANGUAGE plpgsql STABLE SECURITY INVOKER
+SET enable_seqscan = on
+AS $body$
+#variable_conflict use_variable
+DECLARE
+    v_line_no bigint;
+BEGIN
+    SELECT min(s.line_no) INTO v_line_no
+    FROM (SELECT s.line_no, (s.record ->> 'contentSchemaId')::uuid AS type_id,
+                 s.record #>> '{content,contentVersionId}' AS content_id
+          FROM everwas.staged_records s WHERE s.record ->> 'category' = 'observation' OR s.record ? 'contentSchemaId'
+          OFFSET 0) s
+    LEFT JOIN tombstone_by_id(CASE WHEN is_id(s.content_id) THEN s.content_id::uuid END) t ON true
+    WHERE (t.entity_id IS NULL) <> (s.type_id IS NULL)
+       OR (s.type_id <> '00000000-0000-0000-0000-000000000000'::uuid AND NOT EXISTS (
+               SELECT FROM entity_by_id(s.type_id) e
+               WHERE e.category = 'entity_schema' OR (e.deleted_at IS NOT NULL AND e.entity_id <> t.entity_id)));
+    IF v_line_no IS NOT NULL THEN
+        PERFORM refuse_line(v_line_no, 'Exactly an observation of deleted content has a contentSchemaId, '
+                                       'which is the id of that content''s type.');
+    END IF;
+END
+$body$;
+
 -- transfer/internal/check_staged.sql.j2
 -- Checks that the staged export is whole, and returns its counts.
 CREATE OR REPLACE FUNCTION everwas_internal.check_staged() RETURNS jsonb
@@ -4649,6 +5061,49 @@ BEGIN
         PERFORM raise_problem(problem('bad_export', 'its records are not those that its closing record counts.'::text));
     END IF;
     RETURN v_counts;
+END
+$body$;
+
+-- transfer/internal/learn_time_zones.sql.j2
+-- Servers differ in the zones that they know: a newer Debian lacks old names such as Asia/Calcutta. So a restored
+-- store knows those of its export too, if they are in one of IANA's areas or among its names without one.
+CREATE OR REPLACE FUNCTION everwas_internal.learn_time_zones() RETURNS void
+LANGUAGE plpgsql VOLATILE SECURITY INVOKER
+SET enable_seqscan = on
+AS $body$
+#variable_conflict use_variable
+BEGIN
+    INSERT INTO everwas.time_zones (name)
+    SELECT z.name
+    FROM (SELECT DISTINCT v.content ->> 'timeZone' FROM everwas.versions v WHERE v.category = 'observation') z (name)
+    WHERE z.name COLLATE "C" ~ (
+        '^((Africa|America|Antarctica|Arctic|Asia|Atlantic|Australia|Brazil|Canada|Chile|Etc|Europe|Indian|Mexico|'
+        'Pacific|US)(/[A-Z][A-Za-z0-9_+-]{0,30}){1,2}|[CEMW]ET|[EHM]ST|EST5EDT|CST6CDT|MST7MDT|PST8PDT|GMT[+-]?0|Cuba|'
+        'Egypt|Eire|GB|GB-Eire|Greenwich|Hongkong|Iceland|Iran|Israel|Jamaica|Japan|Kwajalein|Libya|NZ|NZ-CHAT|Navajo|'
+        'PRC|Poland|Portugal|ROC|ROK|Singapore|Turkey|UCT|Universal|W-SU|Zulu|'
+        -- Format 1 took this file of conda's for a zone.
+        'build/etc/localtime)$')
+    ON CONFLICT DO NOTHING;
+END
+$body$;
+
+-- transfer/internal/line_with.sql.j2
+-- The last staged line that has this value: as the named member if any has, or else anywhere among its ids.
+CREATE OR REPLACE FUNCTION everwas_internal.line_with(
+    member text,
+    value text
+) RETURNS bigint
+LANGUAGE plpgsql STABLE SECURITY INVOKER
+SET enable_seqscan = on
+AS $body$
+#variable_conflict use_variable
+BEGIN
+    RETURN (
+        SELECT coalesce(max(s.line_no) FILTER (WHERE s.record ->> member = value), max(s.line_no))
+        FROM everwas.staged_records s
+        WHERE value IN (s.record ->> 'entityId', s.record ->> 'versionId', s.record ->> 'previousVersionId',
+                        s.record ->> 'schemaVersionId', s.record ->> 'seq', s.record #>> '{content,resourceName}')
+           OR s.record -> 'versionIds' ? value);
 END
 $body$;
 
@@ -4727,8 +5182,68 @@ BEGIN
     -- The type of deleted content cannot be derived. The audit finds it here, and moves the row to where it belongs.
     INSERT INTO everwas.superseded_observations (entity_id, version_id, content_schema_id, superseded_at)
     SELECT (s.record ->> 'entityId')::uuid, (s.record ->> 'versionId')::uuid, (s.record ->> 'contentSchemaId')::uuid, '-infinity'
-    FROM everwas.staged_records s WHERE s.record ->> 'record' = 'version' AND s.record ? 'contentSchemaId';
+    FROM everwas.staged_records s WHERE s.record ->> 'record' = 'version' AND s.record ->> 'contentSchemaId' IS NOT NULL;
     PERFORM set_config('everwas.writing', '', true);
+END
+$body$;
+
+-- transfer/internal/malformed_member.sql.j2
+-- The member of an export's record that cannot be loaded, if any. It is asked only after a load has failed.
+CREATE OR REPLACE FUNCTION everwas_internal.malformed_member(
+    line jsonb
+) RETURNS text
+LANGUAGE plpgsql STABLE SECURITY INVOKER
+AS $body$
+#variable_conflict use_variable
+BEGIN
+    RETURN (
+        SELECT m.name
+        FROM unnest(CASE line ->> 'record'
+                WHEN 'version' THEN '{entityId, versionId, previousVersionId, schemaVersionId, contentSchemaId, '
+                                    'category, content, ordinal, recordedAt, seq}'::text[]
+                WHEN 'deletion' THEN '{entityId, versionIds, recordedAt, seq}'
+                WHEN 'retirement' THEN '{entityId, path, recordedAt, seq}'
+             END) m (name),
+             LATERAL (SELECT line ->> m.name) v (value)
+        WHERE CASE
+            WHEN m.name IN ('previousVersionId', 'schemaVersionId', 'contentSchemaId') THEN NOT is_id(v.value)
+            WHEN m.name IN ('recordedAt', 'seq') AND line ->> 'record' = 'retirement' AND line ->> 'seq' IS NULL THEN
+                false
+            WHEN v.value IS NULL THEN true
+            WHEN m.name = 'entityId' AND line ->> 'record' = 'retirement' THEN NOT EXISTS (
+                SELECT FROM everwas.staged_records s
+                WHERE s.record -> 'entityId' = line -> 'entityId' AND s.record ->> 'category' = 'entity_schema')
+            WHEN m.name IN ('entityId', 'versionId') THEN NOT is_id(v.value)
+            WHEN m.name = 'versionIds' THEN NOT is_id_array(line -> m.name)
+            WHEN m.name = 'recordedAt' THEN parse_time(v.value) IS NULL
+            WHEN m.name = 'ordinal' THEN NOT line @? '$.ordinal ? (@ >= 1 && @ < 2147483647)'
+            WHEN m.name = 'seq' THEN NOT line @? '$.seq ? (@ >= 1 && @ <= 1000000000000000000)'
+            WHEN m.name = 'path' THEN v.value !~ '^/' OR v.value ~ '~([^01]|$)'
+        END
+        LIMIT 1);
+END
+$body$;
+
+-- transfer/internal/parse_record.sql.j2
+-- An editor may have added a byte-order mark, or blank lines.
+CREATE FUNCTION everwas_internal.parse_record(
+    line text
+) RETURNS jsonb
+LANGUAGE sql STABLE AS $body$
+SELECT CASE WHEN starts_with(line, U&'\FEFF') THEN substr(line, 2)
+            WHEN starts_with(line, '{') OR line !~ '^[ \t\r\n]*$' THEN line END::jsonb
+$body$;
+
+-- transfer/internal/refuse_line.sql.j2
+CREATE OR REPLACE FUNCTION everwas_internal.refuse_line(
+    line_no bigint,
+    cause text
+) RETURNS void
+LANGUAGE plpgsql STABLE SECURITY INVOKER
+AS $body$
+#variable_conflict use_variable
+BEGIN
+    PERFORM raise_problem(problem('bad_export', concat('see line ' || line_no || '. ', cause)::text));
 END
 $body$;
 
@@ -4767,6 +5282,7 @@ DECLARE
     v_versions version_audit := ROW('00000000-0000-0000-0000-000000000000'::uuid, NULL, NULL, NULL, NULL);
     v_fault everwas.fault;
     v_constraint text;
+    v_detail text;
 BEGIN
     PERFORM check_rights('everwas_internal.restore_staged()');
     PERFORM take_writer_lock(), require_empty_store();
@@ -4775,9 +5291,15 @@ BEGIN
         PERFORM load_staged();
     EXCEPTION WHEN data_exception OR integrity_constraint_violation OR program_limit_exceeded THEN
         -- The error's own text could quote content.
-        GET STACKED DIAGNOSTICS v_constraint = CONSTRAINT_NAME;
-        PERFORM raise_problem(problem('bad_export', coalesce('its records break the constraint ' || nullif(v_constraint, '') || '.', 'a record has a missing or malformed member.')::text));
+        GET STACKED DIAGNOSTICS v_constraint = CONSTRAINT_NAME, v_detail = PG_EXCEPTION_DETAIL;
+        PERFORM refuse_line(m.line_no, format('Its %s is missing or malformed.', m.name))
+        FROM (SELECT s.line_no, malformed_member(s.record) AS name FROM everwas.staged_records s OFFSET 0) m
+        WHERE m.name IS NOT NULL;
+        PERFORM refuse_line(line_with(NULL, substring(v_detail FROM '\)=\(([^,)]*)')),
+                            coalesce('It breaks the constraint ' || nullif(v_constraint, '') || '.',
+                                     'A record is malformed.'));
     END;
+    PERFORM check_not_ahead(), learn_time_zones();
 
     WHILE v_entities.next_id IS NOT NULL AND v_fault.detail IS NULL LOOP
         v_entities := audit_entities(v_entities.next_id, 2000);
@@ -4790,9 +5312,12 @@ BEGIN
         PERFORM mend_versions(v_versions);
     END LOOP;
     IF v_fault.detail IS NOT NULL THEN
-        PERFORM raise_problem(problem('bad_export', format('the version %s of the entity %s is unsound. %s', v_fault.version_id, v_fault.entity_id, v_fault.detail)::text));
+        PERFORM refuse_line(
+            coalesce(line_with('versionId', v_fault.version_id::text), line_with('entityId', v_fault.entity_id::text)),
+            'It is unsound. ' || v_fault.detail);
     END IF;
 
+    PERFORM check_noted_types();
     TRUNCATE everwas.staged_records;
     PERFORM announce_change();
     RETURN v_counts;
@@ -4801,7 +5326,8 @@ $body$;
 
 -- transfer/internal/stage_records.sql.j2
 CREATE OR REPLACE FUNCTION everwas_internal.stage_records(
-    lines text[]
+    lines text[],
+    lines_before bigint
 ) RETURNS void
 LANGUAGE plpgsql VOLATILE SECURITY DEFINER
 SET search_path = everwas_internal, pg_catalog, pg_temp
@@ -4816,14 +5342,25 @@ SET jit = off
 SET work_mem = '32MB'
 AS $body$
 #variable_conflict use_variable
+DECLARE
+    v_line text;
+    v_line_no bigint := lines_before;
 BEGIN
-    PERFORM check_rights('everwas_internal.stage_records(text[])');
-    -- An editor may have added a byte-order mark, or blank lines.
-    INSERT INTO everwas.staged_records (record)
-    SELECT CASE WHEN starts_with(l.line, U&'\FEFF') THEN substr(l.line, 2) ELSE l.line END::jsonb
-    FROM unnest(lines) l (line) WHERE starts_with(l.line, '{') OR l.line !~ '^[ \t\r\n]*$';
+    PERFORM check_rights('everwas_internal.stage_records(text[], bigint)');
+    INSERT INTO everwas.staged_records (line_no, record)
+    SELECT lines_before + l.no, l.record
+    FROM (SELECT l.no, parse_record(l.line) FROM unnest(lines) WITH ORDINALITY l (line, no) OFFSET 0) l (no, record)
+    WHERE l.record IS NOT NULL;
 EXCEPTION WHEN data_exception OR program_limit_exceeded THEN
-    PERFORM raise_problem(problem('bad_export', 'a line is not JSON that PostgreSQL can store; the file may be cut short.'::text));
+    BEGIN
+        FOREACH v_line IN ARRAY lines LOOP
+            v_line_no := v_line_no + 1;
+            PERFORM parse_record(v_line);
+        END LOOP;
+    EXCEPTION WHEN data_exception OR program_limit_exceeded THEN
+        PERFORM refuse_line(v_line_no, 'It is not JSON that PostgreSQL can store; the file may be cut short.');
+    END;
+    RAISE;
 END
 $body$;
 
@@ -4851,18 +5388,20 @@ DECLARE
     v_lines text[] := '{}';
     v_line text;
     v_bytes bigint := 0;
+    v_staged bigint := 0;
 BEGIN
     PERFORM begin_restore(records);
     FOR v_line IN EXECUTE format('SELECT r.line::text FROM %s r (line)', records) LOOP
         v_lines := array_append(v_lines, v_line);
         v_bytes := v_bytes + coalesce(octet_length(v_line), 0) + 4;
         IF v_bytes > 4000000 THEN
-            PERFORM stage_records(v_lines);
+            PERFORM stage_records(v_lines, v_staged);
+            v_staged := v_staged + cardinality(v_lines);
             v_lines := '{}';
             v_bytes := 0;
         END IF;
     END LOOP;
-    PERFORM stage_records(v_lines);
+    PERFORM stage_records(v_lines, v_staged);
     RETURN restore_staged();
 END
 $body$;
@@ -4882,10 +5421,14 @@ VALUES
      'everwas_admin', false, NULL),
     ('verify', to_regprocedure('everwas.verify()'),
      'everwas_admin', false, NULL),
+    ('writers', to_regprocedure('everwas.writers()'),
+     'everwas_writer', false, NULL),
     ('delete_entity', to_regprocedure('everwas.delete_entity(uuid)'),
      'everwas_writer', true, NULL),
     ('forget', to_regprocedure('everwas.forget(timestamptz, timestamptz, text, jsonb, jsonpath, uuid, uuid, integer, boolean, bigint, bigint, bigint)'),
      'everwas_admin', true, NULL),
+    ('count_live', to_regprocedure('everwas_internal.count_live(uuid[])'),
+     'everwas_admin', false, 'forget'),
     ('forget_batch', to_regprocedure('everwas_internal.forget_batch(timestamptz, timestamptz, text, jsonb, jsonpath, uuid, uuid, integer, forgetting)'),
      'everwas_admin', true, 'forget'),
     ('forget_dry_run', to_regprocedure('everwas_internal.forget_dry_run(timestamptz, timestamptz, text, jsonb, jsonpath, uuid, uuid, integer)'),
@@ -4918,6 +5461,8 @@ VALUES
      'everwas_reader', false, NULL),
     ('list_versions', to_regprocedure('everwas.list_versions(uuid)'),
      'everwas_reader', false, NULL),
+    ('finish_retirement', to_regprocedure('everwas_internal.finish_retirement(text, text)'),
+     'everwas_admin', true, 'retire_field'),
     ('retire_batch', to_regprocedure('everwas_internal.retire_batch(text, text, integer, retiring)'),
      'everwas_admin', true, 'retire_field'),
     ('retire_dry_run', to_regprocedure('everwas_internal.retire_dry_run(text, text, integer)'),
@@ -4942,7 +5487,7 @@ VALUES
      'everwas_admin', true, 'restore'),
     ('restore_staged', to_regprocedure('everwas_internal.restore_staged()'),
      'everwas_admin', true, 'restore'),
-    ('stage_records', to_regprocedure('everwas_internal.stage_records(text[])'),
+    ('stage_records', to_regprocedure('everwas_internal.stage_records(text[], bigint)'),
      'everwas_admin', true, 'restore'),
     ('restore', to_regprocedure('everwas.restore(regclass)'),
      'everwas_admin', true, NULL)
@@ -5061,6 +5606,10 @@ BEGIN
     END LOOP;
 
     INSERT INTO everwas.time_zones (name) SELECT * FROM server_time_zones() ON CONFLICT DO NOTHING;
+    -- Format 1 took some other files for zones. One that is in use stays, so that its observations are still sound.
+    DELETE FROM everwas.time_zones z
+    WHERE CASE WHEN z.name !~ '^[A-Z]' THEN NOT EXISTS (
+        SELECT FROM everwas.versions v WHERE v.category = 'observation' AND v.content ->> 'timeZone' = z.name) END;
 
     -- With no data to convert the upgrade ends here, and no caller ever sees the gate closed.
     IF NOT EXISTS (SELECT FROM everwas.format_steps WHERE applied_at IS NULL AND converts_data) THEN

@@ -125,3 +125,13 @@ def test_installing_again_mends_a_dump_of_one_schema(cluster, dsn, db, store, ne
     assert dump(cluster, copy, "--schema-only") == dump(cluster, dsn, "--schema-only")
     with connect(copy) as mended:
         assert (rows(mended), everwas.Store(mended).verify()) == (rows(db), [])
+
+
+@pytest.mark.parametrize("name", INSTALLERS)
+def test_a_locale_that_knows_no_accents_is_mentioned(new_database, installer, name):
+    process = installer(name, new_database("TEMPLATE template0 ENCODING UTF8 LOCALE 'C'"))
+    assert ('flag "i"' in process.communicate()[1], process.returncode) == (True, 0)
+
+
+def test_no_file_beside_the_zones_is_taken_for_one(db):
+    assert db.execute("SELECT name FROM everwas.time_zones WHERE name ~ 'localtime|posix|right/'").fetchall() == []

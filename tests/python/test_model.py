@@ -71,11 +71,8 @@ class Machine(RuleBasedStateMachine):
     @precondition(lambda self: self.model.current("observation"))
     @rule(start=st.integers(0, 6), batch_size=st.integers(1, 3))
     def forget(self, start, batch_size):
-        counts = everwas.Forgotten(*self.model.forget(at(start), at(start + 1), batch_size))
-        assert (
-            self.store.forget(at(start), at(start + 1), dry_run=True).observations_deleted
-            == counts.observations_deleted
-        )
+        counts = everwas.Forgotten(*self.model.forget(at(start), at(start + 1)))
+        assert self.store.forget(at(start), at(start + 1), dry_run=True) == counts
         assert self.store.forget(at(start), at(start + 1), batch_size=batch_size) == counts
 
     @precondition(lambda self: self.model.current("business"))

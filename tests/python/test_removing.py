@@ -210,3 +210,85 @@ def test_procedures_return_their_counts_to_sql_callers(db, store):
         ("forget('-infinity', 'infinity')", {"observations_deleted": 2, "contents_deleted": 2, "contents_kept": 0}),
     ]:
         assert db.cursor(row_factory=psycopg.rows.dict_row).execute(f"CALL everwas.{call}").fetchall() == [expected]
+
+
+def chain_of_observed(store, count, minute_of):
+    observer, contents = thing(store), []
+    for n in range(count):
+        contents.append(thing(store, name="private", link=contents[-1].version_id if contents else None))
+        store.observe(observer.version_id, contents[-1].version_id, at(minute_of(n)))
+    return contents
+
+
+ORDERS = [lambda n: n, lambda n: -n, lambda n: n * 7 % 12]
+
+
+@pytest.mark.parametrize("batch_size", [1, 5, 100])
+@pytest.mark.parametrize("minute_of", ORDERS)
+def test_contents_that_refer_to_one_another_go_with_any_batch_size(store, minute_of, batch_size):
+    contents = chain_of_observed(store, 12, minute_of)
+    thing(store, link=contents[2].version_id)
+    # The last six now form a ring.
+    store.update_entity(contents[6].version_id, {"link": contents[-1].version_id})
+    assert (
+        store.forget(*ALWAYS, dry_run=True)
+        == store.forget(*ALWAYS, batch_size=batch_size)
+        == everwas.Forgotten(12, 9, 3)
+    )
+    assert (list(store.list_entities(containing={"name": "private"})), store.verify()) == (contents[:3], [])
+
+
+@pytest.mark.parametrize("minute_of", ORDERS)
+def test_they_go_also_when_every_batch_is_interrupted(db, store, minute_of):
+    chain_of_observed(store, 12, minute_of)
+    first_batch = "SELECT everwas_internal.forget_batch('-infinity', 'infinity', NULL, NULL, NULL, NULL, NULL, 2, NULL)"
+    while list(store.list_observations(*ALWAYS)):
+        db.execute(first_batch)
+    assert list(store.list_entities(containing={"name": "private"})) == []
+
+
+@pytest.mark.parametrize(
+    "matching, count",
+    [
+        ('$ ? (@.name == "a (")', 1),
+        ("strict $.any[*] ? (@ > 1) ? (@ < 3)", 1),
+        ('$ ? (@.name == "none")', 0),
+        ("$.name > 1", 0),
+        ("$.any", 1),
+        ("$.name.size()", 0),
+        ('$.name starts with "a"', 1),
+    ],
+)
+def test_a_path_that_ends_in_a_filter_matches_where_it_finds_something(store, matching, count):
+    for content in ({"name": "a (", "any": [1, 2]}, {"name": "b", "any": True}, {"any": False}):
+        seen = thing(store, **content)
+        store.observe(seen.version_id, seen.version_id, at(0))
+    assert len(list(store.list_entities("business", matching=matching))) == count
+    assert store.forget(*ALWAYS, matching=matching).observations_deleted == count
+
+
+def test_a_deletion_on_a_replica_leaves_no_derived_row(db, store):
+    observed_things(store, 1)
+    [seen] = store.list_observations(*ALWAYS)
+    store.update_entity(seen.version_id, seen.content)
+    db.execute("SET session_replication_role = replica")
+    everwas.Store(db).delete_entity(seen.entity_id)
+    assert (rows(db)["version_references"], rows(db)["superseded_observations"], store.verify()) == ([], [], [])
+
+
+def test_no_forged_step_announces_a_retirement(db, store, pages):
+    db.execute("SET ROLE everwas_admin")
+    for _ in range(2):
+        assert value(db, "SELECT everwas_internal.finish_retirement('pages', '/title')") is False
+        db.execute(
+            "SELECT everwas_internal.retire_batch('pages', '/title', 1, ROW(%s, '{title}', 1, %s, 0, false))",
+            [pages.versions[0]["entityId"], "f" * 32],
+        )
+    assert ("retired" in [change.kind for change in store.changes()], store.verify()) == (False, [])
+
+
+def test_a_reference_to_something_deleted_is_told_so(store):
+    gone = thing(store)
+    store.delete_entity(gone.entity_id)
+    with pytest.raises(everwas.Invalid, match=r"deleted for good; refer to another .*ENTITY-6"):
+        thing(store, link=gone.version_id)

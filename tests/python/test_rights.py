@@ -27,7 +27,7 @@ READER = {
     "entity_id_of",
     "observed_range",
 }
-WRITER = READER | {"submit", "delete_entity", "define_type", "create_entity", "update_entity", "observe"}
+WRITER = READER | {"writers", "submit", "delete_entity", "define_type", "create_entity", "update_entity", "observe"}
 ADMIN = WRITER | {"verify", "rebuild", "stats", "forget", "retire_field", "export", "restore"}
 ADMIN_STEPS = {
     "rebuild_batch",
@@ -35,6 +35,8 @@ ADMIN_STEPS = {
     "forget_dry_run",
     "retire_batch",
     "retire_dry_run",
+    "finish_retirement",
+    "count_live",
     "begin_restore",
     "stage_records",
     "restore_staged",

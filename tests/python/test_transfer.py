@@ -7,7 +7,7 @@ import pytest
 
 import everwas
 from tests.support.cluster import connect
-from tests.support.data import everwas_command, rows, thing, varied_store
+from tests.support.data import at, everwas_command, rows, thing, varied_store
 
 
 @pytest.fixture
@@ -104,14 +104,49 @@ def test_a_cut_or_unsound_file_leaves_the_store_empty(lines, empty):
             (edited(lines, '"record": "retirement"', path="/text"), "retired field"),
             (edited(lines, '"record": "retirement"', path=""), "malformed"),
             (edited(lines, '"record": "retirement"', entityId=json.loads(lines[2])["entityId"]), "malformed"),
-            (edited(lines, '"record": "deletion"', seq=0), "ck_removals_seq"),
-            (edited(lines, '"kept"', seq=2**63 - 1), "unsound"),
+            (edited(lines, '"record": "deletion"', seq=0), "seq is missing or malformed"),
+            (edited(lines, '"kept"', seq=2**63 - 1), "ahead of this server's clock"),
             (edited(lines, '"kept"', versionId="00000000-0000-0000-0000-000000000000"), "UUIDv7"),
         ]:
             with pytest.raises(everwas.Invalid, match=cause) as refused:
                 everwas.Store(db).restore(bad)
             assert "987654321" not in refused.value.detail
             assert not any(rows(db, [*rows(db), "staged_records"]).values())
+
+
+@pytest.mark.parametrize(
+    "text, members, cause",
+    [
+        ('"kept"', {"recordedAt": "9999-01-01T00:00:00Z"}, "a day ahead"),
+        ('"kept"', {"seq": 10**18}, "a day ahead"),
+        ('"record": "retirement"', {"seq": 10**18}, "a day ahead"),
+        ('"record": "deletion"', {"recordedAt": "9999-01-01T00:00:00Z"}, "a day ahead"),
+        ("contentSchemaId", {"contentSchemaId": "0190abcd-0000-7000-8000-000000000001"}, "contentSchemaId"),
+        ("contentSchemaId", {"contentSchemaId": None}, "contentSchemaId"),
+        ("contentSchemaId", {"contentSchemaId": "x"}, "contentSchemaId is missing or malformed"),
+        ('"kept"', {"contentSchemaId": "00000000-0000-0000-0000-000000000000"}, "contentSchemaId"),
+        ('"kept"', {"ordinal": "first"}, "ordinal is missing or malformed"),
+        ('"second"', {"previousVersionId": "0190abcd-0000-7000-8000-000000000001"}, "fk_versions_versions"),
+        ('"second"', {"content": {"name": 1}}, "must be of the type string"),
+        ('"second"', {"content": {"name": "\0"}}, "not JSON that PostgreSQL can store"),
+        ("Asia/Shanghai", {"content": {"timeZone": "FOO3"}}, "IANA name"),
+    ],
+)
+def test_a_refusal_names_its_line(lines, empty, text, members, cause):
+    place = next(n for n, line in enumerate(lines) if text in line)
+    if "timeZone" in members.get("content", {}):
+        members = {"content": json.loads(lines[place])["content"] | members["content"]}
+    with everwas.connect(empty) as other, pytest.raises(everwas.Invalid, match=rf"line {place + 2}\. .*{cause}"):
+        other.restore(["", *edited(lines, text, **members)])
+
+
+def test_a_zone_that_the_new_server_lacks(lines, empty):
+    with everwas.connect(empty) as other:
+        other.restore(line.replace("Asia/Shanghai", "Asia/Formerly") for line in lines)
+        [seen] = other.list_entities(containing={"timeZone": "Asia/Formerly"})
+        assert (other.update_entity(seen.version_id, seen.content).content, other.verify()) == (seen.content, [])
+        with pytest.raises(everwas.Invalid, match="time_zone"):
+            other.summarize(at(0), at(1), "things", bucket="day", time_zone="Asia/Formerly")
 
 
 def test_a_cut_gzip_file_leaves_the_store_empty(dsn, lines, empty, tmp_path):

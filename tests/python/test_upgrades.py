@@ -12,7 +12,7 @@ from tests.support.data import ALWAYS, damage, everwas_command, every_read, thin
 from tests.support.installers import INSTALLERS, dump, refusal, succeeds
 from tests.support.releases import FAILURES, PAUSE_KEY, run_released
 
-REMEDIES = ["format_version", "last_breaking_step", "verify", "rebuild", "export"]
+REMEDIES = ["format_version", "last_breaking_step", "verify", "rebuild", "export", "writers"]
 
 
 def fail_at(db, point):

@@ -256,21 +256,16 @@ class Model:
         listed = filter(is_listed, self.current() if heads is None else heads)
         return sorted(listed, key=lambda version: (period(version["content"])[0], version["entityId"]))
 
-    def forget(self, start, end, batch_size):
+    def forget(self, start, end):
         """Return the counts of observations deleted, contents deleted and contents kept."""
         doomed = [version["entityId"] for version in self.observations(start, end)]
-        touched = set()
-        for first in range(0, len(doomed), batch_size):
-            contents = set()
-            for entity in doomed[first : first + batch_size]:
-                contents |= {
-                    self.entity_of(self.versions[own]["content"]["contentVersionId"]) for own in self.chains[entity]
-                }
-                self.delete(entity)
-            touched |= contents & set(self.chains)
-            while free := contents & set(self.chains) - {
-                t for own, _, _, t in self.references() if self.entity_of(own) != t
-            }:
-                for entity in sorted(free):
-                    self.delete(entity)
-        return len(doomed), len(touched - set(self.chains)), len(touched & set(self.chains))
+        observed = (self.versions[own]["content"]["contentVersionId"] for o in doomed for own in self.chains[o])
+        contents = set(map(self.entity_of, observed)) & set(self.chains)
+        for entity in doomed:
+            self.delete(entity)
+        going = set(contents)
+        while held := going & {target for own, _, _, target in self.references() if self.entity_of(own) not in going}:
+            going -= held
+        for entity in going:
+            self.delete(entity)
+        return len(doomed), len(going), len(contents - going)
