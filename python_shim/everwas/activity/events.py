@@ -2,6 +2,7 @@
 
 import json
 import re
+import reprlib
 from datetime import UTC, datetime, timedelta
 from decimal import MAX_EMAX, MAX_PREC, MIN_EMIN, Context, Decimal
 from typing import Any
@@ -11,7 +12,12 @@ from everwas.activity.items import Event, Unusable
 _UNSTORABLE = re.compile("[\0\ud800-\udfff]")
 _EXACT = Context(prec=MAX_PREC, Emax=MAX_EMAX, Emin=MIN_EMIN)
 _LONGEST_SECONDS = 10**12
+_DEEPEST = 100
 _quoted = json.encoder.encode_basestring_ascii
+
+
+def _short(value: Any) -> str:
+    return f"{value!r:.60}" if isinstance(value, str) else reprlib.repr(value)
 
 
 def storable(text: str) -> str:
@@ -22,11 +28,11 @@ def read_event(where: str, timestamp: Any, duration: Any, data: Any) -> Event | 
     try:
         start = datetime.fromisoformat(timestamp.strip().upper())
     except (AttributeError, ValueError):
-        return Unusable(where, f"The timestamp {timestamp!r:.60} is not a time like 2026-10-06T09:00:00Z.")
+        return Unusable(where, f"The timestamp {_short(timestamp)} is not a time like 2026-10-06T09:00:00Z.")
     if start.tzinfo is None:
-        return Unusable(where, f"The timestamp {timestamp!r:.60} has no offset, such as Z or +01:00.")
+        return Unusable(where, f"The timestamp {_short(timestamp)} has no offset, such as Z or +01:00.")
     if type(duration) not in (int, Decimal):
-        return Unusable(where, f"The duration {duration!r:.60} is not a number of seconds.")
+        return Unusable(where, f"The duration {_short(duration)} is not a number of seconds.")
     if duration < 0:
         return Unusable(where, "The duration is negative.")
     if not isinstance(data, dict):
@@ -35,6 +41,9 @@ def read_event(where: str, timestamp: Any, duration: Any, data: Any) -> Event | 
         start = start.astimezone(UTC)
         end = start + timedelta(microseconds=int(_EXACT.scaleb(min(duration, _LONGEST_SECONDS), 6)))
         identity = _identity(data).encode()
+        # Deeper data could not be stored, and would exhaust the stack of whatever looks into it next.
+        if identity.count(b"[") + identity.count(b"{") > _DEEPEST and _depth(data) > _DEEPEST:
+            raise RecursionError
         replaced: list[int] = []
         # The identity is ASCII, so it shows cheaply whether there can be anything to replace.
         if b"\\ud" in identity or b"\\u0000" in identity:
@@ -44,6 +53,11 @@ def read_event(where: str, timestamp: Any, duration: Any, data: Any) -> Event | 
     except RecursionError:
         return Unusable(where, "The data nests too deeply.")
     return Event(where, start, end, data, identity, sum(replaced))
+
+
+def _depth(value: Any) -> int:
+    members = value.values() if isinstance(value, dict) else value if isinstance(value, list) else ()
+    return 1 + max(map(_depth, members), default=0)
 
 
 def _identity(value: Any) -> str:

@@ -3,10 +3,11 @@
 import codecs
 import gzip
 import io
+import itertools
 import os
 import re
 import zlib
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import ExitStack, suppress
 from dataclasses import dataclass
 from pathlib import Path
@@ -17,6 +18,9 @@ from everwas.activity.items import Item
 from everwas.client.errors import Invalid
 
 _HEAD_BYTES = 65536
+_LONGEST_ITEM_MEBIBYTES = 16
+# The record of a deletion lists every version that the entity had.
+_LONGEST_RECORD_MEBIBYTES = 128
 _MEMBER = rb'"(entityId|versionId|previousVersionId|category|schemaVersionId|content)"'
 _VERSION_LINES = re.compile(rb"\s*\{[ \t]*" + _MEMBER)
 _VERSION_ARRAY = re.compile(rb"\s*\[\s*(\]|\{\s*" + _MEMBER + rb")")
@@ -30,6 +34,16 @@ def open_bytes(stack: ExitStack, path: str) -> tuple[IO[bytes], io.BufferedIOBas
 
 
 READ_ERRORS = (OSError, EOFError, zlib.error, UnicodeDecodeError)
+
+
+def export_lines(stream: io.BufferedIOBase) -> Iterator[str]:
+    for number in itertools.count(1):
+        line = stream.readline(_LONGEST_RECORD_MEBIBYTES * 2**20 + 1)
+        if len(line) > _LONGEST_RECORD_MEBIBYTES * 2**20:
+            raise Invalid(f"Line {number} is over {_LONGEST_RECORD_MEBIBYTES} MiB, so nothing was loaded.")
+        if not line:
+            return
+        yield line.decode("utf-8-sig")
 
 
 def is_store_export(path: str) -> bool:
@@ -66,11 +80,14 @@ class Source:
                 raw, stream = open_bytes(stack, self.path)
                 self.size = os.fstat(raw.fileno()).st_size if raw.seekable() else None
                 head = stream.read(_HEAD_BYTES).removeprefix(codecs.BOM_UTF8)
-                yield from self._read(head, io.BufferedReader(_Rejoined(self, head, stream, raw)))
+                rejoined = _Rejoined(self, head, stream, raw)
+                for item in self._read(head, io.BufferedReader(rejoined, _HEAD_BYTES), rejoined.end_item):
+                    rejoined.end_item()
+                    yield item
         except READ_ERRORS as error:
             raise unreadable(error) from error
 
-    def _read(self, head: bytes, stream: io.BufferedReader) -> Iterator[Item]:
+    def _read(self, head: bytes, stream: io.BufferedReader, end_item: Callable[[], None]) -> Iterator[Item]:
         if not head.strip():
             raise Invalid("The file is empty.")
         if _VERSION_LINES.match(head):
@@ -80,16 +97,24 @@ class Source:
         if _STORE_EXPORT.match(head):
             raise Invalid("The file is the export of a whole store; load it with everwas restore.")
         if head.lstrip().startswith(b"{"):
-            return read_json.activitywatch_export(stream)
+            return read_json.activitywatch_export(stream, end_item)
         text = io.TextIOWrapper(stream, encoding="utf-8", errors="surrogatepass", newline="")
         return read_csv.activitywatch_events(text, self.bucket, self.bucket_type, self.host)
 
 
 class _Rejoined(io.RawIOBase):
-    """A stream with its first bytes put back, since a pipe cannot be rewound. It also notes the progress."""
+    """A stream with its first bytes put back, since a pipe cannot be rewound.
+
+    It notes the progress, and stops a reader that takes more than any item holds before it fills the memory.
+    """
 
     def __init__(self, source: Source, head: bytes, rest: io.BufferedIOBase, raw: IO[bytes]) -> None:
         self._source, self._head, self._rest, self._raw = source, io.BytesIO(head), rest, raw
+
+        self._item_bytes = 0
+
+    def end_item(self) -> None:
+        self._item_bytes = 0
 
     def readable(self) -> bool:
         return True
@@ -97,4 +122,7 @@ class _Rejoined(io.RawIOBase):
     def readinto(self, buffer: Any) -> int:
         count = self._head.readinto(buffer) or self._rest.readinto1(buffer)
         self._source.bytes_read = self._raw.tell() if self._source.size else self._source.bytes_read + count
+        self._item_bytes += count
+        if self._item_bytes > _LONGEST_ITEM_MEBIBYTES * 2**20:
+            raise Invalid(f"The file has a line, a cell or a value of over {_LONGEST_ITEM_MEBIBYTES} MiB.")
         return count

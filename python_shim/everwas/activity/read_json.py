@@ -2,7 +2,7 @@
 
 import pickle
 import tempfile
-from collections.abc import Generator, Iterator
+from collections.abc import Callable, Generator, Iterator
 from contextlib import ExitStack, contextmanager
 from typing import IO, Any
 
@@ -21,6 +21,7 @@ UNKNOWN_FORMAT = (
     "timestamp and duration columns, or versions as JSON Lines or one JSON array, all in UTF-8."
 )
 _DEPTH_CHANGE = {"start_map": 1, "start_array": 1, "end_map": -1, "end_array": -1}
+_MOST_VALUES, _MOST_LEVELS = 2_000_000, 10_000
 
 
 def version_lines(stream: IO[bytes]) -> Iterator[Item]:
@@ -61,15 +62,15 @@ def _version(where: str, value: Any) -> Item:
         return Unusable(where, error.detail)
 
 
-def activitywatch_export(stream: IO[bytes]) -> Iterator[Item]:
+def activitywatch_export(stream: IO[bytes], end_item: Callable[[], None]) -> Iterator[Item]:
     """Read {"buckets": {name: bucket}}, {name: bucket} or a single bucket."""
     with _tokens(stream) as tokens:
         next(tokens)
-        if not (yield from _object(tokens, None)):
+        if not (yield from _object(tokens, None, end_item)):
             raise Invalid(UNKNOWN_FORMAT)
 
 
-def _object(tokens: Tokens, name: str | None) -> Generator[Item, None, bool]:
+def _object(tokens: Tokens, name: str | None, end_item: Callable[[], None]) -> Generator[Item, None, bool]:
     """Read the outermost object, or the bucket called `name`. Return whether it is part of an export."""
     facts: dict[str, str] = {}
     is_export = False
@@ -87,13 +88,14 @@ def _object(tokens: Tokens, name: str | None) -> Generator[Item, None, bool]:
                     waiting = waiting or stack.enter_context(tempfile.TemporaryFile())
                     for event in events:
                         pickle.dump(event, waiting)
+                        end_item()
             elif name is None and key == "buckets" and token == "start_map":
                 is_export = True
                 for bucket_name, bucket_token, _ in _members(tokens):
-                    if bucket_token != "start_map" or not (yield from _object(tokens, bucket_name)):
+                    if bucket_token != "start_map" or not (yield from _object(tokens, bucket_name, end_item)):
                         raise Invalid(f"The bucket {bucket_name!r:.80} has no list of events.")
             elif name is None and token == "start_map" and key not in ("data", "metadata"):
-                is_export |= yield from _object(tokens, key)
+                is_export |= yield from _object(tokens, key, end_item)
             elif isinstance(member := _value(tokens, token, value), str):
                 facts[key] = storable(member)
         if waiting:
@@ -122,18 +124,42 @@ def _events(tokens: Tokens, bucket_name: str | None) -> Iterator[Event | Unusabl
             yield Unusable(where, "The event is not a JSON object.")
 
 
+class _Chunks:
+    """Feeds the parser, which cannot bear an error in the middle of a string, and so is told of the end instead."""
+
+    def __init__(self, stream: IO[bytes]) -> None:
+        self._stream, self._rest = stream, b""
+        self.failure: Exception | None = None
+
+    def read(self, size: int) -> bytes:
+        try:
+            chunk = self._rest + self._stream.read(size)
+        except Exception as error:
+            self.failure = error
+            return b""
+        # It drops what it has read only when a chunk ends between two tokens, as one mostly does after a brace.
+        cut = chunk.rfind(b"}") + 1 or len(chunk)
+        self._rest = chunk[cut:]
+        return chunk[:cut]
+
+
 @contextmanager
 def _tokens(stream: IO[bytes]) -> Iterator[Tokens]:
     # The C back ends mangle lone surrogates.
-    tokens = ijson.get_backend("python").basic_parse(stream)
+    chunks = _Chunks(stream)
+    tokens = ijson.get_backend("python").basic_parse(chunks, buf_size=2**18)
     try:
         yield tokens
         # Reading on finds anything that follows the value.
         next(tokens, None)
     except (ijson.JSONError, ValueError, ArithmeticError) as error:
+        if chunks.failure:
+            raise chunks.failure from None
         if isinstance(error.__context__, UnicodeDecodeError):
             raise error.__context__ from None
         raise Invalid(f"The file is cut short, or is not valid JSON ({error!s:.80}).") from error
+    if chunks.failure:
+        raise chunks.failure
 
 
 def _members(tokens: Tokens) -> Iterator[tuple[str, str, Any]]:
@@ -153,9 +179,12 @@ def _elements(tokens: Tokens) -> Iterator[Any]:
 
 def _value(tokens: Tokens, token: str, value: Any) -> Any:
     builder, depth = ijson.ObjectBuilder(), 0
-    while True:
+    for _ in range(_MOST_VALUES):
         builder.event(token, value)
         depth += _DEPTH_CHANGE.get(token, 0)
         if depth == 0:
             return builder.value
+        if depth > _MOST_LEVELS:
+            break
         token, value = next(tokens)
+    raise Invalid(f"The file has an item of over {_MOST_VALUES:,} values or {_MOST_LEVELS:,} levels.")
