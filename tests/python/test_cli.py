@@ -1,6 +1,7 @@
 import json
 import os
 import pty
+import signal
 import subprocess
 from datetime import UTC, datetime, time, timedelta
 from importlib import metadata
@@ -11,7 +12,7 @@ from rich.cells import cell_len
 
 import everwas
 from everwas.cli.clock import Clock
-from tests.support.cluster import EVERWAS
+from tests.support.cluster import EVERWAS, wait_until
 from tests.support.data import ALWAYS, at, everwas_command, json_lines, observed_things, thing
 
 NASTY = "\x1b[31m[bold]red[/bold]\x9b\u202e\n"
@@ -193,6 +194,7 @@ def test_each_failure_is_one_line(dsn, new_database, tmp_path):
         ["get", "no-id"],
         ["list", "--containing", "{"],
         ["forget", "all", "--containing", "null", "--yes"],
+        ["forget", "all", "--containing", '{"app": "a", "app": "b"}', "--yes"],
         ["list", "--limit", "9" * 20],
         ["forget", "all", "--matching", "$.a == 1", "--matching=$.b == 1", "--yes"],
         ["list", "--type", "a", "--type", "b"],
@@ -210,3 +212,84 @@ def test_a_closed_pipe_is_no_fault(dsn, store):
         assert "entityId" in json.loads(process.stdout.readline())
         process.stdout.close()
         assert process.stderr.read() == b""
+
+
+@pytest.mark.parametrize(
+    "text, first, end",
+    [
+        ("2023", "2023-01-01", "2024-01-01"),
+        ("2024-02", "2024-02-01", "2024-03-01"),
+        ("2023-W02", "2023-01-09", "2023-01-16"),
+        (" 2020w53", "2020-12-28", "2021-01-04"),
+        ("2023-W02-3", "2023-01-11", "2023-01-12"),
+        ("20230109", "2023-01-09", "2023-01-10"),
+    ],
+)
+def test_a_period_means_just_that_period(text, first, end):
+    clock = Clock("Europe/Oslo")
+    assert clock.range_to_delete(text, None) == (clock.moment(first), clock.moment(end))
+
+
+def test_this_and_last_periods():
+    clock = Clock("Europe/Oslo")
+    for unit in ("week", "month"):
+        start, end = clock.range(f"this-{unit}", None)
+        assert clock.range(f"last-{unit}", None)[1] == start <= clock.moment("now") < end
+    assert (clock.moment("last-week").weekday(), clock.moment("last-month").day) == (0, 1)
+
+
+@pytest.mark.parametrize(
+    "arguments",
+    [
+        ["2026-03-01 11"],
+        ["2026-03-01T11"],
+        ["2026-03-01 01:00-02:00"],
+        ["2026-03-01-02"],
+        ["2026-03-01/02"],
+        ["2026-03-01+01:00"],
+        ["2026-03-01", "2130"],
+        ["9999-12-31"],
+        ["2026-W02"],
+    ],
+)
+def test_no_spelling_widens_a_deletion(dsn, store, arguments):
+    observed_things(store, 1)
+    everwas_command(dsn, "forget", *arguments, "--yes", status=0 if arguments == ["2026-W02"] else 1)
+    assert len(list(store.list_observations(*ALWAYS))) == 1
+
+
+def test_a_posix_zone_in_the_environment(monkeypatch):
+    monkeypatch.setenv("TZ", "JST-9")
+    assert Clock(None).moment("2026-03-01 09:00") == datetime(2026, 3, 1, tzinfo=UTC)
+    monkeypatch.setenv("TZ", "CET-1CEST,M3.5.0,M10.5.0/3")
+    with pytest.raises(everwas.Invalid, match="TZ=CET-1CEST"):
+        Clock(None)
+
+
+@pytest.mark.parametrize("ending", [signal.SIGTERM, signal.SIGKILL])
+def test_a_waiting_deletion_names_who_is_in_its_way_and_ends_with_its_command(dsn, db, store, ending):
+    saved = thing(store)
+    with db.transaction():
+        thing(everwas.Store(db))
+        with subprocess.Popen(
+            [*EVERWAS, "--db", dsn, "delete", str(saved.entity_id)], stderr=subprocess.PIPE
+        ) as process:
+            assert f"another writer: process {db.info.backend_pid} (".encode() in process.stderr.readline()
+            holder, waiter = store.writers()
+            assert (holder.pid, holder.is_waiting, holder.state) == (db.info.backend_pid, False, "idle in transaction")
+            assert (waiter.is_waiting, waiter.blocked_by, waiter.since > holder.since) == (True, [holder.pid], True)
+            process.send_signal(ending)
+    wait_until(lambda: not store.writers())
+    assert store.get_entity(saved.entity_id) == saved
+
+
+def test_closed_standard_streams(dsn):
+    for redirection, arguments, cause in [(">&-", ["export"], "output is closed"), ("<&-", ["import", "-"], "empty")]:
+        command = ["sh", "-c", f'"$@" {redirection}', "sh", *EVERWAS, "--db", dsn, *arguments]
+        done = subprocess.run(command, capture_output=True, text=True)
+        assert (done.returncode, cause in done.stderr, done.stderr.count("\n")) == (1, True, 1)
+
+
+def test_the_help_shows_a_flag_without_a_value(dsn):
+    for arguments in (["--help"], ["forget", "--help"]):
+        assert "bool" not in everwas_command(dsn, *arguments).stdout.lower()

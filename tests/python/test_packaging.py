@@ -1,6 +1,7 @@
 import json
 import subprocess
 import sys
+import tomllib
 
 import pytest
 
@@ -28,3 +29,21 @@ def test_an_installed_package_stands_alone(tmp_path, source):
     finally:
         Server(tmp_path / "a store").stop()
     assert list(tmp_path.glob("venv/lib/*/site-packages/everwas/py.typed"))
+
+
+@pytest.mark.packaging
+def test_the_lowest_versions_that_are_declared(tmp_path, dsn):
+    declared = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]["dependencies"]
+    subprocess.run([sys.executable, "-m", "venv", tmp_path / "venv"], check=True)
+    lowest = [requirement.replace(">=", "==") for requirement in declared]
+    subprocess.run([tmp_path / "venv/bin/pip", "install", "--quiet", ROOT, *lowest], check=True)
+
+    def run(*arguments, **options):
+        return subprocess.run([tmp_path / "venv/bin/everwas", *arguments], capture_output=True, text=True, **options)
+
+    assert "Firefox" in run("demo").stdout
+    assert run("--db", dsn, "import", "-", input="timestamp,duration\n2026-03-01T12:00:00Z,1\n").returncode == 0
+    assert run("--db", dsn, "import", "-", input='{"buckets": {}}').returncode == 0
+    for wrong in (["forget", "--yes"], ["list", "--type", "a", "--type", "b"]):
+        assert run("--db", dsn, *wrong).returncode == 2
+    assert "--dry-run" in run("forget", "--help").stdout

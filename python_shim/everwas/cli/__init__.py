@@ -2,6 +2,7 @@
 
 import io
 import os
+import signal
 import sys
 from importlib import metadata
 from pathlib import Path
@@ -12,13 +13,13 @@ import typer
 
 from everwas import Error
 from everwas.cli import pictures, reading, removing, starting, transfer, upkeep
-from everwas.cli.options import CommandWithoutRepeats
+from everwas.cli.options import CommandWithoutRepeats, Group
 from everwas.cli.output import complain
 from everwas.client.errors import cause_of
 from everwas.embedded.server import Server
 from everwas.target import resolve
 
-app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
+app = typer.Typer(cls=Group, no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
 
 
 def _show_version(is_asked: bool) -> None:
@@ -57,7 +58,23 @@ for _module in (starting, transfer, reading, pictures, removing, upkeep):
     app.add_typer(_module.commands)
 
 
+def _open_closed_streams() -> None:
+    """Otherwise the next file or connection would take a closed one's number, and be read or written in its place."""
+    for name, mode in [("stdin", "r"), ("stdout", "w"), ("stderr", "w")]:
+        if getattr(sys, name) is None:
+            setattr(sys, name, Path(os.devnull).open(mode))  # noqa: SIM115
+
+
 def main() -> None:
+    has_output = sys.stdout is not None
+    _open_closed_streams()
+    if not has_output:
+        complain("Standard output is closed; to discard it, send it to /dev/null.")
+        sys.exit(1)
+    # As for Ctrl-C, the driver then cancels the statement that is under way.
+    for ending in (signal.SIGTERM, signal.SIGHUP):
+        if signal.getsignal(ending) != signal.SIG_IGN:
+            signal.signal(ending, signal.default_int_handler)
     # A terminal that lacks a character shows its escape.
     cast(io.TextIOWrapper, sys.stdout).reconfigure(errors="backslashreplace")
     try:

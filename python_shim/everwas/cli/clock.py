@@ -1,5 +1,7 @@
 """Times as people type and read them."""
 
+import os
+import re
 from contextlib import suppress
 from datetime import UTC, date, datetime, time, timedelta
 from zoneinfo import ZoneInfo, ZoneInfoNotFoundError
@@ -8,46 +10,61 @@ import tzlocal
 
 from everwas import Invalid
 from everwas.client.calls import Moment
+from everwas.periods import Period
+
+# Python reads any character between a date and a time, and so takes 2026-10-06-10 for ten o'clock.
+_DATE_AND_TIME = re.compile(r"[\dW-]+[T ]\d.*")
+# Without its minutes a time looks like an hour, and 14:00-15:00 like a range, though it has the form of an offset.
+_PLAINLY_A_MOMENT = re.compile(r"now|.*[t ]\d\d:\d\d(:\d\d.*|\s*(z|\+.*))?", re.IGNORECASE)
+
+
+def _machine_zone() -> str:
+    setting = os.environ.get("TZ", "").removeprefix(":")
+    # POSIX writes a fixed zone as a name and its hours, with the sign that IANA's Etc zones have.
+    if fixed := re.fullmatch(r"(?:[A-Za-z]{3,}|<.*>)([+-]?\d\d?)(?::00)?", setting):
+        return f"Etc/GMT{int(fixed[1]):+}"
+    return setting if setting and not setting.startswith("/") else tzlocal.get_localzone_name() or "UTC"
 
 
 class Clock:
     def __init__(self, zone_name: str | None, day_start: time = time()) -> None:
         try:
-            self.name = zone_name or tzlocal.get_localzone_name() or "UTC"
+            self.name = _machine_zone() if zone_name is None else zone_name
             self.zone = ZoneInfo(self.name)
         except (ZoneInfoNotFoundError, ValueError, OSError):
-            whose = repr(zone_name) if zone_name else "of this machine"
+            whose = repr(zone_name) if zone_name is not None else f"of this machine (TZ={os.environ.get('TZ', '')})"
             raise Invalid(f"The time zone {whose} is unknown; give an IANA name, such as Europe/Oslo.") from None
         if day_start.tzinfo:
             raise Invalid("The start of the day is a local time; give it without an offset, such as 04:00.")
-        self._day_start = day_start
+        self.day_start = day_start
 
-    def day(self, text: str) -> date | None:
-        """The day that the text names, if it names no time of day."""
-        word = text.strip().lower()
-        if word in ("today", "yesterday"):
-            now = datetime.now(self.zone)
-            return now.date() - timedelta(days=(word == "yesterday") + (now.time() < self._day_start))
-        with suppress(ValueError):
-            return date.fromisoformat(word)
-        return None
+    def today(self) -> date:
+        now = datetime.now(self.zone)
+        return now.date() - timedelta(days=now.time() < self.day_start)
+
+    def period(self, text: str) -> Period | None:
+        """The day, week, month or year that the text names, if it names no time of day."""
+        return Period.named(text, self.today())
 
     def start_of(self, day: date) -> datetime:
-        return datetime.combine(day, self._day_start, self.zone)
+        return datetime.combine(day, self.day_start, self.zone)
 
     def moment(self, text: str) -> datetime:
-        if day := self.day(text):
-            return self.start_of(day)
+        if period := self.period(text):
+            return self.start_of(period.first)
         if text.strip().lower() == "now":
             return datetime.now(UTC)
         word, _, rest = text.strip().partition(" ")
-        try:
-            typed = datetime.fromisoformat(f"{self.day(word) or word} {rest.strip()}".strip().upper())
-        except ValueError:
+        day = self.period(word)
+        written = f"{day.first if day and day.unit == 'day' else word} {rest.strip()}".strip().upper()
+        typed = None
+        with suppress(ValueError):
+            typed = datetime.fromisoformat(written) if _DATE_AND_TIME.fullmatch(written) else None
+        if typed is None:
             raise Invalid(
-                f"{text!r} is not a time; write today, yesterday, 2026-10-06, '2026-10-06 14:00' "
+                f"{text!r} is not a time; write today, last-week, 2026-10, 2026-10-06, '2026-10-06 14:00' "
                 "or 2026-10-06T14:00:00+02:00."
-            ) from None
+            )
         if typed.tzinfo:
             return typed
         local = typed.replace(tzinfo=self.zone)
@@ -59,12 +76,21 @@ class Clock:
         return None if text is None else self.moment(text)
 
     def range(self, first: str, last: str | None) -> tuple[Moment, Moment]:
-        """Without an end, a day means that day, and a time means from then on."""
+        """Without an end, a period means just that period, and a time means from then on."""
         start: Moment = "-infinity" if first.strip().lower() == "all" else self.moment(first)
-        if last is not None:
-            return start, self.moment(last)
-        day = self.day(first)
-        return start, self.start_of(day + timedelta(days=1)) if day and day < date.max else "infinity"
+        if last is None:
+            period = self.period(first)
+            return start, self.start_of(period.end) if period and period.end > period.first else "infinity"
+        if re.fullmatch(r"\s*\d{4}\s*", last) and not re.fullmatch(r"\s*(\d{4}|all)\s*", first, re.IGNORECASE):
+            raise Invalid(f"{last!r} could be a year or a time of day; write {last}-01-01, or the day with its time.")
+        return start, self.moment(last)
+
+    def range_to_delete(self, first: str, last: str | None) -> tuple[Moment, Moment]:
+        """Like `range`, but a spelling that may mean less than it is read as is refused."""
+        start, end = self.range(first, last)
+        if isinstance(start, datetime) and end == "infinity" and not _PLAINLY_A_MOMENT.fullmatch(first.strip()):
+            raise Invalid(f"{first!r} alone would mean from {self.show(start)} on; give the end too, as TO.")
+        return start, end
 
     def show(self, moment: Moment, pattern: str = "%Y-%m-%d %H:%M:%S") -> str:
         if isinstance(moment, str):

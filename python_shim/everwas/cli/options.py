@@ -1,18 +1,26 @@
 """Arguments and options that several commands share."""
 
+import json
 from collections import Counter
 from typing import Annotated, Any
 from uuid import UUID
 
 import typer
-from typer.core import TyperCommand
+from typer.core import TyperCommand, TyperGroup
 
 from everwas import Store, Version
 from everwas.client import exact_json
 
 
+def _refuse_repeats(members: list[tuple[str, Any]]) -> None:
+    # Only the last would count, which widens a filter.
+    if len(members) > len(dict(members)):
+        raise typer.BadParameter("it names a member twice; for either of two values, use --matching")
+
+
 def _json(text: str) -> Any:
     try:
+        json.loads(text, object_pairs_hook=_refuse_repeats, parse_int=str)
         value = exact_json.loads(text)
     except (ValueError, ArithmeticError, RecursionError):
         value = None
@@ -22,8 +30,24 @@ def _json(text: str) -> Any:
     return value
 
 
+def _with_bare_flags(parameters: list[Any]) -> list[Any]:
+    """Some releases of typer show a flag as if it took a value."""
+    for parameter in parameters:
+        if getattr(parameter, "is_flag", False):
+            parameter.metavar = ""
+    return parameters
+
+
+class Group(TyperGroup):
+    def get_params(self, ctx: Any) -> list[Any]:
+        return _with_bare_flags(super().get_params(ctx))
+
+
 class CommandWithoutRepeats(TyperCommand):
     """The parser keeps only the last of an option's values, so a second filter would widen what is forgotten."""
+
+    def get_params(self, ctx: Any) -> list[Any]:
+        return _with_bare_flags(super().get_params(ctx))
 
     def parse_args(self, ctx: Any, args: list[str]) -> list[str]:
         for parameter, count in Counter(self.make_parser(ctx).parse_args(list(args))[2]).items():
@@ -36,11 +60,11 @@ def json_option(help: str) -> Any:
     return typer.Option(parser=_json, metavar="JSON", help=help)
 
 
-_TIMES = "today, yesterday, 2026-10-06, '2026-10-06 14:00', or a time with an offset"
+_TIMES = "today, yesterday, this-week, last-month, 2026, 2026-10, 2026-W41, 2026-10-06, '2026-10-06 14:00'"
 
 AsJson = Annotated[bool, typer.Option("--json", help="Print JSON Lines, for programs.")]
 AnyId = Annotated[UUID, typer.Argument(metavar="ID", help="An entity id or a version id.")]
-From = Annotated[str, typer.Argument(metavar="FROM", help=f"{_TIMES}; or all. A day alone means that day.")]
+From = Annotated[str, typer.Argument(metavar="FROM", help=f"{_TIMES}; or all. A period alone means just that period.")]
 To = Annotated[str | None, typer.Argument(metavar="TO", help="The end, which is not included.")]
 TimeZone = Annotated[
     str | None, typer.Option(help="An IANA zone for typed and printed times. By default this machine's.")

@@ -23,7 +23,7 @@ T = TypeVar("T")
 
 # Control characters, line separators, and the marks that reorder text.
 _OBEYED = re.compile("[\0-\x1f\x7f-\x9f\u061c\u200e\u200f\u2028-\u202e\u2066-\u2069\ud800-\udfff]")
-_ROWS_FOR_WIDTHS = 200
+_ROWS_FOR_WIDTHS, _CHARACTERS_FOR_WIDTHS = 200, 10**6
 _NARROWEST_LAST_COLUMN = 30
 
 
@@ -74,7 +74,12 @@ def print_json(value: Any) -> None:
 def print_table(headers: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
     """Print rows as they come. On a narrow terminal the last column gets a line of its own."""
     cells = ([visible("" if cell is None else str(cell)) for cell in row] for row in rows)
-    first = [list(headers), *itertools.islice(cells, _ROWS_FOR_WIDTHS)]
+    first, size = [list(headers)], 0
+    for row in cells:
+        first.append(row)
+        size += sum(map(len, row))
+        if len(first) > _ROWS_FOR_WIDTHS or size > _CHARACTERS_FOR_WIDTHS:
+            break
     if len(first) == 1:
         print("Nothing found.")
         return

@@ -163,7 +163,7 @@ def timeline(
     """Draw a day, with one lane for each type, or with --by for each key."""
     clock = Clock(time_zone, day_start)
     start, end = clock.range(day, None)
-    if isinstance(start, str) or isinstance(end, str):
+    if isinstance(start, str) or isinstance(end, str) or (end.date() - start.date()).days != 1:
         raise Invalid(f"{day!r} is not a day; write today, yesterday or 2026-10-06.")
     with connect(context.obj) as store:
         types = (

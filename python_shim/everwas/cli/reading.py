@@ -13,6 +13,7 @@ from everwas import Change, Observation, TraceStep, Version, connect
 from everwas.cli import options as o
 from everwas.cli.clock import Clock, show_duration
 from everwas.cli.output import json_text, print_json, print_results, visible
+from everwas.client.calls import PAGE_SIZE
 
 commands = typer.Typer()
 _PANEL = "Reading"
@@ -61,6 +62,10 @@ def history(context: typer.Context, any_id: o.AnyId, time_zone: o.TimeZone = Non
         )
 
 
+def _page_size(limit: int | None) -> int:
+    return min(limit or PAGE_SIZE, PAGE_SIZE)
+
+
 def _print_entities(versions: Iterable[Version], as_json: bool) -> None:
     print_results(
         versions, as_json, ["ENTITY", "CATEGORY", "CONTENT"], lambda v: (v.entity_id, v.category, json_text(v.content))
@@ -84,7 +89,13 @@ def list_entities(
     then = Clock(time_zone).optional_moment(as_of)
     with connect(context.obj) as store:
         found = store.list_entities(
-            category, resource_name, as_of=then, containing=containing, matching=matching, referring_to=referring_to
+            category,
+            resource_name,
+            as_of=then,
+            containing=containing,
+            matching=matching,
+            referring_to=referring_to,
+            page_size=_page_size(limit),
         )
         _print_entities(itertools.islice(found, limit), as_json)
 
@@ -124,6 +135,7 @@ def observations(
             matching=matching,
             referring_to=referring_to,
             observer_id=observer,
+            page_size=_page_size(limit),
         )
         headers = [f"START ({clock.name})", "LASTED", "CONTENT VERSION", "OBSERVED"]
         print_results(itertools.islice(found, limit), as_json, headers, row)
@@ -141,7 +153,10 @@ def referrers(
     with connect(context.obj) as store:
         entity_id = store.entity_id_of(any_id)
         print_results(
-            itertools.islice(store.list_referrers(entity_id, "all" if all_versions else "current"), limit),
+            itertools.islice(
+                store.list_referrers(entity_id, "all" if all_versions else "current", page_size=_page_size(limit)),
+                limit,
+            ),
             as_json,
             ["ENTITY", "CATEGORY", "AT", "CONTENT"],
             lambda r: (r.entity_id, r.category, " ".join(ref.path for ref in r.refs), json_text(r.content)),
@@ -204,7 +219,9 @@ def changes(
         return visible(f"{change.seq}  {change.kind:7}  {change.entity_id}  {what}".rstrip())
 
     with connect(context.obj) as store:
-        for change in itertools.islice(store.follow_changes(after) if follow else store.changes(after), limit):
+        for change in itertools.islice(
+            store.follow_changes(after) if follow else store.changes(after, page_size=_page_size(limit)), limit
+        ):
             if as_json:
                 print_json(change)
             else:

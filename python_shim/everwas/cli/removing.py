@@ -7,10 +7,11 @@ from uuid import UUID
 
 import typer
 
-from everwas import Forgotten, Invalid, NotFound, connect
+from everwas import Forgotten, Invalid, NotFound
 from everwas.cli import options as o
 from everwas.cli.clock import Clock
 from everwas.cli.output import print_result, visible, working
+from everwas.cli.waiting import writing
 
 commands = typer.Typer()
 _PANEL = "Removing"
@@ -32,7 +33,7 @@ def delete(
     as_json: o.AsJson = False,
 ) -> None:
     """Delete an entity with all its versions, for good."""
-    with connect(context.obj) as store:
+    with writing(context.obj) as store:
         try:
             store.delete_entity(entity_id)
         except NotFound:
@@ -59,7 +60,7 @@ def forget(
 ) -> None:
     """Delete the observations in a range of time, and the contents that nothing else refers to."""
     clock = Clock(time_zone)
-    start, end = clock.range(first, last)
+    start, end = clock.range_to_delete(first, last)
 
     def described(verb: str, counts: Forgotten) -> str:
         return (
@@ -67,7 +68,7 @@ def forget(
             f"{clock.show_range(start, end)}, keeping {counts.contents_kept} contents that something else refers to."
         )
 
-    with connect(context.obj) as store:
+    with writing(context.obj) as store:
         run = functools.partial(
             store.forget,
             start,
@@ -101,7 +102,7 @@ def retire_field(
     def described(verb: str, count: int) -> str:
         return f"{verb} {path} from {count} versions of {resource_name}, and from all that arrive later."
 
-    with connect(context.obj) as store:
+    with writing(context.obj) as store:
         run = functools.partial(store.retire_field, resource_name, path, batch_size=batch_size)
         if not (yes or dry_run):
             _confirm(described("This would remove", run(dry_run=True)))

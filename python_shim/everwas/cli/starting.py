@@ -52,7 +52,7 @@ def migrate(
             install.migrate(place)
     elif isinstance(place, Path) and not Server(place).exists():
         raise Unavailable(f"There is no store in {place}; run everwas migrate.")
-    with translated(), psycopg.connect(install.started_dsn(place), autocommit=True) as connection:
+    with translated(), install.environment_for(place), psycopg.connect(install.started_dsn(place)) as connection:
         version = Store(connection).format_version()
     print_result({"formatVersion": version}, as_json, f"The store is up to date, at format {version}.")
 
@@ -78,7 +78,8 @@ def psql(context: typer.Context) -> None:
     # Other users can read a process's arguments.
     if password := options.pop("password", None):
         os.environ["PGPASSWORD"] = str(password)
-    os.execv(program, [program, "--dbname", make_conninfo("", **options), *context.args])
+    with install.environment_for(place):
+        os.execv(program, [program, "--dbname", make_conninfo("", **options), *context.args])
 
 
 class Action(StrEnum):

@@ -2,7 +2,6 @@
 
 import dataclasses
 import gzip
-import io
 import itertools
 import sys
 from collections.abc import Callable, Iterable, Iterator
@@ -14,12 +13,13 @@ import typer
 from rich.progress import BarColumn, DownloadColumn
 
 from everwas import Error, Unavailable, connect
-from everwas.activity.files import READ_ERRORS, open_bytes, unreadable
+from everwas.activity.files import READ_ERRORS, export_lines, open_bytes, unreadable
 from everwas.activity.importing import import_file
 from everwas.activity.report import Counts, ImportReport
 from everwas.cli import options as o
 from everwas.cli.output import complain, print_json, print_result, print_table, progress_display, visible, working
 from everwas.cli.replacing import check_replaceable, written_whole
+from everwas.cli.waiting import writing
 from everwas.client import exact_json
 
 commands = typer.Typer()
@@ -43,7 +43,7 @@ def import_files(
     # The parsing thread must hand over quickly, or the server waits for each reply to be read.
     sys.setswitchinterval(0.0002)
     report, has_failed = ImportReport(), False
-    with connect(context.obj) as store, progress_display(BarColumn(), DownloadColumn()) as progress:
+    with writing(context.obj) as store, progress_display(BarColumn(), DownloadColumn()) as progress:
         task = progress.add_task("", total=None)
         for file in files:
             progress.update(task, description=visible(Path(file).name))
@@ -131,14 +131,13 @@ def restore(
     def lines(say: Callable[[str], None]) -> Iterator[str]:
         try:
             with ExitStack() as stack:
-                stream = open_bytes(stack, file)[1]
-                yield from _counted(io.TextIOWrapper(stream, encoding="utf-8-sig"), say, "Read")  # type: ignore[type-var]
+                yield from _counted(export_lines(open_bytes(stack, file)[1]), say, "Read")
         except READ_ERRORS as error:
             problem = unreadable(error)
             raise type(problem)(f"{file}: {problem.detail} Nothing was loaded.") from error
         say("Loading and checking")
 
-    with connect(context.obj) as store, working("Restoring") as say:
+    with writing(context.obj) as store, working("Restoring") as say:
         counts = store.restore(lines(say))
     sentence = "Restored {version} versions, {deletion} deletions and {retirement} retirements.".format(**counts)
     print_result(counts, as_json, sentence)

@@ -6,6 +6,7 @@ from rich.filesize import decimal
 from everwas import connect
 from everwas.cli import options as o
 from everwas.cli.output import complain, print_json, print_result, print_results, print_table, visible, working
+from everwas.cli.waiting import writing
 
 commands = typer.Typer()
 _PANEL = "Upkeep"
@@ -29,7 +30,7 @@ def verify(context: typer.Context, as_json: o.AsJson = False) -> None:
 def rebuild(context: typer.Context, batch_size: o.BatchSize = None, as_json: o.AsJson = False) -> None:
     """Mend every derived row. The exit status is 1 if a version itself is damaged."""
     warnings: list[str] = []
-    with connect(context.obj, any_format=True) as store, working("Rebuilding") as say:
+    with writing(context.obj, any_format=True) as store, working("Rebuilding") as say:
         mended = store.rebuild(batch_size, on_notice=say, on_warning=warnings.append)
     print_result({"rowsMended": mended}, as_json, f"Rows mended: {mended}.")
     for warning in warnings:
