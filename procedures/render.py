@@ -47,6 +47,19 @@ def literal(value: str | list[str] | None) -> str:
     return "NULL" if value is None else "'" + value.replace("'", "''") + "'"
 
 
+def with_constraints(problems: dict[str, Any], constraints: dict[str, Any]) -> dict[str, Any]:
+    """The problems, with one for each constraint on values in the place of the general one."""
+    spelt_out = {}
+    for kind, problem in problems.items():
+        if kind == "broken_constraint":
+            for key, constraint in constraints.items():
+                if "says" in constraint:
+                    spelt_out[f"breaks_{key}"] = problem | {"says": constraint["says"], "constraint": key}
+        else:
+            spelt_out[kind] = problem
+    return spelt_out
+
+
 def render(root: Path) -> dict[Path, str]:
     """Return the text of every generated file of the project at `root`."""
     folder = root / "procedures"
@@ -55,6 +68,8 @@ def render(root: Path) -> dict[Path, str]:
         return tomllib.loads((folder / f"{name}.toml").read_text(encoding="utf-8"))
 
     limits, groups = table("limits"), table("problems")
+    constraints = table("constraints")
+    groups["version"] = with_constraints(groups["version"], constraints)
     problems = {kind: problem for group in groups.values() for kind, problem in group.items()}
     routines: list[Routine] = []
     steps = {path.name: path.read_text(encoding="utf-8") for path in sorted((root / "sql/steps").glob("*.sql"))}
@@ -70,10 +85,12 @@ def render(root: Path) -> dict[Path, str]:
         json=json.dumps,
         literal=literal,
         matches=lambda text, pattern: re.findall(pattern, text),
+        with_limits=lambda text: re.sub(r"\{(\w+)\}", lambda name: str(limits[name[1]]), text),
         sentence=lambda problem, **slots: problem["says"].format(**limits, **slots),
     )
     environment.globals.update(
         limits=limits,
+        constraints=constraints,
         problem_groups=groups,
         problems=problems,
         # Quotes a problem's name, and fails the rendering on one that does not exist.

@@ -86,19 +86,24 @@ CREATE TYPE placement AS (
 -- A rule that an item breaks. kind is the problem's name in problems.toml, and subject fills its sentence.
 CREATE TYPE item_fault AS (item_no integer, kind text, path text, subject text);
 
-CREATE TYPE item_reference AS (item_no integer, path text, target_id uuid);
+-- constraints holds the keys `to` and `onDelete` of the reference's definition, if it has any.
+CREATE TYPE item_reference AS (item_no integer, path text, target_id uuid, constraints jsonb);
+
+-- An item's values for the first `width` paths of an index. is_unique: no other entity may have them.
+CREATE TYPE item_key AS (item_no integer, index_id bigint, width integer, key jsonb, is_unique boolean);
 
 -- What examining the content of some items gives.
 CREATE TYPE findings AS (faults item_fault[], refs item_reference[]);
 
 -- The same for a list of objects or arrays inside content. A path starts at its container.
 CREATE TYPE container_fault AS (container_no integer, kind text, path text, subject text);
-CREATE TYPE container_reference AS (container_no integer, path text, target_id uuid);
+CREATE TYPE container_reference AS (container_no integer, path text, target_id uuid, constraints jsonb);
 CREATE TYPE container_findings AS (faults container_fault[], refs container_reference[]);
 
 -- A reference whose target is known.
 CREATE TYPE resolved_reference AS (
-    item_no integer, path text, target_version_id uuid, target_entity_id uuid, target_schema_version_id uuid
+    item_no integer, path text, target_version_id uuid, target_entity_id uuid, target_schema_version_id uuid,
+    restricts boolean
 );
 
 -- Stored versions, seen as items.
@@ -107,6 +112,12 @@ CREATE TYPE examination AS (
 );
 
 CREATE TYPE filters AS (containing jsonb, matching jsonpath, referring_to uuid, observer_id uuid);
+
+-- A field of a type as keys see it. kinds maps each Schema version's id to its field_kind; kind is that of the newest.
+CREATE TYPE key_field AS (path text, names text[], kinds jsonb, kind text);
+
+-- An entity with the value that its list is sorted by.
+CREATE TYPE sorted_entity AS (part jsonb, entity_id uuid);
 
 -- Which observations a call is about.
 CREATE TYPE selection AS (from_at timestamptz, to_at timestamptz, schema_id uuid, filters filters, as_of timestamptz);
@@ -127,6 +138,10 @@ CREATE TYPE reference_row AS (version_id uuid, path text COLLATE "C", target_ver
 CREATE TYPE observation_row AS (
     entity_id uuid, version_id uuid, content_schema_id uuid, fact_range tstzrange, content_version_id uuid
 );
+CREATE TYPE key_row AS (
+    version_id uuid, index_id bigint, width integer, key jsonb, entity_id uuid, tie_break uuid
+);
+CREATE TYPE restraint_row AS (version_id uuid, path text COLLATE "C", target_version_id uuid);
 CREATE TYPE superseded_row AS (
     entity_id uuid, version_id uuid, content_schema_id uuid, fact_range tstzrange, content_version_id uuid,
     superseded_at timestamptz
@@ -139,17 +154,41 @@ CREATE TYPE entity_audit AS (
 );
 CREATE TYPE version_audit AS (
     next_id uuid, damage everwas.fault[], refs reference_row[],
-    current_observations observation_row[], superseded_observations superseded_row[]
+    current_observations observation_row[], superseded_observations superseded_row[],
+    index_keys key_row[], restraints restraint_row[]
 );
 
 -- What a procedure carries from one batch to the next.
 CREATE TYPE rebuilding AS (has_entities boolean, next_id uuid, rows_mended bigint, is_done boolean);
 CREATE TYPE forgetting AS (
-    last_key sort_key, observations_deleted bigint, contents_deleted bigint, just_kept uuid[], is_done boolean
+    last_key sort_key, observations_deleted bigint, contents_deleted bigint, restricted bigint, just_kept uuid[],
+    is_done boolean
 );
 CREATE TYPE retiring AS (
     schema_id uuid, names text[], batch_size integer, last_version_id uuid, versions_changed bigint, is_done boolean
 );
+
+CREATE TYPE feed_row AS (
+    seq bigint, kind text, path text, entity_id uuid, version_id uuid, previous_version_id uuid, category text,
+    schema_version_id uuid, recorded_at timestamptz, content jsonb, row_seq bigint
+);
+
+-- audit/internal/as_damage.sql.j2
+CREATE OR REPLACE FUNCTION everwas_internal.as_damage(
+    faults item_fault[],
+    version_ids uuid[]
+) RETURNS everwas.fault[]
+LANGUAGE plpgsql STABLE SECURITY INVOKER
+AS $body$
+#variable_conflict use_variable
+BEGIN
+    RETURN ARRAY(
+        SELECT ROW(coalesce(p.problem ->> 'rule', f.kind), v.entity_id, v.version_id,
+                   p.problem ->> 'detail')::everwas.fault
+        FROM first_faults(faults) f, version_by_id(version_ids[f.item_no]) v,
+             problem(f.kind, f.subject, f.path) p (problem));
+END
+$body$;
 
 -- audit/internal/audit_entities.sql.j2
 -- Compares the entities from `first_id` on with what their versions and tombstones say.
@@ -174,19 +213,19 @@ BEGIN
          ORDER BY t.entity_id OFFSET batch_size - 1 LIMIT 1));
 
     WITH ids AS (
-        SELECT t.entity_id FROM everwas.entities t WHERE t.entity_id BETWEEN first_id AND coalesce(v_audit.next_id, 'ffffffff-ffff-ffff-ffff-ffffffffffff')
+        SELECT t.entity_id FROM everwas.entities t WHERE t.entity_id BETWEEN first_id AND coalesce(v_audit.next_id, 'ffffffff-ffff-ffff-ffff-ffffffffffff'::uuid)
     AND t.entity_id IS DISTINCT FROM v_audit.next_id
         UNION
-        SELECT t.entity_id FROM everwas.versions t WHERE t.entity_id BETWEEN first_id AND coalesce(v_audit.next_id, 'ffffffff-ffff-ffff-ffff-ffffffffffff')
+        SELECT t.entity_id FROM everwas.versions t WHERE t.entity_id BETWEEN first_id AND coalesce(v_audit.next_id, 'ffffffff-ffff-ffff-ffff-ffffffffffff'::uuid)
     AND t.entity_id IS DISTINCT FROM v_audit.next_id
         UNION
-        SELECT t.entity_id FROM everwas.version_tombstones t WHERE t.entity_id BETWEEN first_id AND coalesce(v_audit.next_id, 'ffffffff-ffff-ffff-ffff-ffffffffffff')
+        SELECT t.entity_id FROM everwas.version_tombstones t WHERE t.entity_id BETWEEN first_id AND coalesce(v_audit.next_id, 'ffffffff-ffff-ffff-ffff-ffffffffffff'::uuid)
     AND t.entity_id IS DISTINCT FROM v_audit.next_id
         UNION
-        SELECT t.entity_id FROM everwas.current_observations t WHERE t.entity_id BETWEEN first_id AND coalesce(v_audit.next_id, 'ffffffff-ffff-ffff-ffff-ffffffffffff')
+        SELECT t.entity_id FROM everwas.current_observations t WHERE t.entity_id BETWEEN first_id AND coalesce(v_audit.next_id, 'ffffffff-ffff-ffff-ffff-ffffffffffff'::uuid)
     AND t.entity_id IS DISTINCT FROM v_audit.next_id
         UNION
-        SELECT t.entity_id FROM everwas.removals t WHERE t.entity_id BETWEEN first_id AND coalesce(v_audit.next_id, 'ffffffff-ffff-ffff-ffff-ffffffffffff')
+        SELECT t.entity_id FROM everwas.removals t WHERE t.entity_id BETWEEN first_id AND coalesce(v_audit.next_id, 'ffffffff-ffff-ffff-ffff-ffffffffffff'::uuid)
     AND t.entity_id IS DISTINCT FROM v_audit.next_id
         
     ), facts AS (
@@ -249,6 +288,91 @@ BEGIN
 END
 $body$;
 
+-- audit/internal/audit_keys.sql.j2
+-- Compares index_keys, for the versions from first_id to before next_id, with the keys of those items that are
+-- current and sound. `mended` has the rows as they should be; an extra one has no key.
+CREATE OR REPLACE FUNCTION everwas_internal.audit_keys(
+    items item[],
+    current_nos integer[],
+    damaged uuid[],
+    first_id uuid,
+    next_id uuid,
+    OUT mended key_row[],
+    OUT faults item_fault[]
+) RETURNS record
+LANGUAGE plpgsql STABLE SECURITY INVOKER
+AS $body$
+#variable_conflict use_variable
+DECLARE
+    v_keys constant item_key[] := keys_of(items, current_nos, NULL);
+    v_missing item_key[];
+BEGIN
+    WITH actual AS (
+        SELECT version_id, index_id, width, key, entity_id, tie_break FROM everwas.index_keys k
+        WHERE k.version_id BETWEEN first_id AND coalesce(next_id, 'ffffffff-ffff-ffff-ffff-ffffffffffff'::uuid)
+    AND k.version_id IS DISTINCT FROM next_id AND k.version_id NOT IN (SELECT unnest(damaged))
+    )
+    SELECT array_agg(ROW(coalesce(e.version_id, a.version_id), coalesce(e.index_id, a.index_id),
+                         coalesce(e.width, a.width), e.key, e.entity_id, e.tie_break)::key_row),
+           array_agg(ROW(e.item_no, e.index_id, e.width, e.key, e.tie_break = '00000000-0000-0000-0000-000000000000'::uuid)::item_key)
+               FILTER (WHERE e.item_no IS NOT NULL)
+    INTO mended, v_missing
+    FROM key_rows(v_keys, items) e FULL JOIN actual a USING (version_id, index_id, width)
+    WHERE (e.key, e.entity_id, e.tie_break) IS DISTINCT FROM (a.key, a.entity_id, a.tie_break);
+    IF v_missing IS NULL THEN
+        RETURN;
+    END IF;
+
+    -- A row in the way of a missing one may be wrong itself. Only one that is right makes a duplicate.
+    faults := ARRAY(
+        SELECT f FROM unnest(check_keys(v_missing, items, NULL)) f
+        WHERE f.kind <> 'key_taken' OR NOT EXISTS (
+            SELECT FROM unnest(v_missing) k, key_holder(k.index_id, k.key) h
+            WHERE k.item_no = f.item_no
+              AND f.subject IS NOT DISTINCT FROM entity_of(h.version_id, NULL, NULL, NULL)::text
+              AND k.key NOT IN (
+                  SELECT r.key
+                  FROM entity_by_id(h.entity_id) e,
+                       unnest(keys_of(stored_items(ARRAY[e.current_version_id]), '{1}', NULL, k.index_id)) r
+                  WHERE e.current_version_id = h.version_id)));
+    mended := ARRAY(SELECT m FROM unnest(mended) m
+                    WHERE m.version_id NOT IN (SELECT (items[f.item_no]).version_id FROM unnest(faults) f));
+END
+$body$;
+
+-- audit/internal/audit_restraints.sql.j2
+-- Like audit_keys, for restraints. An extra row has no target.
+CREATE OR REPLACE FUNCTION everwas_internal.audit_restraints(
+    items item[],
+    refs resolved_reference[],
+    current_nos integer[],
+    damaged uuid[],
+    first_id uuid,
+    next_id uuid,
+    OUT mended restraint_row[],
+    OUT faults item_fault[]
+) RETURNS record
+LANGUAGE plpgsql STABLE SECURITY INVOKER
+AS $body$
+#variable_conflict use_variable
+BEGIN
+    WITH expected AS (
+        SELECT r.item_no, r.version_id, r.path COLLATE "C", r.target_version_id,
+               EXISTS (SELECT FROM tombstone_by_id(r.target_version_id)) AS is_gone
+        FROM restraint_rows(items, refs) r WHERE r.item_no IN (SELECT unnest(current_nos))
+    ), actual AS (
+        SELECT * FROM everwas.restraints r
+        WHERE r.version_id BETWEEN first_id AND coalesce(next_id, 'ffffffff-ffff-ffff-ffff-ffffffffffff'::uuid)
+    AND r.version_id IS DISTINCT FROM next_id AND r.version_id NOT IN (SELECT unnest(damaged))
+    )
+    SELECT array_agg(ROW(version_id, path, e.target_version_id)::restraint_row) FILTER (WHERE e.is_gone IS NOT TRUE),
+           array_agg(ROW(e.item_no, 'restricted_target_gone', e.path, NULL::text)::item_fault) FILTER (WHERE e.is_gone)
+    INTO mended, faults
+    FROM expected e FULL JOIN actual a USING (version_id, path)
+    WHERE e.is_gone OR e.target_version_id IS DISTINCT FROM a.target_version_id;
+END
+$body$;
+
 -- audit/internal/audit_versions.sql.j2
 -- Examines the versions from `first_id` on, and compares the rows that derive from them with what
 -- they should be. A damaged version is named, and its derived rows are left out of the comparison.
@@ -271,6 +395,9 @@ DECLARE
     v_refs resolved_reference[];
     v_faults item_fault[];
     v_damaged uuid[];
+    v_current_nos integer[];
+    v_keys record;
+    v_restraints record;
     v_audit version_audit;
 BEGIN
     IF cardinality(v_ids) > 0 THEN
@@ -280,17 +407,25 @@ BEGIN
         v_audit.next_id := v_ids[cardinality(v_items) + 1];
         v_faults := v_stored.faults || check_chains(v_items, v_refs);
     END IF;
-    SELECT array_agg(v_ids[f.item_no]),
-           array_agg(ROW(coalesce(p.problem ->> 'rule', f.kind), v.entity_id, v.version_id,
-                         p.problem ->> 'detail')::everwas.fault)
-    INTO v_damaged, v_audit.damage
-    FROM first_faults(v_faults) f, version_by_id(v_ids[f.item_no]) v, problem(f.kind, f.subject, f.path) p (problem);
+    v_damaged := ARRAY(SELECT v_ids[f.item_no] FROM unnest(v_faults) f);
+
+    IF EXISTS (SELECT FROM everwas.type_indexes) OR EXISTS (SELECT FROM unnest(v_refs) r WHERE r.restricts) THEN
+        v_current_nos := ARRAY(
+            SELECT i.item_no FROM unnest(v_items) i
+            WHERE i.category = 'business' AND i.version_id NOT IN (SELECT unnest(v_damaged))
+              AND i.version_id = (SELECT e.current_version_id FROM entity_by_id(i.entity_id) e));
+    END IF;
+    v_keys := audit_keys(v_items, v_current_nos, v_damaged, first_id, v_audit.next_id);
+    v_restraints := audit_restraints(v_items, v_refs, v_current_nos, v_damaged, first_id, v_audit.next_id);
+    v_audit.index_keys := v_keys.mended;
+    v_audit.restraints := v_restraints.mended;
+    v_audit.damage := as_damage(v_faults || v_keys.faults || v_restraints.faults, v_ids);
 
     WITH expected AS (
         SELECT (v_items[r.item_no]).version_id, r.path COLLATE "C", r.target_version_id, r.target_entity_id
         FROM unnest(v_refs) r
     ), actual AS (
-        SELECT * FROM everwas.version_references r WHERE r.version_id BETWEEN first_id AND coalesce(v_audit.next_id, 'ffffffff-ffff-ffff-ffff-ffffffffffff')
+        SELECT * FROM everwas.version_references r WHERE r.version_id BETWEEN first_id AND coalesce(v_audit.next_id, 'ffffffff-ffff-ffff-ffff-ffffffffffff'::uuid)
     AND r.version_id IS DISTINCT FROM v_audit.next_id
     )
     SELECT array_agg(ROW(coalesce(e.version_id, a.version_id), coalesce(e.path, a.path), e.target_version_id,
@@ -315,7 +450,7 @@ BEGIN
         WHERE o.version_id NOT IN (SELECT unnest(v_damaged))
     ), superseded AS (
         SELECT entity_id, version_id, content_schema_id, fact_range, content_version_id, superseded_at FROM everwas.superseded_observations s
-        WHERE s.version_id BETWEEN first_id AND coalesce(v_audit.next_id, 'ffffffff-ffff-ffff-ffff-ffffffffffff')
+        WHERE s.version_id BETWEEN first_id AND coalesce(v_audit.next_id, 'ffffffff-ffff-ffff-ffff-ffffffffffff'::uuid)
     AND s.version_id IS DISTINCT FROM v_audit.next_id
           AND s.version_id NOT IN (SELECT unnest(v_damaged))
     )
@@ -505,9 +640,9 @@ BEGIN
         current_ordinal = excluded.current_ordinal;
 
     IF audit.missing_removals IS NOT NULL THEN
-        v_change := announce_change();
+        v_change := announce_change(cardinality(audit.missing_removals));
         INSERT INTO everwas.removals (seq, entity_id, recorded_at)
-        SELECT v_change.last_seq + m.place, m.id, e.deleted_at
+        SELECT v_change.base_seq + m.place, m.id, e.deleted_at
         FROM unnest(audit.missing_removals) WITH ORDINALITY m (id, place), entity_by_id(m.id) e;
     END IF;
     PERFORM set_config('everwas.writing', '', true);
@@ -542,9 +677,26 @@ BEGIN
     WHERE o.entity_id = ANY (ARRAY(SELECT x.entity_id FROM unnest(audit.current_observations) x));
     INSERT INTO everwas.current_observations (entity_id, version_id, content_schema_id, fact_range, content_version_id)
     SELECT * FROM unnest(audit.current_observations);
+
+    DELETE FROM everwas.restraints r WHERE r.ctid = ANY (ARRAY(
+        SELECT s.ctid FROM unnest(audit.restraints) x, LATERAL (
+            SELECT s.ctid FROM everwas.restraints s WHERE s.version_id = x.version_id AND s.path = x.path OFFSET 0) s));
+    INSERT INTO everwas.restraints (version_id, path, target_version_id)
+    SELECT * FROM unnest(audit.restraints) x WHERE x.target_version_id IS NOT NULL;
+
+    -- A wrong row that has the key of a right one goes too. It is derived again in its own turn.
+    DELETE FROM everwas.index_keys k WHERE k.ctid = ANY (ARRAY(
+        SELECT s.ctid FROM unnest(audit.index_keys) x, LATERAL (
+            SELECT s.ctid FROM everwas.index_keys s
+            WHERE s.version_id = x.version_id AND s.index_id = x.index_id AND s.width = x.width
+            UNION ALL
+            SELECT s.ctid FROM everwas.index_keys s
+            WHERE s.index_id = x.index_id AND s.key = x.key AND s.tie_break = x.tie_break OFFSET 0) s));
+    INSERT INTO everwas.index_keys (version_id, index_id, width, key, entity_id, tie_break) SELECT * FROM unnest(audit.index_keys) x WHERE x.key IS NOT NULL;
     PERFORM set_config('everwas.writing', '', true);
     RETURN coalesce(cardinality(audit.refs), 0) + coalesce(cardinality(audit.current_observations), 0)
-         + coalesce(cardinality(audit.superseded_observations), 0);
+         + coalesce(cardinality(audit.superseded_observations), 0)
+         + coalesce(cardinality(audit.restraints), 0) + coalesce(cardinality(audit.index_keys), 0);
 END
 $body$;
 
@@ -587,9 +739,20 @@ DECLARE
     v_entities entity_audit;
     v_versions version_audit;
     v_fault everwas.fault;
+    v_spent bigint[];
 BEGIN
     PERFORM check_rights('everwas_internal.rebuild_batch(integer, rebuilding)');
+    -- Before the lock, since it reads every call. One that is spent stays so.
+    IF run IS NULL THEN
+        v_spent := ARRAY(SELECT * FROM spent_contexts());
+    END IF;
     PERFORM take_writer_lock(is_remedy => true);
+    IF v_spent IS NOT NULL THEN
+        PERFORM set_config('everwas.writing', 'on', true);
+        PERFORM drop_spent_calls(v_spent);
+        PERFORM set_config('everwas.writing', '', true);
+        run.rows_mended := cardinality(v_spent);
+    END IF;
     IF run.has_entities THEN
         v_versions := audit_versions(v_first_id, require_batch_size(batch_size));
         run := ROW(true, v_versions.next_id, run.rows_mended + mend_versions(v_versions), v_versions.next_id IS NULL);
@@ -606,6 +769,14 @@ BEGIN
         CASE WHEN run.has_entities THEN 'version' ELSE 'entity' END, coalesce(run.next_id, v_first_id);
     RETURN run;
 END
+$body$;
+
+-- audit/internal/spent_contexts.sql.j2
+-- The calls whose context should have gone with their last row.
+CREATE FUNCTION everwas_internal.spent_contexts() RETURNS SETOF bigint
+LANGUAGE sql STABLE AS $body$
+SELECT c.first_seq FROM everwas.calls c
+WHERE CASE WHEN c.context IS NOT NULL THEN is_spent_call(c.first_seq, c.last_seq) END
 $body$;
 
 -- audit/rebuild.sql.j2
@@ -675,13 +846,16 @@ BEGIN
                     jsonb_build_object('tableBytes', pg_table_size(c.oid), 'indexBytes', pg_indexes_size(c.oid)))
                 FROM pg_class c
                 WHERE c.relnamespace = 'everwas'::regnamespace AND c.relkind = 'r' AND c.relpersistence = 'p'),
+            'indexes', ARRAY(
+                SELECT jsonb_build_object('resourceName', x.resource_name, 'paths', x.paths, 'isUnique', x.is_unique)
+                FROM everwas.list_indexes() x),
             'unfinishedRetirements', ARRAY(
                 SELECT jsonb_build_object('resourceName', t.resource_name, 'path', u.path)
                 FROM unfinished_retirements() u, entity_by_id(u.schema_id) t ORDER BY t.resource_name, u.path)));
 END
 $body$;
 COMMENT ON ROUTINE everwas.stats() IS
-    'Counts and sizes: for each category and type, of tombstones, and of each table. Also the format version and unfinished retirements.';
+    'Counts and sizes: for each category and type, of tombstones, and of each table. Also the format version, indexes and unfinished retirements.';
 
 -- audit/verify.sql.j2
 CREATE OR REPLACE FUNCTION everwas.verify() RETURNS SETOF everwas.fault
@@ -700,9 +874,11 @@ AS $body$
 #variable_conflict use_variable
 -- Part of Everwas: an upgrade replaces this routine.
 DECLARE
-    v_entities entity_audit := ROW('00000000-0000-0000-0000-000000000000'::uuid, NULL, NULL, NULL, NULL, NULL, NULL);
-    v_versions version_audit := ROW('00000000-0000-0000-0000-000000000000'::uuid, NULL, NULL, NULL, NULL);
+    v_entities entity_audit;
+    v_versions version_audit;
 BEGIN
+    v_entities.next_id := '00000000-0000-0000-0000-000000000000'::uuid;
+    v_versions.next_id := '00000000-0000-0000-0000-000000000000'::uuid;
     RETURN QUERY
     SELECT 'rights', NULL::uuid, NULL::uuid, (f.detail || '; installing Everwas again mends it.') COLLATE "default"
     FROM rights_faults() f (detail);
@@ -729,11 +905,19 @@ BEGIN
                          format('The row for %s is missing, wrong or extra; CALL everwas.rebuild() mends it.',
                                 r.path COLLATE "default")
             FROM unnest(v_versions.refs) r
+        UNION ALL SELECT 'index_keys', v.entity_id, r.version_id, 'A row is missing, wrong or extra; CALL everwas.rebuild() mends it.'
+            FROM unnest(v_versions.index_keys) r LEFT JOIN version_by_id(r.version_id) v ON true
+        UNION ALL SELECT 'restraints', v.entity_id, r.version_id, 'A row is missing, wrong or extra; CALL everwas.rebuild() mends it.'
+            FROM unnest(v_versions.restraints) r LEFT JOIN version_by_id(r.version_id) v ON true
         UNION ALL SELECT 'current_observations', o.entity_id, o.version_id, 'The row is missing, or differs from what its version says; CALL everwas.rebuild() mends it.'
             FROM unnest(v_versions.current_observations) o
         UNION ALL SELECT 'superseded_observations', o.entity_id, o.version_id, 'The row is missing, or differs from what its version says; CALL everwas.rebuild() mends it.'
             FROM unnest(v_versions.superseded_observations) o;
     END LOOP;
+
+    RETURN QUERY
+    SELECT 'calls', NULL::uuid, NULL::uuid, 'A context has outlived its versions; CALL everwas.rebuild() mends it.'
+    FROM spent_contexts();
 END
 $body$;
 COMMENT ON ROUTINE everwas.verify() IS
@@ -790,6 +974,8 @@ SET work_mem = '32MB'
 AS $body$
 #variable_conflict use_variable
 -- Part of Everwas: an upgrade replaces this routine.
+DECLARE
+    v_referrer uuid;
 BEGIN
     PERFORM check_rights('everwas.delete_entity(uuid)');
     PERFORM take_writer_lock();
@@ -797,6 +983,10 @@ BEGIN
         RETURN;
     ELSIF EXISTS (SELECT FROM everwas.entities e WHERE e.schema_id = entity_id) THEN
         PERFORM raise_problem(problem('type_in_use', NULL::text));
+    END IF;
+    v_referrer := (SELECT * FROM restraining_versions(entity_id) LIMIT 1);
+    IF v_referrer IS NOT NULL THEN
+        PERFORM raise_problem(problem('restricted', v_referrer::text));
     END IF;
     PERFORM delete_entities(ARRAY[entity_id]);
 END
@@ -817,7 +1007,8 @@ CREATE OR REPLACE PROCEDURE everwas.forget(
     dry_run boolean DEFAULT false,
     INOUT observations_deleted bigint DEFAULT NULL,
     INOUT contents_deleted bigint DEFAULT NULL,
-    INOUT contents_kept bigint DEFAULT NULL
+    INOUT contents_kept bigint DEFAULT NULL,
+    context jsonb DEFAULT NULL
 )
 LANGUAGE plpgsql AS $body$
 -- Part of Everwas: an upgrade replaces this routine.
@@ -831,6 +1022,9 @@ BEGIN
             v_run := everwas_internal.forget_dry_run(from_at, to_at, resource_name, containing, matching, referring_to, observer_id, batch_size);
         ELSE
             COMMIT; SET TRANSACTION ISOLATION LEVEL READ COMMITTED;
+            IF context IS NOT NULL THEN
+                PERFORM pg_catalog.set_config('everwas.context', context::pg_catalog.text, true);
+            END IF;
             v_run := everwas_internal.forget_batch(from_at, to_at, resource_name, containing, matching, referring_to, observer_id, batch_size, v_run);
         END IF;
         -- One by one is done in place, where || would copy all that is there each time.
@@ -843,8 +1037,8 @@ BEGIN
     contents_kept := everwas_internal.count_live(v_kept);
 END
 $body$;
-COMMENT ON ROUTINE everwas.forget(timestamptz, timestamptz, text, jsonb, jsonpath, uuid, uuid, integer, boolean, bigint, bigint, bigint) IS
-    'Deletes the observations that list_observations would return, and their contents unless something else refers to them.';
+COMMENT ON ROUTINE everwas.forget(timestamptz, timestamptz, text, jsonb, jsonpath, uuid, uuid, integer, boolean, bigint, bigint, bigint, jsonb) IS
+    'Deletes the observations that list_observations would return, and their contents unless something else refers to them. context stands in for the setting everwas.context, which SET LOCAL cannot carry past a commit.';
 
 -- delete/internal/contents_of.sql.j2
 -- The live entities that any version of these observations has as its content.
@@ -885,7 +1079,7 @@ END
 $body$;
 
 -- delete/internal/delete_entities.sql.j2
--- Deletes live entities. The caller holds the writer lock.
+-- Deletes live entities that nothing else restrains. The caller holds the writer lock.
 CREATE OR REPLACE FUNCTION everwas_internal.delete_entities(
     entity_ids uuid[]
 ) RETURNS void
@@ -893,15 +1087,21 @@ LANGUAGE plpgsql VOLATILE STRICT SECURITY INVOKER
 AS $body$
 #variable_conflict use_variable
 DECLARE
-    v_change constant record := announce_change();
+    v_change record;
     v_version_ids uuid[];
+    v_seqs bigint[];
 BEGIN
     PERFORM set_config('everwas.writing', 'on', true);
+    v_change := announce_change(cardinality(entity_ids));
+    SELECT array_agg(v.version_id), array_agg(v.seq) INTO v_version_ids, v_seqs
+    FROM everwas.versions v WHERE v.entity_id = ANY (entity_ids);
+
     DELETE FROM everwas.current_observations o WHERE o.entity_id = ANY (entity_ids);
-    -- The foreign keys would cascade, but not under session_replication_role = replica.
-    v_version_ids := ARRAY(SELECT v.version_id FROM everwas.versions v WHERE v.entity_id = ANY (entity_ids));
-    DELETE FROM everwas.version_references r WHERE r.version_id = ANY (v_version_ids);
-    DELETE FROM everwas.superseded_observations s WHERE s.version_id = ANY (v_version_ids);
+    -- Some foreign keys would cascade, but not under session_replication_role = replica.
+    DELETE FROM everwas.version_references t WHERE t.version_id = ANY (v_version_ids);
+    DELETE FROM everwas.superseded_observations t WHERE t.version_id = ANY (v_version_ids);
+    DELETE FROM everwas.index_keys t WHERE t.version_id = ANY (v_version_ids);
+    DELETE FROM everwas.restraints t WHERE t.version_id = ANY (v_version_ids);
     WITH deleted AS (
         DELETE FROM everwas.versions v WHERE v.entity_id = ANY (entity_ids) RETURNING v.version_id, v.entity_id
     )
@@ -911,12 +1111,16 @@ BEGIN
         deleted_at = v_change.recorded_at
     WHERE e.entity_id = ANY (entity_ids);
 
-    -- The names of a type's retired fields are part of its content.
+    -- The names of a type's indexed and retired fields are part of its content.
+    DELETE FROM everwas.type_indexes x WHERE x.schema_id = ANY (entity_ids);
     DELETE FROM everwas.retired_fields f WHERE f.schema_id = ANY (entity_ids);
-    DELETE FROM everwas.removals r WHERE r.entity_id = ANY (entity_ids);
+    WITH retirements AS (DELETE FROM everwas.removals r WHERE r.entity_id = ANY (entity_ids) RETURNING r.seq)
+    SELECT v_seqs || array_agg(r.seq) INTO v_seqs FROM retirements r;
     INSERT INTO everwas.removals (seq, entity_id, recorded_at)
-    SELECT v_change.last_seq + d.place, d.id, v_change.recorded_at
+    SELECT v_change.base_seq + d.place, d.id, v_change.recorded_at
     FROM unnest(entity_ids) WITH ORDINALITY d (id, place);
+
+    PERFORM drop_spent_calls(ARRAY(SELECT DISTINCT c.first_seq FROM unnest(v_seqs) seq, call_of(seq) c));
     PERFORM set_config('everwas.writing', '', true);
 END
 $body$;
@@ -965,9 +1169,13 @@ BEGIN
     run.last_key := v_keys[cardinality(v_keys)];
     run.observations_deleted := coalesce(run.observations_deleted, 0) + cardinality(v_plan.observations);
     run.contents_deleted := coalesce(run.contents_deleted, 0) + cardinality(v_plan.contents);
+    run.restricted := coalesce(run.restricted, 0) + v_plan.restricted;
     run.just_kept := v_plan.kept;
     run.is_done := cardinality(v_keys) < v_size;
     RAISE NOTICE 'forget: % observations and % contents deleted', run.observations_deleted, run.contents_deleted;
+    IF run.is_done AND run.restricted > 0 THEN
+        PERFORM warn_of_problem(problem('left_restricted', run.restricted::text));
+    END IF;
     RETURN run;
 EXCEPTION WHEN data_exception OR undefined_object OR feature_not_supported OR statement_too_complex THEN
     IF matching IS NULL THEN
@@ -1009,13 +1217,31 @@ BEGIN
     v_wanted := require_selection(from_at, to_at, resource_name, containing, matching, referring_to, observer_id);
     SELECT * INTO v_plan
     FROM plan_forgetting(ARRAY(SELECT o.entity_id FROM find_observations(v_wanted, NULL, true, NULL) o), v_wanted);
-    RETURN ROW(NULL, cardinality(v_plan.observations), cardinality(v_plan.contents), v_plan.kept, true)::forgetting;
+    IF v_plan.restricted > 0 THEN
+        PERFORM warn_of_problem(problem('left_restricted', v_plan.restricted::text));
+    END IF;
+    RETURN ROW(NULL, cardinality(v_plan.observations), cardinality(v_plan.contents), v_plan.restricted, v_plan.kept,
+               true)::forgetting;
 EXCEPTION WHEN data_exception OR undefined_object OR feature_not_supported OR statement_too_complex THEN
     IF matching IS NULL THEN
         RAISE;
     END IF;
     PERFORM raise_problem(problem('bad_matching', NULL::text));
 END
+$body$;
+
+-- delete/internal/keepers_of.sql.j2
+-- The entities that keep this one from being forgotten, unless they go too: any referrer of a content, and those
+-- that restrict the deletion of an observation.
+CREATE FUNCTION everwas_internal.keepers_of(
+    id uuid,
+    of_category text
+) RETURNS TABLE (entity_id uuid, category text)
+LANGUAGE sql STABLE AS $body$
+SELECT r.entity_id, r.category FROM other_referrers(id) r WHERE of_category = 'business'
+UNION ALL
+SELECT v.entity_id, v.category FROM restraining_versions(id) r, version_by_id(r) v WHERE of_category = 'observation'
+OFFSET 0
 $body$;
 
 -- delete/internal/may_be_forgotten.sql.j2
@@ -1063,7 +1289,7 @@ WHERE r.target_entity_id = id AND v.entity_id <> id OFFSET 0
 $body$;
 
 -- delete/internal/plan_forgetting.sql.j2
--- What goes with some observations of a selection.
+-- What goes with some observations of a selection, and how many of those are restricted and stay.
 --
 -- Once its last observation is gone, nothing says that a content was to be forgotten. So its fate is settled
 -- now: the plan takes in whatever else of the selection refers to it, however far that leads. That makes the
@@ -1073,60 +1299,89 @@ CREATE OR REPLACE FUNCTION everwas_internal.plan_forgetting(
     wanted selection,
     OUT observations uuid[],
     OUT contents uuid[],
-    OUT kept uuid[]
+    OUT kept uuid[],
+    OUT restricted integer
 ) RETURNS record
 LANGUAGE plpgsql STABLE SECURITY INVOKER
 AS $body$
 #variable_conflict use_variable
 DECLARE
+    v_restricted uuid[];
     v_undecided uuid[];
-    v_reached uuid[];
+    v_observations uuid[];
+    v_contents uuid[];
 BEGIN
+    SELECT coalesce(array_agg(o.id) FILTER (WHERE NOT o.is_restricted), '{}'),
+           array_agg(o.id) FILTER (WHERE o.is_restricted)
+    INTO observations, v_restricted
+    FROM (SELECT id, EXISTS (SELECT FROM restraining_versions(id)) AS is_restricted FROM unnest(batch) id OFFSET 0) o;
+
     -- A content that another observation has too will have its turn with that one, or stay with it.
     SELECT coalesce(array_agg(c.id) FILTER (WHERE c.is_held IS NULL), '{}'),
            coalesce(array_agg(c.id) FILTER (WHERE c.is_held), '{}'),
            array_agg(c.id) FILTER (WHERE NOT c.is_held)
     INTO contents, kept, v_undecided
     FROM (SELECT id, (SELECT r.observes OR NOT may_be_forgotten(r.entity_id, r.category, wanted)
-                      FROM other_referrers(id) r WHERE r.entity_id NOT IN (SELECT unnest(batch)) LIMIT 1) AS is_held
-          FROM contents_of(batch) id OFFSET 0) c;
-    observations := batch;
-    IF v_undecided IS NULL THEN
+                      FROM other_referrers(id) r WHERE r.entity_id NOT IN (SELECT unnest(observations))
+                      LIMIT 1) AS is_held
+          FROM contents_of(observations) id OFFSET 0) c;
+    restricted := 0;
+    IF v_undecided IS NULL AND v_restricted IS NULL THEN
         RETURN;
     END IF;
 
     WITH RECURSIVE reached (id, category) AS (
-        SELECT unnest(v_undecided), 'business'
+        (SELECT unnest(v_undecided), 'business' UNION ALL SELECT unnest(v_restricted), 'observation')
         UNION
         SELECT n.id, n.category FROM reached e, LATERAL (
             SELECT id, 'business' FROM contents_of(ARRAY[e.id]) id WHERE e.category = 'observation'
             UNION ALL
-            SELECT r.entity_id, r.category FROM other_referrers(e.id) r
-            WHERE e.category = 'business' AND r.entity_id NOT IN (SELECT unnest(batch))
-              AND NOT EXISTS (SELECT FROM other_referrers(e.id) s
+            SELECT k.entity_id, k.category FROM keepers_of(e.id, e.category) k
+            WHERE k.entity_id NOT IN (SELECT unnest(observations))
+              AND NOT EXISTS (SELECT FROM keepers_of(e.id, e.category) s
                               WHERE NOT may_be_forgotten(s.entity_id, s.category, wanted) OFFSET 0)
         ) n (id, category)
     )
-    SELECT batch || array_agg(e.id) FILTER (WHERE e.category = 'observation'),
+    SELECT array_agg(e.id) FILTER (WHERE e.category = 'observation'),
            array_agg(e.id) FILTER (WHERE e.category = 'business')
-    INTO observations, v_reached
+    INTO v_observations, v_contents
     FROM reached e;
 
-    -- What something outside the plan refers to stays, and so does all that it refers to in turn.
+    -- What something outside the plan keeps stays, and so does all that it keeps in turn.
     WITH RECURSIVE staying (id) AS (
-        SELECT id FROM unnest(v_reached) id
-        WHERE EXISTS (SELECT FROM other_referrers(id) r
-                      WHERE r.entity_id NOT IN (SELECT unnest(observations || contents || v_reached)) OFFSET 0)
+        SELECT e.id
+        FROM (SELECT unnest(v_contents), 'business'
+              UNION ALL SELECT unnest(v_observations), 'observation') e (id, category)
+        WHERE EXISTS (
+            SELECT FROM keepers_of(e.id, e.category) k
+            WHERE k.entity_id NOT IN (SELECT unnest(observations || contents || v_observations || v_contents)) OFFSET 0)
         UNION
         SELECT r.target_entity_id
         FROM staying s, LATERAL (SELECT v.version_id FROM everwas.versions v WHERE v.entity_id = s.id OFFSET 0) v,
              references_of(v.version_id) r
-        WHERE (r.target_entity_id IN (SELECT unnest(v_reached))) IS TRUE
+        WHERE r.target_entity_id IN (SELECT unnest(v_contents))
+           OR (r.target_entity_id IN (SELECT unnest(v_observations)) AND EXISTS (
+                   SELECT FROM everwas.restraints x WHERE x.version_id = r.version_id AND x.path = r.path OFFSET 0))
     )
-    SELECT ARRAY(SELECT unnest(contents || v_reached) EXCEPT SELECT s.id FROM staying s),
-           ARRAY(SELECT unnest(kept) EXCEPT SELECT unnest(v_reached) UNION SELECT s.id FROM staying s)
-    INTO contents, kept;
+    SELECT observations || ARRAY(SELECT unnest(v_observations) EXCEPT SELECT s.id FROM staying s),
+           ARRAY(SELECT unnest(contents || v_contents) EXCEPT SELECT s.id FROM staying s),
+           ARRAY(SELECT unnest(kept) EXCEPT SELECT unnest(v_contents)
+                 UNION (SELECT unnest(v_contents) INTERSECT SELECT s.id FROM staying s)),
+           (SELECT count(*) FROM (SELECT unnest(v_restricted) INTERSECT SELECT s.id FROM staying s) r)
+    INTO observations, contents, kept, restricted;
 END
+$body$;
+
+-- delete/internal/restraining_versions.sql.j2
+-- The current versions of other entities that keep this one from being deleted.
+CREATE FUNCTION everwas_internal.restraining_versions(
+    id uuid
+) RETURNS SETOF uuid
+LANGUAGE sql STABLE AS $body$
+SELECT r.version_id
+FROM everwas.versions v,
+     LATERAL (SELECT r.version_id FROM everwas.restraints r WHERE r.target_version_id = v.version_id OFFSET 0) r
+WHERE v.entity_id = id OFFSET 0
 $body$;
 
 -- format/format_version.sql.j2
@@ -1345,7 +1600,7 @@ CREATE FUNCTION everwas_internal.table_writers() RETURNS TABLE (written regclass
 LANGUAGE sql STABLE AS $body$
 SELECT DISTINCT c.oid, a.grantee, a.grantee = 0 OR pg_has_role(a.grantee, to_regrole('everwas_reader'), 'MEMBER')
 FROM pg_class c, aclexplode(c.relacl) a
-WHERE c.relnamespace = 'everwas'::regnamespace AND c.relname = ANY (ARRAY['format_steps', 'entities', 'versions', 'version_tombstones', 'current_observations', 'version_references', 'superseded_observations', 'retired_fields', 'removals', 'writer_turn', 'time_zones', 'staged_records'])
+WHERE c.relnamespace = 'everwas'::regnamespace AND c.relname = ANY (ARRAY['format_steps', 'entities', 'versions', 'version_tombstones', 'current_observations', 'version_references', 'superseded_observations', 'retired_fields', 'removals', 'writer_turn', 'time_zones', 'staged_records', 'calls', 'type_indexes', 'index_keys', 'restraints'])
   AND a.grantee <> c.relowner AND a.privilege_type IN ('INSERT', 'UPDATE', 'DELETE', 'TRUNCATE', 'TRIGGER')
 $body$;
 
@@ -1372,12 +1627,201 @@ $body$;
 COMMENT ON ROUTINE everwas.last_breaking_step() IS
     'The last format step that older clients cannot work with. A client made for this step or a later one may connect.';
 
+-- history/audit_log.sql.j2
+CREATE OR REPLACE FUNCTION everwas.audit_log(
+    after bigint DEFAULT 0,
+    page_size integer DEFAULT NULL,
+    descending boolean DEFAULT false
+) RETURNS SETOF everwas.audit_entry
+LANGUAGE plpgsql STABLE SECURITY DEFINER
+SET search_path = everwas_internal, pg_catalog, pg_temp
+SET timezone = 'UTC'
+SET datestyle = 'ISO, YMD'
+SET standard_conforming_strings = on
+SET plan_cache_mode = force_generic_plan
+SET enable_seqscan = off
+SET enable_bitmapscan = off
+SET max_parallel_workers_per_gather = 0
+SET jit = off
+SET work_mem = '32MB'
+AS $body$
+#variable_conflict use_variable
+-- Part of Everwas: an upgrade replaces this routine.
+BEGIN
+    PERFORM check_gate(), check_page_size(page_size);
+    RETURN QUERY
+    SELECT f.seq, f.kind, f.path, f.entity_id, f.version_id, f.previous_version_id, f.category, f.schema_version_id, f.recorded_at, f.content, c.saved_by, c.context
+    FROM read_feed(coalesce(after, 0), page_size, descending IS TRUE) f LEFT JOIN call_of(f.row_seq) c ON true;
+END
+$body$;
+COMMENT ON ROUTINE everwas.audit_log(bigint, integer, boolean) IS
+    'The rows of changes, with who made each and why. With descending, the newest come first, from before that seq.';
+
+-- history/diff.sql.j2
+CREATE OR REPLACE FUNCTION everwas.diff(
+    from_version_id uuid,
+    to_version_id uuid
+) RETURNS SETOF everwas.difference
+LANGUAGE plpgsql STABLE SECURITY DEFINER
+SET search_path = everwas_internal, pg_catalog, pg_temp
+SET timezone = 'UTC'
+SET datestyle = 'ISO, YMD'
+SET standard_conforming_strings = on
+SET plan_cache_mode = force_generic_plan
+SET enable_seqscan = off
+SET enable_bitmapscan = off
+SET max_parallel_workers_per_gather = 0
+SET jit = off
+SET work_mem = '32MB'
+AS $body$
+#variable_conflict use_variable
+-- Part of Everwas: an upgrade replaces this routine.
+DECLARE
+    v_from everwas.version;
+    v_to everwas.version;
+BEGIN
+    PERFORM check_gate();
+    v_from := require_version(from_version_id, 'from_version_id');
+    v_to := require_version(to_version_id, 'to_version_id');
+    RETURN QUERY SELECT * FROM differences(v_from.content, v_to.content);
+END
+$body$;
+COMMENT ON ROUTINE everwas.diff(uuid, uuid) IS
+    'Where the contents of two versions differ. Objects are compared member by member, and all else whole. An absent member is NULL.';
+
+-- history/history.sql.j2
+CREATE OR REPLACE FUNCTION everwas.history(
+    entity_id uuid
+) RETURNS SETOF everwas.history_entry
+LANGUAGE plpgsql STABLE SECURITY DEFINER
+SET search_path = everwas_internal, pg_catalog, pg_temp
+SET timezone = 'UTC'
+SET datestyle = 'ISO, YMD'
+SET standard_conforming_strings = on
+SET plan_cache_mode = force_generic_plan
+SET enable_seqscan = off
+SET enable_bitmapscan = off
+SET max_parallel_workers_per_gather = 0
+SET jit = off
+SET work_mem = '32MB'
+AS $body$
+#variable_conflict use_variable
+-- Part of Everwas: an upgrade replaces this routine.
+DECLARE
+    v_deleted_at timestamptz;
+BEGIN
+    PERFORM check_gate();
+    v_deleted_at := (require_entity(entity_id, may_be_deleted => true)).deleted_at;
+    IF v_deleted_at IS NOT NULL THEN
+        RETURN QUERY
+        SELECT NULL::integer, NULL::uuid, v_deleted_at, c.saved_by, c.context, NULL::jsonb
+        FROM (SELECT max(r.seq) AS seq FROM everwas.removals r
+              WHERE r.entity_id = entity_id AND r.path IS NULL OFFSET 0) r
+        LEFT JOIN call_of(r.seq) c ON true;
+        RETURN;
+    END IF;
+    RETURN QUERY
+    SELECT v.ordinal, v.version_id, v.recorded_at, c.saved_by, c.context, to_jsonb(ARRAY(
+        SELECT to_jsonb(d) - CASE WHEN d.before IS NULL THEN 'before' WHEN d.after IS NULL THEN 'after' ELSE '' END
+        FROM differences(coalesce(p.content, '{}'), v.content) d))
+    FROM everwas.versions v LEFT JOIN version_by_id(v.previous_version_id) p ON true LEFT JOIN call_of(v.seq) c ON true
+    WHERE v.entity_id = entity_id
+    ORDER BY v.ordinal;
+END
+$body$;
+COMMENT ON ROUTINE everwas.history(uuid) IS
+    'Who saved each version of an entity, why, and what it changed. A deleted entity has one row, for its deletion.';
+
+-- history/internal/call_of.sql.j2
+-- The call that wrote the row with this seq; none for a row of format 1.
+CREATE FUNCTION everwas_internal.call_of(
+    row_seq bigint
+) RETURNS SETOF everwas.calls
+LANGUAGE sql STABLE AS $body$
+SELECT * FROM (SELECT * FROM everwas.calls c WHERE c.first_seq <= row_seq ORDER BY c.first_seq DESC LIMIT 1) c
+WHERE c.last_seq >= row_seq
+$body$;
+
+-- history/internal/differences.sql.j2
+CREATE FUNCTION everwas_internal.differences(
+    earlier jsonb,
+    later jsonb
+) RETURNS SETOF everwas.difference
+LANGUAGE sql STABLE AS $body$
+WITH RECURSIVE places (path, before, after, are_objects) AS (
+    SELECT '', earlier, later, true
+    UNION ALL
+    SELECT child_path(p.path, m.key), m.before, m.after,
+           (jsonb_typeof(m.before) = 'object' AND jsonb_typeof(m.after) = 'object') IS TRUE
+    FROM (SELECT * FROM places p WHERE p.are_objects OFFSET 0) p,
+         LATERAL (SELECT key, b.value, a.value FROM jsonb_each(p.before) b FULL JOIN jsonb_each(p.after) a USING (key)
+                  OFFSET 0) m (key, before, after)
+    WHERE m.before IS DISTINCT FROM m.after
+)
+SELECT p.path, p.before, p.after FROM places p WHERE NOT p.are_objects ORDER BY p.path COLLATE "C"
+$body$;
+
+-- history/internal/drop_spent_calls.sql.j2
+-- A context goes with the last row that was written with it.
+CREATE OR REPLACE FUNCTION everwas_internal.drop_spent_calls(
+    first_seqs bigint[]
+) RETURNS void
+LANGUAGE plpgsql VOLATILE SECURITY INVOKER
+AS $body$
+#variable_conflict use_variable
+BEGIN
+    DELETE FROM everwas.calls c WHERE c.first_seq = ANY (first_seqs) AND is_spent_call(c.first_seq, c.last_seq);
+END
+$body$;
+
+-- history/internal/is_spent_call.sql.j2
+-- Whether none of a call's rows is left.
+CREATE OR REPLACE FUNCTION everwas_internal.is_spent_call(
+    first_seq bigint,
+    last_seq bigint
+) RETURNS boolean
+LANGUAGE plpgsql STABLE SECURITY INVOKER
+AS $body$
+#variable_conflict use_variable
+BEGIN
+    RETURN NOT EXISTS (SELECT FROM everwas.versions v WHERE v.seq BETWEEN first_seq AND last_seq)
+       AND NOT EXISTS (SELECT FROM everwas.removals r WHERE r.seq BETWEEN first_seq AND last_seq);
+END
+$body$;
+
+-- history/internal/read_context.sql.j2
+CREATE OR REPLACE FUNCTION everwas_internal.read_context(
+    setting text
+) RETURNS jsonb
+LANGUAGE plpgsql STABLE STRICT SECURITY INVOKER
+AS $body$
+#variable_conflict use_variable
+DECLARE
+    v_context jsonb;
+BEGIN
+    BEGIN
+        v_context := CASE WHEN octet_length(setting) <= 4096 THEN setting END::jsonb;
+    EXCEPTION WHEN data_exception OR program_limit_exceeded THEN
+        NULL;
+    END;
+    -- Spaces can double its length when it is read back, but only a number such as 1e99999 does more.
+    IF jsonb_typeof(v_context) IS DISTINCT FROM 'object'
+        OR octet_length(v_context::text) > 2 * 4096 THEN
+        PERFORM raise_problem(problem('bad_context', NULL::text));
+    END IF;
+    RETURN v_context;
+END
+$body$;
+
 -- internal/core/announce_change.sql.j2
--- Gives a writer its place in the feed, and wakes the feed's readers when it commits. It may use
--- every seq above last_seq. The clock keeps a seq from being used again after an older backup is
--- restored; the last row keeps both values rising when the clock is set back.
+-- Gives a call that writes `most` rows, or fewer, its place in the feed, records who made it and why, and wakes
+-- the feed's readers when it commits. Its rows may use the seqs from base_seq + 1 to base_seq + most.
+--
+-- The clock keeps a seq from being used again after an older backup is restored; the last row keeps both
+-- values rising when the clock is set back.
 CREATE OR REPLACE FUNCTION everwas_internal.announce_change(
-    OUT last_seq bigint,
+    most integer,
+    OUT base_seq bigint,
     OUT recorded_at timestamptz
 ) RETURNS record
 LANGUAGE plpgsql VOLATILE SECURITY INVOKER
@@ -1387,10 +1831,13 @@ BEGIN
     recorded_at := clock_timestamp();
     SELECT greatest(max(l.seq), (extract(epoch FROM recorded_at) * 1000000)::bigint),
            greatest(max(l.recorded_at), recorded_at)
-    INTO last_seq, recorded_at
+    INTO base_seq, recorded_at
     FROM ((SELECT v.seq, v.recorded_at FROM everwas.versions v ORDER BY v.seq DESC LIMIT 1)
           UNION ALL
           (SELECT r.seq, r.recorded_at FROM everwas.removals r ORDER BY r.seq DESC LIMIT 1)) l;
+    INSERT INTO everwas.calls (first_seq, last_seq, saved_by, context)
+    VALUES (base_seq + 1, base_seq + most, caller_role(),
+            read_context(nullif(current_setting('everwas.context', true), '')));
     NOTIFY everwas;
 END
 $body$;
@@ -1422,179 +1869,128 @@ AS $body$
 #variable_conflict use_variable
 DECLARE
     v_problem constant jsonb := CASE kind
-        WHEN 'too_large' THEN
-            '{"status": 413, "rule": null, "detail": "The submission is over 10 MiB as JSON text; send it in smaller parts."}'
-        WHEN 'not_an_array' THEN
-            '{"status": 400, "rule": null, "detail": "The submission must be a JSON array of one or more versions."}'
-        WHEN 'not_an_object' THEN
-            '{"status": 400, "rule": null, "detail": "Each item of a submission must be a JSON object."}'
-        WHEN 'too_deep' THEN
-            '{"status": 400, "rule": null, "detail": "The content nests more than 64 levels deep; flatten it."}'
-        WHEN 'missing_member' THEN
-            '{"status": 400, "rule": null, "detail": "The member %2$s is missing; give it, as null where that is allowed."}'
-        WHEN 'extra_member' THEN
-            '{"status": 400, "rule": null, "detail": "The member %2$s does not belong there; remove it."}'
-        WHEN 'unknown_category' THEN
-            '{"status": 400, "rule": null, "detail": "The category must be entity_schema, business, observation or input_set."}'
-        WHEN 'member_not_id' THEN
-            '{"status": 400, "rule": null, "detail": "%2$s must be an id: a UUID string of 36 characters with hyphens."}'
-        WHEN 'member_not_ids' THEN
-            '{"status": 400, "rule": null, "detail": "%2$s must be an array of ids: UUID strings of 36 characters with hyphens."}'
-        WHEN 'member_not_string' THEN
-            '{"status": 400, "rule": null, "detail": "%2$s must be a string."}'
-        WHEN 'member_not_object' THEN
-            '{"status": 400, "rule": null, "detail": "%2$s must be a JSON object."}'
-        WHEN 'member_not_time' THEN
-            '{"status": 400, "rule": null, "detail": "%2$s must be a real time with an offset, such as 2026-10-06T09:00:00Z, in the years 0001 to 9999."}'
-        WHEN 'entity_deleted' THEN
-            '{"status": 409, "rule": "HISTORY-7", "detail": "The entity was deleted and takes no more versions; use a new entity id."}'
-        WHEN 'version_deleted' THEN
-            '{"status": 409, "rule": "VERSION-9", "detail": "The version id was deleted and cannot be used again; use a new one."}'
-        WHEN 'version_differs' THEN
-            '{"status": 409, "rule": "VERSION-7", "detail": "The version id is saved already with another value; save a change as a next version with a new id."}'
-        WHEN 'entity_not_v7' THEN
-            '{"status": 400, "rule": "ENTITY-2", "detail": "The entityId must be a UUIDv7; everwas.new_id() makes one."}'
-        WHEN 'version_not_v7' THEN
-            '{"status": 400, "rule": "VERSION-12", "detail": "%2$s must be a UUIDv7; everwas.new_id() makes one."}'
-        WHEN 'schema_misplaced' THEN
-            '{"status": 400, "rule": "VERSION-3", "detail": "A business version must have a schemaVersionId, and any other must have null there."}'
-        WHEN 'blank_label' THEN
-            '{"status": 400, "rule": "SCHEMA-4", "detail": "%2$s is empty or white space; give it some text."}'
-        WHEN 'bad_resource_name' THEN
-            '{"status": 400, "rule": "SCHEMA-6", "detail": "The resourceName must start with a letter from a to z, go on with those, digits or hyphens, and have at most 200 characters."}'
-        WHEN 'field_named_id' THEN
-            '{"status": 400, "rule": "SCHEMA-7", "detail": "A top-level field may not be named id; choose another name."}'
-        WHEN 'definition_not_object' THEN
-            '{"status": 400, "rule": "SCHEMA-12", "detail": "The definition at %2$s must be a JSON object."}'
-        WHEN 'definition_incomplete' THEN
-            '{"status": 400, "rule": "SCHEMA-10", "detail": "The definition at %2$s needs type (a string), nullable (a boolean) and required (a boolean, but never in items)."}'
-        WHEN 'definition_unknown' THEN
-            '{"status": 400, "rule": "SCHEMA-12", "detail": "The definition at %2$s has an unknown type or key, or a description that is no string; the types are string, boolean, integer, number, reference, object, array and json."}'
-        WHEN 'definition_nesting' THEN
-            '{"status": 400, "rule": "SCHEMA-14", "detail": "The definition at %2$s must have fields (an object) exactly when its type is object, and items exactly when its type is array."}'
-        WHEN 'unknown_schema' THEN
-            '{"status": 400, "rule": "SCHEMA-3", "detail": "The schemaVersionId is not a saved, undeleted Schema version; name one of a type that exists."}'
-        WHEN 'undeclared_field' THEN
-            '{"status": 400, "rule": "SCHEMA-12", "detail": "The Schema version does not declare %2$s; remove it, or declare it in a next Schema version."}'
-        WHEN 'omitted_field' THEN
-            '{"status": 400, "rule": "SCHEMA-11", "detail": "The required field %2$s is omitted; give it a value."}'
-        WHEN 'null_field' THEN
-            '{"status": 400, "rule": "SCHEMA-11", "detail": "%2$s is null but not nullable; give it a value."}'
-        WHEN 'bad_reference' THEN
-            '{"status": 400, "rule": "SCHEMA-9", "detail": "%2$s is a reference, so it must be the UUIDv7 of a version."}'
-        WHEN 'wrong_type' THEN
-            '{"status": 400, "rule": "SCHEMA-2", "detail": "%2$s must be of the type %1$s, as its Schema version declares."}'
-        WHEN 'path_too_long' THEN
-            '{"status": 400, "rule": "LIMIT-1", "detail": "The path of a reference is over 2000 bytes; use shorter field names."}'
-        WHEN 'observed_not_v7' THEN
-            '{"status": 400, "rule": "VERSION-12", "detail": "%2$s must be the UUIDv7 of a version."}'
-        WHEN 'start_after_end' THEN
-            '{"status": 400, "rule": "OBSERVATION-6", "detail": "The startAt is after the endAt; swap or correct them."}'
-        WHEN 'bad_time_zone' THEN
-            '{"status": 400, "rule": "OBSERVATION-9", "detail": "The timeZone must be an IANA name, spelt exactly, such as Asia/Shanghai or UTC."}'
-        WHEN 'no_members' THEN
-            '{"status": 400, "rule": "INPUTSET-2", "detail": "An input set needs at least one member."}'
-        WHEN 'member_not_v7' THEN
-            '{"status": 400, "rule": "VERSION-12", "detail": "%2$s must be the UUIDv7 of a version."}'
-        WHEN 'member_twice' THEN
-            '{"status": 400, "rule": "INPUTSET-3", "detail": "%2$s repeats an earlier member; list each once."}'
-        WHEN 'stale_previous' THEN
-            '{"status": 409, "rule": "VERSION-6", "detail": "The entity''s current version is %1$s; read it, and name it as previousVersionId."}'
-        WHEN 'wrong_previous' THEN
-            '{"status": 400, "rule": "VERSION-4", "detail": "The previousVersionId must be the entity''s current version, or null for a new entity."}'
-        WHEN 'kind_changed' THEN
-            '{"status": 400, "rule": "ENTITY-3", "detail": "An entity keeps its category and its type; make a new entity for another."}'
-        WHEN 'deleted_target' THEN
-            '{"status": 400, "rule": "ENTITY-6", "detail": "%2$s refers to %1$s, which was deleted for good; refer to another version, or leave the reference out."}'
-        WHEN 'unknown_target' THEN
-            '{"status": 400, "rule": "ENTITY-6", "detail": "%2$s refers to %1$s, which is not a saved version; save the target first."}'
-        WHEN 'resource_name_changed' THEN
-            '{"status": 409, "rule": "SCHEMA-5", "detail": "A type keeps its resourceName; make a new type for another."}'
-        WHEN 'resource_name_taken' THEN
-            '{"status": 409, "rule": "SCHEMA-5", "detail": "Another type has the resourceName %1$s; choose another, or delete that type."}'
-        WHEN 'retired_declared' THEN
-            '{"status": 409, "rule": "RETIRE-1", "detail": "The field %1$s is retired from this type and cannot be declared again; choose another name."}'
-        WHEN 'wrong_target' THEN
-            '{"status": 400, "rule": "OBSERVATION-1", "detail": "%2$s must refer to a version of the category %1$s."}'
-        WHEN 'observer_changed' THEN
-            '{"status": 400, "rule": "OBSERVATION-10", "detail": "An observation keeps its observer; make a new observation for another."}'
-        WHEN 'null_argument' THEN
-            '{"status": 400, "rule": null, "detail": "The argument %1$s must not be NULL."}'
-        WHEN 'not_positive' THEN
-            '{"status": 400, "rule": null, "detail": "The argument %1$s must be 1 or more."}'
-        WHEN 'empty_range' THEN
-            '{"status": 400, "rule": null, "detail": "The range is empty; from_at must be before to_at."}'
-        WHEN 'bad_page_size' THEN
-            '{"status": 400, "rule": null, "detail": "The page_size must be from 1 to 1000, or NULL for every row."}'
-        WHEN 'bad_cursor' THEN
-            '{"status": 400, "rule": null, "detail": "The cursor is malformed or from another list; pass the next value of this list''s last page."}'
-        WHEN 'bad_referrer_versions' THEN
-            '{"status": 400, "rule": null, "detail": "The argument versions must be current or all."}'
-        WHEN 'bad_matching' THEN
-            '{"status": 400, "rule": null, "detail": "The matching filter cannot be evaluated; simplify it, and compare only times that all have an offset or all have none."}'
-        WHEN 'bad_pointer' THEN
-            '{"status": 400, "rule": null, "detail": "The argument %1$s must be a JSON pointer of at most 2000 bytes, such as /app, with ~0 for ~ and ~1 for / in a name."}'
-        WHEN 'bad_bucket' THEN
-            '{"status": 400, "rule": null, "detail": "The bucket must be hour, day, week or month."}'
-        WHEN 'bad_step' THEN
-            '{"status": 400, "rule": null, "detail": "The step must be a positive length of time without months, and takes the place of bucket."}'
-        WHEN 'bad_day_start' THEN
-            '{"status": 400, "rule": null, "detail": "The day_start must be before 24:00."}'
-        WHEN 'bad_zone_argument' THEN
-            '{"status": 400, "rule": null, "detail": "The time_zone must be an IANA name, spelt exactly, such as Asia/Shanghai or UTC."}'
-        WHEN 'too_many_buckets' THEN
-            '{"status": 400, "rule": null, "detail": "The range holds more than 100000 buckets, or reaches far outside the years 0001 to 9999; give it two ends that are nearer, or choose a larger bucket."}'
-        WHEN 'during_missing' THEN
-            '{"status": 400, "rule": null, "detail": "during_containing and during_observer_id filter the type that during names; give during too."}'
-        WHEN 'too_many_columns' THEN
-            '{"status": 400, "rule": null, "detail": "The type has more than 1597 top-level fields, which is more than a view can hold; select from everwas.list_entities instead."}'
-        WHEN 'path_not_held' THEN
-            '{"status": 400, "rule": null, "detail": "No Schema version of the type can hold %1$s; give a pointer that ends at an object member, with * for the elements of an array."}'
-        WHEN 'no_such_entity' THEN
-            '{"status": 404, "rule": null, "detail": "No entity has the id %1$s; check that it is an entity id and not a version id."}'
-        WHEN 'no_such_version' THEN
-            '{"status": 404, "rule": null, "detail": "No version has the id %1$s; check that it is a version id and not an entity id."}'
-        WHEN 'no_such_id' THEN
-            '{"status": 404, "rule": null, "detail": "No entity or version has the id %1$s."}'
-        WHEN 'no_such_type' THEN
-            '{"status": 404, "rule": null, "detail": "No type has the resource name %1$s; list the entity_schema entities to see those that exist."}'
-        WHEN 'not_yet_saved' THEN
-            '{"status": 404, "rule": null, "detail": "The entity %1$s was not yet saved at that time; ask for a later one."}'
-        WHEN 'entity_gone' THEN
-            '{"status": 410, "rule": null, "detail": "The entity %1$s was deleted for good."}'
-        WHEN 'version_gone' THEN
-            '{"status": 410, "rule": null, "detail": "The version %1$s was deleted for good."}'
-        WHEN 'type_in_use' THEN
-            '{"status": 409, "rule": "HISTORY-9", "detail": "The type still has business versions; delete those entities first."}'
-        WHEN 'damaged_version' THEN
-            '{"status": 409, "rule": null, "detail": "The stored version %1$s breaks its Schema version; mend or delete it, then call again."}'
-        WHEN 'store_not_empty' THEN
-            '{"status": 409, "rule": null, "detail": "The store is not empty; restore into a newly installed one."}'
-        WHEN 'bad_export' THEN
-            '{"status": 400, "rule": null, "detail": "The export cannot be restored, and nothing was loaded: %1$s"}'
-        WHEN 'upgrading' THEN
-            '{"status": 503, "rule": null, "detail": "The store is being upgraded; try again shortly, or run everwas migrate if the upgrade was interrupted."}'
-        WHEN 'not_stored_form' THEN
-            '{"status": 409, "rule": null, "detail": "An id or a time in the content is not in the form that the store writes."}'
-        WHEN 'retired_stored' THEN
-            '{"status": 409, "rule": null, "detail": "The content still has a retired field; call retire_field again to remove it."}'
-        WHEN 'broken_chain' THEN
-            '{"status": 409, "rule": null, "detail": "The version does not follow its previous version: that is missing, later, or of another entity, or the ordinal is wrong."}'
-        WHEN 'stored_and_deleted' THEN
-            '{"status": 409, "rule": null, "detail": "The version is stored, though it or its entity has a tombstone."}'
-        WHEN 'out_of_order' THEN
-            '{"status": 409, "rule": null, "detail": "The seq or recorded_at of the version does not follow those of the change before it."}'
-        WHEN 'refers_forward' THEN
-            '{"status": 409, "rule": null, "detail": "%2$s refers to a version that was not saved before this one."}'
-        WHEN 'versions_lost' THEN
-            '{"status": 409, "rule": null, "detail": "The entity had versions that are neither stored nor tombstoned; put them back from a backup, or delete the entity."}'
+        WHEN 'too_large' THEN '{"status": 413, "rule": null, "constraint": null, "subject": null, "detail": "The submission is over 10 MiB as JSON text; send it in smaller parts."}'
+        WHEN 'not_an_array' THEN '{"status": 400, "rule": null, "constraint": null, "subject": null, "detail": "The submission must be a JSON array of one or more versions."}'
+        WHEN 'not_an_object' THEN '{"status": 400, "rule": null, "constraint": null, "subject": null, "detail": "Each item of a submission must be a JSON object."}'
+        WHEN 'too_deep' THEN '{"status": 400, "rule": null, "constraint": null, "subject": null, "detail": "The content nests more than 64 levels deep; flatten it."}'
+        WHEN 'missing_member' THEN '{"status": 400, "rule": null, "constraint": null, "subject": null, "detail": "The member %2$s is missing; give it, as null where that is allowed."}'
+        WHEN 'extra_member' THEN '{"status": 400, "rule": null, "constraint": null, "subject": null, "detail": "The member %2$s does not belong there; remove it."}'
+        WHEN 'unknown_category' THEN '{"status": 400, "rule": null, "constraint": null, "subject": null, "detail": "The category must be entity_schema, business, observation or input_set."}'
+        WHEN 'member_not_id' THEN '{"status": 400, "rule": null, "constraint": null, "subject": null, "detail": "%2$s must be an id: a UUID string of 36 characters with hyphens."}'
+        WHEN 'member_not_ids' THEN '{"status": 400, "rule": null, "constraint": null, "subject": null, "detail": "%2$s must be an array of ids: UUID strings of 36 characters with hyphens."}'
+        WHEN 'member_not_string' THEN '{"status": 400, "rule": null, "constraint": null, "subject": null, "detail": "%2$s must be a string."}'
+        WHEN 'member_not_object' THEN '{"status": 400, "rule": null, "constraint": null, "subject": null, "detail": "%2$s must be a JSON object."}'
+        WHEN 'member_not_time' THEN '{"status": 400, "rule": null, "constraint": null, "subject": null, "detail": "%2$s must be a real time with an offset, such as 2026-10-06T09:00:00Z, in the years 0001 to 9999."}'
+        WHEN 'entity_deleted' THEN '{"status": 409, "rule": "HISTORY-7", "constraint": null, "subject": null, "detail": "The entity was deleted and takes no more versions; use a new entity id."}'
+        WHEN 'version_deleted' THEN '{"status": 409, "rule": "VERSION-9", "constraint": null, "subject": null, "detail": "The version id was deleted and cannot be used again; use a new one."}'
+        WHEN 'version_differs' THEN '{"status": 409, "rule": "VERSION-7", "constraint": null, "subject": null, "detail": "The version id is saved already with another value; save a change as a next version with a new id."}'
+        WHEN 'entity_not_v7' THEN '{"status": 400, "rule": "ENTITY-2", "constraint": null, "subject": null, "detail": "The entityId must be a UUIDv7; everwas.new_id() makes one."}'
+        WHEN 'version_not_v7' THEN '{"status": 400, "rule": "VERSION-12", "constraint": null, "subject": null, "detail": "%2$s must be a UUIDv7; everwas.new_id() makes one."}'
+        WHEN 'schema_misplaced' THEN '{"status": 400, "rule": "VERSION-3", "constraint": null, "subject": null, "detail": "A business version must have a schemaVersionId, and any other must have null there."}'
+        WHEN 'blank_label' THEN '{"status": 400, "rule": "SCHEMA-4", "constraint": null, "subject": null, "detail": "%2$s is empty or white space; give it some text."}'
+        WHEN 'bad_resource_name' THEN '{"status": 400, "rule": "SCHEMA-6", "constraint": null, "subject": null, "detail": "The resourceName must start with a letter from a to z, go on with those, digits or hyphens, and have at most 200 characters."}'
+        WHEN 'field_named_id' THEN '{"status": 400, "rule": "SCHEMA-7", "constraint": null, "subject": null, "detail": "A top-level field may not be named id; choose another name."}'
+        WHEN 'definition_not_object' THEN '{"status": 400, "rule": "SCHEMA-12", "constraint": null, "subject": null, "detail": "The definition at %2$s must be a JSON object."}'
+        WHEN 'definition_incomplete' THEN '{"status": 400, "rule": "SCHEMA-10", "constraint": null, "subject": null, "detail": "The definition at %2$s needs type (a string), nullable (a boolean) and required (a boolean, but never in items)."}'
+        WHEN 'definition_unknown' THEN '{"status": 400, "rule": "SCHEMA-12", "constraint": null, "subject": null, "detail": "The definition at %2$s has an unknown type or key, or a description that is no string; the types are string, boolean, integer, number, reference, object, array and json."}'
+        WHEN 'unusable_constraint' THEN '{"status": 400, "rule": "SCHEMA-12", "constraint": null, "subject": null, "detail": "%2$s must be %1$s."}'
+        WHEN 'definition_nesting' THEN '{"status": 400, "rule": "SCHEMA-14", "constraint": null, "subject": null, "detail": "The definition at %2$s must have fields (an object) exactly when its type is object, and items exactly when its type is array."}'
+        WHEN 'unknown_schema' THEN '{"status": 400, "rule": "SCHEMA-3", "constraint": null, "subject": null, "detail": "The schemaVersionId is not a saved, undeleted Schema version; name one of a type that exists."}'
+        WHEN 'undeclared_field' THEN '{"status": 400, "rule": "SCHEMA-12", "constraint": null, "subject": null, "detail": "The Schema version does not declare %2$s; remove it, or declare it in a next Schema version."}'
+        WHEN 'omitted_field' THEN '{"status": 400, "rule": "SCHEMA-11", "constraint": null, "subject": null, "detail": "The required field %2$s is omitted; give it a value."}'
+        WHEN 'null_field' THEN '{"status": 400, "rule": "SCHEMA-11", "constraint": null, "subject": null, "detail": "%2$s is null but not nullable; give it a value."}'
+        WHEN 'bad_reference' THEN '{"status": 400, "rule": "SCHEMA-9", "constraint": null, "subject": null, "detail": "%2$s is a reference, so it must be the UUIDv7 of a version."}'
+        WHEN 'wrong_type' THEN '{"status": 400, "rule": "SCHEMA-2", "constraint": null, "subject": null, "detail": "%2$s must be of the type %1$s, as its Schema version declares."}'
+        WHEN 'breaks_enum' THEN '{"status": 400, "rule": "FIELD-1", "constraint": "enum", "subject": null, "detail": "%2$s must be one of %1$s."}'
+        WHEN 'breaks_minLength' THEN '{"status": 400, "rule": "FIELD-1", "constraint": "minLength", "subject": null, "detail": "%2$s must have at least %1$s characters."}'
+        WHEN 'breaks_maxLength' THEN '{"status": 400, "rule": "FIELD-1", "constraint": "maxLength", "subject": null, "detail": "%2$s must have at most %1$s characters."}'
+        WHEN 'breaks_pattern' THEN '{"status": 400, "rule": "FIELD-1", "constraint": "pattern", "subject": null, "detail": "%2$s must match the pattern %1$s, in at most 10000 characters."}'
+        WHEN 'breaks_format' THEN '{"status": 400, "rule": "FIELD-1", "constraint": "format", "subject": null, "detail": "%2$s must have the format %1$s; a date is like 2026-10-06, and a date-time like 2026-10-06T09:00:00Z."}'
+        WHEN 'breaks_minimum' THEN '{"status": 400, "rule": "FIELD-1", "constraint": "minimum", "subject": null, "detail": "%2$s must be at least %1$s."}'
+        WHEN 'breaks_maximum' THEN '{"status": 400, "rule": "FIELD-1", "constraint": "maximum", "subject": null, "detail": "%2$s must be at most %1$s."}'
+        WHEN 'breaks_exclusiveMinimum' THEN '{"status": 400, "rule": "FIELD-1", "constraint": "exclusiveMinimum", "subject": null, "detail": "%2$s must be more than %1$s."}'
+        WHEN 'breaks_exclusiveMaximum' THEN '{"status": 400, "rule": "FIELD-1", "constraint": "exclusiveMaximum", "subject": null, "detail": "%2$s must be less than %1$s."}'
+        WHEN 'breaks_multipleOf' THEN '{"status": 400, "rule": "FIELD-1", "constraint": "multipleOf", "subject": null, "detail": "%2$s must be a multiple of %1$s."}'
+        WHEN 'breaks_minItems' THEN '{"status": 400, "rule": "FIELD-1", "constraint": "minItems", "subject": null, "detail": "%2$s must have at least %1$s elements."}'
+        WHEN 'breaks_maxItems' THEN '{"status": 400, "rule": "FIELD-1", "constraint": "maxItems", "subject": null, "detail": "%2$s must have at most %1$s elements."}'
+        WHEN 'breaks_uniqueItems' THEN '{"status": 400, "rule": "FIELD-1", "constraint": "uniqueItems", "subject": null, "detail": "%2$s must not have the same element twice."}'
+        WHEN 'path_too_long' THEN '{"status": 400, "rule": "LIMIT-1", "constraint": null, "subject": null, "detail": "The path of a reference is over 2000 bytes; use shorter field names."}'
+        WHEN 'observed_not_v7' THEN '{"status": 400, "rule": "VERSION-12", "constraint": null, "subject": null, "detail": "%2$s must be the UUIDv7 of a version."}'
+        WHEN 'start_after_end' THEN '{"status": 400, "rule": "OBSERVATION-6", "constraint": null, "subject": null, "detail": "The startAt is after the endAt; swap or correct them."}'
+        WHEN 'bad_time_zone' THEN '{"status": 400, "rule": "OBSERVATION-9", "constraint": null, "subject": null, "detail": "The timeZone must be an IANA name, spelt exactly, such as Asia/Shanghai or UTC."}'
+        WHEN 'no_members' THEN '{"status": 400, "rule": "INPUTSET-2", "constraint": null, "subject": null, "detail": "An input set needs at least one member."}'
+        WHEN 'member_not_v7' THEN '{"status": 400, "rule": "VERSION-12", "constraint": null, "subject": null, "detail": "%2$s must be the UUIDv7 of a version."}'
+        WHEN 'member_twice' THEN '{"status": 400, "rule": "INPUTSET-3", "constraint": null, "subject": null, "detail": "%2$s repeats an earlier member; list each once."}'
+        WHEN 'stale_previous' THEN '{"status": 409, "rule": "VERSION-6", "constraint": null, "subject": "currentVersionId", "detail": "The entity''s current version is %1$s; read it, and name it as previousVersionId."}'
+        WHEN 'wrong_previous' THEN '{"status": 400, "rule": "VERSION-4", "constraint": null, "subject": null, "detail": "The previousVersionId must be the entity''s current version, or null for a new entity."}'
+        WHEN 'kind_changed' THEN '{"status": 400, "rule": "ENTITY-3", "constraint": null, "subject": null, "detail": "An entity keeps its category and its type; make a new entity for another."}'
+        WHEN 'deleted_target' THEN '{"status": 400, "rule": "ENTITY-6", "constraint": null, "subject": null, "detail": "%2$s refers to %1$s, which was deleted for good; refer to another version, or leave the reference out."}'
+        WHEN 'unknown_target' THEN '{"status": 400, "rule": "ENTITY-6", "constraint": null, "subject": null, "detail": "%2$s refers to %1$s, which is not a saved version; save the target first."}'
+        WHEN 'target_of_other_type' THEN '{"status": 400, "rule": "REFERENCE-1", "constraint": null, "subject": null, "detail": "%2$s must refer to a version of an entity of the type %1$s."}'
+        WHEN 'resource_name_changed' THEN '{"status": 409, "rule": "SCHEMA-5", "constraint": null, "subject": null, "detail": "A type keeps its resourceName; make a new type for another."}'
+        WHEN 'resource_name_taken' THEN '{"status": 409, "rule": "SCHEMA-5", "constraint": null, "subject": null, "detail": "Another type has the resourceName %1$s; choose another, or delete that type."}'
+        WHEN 'retired_declared' THEN '{"status": 409, "rule": "RETIRE-1", "constraint": null, "subject": null, "detail": "The field %1$s is retired from this type and cannot be declared again; choose another name."}'
+        WHEN 'wrong_target' THEN '{"status": 400, "rule": "OBSERVATION-1", "constraint": null, "subject": null, "detail": "%2$s must refer to a version of the category %1$s."}'
+        WHEN 'observer_changed' THEN '{"status": 400, "rule": "OBSERVATION-10", "constraint": null, "subject": null, "detail": "An observation keeps its observer; make a new observation for another."}'
+        WHEN 'key_too_long' THEN '{"status": 400, "rule": "LIMIT-2", "constraint": null, "subject": null, "detail": "The key of the index on %1$s is over 1000 bytes; shorten it, or index another field."}'
+        WHEN 'key_taken' THEN '{"status": 409, "rule": "UNIQUE-1", "constraint": null, "subject": "holderId", "detail": "The entity %1$s has that unique key already, at %2$s; change that entity, or choose another key."}'
+        WHEN 'null_argument' THEN '{"status": 400, "rule": null, "constraint": null, "subject": null, "detail": "The argument %1$s must not be NULL."}'
+        WHEN 'not_positive' THEN '{"status": 400, "rule": null, "constraint": null, "subject": null, "detail": "The argument %1$s must be 1 or more."}'
+        WHEN 'empty_range' THEN '{"status": 400, "rule": null, "constraint": null, "subject": null, "detail": "The range is empty; from_at must be before to_at."}'
+        WHEN 'bad_page_size' THEN '{"status": 400, "rule": null, "constraint": null, "subject": null, "detail": "The page_size must be from 1 to 1000, or NULL for every row."}'
+        WHEN 'bad_cursor' THEN '{"status": 400, "rule": null, "constraint": null, "subject": null, "detail": "The cursor is malformed or from another list; pass the next value of this list''s last page."}'
+        WHEN 'bad_referrer_versions' THEN '{"status": 400, "rule": null, "constraint": null, "subject": null, "detail": "The argument versions must be current or all."}'
+        WHEN 'bad_matching' THEN '{"status": 400, "rule": null, "constraint": null, "subject": null, "detail": "The matching filter cannot be evaluated; simplify it, and compare only times that all have an offset or all have none."}'
+        WHEN 'bad_pointer' THEN '{"status": 400, "rule": null, "constraint": null, "subject": null, "detail": "The argument %1$s must be a JSON pointer of at most 2000 bytes, such as /app, with ~0 for ~ and ~1 for / in a name."}'
+        WHEN 'bad_bucket' THEN '{"status": 400, "rule": null, "constraint": null, "subject": null, "detail": "The bucket must be hour, day, week or month."}'
+        WHEN 'bad_step' THEN '{"status": 400, "rule": null, "constraint": null, "subject": null, "detail": "The step must be a positive length of time without months, and takes the place of bucket."}'
+        WHEN 'bad_day_start' THEN '{"status": 400, "rule": null, "constraint": null, "subject": null, "detail": "The day_start must be before 24:00."}'
+        WHEN 'bad_zone_argument' THEN '{"status": 400, "rule": null, "constraint": null, "subject": null, "detail": "The time_zone must be an IANA name, spelt exactly, such as Asia/Shanghai or UTC."}'
+        WHEN 'too_many_buckets' THEN '{"status": 400, "rule": null, "constraint": null, "subject": null, "detail": "The range holds more than 100000 buckets, or reaches far outside the years 0001 to 9999; give it two ends that are nearer, or choose a larger bucket."}'
+        WHEN 'during_missing' THEN '{"status": 400, "rule": null, "constraint": null, "subject": null, "detail": "during_containing and during_observer_id filter the type that during names; give during too."}'
+        WHEN 'too_many_columns' THEN '{"status": 400, "rule": null, "constraint": null, "subject": null, "detail": "The type has more than 1597 top-level fields, which is more than a view can hold; select from everwas.list_entities instead."}'
+        WHEN 'path_not_held' THEN '{"status": 400, "rule": null, "constraint": null, "subject": null, "detail": "No Schema version of the type can hold %1$s; give a pointer that ends at an object member, with * for the elements of an array."}'
+        WHEN 'bad_context' THEN '{"status": 400, "rule": null, "constraint": null, "subject": null, "detail": "The context must be a JSON object of at most 4096 bytes; correct the setting everwas.context, or make it empty."}'
+        WHEN 'schema_of_other_type' THEN '{"status": 400, "rule": "SCHEMA-3", "constraint": null, "subject": null, "detail": "The schema_version_id is not a Schema version of %1$s; give one that define_type returned."}'
+        WHEN 'bad_index_paths' THEN '{"status": 400, "rule": null, "constraint": null, "subject": null, "detail": "An index needs from 1 to 4 different paths, none of them NULL."}'
+        WHEN 'not_a_key_field' THEN '{"status": 400, "rule": null, "constraint": null, "subject": null, "detail": "No Schema version of the type has a field %1$s that is neither an object, an array nor inside an array."}'
+        WHEN 'bad_key' THEN '{"status": 400, "rule": null, "constraint": null, "subject": null, "detail": "The key must be a JSON object with the values of one or more fields."}'
+        WHEN 'sorting_needs_type' THEN '{"status": 400, "rule": null, "constraint": null, "subject": null, "detail": "order_by and descending need a resource_name, and at_least and below need order_by."}'
+        WHEN 'no_unique_index' THEN '{"status": 400, "rule": null, "constraint": null, "subject": null, "detail": "The type has no unique index on %1$s; make it with define_index first."}'
+        WHEN 'contents_not_array' THEN '{"status": 400, "rule": null, "constraint": null, "subject": null, "detail": "The contents must be a JSON array of objects."}'
+        WHEN 'content_without_key' THEN '{"status": 400, "rule": null, "constraint": null, "subject": null, "detail": "Each content must be an object with a value at %1$s, which is how its entity is found."}'
+        WHEN 'bad_json_schema' THEN '{"status": 400, "rule": null, "constraint": null, "subject": null, "detail": "A type cannot keep %1$s at %2$s of the JSON Schema; change or remove it."}'
+        WHEN 'no_such_entity' THEN '{"status": 404, "rule": null, "constraint": null, "subject": null, "detail": "No entity has the id %1$s; check that it is an entity id and not a version id."}'
+        WHEN 'no_such_version' THEN '{"status": 404, "rule": null, "constraint": null, "subject": null, "detail": "No version has the id %1$s; check that it is a version id and not an entity id."}'
+        WHEN 'no_such_id' THEN '{"status": 404, "rule": null, "constraint": null, "subject": null, "detail": "No entity or version has the id %1$s."}'
+        WHEN 'no_such_type' THEN '{"status": 404, "rule": null, "constraint": null, "subject": null, "detail": "No type has the resource name %1$s; list the entity_schema entities to see those that exist."}'
+        WHEN 'of_other_type' THEN '{"status": 404, "rule": null, "constraint": null, "subject": null, "detail": "The entity %1$s is not of that type."}'
+        WHEN 'not_yet_saved' THEN '{"status": 404, "rule": null, "constraint": null, "subject": null, "detail": "The entity %1$s was not yet saved at that time; ask for a later one."}'
+        WHEN 'entity_gone' THEN '{"status": 410, "rule": null, "constraint": null, "subject": null, "detail": "The entity %1$s was deleted for good."}'
+        WHEN 'version_gone' THEN '{"status": 410, "rule": null, "constraint": null, "subject": null, "detail": "The version %1$s was deleted for good."}'
+        WHEN 'type_in_use' THEN '{"status": 409, "rule": "HISTORY-9", "constraint": null, "subject": null, "detail": "The type still has business versions; delete those entities first."}'
+        WHEN 'restricted' THEN '{"status": 409, "rule": "REFERENCE-2", "constraint": null, "subject": "versionId", "detail": "The current version %1$s refers to the entity through a field with onDelete restrict; change or delete that one first."}'
+        WHEN 'left_restricted' THEN '{"status": 409, "rule": "REFERENCE-2", "constraint": null, "subject": null, "detail": "%1$s of the observations stay, because a field with onDelete restrict refers to them."}'
+        WHEN 'several_found' THEN '{"status": 409, "rule": null, "constraint": null, "subject": null, "detail": "Several entities have that key; give more fields, or use list_entities."}'
+        WHEN 'damaged_version' THEN '{"status": 409, "rule": null, "constraint": null, "subject": null, "detail": "The stored version %1$s breaks its Schema version; mend or delete it, then call again."}'
+        WHEN 'store_not_empty' THEN '{"status": 409, "rule": null, "constraint": null, "subject": null, "detail": "The store is not empty; restore into a newly installed one."}'
+        WHEN 'bad_export' THEN '{"status": 400, "rule": null, "constraint": null, "subject": null, "detail": "The export cannot be restored, and nothing was loaded: %1$s"}'
+        WHEN 'upgrading' THEN '{"status": 503, "rule": null, "constraint": null, "subject": null, "detail": "The store is being upgraded; try again shortly, or run everwas migrate if the upgrade was interrupted."}'
+        WHEN 'not_stored_form' THEN '{"status": 409, "rule": null, "constraint": null, "subject": null, "detail": "An id or a time in the content is not in the form that the store writes."}'
+        WHEN 'retired_stored' THEN '{"status": 409, "rule": null, "constraint": null, "subject": null, "detail": "The content still has a retired field; call retire_field again to remove it."}'
+        WHEN 'broken_chain' THEN '{"status": 409, "rule": null, "constraint": null, "subject": null, "detail": "The version does not follow its previous version: that is missing, later, or of another entity, or the ordinal is wrong."}'
+        WHEN 'stored_and_deleted' THEN '{"status": 409, "rule": null, "constraint": null, "subject": null, "detail": "The version is stored, though it or its entity has a tombstone."}'
+        WHEN 'out_of_order' THEN '{"status": 409, "rule": null, "constraint": null, "subject": null, "detail": "The seq or recorded_at of the version does not follow those of the change before it."}'
+        WHEN 'refers_forward' THEN '{"status": 409, "rule": null, "constraint": null, "subject": null, "detail": "%2$s refers to a version that was not saved before this one."}'
+        WHEN 'restricted_target_gone' THEN '{"status": 409, "rule": null, "constraint": null, "subject": null, "detail": "%2$s has onDelete restrict, and its target was deleted."}'
+        WHEN 'versions_lost' THEN '{"status": 409, "rule": null, "constraint": null, "subject": null, "detail": "The entity had versions that are neither stored nor tombstoned; put them back from a backup, or delete the entity."}'
     END;
 BEGIN
     RETURN jsonb_strip_nulls(v_problem || jsonb_build_object(
         'detail', format(v_problem ->> 'detail', left(subject, 2000),
                          left(path, 2000)),
         'path', path,
-        'currentVersionId', CASE kind WHEN 'stale_previous' THEN subject END));
+        coalesce(v_problem ->> 'subject', 'subject'), subject)) - 'subject';
 END
 $body$;
 
@@ -1690,6 +2086,124 @@ LANGUAGE sql STABLE AS $body$
 SELECT * FROM everwas.versions v WHERE v.version_id = id OFFSET 0
 $body$;
 
+-- internal/core/warn_of_problem.sql.j2
+CREATE OR REPLACE FUNCTION everwas_internal.warn_of_problem(
+    problem jsonb
+) RETURNS void
+LANGUAGE plpgsql STABLE SECURITY INVOKER
+AS $body$
+#variable_conflict use_variable
+BEGIN
+    RAISE WARNING USING ERRCODE = 'PT' || (problem ->> 'status'), MESSAGE = problem ->> 'detail', DETAIL = problem;
+END
+$body$;
+
+-- internal/rules/broken_constraint.sql.j2
+-- The key of the first constraint that a value of the right type breaks. Each group is entered only by its own types.
+CREATE OR REPLACE FUNCTION everwas_internal.broken_constraint(
+    definition jsonb,
+    value jsonb
+) RETURNS text
+LANGUAGE plpgsql STABLE STRICT SECURITY INVOKER
+AS $body$
+#variable_conflict use_variable
+DECLARE
+    given jsonb;
+BEGIN
+    IF definition ?| ARRAY['minItems', 'maxItems', 'uniqueItems'] THEN
+        IF definition ? 'minItems' THEN
+            given := definition -> 'minItems';
+            IF NOT (jsonb_array_length(value) >= given::numeric) THEN
+                RETURN 'minItems';
+            END IF;
+        END IF;
+        IF definition ? 'maxItems' THEN
+            given := definition -> 'maxItems';
+            IF NOT (jsonb_array_length(value) <= given::numeric) THEN
+                RETURN 'maxItems';
+            END IF;
+        END IF;
+        IF definition ? 'uniqueItems' THEN
+            given := definition -> 'uniqueItems';
+            IF NOT (given = 'false' OR (SELECT count(DISTINCT e) = count(*) FROM jsonb_array_elements(value) e)) THEN
+                RETURN 'uniqueItems';
+            END IF;
+        END IF;
+    END IF;
+    IF definition ?| ARRAY['minimum', 'maximum', 'exclusiveMinimum', 'exclusiveMaximum', 'multipleOf'] THEN
+        IF definition ? 'minimum' THEN
+            given := definition -> 'minimum';
+            IF NOT (value >= given) THEN
+                RETURN 'minimum';
+            END IF;
+        END IF;
+        IF definition ? 'maximum' THEN
+            given := definition -> 'maximum';
+            IF NOT (value <= given) THEN
+                RETURN 'maximum';
+            END IF;
+        END IF;
+        IF definition ? 'exclusiveMinimum' THEN
+            given := definition -> 'exclusiveMinimum';
+            IF NOT (value > given) THEN
+                RETURN 'exclusiveMinimum';
+            END IF;
+        END IF;
+        IF definition ? 'exclusiveMaximum' THEN
+            given := definition -> 'exclusiveMaximum';
+            IF NOT (value < given) THEN
+                RETURN 'exclusiveMaximum';
+            END IF;
+        END IF;
+        IF definition ? 'multipleOf' THEN
+            given := definition -> 'multipleOf';
+            IF NOT (value::numeric % given::numeric = 0) THEN
+                RETURN 'multipleOf';
+            END IF;
+        END IF;
+    END IF;
+    IF definition ?| ARRAY['minLength', 'maxLength', 'pattern', 'format'] THEN
+        IF definition ? 'minLength' THEN
+            given := definition -> 'minLength';
+            IF NOT (length(value #>> '{}') >= given::numeric) THEN
+                RETURN 'minLength';
+            END IF;
+        END IF;
+        IF definition ? 'maxLength' THEN
+            given := definition -> 'maxLength';
+            IF NOT (length(value #>> '{}') <= given::numeric) THEN
+                RETURN 'maxLength';
+            END IF;
+        END IF;
+        IF definition ? 'pattern' THEN
+            given := definition -> 'pattern';
+            IF NOT (CASE WHEN length(value #>> '{}') > 10000 THEN false
+                    ELSE value #>> '{}' COLLATE "C" ~ (definition ->> 'regex') END) THEN
+                RETURN 'pattern';
+            END IF;
+        END IF;
+        IF definition ? 'format' THEN
+            given := definition -> 'format';
+            IF NOT (CASE given #>> '{}'
+                    WHEN 'date' THEN parse_time(value #>> '{}' || 'T00:00:00Z') IS NOT NULL
+                    WHEN 'date-time' THEN parse_time(value #>> '{}') IS NOT NULL
+                    ELSE is_id(value #>> '{}') END) THEN
+                RETURN 'format';
+            END IF;
+        END IF;
+    END IF;
+    IF definition ?| ARRAY['enum'] THEN
+        IF definition ? 'enum' THEN
+            given := definition -> 'enum';
+            IF NOT (given @> value) THEN
+                RETURN 'enum';
+            END IF;
+        END IF;
+    END IF;
+    RETURN NULL;
+END
+$body$;
+
 -- internal/rules/check_succession.sql.j2
 -- What a version must keep from its previous one: its category, its type, its resource name and its observer.
 CREATE OR REPLACE FUNCTION everwas_internal.check_succession(
@@ -1720,6 +2234,23 @@ BEGIN
         WHERE i.previous_version_id IS NOT NULL AND (placements[i.item_no]).is_retry IS NOT TRUE
         OFFSET 0
     ) j WHERE (j.fault).kind IS NOT NULL);
+END
+$body$;
+
+-- internal/rules/constraints_of.sql.j2
+-- The constraints of a definition, ready for broken_constraint; NULL if they are unusable.
+CREATE OR REPLACE FUNCTION everwas_internal.constraints_of(
+    definition jsonb
+) RETURNS jsonb
+LANGUAGE plpgsql STABLE SECURITY INVOKER
+AS $body$
+#variable_conflict use_variable
+BEGIN
+    IF (unusable_constraint(definition)).key IS NOT NULL THEN
+        RETURN NULL;
+    END IF;
+    RETURN (definition - ARRAY['type', 'nullable', 'required', 'fields', 'items', 'description'])
+        || jsonb_strip_nulls(jsonb_build_object('regex', as_regex(definition ->> 'pattern')));
 END
 $body$;
 
@@ -1787,7 +2318,8 @@ BEGIN
     END LOOP;
     FOREACH v_ref IN ARRAY v_found.refs LOOP
         v_refs := array_append(v_refs,
-            ROW(item_nos[v_ref.container_no], '/content' || v_ref.path, v_ref.target_id)::item_reference);
+            ROW(item_nos[v_ref.container_no], '/content' || v_ref.path, v_ref.target_id,
+                v_ref.constraints)::item_reference);
     END LOOP;
     RETURN ROW(v_faults, v_refs);
 END
@@ -1848,6 +2380,8 @@ CREATE OR REPLACE FUNCTION everwas_internal.examine_entity_schema(
 LANGUAGE plpgsql STABLE SECURITY INVOKER
 AS $body$
 #variable_conflict use_variable
+DECLARE
+    v_constraints constant text[] := ARRAY['enum', 'minLength', 'maxLength', 'pattern', 'format', 'minimum', 'maximum', 'exclusiveMinimum', 'exclusiveMaximum', 'multipleOf', 'minItems', 'maxItems', 'uniqueItems', 'to', 'onDelete'];
 BEGIN
     RETURN ARRAY(
         WITH RECURSIVE schemas AS (
@@ -1871,8 +2405,7 @@ BEGIN
                     ROW(s.item_no, 'blank_label', '/content/displayName', NULL::text)::item_fault
                 WHEN s.content ->> 'description' !~ '[^\t-\r \u0085\u00a0\u1680\u2000-\u200a\u2028\u2029\u202f\u205f\u3000]' THEN
                     ROW(s.item_no, 'blank_label', '/content/description', NULL::text)::item_fault
-                WHEN length(s.content ->> 'resourceName') > 200
-                     OR s.content ->> 'resourceName' COLLATE "C" !~ '^[a-z][a-z0-9-]*$' THEN
+                WHEN NOT is_resource_name(s.content ->> 'resourceName') THEN
                     ROW(s.item_no, 'bad_resource_name', '/content/resourceName', NULL::text)::item_fault
                 WHEN s.content -> 'fields' ? 'id' THEN
                     ROW(s.item_no, 'field_named_id', '/content/fields/id', NULL::text)::item_fault
@@ -1886,9 +2419,13 @@ BEGIN
                      IS DISTINCT FROM ('string', 'boolean', CASE WHEN NOT d.is_items THEN 'boolean' END) THEN
                     ROW(d.item_no, 'definition_incomplete', d.path, NULL::text)::item_fault
                 WHEN d.body ->> 'type' <> ALL (ARRAY['string', 'boolean', 'integer', 'number', 'reference', 'object', 'array', 'json'])
-                     OR d.body - ARRAY['type', 'nullable', 'required', 'fields', 'items', 'description'] <> '{}'
+                     OR d.body - ARRAY['type', 'nullable', 'required', 'fields', 'items', 'description']
+                               - v_constraints <> '{}'
                      OR jsonb_typeof(d.body -> 'description') <> 'string' THEN
                     ROW(d.item_no, 'definition_unknown', d.path, NULL::text)::item_fault
+                WHEN d.body ?| v_constraints AND (unusable_constraint(d.body)).key IS NOT NULL THEN (
+                    SELECT ROW(d.item_no, 'unusable_constraint', child_path(d.path, u.key), u.needs::text)::item_fault
+                    FROM unusable_constraint(d.body) u)
                 WHEN jsonb_typeof(d.body -> 'fields')
                      IS DISTINCT FROM (CASE d.body ->> 'type' WHEN 'object' THEN 'object' END)
                      OR (d.body ? 'items') <> (d.body ->> 'type' = 'array') THEN
@@ -1924,7 +2461,7 @@ BEGIN
                  SELECT ROW(m.item_no, 'member_not_v7', m.path, NULL::text)::item_fault FROM members m WHERE NOT is_v7(m.id)
                  UNION ALL
                  SELECT ROW(m.item_no, 'member_twice', m.path, NULL::text)::item_fault FROM members m WHERE m.nth = 2),
-           ARRAY(SELECT ROW(m.item_no, m.path, m.id)::item_reference FROM members m WHERE is_v7(m.id))
+           ARRAY(SELECT ROW(m.item_no, m.path, m.id, NULL)::item_reference FROM members m WHERE is_v7(m.id))
     INTO v_found.faults, v_found.refs;
     RETURN v_found;
 END
@@ -1949,9 +2486,10 @@ DECLARE
     v_is_object constant boolean := definition ->> 'type' = 'object';
     v_fields constant jsonb := definition -> 'fields';
     v_items constant jsonb := definition -> 'items';
-    v_required constant text[] := ARRAY(
-        SELECT f.key FROM jsonb_each(CASE jsonb_typeof(v_fields) WHEN 'object' THEN v_fields END) f
-        WHERE f.value -> 'required' = 'true');
+    v_constraint_keys constant text[] := ARRAY['enum', 'minLength', 'maxLength', 'pattern', 'format', 'minimum', 'maximum', 'exclusiveMinimum', 'exclusiveMaximum', 'multipleOf', 'minItems', 'maxItems', 'uniqueItems', 'to', 'onDelete'];
+    v_required text[];
+    -- For each field that has any, or for an array's elements.
+    v_constraints jsonb;
     v_faults container_fault[] := '{}';
     v_refs container_reference[] := '{}';
     v_has_fault boolean[];
@@ -1962,6 +2500,15 @@ DECLARE
     v_parent_nos integer[];
     v_names text[];
 BEGIN
+    SELECT array_agg(f.key) FILTER (WHERE f.value -> 'required' = 'true'),
+           jsonb_object_agg(f.key, constraints_of(f.value))
+               FILTER (WHERE jsonb_typeof(f.value) = 'object' AND f.value ?| v_constraint_keys)
+    INTO v_required, v_constraints
+    FROM jsonb_each(CASE jsonb_typeof(v_fields) WHEN 'object' THEN v_fields END) f;
+    IF NOT v_is_object AND jsonb_typeof(v_items) = 'object' AND v_items ?| v_constraint_keys THEN
+        v_constraints := constraints_of(v_items);
+    END IF;
+
     FOR v_group IN
         WITH parents AS NOT MATERIALIZED (
             SELECT generate_subscripts(containers, 1) AS parent_no, unnest(item_nos) AS item_no,
@@ -1969,21 +2516,21 @@ BEGIN
         ), members AS (
             SELECT o.parent_no, o.item_no, (o.member).key AS name, (o.member).value,
                    v_fields #>> ARRAY[(o.member).key, 'type'] AS type,
-                   v_fields #> ARRAY[(o.member).key, 'nullable'] AS nullable
+                   v_fields #> ARRAY[(o.member).key, 'nullable'] AS nullable,
+                   v_constraints -> (o.member).key AS constraints
             FROM (SELECT p.parent_no, p.item_no, jsonb_each(p.value) AS member FROM parents p WHERE v_is_object) o
             UNION ALL
             SELECT p.parent_no, p.item_no, generate_series(0, jsonb_array_length(p.value) - 1)::text,
-                   jsonb_array_elements(p.value), v_items ->> 'type', v_items -> 'nullable'
+                   jsonb_array_elements(p.value), v_items ->> 'type', v_items -> 'nullable', v_constraints
             FROM parents p WHERE NOT v_is_object
             OFFSET 0
-        ), judged AS (
-            SELECT m.parent_no, m.item_no, m.name, m.value, m.type, CASE
+        ), typed AS (
+            SELECT m.parent_no, m.item_no, m.name, m.value, m.type, m.constraints, CASE
                 WHEN m.type IS NULL THEN 'undeclared_field'
                 WHEN m.value = 'null' THEN CASE WHEN m.nullable <> 'true' THEN 'null_field' END
                 WHEN m.type = jsonb_typeof(m.value) THEN CASE WHEN m.type IN ('object', 'array') THEN 'nested' END
                 WHEN m.type = 'json' THEN NULL
-                WHEN m.type = 'integer' AND jsonb_typeof(m.value) = 'number' THEN
-                    CASE WHEN min_scale(m.value::numeric) > 0 THEN 'wrong_type' END
+                WHEN m.type = 'integer' AND is_of_type(m.value, 'integer') THEN NULL
                 WHEN m.type <> 'reference' THEN 'wrong_type'
                 WHEN NOT is_id(m.value #>> '{}') THEN 'bad_reference'
                 WHEN NOT is_v7((m.value #>> '{}')::uuid) THEN 'bad_reference'
@@ -1992,23 +2539,30 @@ BEGIN
             FROM members m
             UNION ALL
             -- A member takes 8 bytes or more, so a small object is cheap however many fields are required.
-            SELECT p.parent_no, p.item_no, NULL, NULL, NULL, 'omitted_field'
+            SELECT p.parent_no, p.item_no, NULL, NULL, NULL, NULL, 'omitted_field'
             FROM parents p
             WHERE cardinality(v_required) > 0
               AND CASE WHEN pg_column_size(p.value) < 8 * cardinality(v_required) THEN true
                        ELSE NOT p.value ?& v_required END
             OFFSET 0
+        ), judged AS (
+            SELECT t.*,
+                   CASE WHEN t.constraints IS NOT NULL AND t.value <> 'null'
+                       AND coalesce(t.outcome, 'nested') = 'nested'
+                        THEN broken_constraint(t.constraints, t.value) END AS broken
+            FROM typed t OFFSET 0
         )
         -- One group for each nested definition, and one for all that was found at this level.
-        SELECT j.outcome = 'nested' AS is_nested,
-               CASE WHEN j.outcome = 'nested' AND v_is_object THEN j.name END AS field,
+        SELECT j.broken IS NULL AND j.outcome = 'nested' AS is_nested,
+               CASE WHEN j.broken IS NULL AND j.outcome = 'nested' AND v_is_object THEN j.name END AS field,
                array_agg(j.parent_no) AS parent_nos, array_agg(j.name) AS names, array_agg(j.item_no) AS item_nos,
                array_agg(j.value) FILTER (WHERE j.outcome = 'nested') AS containers,
-               array_agg(ROW(j.parent_no, j.outcome, child_path('', j.name), left(j.type, 10))::container_fault)
-                   FILTER (WHERE j.outcome NOT IN ('nested', 'reference')) AS faults,
-               array_agg(ROW(j.parent_no, child_path('', j.name), (j.value #>> '{}')::uuid)::container_reference)
-                   FILTER (WHERE j.outcome = 'reference') AS refs
-        FROM judged j WHERE j.outcome IS NOT NULL GROUP BY 1, 2
+               array_agg(ROW(j.parent_no, coalesce('breaks_' || j.broken, j.outcome), child_path('', j.name),
+                             left(coalesce(j.constraints ->> j.broken, j.type), 200))::container_fault)
+                   FILTER (WHERE j.broken IS NOT NULL OR j.outcome NOT IN ('nested', 'reference')) AS faults,
+               array_agg(ROW(j.parent_no, child_path('', j.name), (j.value #>> '{}')::uuid,
+                             j.constraints)::container_reference) FILTER (WHERE j.outcome = 'reference') AS refs
+        FROM judged j WHERE j.outcome IS NOT NULL OR j.broken IS NOT NULL GROUP BY 1, 2
     LOOP
         IF v_group.is_nested THEN
             v_parent_nos := v_group.parent_nos;
@@ -2074,19 +2628,19 @@ BEGIN
         v_item := items[v_no];
         v_id := (v_item.content ->> 'observerVersionId')::uuid;
         IF is_v7(v_id) THEN
-            v_refs := array_append(v_refs, ROW(v_no, '/content/observerVersionId', v_id)::item_reference);
+            v_refs := array_append(v_refs, ROW(v_no, '/content/observerVersionId', v_id, NULL)::item_reference);
         ELSIF v_id IS NOT NULL THEN
             v_faults := array_append(v_faults, ROW(v_no, 'observed_not_v7', '/content/observerVersionId', NULL::text)::item_fault);
         END IF;
         v_id := (v_item.content ->> 'contentVersionId')::uuid;
         IF is_v7(v_id) THEN
-            v_refs := array_append(v_refs, ROW(v_no, '/content/contentVersionId', v_id)::item_reference);
+            v_refs := array_append(v_refs, ROW(v_no, '/content/contentVersionId', v_id, NULL)::item_reference);
         ELSIF v_id IS NOT NULL THEN
             v_faults := array_append(v_faults, ROW(v_no, 'observed_not_v7', '/content/contentVersionId', NULL::text)::item_fault);
         END IF;
         v_id := (v_item.content ->> 'inputSetVersionId')::uuid;
         IF is_v7(v_id) THEN
-            v_refs := array_append(v_refs, ROW(v_no, '/content/inputSetVersionId', v_id)::item_reference);
+            v_refs := array_append(v_refs, ROW(v_no, '/content/inputSetVersionId', v_id, NULL)::item_reference);
         ELSIF v_id IS NOT NULL THEN
             v_faults := array_append(v_faults, ROW(v_no, 'observed_not_v7', '/content/inputSetVersionId', NULL::text)::item_fault);
         END IF;
@@ -2128,30 +2682,47 @@ ORDER BY f.item_no, CASE f.kind
     WHEN 'definition_not_object' THEN 10
     WHEN 'definition_incomplete' THEN 11
     WHEN 'definition_unknown' THEN 12
-    WHEN 'definition_nesting' THEN 13
-    WHEN 'unknown_schema' THEN 14
-    WHEN 'undeclared_field' THEN 15
-    WHEN 'omitted_field' THEN 16
-    WHEN 'null_field' THEN 17
-    WHEN 'bad_reference' THEN 18
-    WHEN 'wrong_type' THEN 19
-    WHEN 'path_too_long' THEN 20
-    WHEN 'observed_not_v7' THEN 21
-    WHEN 'start_after_end' THEN 22
-    WHEN 'bad_time_zone' THEN 23
-    WHEN 'no_members' THEN 24
-    WHEN 'member_not_v7' THEN 25
-    WHEN 'member_twice' THEN 26
-    WHEN 'stale_previous' THEN 27
-    WHEN 'wrong_previous' THEN 28
-    WHEN 'kind_changed' THEN 29
-    WHEN 'deleted_target' THEN 30
-    WHEN 'unknown_target' THEN 31
-    WHEN 'resource_name_changed' THEN 32
-    WHEN 'resource_name_taken' THEN 33
-    WHEN 'retired_declared' THEN 34
-    WHEN 'wrong_target' THEN 35
-    WHEN 'observer_changed' THEN 36
+    WHEN 'unusable_constraint' THEN 13
+    WHEN 'definition_nesting' THEN 14
+    WHEN 'unknown_schema' THEN 15
+    WHEN 'undeclared_field' THEN 16
+    WHEN 'omitted_field' THEN 17
+    WHEN 'null_field' THEN 18
+    WHEN 'bad_reference' THEN 19
+    WHEN 'wrong_type' THEN 20
+    WHEN 'breaks_enum' THEN 21
+    WHEN 'breaks_minLength' THEN 22
+    WHEN 'breaks_maxLength' THEN 23
+    WHEN 'breaks_pattern' THEN 24
+    WHEN 'breaks_format' THEN 25
+    WHEN 'breaks_minimum' THEN 26
+    WHEN 'breaks_maximum' THEN 27
+    WHEN 'breaks_exclusiveMinimum' THEN 28
+    WHEN 'breaks_exclusiveMaximum' THEN 29
+    WHEN 'breaks_multipleOf' THEN 30
+    WHEN 'breaks_minItems' THEN 31
+    WHEN 'breaks_maxItems' THEN 32
+    WHEN 'breaks_uniqueItems' THEN 33
+    WHEN 'path_too_long' THEN 34
+    WHEN 'observed_not_v7' THEN 35
+    WHEN 'start_after_end' THEN 36
+    WHEN 'bad_time_zone' THEN 37
+    WHEN 'no_members' THEN 38
+    WHEN 'member_not_v7' THEN 39
+    WHEN 'member_twice' THEN 40
+    WHEN 'stale_previous' THEN 41
+    WHEN 'wrong_previous' THEN 42
+    WHEN 'kind_changed' THEN 43
+    WHEN 'deleted_target' THEN 44
+    WHEN 'unknown_target' THEN 45
+    WHEN 'target_of_other_type' THEN 46
+    WHEN 'resource_name_changed' THEN 47
+    WHEN 'resource_name_taken' THEN 48
+    WHEN 'retired_declared' THEN 49
+    WHEN 'wrong_target' THEN 50
+    WHEN 'observer_changed' THEN 51
+    WHEN 'key_too_long' THEN 52
+    WHEN 'key_taken' THEN 53
 END, f.ordinality
 $body$;
 
@@ -2358,7 +2929,8 @@ END
 $body$;
 
 -- internal/rules/resolve_references.sql.j2
--- Finds the target of each reference. It must be a saved version and, for an observation, of the right category.
+-- Finds the target of each reference. It must be a saved version, of the category that an observation needs
+-- or the type that the field's definition names.
 CREATE OR REPLACE FUNCTION everwas_internal.resolve_references(
     unresolved item_reference[],
     items item[],
@@ -2370,12 +2942,17 @@ LANGUAGE plpgsql STABLE SECURITY INVOKER
 AS $body$
 #variable_conflict use_variable
 BEGIN
-    SELECT array_agg(ROW(r.item_no, r.path, r.target_id, r.entity_id, r.schema_version_id)::resolved_reference),
+    SELECT array_agg(ROW(r.item_no, r.path, r.target_id, r.entity_id, r.schema_version_id,
+                         r.constraints ->> 'onDelete' = 'restrict')::resolved_reference),
            array_agg(CASE
                WHEN r.entity_id IS NULL THEN ROW(r.item_no, 'unknown_target', r.path, r.target_id::text)::item_fault
                WHEN r.category IS NULL THEN ROW(r.item_no, 'deleted_target', r.path, r.target_id::text)::item_fault
-               ELSE ROW(r.item_no, 'wrong_target', r.path, r.wanted::text)::item_fault
-           END) FILTER (WHERE r.category IS NULL OR r.category <> r.wanted)
+               WHEN r.wanted IS NOT NULL THEN ROW(r.item_no, 'wrong_target', r.path, r.wanted::text)::item_fault
+               ELSE ROW(r.item_no, 'target_of_other_type', r.path, (r.constraints ->> 'to')::text)::item_fault
+           END) FILTER (WHERE r.category IS NULL OR r.category <> r.wanted OR (
+               (r.constraints ? 'to') IS TRUE
+               AND type_name_of(r.schema_version_id, r.item_no, items, positions)
+                   IS DISTINCT FROM r.constraints ->> 'to'))
     INTO refs, faults
     FROM (
         SELECT f.*, t.entity_id, t.category, t.schema_version_id,
@@ -2384,6 +2961,216 @@ BEGIN
                END AS wanted
         FROM unnest(unresolved) f LEFT JOIN known_version(f.target_id, f.item_no, items, positions) t ON true
     ) r;
+END
+$body$;
+
+-- internal/rules/type_name_of.sql.j2
+-- The resource name in a known_version that is a Schema version. A stored type's row has it without unpacking
+-- its fields.
+CREATE OR REPLACE FUNCTION everwas_internal.type_name_of(
+    id uuid,
+    seen_by integer,
+    items item[],
+    positions jsonb
+) RETURNS text
+LANGUAGE plpgsql STABLE SECURITY INVOKER
+AS $body$
+#variable_conflict use_variable
+BEGIN
+    RETURN (SELECT coalesce((SELECT t.resource_name FROM entity_by_id(s.entity_id) t), s.content ->> 'resourceName')
+            FROM known_version(id, seen_by, items, positions) s);
+END
+$body$;
+
+-- internal/rules/unusable_constraint.sql.j2
+-- The first constraint in a definition that its type cannot have, or whose value is of no use, and what it must be.
+CREATE OR REPLACE FUNCTION everwas_internal.unusable_constraint(
+    definition jsonb,
+    OUT key text,
+    OUT needs text
+) RETURNS record
+LANGUAGE plpgsql STABLE SECURITY INVOKER
+AS $body$
+#variable_conflict use_variable
+DECLARE
+    type constant text := definition ->> 'type';
+    given jsonb;
+BEGIN
+    key := 'enum';
+    given := definition -> key;
+    IF given IS NOT NULL THEN
+        IF (type = ANY (ARRAY['string', 'integer', 'number', 'boolean']) AND is_list_of(given, type)) IS NOT TRUE THEN
+            needs := 'a non-empty array of values of the field''s type, on a field of the type string or integer or number or boolean';
+            RETURN;
+        END IF;
+    END IF;
+    key := 'minLength';
+    given := definition -> key;
+    IF given IS NOT NULL THEN
+        IF (type = ANY (ARRAY['string']) AND is_count(given)) IS NOT TRUE THEN
+            needs := 'a count of code points, on a field of the type string';
+            RETURN;
+        END IF;
+    END IF;
+    key := 'maxLength';
+    given := definition -> key;
+    IF given IS NOT NULL THEN
+        IF (type = ANY (ARRAY['string']) AND is_count(given)) IS NOT TRUE THEN
+            needs := 'a count of code points, on a field of the type string';
+            RETURN;
+        END IF;
+    END IF;
+    key := 'pattern';
+    given := definition -> key;
+    IF given IS NOT NULL THEN
+        IF (type = ANY (ARRAY['string']) AND jsonb_typeof(given) = 'string' AND as_regex(given #>> '{}') IS NOT NULL) IS NOT TRUE THEN
+            needs := 'a regular expression of at most 1000 characters, with no back-reference, look-around, flag or count above 255, on a field of the type string';
+            RETURN;
+        END IF;
+    END IF;
+    key := 'format';
+    given := definition -> key;
+    IF given IS NOT NULL THEN
+        IF (type = ANY (ARRAY['string']) AND given IN ('"date"', '"date-time"', '"uuid"')) IS NOT TRUE THEN
+            needs := 'date, date-time or uuid, on a field of the type string';
+            RETURN;
+        END IF;
+    END IF;
+    key := 'minimum';
+    given := definition -> key;
+    IF given IS NOT NULL THEN
+        IF (type = ANY (ARRAY['integer', 'number']) AND jsonb_typeof(given) = 'number') IS NOT TRUE THEN
+            needs := 'a number, on a field of the type integer or number';
+            RETURN;
+        END IF;
+    END IF;
+    key := 'maximum';
+    given := definition -> key;
+    IF given IS NOT NULL THEN
+        IF (type = ANY (ARRAY['integer', 'number']) AND jsonb_typeof(given) = 'number') IS NOT TRUE THEN
+            needs := 'a number, on a field of the type integer or number';
+            RETURN;
+        END IF;
+    END IF;
+    key := 'exclusiveMinimum';
+    given := definition -> key;
+    IF given IS NOT NULL THEN
+        IF (type = ANY (ARRAY['integer', 'number']) AND jsonb_typeof(given) = 'number') IS NOT TRUE THEN
+            needs := 'a number, on a field of the type integer or number';
+            RETURN;
+        END IF;
+    END IF;
+    key := 'exclusiveMaximum';
+    given := definition -> key;
+    IF given IS NOT NULL THEN
+        IF (type = ANY (ARRAY['integer', 'number']) AND jsonb_typeof(given) = 'number') IS NOT TRUE THEN
+            needs := 'a number, on a field of the type integer or number';
+            RETURN;
+        END IF;
+    END IF;
+    key := 'multipleOf';
+    given := definition -> key;
+    IF given IS NOT NULL THEN
+        IF (type = ANY (ARRAY['integer', 'number']) AND jsonb_typeof(given) = 'number' AND given > '0') IS NOT TRUE THEN
+            needs := 'a number above 0, on a field of the type integer or number';
+            RETURN;
+        END IF;
+    END IF;
+    key := 'minItems';
+    given := definition -> key;
+    IF given IS NOT NULL THEN
+        IF (type = ANY (ARRAY['array']) AND is_count(given)) IS NOT TRUE THEN
+            needs := 'a count, on a field of the type array';
+            RETURN;
+        END IF;
+    END IF;
+    key := 'maxItems';
+    given := definition -> key;
+    IF given IS NOT NULL THEN
+        IF (type = ANY (ARRAY['array']) AND is_count(given)) IS NOT TRUE THEN
+            needs := 'a count, on a field of the type array';
+            RETURN;
+        END IF;
+    END IF;
+    key := 'uniqueItems';
+    given := definition -> key;
+    IF given IS NOT NULL THEN
+        IF (type = ANY (ARRAY['array']) AND jsonb_typeof(given) = 'boolean') IS NOT TRUE THEN
+            needs := 'true or false, on a field of the type array';
+            RETURN;
+        END IF;
+    END IF;
+    key := 'to';
+    given := definition -> key;
+    IF given IS NOT NULL THEN
+        IF (type = ANY (ARRAY['reference']) AND jsonb_typeof(given) = 'string' AND is_resource_name(given #>> '{}')) IS NOT TRUE THEN
+            needs := 'the resource name of the target''s type, which need not exist yet, on a field of the type reference';
+            RETURN;
+        END IF;
+    END IF;
+    key := 'onDelete';
+    given := definition -> key;
+    IF given IS NOT NULL THEN
+        IF (type = ANY (ARRAY['reference']) AND given IN ('"keep"', '"restrict"')) IS NOT TRUE THEN
+            needs := 'keep or restrict, on a field of the type reference';
+            RETURN;
+        END IF;
+    END IF;
+    key := NULL;
+END
+$body$;
+
+-- internal/values/as_regex.sql.j2
+-- A pattern as JavaScript and Python write it, in PostgreSQL's dialect; NULL if it cannot be used. The dialects
+-- look alike but differ: here \b is a backspace, . takes a newline, and \x41b is one character.
+CREATE OR REPLACE FUNCTION everwas_internal.as_regex(
+    pattern text,
+    may_look_around boolean DEFAULT false
+) RETURNS text
+LANGUAGE plpgsql STABLE STRICT SECURITY INVOKER
+AS $body$
+#variable_conflict use_variable
+DECLARE
+    v_token text;
+    v_in_class boolean := false;
+    v_previous text := '';
+    -- With this in front, no pattern can start with one of PostgreSQL's own options.
+    v_regex text := '(?:)';
+BEGIN
+    IF length(pattern) > 1000 THEN
+        RETURN NULL;
+    END IF;
+    FOR v_token IN
+        SELECT (regexp_matches(pattern COLLATE "C",
+                               '\\u[0-9a-fA-F]{4}|\\x[0-9a-fA-F]{2}|\\.|\(\?P?<\w+>|\(\?(?::|<?[=!])?|.', 'g'))[1]
+    LOOP
+        v_regex := v_regex || CASE
+            WHEN v_token = '\s' THEN CASE WHEN v_in_class THEN '\t-\r \u0085\u00a0\u1680\u2000-\u200a\u2028\u2029\u202f\u205f\u3000' ELSE '[\t-\r \u0085\u00a0\u1680\u2000-\u200a\u2028\u2029\u202f\u205f\u3000]' END
+            WHEN v_token = '\S' AND NOT v_in_class THEN '[^\t-\r \u0085\u00a0\u1680\u2000-\u200a\u2028\u2029\u202f\u205f\u3000]'
+            WHEN v_token LIKE '\\x__' THEN '\u00' || right(v_token, 2)
+            WHEN v_token COLLATE "C" ~* '^\\ud[89a-f]' THEN NULL
+            WHEN v_token LIKE '\\u____' OR v_token COLLATE "C" ~ '^\\([dDwWSnrtfv]|[^0-9A-Za-z])$' THEN v_token
+            WHEN v_in_class THEN CASE
+                WHEN v_token = '[' THEN '\['
+                WHEN v_token = '-' AND v_previous IN ('\d', '\w', '\s') THEN '\-'
+                -- JavaScript and Python disagree about a class that starts with its end.
+                WHEN v_token = ']' AND v_regex ~ '(^|[^\\])\[\^?$' THEN NULL
+                WHEN v_token NOT LIKE '\\%' OR v_token = '\b' THEN v_token END
+            WHEN v_token = '.' THEN '[^\n]'
+            WHEN v_token = '\b' THEN '\y'
+            WHEN v_token = '\B' THEN '\Y'
+            WHEN v_token IN ('\A', '\Z') THEN v_token
+            WHEN v_token IN ('(', '(?:') OR v_token LIKE '(?%>' THEN '(?:'
+            WHEN v_token LIKE '(?_%' AND may_look_around THEN v_token
+            WHEN v_token NOT LIKE '\\%' AND v_token NOT LIKE '(?%' THEN v_token
+        END;
+        v_in_class := CASE v_token WHEN '[' THEN true WHEN ']' THEN false ELSE v_in_class END;
+        v_previous := v_token;
+    END LOOP;
+    PERFORM '' COLLATE "C" ~ v_regex;
+    RETURN v_regex;
+EXCEPTION WHEN invalid_regular_expression THEN
+    RETURN NULL;
 END
 $body$;
 
@@ -2429,6 +3216,14 @@ LANGUAGE sql STABLE AS $body$
 SELECT object ?& names AND object - names = '{}'
 $body$;
 
+-- internal/values/is_count.sql.j2
+CREATE FUNCTION everwas_internal.is_count(
+    value jsonb
+) RETURNS boolean
+LANGUAGE sql STABLE AS $body$
+SELECT CASE jsonb_typeof(value) WHEN 'number' THEN value::numeric >= 0 AND min_scale(value::numeric) = 0 ELSE false END
+$body$;
+
 -- internal/values/is_id.sql.j2
 -- Three cheap tests take a fifth of the time of one counting regular expression.
 CREATE FUNCTION everwas_internal.is_id(
@@ -2451,6 +3246,41 @@ BEGIN
         WHEN 'array' THEN NOT EXISTS (SELECT FROM jsonb_array_elements_text(value) m (id) WHERE is_id(m.id) IS NOT TRUE)
         ELSE false END;
 END
+$body$;
+
+-- internal/values/is_list_of.sql.j2
+CREATE OR REPLACE FUNCTION everwas_internal.is_list_of(
+    list jsonb,
+    type text
+) RETURNS boolean
+LANGUAGE plpgsql STABLE SECURITY INVOKER
+AS $body$
+#variable_conflict use_variable
+BEGIN
+    IF jsonb_typeof(list) <> 'array' THEN
+        RETURN false;
+    END IF;
+    RETURN (SELECT every(is_of_type(e, type)) IS TRUE FROM jsonb_array_elements(list) e);
+END
+$body$;
+
+-- internal/values/is_of_type.sql.j2
+-- For the types string, boolean, integer and number.
+CREATE FUNCTION everwas_internal.is_of_type(
+    value jsonb,
+    type text
+) RETURNS boolean
+LANGUAGE sql STABLE AS $body$
+SELECT CASE WHEN type = 'integer' AND jsonb_typeof(value) = 'number' THEN min_scale(value::numeric) = 0
+            ELSE jsonb_typeof(value) = type END
+$body$;
+
+-- internal/values/is_resource_name.sql.j2
+CREATE FUNCTION everwas_internal.is_resource_name(
+    name text
+) RETURNS boolean
+LANGUAGE sql STABLE AS $body$
+SELECT length(name) <= 200 AND name COLLATE "C" ~ '^[a-z][a-z0-9-]*$'
 $body$;
 
 -- internal/values/is_time_zone.sql.j2
@@ -2554,11 +3384,108 @@ SELECT jsonb_build_object(
     'category', category, 'schemaVersionId', schema_version_id, 'content', content)
 $body$;
 
--- questions/changes.sql.j2
-CREATE OR REPLACE FUNCTION everwas.changes(
-    after bigint DEFAULT 0,
-    page_size integer DEFAULT NULL
-) RETURNS SETOF everwas.change
+-- keys/define_index.sql.j2
+CREATE OR REPLACE FUNCTION everwas.define_index(
+    resource_name text,
+    paths text[],
+    is_unique boolean DEFAULT false
+) RETURNS void
+LANGUAGE plpgsql VOLATILE SECURITY DEFINER
+SET search_path = everwas_internal, pg_catalog, pg_temp
+SET timezone = 'UTC'
+SET datestyle = 'ISO, YMD'
+SET standard_conforming_strings = on
+SET plan_cache_mode = force_generic_plan
+SET enable_seqscan = off
+SET enable_bitmapscan = off
+SET max_parallel_workers_per_gather = 0
+SET jit = off
+SET work_mem = '32MB'
+SET enable_sort = off
+SET enable_incremental_sort = off
+AS $body$
+#variable_conflict use_variable
+-- Part of Everwas: an upgrade replaces this routine.
+DECLARE
+    v_schema_id uuid;
+    v_index_id bigint;
+    v_last_id uuid := '00000000-0000-0000-0000-000000000000'::uuid;
+    v_items item[];
+    v_keys item_key[];
+    v_fault item_fault;
+BEGIN
+    PERFORM check_rights('everwas.define_index(text, text[], boolean)');
+    PERFORM take_writer_lock();
+    IF resource_name IS NULL THEN PERFORM raise_problem(problem('null_argument', 'resource_name'::text)); END IF;
+    IF paths IS NULL THEN PERFORM raise_problem(problem('null_argument', 'paths'::text)); END IF;
+    v_schema_id := require_type(resource_name);
+    paths := as_index_paths(paths);
+    v_index_id := index_id_of(v_schema_id, paths);
+    IF (SELECT x.is_unique OR is_unique IS NOT TRUE FROM index_by_id(v_index_id) x) THEN
+        RETURN;
+    END IF;
+    PERFORM require_key_field(v_schema_id, p, 'paths') FROM unnest(paths) p;
+
+    PERFORM set_config('everwas.writing', 'on', true);
+    PERFORM drop_indexes(ARRAY[v_index_id]);
+    INSERT INTO everwas.type_indexes (index_id, schema_id, paths, is_unique)
+    VALUES (v_index_id, v_schema_id, paths, is_unique IS TRUE);
+    LOOP
+        v_items := stored_items(ARRAY(SELECT e.current_version_id FROM entities_of_type(v_schema_id, v_last_id) e
+                                      LIMIT 100));
+        EXIT WHEN cardinality(v_items) = 0;
+        v_keys := keys_of(v_items, ARRAY(SELECT generate_subscripts(v_items, 1)), NULL, v_index_id);
+        SELECT f.* INTO v_fault
+        FROM first_faults(check_keys(v_keys, v_items, NULL)) f LIMIT 1;
+        IF FOUND THEN
+            PERFORM raise_problem(item_problem(v_fault, v_items) - 'index');
+        END IF;
+        INSERT INTO everwas.index_keys (version_id, index_id, width, key, entity_id, tie_break) SELECT version_id, index_id, width, key, entity_id, tie_break FROM key_rows(v_keys, v_items);
+        v_last_id := (v_items[cardinality(v_items)]).entity_id;
+    END LOOP;
+    PERFORM set_config('everwas.writing', '', true);
+END
+$body$;
+COMMENT ON ROUTINE everwas.define_index(text, text[], boolean) IS
+    'Indexes the current versions of a type by up to four fields. A repeat changes nothing, and a unique index stays unique.';
+
+-- keys/drop_index.sql.j2
+CREATE OR REPLACE FUNCTION everwas.drop_index(
+    resource_name text,
+    paths text[]
+) RETURNS void
+LANGUAGE plpgsql VOLATILE SECURITY DEFINER
+SET search_path = everwas_internal, pg_catalog, pg_temp
+SET timezone = 'UTC'
+SET datestyle = 'ISO, YMD'
+SET standard_conforming_strings = on
+SET plan_cache_mode = force_generic_plan
+SET enable_seqscan = off
+SET enable_bitmapscan = off
+SET max_parallel_workers_per_gather = 0
+SET jit = off
+SET work_mem = '32MB'
+AS $body$
+#variable_conflict use_variable
+-- Part of Everwas: an upgrade replaces this routine.
+BEGIN
+    PERFORM check_rights('everwas.drop_index(text, text[])');
+    PERFORM take_writer_lock();
+    IF resource_name IS NULL THEN PERFORM raise_problem(problem('null_argument', 'resource_name'::text)); END IF;
+    IF paths IS NULL THEN PERFORM raise_problem(problem('null_argument', 'paths'::text)); END IF;
+    PERFORM set_config('everwas.writing', 'on', true);
+    PERFORM drop_indexes(ARRAY[index_id_of(require_type(resource_name), as_index_paths(paths))]);
+    PERFORM set_config('everwas.writing', '', true);
+END
+$body$;
+COMMENT ON ROUTINE everwas.drop_index(text, text[]) IS
+    'Drops the type''s index on these paths. Dropping it again succeeds.';
+
+-- keys/find_entity.sql.j2
+CREATE OR REPLACE FUNCTION everwas.find_entity(
+    resource_name text,
+    key jsonb
+) RETURNS SETOF everwas.version
 LANGUAGE plpgsql STABLE SECURITY DEFINER
 SET search_path = everwas_internal, pg_catalog, pg_temp
 SET timezone = 'UTC'
@@ -2575,16 +3502,577 @@ SET enable_incremental_sort = off
 AS $body$
 #variable_conflict use_variable
 -- Part of Everwas: an upgrade replaces this routine.
+DECLARE
+    v_schema_id uuid;
+    v_fields key_field[];
+    v_index record;
+    v_leading jsonb[];
+    v_version everwas.version;
+    v_found everwas.version;
+BEGIN
+    PERFORM check_gate();
+    IF resource_name IS NULL THEN PERFORM raise_problem(problem('null_argument', 'resource_name'::text)); END IF;
+    v_schema_id := require_type(resource_name);
+    IF jsonb_typeof(key) IS DISTINCT FROM 'object' OR key = '{}'
+        OR key @? 'strict $.**{64}' THEN
+        PERFORM raise_problem(problem('bad_key', NULL::text));
+    END IF;
+    v_fields := ARRAY(SELECT require_key_field(v_schema_id, p, 'key') FROM leaf_paths(key) p);
+    SELECT * INTO v_index FROM best_index(v_schema_id, key, NULL);
+    IF FOUND THEN
+        v_leading := leading_keys(ARRAY(
+            SELECT f FROM unnest(v_index.paths[:v_index.width]) WITH ORDINALITY p (path, no), unnest(v_fields) f
+            WHERE f.path = p.path ORDER BY p.no), key);
+    END IF;
+
+    FOR v_version IN
+        SELECT v.entity_id, v.version_id, v.previous_version_id, v.category, v.schema_version_id, v.recorded_at, v.content FROM (
+            SELECT k.version_id FROM unnest(v_leading) l (key), LATERAL (
+                SELECT k.version_id FROM everwas.index_keys k
+                WHERE k.index_id = v_index.index_id AND k.key = l.key OFFSET 0) k
+            UNION ALL
+            SELECT e.current_version_id FROM entities_of_type(v_schema_id, '00000000-0000-0000-0000-000000000000'::uuid) e WHERE v_leading IS NULL
+        ) c, version_by_id(c.version_id) v
+        -- As in SQL, no value equals no other.
+        WHERE NOT EXISTS (
+            SELECT FROM unnest(v_fields) f
+            WHERE (nullif(stored_key_part(f, v.schema_version_id, v.content), '{}')
+                   = stored_key_part(f, v.schema_version_id, key)) IS NOT TRUE)
+        LIMIT 2
+    LOOP
+        IF v_found.version_id IS NOT NULL THEN
+            PERFORM raise_problem(problem('several_found', NULL::text));
+        END IF;
+        v_found := v_version;
+        RETURN NEXT v_found;
+    END LOOP;
+END
+$body$;
+COMMENT ON ROUTINE everwas.find_entity(text, jsonb) IS
+    'The one current version whose fields have the values in key, or no row. A reference is given as its target''s entity id, or any version id of it.';
+
+-- keys/internal/as_index_paths.sql.j2
+CREATE OR REPLACE FUNCTION everwas_internal.as_index_paths(
+    paths text[]
+) RETURNS text[]
+LANGUAGE plpgsql STABLE SECURITY INVOKER
+AS $body$
+#variable_conflict use_variable
+BEGIN
+    paths := ARRAY(SELECT as_pointer(p) FROM unnest(paths) p);
+    IF cardinality(paths) NOT BETWEEN 1 AND 4
+       OR cardinality(paths) <> (SELECT count(DISTINCT p) FROM unnest(paths) p) THEN
+        PERFORM raise_problem(problem('bad_index_paths', NULL::text));
+    END IF;
+    RETURN paths;
+END
+$body$;
+
+-- keys/internal/as_pointer.sql.j2
+-- A top-level field may be given by its name.
+CREATE FUNCTION everwas_internal.as_pointer(
+    field text
+) RETURNS text
+LANGUAGE sql STABLE AS $body$
+SELECT CASE WHEN starts_with(field, '/') THEN field ELSE child_path('', field) END
+$body$;
+
+-- keys/internal/best_index.sql.j2
+-- The index that narrows a search most: its first `width` paths have plain values in `given`, and with
+-- `next_path`, that one follows them.
+CREATE FUNCTION everwas_internal.best_index(
+    of_schema_id uuid,
+    given jsonb,
+    next_path text
+) RETURNS TABLE (index_id bigint, paths text[], width integer, is_unique boolean)
+LANGUAGE sql STABLE AS $body$
+SELECT x.index_id, x.paths, w.width, x.is_unique AND cardinality(x.paths) = w.width + (next_path IS NOT NULL)::integer
+FROM everwas.type_indexes x, generate_series(0, cardinality(x.paths)) w (width)
+WHERE x.schema_id = of_schema_id
+  AND CASE WHEN next_path IS NULL THEN w.width > 0 ELSE x.paths[w.width + 1] = next_path END
+  AND NOT EXISTS (SELECT FROM unnest(x.paths[:w.width]) p
+                  WHERE coalesce(jsonb_typeof(given #> parse_pointer(p, 'paths')), 'object') IN ('object', 'array'))
+ORDER BY 4 DESC, w.width DESC LIMIT 1
+$body$;
+
+-- keys/internal/check_keys.sql.j2
+-- The keys that are too long, or that another entity has when their item's turn comes. A key's holder is the last
+-- item before it with that key, or else a stored version, unless the holder's own next version has come by then.
+CREATE OR REPLACE FUNCTION everwas_internal.check_keys(
+    keys item_key[],
+    items item[],
+    positions jsonb
+) RETURNS item_fault[]
+LANGUAGE plpgsql STABLE SECURITY INVOKER
+AS $body$
+#variable_conflict use_variable
+DECLARE
+    -- Of equal keys the last stays, so going backwards keeps the first item that follows each version.
+    v_successors constant jsonb := (
+        SELECT jsonb_object_agg((items[k.item_no]).previous_version_id, k.item_no ORDER BY k.item_no DESC)
+        FROM unnest(keys) k WHERE (items[k.item_no]).previous_version_id IS NOT NULL);
+BEGIN
+    RETURN ARRAY(
+        SELECT ROW(k.item_no, 'key_too_long', '/content' || x.paths[k.width], array_to_string(x.paths, ', ')::text)::item_fault
+        FROM unnest(keys) k, index_by_id(k.index_id) x
+        WHERE CASE WHEN octet_length(k.key::text) > 1000 / 2 THEN is_key_too_long(k.key) END
+        UNION ALL
+        SELECT ROW(h.item_no, 'key_taken', '/content' || x.paths[h.width], entity_of(h.version_id, h.item_no, items, positions)::text)::item_fault
+        FROM (
+            SELECT k.item_no, k.index_id, k.width, coalesce(
+                (items[lag(k.item_no) OVER (PARTITION BY k.index_id, k.key ORDER BY k.item_no)]).version_id,
+                (SELECT s.version_id FROM key_holder(k.index_id, k.key) s)) AS version_id
+            FROM unnest(keys) k WHERE k.is_unique OFFSET 0
+        ) h, index_by_id(h.index_id) x
+        WHERE h.version_id IS NOT NULL AND ((v_successors -> h.version_id::text)::integer <= h.item_no) IS NOT TRUE);
+END
+$body$;
+
+-- keys/internal/drop_indexes.sql.j2
+CREATE OR REPLACE FUNCTION everwas_internal.drop_indexes(
+    index_ids bigint[]
+) RETURNS void
+LANGUAGE plpgsql VOLATILE SECURITY INVOKER
+AS $body$
+#variable_conflict use_variable
+BEGIN
+    DELETE FROM everwas.index_keys k WHERE k.index_id = ANY (index_ids) AND k.key IS NOT NULL;
+    DELETE FROM everwas.type_indexes x WHERE x.index_id = ANY (index_ids);
+END
+$body$;
+
+-- keys/internal/field_kind.sql.j2
+-- How a Schema version compares the field that the names lead to: as a reference, by its format, or by its type.
+-- NULL if it has no such field outside arrays.
+CREATE OR REPLACE FUNCTION everwas_internal.field_kind(
+    schema_content jsonb,
+    names text[]
+) RETURNS text
+LANGUAGE plpgsql STABLE SECURITY INVOKER
+AS $body$
+#variable_conflict use_variable
+DECLARE
+    v_place constant text[] := find_definition(schema_content, names);
+BEGIN
+    IF cardinality(v_place) = 2 * cardinality(names) THEN
+        RETURN coalesce(schema_content #>> (v_place || '{format}'), schema_content #>> (v_place || '{type}'));
+    END IF;
+    RETURN NULL;
+END
+$body$;
+
+-- keys/internal/index_by_id.sql.j2
+-- For joins, like version_by_id.
+CREATE FUNCTION everwas_internal.index_by_id(
+    id bigint
+) RETURNS SETOF everwas.type_indexes
+LANGUAGE sql STABLE AS $body$
+SELECT * FROM everwas.type_indexes x WHERE x.index_id = id OFFSET 0
+$body$;
+
+-- keys/internal/index_id_of.sql.j2
+-- It derives from what the index is, so that a restored store has the same.
+CREATE FUNCTION everwas_internal.index_id_of(
+    schema_id uuid,
+    paths text[]
+) RETURNS bigint
+LANGUAGE sql STABLE AS $body$
+SELECT ('x' || encode(substr(sha256(convert_to(schema_id || to_jsonb(paths)::text, 'UTF8')), 1, 8),
+                      'hex'))::bit(64)::bigint
+$body$;
+
+-- keys/internal/is_key_too_long.sql.j2
+-- The second limit is that of a B-tree, which only a json value of many small parts reaches first.
+CREATE OR REPLACE FUNCTION everwas_internal.is_key_too_long(
+    key jsonb
+) RETURNS boolean
+LANGUAGE plpgsql STABLE SECURITY INVOKER
+AS $body$
+#variable_conflict use_variable
+BEGIN
+    RETURN (SELECT sum(octet_length(part)) > 1000 OR pg_column_size(key) > 2500
+            FROM jsonb_array_elements_text(key) part);
+END
+$body$;
+
+-- keys/internal/key_holder.sql.j2
+-- The current version that has a unique key.
+CREATE FUNCTION everwas_internal.key_holder(
+    of_index_id bigint,
+    unique_key jsonb
+) RETURNS SETOF everwas.index_keys
+LANGUAGE sql STABLE AS $body$
+SELECT * FROM everwas.index_keys k
+WHERE k.index_id = of_index_id AND k.key = unique_key AND k.tie_break = '00000000-0000-0000-0000-000000000000'::uuid OFFSET 0
+$body$;
+
+-- keys/internal/key_part.sql.j2
+-- A value as keys compare it. jsonb sorts strings before numbers, booleans, arrays and objects, so {} stands
+-- for no value and comes last. A time gets a fixed width, since …00Z would sort after …00.5Z. The items are for
+-- a reference to an earlier one of them.
+CREATE FUNCTION everwas_internal.key_part(
+    value jsonb,
+    kind text,
+    seen_by integer DEFAULT NULL,
+    items item[] DEFAULT NULL,
+    positions jsonb DEFAULT NULL
+) RETURNS jsonb
+LANGUAGE sql STABLE AS $body$
+SELECT CASE
+    WHEN kind IS NULL OR value IS NULL OR value = 'null' THEN '{}'
+    WHEN jsonb_typeof(value) IN ('object', 'array') THEN jsonb_build_array(value)
+    WHEN kind = 'date-time' THEN
+        coalesce(to_jsonb(to_char(parse_time(value #>> '{}'), 'YYYY-MM-DD"T"HH24:MI:SS.US"Z"')), value)
+    WHEN kind NOT IN ('uuid', 'reference') OR NOT is_id(value #>> '{}') THEN value
+    WHEN kind = 'uuid' THEN to_jsonb((value #>> '{}')::uuid)
+    ELSE to_jsonb(coalesce(entity_of((value #>> '{}')::uuid, seen_by, items, positions), (value #>> '{}')::uuid))
+END
+$body$;
+
+-- keys/internal/key_rows.sql.j2
+-- The rows of index_keys for these keys.
+CREATE FUNCTION everwas_internal.key_rows(
+    keys item_key[],
+    items item[]
+) RETURNS TABLE (item_no integer, version_id uuid, index_id bigint, width integer, key jsonb, entity_id uuid, tie_break uuid)
+LANGUAGE sql STABLE AS $body$
+SELECT k.item_no, (items[k.item_no]).version_id, k.index_id, k.width, k.key, (items[k.item_no]).entity_id,
+       CASE WHEN k.is_unique THEN '00000000-0000-0000-0000-000000000000'::uuid ELSE (items[k.item_no]).entity_id END
+FROM unnest(keys) k
+$body$;
+
+-- keys/internal/keys_in_index.sql.j2
+-- The keys in one index of some items that name the same Schema version.
+CREATE OR REPLACE FUNCTION everwas_internal.keys_in_index(
+    type_index everwas.type_indexes,
+    schema_content jsonb,
+    items item[],
+    item_nos integer[],
+    positions jsonb
+) RETURNS item_key[]
+LANGUAGE plpgsql STABLE SECURITY INVOKER
+AS $body$
+#variable_conflict use_variable
+DECLARE
+    v_index_id constant bigint := type_index.index_id;
+    v_names text[];
+    v_kind text;
+    v_is_unique boolean;
+    v_value jsonb;
+    v_key jsonb;
+    v_keys item_key[] := '{}';
+    v_count constant integer := cardinality(item_nos);
+BEGIN
+    FOR v_width IN 1..cardinality(type_index.paths) LOOP
+        v_names := parse_pointer(type_index.paths[v_width], 'paths');
+        v_kind := field_kind(schema_content, v_names);
+        v_is_unique := type_index.is_unique AND v_width = cardinality(type_index.paths);
+        FOR v_no IN 1..v_count LOOP
+            v_value := (items[item_nos[v_no]]).content #> v_names;
+            v_key := jsonb_build_array(key_part(v_value, v_kind, item_nos[v_no], items, positions));
+            IF v_width > 1 THEN
+                v_key := (v_keys[(v_width - 2) * v_count + v_no]).key || v_key;
+            END IF;
+            v_keys := array_append(v_keys,
+                ROW(item_nos[v_no], v_index_id, v_width, v_key, v_is_unique AND NOT v_key @> '[{}]')::item_key);
+        END LOOP;
+    END LOOP;
+    RETURN v_keys;
+END
+$body$;
+
+-- keys/internal/keys_of.sql.j2
+-- The keys of the business items among these, in every index of their types, or only in one.
+CREATE OR REPLACE FUNCTION everwas_internal.keys_of(
+    items item[],
+    item_nos integer[],
+    positions jsonb,
+    only_index_id bigint DEFAULT NULL
+) RETURNS item_key[]
+LANGUAGE plpgsql STABLE SECURITY INVOKER
+AS $body$
+#variable_conflict use_variable
+BEGIN
+    RETURN ARRAY(
+        SELECT unnest(keys_in_index(x.type_index, s.content, items, g.item_nos, positions))
+        FROM (SELECT (items[n]).schema_version_id, array_agg(n) AS item_nos, max(n) AS last_no
+              FROM unnest(item_nos) n WHERE (items[n]).category = 'business' GROUP BY 1) g,
+             known_version(g.schema_version_id, g.last_no, items, positions) s,
+             LATERAL (SELECT x AS type_index FROM everwas.type_indexes x
+                      WHERE x.schema_id = s.entity_id AND x.index_id = coalesce(only_index_id, x.index_id) OFFSET 0) x);
+END
+$body$;
+
+-- keys/internal/leading_keys.sql.j2
+-- The leading parts that the keys of an index can have, for versions whose fields have these values. There are
+-- several only where Schema versions differ in how they compare a field.
+CREATE OR REPLACE FUNCTION everwas_internal.leading_keys(
+    fields key_field[],
+    values_by_field jsonb
+) RETURNS jsonb[]
+LANGUAGE plpgsql STABLE SECURITY INVOKER
+AS $body$
+#variable_conflict use_variable
+DECLARE
+    v_keys jsonb[] := ARRAY['[]'::jsonb];
+    v_field key_field;
+BEGIN
+    FOREACH v_field IN ARRAY fields LOOP
+        v_keys := ARRAY(SELECT DISTINCT k.key || jsonb_build_array(key_part(values_by_field #> v_field.names, s.value))
+                        FROM unnest(v_keys) k (key), jsonb_each_text(v_field.kinds) s);
+    END LOOP;
+    RETURN v_keys;
+END
+$body$;
+
+-- keys/internal/leaf_paths.sql.j2
+-- The pointers to an object's members, and for those that are objects with members of their own, to theirs.
+CREATE OR REPLACE FUNCTION everwas_internal.leaf_paths(
+    object jsonb,
+    parent text DEFAULT ''
+) RETURNS SETOF text
+LANGUAGE plpgsql STABLE SECURITY INVOKER
+AS $body$
+#variable_conflict use_variable
+DECLARE
+    v_name text;
+    v_value jsonb;
+BEGIN
+    FOR v_name, v_value IN SELECT * FROM jsonb_each(object) LOOP
+        IF jsonb_typeof(v_value) = 'object' AND v_value <> '{}' THEN
+            RETURN QUERY SELECT * FROM leaf_paths(v_value, child_path(parent, v_name));
+        ELSE
+            RETURN NEXT child_path(parent, v_name);
+        END IF;
+    END LOOP;
+END
+$body$;
+
+-- keys/internal/require_key_field.sql.j2
+-- A field that can be indexed, sorted by or looked up.
+CREATE OR REPLACE FUNCTION everwas_internal.require_key_field(
+    schema_id uuid,
+    field text,
+    argument text
+) RETURNS key_field
+LANGUAGE plpgsql STABLE SECURITY INVOKER
+AS $body$
+#variable_conflict use_variable
+DECLARE
+    v_field key_field;
+    v_is_usable boolean;
+BEGIN
+    v_field.path := as_pointer(field);
+    v_field.names := parse_pointer(v_field.path, argument);
+    SELECT jsonb_object_agg(s.version_id, s.kind), (array_agg(s.kind ORDER BY s.ordinal DESC))[1],
+           bool_or(s.kind NOT IN ('object', 'array'))
+    INTO v_field.kinds, v_field.kind, v_is_usable
+    FROM (SELECT v.version_id, v.ordinal,
+                 field_kind(without_retired_fields(v.content, v.category, schema_id), v_field.names) AS kind
+          FROM everwas.versions v WHERE v.entity_id = schema_id OFFSET 0) s
+    WHERE s.kind IS NOT NULL;
+    IF v_is_usable IS NOT TRUE THEN
+        PERFORM raise_problem(problem('not_a_key_field', v_field.path, '/content' || v_field.path));
+    END IF;
+    RETURN v_field;
+END
+$body$;
+
+-- keys/internal/stored_items.sql.j2
+-- Stored versions as items, with what their keys need.
+CREATE OR REPLACE FUNCTION everwas_internal.stored_items(
+    version_ids uuid[]
+) RETURNS item[]
+LANGUAGE plpgsql STABLE SECURITY INVOKER
+AS $body$
+#variable_conflict use_variable
+BEGIN
+    RETURN ARRAY(
+        SELECT ROW(i.no, true, v.entity_id, v.version_id, NULL, v.category, v.schema_version_id, v.content, NULL,
+                   NULL)::item
+        FROM unnest(version_ids) WITH ORDINALITY i (id, no), version_by_id(i.id) v);
+END
+$body$;
+
+-- keys/internal/stored_key_part.sql.j2
+CREATE OR REPLACE FUNCTION everwas_internal.stored_key_part(
+    field key_field,
+    schema_version_id uuid,
+    content jsonb
+) RETURNS jsonb
+LANGUAGE plpgsql STABLE SECURITY INVOKER
+AS $body$
+#variable_conflict use_variable
+DECLARE
+    v_value constant jsonb := content #> field.names;
+    v_kind constant text := field.kinds ->> schema_version_id::text;
+BEGIN
+    RETURN key_part(v_value, v_kind);
+END
+$body$;
+
+-- keys/list_indexes.sql.j2
+CREATE OR REPLACE FUNCTION everwas.list_indexes(
+    resource_name text DEFAULT NULL
+) RETURNS SETOF everwas.listed_index
+LANGUAGE plpgsql STABLE SECURITY DEFINER
+SET search_path = everwas_internal, pg_catalog, pg_temp
+SET timezone = 'UTC'
+SET datestyle = 'ISO, YMD'
+SET standard_conforming_strings = on
+SET plan_cache_mode = force_generic_plan
+SET enable_seqscan = off
+SET enable_bitmapscan = off
+SET max_parallel_workers_per_gather = 0
+SET jit = off
+SET work_mem = '32MB'
+AS $body$
+#variable_conflict use_variable
+-- Part of Everwas: an upgrade replaces this routine.
+DECLARE
+    v_schema_id uuid;
+BEGIN
+    PERFORM check_gate();
+    v_schema_id := require_type(resource_name);
+    RETURN QUERY
+    SELECT t.resource_name, x.paths, x.is_unique FROM everwas.type_indexes x, entity_by_id(x.schema_id) t
+    WHERE x.schema_id = coalesce(v_schema_id, x.schema_id) ORDER BY 1, 2;
+END
+$body$;
+COMMENT ON ROUTINE everwas.list_indexes(text) IS
+    'The indexes of one type, or of all.';
+
+-- keys/put_entities.sql.j2
+CREATE OR REPLACE FUNCTION everwas.put_entities(
+    resource_name text,
+    key text[],
+    contents jsonb,
+    schema_version_id uuid DEFAULT NULL
+) RETURNS SETOF everwas.put_entity
+LANGUAGE plpgsql VOLATILE SECURITY DEFINER
+SET search_path = everwas_internal, pg_catalog, pg_temp
+SET timezone = 'UTC'
+SET datestyle = 'ISO, YMD'
+SET standard_conforming_strings = on
+SET plan_cache_mode = force_generic_plan
+SET enable_seqscan = off
+SET enable_bitmapscan = off
+SET max_parallel_workers_per_gather = 0
+SET jit = off
+SET work_mem = '32MB'
+AS $body$
+#variable_conflict use_variable
+-- Part of Everwas: an upgrade replaces this routine.
+DECLARE
+    v_schema_id uuid;
+    v_index everwas.type_indexes;
+    v_has_retired boolean;
+    v_items item[];
+    v_keys item_key[];
+    v_row record;
+    -- For the first content with each key: the last version of that key's entity so far.
+    v_heads item[];
+    v_head item;
+    v_versions jsonb[];
+    v_saved_nos integer[];
+    v_version_ids uuid[];
+    v_outcomes text[];
+BEGIN
+    PERFORM check_rights('everwas.put_entities(text, text[], jsonb, uuid)');
+    PERFORM take_writer_lock();
+    IF resource_name IS NULL THEN PERFORM raise_problem(problem('null_argument', 'resource_name'::text)); END IF;
+    IF key IS NULL THEN PERFORM raise_problem(problem('null_argument', 'key'::text)); END IF;
+    v_schema_id := require_type(resource_name);
+    schema_version_id := require_schema_version(v_schema_id, schema_version_id);
+    key := as_index_paths(key);
+    SELECT * INTO v_index FROM everwas.type_indexes x
+    WHERE x.schema_id = v_schema_id AND x.is_unique AND x.paths @> key AND x.paths <@ key;
+    IF NOT FOUND THEN
+        PERFORM raise_problem(problem('no_unique_index', array_to_string(key, ', ')::text));
+    ELSIF jsonb_typeof(contents) IS DISTINCT FROM 'array' THEN
+        PERFORM raise_problem(problem('contents_not_array', NULL::text));
+    ELSIF contents = '[]' THEN
+        RETURN;
+    END IF;
+    PERFORM check_submission(contents #> '{}');
+
+    v_has_retired := EXISTS (SELECT FROM everwas.retired_fields f WHERE f.schema_id = v_schema_id);
+    v_items := ARRAY(
+        SELECT ROW(c.no, true, NULL, NULL, NULL, 'business', schema_version_id,
+                   CASE WHEN v_has_retired THEN without_retired_fields(c.content, 'business', v_schema_id)
+                        ELSE c.content END,
+                   NULL, NULL)::item
+        FROM jsonb_array_elements(contents) WITH ORDINALITY c (content, no));
+    v_keys := keys_of(v_items, ARRAY(SELECT generate_subscripts(v_items, 1)), NULL, v_index.index_id);
+
+    FOR v_row IN
+        SELECT k.item_no, k.is_unique, k.first_no, v.entity_id, v.version_id, v.content
+        FROM (SELECT k.*, min(k.item_no) OVER (PARTITION BY k.key) AS first_no
+              FROM unnest(v_keys) k WHERE k.width = cardinality(key) ORDER BY k.item_no) k
+        LEFT JOIN key_holder(k.index_id, k.key) h ON true LEFT JOIN version_by_id(h.version_id) v ON true
+        ORDER BY k.item_no
+    LOOP
+        IF NOT v_row.is_unique THEN
+            PERFORM raise_problem(problem('content_without_key', array_to_string(key, ', '))
+                                  || jsonb_build_object('index', v_row.item_no - 1));
+        END IF;
+        v_head := v_heads[v_row.first_no];
+        IF v_head.version_id IS NULL THEN
+            v_head.entity_id := v_row.entity_id;
+            v_head.version_id := v_row.version_id;
+            v_head.content := CASE
+                WHEN v_has_retired THEN without_retired_fields(v_row.content, 'business', v_schema_id)
+                                   ELSE v_row.content END;
+        END IF;
+        v_outcomes[v_row.item_no] := CASE WHEN v_head.version_id IS NULL THEN 'created'
+            WHEN v_head.content = (v_items[v_row.item_no]).content THEN 'unchanged' ELSE 'updated' END;
+        IF v_outcomes[v_row.item_no] <> 'unchanged' THEN
+            v_head.entity_id := coalesce(v_head.entity_id, make_id());
+            v_head.previous_version_id := v_head.version_id;
+            v_head.version_id := make_id();
+            v_head.content := (v_items[v_row.item_no]).content;
+            v_heads[v_row.first_no] := v_head;
+            v_saved_nos := array_append(v_saved_nos, v_row.item_no);
+            v_versions := array_append(v_versions, version_json(
+                v_head.entity_id, v_head.version_id, v_head.previous_version_id, 'business', schema_version_id,
+                v_head.content));
+        END IF;
+        v_version_ids[v_row.item_no] := v_head.version_id;
+    END LOOP;
+
+    IF v_versions IS NOT NULL THEN
+        PERFORM save(to_jsonb(v_versions), atomic => true, skip_deleted => false, callers_nos => v_saved_nos);
+    END IF;
+    RETURN QUERY SELECT v.entity_id, v.version_id, v.previous_version_id, v.category, v.schema_version_id, v.recorded_at, v.content, p.outcome
+        FROM unnest(v_version_ids, v_outcomes) p (id, outcome), version_by_id(p.id) v;
+END
+$body$;
+COMMENT ON ROUTINE everwas.put_entities(text, text[], jsonb, uuid) IS
+    'For each content in order: makes the entity that has its key, saves its next version, or leaves an equal one alone. key is the paths of a unique index. All or nothing.';
+
+-- questions/changes.sql.j2
+CREATE OR REPLACE FUNCTION everwas.changes(
+    after bigint DEFAULT 0,
+    page_size integer DEFAULT NULL
+) RETURNS SETOF everwas.change
+LANGUAGE plpgsql STABLE SECURITY DEFINER
+SET search_path = everwas_internal, pg_catalog, pg_temp
+SET timezone = 'UTC'
+SET datestyle = 'ISO, YMD'
+SET standard_conforming_strings = on
+SET plan_cache_mode = force_generic_plan
+SET enable_seqscan = off
+SET enable_bitmapscan = off
+SET max_parallel_workers_per_gather = 0
+SET jit = off
+SET work_mem = '32MB'
+AS $body$
+#variable_conflict use_variable
+-- Part of Everwas: an upgrade replaces this routine.
 BEGIN
     PERFORM check_gate(), check_page_size(page_size);
-    RETURN QUERY
-    (SELECT v.seq, 'saved', NULL, v.entity_id, v.version_id, v.previous_version_id, v.category, v.schema_version_id, v.recorded_at, v.content
-     FROM everwas.versions v WHERE v.seq > coalesce(after, 0) ORDER BY v.seq LIMIT page_size)
-    UNION ALL
-    (SELECT r.seq, CASE WHEN r.path IS NULL THEN 'deleted' ELSE 'retired' END, r.path COLLATE "default", r.entity_id,
-     NULL, NULL, NULL, NULL, r.recorded_at, NULL
-     FROM everwas.removals r WHERE r.seq > coalesce(after, 0) ORDER BY r.seq LIMIT page_size)
-    ORDER BY 1 LIMIT page_size;
+    RETURN QUERY SELECT f.seq, f.kind, f.path, f.entity_id, f.version_id, f.previous_version_id, f.category, f.schema_version_id, f.recorded_at, f.content
+        FROM read_feed(coalesce(after, 0), page_size, false) f;
 END
 $body$;
 COMMENT ON ROUTINE everwas.changes(bigint, integer) IS
@@ -2671,6 +4159,86 @@ BEGIN
         PERFORM raise_problem(problem('too_many_buckets', NULL::text));
     END IF;
     RETURN v_starts;
+END
+$body$;
+
+-- questions/internal/column_format.sql.j2
+-- A view's expression for a field, given its name, the path of its reference, and the number of its join.
+-- A later Schema version may change the field's type; its values then show as NULL.
+CREATE FUNCTION everwas_internal.column_format(
+    type text
+) RETURNS text
+LANGUAGE sql STABLE AS $body$
+SELECT CASE type
+    WHEN 'string' THEN $$v.content ->> %1$L$$
+    WHEN 'number' THEN $$CASE jsonb_typeof(v.content -> %1$L) WHEN 'number' THEN (v.content -> %1$L)::numeric END$$
+    WHEN 'boolean' THEN $$CASE jsonb_typeof(v.content -> %1$L) WHEN 'boolean' THEN (v.content -> %1$L)::boolean END$$
+    WHEN 'date' THEN $$CASE (SELECT s.content -> 'fields' -> %1$L ->> 'format' FROM everwas.versions s WHERE s.version_id = v.schema_version_id) WHEN 'date' THEN (v.content ->> %1$L)::date END$$
+    -- A cast alone would round the fraction, where the store cuts it.
+    WHEN 'date-time' THEN $$CASE (SELECT s.content -> 'fields' -> %1$L ->> 'format' FROM everwas.versions s WHERE s.version_id = v.schema_version_id) WHEN 'date-time' THEN $$
+        || $$(left(v.content ->> %1$L, 19) || coalesce(substring(v.content ->> %1$L FROM '[.][0-9]{1,6}'), '') $$
+        || $$|| substring(v.content ->> %1$L FROM '^.{19}[.0-9]*(.*)'))::timestamptz END$$
+    WHEN 'reference' THEN $$(SELECT r.target_version_id FROM everwas.version_references r $$
+        || $$WHERE r.version_id = v.version_id AND r.path = %2$L)$$
+    WHEN 'entity' THEN $$r%3$s.target_entity_id$$
+    ELSE $$v.content -> %1$L$$
+END
+$body$;
+
+-- questions/internal/free_column_name.sql.j2
+CREATE OR REPLACE FUNCTION everwas_internal.free_column_name(
+    wanted text,
+    taken text[]
+) RETURNS text
+LANGUAGE plpgsql STABLE SECURITY INVOKER
+AS $body$
+#variable_conflict use_variable
+DECLARE
+    v_name text := wanted::name;
+    v_suffix integer := 1;
+BEGIN
+    WHILE v_name = ANY (taken) LOOP
+        v_suffix := v_suffix + 1;
+        -- A name holds 63 bytes, and the cast cuts between characters. The padding leaves room for the suffix.
+        v_name := substr(('_____' || wanted)::name, 6) || '_' || v_suffix;
+    END LOOP;
+    RETURN v_name;
+END
+$body$;
+
+-- questions/internal/read_feed.sql.j2
+-- The change feed after a seq, or in reverse before one. row_seq is the seq in the row's own table.
+CREATE OR REPLACE FUNCTION everwas_internal.read_feed(
+    start_seq bigint,
+    most integer,
+    descending boolean
+) RETURNS SETOF feed_row
+LANGUAGE plpgsql STABLE SECURITY INVOKER
+SET enable_sort = off
+SET enable_incremental_sort = off
+AS $body$
+#variable_conflict use_variable
+BEGIN
+    IF descending THEN
+        start_seq := coalesce(nullif(start_seq, 0), 9223372036854775807);
+        RETURN QUERY
+        (SELECT v.seq, 'saved', NULL, v.entity_id, v.version_id, v.previous_version_id, v.category, v.schema_version_id, v.recorded_at, v.content, v.seq
+         FROM everwas.versions v WHERE v.seq < start_seq ORDER BY v.seq DESC LIMIT most)
+        UNION ALL
+        (SELECT r.seq, CASE WHEN r.path IS NULL THEN 'deleted' ELSE 'retired' END, r.path COLLATE "default",
+                r.entity_id, NULL, NULL, NULL, NULL, r.recorded_at, NULL, r.seq
+         FROM everwas.removals r WHERE r.seq < start_seq ORDER BY r.seq DESC LIMIT most)
+        ORDER BY 1 DESC LIMIT most;
+    ELSE
+        RETURN QUERY
+        (SELECT v.seq, 'saved', NULL, v.entity_id, v.version_id, v.previous_version_id, v.category, v.schema_version_id, v.recorded_at, v.content, v.seq
+         FROM everwas.versions v WHERE v.seq > start_seq ORDER BY v.seq ASC LIMIT most)
+        UNION ALL
+        (SELECT r.seq, CASE WHEN r.path IS NULL THEN 'deleted' ELSE 'retired' END, r.path COLLATE "default",
+                r.entity_id, NULL, NULL, NULL, NULL, r.recorded_at, NULL, r.seq
+         FROM everwas.removals r WHERE r.seq > start_seq ORDER BY r.seq ASC LIMIT most)
+        ORDER BY 1 ASC LIMIT most;
+    END IF;
 END
 $body$;
 
@@ -2910,7 +4478,8 @@ COMMENT ON ROUTINE everwas.trace(uuid, integer) IS
 
 -- questions/view_sql.sql.j2
 CREATE OR REPLACE FUNCTION everwas.view_sql(
-    resource_name text
+    resource_name text,
+    entity_ids boolean DEFAULT false
 ) RETURNS text
 LANGUAGE plpgsql STABLE SECURITY DEFINER
 SET search_path = everwas_internal, pg_catalog, pg_temp
@@ -2932,57 +4501,63 @@ DECLARE
     -- The last six are system columns, which a table made from the view could not have.
     v_taken text[] := ARRAY['id', 'version_id', 'recorded_at', 'tableoid', 'xmin', 'cmin', 'xmax', 'cmax', 'ctid'];
     v_column text;
-    v_suffix integer;
     v_columns text[] := '{}';
+    v_joins text := '';
 BEGIN
     PERFORM check_gate();
     IF resource_name IS NULL THEN PERFORM raise_problem(problem('null_argument', 'resource_name'::text)); END IF;
     v_schema_id := require_type(resource_name);
     FOR v_field IN
-        SELECT f.key AS name, count(*) OVER () AS field_count, CASE
-            WHEN bool_and(f.value ->> 'type' IN ('integer', 'number')) THEN 'number'
-            WHEN bool_and(f.value ->> 'type' = 'reference') THEN 'reference'
-            WHEN bool_and(f.value ->> 'type' IN ('string', 'reference')) THEN 'string'
-            WHEN bool_and(f.value ->> 'type' = 'boolean') THEN 'boolean'
-        END AS type
-        FROM everwas.versions v, jsonb_each(without_retired_fields(v.content, v.category, v_schema_id) -> 'fields') f
-        WHERE v.entity_id = v_schema_id
-        GROUP BY f.key
+        WITH fields AS (
+            SELECT f.key AS name, min(v.ordinal) AS ordinal, bool_or(f.value ->> 'type' = 'reference') AS refers, CASE
+                WHEN every(f.value ->> 'type' IN ('integer', 'number')) THEN 'number'
+                WHEN every(f.value ->> 'type' = 'reference') THEN 'reference'
+                WHEN every(f.value @> '{"format": "date"}') THEN 'date'
+                WHEN every(f.value @> '{"format": "date-time"}') THEN 'date-time'
+                WHEN every(f.value ->> 'type' IN ('string', 'reference')) THEN 'string'
+                WHEN every(f.value ->> 'type' = 'boolean') THEN 'boolean'
+                ELSE 'json'
+            END AS type
+            FROM everwas.versions v,
+                 jsonb_each(without_retired_fields(v.content, v.category, v_schema_id) -> 'fields') f
+            WHERE v.entity_id = v_schema_id
+            GROUP BY f.key
+        )
+        SELECT c.*, count(*) OVER () AS column_count FROM (
+            SELECT f.name, f.ordinal, f.type, f.name AS wanted FROM fields f
+            UNION ALL
+            SELECT f.name, f.ordinal, 'entity', f.name || '_id' FROM fields f WHERE entity_ids AND f.refers
+        ) c
         -- Names that fit go first, so that a shortened one never takes theirs.
-        ORDER BY f.key <> f.key::name::text OR f.key = ANY (v_taken || ''::text), min(v.ordinal), f.key COLLATE "C"
+        ORDER BY c.type = 'entity', c.wanted <> c.wanted::name::text OR c.wanted = ANY (v_taken || ''::text),
+                 c.ordinal, c.name COLLATE "C"
     LOOP
-        IF v_field.field_count > 1597 THEN
+        IF v_field.column_count > 1597 THEN
             PERFORM raise_problem(problem('too_many_columns', NULL::text));
         END IF;
-        v_column := coalesce(nullif(v_field.name, ''), 'field')::name;
-        v_suffix := 1;
-        WHILE v_column = ANY (v_taken) LOOP
-            v_suffix := v_suffix + 1;
-            -- A name holds 63 bytes, and the cast cuts between characters. The padding leaves room for the suffix.
-            v_column := substr(('_____' || coalesce(nullif(v_field.name, ''), 'field'))::name, 6) || '_' || v_suffix;
-        END LOOP;
+        v_column := free_column_name(coalesce(nullif(v_field.wanted, ''), 'field'), v_taken);
         v_taken := v_taken || v_column;
-        -- A later Schema version may change the field's type; its values then show as NULL.
-        v_columns := v_columns || format(CASE v_field.type
-            WHEN 'string' THEN 'v.content ->> %1$L'
-            WHEN 'number' THEN
-                'CASE jsonb_typeof(v.content -> %1$L) WHEN ''number'' THEN (v.content -> %1$L)::numeric END'
-            WHEN 'boolean' THEN
-                'CASE jsonb_typeof(v.content -> %1$L) WHEN ''boolean'' THEN (v.content -> %1$L)::boolean END'
-            WHEN 'reference' THEN '(SELECT r.target_version_id FROM everwas.version_references r '
-                                  'WHERE r.version_id = v.version_id AND r.path = %2$L)'
-            ELSE 'v.content -> %1$L'
-        END || ' AS "%3$s"', v_field.name, child_path('/content', v_field.name), replace(v_column, '"', '""'));
+        -- A join, which the planner can enter from either side, and drops when the column is not used.
+        IF v_field.type = 'entity' THEN
+            v_joins := v_joins || format(
+                E'\nLEFT JOIN everwas.version_references r%1$s '
+                'ON r%1$s.version_id = v.version_id AND r%1$s.path = %2$L',
+                cardinality(v_columns), child_path('/content', v_field.name));
+        END IF;
+        v_columns := v_columns || format(
+            column_format(v_field.type) || ' AS "%4$s"',
+            v_field.name, child_path('/content', v_field.name), cardinality(v_columns), replace(v_column, '"', '""'));
     END LOOP;
     RETURN format(
-        E'SELECT %s\nFROM everwas.entities e JOIN everwas.versions v ON v.version_id = e.current_version_id\n'
+        E'SELECT %s\nFROM everwas.entities e\n'
+        'JOIN everwas.versions v ON v.version_id = e.current_version_id AND v.entity_id = e.entity_id%s\n'
         'WHERE e.schema_id = %L',
         array_to_string('e.entity_id AS id, v.version_id, v.recorded_at'::text || v_columns, E',\n       '),
-        v_schema_id);
+        v_joins, v_schema_id);
 END
 $body$;
-COMMENT ON ROUTINE everwas.view_sql(text) IS
-    'A SELECT of the type''s current entities, with a typed column for each top-level field of any of its Schema versions.';
+COMMENT ON ROUTINE everwas.view_sql(text, boolean) IS
+    'A SELECT of the type''s current entities, with a typed column for each top-level field of any of its Schema versions. entity_ids appends FIELD_id, the target''s entity, for each reference.';
 
 -- read/entity_id_of.sql.j2
 CREATE OR REPLACE FUNCTION everwas.entity_id_of(
@@ -3022,7 +4597,8 @@ COMMENT ON ROUTINE everwas.entity_id_of(uuid) IS
 -- read/get_entity.sql.j2
 CREATE OR REPLACE FUNCTION everwas.get_entity(
     entity_id uuid,
-    as_of timestamptz DEFAULT NULL
+    as_of timestamptz DEFAULT NULL,
+    resource_name text DEFAULT NULL
 ) RETURNS SETOF everwas.version
 LANGUAGE plpgsql STABLE SECURITY DEFINER
 SET search_path = everwas_internal, pg_catalog, pg_temp
@@ -3040,16 +4616,22 @@ SET enable_incremental_sort = off
 AS $body$
 #variable_conflict use_variable
 -- Part of Everwas: an upgrade replaces this routine.
+DECLARE
+    v_schema_id uuid;
 BEGIN
-    PERFORM check_gate(), require_entity(entity_id);
+    PERFORM check_gate();
+    v_schema_id := (require_entity(entity_id)).schema_id;
+    IF resource_name IS NOT NULL AND v_schema_id IS DISTINCT FROM require_type(resource_name) THEN
+        PERFORM raise_problem(problem('of_other_type', entity_id::text));
+    END IF;
     RETURN QUERY SELECT v.entity_id, v.version_id, v.previous_version_id, v.category, v.schema_version_id, v.recorded_at, v.content FROM version_as_of(entity_id, as_of) v;
     IF NOT FOUND THEN
         PERFORM raise_problem(problem('not_yet_saved', entity_id::text));
     END IF;
 END
 $body$;
-COMMENT ON ROUTINE everwas.get_entity(uuid, timestamptz) IS
-    'The entity''s current version, or the one that was current at as_of.';
+COMMENT ON ROUTINE everwas.get_entity(uuid, timestamptz, text) IS
+    'The entity''s current version, or the one that was current at as_of. With resource_name, an entity of another type is not found.';
 
 -- read/get_version.sql.j2
 CREATE OR REPLACE FUNCTION everwas.get_version(
@@ -3123,6 +4705,133 @@ BEGIN
     IF to_at IS NULL THEN PERFORM raise_problem(problem('null_argument', 'to_at'::text)); END IF;
     IF from_at >= to_at THEN
         PERFORM raise_problem(problem('empty_range', NULL::text));
+    END IF;
+END
+$body$;
+
+-- read/internal/entities_by_index.sql.j2
+-- The first entities that pass the filters, of those whose keys begin with `prefix` and whose next part and id lie
+-- between low and high. Without a next part, only the ids count.
+CREATE OR REPLACE FUNCTION everwas_internal.entities_by_index(
+    index_id bigint,
+    is_unique boolean,
+    prefix jsonb,
+    low sorted_entity,
+    high sorted_entity,
+    descending boolean,
+    wanted filters,
+    most integer
+) RETURNS SETOF sorted_entity
+LANGUAGE plpgsql STABLE SECURITY INVOKER
+SET enable_sort = off
+SET enable_incremental_sort = off
+AS $body$
+#variable_conflict use_variable
+DECLARE
+    v_low constant jsonb := prefix || CASE WHEN low.part IS NULL THEN '[]' ELSE jsonb_build_array(low.part) END;
+    v_high constant jsonb := prefix || CASE WHEN high.part IS NULL THEN '[]' ELSE jsonb_build_array(high.part) END;
+    -- A key that must be unique has the nil UUID in the place of its entity's id.
+    v_low_id constant uuid := CASE WHEN is_unique AND NOT v_low @> '[{}]' THEN '00000000-0000-0000-0000-000000000000'::uuid ELSE low.entity_id END;
+BEGIN
+    IF descending THEN
+        RETURN QUERY
+        SELECT k.key -> jsonb_array_length(prefix), k.entity_id
+        FROM (SELECT * FROM everwas.index_keys k
+              WHERE k.index_id = index_id AND k.key IS NOT NULL
+                AND (k.key, k.tie_break) >= (v_low, v_low_id) AND (k.key, k.tie_break) <= (v_high, high.entity_id)
+              ORDER BY k.key DESC, k.tie_break DESC OFFSET 0) k
+        WHERE (k.key, k.entity_id) > (v_low, low.entity_id) AND (k.key, k.entity_id) < (v_high, high.entity_id)
+          AND (NOT num_nonnulls(wanted.containing, wanted.matching, wanted.referring_to) > 0 OR (
+              SELECT (wanted.containing IS NULL OR v.content @> wanted.containing)
+                  AND (wanted.matching IS NULL OR v.content @@ wanted.matching)
+                  AND (wanted.referring_to IS NULL OR (SELECT true FROM references_of(v.version_id) r
+                                                              WHERE r.target_entity_id = wanted.referring_to LIMIT 1))
+              FROM version_by_id(k.version_id) v))
+        LIMIT most;
+    ELSE
+        RETURN QUERY
+        SELECT k.key -> jsonb_array_length(prefix), k.entity_id
+        FROM (SELECT * FROM everwas.index_keys k
+              WHERE k.index_id = index_id AND k.key IS NOT NULL
+                AND (k.key, k.tie_break) >= (v_low, v_low_id) AND (k.key, k.tie_break) <= (v_high, high.entity_id)
+              ORDER BY k.key ASC, k.tie_break ASC OFFSET 0) k
+        WHERE (k.key, k.entity_id) > (v_low, low.entity_id) AND (k.key, k.entity_id) < (v_high, high.entity_id)
+          AND (NOT num_nonnulls(wanted.containing, wanted.matching, wanted.referring_to) > 0 OR (
+              SELECT (wanted.containing IS NULL OR v.content @> wanted.containing)
+                  AND (wanted.matching IS NULL OR v.content @@ wanted.matching)
+                  AND (wanted.referring_to IS NULL OR (SELECT true FROM references_of(v.version_id) r
+                                                              WHERE r.target_entity_id = wanted.referring_to LIMIT 1))
+              FROM version_by_id(k.version_id) v))
+        LIMIT most;
+    END IF;
+END
+$body$;
+
+-- read/internal/entities_of_type.sql.j2
+-- A type's entities after an id, in order. A row comparison, where an equality would do, keeps the planner off the
+-- primary key.
+CREATE FUNCTION everwas_internal.entities_of_type(
+    type_id uuid,
+    after_id uuid
+) RETURNS SETOF everwas.entities
+LANGUAGE sql STABLE AS $body$
+SELECT * FROM everwas.entities e
+WHERE (e.schema_id, e.entity_id) > (type_id, after_id) AND e.schema_id <= type_id
+ORDER BY e.schema_id, e.entity_id OFFSET 0
+$body$;
+
+-- read/internal/find_by_keys.sql.j2
+-- The first entities of a type between low and high: in the order of a field, or of their ids. It is for a list
+-- that is sorted or reversed, or that an index can narrow.
+CREATE OR REPLACE FUNCTION everwas_internal.find_by_keys(
+    schema_id uuid,
+    order_by key_field,
+    low sorted_entity,
+    high sorted_entity,
+    descending boolean,
+    wanted filters,
+    as_of timestamptz,
+    most integer
+) RETURNS SETOF sorted_entity
+LANGUAGE plpgsql STABLE SECURITY INVOKER
+AS $body$
+#variable_conflict use_variable
+DECLARE
+    v_index record;
+    v_fields key_field[];
+BEGIN
+    SELECT * INTO v_index FROM best_index(schema_id, wanted.containing, order_by.path) WHERE as_of IS NULL;
+    IF FOUND THEN
+        v_fields := ARRAY(
+            SELECT require_key_field(schema_id, p, 'containing') FROM unnest(v_index.paths[:v_index.width]) p);
+        RETURN QUERY
+        SELECT e.*
+        FROM unnest(leading_keys(v_fields, wanted.containing)) l (prefix),
+             entities_by_index(v_index.index_id, v_index.is_unique, l.prefix, low, high, descending, wanted, most) e
+        ORDER BY CASE WHEN descending THEN e END DESC, e LIMIT most;
+    ELSIF order_by.path IS NOT NULL THEN
+        RETURN QUERY
+        SELECT (s.entity).* FROM (
+            SELECT ROW(stored_key_part(order_by, v.schema_version_id, v.content), v.entity_id)::sorted_entity AS entity
+            FROM entities_of_type(schema_id, '00000000-0000-0000-0000-000000000000'::uuid) e, version_as_of(e.entity_id, as_of) v
+            WHERE (wanted.containing IS NULL OR v.content @> wanted.containing)
+              AND (wanted.matching IS NULL OR v.content @@ wanted.matching)
+              AND (wanted.referring_to IS NULL OR (SELECT true FROM references_of(v.version_id) r
+                                                          WHERE r.target_entity_id = wanted.referring_to LIMIT 1))
+            OFFSET 0) s
+        WHERE s.entity > low AND s.entity < high
+        ORDER BY CASE WHEN descending THEN s.entity END DESC, s.entity LIMIT most;
+    ELSE
+        RETURN QUERY
+        SELECT NULL::jsonb, v.entity_id FROM (
+            SELECT e.entity_id FROM everwas.entities e
+            WHERE (e.schema_id, e.entity_id) < (schema_id, high.entity_id) AND e.schema_id >= schema_id
+            ORDER BY e.schema_id DESC, e.entity_id DESC OFFSET 0) e, version_as_of(e.entity_id, as_of) v
+        WHERE (wanted.containing IS NULL OR v.content @> wanted.containing)
+          AND (wanted.matching IS NULL OR v.content @@ wanted.matching)
+          AND (wanted.referring_to IS NULL OR (SELECT true FROM references_of(v.version_id) r
+                                                      WHERE r.target_entity_id = wanted.referring_to LIMIT 1))
+        LIMIT most;
     END IF;
 END
 $body$;
@@ -3235,6 +4944,66 @@ BEGIN
     END LOOP;
     RETURN false;
 END
+$body$;
+
+-- read/internal/list_by_keys.sql.j2
+-- The part of list_entities that uses keys.
+CREATE OR REPLACE FUNCTION everwas_internal.list_by_keys(
+    schema_id uuid,
+    order_by text,
+    descending boolean,
+    at_least jsonb,
+    below jsonb,
+    wanted filters,
+    as_of timestamptz,
+    page_size integer,
+    after text
+) RETURNS SETOF everwas.listed_entity
+LANGUAGE plpgsql STABLE SECURITY INVOKER
+SET enable_sort = off
+SET enable_incremental_sort = off
+AS $body$
+#variable_conflict use_variable
+DECLARE
+    v_field key_field;
+    v_sorting jsonb;
+    v_last sorted_entity;
+    v_low sorted_entity := ROW(NULL, '00000000-0000-0000-0000-000000000000'::uuid);
+    v_high sorted_entity := ROW(NULL, 'ffffffff-ffff-ffff-ffff-ffffffffffff'::uuid);
+BEGIN
+    IF order_by IS NOT NULL THEN
+        v_field := require_key_field(schema_id, order_by, 'order_by');
+        v_low.part := CASE WHEN at_least IS NULL THEN 'null' ELSE key_part(at_least, v_field.kind) END;
+        -- Without a bound, the entities that have no value are listed too.
+        v_high := ROW(key_part(below, v_field.kind),
+                      CASE WHEN coalesce(at_least, below) IS NULL THEN 'ffffffff-ffff-ffff-ffff-ffffffffffff'::uuid ELSE '00000000-0000-0000-0000-000000000000'::uuid END);
+    END IF;
+    -- An index alone changes no cursor.
+    IF order_by IS NOT NULL OR descending THEN
+        v_sorting := jsonb_build_array(v_field.path, descending);
+        v_last := read_sorted_cursor(v_sorting, after);
+    ELSIF after IS NOT NULL THEN
+        v_last.entity_id := (read_cursor('entities', after)).last_id;
+    END IF;
+    IF order_by IS NULL THEN
+        v_last.part := NULL;
+    END IF;
+    IF after IS NOT NULL AND descending THEN
+        v_high := least(v_high, v_last);
+    ELSIF after IS NOT NULL THEN
+        v_low := greatest(v_low, v_last);
+    END IF;
+
+    RETURN QUERY
+    WITH found AS MATERIALIZED (
+        SELECT q.*, row_number() OVER () AS row_no FROM (
+            SELECT * FROM find_by_keys(schema_id, v_field, v_low, v_high, descending, wanted, as_of, page_size + 1)
+        ) q
+    )
+    SELECT v.entity_id, v.version_id, v.previous_version_id, v.category, v.schema_version_id, v.recorded_at, v.content,
+           (SELECT CASE WHEN v_sorting IS NULL THEN write_cursor('entities', f.entity_id) ELSE write_sorted_cursor(v_sorting, ROW(f.part, f.entity_id)) END FROM found f WHERE f.row_no = page_size AND (SELECT count(*) FROM found) > page_size)
+    FROM found f, version_as_of(f.entity_id, as_of) v
+    WHERE f.row_no <= page_size OR page_size IS NULL;END
 $body$;
 
 -- read/internal/observations_at.sql.j2
@@ -3368,10 +5137,34 @@ BEGIN
         last_id := CASE WHEN is_id(split_part(after, '_', 2)) THEN split_part(after, '_', 2)::uuid END;
         last_at := parse_time(split_part(after, '_', 3));
         IF last_id IS NULL OR after <> write_cursor(list, last_id, last_at)
-            OR (last_at IS NOT NULL) <> (list = 'observations') THEN
+            OR (last_at IS NOT NULL) <> (list IN ('observations', 'reversed')) THEN
             PERFORM raise_problem(problem('bad_cursor', NULL::text));
         END IF;
     END IF;
+END
+$body$;
+
+-- read/internal/read_sorted_cursor.sql.j2
+CREATE OR REPLACE FUNCTION everwas_internal.read_sorted_cursor(
+    sorting jsonb,
+    after text
+) RETURNS sorted_entity
+LANGUAGE plpgsql STABLE STRICT SECURITY INVOKER
+AS $body$
+#variable_conflict use_variable
+DECLARE
+    v_last sorted_entity;
+BEGIN
+    BEGIN
+        v_last := ROW(convert_from(decode(split_part(after, '_', 3), 'hex'), 'UTF8')::jsonb -> 1,
+                      split_part(after, '_', 2)::uuid);
+    EXCEPTION WHEN data_exception OR program_limit_exceeded THEN
+        NULL;
+    END;
+    IF after IS DISTINCT FROM write_sorted_cursor(sorting, v_last) OR v_last.part IS NULL THEN
+        PERFORM raise_problem(problem('bad_cursor', NULL::text));
+    END IF;
+    RETURN v_last;
 END
 $body$;
 
@@ -3508,6 +5301,17 @@ LANGUAGE sql STABLE AS $body$
 SELECT concat_ws('_', list, last_id, format_time(last_at))
 $body$;
 
+-- read/internal/write_sorted_cursor.sql.j2
+-- The cursor of a sorted list. `sorting` says by what, so that it fits no list in another order.
+CREATE FUNCTION everwas_internal.write_sorted_cursor(
+    sorting jsonb,
+    last sorted_entity
+) RETURNS text
+LANGUAGE sql STABLE AS $body$
+SELECT 'sorted_' || last.entity_id || '_' || encode(convert_to(jsonb_build_array(sorting, last.part)::text, 'UTF8'),
+                                                    'hex')
+$body$;
+
 -- read/list_entities.sql.j2
 CREATE OR REPLACE FUNCTION everwas.list_entities(
     category text DEFAULT NULL,
@@ -3517,7 +5321,11 @@ CREATE OR REPLACE FUNCTION everwas.list_entities(
     as_of timestamptz DEFAULT NULL,
     containing jsonb DEFAULT NULL,
     matching jsonpath DEFAULT NULL,
-    referring_to uuid DEFAULT NULL
+    referring_to uuid DEFAULT NULL,
+    order_by text DEFAULT NULL,
+    descending boolean DEFAULT false,
+    at_least jsonb DEFAULT NULL,
+    below jsonb DEFAULT NULL
 ) RETURNS SETOF everwas.listed_entity
 LANGUAGE plpgsql STABLE SECURITY DEFINER
 SET search_path = everwas_internal, pg_catalog, pg_temp
@@ -3545,12 +5353,25 @@ BEGIN
     IF category <> ALL (ARRAY['entity_schema', 'business', 'observation', 'input_set']) THEN
         PERFORM raise_problem(problem('unknown_category', NULL::text));
     END IF;
-    v_after := (read_cursor('entities', after)).last_id;
+    at_least := nullif(at_least, 'null');
+    below := nullif(below, 'null');
+    IF (resource_name IS NULL AND (order_by IS NOT NULL OR descending))
+       OR (order_by IS NULL AND coalesce(at_least, below) IS NOT NULL) THEN
+        PERFORM raise_problem(problem('sorting_needs_type', NULL::text));
+    END IF;
     v_schema_id := require_type(resource_name);
     v_filters := require_filters(containing, matching, referring_to, NULL);
     IF v_schema_id IS NOT NULL AND category <> 'business' THEN
         RETURN;
+    ELSIF order_by IS NOT NULL OR descending
+          OR (as_of IS NULL AND containing IS NOT NULL
+              AND EXISTS (SELECT FROM best_index(v_schema_id, containing, NULL))) THEN
+        RETURN QUERY
+        SELECT * FROM list_by_keys(v_schema_id, order_by, descending IS TRUE, at_least, below, v_filters, as_of,
+                                   page_size, after);
+        RETURN;
     END IF;
+    v_after := (read_cursor('entities', after)).last_id;
     IF referring_to IS NOT NULL THEN
         v_referrers := ARRAY(SELECT r.version_id FROM everwas.version_references r
                              WHERE r.target_entity_id = referring_to LIMIT 2001);
@@ -3585,9 +5406,7 @@ BEGIN
         WITH found AS MATERIALIZED (
             SELECT q.*, row_number() OVER () AS row_no FROM (
                 SELECT v.* FROM (
-                    SELECT e.entity_id FROM everwas.entities e
-                    WHERE (e.schema_id, e.entity_id) > (v_schema_id, v_after) AND e.schema_id <= v_schema_id
-                    ORDER BY e.schema_id, e.entity_id OFFSET 0
+                    SELECT e.entity_id FROM entities_of_type(v_schema_id, v_after) e OFFSET 0
                 ) e, version_as_of(e.entity_id, as_of) v
                 WHERE (v_filters.containing IS NULL OR v.content @> v_filters.containing)
                   AND (v_filters.matching IS NULL OR v.content @@ v_filters.matching)
@@ -3665,8 +5484,8 @@ EXCEPTION WHEN data_exception OR undefined_object OR feature_not_supported OR st
     PERFORM raise_problem(problem('bad_matching', NULL::text));
 END
 $body$;
-COMMENT ON ROUTINE everwas.list_entities(text, text, integer, text, timestamptz, jsonb, jsonpath, uuid) IS
-    'Current versions, by entity id. The filters test their content.';
+COMMENT ON ROUTINE everwas.list_entities(text, text, integer, text, timestamptz, jsonb, jsonpath, uuid, text, boolean, jsonb, jsonb) IS
+    'Current versions, by entity id. The filters test their content. Those of one type can be sorted by a field, which at_least and below then bound.';
 
 -- read/list_observations.sql.j2
 CREATE OR REPLACE FUNCTION everwas.list_observations(
@@ -3679,7 +5498,8 @@ CREATE OR REPLACE FUNCTION everwas.list_observations(
     containing jsonb DEFAULT NULL,
     matching jsonpath DEFAULT NULL,
     referring_to uuid DEFAULT NULL,
-    observer_id uuid DEFAULT NULL
+    observer_id uuid DEFAULT NULL,
+    descending boolean DEFAULT false
 ) RETURNS SETOF everwas.listed_observation
 LANGUAGE plpgsql STABLE SECURITY DEFINER
 SET search_path = everwas_internal, pg_catalog, pg_temp
@@ -3696,22 +5516,23 @@ AS $body$
 #variable_conflict use_variable
 -- Part of Everwas: an upgrade replaces this routine.
 DECLARE
+    v_list constant text := CASE WHEN descending THEN 'reversed' ELSE 'observations' END;
     v_after record;
     v_wanted selection;
 BEGIN
     PERFORM check_gate(), check_page_size(page_size);
-    v_after := read_cursor('observations', after);
+    v_after := read_cursor(v_list, after);
     v_wanted := require_selection(from_at, to_at, resource_name, containing, matching, referring_to, observer_id,
                                   as_of);
     RETURN QUERY
     WITH found AS MATERIALIZED (
         SELECT q.*, row_number() OVER () AS row_no FROM (
-            SELECT * FROM find_observations(v_wanted, ROW(v_after.last_at, v_after.last_id), false, page_size + 1)
+            SELECT * FROM find_observations(v_wanted, ROW(v_after.last_at, v_after.last_id), descending IS TRUE, page_size + 1)
         ) q
     )
     SELECT v.entity_id, v.version_id, v.previous_version_id, v.category, v.schema_version_id, v.recorded_at, v.content, f.fact_range,
            (SELECT c.content FROM version_by_id(f.content_version_id) c),
-           (SELECT write_cursor('observations', f.entity_id, lower(f.fact_range)) FROM found f WHERE f.row_no = page_size AND (SELECT count(*) FROM found) > page_size)
+           (SELECT write_cursor(v_list, f.entity_id, lower(f.fact_range)) FROM found f WHERE f.row_no = page_size AND (SELECT count(*) FROM found) > page_size)
     FROM found f, version_by_id(f.version_id) v
     WHERE f.row_no <= page_size OR page_size IS NULL;
 EXCEPTION WHEN data_exception OR undefined_object OR feature_not_supported OR statement_too_complex THEN
@@ -3721,8 +5542,40 @@ EXCEPTION WHEN data_exception OR undefined_object OR feature_not_supported OR st
     PERFORM raise_problem(problem('bad_matching', NULL::text));
 END
 $body$;
-COMMENT ON ROUTINE everwas.list_observations(timestamptz, timestamptz, text, integer, text, timestamptz, jsonb, jsonpath, uuid, uuid) IS
+COMMENT ON ROUTINE everwas.list_observations(timestamptz, timestamptz, text, integer, text, timestamptz, jsonb, jsonpath, uuid, uuid, boolean) IS
     'Current observations that overlap [from_at, to_at), by start and then entity id, each with the content that it points to. resource_name is that content''s type, and the filters test that content.';
+
+-- read/list_references.sql.j2
+CREATE OR REPLACE FUNCTION everwas.list_references(
+    version_id uuid
+) RETURNS SETOF everwas.listed_reference
+LANGUAGE plpgsql STABLE SECURITY DEFINER
+SET search_path = everwas_internal, pg_catalog, pg_temp
+SET timezone = 'UTC'
+SET datestyle = 'ISO, YMD'
+SET standard_conforming_strings = on
+SET plan_cache_mode = force_generic_plan
+SET enable_seqscan = off
+SET enable_bitmapscan = off
+SET max_parallel_workers_per_gather = 0
+SET jit = off
+SET work_mem = '32MB'
+AS $body$
+#variable_conflict use_variable
+-- Part of Everwas: an upgrade replaces this routine.
+BEGIN
+    PERFORM check_gate(), require_version(version_id, 'version_id');
+    RETURN QUERY
+    SELECT r.path COLLATE "default", r.target_entity_id, r.target_version_id, t.content, c.version_id, c.content
+    FROM references_of(version_id) r
+    LEFT JOIN version_by_id(r.target_version_id) t ON true
+    LEFT JOIN entity_by_id(r.target_entity_id) e ON true
+    LEFT JOIN version_by_id(e.current_version_id) c ON true
+    ORDER BY r.path;
+END
+$body$;
+COMMENT ON ROUTINE everwas.list_references(uuid) IS
+    'What a version refers to: each target''s content, and the current version of its entity. They are NULL once deleted.';
 
 -- read/list_referrers.sql.j2
 CREATE OR REPLACE FUNCTION everwas.list_referrers(
@@ -3901,9 +5754,9 @@ BEGIN
     UPDATE everwas.versions v SET content = without_definition(v.content, v_run.names)
     WHERE v.entity_id = v_run.schema_id AND v.content <> without_definition(v.content, v_run.names);
     IF EXISTS (SELECT FROM unfinished_retirements() u WHERE u.schema_id = v_run.schema_id AND u.path = path) THEN
-        v_change := announce_change();
+        v_change := announce_change(1);
         INSERT INTO everwas.removals (seq, entity_id, recorded_at, path)
-        VALUES (v_change.last_seq + 1, v_run.schema_id, v_change.recorded_at, path);
+        VALUES (v_change.base_seq + 1, v_run.schema_id, v_change.recorded_at, path);
     END IF;
     PERFORM set_config('everwas.writing', '', true);
     RETURN true;
@@ -3976,6 +5829,11 @@ BEGIN
     PERFORM set_config('everwas.writing', 'on', true);
     INSERT INTO everwas.retired_fields (schema_id, path, names)
     VALUES (v_checked.schema_id, path, v_checked.names) ON CONFLICT DO NOTHING;
+    IF FOUND THEN
+        PERFORM drop_indexes(ARRAY(
+            SELECT x.index_id FROM everwas.type_indexes x, unnest(x.paths) p
+            WHERE x.schema_id = v_checked.schema_id AND starts_with(p || '/', path || '/')));
+    END IF;
     IF run.schema_id IS DISTINCT FROM v_checked.schema_id THEN
         PERFORM set_config('everwas.writing', '', true);
         RETURN v_checked;
@@ -4002,6 +5860,19 @@ BEGIN
             'null_field',
             'bad_reference',
             'wrong_type',
+            'breaks_enum',
+            'breaks_minLength',
+            'breaks_maxLength',
+            'breaks_pattern',
+            'breaks_format',
+            'breaks_minimum',
+            'breaks_maximum',
+            'breaks_exclusiveMinimum',
+            'breaks_exclusiveMaximum',
+            'breaks_multipleOf',
+            'breaks_minItems',
+            'breaks_maxItems',
+            'breaks_uniqueItems',
             'path_too_long',
             'member_not_object', 'too_deep') LIMIT 1;
         IF FOUND THEN
@@ -4024,6 +5895,8 @@ BEGIN
                  LATERAL (SELECT p.ctid, p.path FROM everwas.version_references p WHERE p.version_id = v.version_id
                           OFFSET 0) p
             WHERE v.content #> (parse_pointer(p.path, 'path'))[2:] IS NULL));
+        DELETE FROM everwas.restraints r
+        WHERE r.version_id = ANY (v_changed) AND NOT EXISTS (SELECT FROM reference_at(r.version_id, r.path));
         run.last_version_id := v_stored.last_version_id;
         run.versions_changed := run.versions_changed + cardinality(v_changed);
         RAISE NOTICE 'retire_field: % versions changed', run.versions_changed;
@@ -4082,13 +5955,29 @@ WHERE s.entity_id = schema_id AND without_field(v.content, names) <> v.content
 $body$;
 
 -- retire/internal/without_definition.sql.j2
--- A Schema version's content without the definition of the field that the names lead to.
-CREATE FUNCTION everwas_internal.without_definition(
+-- A Schema version's content without the definition of the field that the names lead to. Elements that differed
+-- only in that field become equal, so the arrays above it lose uniqueItems.
+CREATE OR REPLACE FUNCTION everwas_internal.without_definition(
     schema_content jsonb,
     names text[]
 ) RETURNS jsonb
-LANGUAGE sql STABLE AS $body$
-SELECT schema_content #- coalesce(find_definition(schema_content, names), '{}')
+LANGUAGE plpgsql STABLE SECURITY INVOKER
+AS $body$
+#variable_conflict use_variable
+DECLARE
+    v_place constant text[] := find_definition(schema_content, names);
+    v_no integer;
+BEGIN
+    IF v_place IS NULL THEN
+        RETURN schema_content;
+    END IF;
+    FOREACH v_no IN ARRAY array_positions(names, '*') LOOP
+        schema_content := schema_content
+            #- coalesce(nullif(find_definition(schema_content, names[:v_no - 1]) || '{uniqueItems}', '{uniqueItems}'),
+                        '{}');
+    END LOOP;
+    RETURN schema_content #- v_place;
+END
 $body$;
 
 -- retire/internal/without_field.sql.j2
@@ -4140,7 +6029,8 @@ CREATE OR REPLACE PROCEDURE everwas.retire_field(
     path text,
     batch_size integer DEFAULT 1000,
     dry_run boolean DEFAULT false,
-    INOUT versions_changed bigint DEFAULT NULL
+    INOUT versions_changed bigint DEFAULT NULL,
+    context jsonb DEFAULT NULL
 )
 LANGUAGE plpgsql AS $body$
 -- Part of Everwas: an upgrade replaces this routine.
@@ -4153,6 +6043,9 @@ BEGIN
     END IF;
     LOOP
         COMMIT; SET TRANSACTION ISOLATION LEVEL READ COMMITTED;
+        IF context IS NOT NULL THEN
+            PERFORM pg_catalog.set_config('everwas.context', context::pg_catalog.text, true);
+        END IF;
         IF v_run.is_done THEN
             EXIT WHEN everwas_internal.finish_retirement(resource_name, path);
             v_run := NULL;
@@ -4162,7 +6055,7 @@ BEGIN
     versions_changed := v_run.versions_changed;
 END
 $body$;
-COMMENT ON ROUTINE everwas.retire_field(text, text, integer, boolean, bigint) IS
+COMMENT ON ROUTINE everwas.retire_field(text, text, integer, boolean, bigint, jsonb) IS
     'Removes one field from a type''s whole history, and from every version that arrives later. It counts the business versions that had the field.';
 
 -- save/internal/check_submission.sql.j2
@@ -4322,11 +6215,12 @@ $body$;
 -- save/internal/item_problem.sql.j2
 CREATE FUNCTION everwas_internal.item_problem(
     fault item_fault,
-    items item[]
+    items item[],
+    callers_nos integer[] DEFAULT NULL
 ) RETURNS jsonb
 LANGUAGE sql STABLE AS $body$
-SELECT problem(fault.kind, fault.subject, fault.path)
-    || jsonb_strip_nulls(jsonb_build_object('index', fault.item_no - 1, 'versionId', (items[fault.item_no]).version_id))
+SELECT problem(fault.kind, fault.subject, fault.path) || jsonb_strip_nulls(jsonb_build_object(
+    'index', coalesce(callers_nos[fault.item_no], fault.item_no) - 1, 'versionId', (items[fault.item_no]).version_id))
 $body$;
 
 -- save/internal/judge.sql.j2
@@ -4337,6 +6231,7 @@ CREATE OR REPLACE FUNCTION everwas_internal.judge(
     OUT items item[],
     OUT placements placement[],
     OUT refs resolved_reference[],
+    OUT keys item_key[],
     OUT faults item_fault[]
 ) RETURNS record
 LANGUAGE plpgsql STABLE SECURITY INVOKER
@@ -4351,6 +6246,7 @@ DECLARE
     v_has_types boolean;
     v_has_successors boolean;
     v_has_retired boolean;
+    v_has_indexes boolean;
     v_found findings;
 BEGIN
     FOREACH v_excuse IN ARRAY excuses LOOP
@@ -4362,8 +6258,8 @@ BEGIN
     SELECT jsonb_object_agg((arrived[n]).version_id, n) FILTER (WHERE v_is_left_out[n] IS NULL),
            bool_or((arrived[n]).category = 'entity_schema'),
            bool_or((arrived[n]).previous_version_id IS NOT NULL),
-           EXISTS (SELECT FROM everwas.retired_fields)
-    INTO v_positions, v_has_types, v_has_successors, v_has_retired
+           EXISTS (SELECT FROM everwas.retired_fields), EXISTS (SELECT FROM everwas.type_indexes)
+    INTO v_positions, v_has_types, v_has_successors, v_has_retired, v_has_indexes
     FROM generate_series(cardinality(arrived), 1, -1) n;
 
     items := arrived;
@@ -4384,6 +6280,13 @@ BEGIN
     END IF;
     IF v_has_types THEN
         faults := faults || check_types(items, placements);
+    END IF;
+    IF v_has_indexes THEN
+        keys := nullif(keys_of(items, ARRAY(SELECT p.item_no FROM unnest(placements) p WHERE p.is_new), v_positions),
+                       '{}');
+    END IF;
+    IF keys IS NOT NULL THEN
+        faults := faults || check_keys(keys, items, v_positions);
     END IF;
 END
 $body$;
@@ -4474,15 +6377,28 @@ BEGIN
 END
 $body$;
 
+-- save/internal/restraint_rows.sql.j2
+-- The rows of restraints for these items. An entity's references to itself never keep it.
+CREATE FUNCTION everwas_internal.restraint_rows(
+    items item[],
+    refs resolved_reference[]
+) RETURNS TABLE (item_no integer, version_id uuid, path text, target_version_id uuid)
+LANGUAGE sql STABLE AS $body$
+SELECT r.item_no, (items[r.item_no]).version_id, r.path, r.target_version_id
+FROM unnest(refs) r WHERE r.restricts AND r.target_entity_id <> (items[r.item_no]).entity_id
+$body$;
+
 -- save/internal/save.sql.j2
--- The one way in for versions. The caller holds the writer lock.
+-- The one way in for versions. The caller holds the writer lock, and has checked the array's size. Where it made
+-- the versions from a list of its own, callers_nos has their numbers in that list, for a problem's index.
 --
 -- Each item is judged as if all before it were accepted. That is true up to the first fault, which
 -- is all that matters, so the result is that of saving one at a time without a loop over items.
 CREATE OR REPLACE FUNCTION everwas_internal.save(
     versions jsonb,
     atomic boolean,
-    skip_deleted boolean
+    skip_deleted boolean,
+    callers_nos integer[] DEFAULT NULL
 ) RETURNS jsonb
 LANGUAGE plpgsql VOLATILE SECURITY INVOKER
 AS $body$
@@ -4501,12 +6417,9 @@ DECLARE
     v_placed placement;
     v_receipts jsonb[] := '{}';
 BEGIN
-    -- An argument that comes from a table may be compressed, which would hide its size.
-    versions := versions #> '{}';
-    PERFORM check_submission(versions);
     v_read := read_items(versions, stop_at_malformed => true);
     IF NOT (v_read.items[cardinality(v_read.items)]).is_well_formed THEN
-        PERFORM raise_problem(item_problem(v_read.faults[cardinality(v_read.faults)], v_read.items));
+        PERFORM raise_problem(item_problem(v_read.faults[cardinality(v_read.faults)], v_read.items, callers_nos));
     END IF;
 
     -- Leaving an item out changes what later items see, so judge again until that settles.
@@ -4526,16 +6439,15 @@ BEGIN
         ORDER BY f.item_no LIMIT 1;
     END IF;
     IF v_rejected.kind IS NOT NULL THEN
-        v_problem := item_problem(v_rejected, v_items);
+        v_problem := item_problem(v_rejected, v_items, callers_nos);
         IF atomic THEN
             PERFORM raise_problem(v_problem);
         END IF;
-        RAISE WARNING USING ERRCODE = 'PT' || (v_problem ->> 'status'),
-            MESSAGE = v_problem ->> 'detail', DETAIL = v_problem;
+        PERFORM warn_of_problem(v_problem);
     END IF;
 
     v_count := coalesce(v_rejected.item_no - 1, cardinality(v_items));
-    v_recorded_at := format_time(write_items(v_items, v_judged.placements, v_judged.refs, v_count));
+    v_recorded_at := format_time(write_items(v_items, v_judged.placements, v_judged.refs, v_judged.keys, v_count));
     FOREACH v_placed IN ARRAY v_judged.placements[:v_count] LOOP
         v_receipts := array_append(v_receipts, jsonb_build_object(
             'versionId', (v_items[v_placed.item_no]).version_id::text,
@@ -4555,6 +6467,7 @@ CREATE OR REPLACE FUNCTION everwas_internal.write_items(
     items item[],
     placements placement[],
     refs resolved_reference[],
+    keys item_key[],
     accepted integer
 ) RETURNS timestamptz
 LANGUAGE plpgsql VOLATILE SECURITY INVOKER
@@ -4567,6 +6480,8 @@ DECLARE
     v_next_heads integer[];
     v_superseded integer[];
     v_types jsonb;
+    v_replaced uuid[];
+    v_restricts boolean;
     v_change record;
 BEGIN
     WITH saved AS (
@@ -4585,15 +6500,16 @@ BEGIN
                 UNION ALL
                 SELECT v.version_id, v.entity_id
                 FROM (SELECT DISTINCT (items[s.item_no]).schema_version_id AS id FROM saved s) d, version_by_id(d.id) v
-            ) t (id, entity_id))
-    INTO v_new, v_new_heads, v_next_heads, v_superseded, v_types
+            ) t (id, entity_id)),
+           EXISTS (SELECT FROM (SELECT unnest(refs)) r (ref) WHERE (r.ref).restricts)
+    INTO v_new, v_new_heads, v_next_heads, v_superseded, v_types, v_restricts
     FROM marked m;
     IF v_new IS NULL THEN
         RETURN NULL;
     END IF;
 
-    v_change := announce_change();
     PERFORM set_config('everwas.writing', 'on', true);
+    v_change := announce_change(v_new[cardinality(v_new)]);
     IF v_new_heads IS NOT NULL THEN
         INSERT INTO everwas.entities (entity_id, category, schema_id, resource_name, current_version_id, current_ordinal)
         SELECT (items[n]).entity_id, (items[n]).category,
@@ -4607,7 +6523,7 @@ BEGIN
         version_id, entity_id, ordinal, previous_version_id, schema_version_id, category, recorded_at, content, seq)
     SELECT (items[n]).version_id, (items[n]).entity_id, (placements[n]).ordinal, (items[n]).previous_version_id,
            (items[n]).schema_version_id, (items[n]).category, v_change.recorded_at, (items[n]).content,
-           v_change.last_seq + n
+           v_change.base_seq + n
     FROM unnest(v_new) n;
 
     IF refs IS NOT NULL THEN
@@ -4645,6 +6561,21 @@ BEGIN
         ON CONFLICT ON CONSTRAINT pk_current_observations DO UPDATE
         SET version_id = excluded.version_id, content_schema_id = excluded.content_schema_id,
             fact_range = excluded.fact_range, content_version_id = excluded.content_version_id;
+
+        v_replaced := ARRAY(SELECT (items[n]).previous_version_id FROM unnest(v_new) n
+                            WHERE (items[n]).category = 'business');
+        DELETE FROM everwas.index_keys k WHERE k.version_id = ANY (v_replaced);
+        DELETE FROM everwas.restraints r WHERE r.version_id = ANY (v_replaced);
+    END IF;
+
+    IF keys IS NOT NULL THEN
+        INSERT INTO everwas.index_keys (version_id, index_id, width, key, entity_id, tie_break)
+        SELECT version_id, index_id, width, key, entity_id, tie_break FROM key_rows(keys, items) k WHERE (k.item_no IN (SELECT unnest(v_new_heads || v_next_heads))) IS TRUE;
+    END IF;
+    IF v_restricts THEN
+        INSERT INTO everwas.restraints (version_id, path, target_version_id)
+        SELECT r.version_id, r.path, r.target_version_id FROM restraint_rows(items, refs) r
+        WHERE (r.item_no IN (SELECT unnest(v_new_heads || v_next_heads))) IS TRUE;
     END IF;
     PERFORM set_config('everwas.writing', '', true);
     RETURN v_change.recorded_at;
@@ -4674,6 +6605,9 @@ AS $body$
 BEGIN
     PERFORM check_rights('everwas.submit(jsonb, boolean, boolean)');
     PERFORM take_writer_lock();
+    -- An argument that comes from a table may be compressed, which would hide its size.
+    versions := versions #> '{}';
+    PERFORM check_submission(versions);
     RETURN save(versions, atomic IS TRUE, skip_deleted IS TRUE);
 END
 $body$;
@@ -4685,7 +6619,8 @@ CREATE OR REPLACE FUNCTION everwas.create_entity(
     resource_name text,
     content jsonb,
     version_id uuid DEFAULT NULL,
-    entity_id uuid DEFAULT NULL
+    entity_id uuid DEFAULT NULL,
+    schema_version_id uuid DEFAULT NULL
 ) RETURNS SETOF everwas.version
 LANGUAGE plpgsql VOLATILE SECURITY DEFINER
 SET search_path = everwas_internal, pg_catalog, pg_temp
@@ -4702,21 +6637,23 @@ AS $body$
 #variable_conflict use_variable
 -- Part of Everwas: an upgrade replaces this routine.
 BEGIN
-    PERFORM check_rights('everwas.create_entity(text, jsonb, uuid, uuid)');
+    PERFORM check_rights('everwas.create_entity(text, jsonb, uuid, uuid, uuid)');
     PERFORM take_writer_lock();
     IF resource_name IS NULL THEN PERFORM raise_problem(problem('null_argument', 'resource_name'::text)); END IF;
-    RETURN NEXT save_one(entity_id, version_id, NULL, 'business', require_type(resource_name), content);
+    RETURN NEXT save_one(entity_id, version_id, NULL, 'business', require_type(resource_name), content,
+                         schema_version_id);
 END
 $body$;
-COMMENT ON ROUTINE everwas.create_entity(text, jsonb, uuid, uuid) IS
-    'Saves a business entity by the type''s current Schema version. With the ids given, a repeat is a retry.';
+COMMENT ON ROUTINE everwas.create_entity(text, jsonb, uuid, uuid, uuid) IS
+    'Saves a business entity, by the type''s current Schema version unless another is named. With the ids given, a repeat is a retry.';
 
 -- shortcuts/define_type.sql.j2
 CREATE OR REPLACE FUNCTION everwas.define_type(
     resource_name text,
     fields jsonb,
     display_name text DEFAULT NULL,
-    description text DEFAULT NULL
+    description text DEFAULT NULL,
+    revert boolean DEFAULT true
 ) RETURNS uuid
 LANGUAGE plpgsql VOLATILE SECURITY DEFINER
 SET search_path = everwas_internal, pg_catalog, pg_temp
@@ -4734,28 +6671,275 @@ AS $body$
 -- Part of Everwas: an upgrade replaces this routine.
 DECLARE
     v_current everwas.versions;
-    v_content jsonb;
+    v_given jsonb;
+    v_equal_id uuid;
 BEGIN
-    PERFORM check_rights('everwas.define_type(text, jsonb, text, text)');
+    PERFORM check_rights('everwas.define_type(text, jsonb, text, text, boolean)');
     PERFORM take_writer_lock();
     IF resource_name IS NULL THEN PERFORM raise_problem(problem('null_argument', 'resource_name'::text)); END IF;
     IF fields IS NULL THEN PERFORM raise_problem(problem('null_argument', 'fields'::text)); END IF;
+    v_given := jsonb_strip_nulls(jsonb_build_object('displayName', display_name, 'description', description))
+               || jsonb_build_object('resourceName', resource_name, 'fields', fields);
+    v_equal_id := equal_schema_version(v_given, any_version => revert IS FALSE);
+    IF v_equal_id IS NOT NULL THEN
+        RETURN v_equal_id;
+    END IF;
     SELECT v.* INTO v_current FROM everwas.entities e, version_by_id(e.current_version_id) v
     WHERE e.resource_name = resource_name;
-    v_content := without_retired_fields(jsonb_build_object(
-        'resourceName', resource_name,
-        'fields', fields,
-        'displayName', coalesce(display_name, v_current.content ->> 'displayName', resource_name),
-        'description', coalesce(description, v_current.content ->> 'description', resource_name)),
-        'entity_schema', v_current.entity_id);
-    IF v_content = without_retired_fields(v_current.content, 'entity_schema', v_current.entity_id) THEN
-        RETURN v_current.version_id;
-    END IF;
-    RETURN (save_one(v_current.entity_id, NULL, v_current.version_id, 'entity_schema', NULL, v_content)).version_id;
+    RETURN (save_one(v_current.entity_id, NULL, v_current.version_id, 'entity_schema', NULL, without_retired_fields(
+        coalesce(v_current.content, jsonb_build_object('displayName', resource_name, 'description', resource_name))
+            || v_given,
+        'entity_schema', v_current.entity_id))).version_id;
 END
 $body$;
-COMMENT ON ROUTINE everwas.define_type(text, jsonb, text, text) IS
-    'Makes the type or, if anything differs, its next Schema version, and returns the id of the current one. Retired fields are dropped first. display_name and description keep their value, at first the resource name.';
+COMMENT ON ROUTINE everwas.define_type(text, jsonb, text, text, boolean) IS
+    'Makes the type or, if anything differs, its next Schema version, and returns the id of the current one. Without revert, an earlier one that is equal is returned instead, and nothing is saved. Retired fields are dropped first. display_name and description keep their value, at first the resource name.';
+
+-- shortcuts/fields_of.sql.j2
+CREATE OR REPLACE FUNCTION everwas.fields_of(
+    json_schema jsonb
+) RETURNS jsonb
+LANGUAGE plpgsql STABLE SECURITY DEFINER
+SET search_path = everwas_internal, pg_catalog, pg_temp
+SET timezone = 'UTC'
+SET datestyle = 'ISO, YMD'
+SET standard_conforming_strings = on
+SET plan_cache_mode = force_generic_plan
+SET enable_seqscan = off
+SET enable_bitmapscan = off
+SET max_parallel_workers_per_gather = 0
+SET jit = off
+SET work_mem = '32MB'
+AS $body$
+#variable_conflict use_variable
+-- Part of Everwas: an upgrade replaces this routine.
+DECLARE
+    v_definition jsonb;
+BEGIN
+    PERFORM check_gate();
+    IF json_schema IS NULL THEN PERFORM raise_problem(problem('null_argument', 'json_schema'::text)); END IF;
+    v_definition := definition_of(json_schema, json_schema, '#', 1);
+    IF v_definition ->> 'type' <> 'object' THEN
+        PERFORM refuse_keyword('anything but an object with properties', '#');
+    END IF;
+    RETURN v_definition -> 'fields';
+END
+$body$;
+COMMENT ON ROUTINE everwas.fields_of(jsonb) IS
+    'The fields for define_type, from the JSON Schema of an object. It refuses an assertion that a type cannot keep.';
+
+-- shortcuts/internal/definition_of.sql.j2
+-- A field's definition, all but `required`, from its JSON Schema. Keywords that are not named here are annotations.
+CREATE OR REPLACE FUNCTION everwas_internal.definition_of(
+    schema jsonb,
+    root jsonb,
+    path text,
+    depth integer
+) RETURNS jsonb
+LANGUAGE plpgsql STABLE SECURITY INVOKER
+AS $body$
+#variable_conflict use_variable
+DECLARE
+    v_is_nullable boolean;
+    v_types text[];
+    v_type text;
+    v_definition jsonb;
+    v_name text;
+    v_bytes bigint := 0;
+    v_names text[] := '{}';
+    v_fields jsonb[] := '{}';
+    v_unusable record;
+BEGIN
+    -- Each level of fields takes two levels of content.
+    IF depth > 64 / 2 THEN
+        PERFORM refuse_keyword('a $ref that leads to itself, or so deep a nesting', path);
+    END IF;
+    SELECT * INTO schema, v_is_nullable FROM flat_schema(schema, root, path);
+    PERFORM refuse_keyword(k, path) FROM unnest(ARRAY['not', 'if', 'then', 'else', 'dependentSchemas', 'dependentRequired', 'dependencies', 'patternProperties', 'minProperties', 'maxProperties', 'prefixItems', 'additionalItems', 'contains', 'minContains', 'maxContains', 'unevaluatedItems', '$dynamicRef', '$recursiveRef', 'formatMinimum', 'formatMaximum', 'gt', 'ge', 'lt', 'le', 'max_digits', 'multiple_of']) k WHERE schema ? k;
+    PERFORM refuse_keyword(k, path) FROM unnest(ARRAY['additionalProperties', 'unevaluatedProperties']) k
+    WHERE schema -> k NOT IN ('true', '{}') AND NOT (schema -> k = 'false' AND schema ? 'properties');
+    IF schema -> 'propertyNames' <> '{"type": "string"}' THEN
+        PERFORM refuse_keyword('propertyNames', path);
+    ELSIF schema ? 'const' THEN
+        schema := schema || jsonb_build_object('enum', jsonb_build_array(schema -> 'const'));
+    END IF;
+
+    v_types := ARRAY(
+        SELECT DISTINCT t #>> '{}' FROM jsonb_path_query(schema, CASE WHEN schema ? 'type' THEN '$.type[*]'::jsonpath
+                                                                      ELSE '$.enum[*].type()' END) t);
+    v_is_nullable := v_is_nullable OR v_types = '{}'
+        OR ('null' = ANY (v_types) AND coalesce(schema -> 'enum' @> 'null', true));
+    v_type := CASE WHEN v_types = '{}' THEN 'json' WHEN cardinality(array_remove(v_types, 'null')) = 1
+                   THEN (array_remove(v_types, 'null'))[1] END;
+    IF v_type IS NULL OR v_type NOT IN ('string', 'boolean', 'integer', 'number', 'object', 'array', 'json') THEN
+        PERFORM refuse_keyword('this type', path);
+    ELSIF v_type = 'object' AND NOT schema ? 'properties' THEN
+        v_type := 'json';
+    END IF;
+    IF schema ? 'enum' THEN
+        schema := schema
+            || jsonb_build_object('enum', jsonb_path_query_array(schema, '$.enum[*] ? (@.type() != "null")'));
+    END IF;
+    IF jsonb_typeof(schema -> 'x-everwas-reference') = 'object' THEN
+        v_type := 'reference';
+        schema := schema - 'format' || (schema -> 'x-everwas-reference');
+    END IF;
+
+    v_definition := jsonb_build_object('type', v_type, 'nullable', v_is_nullable) || (
+        SELECT coalesce(jsonb_object_agg(k, schema -> k), '{}') FROM unnest(ARRAY['enum', 'minLength', 'maxLength', 'pattern', 'format', 'minimum', 'maximum', 'exclusiveMinimum', 'exclusiveMaximum', 'multipleOf', 'minItems', 'maxItems', 'uniqueItems', 'to', 'onDelete']) k
+        WHERE schema ? k);
+    v_unusable := unusable_constraint(v_definition);
+    IF v_unusable.key IS NOT NULL THEN
+        PERFORM refuse_keyword(format('this %s, which must be %s,', v_unusable.key, v_unusable.needs), path);
+    ELSIF v_type = 'array' THEN
+        RETURN v_definition || jsonb_build_object(
+            'items', definition_of(coalesce(schema -> 'items', '{}'), root, path || '/items', depth + 1));
+    ELSIF v_type <> 'object' THEN
+        PERFORM refuse_keyword(k, path) FROM unnest(ARRAY['properties', 'items', 'required']) k
+            WHERE schema -> k <> '[]';
+        RETURN v_definition;
+    ELSIF jsonb_typeof(schema -> 'properties') <> 'object' THEN
+        PERFORM refuse_keyword('these properties', path);
+    END IF;
+
+    PERFORM refuse_keyword('required, of a property that is not described,', path)
+    FROM jsonb_path_query(schema, '$.required[*]') r WHERE NOT schema -> 'properties' ? (r #>> '{}');
+    FOR v_name IN SELECT jsonb_object_keys(schema -> 'properties') LOOP
+        v_names := array_append(v_names, v_name);
+        v_fields := array_append(v_fields,
+            definition_of(schema #> ARRAY['properties', v_name], root, child_path(path || '/properties', v_name),
+                          depth + 1)
+            || jsonb_build_object('required', coalesce(schema -> 'required' ? v_name, false)));
+        v_bytes := v_bytes + pg_column_size(v_fields[cardinality(v_fields)]);
+        IF v_bytes > 1 * 1024 * 1024 THEN
+            PERFORM refuse_keyword('more than 1 MiB of fields', path);
+        END IF;
+    END LOOP;
+    RETURN v_definition || jsonb_build_object(
+        'fields', (SELECT coalesce(jsonb_object_agg(f.name, f.definition), '{}')
+                   FROM unnest(v_names, v_fields) f (name, definition)));
+END
+$body$;
+
+-- shortcuts/internal/equal_schema_version.sql.j2
+-- The current Schema version, or the newest of any, that the given members of a type's content would not change.
+CREATE OR REPLACE FUNCTION everwas_internal.equal_schema_version(
+    given jsonb,
+    any_version boolean
+) RETURNS uuid
+LANGUAGE plpgsql STABLE SECURITY INVOKER
+AS $body$
+#variable_conflict use_variable
+BEGIN
+    RETURN (
+        SELECT v.version_id
+        FROM everwas.entities t, LATERAL (
+            SELECT * FROM everwas.versions v WHERE v.entity_id = t.entity_id
+            ORDER BY v.ordinal DESC LIMIT CASE WHEN NOT any_version THEN 1 END) v
+        WHERE t.resource_name = given ->> 'resourceName'
+          AND without_retired_fields(v.content || given, v.category, t.entity_id)
+              = without_retired_fields(v.content, v.category, t.entity_id)
+        LIMIT 1);
+END
+$body$;
+
+-- shortcuts/internal/flat_schema.sql.j2
+-- A JSON Schema with its local $ref, and an allOf of one, or an anyOf or oneOf of one and null, merged into it.
+-- also_null says that such a branch allowed null.
+CREATE OR REPLACE FUNCTION everwas_internal.flat_schema(
+    INOUT schema jsonb,
+    root jsonb,
+    path text,
+    OUT also_null boolean
+) RETURNS record
+LANGUAGE plpgsql STABLE SECURITY INVOKER
+AS $body$
+#variable_conflict use_variable
+DECLARE
+    v_keyword text;
+    v_branches jsonb;
+    v_inner jsonb;
+BEGIN
+    also_null := false;
+    FOR v_merges IN 0..20 LOOP
+        schema := CASE WHEN schema = 'true' THEN '{}' ELSE schema END;
+        IF jsonb_typeof(schema) IS DISTINCT FROM 'object' THEN
+            PERFORM refuse_keyword(coalesce(v_keyword, 'a schema that is no object'), path);
+        END IF;
+        v_keyword := (SELECT k FROM unnest(ARRAY['$ref', 'allOf', 'anyOf', 'oneOf']) k WHERE schema ? k LIMIT 1);
+        IF v_keyword IS NULL THEN
+            RETURN;
+        ELSIF v_keyword = '$ref' THEN
+            v_inner := root #> parse_pointer(substring(schema ->> '$ref' FROM '^#(/.*|)$'), '$ref');
+        ELSE
+            v_branches := jsonb_path_query_array(
+                schema -> v_keyword, 'strict $[*] ? (!(@.type == "null") || (@.type == "null") is unknown)',
+                silent => true);
+            also_null := also_null OR v_branches <> schema -> v_keyword;
+            v_inner := CASE WHEN jsonb_array_length(v_branches) = 1 AND NOT (also_null AND v_keyword = 'allOf')
+                            THEN v_branches -> 0 END;
+        END IF;
+        v_inner := CASE WHEN v_inner = 'true' THEN '{}' ELSE v_inner END;
+        schema := schema - v_keyword - ARRAY['title', 'description', 'default', 'examples'];
+        -- Two values for one keyword would both have to hold.
+        IF jsonb_typeof(v_inner) IS DISTINCT FROM 'object' OR schema || v_inner <> v_inner || schema THEN
+            PERFORM refuse_keyword('this ' || v_keyword, path);
+        END IF;
+        schema := schema || v_inner;
+    END LOOP;
+    PERFORM refuse_keyword('a $ref that leads to itself', path);
+END
+$body$;
+
+-- shortcuts/internal/make_id.sql.j2
+CREATE OR REPLACE FUNCTION everwas_internal.make_id() RETURNS uuid
+LANGUAGE plpgsql VOLATILE SECURITY INVOKER
+AS $body$
+#variable_conflict use_variable
+DECLARE
+    v_micros constant bigint := extract(epoch FROM clock_timestamp()) * 1000000;
+BEGIN
+    -- Milliseconds, the version digit, and 12 bits of the millisecond's fraction. A random UUID gives the rest,
+    -- with its variant.
+    RETURN encode(int8send((v_micros / 1000) << 16 | x'7000'::integer | (v_micros % 1000) * 4096 / 1000)
+                  || substr(uuid_send(gen_random_uuid()), 9), 'hex')::uuid;
+END
+$body$;
+
+-- shortcuts/internal/refuse_keyword.sql.j2
+CREATE OR REPLACE FUNCTION everwas_internal.refuse_keyword(
+    keyword text,
+    path text
+) RETURNS void
+LANGUAGE plpgsql STABLE SECURITY INVOKER
+AS $body$
+#variable_conflict use_variable
+BEGIN
+    PERFORM raise_problem(problem('bad_json_schema', keyword, path));
+END
+$body$;
+
+-- shortcuts/internal/require_schema_version.sql.j2
+-- The Schema version that a caller names, or else the type's current one.
+CREATE OR REPLACE FUNCTION everwas_internal.require_schema_version(
+    schema_id uuid,
+    schema_version_id uuid
+) RETURNS uuid
+LANGUAGE plpgsql STABLE SECURITY INVOKER
+AS $body$
+#variable_conflict use_variable
+DECLARE
+    v_type everwas.entities;
+BEGIN
+    SELECT * INTO v_type FROM entity_by_id(schema_id);
+    IF schema_version_id IS NULL THEN
+        RETURN v_type.current_version_id;
+    ELSIF NOT EXISTS (SELECT FROM version_by_id(schema_version_id) s WHERE s.entity_id = schema_id) THEN
+        PERFORM raise_problem(problem('schema_of_other_type', coalesce(v_type.resource_name, 'the entity')::text));
+    END IF;
+    RETURN schema_version_id;
+END
+$body$;
 
 -- shortcuts/internal/save_one.sql.j2
 -- Saves one version and returns it as stored. Ids that are not given are those of the version's
@@ -4766,21 +6950,31 @@ CREATE OR REPLACE FUNCTION everwas_internal.save_one(
     previous_version_id uuid,
     category text,
     schema_id uuid,
-    content jsonb
+    content jsonb,
+    schema_version_id uuid DEFAULT NULL
 ) RETURNS everwas.version
 LANGUAGE plpgsql VOLATILE SECURITY INVOKER
 AS $body$
 #variable_conflict use_variable
 DECLARE
     v_first everwas.versions;
+    v_versions jsonb;
 BEGIN
-    SELECT * INTO v_first FROM version_by_id(version_id);
-    version_id := coalesce(version_id, everwas.new_id());
-    PERFORM save(jsonb_build_array(version_json(
-        coalesce(entity_id, v_first.entity_id, everwas.new_id()), version_id, previous_version_id, category,
-        coalesce((SELECT s.version_id FROM version_by_id(v_first.schema_version_id) s WHERE s.entity_id = schema_id),
-                 (SELECT t.current_version_id FROM entity_by_id(schema_id) t)),
-        content)), atomic => true, skip_deleted => false);
+    IF version_id IS NOT NULL THEN
+        SELECT * INTO v_first FROM version_by_id(version_id);
+        schema_version_id := coalesce(
+            schema_version_id,
+            (SELECT s.version_id FROM version_by_id(v_first.schema_version_id) s WHERE s.entity_id = schema_id));
+    END IF;
+    IF coalesce(schema_id, schema_version_id) IS NOT NULL THEN
+        schema_version_id := require_schema_version(schema_id, schema_version_id);
+    END IF;
+    version_id := coalesce(version_id, make_id());
+    entity_id := coalesce(entity_id, v_first.entity_id, make_id());
+    v_versions := jsonb_build_array(version_json(entity_id, version_id, previous_version_id, category,
+                                                 schema_version_id, content));
+    PERFORM check_submission(v_versions);
+    PERFORM save(v_versions, atomic => true, skip_deleted => false);
     RETURN require_version(version_id, 'version_id');
 END
 $body$;
@@ -4801,14 +6995,9 @@ SET work_mem = '32MB'
 AS $body$
 #variable_conflict use_variable
 -- Part of Everwas: an upgrade replaces this routine.
-DECLARE
-    v_micros constant bigint := extract(epoch FROM clock_timestamp()) * 1000000;
 BEGIN
     PERFORM check_gate();
-    -- Milliseconds, the version digit, and 12 bits of the millisecond's fraction. A random UUID gives the rest,
-    -- with its variant.
-    RETURN encode(int8send((v_micros / 1000) << 16 | x'7000'::integer | (v_micros % 1000) * 4096 / 1000)
-                  || substr(uuid_send(gen_random_uuid()), 9), 'hex')::uuid;
+    RETURN make_id();
 END
 $body$;
 COMMENT ON ROUTINE everwas.new_id() IS
@@ -4855,7 +7044,8 @@ COMMENT ON ROUTINE everwas.observe(uuid, uuid, timestamptz, timestamptz, text, u
 CREATE OR REPLACE FUNCTION everwas.update_entity(
     previous_version_id uuid,
     content jsonb,
-    version_id uuid DEFAULT NULL
+    version_id uuid DEFAULT NULL,
+    schema_version_id uuid DEFAULT NULL
 ) RETURNS SETOF everwas.version
 LANGUAGE plpgsql VOLATILE SECURITY DEFINER
 SET search_path = everwas_internal, pg_catalog, pg_temp
@@ -4874,15 +7064,15 @@ AS $body$
 DECLARE
     v_entity everwas.entities;
 BEGIN
-    PERFORM check_rights('everwas.update_entity(uuid, jsonb, uuid)');
+    PERFORM check_rights('everwas.update_entity(uuid, jsonb, uuid, uuid)');
     PERFORM take_writer_lock();
     v_entity := require_entity((require_version(previous_version_id, 'previous_version_id')).entity_id);
     RETURN NEXT save_one(v_entity.entity_id, version_id, previous_version_id, v_entity.category, v_entity.schema_id,
-                         content);
+                         content, schema_version_id);
 END
 $body$;
-COMMENT ON ROUTINE everwas.update_entity(uuid, jsonb, uuid) IS
-    'Saves an entity''s next version, of any category; business content by the type''s current Schema version. With version_id given, a repeat is a retry.';
+COMMENT ON ROUTINE everwas.update_entity(uuid, jsonb, uuid, uuid) IS
+    'Saves an entity''s next version, of any category; business content by the type''s current Schema version, unless another is named. With version_id given, a repeat is a retry.';
 
 -- transfer/export.sql.j2
 CREATE OR REPLACE FUNCTION everwas.export() RETURNS SETOF jsonb
@@ -4903,11 +7093,14 @@ AS $body$
 #variable_conflict use_variable
 -- Part of Everwas: an upgrade replaces this routine.
 DECLARE
-    v_counts jsonb := '{}';
+    v_counts jsonb := '{"version": 0, "deletion": 0, "retirement": 0}';
     v_count bigint;
 BEGIN
     PERFORM check_gate(is_remedy => true);
-    RETURN NEXT jsonb_build_object('record', 'header', 'everwasExport', 1, 'formatVersion', everwas.format_version());
+    -- A store that has nothing but what format 1 had is written so that format 1 can read it.
+    RETURN NEXT jsonb_build_object(
+        'record', 'header', 'formatVersion', everwas.format_version(), 'everwasExport',
+        CASE WHEN EXISTS (SELECT FROM everwas.calls) OR EXISTS (SELECT FROM everwas.type_indexes) THEN 2 ELSE 1 END);
 
     RETURN QUERY
     SELECT version_json(v.entity_id, v.version_id, v.previous_version_id, v.category, v.schema_version_id, v.content)
@@ -4920,7 +7113,7 @@ BEGIN
                    WHERE v.category = 'observation')))
     FROM everwas.versions v ORDER BY v.seq;
     GET DIAGNOSTICS v_count = ROW_COUNT;
-    v_counts := v_counts || jsonb_build_object('version', v_count);
+    v_counts := v_counts || jsonb_strip_nulls(jsonb_build_object('version', nullif(v_count, 0)));
 
     RETURN QUERY
     SELECT jsonb_build_object(
@@ -4931,7 +7124,7 @@ BEGIN
     LEFT JOIN LATERAL (SELECT * FROM everwas.removals r WHERE r.entity_id = d.entity_id AND r.path IS NULL OFFSET 0) r
         ON true;
     GET DIAGNOSTICS v_count = ROW_COUNT;
-    v_counts := v_counts || jsonb_build_object('deletion', v_count);
+    v_counts := v_counts || jsonb_strip_nulls(jsonb_build_object('deletion', nullif(v_count, 0)));
 
     RETURN QUERY
     SELECT jsonb_build_object('record', 'retirement', 'entityId', f.schema_id, 'path', f.path,
@@ -4941,7 +7134,20 @@ BEGIN
         ON true
     ORDER BY f.schema_id, f.path;
     GET DIAGNOSTICS v_count = ROW_COUNT;
-    v_counts := v_counts || jsonb_build_object('retirement', v_count);
+    v_counts := v_counts || jsonb_strip_nulls(jsonb_build_object('retirement', nullif(v_count, 0)));
+
+    RETURN QUERY
+    SELECT jsonb_build_object('record', 'index', 'entityId', x.schema_id, 'paths', x.paths, 'isUnique', x.is_unique)
+    FROM everwas.type_indexes x ORDER BY x.index_id;
+    GET DIAGNOSTICS v_count = ROW_COUNT;
+    v_counts := v_counts || jsonb_strip_nulls(jsonb_build_object('index', nullif(v_count, 0)));
+
+    RETURN QUERY
+    SELECT jsonb_build_object('record', 'call', 'firstSeq', c.first_seq, 'lastSeq', c.last_seq, 'savedBy', c.saved_by,
+                              'context', c.context)
+    FROM everwas.calls c ORDER BY c.first_seq;
+    GET DIAGNOSTICS v_count = ROW_COUNT;
+    v_counts := v_counts || jsonb_strip_nulls(jsonb_build_object('call', nullif(v_count, 0)));
 
     RETURN NEXT jsonb_build_object('record', 'end', 'counts', v_counts);
 END
@@ -4993,7 +7199,9 @@ DECLARE
     v_seq bigint;
 BEGIN
     SELECT min(c.seq) INTO v_seq
-    FROM (SELECT seq, recorded_at FROM everwas.versions UNION ALL SELECT seq, recorded_at FROM everwas.removals) c
+    FROM (SELECT seq, recorded_at FROM everwas.versions
+          UNION ALL SELECT seq, recorded_at FROM everwas.removals
+          UNION ALL SELECT first_seq, NULL FROM everwas.calls) c
     WHERE c.recorded_at > v_limit OR c.seq > extract(epoch FROM v_limit) * 1000000;
     IF v_seq IS NOT NULL THEN
         PERFORM refuse_line(line_with('seq', v_seq::text),
@@ -5030,7 +7238,7 @@ END
 $body$;
 
 -- transfer/internal/check_staged.sql.j2
--- Checks that the staged export is whole, and returns its counts.
+-- Checks that the staged export is whole, and returns its counts of changes.
 CREATE OR REPLACE FUNCTION everwas_internal.check_staged() RETURNS jsonb
 LANGUAGE plpgsql STABLE SECURITY INVOKER
 SET enable_seqscan = on
@@ -5052,16 +7260,25 @@ BEGIN
 
     IF v_found -> 'header' IS DISTINCT FROM '1' THEN
         PERFORM raise_problem(problem('bad_export', 'it needs exactly one header record, as everwas export writes it.'::text));
-    ELSIF v_header -> 'everwasExport' IS DISTINCT FROM '1' THEN
+    ELSIF (v_header -> 'everwasExport' IN ('1', '2')) IS NOT TRUE THEN
         PERFORM raise_problem(problem('bad_export', 'its format is not one that this release knows; upgrade the store first.'::text));
     ELSIF v_found -> 'end' IS DISTINCT FROM '1' THEN
         PERFORM raise_problem(problem('bad_export', 'it needs exactly one closing record; the file may be cut short.'::text));
     ELSIF v_counts IS DISTINCT FROM v_end -> 'counts'
-        OR v_counts - ARRAY['version', 'deletion', 'retirement'] <> '{}' THEN
+        OR v_counts - ARRAY['version', 'deletion', 'retirement', 'call', 'index'] <> '{}' THEN
         PERFORM raise_problem(problem('bad_export', 'its records are not those that its closing record counts.'::text));
     END IF;
-    RETURN v_counts;
+    RETURN v_counts - 'call' - 'index';
 END
+$body$;
+
+-- transfer/internal/is_index_paths.sql.j2
+CREATE FUNCTION everwas_internal.is_index_paths(
+    paths jsonb
+) RETURNS boolean
+LANGUAGE sql STABLE AS $body$
+SELECT paths @@ 'strict $.size() >= 1 && $.size() <= 4'
+   AND NOT paths @? '$[*] ? (@.type() != "string" || !(@ like_regex "^/") || @ like_regex "~([^01]|$)")'
 $body$;
 
 -- transfer/internal/learn_time_zones.sql.j2
@@ -5102,7 +7319,8 @@ BEGIN
         SELECT coalesce(max(s.line_no) FILTER (WHERE s.record ->> member = value), max(s.line_no))
         FROM everwas.staged_records s
         WHERE value IN (s.record ->> 'entityId', s.record ->> 'versionId', s.record ->> 'previousVersionId',
-                        s.record ->> 'schemaVersionId', s.record ->> 'seq', s.record #>> '{content,resourceName}')
+                        s.record ->> 'schemaVersionId', s.record ->> 'seq', s.record ->> 'firstSeq',
+                        s.record #>> '{content,resourceName}')
            OR s.record -> 'versionIds' ? value);
 END
 $body$;
@@ -5147,6 +7365,18 @@ BEGIN
     UNION ALL
     SELECT (s.record -> 'seq')::bigint, (s.record ->> 'entityId')::uuid, parse_time(s.record ->> 'recordedAt'), s.record ->> 'path'
     FROM everwas.staged_records s WHERE s.record ->> 'record' = 'retirement' AND s.record ->> 'seq' IS NOT NULL;
+
+    INSERT INTO everwas.type_indexes (index_id, schema_id, paths, is_unique)
+    SELECT index_id_of((s.record ->> 'entityId')::uuid, p.paths),
+           (SELECT t.entity_id FROM entity_by_id((s.record ->> 'entityId')::uuid) t WHERE t.category = 'entity_schema'),
+           CASE WHEN is_index_paths(s.record -> 'paths') THEN p.paths END, (s.record -> 'isUnique')::boolean
+    FROM (SELECT s.record FROM everwas.staged_records s WHERE s.record ->> 'record' = 'index' OFFSET 0) s,
+         LATERAL (SELECT ARRAY(SELECT jsonb_array_elements_text(s.record -> 'paths'))) p (paths);
+
+    INSERT INTO everwas.calls (first_seq, last_seq, saved_by, context)
+    SELECT (s.record -> 'firstSeq')::bigint, (s.record -> 'lastSeq')::bigint, s.record ->> 'savedBy',
+           nullif(s.record -> 'context', 'null')
+    FROM everwas.staged_records s WHERE s.record ->> 'record' = 'call';
 
     -- In batches, because each row's foreign key checks wait in memory until its statement ends.
     FOR v_row IN
@@ -5203,14 +7433,21 @@ BEGIN
                                     'category, content, ordinal, recordedAt, seq}'::text[]
                 WHEN 'deletion' THEN '{entityId, versionIds, recordedAt, seq}'
                 WHEN 'retirement' THEN '{entityId, path, recordedAt, seq}'
+                WHEN 'index' THEN '{entityId, paths, isUnique}'
+                WHEN 'call' THEN '{firstSeq, lastSeq, savedBy, context}'
              END) m (name),
              LATERAL (SELECT line ->> m.name) v (value)
         WHERE CASE
             WHEN m.name IN ('previousVersionId', 'schemaVersionId', 'contentSchemaId') THEN NOT is_id(v.value)
             WHEN m.name IN ('recordedAt', 'seq') AND line ->> 'record' = 'retirement' AND line ->> 'seq' IS NULL THEN
                 false
+            WHEN m.name = 'context' THEN jsonb_typeof(line -> m.name) NOT IN ('object', 'null')
             WHEN v.value IS NULL THEN true
-            WHEN m.name = 'entityId' AND line ->> 'record' = 'retirement' THEN NOT EXISTS (
+            WHEN m.name = 'paths' THEN is_index_paths(line -> m.name) IS NOT TRUE
+            WHEN m.name = 'isUnique' THEN jsonb_typeof(line -> m.name) <> 'boolean'
+            WHEN m.name = 'firstSeq' THEN NOT line @? '$.firstSeq ? (@ >= 1 && @ <= 1000000000000000000)'
+            WHEN m.name = 'lastSeq' THEN NOT line @? '$.lastSeq ? (@ >= $.firstSeq && @ <= 1000000000000000000)'
+            WHEN m.name = 'entityId' AND line ->> 'record' IN ('retirement', 'index') THEN NOT EXISTS (
                 SELECT FROM everwas.staged_records s
                 WHERE s.record -> 'entityId' = line -> 'entityId' AND s.record ->> 'category' = 'entity_schema')
             WHEN m.name IN ('entityId', 'versionId') THEN NOT is_id(v.value)
@@ -5278,8 +7515,8 @@ AS $body$
 #variable_conflict use_variable
 DECLARE
     v_counts jsonb;
-    v_entities entity_audit := ROW('00000000-0000-0000-0000-000000000000'::uuid, NULL, NULL, NULL, NULL, NULL, NULL);
-    v_versions version_audit := ROW('00000000-0000-0000-0000-000000000000'::uuid, NULL, NULL, NULL, NULL);
+    v_entities entity_audit;
+    v_versions version_audit;
     v_fault everwas.fault;
     v_constraint text;
     v_detail text;
@@ -5301,6 +7538,8 @@ BEGIN
     END;
     PERFORM check_not_ahead(), learn_time_zones();
 
+    v_entities.next_id := '00000000-0000-0000-0000-000000000000'::uuid;
+    v_versions.next_id := '00000000-0000-0000-0000-000000000000'::uuid;
     WHILE v_entities.next_id IS NOT NULL AND v_fault.detail IS NULL LOOP
         v_entities := audit_entities(v_entities.next_id, 2000);
         v_fault := v_entities.damage[1];
@@ -5319,7 +7558,7 @@ BEGIN
 
     PERFORM check_noted_types();
     TRUNCATE everwas.staged_records;
-    PERFORM announce_change();
+    NOTIFY everwas;
     RETURN v_counts;
 END
 $body$;
@@ -5425,7 +7664,7 @@ VALUES
      'everwas_writer', false, NULL),
     ('delete_entity', to_regprocedure('everwas.delete_entity(uuid)'),
      'everwas_writer', true, NULL),
-    ('forget', to_regprocedure('everwas.forget(timestamptz, timestamptz, text, jsonb, jsonpath, uuid, uuid, integer, boolean, bigint, bigint, bigint)'),
+    ('forget', to_regprocedure('everwas.forget(timestamptz, timestamptz, text, jsonb, jsonpath, uuid, uuid, integer, boolean, bigint, bigint, bigint, jsonb)'),
      'everwas_admin', true, NULL),
     ('count_live', to_regprocedure('everwas_internal.count_live(uuid[])'),
      'everwas_admin', false, 'forget'),
@@ -5437,6 +7676,22 @@ VALUES
      'everwas_reader', false, NULL),
     ('last_breaking_step', to_regprocedure('everwas.last_breaking_step()'),
      'everwas_reader', false, NULL),
+    ('audit_log', to_regprocedure('everwas.audit_log(bigint, integer, boolean)'),
+     'everwas_reader', false, NULL),
+    ('diff', to_regprocedure('everwas.diff(uuid, uuid)'),
+     'everwas_reader', false, NULL),
+    ('history', to_regprocedure('everwas.history(uuid)'),
+     'everwas_reader', false, NULL),
+    ('define_index', to_regprocedure('everwas.define_index(text, text[], boolean)'),
+     'everwas_writer', true, NULL),
+    ('drop_index', to_regprocedure('everwas.drop_index(text, text[])'),
+     'everwas_admin', true, NULL),
+    ('find_entity', to_regprocedure('everwas.find_entity(text, jsonb)'),
+     'everwas_reader', false, NULL),
+    ('list_indexes', to_regprocedure('everwas.list_indexes(text)'),
+     'everwas_reader', false, NULL),
+    ('put_entities', to_regprocedure('everwas.put_entities(text, text[], jsonb, uuid)'),
+     'everwas_writer', true, NULL),
     ('changes', to_regprocedure('everwas.changes(bigint, integer)'),
      'everwas_reader', false, NULL),
     ('observed_range', to_regprocedure('everwas.observed_range(timestamptz, timestamptz, text)'),
@@ -5445,17 +7700,19 @@ VALUES
      'everwas_reader', false, NULL),
     ('trace', to_regprocedure('everwas.trace(uuid, integer)'),
      'everwas_reader', false, NULL),
-    ('view_sql', to_regprocedure('everwas.view_sql(text)'),
+    ('view_sql', to_regprocedure('everwas.view_sql(text, boolean)'),
      'everwas_reader', false, NULL),
     ('entity_id_of', to_regprocedure('everwas.entity_id_of(uuid)'),
      'everwas_reader', false, NULL),
-    ('get_entity', to_regprocedure('everwas.get_entity(uuid, timestamptz)'),
+    ('get_entity', to_regprocedure('everwas.get_entity(uuid, timestamptz, text)'),
      'everwas_reader', false, NULL),
     ('get_version', to_regprocedure('everwas.get_version(uuid)'),
      'everwas_reader', false, NULL),
-    ('list_entities', to_regprocedure('everwas.list_entities(text, text, integer, text, timestamptz, jsonb, jsonpath, uuid)'),
+    ('list_entities', to_regprocedure('everwas.list_entities(text, text, integer, text, timestamptz, jsonb, jsonpath, uuid, text, boolean, jsonb, jsonb)'),
      'everwas_reader', false, NULL),
-    ('list_observations', to_regprocedure('everwas.list_observations(timestamptz, timestamptz, text, integer, text, timestamptz, jsonb, jsonpath, uuid, uuid)'),
+    ('list_observations', to_regprocedure('everwas.list_observations(timestamptz, timestamptz, text, integer, text, timestamptz, jsonb, jsonpath, uuid, uuid, boolean)'),
+     'everwas_reader', false, NULL),
+    ('list_references', to_regprocedure('everwas.list_references(uuid)'),
      'everwas_reader', false, NULL),
     ('list_referrers', to_regprocedure('everwas.list_referrers(uuid, text, integer, text)'),
      'everwas_reader', false, NULL),
@@ -5467,19 +7724,21 @@ VALUES
      'everwas_admin', true, 'retire_field'),
     ('retire_dry_run', to_regprocedure('everwas_internal.retire_dry_run(text, text, integer)'),
      'everwas_admin', false, 'retire_field'),
-    ('retire_field', to_regprocedure('everwas.retire_field(text, text, integer, boolean, bigint)'),
+    ('retire_field', to_regprocedure('everwas.retire_field(text, text, integer, boolean, bigint, jsonb)'),
      'everwas_admin', true, NULL),
     ('submit', to_regprocedure('everwas.submit(jsonb, boolean, boolean)'),
      'everwas_writer', true, NULL),
-    ('create_entity', to_regprocedure('everwas.create_entity(text, jsonb, uuid, uuid)'),
+    ('create_entity', to_regprocedure('everwas.create_entity(text, jsonb, uuid, uuid, uuid)'),
      'everwas_writer', true, NULL),
-    ('define_type', to_regprocedure('everwas.define_type(text, jsonb, text, text)'),
+    ('define_type', to_regprocedure('everwas.define_type(text, jsonb, text, text, boolean)'),
      'everwas_writer', true, NULL),
+    ('fields_of', to_regprocedure('everwas.fields_of(jsonb)'),
+     'everwas_reader', false, NULL),
     ('new_id', to_regprocedure('everwas.new_id()'),
      'everwas_reader', false, NULL),
     ('observe', to_regprocedure('everwas.observe(uuid, uuid, timestamptz, timestamptz, text, uuid, uuid, uuid)'),
      'everwas_writer', true, NULL),
-    ('update_entity', to_regprocedure('everwas.update_entity(uuid, jsonb, uuid)'),
+    ('update_entity', to_regprocedure('everwas.update_entity(uuid, jsonb, uuid, uuid)'),
      'everwas_writer', true, NULL),
     ('export', to_regprocedure('everwas.export()'),
      'everwas_admin', false, NULL),
@@ -5509,6 +7768,14 @@ CREATE OR REPLACE TRIGGER guard BEFORE INSERT OR UPDATE OR DELETE OR TRUNCATE ON
 CREATE OR REPLACE TRIGGER guard BEFORE INSERT OR UPDATE OR DELETE OR TRUNCATE ON everwas.retired_fields
     FOR EACH STATEMENT EXECUTE FUNCTION refuse_direct_write();
 CREATE OR REPLACE TRIGGER guard BEFORE INSERT OR UPDATE OR DELETE OR TRUNCATE ON everwas.removals
+    FOR EACH STATEMENT EXECUTE FUNCTION refuse_direct_write();
+CREATE OR REPLACE TRIGGER guard BEFORE INSERT OR UPDATE OR DELETE OR TRUNCATE ON everwas.calls
+    FOR EACH STATEMENT EXECUTE FUNCTION refuse_direct_write();
+CREATE OR REPLACE TRIGGER guard BEFORE INSERT OR UPDATE OR DELETE OR TRUNCATE ON everwas.type_indexes
+    FOR EACH STATEMENT EXECUTE FUNCTION refuse_direct_write();
+CREATE OR REPLACE TRIGGER guard BEFORE INSERT OR UPDATE OR DELETE OR TRUNCATE ON everwas.index_keys
+    FOR EACH STATEMENT EXECUTE FUNCTION refuse_direct_write();
+CREATE OR REPLACE TRIGGER guard BEFORE INSERT OR UPDATE OR DELETE OR TRUNCATE ON everwas.restraints
     FOR EACH STATEMENT EXECUTE FUNCTION refuse_direct_write();
 
 -- What a DBA granted or revoked stands. Default privileges do not, nor does anything that lets a reader write.

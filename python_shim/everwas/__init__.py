@@ -5,21 +5,32 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 from everwas.client import AsyncStore, Store
+from everwas.client.asynchronous.model import AsyncModel
 from everwas.client.batch import Batch, Draft
 from everwas.client.errors import Conflict, Error, Gone, Invalid, NotFound, TooLarge, Unavailable
 from everwas.client.results import (
+    AuditEntry,
     Change,
+    Difference,
     Fault,
     Forgotten,
+    HistoryEntry,
+    Index,
+    ListedReference,
     Observation,
+    Page,
+    PutVersion,
     Receipt,
+    Record,
     Reference,
+    ReferenceTo,
     Referrer,
     SummaryRow,
     TraceStep,
     Version,
     Writer,
 )
+from everwas.client.synchronous.model import Model
 from everwas.moved import MOVED, MovedModules
 from everwas.opening import connect, connect_async
 
@@ -43,22 +54,33 @@ else:
 sys.meta_path.insert(0, MovedModules())
 
 __all__ = [
+    "AsyncModel",
     "AsyncStore",
+    "AuditEntry",
     "Batch",
     "Change",
     "Conflict",
     "Counts",
+    "Difference",
     "Draft",
     "Error",
     "Fault",
     "Forgotten",
     "Gone",
+    "HistoryEntry",
     "ImportReport",
+    "Index",
     "Invalid",
+    "ListedReference",
+    "Model",
     "NotFound",
     "Observation",
+    "Page",
+    "PutVersion",
     "Receipt",
+    "Record",
     "Reference",
+    "ReferenceTo",
     "Referrer",
     "Store",
     "SummaryRow",

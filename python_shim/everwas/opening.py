@@ -9,22 +9,23 @@ from everwas.client.synchronous.connections import Owned
 from everwas.target import Target, resolve
 
 
-def connect(target: Target = None, *, any_format: bool = False) -> Store:
+def connect(target: Target = None, *, decimals: bool = False, any_format: bool = False) -> Store:
     """Open the store at a DSN or in a folder; by default $EVERWAS_DB, then the user's data folder.
 
-    With `any_format`, a store that needs an upgrade is opened as it is, to be checked, mended or exported.
+    With `decimals`, every fraction is read as a Decimal. With `any_format`, a store that needs an upgrade is opened
+    as it is, to be checked, mended or exported.
     """
     source = Owned(_ready(target, any_format))
     try:
-        return Store(source, any_format=any_format)
+        return Store(source, decimals=decimals, any_format=any_format)
     except BaseException:
         source.close()
         raise
 
 
-async def connect_async(target: Target = None) -> AsyncStore:
+async def connect_async(target: Target = None, *, decimals: bool = False) -> AsyncStore:
     """Like `connect`, for asyncio."""
-    store = AsyncStore(AsyncOwned(await asyncio.to_thread(_ready, target, False)))
+    store = AsyncStore(AsyncOwned(await asyncio.to_thread(_ready, target, False)), decimals=decimals)
     try:
         await store.format_version()
     except BaseException:

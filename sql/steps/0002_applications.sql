@@ -21,7 +21,73 @@ ALTER INDEX everwas.ix_superseded_observations_content_schema_id_start_entity_id
 -- So that a refusal can name its line.
 ALTER TABLE everwas.staged_records ADD line_no bigint;
 
+-- Who made each call that changed something, and why. Its rows in versions and removals have a seq in its range.
+CREATE TABLE everwas.calls (
+    first_seq bigint CONSTRAINT pk_calls PRIMARY KEY,
+    last_seq bigint NOT NULL,
+    saved_by text NOT NULL,
+    context jsonb,
+    CONSTRAINT ck_calls_range CHECK (first_seq <= last_seq),
+    CONSTRAINT ck_calls_context CHECK (jsonb_typeof(context) = 'object')
+);
+
+CREATE TABLE everwas.type_indexes (
+    index_id bigint CONSTRAINT pk_type_indexes PRIMARY KEY,
+    schema_id uuid NOT NULL CONSTRAINT fk_type_indexes_entities_schema_id REFERENCES everwas.entities,
+    paths text[] NOT NULL,
+    is_unique boolean NOT NULL
+);
+CREATE INDEX ix_type_indexes_schema_id ON everwas.type_indexes (schema_id);
+
+-- The keys of current versions, as JSON arrays, whose own order is the one that lists need. An index has a row
+-- for each of its leading parts too, so that ties in any of them come in the order of entity ids.
+-- tie_break is that id, or the nil UUID in a key that must be unique: one B-tree then both sorts and refuses.
+CREATE TABLE everwas.index_keys (
+    index_id bigint NOT NULL,
+    version_id uuid NOT NULL,
+    entity_id uuid NOT NULL,
+    tie_break uuid NOT NULL,
+    width integer NOT NULL,
+    key jsonb NOT NULL,
+    CONSTRAINT pk_index_keys PRIMARY KEY (version_id, index_id, width)
+);
+CREATE UNIQUE INDEX ux_index_keys_index_id_key_tie_break ON everwas.index_keys (index_id, key, tie_break)
+    WHERE key IS NOT NULL;
+
+-- The references of current versions that keep another entity from being deleted.
+CREATE TABLE everwas.restraints (
+    version_id uuid,
+    path text COLLATE "C",
+    target_version_id uuid NOT NULL CONSTRAINT fk_restraints_versions_target_version_id REFERENCES everwas.versions,
+    CONSTRAINT pk_restraints PRIMARY KEY (version_id, path)
+);
+CREATE INDEX ix_restraints_target_version_id ON everwas.restraints (target_version_id);
+
+-- ANALYZE would keep samples of these columns after their rows are deleted.
+ALTER TABLE everwas.calls ALTER context SET STATISTICS 0;
+ALTER TABLE everwas.type_indexes ALTER paths SET STATISTICS 0;
+ALTER TABLE everwas.index_keys ALTER key SET STATISTICS 0;
+ALTER TABLE everwas.restraints ALTER path SET STATISTICS 0;
+
 -- Result types. Once released they never change: a user's function may return them.
 CREATE TYPE everwas.writer AS (
     pid integer, role text, application text, state text, is_waiting boolean, since timestamptz, blocked_by integer[]
+);
+CREATE TYPE everwas.put_entity AS (
+    entity_id uuid, version_id uuid, previous_version_id uuid, category text, schema_version_id uuid,
+    recorded_at timestamptz, content jsonb, outcome text
+);
+CREATE TYPE everwas.listed_index AS (resource_name text, paths text[], is_unique boolean);
+CREATE TYPE everwas.difference AS (path text, before jsonb, after jsonb);
+CREATE TYPE everwas.history_entry AS (
+    ordinal integer, version_id uuid, recorded_at timestamptz, saved_by text, context jsonb, changes jsonb
+);
+CREATE TYPE everwas.audit_entry AS (
+    seq bigint, kind text, path text,
+    entity_id uuid, version_id uuid, previous_version_id uuid, category text, schema_version_id uuid,
+    recorded_at timestamptz, content jsonb, saved_by text, context jsonb
+);
+CREATE TYPE everwas.listed_reference AS (
+    path text, target_entity_id uuid, target_version_id uuid, content jsonb,
+    current_version_id uuid, current_content jsonb
 );

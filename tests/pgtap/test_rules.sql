@@ -102,5 +102,36 @@ SELECT gives('a member is a UUIDv7, before INPUTSET-3', '400 VERSION-12', an_inp
 SELECT gives('a member twice, in either case', '400 INPUTSET-3',
              a_version(20, 20, NULL, 'input_set', NULL, jsonb_build_object('members', ARRAY[id(99)::text, upper(id(99)::text)])));
 
+CALL save(a_type(6, 6, NULL, 'kept', jsonb_build_object(
+    'word', field('string', '{"minLength": 2, "maxLength": 3, "pattern": "^a"}'), 'day', field('string', '{"format": "date"}'),
+    'pick', field('boolean', '{"enum": [true]}'), 'key', field('json'), 'to', field('reference', '{"to": "kept"}'),
+    'closed', field('number', '{"minimum": 1, "maximum": 2, "multipleOf": 0.01}'),
+    'open', field('integer', '{"exclusiveMinimum": 1, "exclusiveMaximum": 3}'),
+    'list', field('array', '{"minItems": 1, "maxItems": 2, "uniqueItems": true, "items": {"type": "number", "nullable": true}}'))));
+DO $$ BEGIN PERFORM everwas.define_index('kept', '{/key}', true); END $$;
+CREATE FUNCTION kept(entity integer, version integer, previous integer, content jsonb) RETURNS jsonb
+RETURN a_version(entity, version, previous, 'business', 6, content);
+CALL save(kept(40, 40, NULL, '{"key": 1}'));
+
+SELECT gives('a constraint on another type', '400 SCHEMA-12', a_type(20, 20, NULL, 'new', jsonb_build_object('a', field('string', '{"minimum": 1}'))));
+SELECT gives('every constraint kept', 'created', kept(20, 20, NULL,
+    '{"word": "a😀😀", "day": "2024-02-29", "pick": true, "closed": 1.990, "open": 2.0, "list": [1, null]}'));
+SELECT gives(content, '400 FIELD-1', kept(20, 20, NULL, content::jsonb))
+FROM unnest(ARRAY['{"word": "a"}', '{"word": "abcd"}', '{"word": "ba"}', '{"day": "2023-02-29"}', '{"pick": false}',
+                  '{"closed": 0.99}', '{"closed": 2.01}', '{"closed": 1.001}', '{"open": 1}', '{"open": 3}',
+                  '{"list": []}', '{"list": [1, 2, 3]}', '{"list": [1, 1.0]}']) content;
+SELECT gives('the type before its constraints', '400 SCHEMA-2', kept(20, 20, NULL, '{"open": 0.5}'));
+SELECT gives('a target of the named type, also in the batch', 'created created',
+             kept(20, 20, NULL, jsonb_build_object('to', id(40))), kept(21, 21, NULL, jsonb_build_object('to', id(20))));
+SELECT gives('a target of another type or category', '400 REFERENCE-1', kept(20, 20, NULL, jsonb_build_object('to', id(t), 'key', 1)))
+FROM unnest(ARRAY[10, 6, 30]) t;
+SELECT gives('a long key', '400 LIMIT-2', kept(20, 20, NULL, jsonb_build_object('key', repeat('x', 1001))));
+SELECT gives('a key that is taken', '409 UNIQUE-1', kept(20, 20, NULL, '{"key": 1.0}'));
+SELECT gives('a retry and a next version keep their key', 'retry created', kept(40, 40, NULL, '{"key": 1}'), kept(40, 41, 40, '{"key": 1}'));
+SELECT gives('a key is passed on, and on again', 'created created created created 409 UNIQUE-1',
+             kept(40, 41, 40, '{"key": 2}'), kept(20, 20, NULL, '{"key": 1}'), kept(20, 21, 20, '{}'),
+             kept(40, 42, 41, '{"key": 1}'), kept(20, 22, 21, '{"key": 1}'));
+SELECT gives('a key is not free before it is given up', '409 UNIQUE-1', kept(20, 20, NULL, '{"key": 1}'), kept(40, 41, 40, '{}'));
+
 SELECT * FROM finish();
 ROLLBACK;

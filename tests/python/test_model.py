@@ -12,7 +12,7 @@ import everwas
 from tests.support.cluster import connect, value
 from tests.support.data import SOAK, TABLES, at, damage
 from tests.support.model import Model, Rejected
-from tests.support.writer import RETIRABLE, Writer
+from tests.support.writer import KEYS, RETIRABLE, Writer
 
 randoms = st.randoms(use_true_random=True)
 
@@ -91,6 +91,18 @@ class Machine(RuleBasedStateMachine):
         else:
             assert self.store.retire_field(*arguments, dry_run=True) == changed
             assert self.store.retire_field(*arguments, batch_size=2) == changed
+
+    @precondition(lambda self: self.model.current("entity_schema"))
+    @rule(random=randoms)
+    def define_unique(self, random):
+        schema, names = random.choice(self.model.current("entity_schema")), random.choice(KEYS)
+        try:
+            self.model.define_unique(schema["entityId"], names)
+        except Rejected as rejection:
+            with pytest.raises(everwas.Conflict if rejection.rules else everwas.Invalid):
+                self.store.define_index(schema["content"]["resourceName"], names, is_unique=True)
+        else:
+            self.store.define_index(schema["content"]["resourceName"], names, is_unique=True)
 
     @precondition(lambda self: self.model.references())
     @rule()
@@ -178,5 +190,6 @@ def test_the_store_does_what_the_model_does(dsn):
         runs = settings(max_examples=200 if SOAK else 25, stateful_step_count=25)
         run_state_machine_as_test(lambda: Machine(db, seen), settings=runs)
     # The run must have reached what it claims to compare.
+    assert min(seen["UNIQUE-1"], seen["REFERENCE-1"]) > 0, seen
     assert min(seen["created"], seen["retry"], seen["skipped"]) > 10, seen
     assert len(seen) > 20, seen

@@ -6,7 +6,7 @@ import pytest
 import everwas
 from tests.benchmarks import workload
 from tests.benchmarks.measure import load, payloads, submit_all
-from tests.support.cluster import connect, value
+from tests.support.cluster import buffers, connect
 from tests.support.data import thing
 
 SMALL, LARGE = 2000, 20_000
@@ -62,13 +62,6 @@ def probes(size):
             f"SELECT * FROM everwas.current_observations WHERE fact_range && tstzrange({start}, {start}, '[]')"
         ),
     }
-
-
-def buffers(db, statement):
-    for _ in range(2):
-        with db.transaction(force_rollback=True):
-            plan = value(db, f"EXPLAIN (ANALYZE, BUFFERS, FORMAT JSON) {statement}".encode())[0]["Plan"]
-    return plan["Shared Hit Blocks"] + plan["Shared Read Blocks"]
 
 
 def test_the_past_of_a_long_chain_is_found_at_once(db, store):

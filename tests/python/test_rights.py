@@ -26,9 +26,26 @@ READER = {
     "last_breaking_step",
     "entity_id_of",
     "observed_range",
+    "find_entity",
+    "list_indexes",
+    "fields_of",
+    "diff",
+    "history",
+    "audit_log",
+    "list_references",
 }
-WRITER = READER | {"writers", "submit", "delete_entity", "define_type", "create_entity", "update_entity", "observe"}
-ADMIN = WRITER | {"verify", "rebuild", "stats", "forget", "retire_field", "export", "restore"}
+WRITER = READER | {
+    "writers",
+    "define_index",
+    "put_entities",
+    "submit",
+    "delete_entity",
+    "define_type",
+    "create_entity",
+    "update_entity",
+    "observe",
+}
+ADMIN = WRITER | {"drop_index", "verify", "rebuild", "stats", "forget", "retire_field", "export", "restore"}
 ADMIN_STEPS = {
     "rebuild_batch",
     "forget_batch",

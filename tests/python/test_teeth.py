@@ -6,9 +6,12 @@ import tomllib
 import psycopg
 import pytest
 
+from procedures.render import with_constraints
 from tests.support.cluster import ROOT, value
 
-PROBLEMS = tomllib.loads((ROOT / "procedures/problems.toml").read_text())
+PROBLEMS, CONSTRAINTS = (
+    tomllib.loads((ROOT / f"procedures/{n}.toml").read_text()) for n in ("problems", "constraints")
+)
 
 # Without its rule, a bad version can get as far as a cast or a constraint. That must fail one case, not end the file.
 RAW_ERRORS_ARE_OUTCOMES = (
@@ -45,7 +48,7 @@ def test_a_mutant_that_does_not_run_is_not_counted_as_caught(pgtap_connection):
         survives(pgtap_connection, "test_rules.sql", "first_faults", "ORDINALITY f", "ORDINALITY f WHERE f.nothing")
 
 
-@pytest.mark.parametrize("kind", PROBLEMS["version"])
+@pytest.mark.parametrize("kind", with_constraints(PROBLEMS["version"], CONSTRAINTS))
 def test_a_missing_rule_is_noticed(pgtap_connection, kind):
     without_rule = f"ORDINALITY f WHERE f.kind <> '{kind}'"
     assert not survives(pgtap_connection, "test_rules.sql", "first_faults", "ORDINALITY f", without_rule)

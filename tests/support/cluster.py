@@ -82,3 +82,10 @@ def wait_until(condition, what="a condition"):
         assert time.monotonic() < deadline, f"gave up waiting for {what}"
         time.sleep(0.005)
     return result
+
+
+def buffers(db, statement):
+    for _ in range(2):
+        with db.transaction(force_rollback=True):
+            plan = value(db, f"EXPLAIN (ANALYZE, BUFFERS, FORMAT JSON) {statement}".encode())[0]["Plan"]
+    return plan["Shared Hit Blocks"] + plan["Shared Read Blocks"]

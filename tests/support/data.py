@@ -12,7 +12,7 @@ ALWAYS = ("-infinity", "infinity")
 NOON = datetime(2026, 3, 1, 12, tzinfo=UTC)
 PUBLIC_TABLES = ["entities", "versions", "version_tombstones", "current_observations", "version_references"]
 FORMAT_1_TABLES = [*PUBLIC_TABLES, "superseded_observations", "retired_fields", "removals"]
-TABLES = [*FORMAT_1_TABLES]
+TABLES = [*FORMAT_1_TABLES, "calls", "type_indexes", "index_keys", "restraints"]
 
 
 def at(minutes):
@@ -65,6 +65,20 @@ def varied_store(store):
     store.retire_field("notes", "/secret")
 
 
+def keyed_store(store):
+    """Something of every kind that applications add: constraints, indexes, a restriction and a context."""
+    store.define_type("sites", {"code": field("string", pattern="^[A-Z]+$")})
+    fields = {"serial": field("string"), "due": field("string", format="date-time")}
+    store.define_type("tools", fields | {"site": field("reference", to="sites", onDelete="restrict")})
+    store.define_index("tools", ["/serial"], is_unique=True)
+    store.define_index("tools", ["/site", "/due"])
+    with store.context(actor="u17"):
+        site = store.create_entity("sites", {"code": "A"})
+        contents = [{"serial": serial, "site": site.version_id} for serial in "abca"]
+        contents[-1]["due"] = at(0)
+        return site, store.put_entities("tools", ["/serial"], contents)
+
+
 def rows(connection, tables=TABLES):
     query = 'SELECT t::text FROM everwas.{} t ORDER BY t::text COLLATE "C"'
     return {table: [row for (row,) in connection.execute(query.format(table))] for table in tables}
@@ -101,6 +115,14 @@ def every_read(store, observation):
         list(store.list_observations(*ALWAYS, page_size=2)),
         list(store.list_referrers(store.get_version(observation.content["observerVersionId"]).entity_id)),
         list(store.changes()),
+        list(store.audit_log()),
+        store.history(entity),
+        store.diff(version, version),
+        store.list_references(version),
+        store.list_indexes(),
+        store.find_entity("things", {"name": "observer"}),
+        list(store.list_entities(resource_name="things", order_by="name", page_size=2)),
+        store.fields_of({"type": "object", "properties": {"a": {"type": "string", "pattern": r"\bx"}}}),
         store.trace(version),
         store.summarize(at(0), at(90), "things", group_by="/name", bucket="hour", time_zone="Asia/Kolkata"),
         store.view_sql("things"),

@@ -70,6 +70,8 @@ def walk(definition, value, path):
         yield (path, value) if is_v7(value) else ("fault", "SCHEMA-9")
     elif kind != "json" and (not isinstance(value, TYPES[kind]) or isinstance(value, bool) != (kind == "boolean")):
         yield "fault", "SCHEMA-2"
+    elif "maximum" in definition and value > definition["maximum"]:
+        yield "fault", "FIELD-1"
     elif kind == "array":
         for n, element in enumerate(value):
             yield from walk(definition["items"], element, f"{path}/{n}")
@@ -89,7 +91,7 @@ def period(content):
 class Model:
     def __init__(self):
         self.versions, self.chains, self.tombstones, self.retired = {}, {}, {}, {}
-        self.observed_type, self.feed = {}, []
+        self.observed_type, self.feed, self.unique = {}, [], {}
 
     def type_of(self, version):
         schema = self.versions.get(version["schemaVersionId"])
@@ -118,6 +120,30 @@ class Model:
         if version["category"] == "observation":
             return [(f"/content/{name}", content[name]) for name in TARGETS if content[name]]
         return [(f"/content/members/{n}", member) for n, member in enumerate(content.get("members", []))]
+
+    def target_of(self, version, **wanted):
+        """What a business version refers to through the top-level field that has these keys."""
+        fields = self.versions[version["schemaVersionId"]]["content"]["fields"] if version["schemaVersionId"] else {}
+        return next((version["content"].get(n) for n, d in fields.items() if wanted.items() <= d.items()), None)
+
+    def restrainers(self, entity):
+        held = ((v["entityId"], self.target_of(v, onDelete="restrict")) for v in self.current("business"))
+        return {holder for holder, target in held if target and self.entity_of(target) == entity != holder}
+
+    def keys(self, version):
+        content = version["content"] | {"link": (link := version["content"].get("link")) and self.entity_of(link)}
+        keys = {(names, tuple(map(content.get, names))) for names in self.unique.get(self.type_of(version), [])}
+        return {(self.type_of(version), *key) for key in keys if None not in key[1]}
+
+    def define_unique(self, type_id, names):
+        if not all(any(name in self.versions[s]["content"]["fields"] for s in self.chains[type_id]) for name in names):
+            raise Rejected()
+        earlier = self.unique.get(type_id, set())
+        self.unique[type_id] = earlier | {names}
+        keys = [key for version in self.current("business") for key in self.keys(version)]
+        if len(set(keys)) < len(keys):
+            self.unique[type_id] = earlier
+            raise Rejected("UNIQUE-1")
 
     def submit(self, versions, skip_deleted=False):
         """Return what happened to each version, and the rejection if there is one."""
@@ -173,6 +199,14 @@ class Model:
             raise Rejected("ENTITY-3")
         if any(target not in self.versions for target in targets):
             raise Rejected("ENTITY-6", for_deleted=bool(gone & set(targets)))
+        if (peer := self.target_of(version, to="a")) and (
+            self.versions.get(self.versions[peer]["schemaVersionId"], {"content": {}})["content"].get("resourceName")
+            != "a"
+        ):
+            raise Rejected("REFERENCE-1")
+        others = (other for other in self.current("business") if other["entityId"] != entity)
+        if category == "business" and any(self.keys(version) & self.keys(other) for other in others):
+            raise Rejected("UNIQUE-1")
         if category == "entity_schema":
             for other in self.current("entity_schema"):
                 if (other["entityId"] == entity) != (other["content"]["resourceName"] == content["resourceName"]):
@@ -223,6 +257,11 @@ class Model:
     def delete(self, entity):
         if any(self.type_of(version) == entity for version in self.current("business")):
             raise Rejected("HISTORY-9")
+        if self.restrainers(entity):
+            raise Rejected("REFERENCE-2")
+        self._remove(entity)
+
+    def _remove(self, entity):
         for version_id in self.chains.pop(entity):
             del self.versions[version_id]
             self.tombstones[version_id] = entity
@@ -234,6 +273,7 @@ class Model:
             if not any(can_hold(self.versions[schema]["content"], names) for schema in self.chains[type_id]):
                 raise Rejected()
             self.retired.setdefault(type_id, []).append(names)
+            self.unique[type_id] = {key for key in self.unique.get(type_id, []) if names not in [[n] for n in key]}
             self.feed.append(("retired", type_id, None))
         before, self.versions = self.versions, {own: self.stripped(version) for own, version in self.versions.items()}
         return sum(
@@ -261,11 +301,13 @@ class Model:
         doomed = [version["entityId"] for version in self.observations(start, end)]
         observed = (self.versions[own]["content"]["contentVersionId"] for o in doomed for own in self.chains[o])
         contents = set(map(self.entity_of, observed)) & set(self.chains)
-        for entity in doomed:
-            self.delete(entity)
-        going = set(contents)
-        while held := going & {target for own, _, _, target in self.references() if self.entity_of(own) not in going}:
+        keepers = {entity: self.restrainers(entity) for entity in doomed} | {
+            entity: {self.entity_of(own) for own, _, _, target in self.references() if target == entity}
+            for entity in contents
+        }
+        going = set(keepers)
+        while held := {entity for entity in going if keepers[entity] - going}:
             going -= held
         for entity in going:
-            self.delete(entity)
-        return len(doomed), len(going), len(contents - going)
+            self._remove(entity)
+        return len(going - contents), len(going & contents), len(contents - going)

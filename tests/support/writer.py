@@ -8,13 +8,17 @@ V4 = "0190abcd-0000-4000-8000-000000000001"
 _TAB = {"title": field("string"), "to/~": field("reference")}
 FIELDS = {
     "title": field("string", required=True),
-    "count": field("integer") | {"nullable": False},
+    "count": field("integer") | {"nullable": False, "maximum": 4},
+    "held": field("reference", onDelete="restrict"),
+    "peer": field("reference", to="a"),
     "link": field("reference"),
     "page": field("object", fields=_TAB),
     "tabs": array_of("object", fields=_TAB),
     "any": field("json"),
 }
+KEYS = [("count",), ("title",), ("title", "link")]
 RETIRABLE = [
+    ["held"],
     ["title"],
     ["link"],
     ["page"],
@@ -57,14 +61,14 @@ class Writer:
     def _value(self, definition):
         random, kind = self.random, definition["type"]
         if random.random() < 0.03:
-            return random.choice([None, "text", 1.5, True, [], {"stray": 2}])
+            return random.choice([None, "text", 5, 1.5, True, [], {"stray": 2}])
         if kind == "object":
             fields = definition["fields"].items()
             return {name: self._value(d) for name, d in fields if random.random() < (0.97 if d["required"] else 0.5)}
         if kind == "array":
             return [self._value(definition["items"]) for _ in range(random.randint(0, 2))]
         if kind == "reference":
-            return self._some()
+            return self._some("business" if "to" in definition else None)
         return {"string": random.choice("ab"), "integer": random.randint(2, 4), "json": [{"title": 2, "b": 3}]}[kind]
 
     def _content(self, category, head):

@@ -29,6 +29,7 @@ class _TimeLoader(Loader):
 
 class _JsonLoader(Loader):
     format = Format.BINARY
+    loads = staticmethod(exact_json.loads)
 
     def __init__(self, oid: int, context: AdaptContext | None = None) -> None:
         super().__init__(oid, context)
@@ -36,12 +37,16 @@ class _JsonLoader(Loader):
 
     def load(self, data: Buffer) -> Any:
         # The first byte is the format's version.
-        return exact_json.loads(str(data[1:], self._encoding))
+        return self.loads(str(data[1:], self._encoding))
 
 
-def register(adapters: AdaptersMap) -> None:
+class _DecimalJsonLoader(_JsonLoader):
+    loads = staticmethod(exact_json.loads_decimals)
+
+
+def register(adapters: AdaptersMap, decimals: bool) -> None:
     """Set them on one cursor, leaving its connection as it is."""
     adapters.register_dumper(str, StrDumperUnknown)
     adapters.register_loader("timestamptz", _TimeLoader)
-    adapters.register_loader("jsonb", _JsonLoader)
+    adapters.register_loader("jsonb", _DecimalJsonLoader if decimals else _JsonLoader)
     adapters.register_loader("uuid", UUIDBinaryLoader)

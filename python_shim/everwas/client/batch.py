@@ -131,7 +131,7 @@ class Batch(Generic[Submitted]):
                 draft.entity_id,
                 draft.version_id,
                 category,
-                deepcopy(dict(content)),
+                deepcopy(dict(content) if isinstance(content, Mapping) else content),
                 schema_version_id,
                 previous.version_id if previous else None,
             )

@@ -1,6 +1,6 @@
 """What a call is, and how its arguments travel."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, fields
 from datetime import datetime, timedelta
 from typing import Any, Generic, Literal, TypeVar
@@ -27,6 +27,7 @@ class Call(Generic[T]):
     decode: Callable[[list[Row]], T]
     commits: bool = False
     needs_transaction: bool = False
+    context: str | None = None
     on_notice: OnNotice | None = None
     on_warning: OnNotice | None = None
     """Without this, warnings go to `on_notice` too."""
@@ -73,7 +74,18 @@ def statement(query: str) -> Call[None]:
 def invocation(name: str, arguments: Mapping[str, Any]) -> tuple[str, list[Any]]:
     """SQL that calls a routine by argument names. Values go as untyped text, for the server to read."""
     slots = ", ".join(f"{argument} => %s" for argument in arguments)
-    return f"everwas.{name}({slots})", [None if value is None else str(value) for value in arguments.values()]
+    return f"everwas.{name}({slots})", list(map(_text, arguments.values()))
+
+
+def _text(value: Any) -> str | list[str] | None:
+    if isinstance(value, list):
+        return [str(element) for element in value]
+    return None if value is None else str(value)
+
+
+def listed(values: Iterable[Any]) -> list[Any]:
+    """One text is not taken for the list of its letters."""
+    return [values] if isinstance(values, str) else list(values)
 
 
 def select(name: str, columns: str, decode: Callable[[list[Row]], T], /, **arguments: Any) -> Call[T]:
@@ -89,6 +101,10 @@ def scalar(name: str, /, **arguments: Any) -> Call[T]:
     return select(name, "*", lambda rows: rows[0][0], **arguments)
 
 
+def void(name: str, /, **arguments: Any) -> Call[None]:
+    return select(name, "true", lambda rows: None, **arguments)
+
+
 def one(name: str, result: type[T], /, **arguments: Any) -> Call[T]:
     return select(name, columns_of(result), lambda rows: result(*rows[0]), **arguments)
 
@@ -101,8 +117,8 @@ def paged(name: str, result: type[T], make: Callable[..., T] | None = None, /, *
     return PageCall(name, result, make or result, arguments)
 
 
-def feed(name: str, result: type[T], page_size: int, after: int | str) -> PageCall[T]:
-    return PageCall(name, result, result, {"after": after, "page_size": page_size}, cursor="seq")
+def feed(name: str, result: type[T], /, **arguments: Any) -> PageCall[T]:
+    return PageCall(name, result, result, arguments, cursor="seq")
 
 
 def procedure(name: str, make: Callable[..., T], /, **arguments: Any) -> Call[T]:

@@ -27,6 +27,8 @@ class Error(Exception):
         path: str | None = None,
         current_version_id: UUID | None = None,
         saved: Sequence[Receipt] = (),
+        constraint: str | None = None,
+        holder_id: UUID | None = None,
     ) -> None:
         super().__init__(detail)
         self.detail = detail
@@ -35,6 +37,8 @@ class Error(Exception):
         self.version_id = version_id
         self.path = path
         self.current_version_id = current_version_id
+        self.constraint = constraint
+        self.holder_id = holder_id
         self.saved = list(saved)
 
     def __str__(self) -> str:
@@ -81,6 +85,8 @@ def from_problem(problem: Mapping[str, Any], saved: Sequence[Receipt] = ()) -> E
         path=problem.get("path"),
         current_version_id=id_of("currentVersionId"),
         saved=saved,
+        constraint=problem.get("constraint"),
+        holder_id=id_of("holderId"),
     )
 
 

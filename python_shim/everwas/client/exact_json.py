@@ -4,8 +4,10 @@ import json
 import math
 import re
 from collections.abc import Mapping
-from datetime import datetime
+from dataclasses import fields, is_dataclass
+from datetime import date, datetime
 from decimal import Decimal
+from enum import Enum
 from typing import Any
 from uuid import UUID
 
@@ -54,6 +56,17 @@ def _prepared(value: Any) -> Any:
         return _number(value)
     if isinstance(value, datetime):
         return time_text(value)
+    if isinstance(value, date):
+        return value.isoformat()
+    if isinstance(value, Enum):
+        return _prepared(value.value)
+    if isinstance(value, set | frozenset):
+        # In some order that is the same each time, so that a retry is one.
+        return sorted(map(_prepared, value), key=orjson.dumps)
+    if hasattr(type(value), "model_dump"):
+        return _prepared(value.model_dump(by_alias=False, round_trip=True))
+    if is_dataclass(value) and not isinstance(value, type):
+        return {field.name: _prepared(getattr(value, field.name)) for field in fields(value)}
     if isinstance(value, Mapping):
         return _prepared(dict(value))
     if type(value) in _PLAIN or isinstance(value, str | UUID):
@@ -86,3 +99,4 @@ def _integer(text: str) -> int:
 
 
 loads = json.JSONDecoder(parse_float=_fraction, parse_int=_integer).decode
+loads_decimals = json.JSONDecoder(parse_float=Decimal, parse_int=_integer).decode

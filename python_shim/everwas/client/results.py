@@ -1,6 +1,6 @@
 """What the store returns. The fields are the SQL functions' columns."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from datetime import datetime, timedelta
 from typing import Any, Generic, Literal, TypeVar
 from uuid import UUID
@@ -44,8 +44,28 @@ class Observation(Version):
     """The content that the observation points to, or None once that is deleted."""
 
 
+@dataclass(frozen=True)
+class ReferenceTo:
+    """Marks a model's field as a reference: Annotated[UUID, ReferenceTo("sites", on_delete="restrict")]."""
+
+    to: str | None = None
+    on_delete: Literal["keep", "restrict"] | None = None
+
+    def __get_pydantic_json_schema__(self, schema: Any, handler: Any) -> Any:
+        given = {"to": self.to, "onDelete": self.on_delete}
+        return {**handler(schema), "x-everwas-reference": {key: value for key, value in given.items() if value}}
+
+
+class _OrReferenceTo(type):
+    def __call__(cls, *arguments: Any, **named: Any) -> Any:
+        has_target = len(arguments) > 1 or "target_version_id" in named
+        return super().__call__(*arguments, **named) if has_target else ReferenceTo(*arguments, **named)
+
+
 @dataclass(frozen=True, slots=True)
-class Reference:
+class Reference(metaclass=_OrReferenceTo):
+    """A place in a referrer that points at an entity. Called without a target, it makes a `ReferenceTo` instead."""
+
     path: str
     target_version_id: UUID
 
@@ -111,3 +131,65 @@ class Writer:
     is_waiting: bool
     since: datetime | None
     blocked_by: list[int]
+
+
+@dataclass(frozen=True, slots=True)
+class PutVersion(Version):
+    outcome: Literal["created", "updated", "unchanged"]
+
+
+@dataclass(frozen=True)
+class Record(Generic[T]):
+    """A version whose content is an instance of a model."""
+
+    entity_id: UUID
+    version_id: UUID
+    previous_version_id: UUID | None
+    schema_version_id: UUID
+    recorded_at: datetime
+    content: T
+    outcome: str | None = field(default=None, compare=False)
+    """From `put`: created, updated or unchanged."""
+
+
+@dataclass(frozen=True, slots=True)
+class Index:
+    resource_name: str
+    paths: list[str]
+    is_unique: bool
+
+
+@dataclass(frozen=True, slots=True)
+class Difference:
+    path: str
+    before: Any
+    after: Any
+    is_added: bool
+    is_removed: bool
+    """These two tell an absent member from a null one."""
+
+
+@dataclass(frozen=True, slots=True)
+class HistoryEntry:
+    ordinal: int | None
+    version_id: UUID | None
+    recorded_at: datetime
+    saved_by: str | None
+    context: Content | None
+    changes: list[dict[str, Any]] | None
+
+
+@dataclass(frozen=True, slots=True)
+class AuditEntry(Change):
+    saved_by: str | None
+    context: Content | None
+
+
+@dataclass(frozen=True, slots=True)
+class ListedReference:
+    path: str
+    target_entity_id: UUID
+    target_version_id: UUID
+    content: Content | None
+    current_version_id: UUID | None
+    current_content: Content | None

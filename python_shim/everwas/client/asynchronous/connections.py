@@ -11,6 +11,7 @@ from psycopg import AsyncConnection, OperationalError
 from psycopg_pool import AsyncConnectionPool
 
 from everwas.client.errors import Unavailable
+from everwas.client.frameworks import async_driver_connection, check_framework
 from everwas.client.running import OWN_CONNECTION, Address, address_of
 from everwas.client.twins import AsyncLock, async_call
 
@@ -56,6 +57,28 @@ class AsyncLent(AsyncSource):
     @asynccontextmanager
     async def for_job(self) -> AsyncIterator[AsyncConnection[Any]]:
         yield self._connection
+
+
+class AsyncFramework(AsyncSource):
+    """A session or connection of SQLAlchemy's or Django's, whose own connection can differ from call to call."""
+
+    is_lent = True
+
+    def __init__(self, given: Any) -> None:
+        check_framework(given)
+        self._given = given
+
+    @asynccontextmanager
+    async def for_call(self) -> AsyncIterator[AsyncConnection[Any]]:
+        yield await async_driver_connection(self._given)
+
+
+def source_of(given: Any) -> AsyncSource:
+    if isinstance(given, AsyncSource):
+        return given
+    if isinstance(given, AsyncConnectionPool):
+        return AsyncPooled(given)
+    return AsyncLent(given) if isinstance(given, AsyncConnection) else AsyncFramework(given)
 
 
 class AsyncPooled(AsyncSource):

@@ -23,6 +23,11 @@ class AsyncListing(AsyncIterator[T]):
     async def __anext__(self) -> T:
         return await anext(self._rows)
 
+    async def page(self) -> Page[T]:
+        """Only the first page, with the cursor of the next: for an API that pages across requests."""
+        page: Page[T] = await self._run(self._ask(self._page_size, self._after).whole())
+        return page
+
     async def aclose(self) -> None:
         await self._rows.aclose()
 

@@ -12,9 +12,11 @@ from everwas.client.results import Change, SummaryRow, TraceStep
 
 
 class AsyncQuestions(AsyncRunner):
-    def changes(self, after: int = 0, *, page_size: int = PAGE_SIZE) -> AsyncListing[Change]:
+    def changes(self, after: int | str = 0, *, page_size: int = PAGE_SIZE) -> AsyncListing[Change]:
         """What was saved, deleted or retired after the seq `after`, in commit order."""
-        return AsyncListing(self._run, lambda size, seq: feed("changes", Change, size, seq or after), page_size, None)
+        return AsyncListing(
+            self._run, lambda size, seq: feed("changes", Change, page_size=size, after=seq or after), page_size, None
+        )
 
     async def trace(self, version_id: Id, max_depth: int | None = None) -> list[TraceStep]:
         """Every reference that can be reached from a version, at its least depth."""
@@ -64,6 +66,6 @@ class AsyncQuestions(AsyncRunner):
         bounds = {"from_at": moment(from_at), "to_at": moment(to_at)}
         return await self._run(scalar("observed_range", **bounds, resource_name=resource_name))
 
-    async def view_sql(self, resource_name: str) -> str:
+    async def view_sql(self, resource_name: str, *, entity_ids: bool = False) -> str:
         """A SELECT of the type's current entities, with a typed column for each top-level field."""
-        return await self._run(scalar("view_sql", resource_name=resource_name))
+        return await self._run(scalar("view_sql", resource_name=resource_name, entity_ids=entity_ids))

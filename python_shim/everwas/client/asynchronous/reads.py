@@ -6,8 +6,8 @@ from uuid import UUID
 
 from everwas.client.asynchronous.listing import AsyncListing
 from everwas.client.asynchronous.runner import AsyncRunner
-from everwas.client.calls import PAGE_SIZE, Id, Moment, PageCall, filters, many, moment, one, paged, scalar
-from everwas.client.results import Observation, Reference, Referrer, Version
+from everwas.client.calls import PAGE_SIZE, Id, Moment, PageCall, filters, json_text, many, moment, one, paged, scalar
+from everwas.client.results import ListedReference, Observation, Reference, Referrer, Version
 
 
 class AsyncReads(AsyncRunner):
@@ -15,9 +15,13 @@ class AsyncReads(AsyncRunner):
         """That version."""
         return await self._run(one("get_version", Version, version_id=version_id))
 
-    async def get_entity(self, entity_id: Id, *, as_of: Moment | None = None) -> Version:
+    async def get_entity(
+        self, entity_id: Id, *, as_of: Moment | None = None, resource_name: str | None = None
+    ) -> Version:
         """The entity's current version, or the one that was current at `as_of`."""
-        return await self._run(one("get_entity", Version, entity_id=entity_id, as_of=moment(as_of)))
+        return await self._run(
+            one("get_entity", Version, entity_id=entity_id, as_of=moment(as_of), resource_name=resource_name)
+        )
 
     async def entity_id_of(self, any_id: Id) -> UUID:
         """The entity that an entity id or a version id belongs to, also once it is deleted."""
@@ -39,8 +43,12 @@ class AsyncReads(AsyncRunner):
         referring_to: Id | None = None,
         page_size: int = PAGE_SIZE,
         after: str | None = None,
+        order_by: str | None = None,
+        descending: bool = False,
+        at_least: Any = None,
+        below: Any = None,
     ) -> AsyncListing[Version]:
-        """Current versions, by entity id."""
+        """Current versions, by entity id or, for one type, by a field."""
 
         def ask(page_size: int, after: str | None) -> PageCall[Version]:
             return paged(
@@ -52,6 +60,10 @@ class AsyncReads(AsyncRunner):
                 **filters(containing, matching, referring_to),
                 page_size=page_size,
                 after=after,
+                order_by=order_by,
+                descending=descending,
+                at_least=json_text(at_least),
+                below=json_text(below),
             )
 
         return AsyncListing(self._run, ask, page_size, after)
@@ -69,6 +81,7 @@ class AsyncReads(AsyncRunner):
         observer_id: Id | None = None,
         page_size: int = PAGE_SIZE,
         after: str | None = None,
+        descending: bool = False,
     ) -> AsyncListing[Observation]:
         """Current observations that overlap [from_at, to_at), by their start."""
 
@@ -82,11 +95,16 @@ class AsyncReads(AsyncRunner):
                 as_of=moment(as_of),
                 **filters(containing, matching, referring_to),
                 observer_id=observer_id,
+                descending=descending,
                 page_size=page_size,
                 after=after,
             )
 
         return AsyncListing(self._run, ask, page_size, after)
+
+    async def list_references(self, version_id: Id) -> list[ListedReference]:
+        """What a version refers to: each target's content, and the current version of its entity."""
+        return await self._run(many("list_references", ListedReference, version_id=version_id))
 
     def list_referrers(
         self,

@@ -1,28 +1,40 @@
 """Running calls on a store's connections."""
 
+import copy
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager, nullcontext
-from typing import Any
+from dataclasses import replace
+from typing import Any, Self, cast
 
 from psycopg import AsyncConnection, AsyncCursor
 from psycopg.rows import tuple_row
-from psycopg_pool import AsyncConnectionPool
 
-from everwas.client import adapters, store_format
-from everwas.client.asynchronous.connections import AsyncLent, AsyncPooled, AsyncSource
+from everwas.client import adapters, context, store_format
+from everwas.client.asynchronous.connections import source_of
+
+# Only when synchronous: from everwas.client.synchronous.connections import Framework
 from everwas.client.calls import Call, Row, T, statement
 from everwas.client.errors import Error, Invalid, translated
 from everwas.client.running import commits_by_itself, forwarding_notices, is_in_pipeline
 
 
 class AsyncRunner:
-    def __init__(
-        self, connection: AsyncConnection[Any] | AsyncConnectionPool[Any] | AsyncSource, *, any_format: bool = False
-    ) -> None:
-        """With `any_format`, a store that needs an upgrade is opened too, to be checked, mended or exported."""
-        self._source = _source_of(connection)
+    def __init__(self, connection: Any, *, decimals: bool = False, any_format: bool = False) -> None:
+        """`connection` is psycopg's, or a pool of those, or a connection or session of SQLAlchemy's or Django's.
+
+        With `decimals`, every fraction is read as a Decimal. With `any_format`, a store that needs an upgrade is
+        opened too, to be checked, mended or exported.
+        """
+        self._source, self._decimals = source_of(connection), decimals
         self._format_check: Call[None] | None = store_format.check(any_format)
-        # Only when synchronous: self._check_format()
+        # A framework's first call does it instead, because asking would begin its transaction.
+        # Only when synchronous: if not isinstance(self._source, Framework): self._check_format()
+
+    def _exact_twin(self, connection: Any) -> Self:
+        """A store on the same database, whose format is known, that reads fractions as Decimals."""
+        twin = copy.copy(self)
+        twin._source, twin._decimals, twin._format_check = source_of(connection), True, None
+        return twin
 
     async def _check_format(self) -> None:
         if (check := self._format_check) is None:
@@ -38,9 +50,25 @@ class AsyncRunner:
         with translated():
             borrowed = self._source.for_job() if call.commits else self._source.for_call()
             async with borrowed as connection, self._guarded(connection, call):
+                outer = call.context and await self._swap_context(connection, call.context)
                 rows = await self._fetch(connection, call)
+                if call.context and self._source.is_lent:
+                    await self._swap_context(connection, outer)
         # Decoding may raise a rejection, and a pool must still commit what was saved before it.
         return call.decode(rows)
+
+    async def _write(self, call: Call[T]) -> T:
+        if members := context.current():
+            call = replace(call, context=members, needs_transaction=True)
+        return await self._run(call)
+
+    async def _swap_context(self, connection: AsyncConnection[Any], members: str | None) -> str | None:
+        """Set the context until the transaction ends, and return the one that it replaces."""
+        query = """
+            SELECT pg_catalog.current_setting('everwas.context', true),
+                   pg_catalog.set_config('everwas.context', %s, true)"""
+        [(outer, _)] = await self._fetch(connection, Call(query, [members or ""], list))
+        return cast(str | None, outer)
 
     @asynccontextmanager
     async def _job(self) -> AsyncIterator[AsyncConnection[Any]]:
@@ -80,14 +108,8 @@ class AsyncRunner:
     async def _fetch(self, connection: AsyncConnection[Any], call: Call[Any]) -> list[Row]:
         with forwarding_notices(call, connection):
             async with AsyncCursor(connection, row_factory=tuple_row) as cursor:
-                adapters.register(cursor.adapters)
+                adapters.register(cursor.adapters, self._decimals)
                 # Leaving an inner pipeline waits for the results, and ends the state that an error leaves.
                 async with connection.pipeline() if is_in_pipeline(connection) else nullcontext():
                     await cursor.execute(call.query, call.arguments, prepare=False, binary=True)
                 return await cursor.fetchall() if cursor.description else []
-
-
-def _source_of(given: AsyncConnection[Any] | AsyncConnectionPool[Any] | AsyncSource) -> AsyncSource:
-    if isinstance(given, AsyncSource):
-        return given
-    return AsyncPooled(given) if isinstance(given, AsyncConnectionPool) else AsyncLent(given)

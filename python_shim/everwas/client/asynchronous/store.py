@@ -1,21 +1,55 @@
 """The client, put together."""
 
-from collections.abc import AsyncIterator
-from typing import Self
+from collections.abc import AsyncIterator, Iterable, Sequence
+from contextlib import AbstractContextManager
+from typing import Any, Self
 
+from everwas.client import context
 from everwas.client.asynchronous.connections import async_connect
+from everwas.client.asynchronous.history import AsyncHistory
+from everwas.client.asynchronous.keys import AsyncKeys
+from everwas.client.asynchronous.model import AsyncModel, M
 from everwas.client.asynchronous.questions import AsyncQuestions
 from everwas.client.asynchronous.reads import AsyncReads
 from everwas.client.asynchronous.upkeep import AsyncUpkeep
 from everwas.client.asynchronous.writes import AsyncWrites
-from everwas.client.errors import Unavailable, translated
+from everwas.client.calls import listed
+from everwas.client.errors import Invalid, Unavailable, translated
 from everwas.client.results import Change
 from everwas.client.running import LISTEN, POLL_SECONDS, Outage
 from everwas.client.twins import async_sleep
 
 
-class AsyncStore(AsyncWrites, AsyncReads, AsyncQuestions, AsyncUpkeep):
+class AsyncStore(AsyncWrites, AsyncReads, AsyncKeys, AsyncHistory, AsyncQuestions, AsyncUpkeep):
     """A store, reached through the application's own connection or pool, and in its transaction."""
+
+    async def model(
+        self,
+        resource_name: str,
+        model: type[M],
+        *,
+        unique: Iterable[str | Sequence[str]] = (),
+        indexes: Iterable[str | Sequence[str]] = (),
+    ) -> AsyncModel[M]:
+        """Define a type from a Pydantic model or a dataclass. Each index is one field, or a tuple of them."""
+        try:
+            from everwas.client.described import Described
+        except ModuleNotFoundError as error:
+            raise Invalid("Models need Pydantic; install Everwas with its extra, [pydantic].") from error
+        described, exact = Described(model), self._exact_twin(self._source)
+        await self._check_format()
+        fields = await exact.fields_of(described.json_schema())
+        schema_version_id = await self.define_type(resource_name, fields, revert=False)
+        keys = [listed(paths) for paths in listed(unique)]
+        for paths in keys:
+            await self.define_index(resource_name, paths, is_unique=True)
+        for paths in map(listed, listed(indexes)):
+            await self.define_index(resource_name, paths)
+        return AsyncModel(exact, described, resource_name, schema_version_id, keys[0] if keys else [])
+
+    def context(self, **members: Any) -> AbstractContextManager[None]:
+        """Record these members, and those of outer blocks, with what this thread or task writes inside the block."""
+        return context.with_members(members)
 
     async def follow_changes(self, after: int = 0, *, poll_seconds: float = POLL_SECONDS) -> AsyncIterator[Change]:
         """Yield changes for ever, on a connection of its own, which it opens again after a server restart."""
@@ -27,7 +61,7 @@ class AsyncStore(AsyncWrites, AsyncReads, AsyncQuestions, AsyncUpkeep):
                 with translated():
                     async with await async_connect(address) as own:
                         await own.execute(LISTEN)
-                        follower = AsyncStore(own)
+                        follower = AsyncStore(own, decimals=self._decimals)
                         while True:
                             async for change in follower.changes(after):
                                 after = change.seq

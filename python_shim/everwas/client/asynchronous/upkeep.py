@@ -9,6 +9,7 @@ from uuid import uuid4
 from psycopg import AsyncCursor, AsyncServerCursor
 from psycopg.rows import scalar_row
 
+from everwas.client import context
 from everwas.client.asynchronous.runner import AsyncRunner
 from everwas.client.calls import Call, Id, Moment, OnNotice, filters, many, moment, procedure, scalar, statement
 from everwas.client.results import Fault, Forgotten, Writer
@@ -56,8 +57,12 @@ class AsyncUpkeep(AsyncRunner):
         batch_size: int | None = None,
         dry_run: bool = False,
         on_notice: OnNotice | None = None,
+        on_warning: OnNotice | None = None,
     ) -> Forgotten:
-        """Delete the observations that list_observations would return, and contents that nothing else refers to."""
+        """Delete the observations that list_observations would return, and contents that nothing else refers to.
+
+        A warning says how many observations stay because a reference with onDelete restrict holds them.
+        """
         call = procedure(
             "forget",
             lambda *counts: Forgotten(*counts[:3]),
@@ -68,8 +73,9 @@ class AsyncUpkeep(AsyncRunner):
             observer_id=observer_id,
             batch_size=batch_size,
             dry_run=dry_run,
+            context=context.current(),
         )
-        return await self._run(replace(call, on_notice=on_notice))
+        return await self._run(replace(call, on_notice=on_notice, on_warning=on_warning))
 
     async def retire_field(
         self,
@@ -82,7 +88,7 @@ class AsyncUpkeep(AsyncRunner):
     ) -> int:
         """Remove one field from a type's whole history, and return how many versions had it."""
         arguments = {"resource_name": resource_name, "path": path, "batch_size": batch_size, "dry_run": dry_run}
-        call = procedure("retire_field", lambda changed, *_: int(changed), **arguments)
+        call = procedure("retire_field", lambda changed, *_: int(changed), **arguments, context=context.current())
         return await self._run(replace(call, on_notice=on_notice))
 
     async def export(self) -> AsyncGenerator[str, None]:

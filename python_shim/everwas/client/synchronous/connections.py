@@ -12,6 +12,7 @@ from psycopg import Connection, OperationalError
 from psycopg_pool import ConnectionPool
 
 from everwas.client.errors import Unavailable
+from everwas.client.frameworks import check_framework, driver_connection
 from everwas.client.running import OWN_CONNECTION, Address, address_of
 from everwas.client.twins import Lock, call
 
@@ -57,6 +58,28 @@ class Lent(Source):
     @contextmanager
     def for_job(self) -> Iterator[Connection[Any]]:
         yield self._connection
+
+
+class Framework(Source):
+    """A session or connection of SQLAlchemy's or Django's, whose own connection can differ from call to call."""
+
+    is_lent = True
+
+    def __init__(self, given: Any) -> None:
+        check_framework(given)
+        self._given = given
+
+    @contextmanager
+    def for_call(self) -> Iterator[Connection[Any]]:
+        yield driver_connection(self._given)
+
+
+def source_of(given: Any) -> Source:
+    if isinstance(given, Source):
+        return given
+    if isinstance(given, ConnectionPool):
+        return Pooled(given)
+    return Lent(given) if isinstance(given, Connection) else Framework(given)
 
 
 class Pooled(Source):

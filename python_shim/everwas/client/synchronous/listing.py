@@ -24,6 +24,11 @@ class Listing(Iterator[T]):
     def __next__(self) -> T:
         return next(self._rows)
 
+    def page(self) -> Page[T]:
+        """Only the first page, with the cursor of the next: for an API that pages across requests."""
+        page: Page[T] = self._run(self._ask(self._page_size, self._after).whole())
+        return page
+
     def close(self) -> None:
         self._rows.close()
 

@@ -5,8 +5,8 @@ from collections.abc import Iterator
 from typing import Any, Literal
 from uuid import UUID
 
-from everwas.client.calls import PAGE_SIZE, Id, Moment, PageCall, filters, many, moment, one, paged, scalar
-from everwas.client.results import Observation, Reference, Referrer, Version
+from everwas.client.calls import PAGE_SIZE, Id, Moment, PageCall, filters, json_text, many, moment, one, paged, scalar
+from everwas.client.results import ListedReference, Observation, Reference, Referrer, Version
 from everwas.client.synchronous.listing import Listing
 from everwas.client.synchronous.runner import Runner
 
@@ -16,9 +16,11 @@ class Reads(Runner):
         """That version."""
         return self._run(one("get_version", Version, version_id=version_id))
 
-    def get_entity(self, entity_id: Id, *, as_of: Moment | None = None) -> Version:
+    def get_entity(self, entity_id: Id, *, as_of: Moment | None = None, resource_name: str | None = None) -> Version:
         """The entity's current version, or the one that was current at `as_of`."""
-        return self._run(one("get_entity", Version, entity_id=entity_id, as_of=moment(as_of)))
+        return self._run(
+            one("get_entity", Version, entity_id=entity_id, as_of=moment(as_of), resource_name=resource_name)
+        )
 
     def entity_id_of(self, any_id: Id) -> UUID:
         """The entity that an entity id or a version id belongs to, also once it is deleted."""
@@ -40,8 +42,12 @@ class Reads(Runner):
         referring_to: Id | None = None,
         page_size: int = PAGE_SIZE,
         after: str | None = None,
+        order_by: str | None = None,
+        descending: bool = False,
+        at_least: Any = None,
+        below: Any = None,
     ) -> Listing[Version]:
-        """Current versions, by entity id."""
+        """Current versions, by entity id or, for one type, by a field."""
 
         def ask(page_size: int, after: str | None) -> PageCall[Version]:
             return paged(
@@ -53,6 +59,10 @@ class Reads(Runner):
                 **filters(containing, matching, referring_to),
                 page_size=page_size,
                 after=after,
+                order_by=order_by,
+                descending=descending,
+                at_least=json_text(at_least),
+                below=json_text(below),
             )
 
         return Listing(self._run, ask, page_size, after)
@@ -70,6 +80,7 @@ class Reads(Runner):
         observer_id: Id | None = None,
         page_size: int = PAGE_SIZE,
         after: str | None = None,
+        descending: bool = False,
     ) -> Listing[Observation]:
         """Current observations that overlap [from_at, to_at), by their start."""
 
@@ -83,11 +94,16 @@ class Reads(Runner):
                 as_of=moment(as_of),
                 **filters(containing, matching, referring_to),
                 observer_id=observer_id,
+                descending=descending,
                 page_size=page_size,
                 after=after,
             )
 
         return Listing(self._run, ask, page_size, after)
+
+    def list_references(self, version_id: Id) -> list[ListedReference]:
+        """What a version refers to: each target's content, and the current version of its entity."""
+        return self._run(many("list_references", ListedReference, version_id=version_id))
 
     def list_referrers(
         self,

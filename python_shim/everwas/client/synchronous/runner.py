@@ -1,27 +1,40 @@
 # Generated from ../asynchronous by `make generate`; do not edit.
 """Running calls on a store's connections."""
 
+import copy
 from collections.abc import Iterator
 from contextlib import contextmanager, nullcontext
-from typing import Any
+from dataclasses import replace
+from typing import Any, Self, cast
 
 from psycopg import Connection, Cursor
 from psycopg.rows import tuple_row
-from psycopg_pool import ConnectionPool
 
-from everwas.client import adapters, store_format
+from everwas.client import adapters, context, store_format
 from everwas.client.calls import Call, Row, T, statement
 from everwas.client.errors import Error, Invalid, translated
 from everwas.client.running import commits_by_itself, forwarding_notices, is_in_pipeline
-from everwas.client.synchronous.connections import Lent, Pooled, Source
+from everwas.client.synchronous.connections import Framework, source_of
 
 
 class Runner:
-    def __init__(self, connection: Connection[Any] | ConnectionPool[Any] | Source, *, any_format: bool = False) -> None:
-        """With `any_format`, a store that needs an upgrade is opened too, to be checked, mended or exported."""
-        self._source = _source_of(connection)
+    def __init__(self, connection: Any, *, decimals: bool = False, any_format: bool = False) -> None:
+        """`connection` is psycopg's, or a pool of those, or a connection or session of SQLAlchemy's or Django's.
+
+        With `decimals`, every fraction is read as a Decimal. With `any_format`, a store that needs an upgrade is
+        opened too, to be checked, mended or exported.
+        """
+        self._source, self._decimals = source_of(connection), decimals
         self._format_check: Call[None] | None = store_format.check(any_format)
-        self._check_format()
+        # A framework's first call does it instead, because asking would begin its transaction.
+        if not isinstance(self._source, Framework):
+            self._check_format()
+
+    def _exact_twin(self, connection: Any) -> Self:
+        """A store on the same database, whose format is known, that reads fractions as Decimals."""
+        twin = copy.copy(self)
+        twin._source, twin._decimals, twin._format_check = source_of(connection), True, None
+        return twin
 
     def _check_format(self) -> None:
         if (check := self._format_check) is None:
@@ -37,9 +50,25 @@ class Runner:
         with translated():
             borrowed = self._source.for_job() if call.commits else self._source.for_call()
             with borrowed as connection, self._guarded(connection, call):
+                outer = call.context and self._swap_context(connection, call.context)
                 rows = self._fetch(connection, call)
+                if call.context and self._source.is_lent:
+                    self._swap_context(connection, outer)
         # Decoding may raise a rejection, and a pool must still commit what was saved before it.
         return call.decode(rows)
+
+    def _write(self, call: Call[T]) -> T:
+        if members := context.current():
+            call = replace(call, context=members, needs_transaction=True)
+        return self._run(call)
+
+    def _swap_context(self, connection: Connection[Any], members: str | None) -> str | None:
+        """Set the context until the transaction ends, and return the one that it replaces."""
+        query = """
+            SELECT pg_catalog.current_setting('everwas.context', true),
+                   pg_catalog.set_config('everwas.context', %s, true)"""
+        [(outer, _)] = self._fetch(connection, Call(query, [members or ""], list))
+        return cast(str | None, outer)
 
     @contextmanager
     def _job(self) -> Iterator[Connection[Any]]:
@@ -79,14 +108,8 @@ class Runner:
     def _fetch(self, connection: Connection[Any], call: Call[Any]) -> list[Row]:
         with forwarding_notices(call, connection):
             with Cursor(connection, row_factory=tuple_row) as cursor:
-                adapters.register(cursor.adapters)
+                adapters.register(cursor.adapters, self._decimals)
                 # Leaving an inner pipeline waits for the results, and ends the state that an error leaves.
                 with connection.pipeline() if is_in_pipeline(connection) else nullcontext():
                     cursor.execute(call.query, call.arguments, prepare=False, binary=True)
                 return cursor.fetchall() if cursor.description else []
-
-
-def _source_of(given: Connection[Any] | ConnectionPool[Any] | Source) -> Source:
-    if isinstance(given, Source):
-        return given
-    return Pooled(given) if isinstance(given, ConnectionPool) else Lent(given)

@@ -10,6 +10,7 @@ from uuid import uuid4
 from psycopg import Cursor, ServerCursor
 from psycopg.rows import scalar_row
 
+from everwas.client import context
 from everwas.client.calls import Call, Id, Moment, OnNotice, filters, many, moment, procedure, scalar, statement
 from everwas.client.results import Fault, Forgotten, Writer
 from everwas.client.synchronous.runner import Runner
@@ -57,8 +58,12 @@ class Upkeep(Runner):
         batch_size: int | None = None,
         dry_run: bool = False,
         on_notice: OnNotice | None = None,
+        on_warning: OnNotice | None = None,
     ) -> Forgotten:
-        """Delete the observations that list_observations would return, and contents that nothing else refers to."""
+        """Delete the observations that list_observations would return, and contents that nothing else refers to.
+
+        A warning says how many observations stay because a reference with onDelete restrict holds them.
+        """
         call = procedure(
             "forget",
             lambda *counts: Forgotten(*counts[:3]),
@@ -69,8 +74,9 @@ class Upkeep(Runner):
             observer_id=observer_id,
             batch_size=batch_size,
             dry_run=dry_run,
+            context=context.current(),
         )
-        return self._run(replace(call, on_notice=on_notice))
+        return self._run(replace(call, on_notice=on_notice, on_warning=on_warning))
 
     def retire_field(
         self,
@@ -83,7 +89,7 @@ class Upkeep(Runner):
     ) -> int:
         """Remove one field from a type's whole history, and return how many versions had it."""
         arguments = {"resource_name": resource_name, "path": path, "batch_size": batch_size, "dry_run": dry_run}
-        call = procedure("retire_field", lambda changed, *_: int(changed), **arguments)
+        call = procedure("retire_field", lambda changed, *_: int(changed), **arguments, context=context.current())
         return self._run(replace(call, on_notice=on_notice))
 
     def export(self) -> Generator[str, None, None]:

@@ -8,7 +8,7 @@ from typing import Any
 from uuid import UUID
 
 from everwas.client.batch import Batch
-from everwas.client.calls import Id, json_text, moment, one, scalar, select
+from everwas.client.calls import Id, json_text, moment, one, scalar, select, void
 from everwas.client.results import Receipt, Version
 from everwas.client.submission import json_items, receipts
 from everwas.client.synchronous.runner import Runner
@@ -20,7 +20,7 @@ class Writes(Runner):
     ) -> list[Receipt]:
         """Save versions in order. A rejection raises, and its `saved` holds the receipts before it."""
         call = select("submit", "*", receipts, versions=json_items(versions), atomic=atomic, skip_deleted=skip_deleted)
-        return self._run(call)
+        return self._write(call)
 
     def batch(self) -> Batch[list[Receipt]]:
         """Start a list of versions with fresh ids, to be submitted together."""
@@ -36,10 +36,19 @@ class Writes(Runner):
         fields: Mapping[str, Any],
         display_name: str | None = None,
         description: str | None = None,
+        *,
+        revert: bool = True,
     ) -> UUID:
-        """Make the type or, if anything differs, its next version. Return the current Schema version's id."""
-        labels = {"display_name": display_name, "description": description}
-        return self._run(scalar("define_type", resource_name=resource_name, fields=json_text(fields), **labels))
+        """Make the type or, if anything differs, its next version. Return the current Schema version's id.
+
+        Without `revert`, an earlier Schema version that is equal is returned instead, and nothing is saved.
+        """
+        options = {"display_name": display_name, "description": description, "revert": revert}
+        return self._write(scalar("define_type", resource_name=resource_name, fields=json_text(fields), **options))
+
+    def fields_of(self, json_schema: Mapping[str, Any]) -> dict[str, Any]:
+        """The fields for `define_type`, from the JSON Schema of an object."""
+        return self._run(scalar("fields_of", json_schema=json_text(json_schema)))
 
     def create_entity(
         self,
@@ -48,17 +57,29 @@ class Writes(Runner):
         *,
         version_id: Id | None = None,
         entity_id: Id | None = None,
+        schema_version_id: Id | None = None,
     ) -> Version:
-        """Save a business entity by the type's current Schema version."""
-        ids = {"version_id": version_id, "entity_id": entity_id}
-        return self._run(one("create_entity", Version, resource_name=resource_name, content=json_text(content), **ids))
+        """Save a business entity, by the type's current Schema version unless another is named."""
+        ids = {"version_id": version_id, "entity_id": entity_id, "schema_version_id": schema_version_id}
+        return self._write(
+            one("create_entity", Version, resource_name=resource_name, content=json_text(content), **ids)
+        )
 
     def update_entity(
-        self, previous_version_id: Id, content: Mapping[str, Any], *, version_id: Id | None = None
+        self,
+        previous_version_id: Id,
+        content: Mapping[str, Any],
+        *,
+        version_id: Id | None = None,
+        schema_version_id: Id | None = None,
     ) -> Version:
         """Save an entity's next version."""
-        ids = {"previous_version_id": previous_version_id, "version_id": version_id}
-        return self._run(one("update_entity", Version, content=json_text(content), **ids))
+        ids = {
+            "previous_version_id": previous_version_id,
+            "version_id": version_id,
+            "schema_version_id": schema_version_id,
+        }
+        return self._write(one("update_entity", Version, content=json_text(content), **ids))
 
     def observe(
         self,
@@ -85,10 +106,10 @@ class Writes(Runner):
             version_id=version_id,
             entity_id=entity_id,
         )
-        return self._run(call)
+        return self._write(call)
 
     def delete_entity(self, entity_id: Id) -> None:
         """Delete every version of the entity for good."""
-        call = select("delete_entity", "true", lambda rows: None, entity_id=entity_id)
+        call = void("delete_entity", entity_id=entity_id)
         # A deletion that waits its turn must not go ahead once its caller has died, so the caller commits it.
-        self._run(replace(call, needs_transaction=True))
+        self._write(replace(call, needs_transaction=True))

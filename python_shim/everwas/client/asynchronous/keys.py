@@ -1,0 +1,47 @@
+"""Indexes, and finding and saving entities by their keys."""
+
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Any
+
+from everwas.client.asynchronous.runner import AsyncRunner
+from everwas.client.calls import Id, json_text, listed, many, void
+from everwas.client.results import Index, PutVersion, Version
+from everwas.client.submission import json_items
+
+
+class AsyncKeys(AsyncRunner):
+    async def define_index(self, resource_name: str, paths: Sequence[str], is_unique: bool = False) -> None:
+        """Index the type's current versions by up to four fields. A repeat changes nothing."""
+        await self._run(void("define_index", resource_name=resource_name, paths=listed(paths), is_unique=is_unique))
+
+    async def drop_index(self, resource_name: str, paths: Sequence[str]) -> None:
+        """Drop the type's index on these paths."""
+        await self._run(void("drop_index", resource_name=resource_name, paths=listed(paths)))
+
+    async def list_indexes(self, resource_name: str | None = None) -> list[Index]:
+        """The indexes of one type, or of all."""
+        return await self._run(many("list_indexes", Index, resource_name=resource_name))
+
+    async def find_entity(self, resource_name: str, key: Mapping[str, Any]) -> Version | None:
+        """The one current version whose fields have these values, if there is one."""
+        found = await self._run(many("find_entity", Version, resource_name=resource_name, key=json_text(key)))
+        return found[0] if found else None
+
+    async def put_entities(
+        self,
+        resource_name: str,
+        key: Sequence[str],
+        contents: Iterable[Mapping[str, Any]],
+        *,
+        schema_version_id: Id | None = None,
+    ) -> list[PutVersion]:
+        """For each content: make the entity that has its unique key, save its next version, or leave an equal one."""
+        call = many(
+            "put_entities",
+            PutVersion,
+            resource_name=resource_name,
+            key=listed(key),
+            contents=json_items(contents),
+            schema_version_id=schema_version_id,
+        )
+        return await self._write(call)

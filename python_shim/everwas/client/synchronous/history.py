@@ -1,0 +1,34 @@
+# Generated from ../asynchronous by `make generate`; do not edit.
+"""Who changed what, and why."""
+
+from everwas.client.calls import PAGE_SIZE, Id, PageCall, feed, many, select
+from everwas.client.results import AuditEntry, Difference, HistoryEntry
+from everwas.client.synchronous.listing import Listing
+from everwas.client.synchronous.runner import Runner
+
+
+class History(Runner):
+    def history(self, entity_id: Id) -> list[HistoryEntry]:
+        """Who saved each version, why, and what it changed. A deleted entity has one entry, for its deletion."""
+        return self._run(many("history", HistoryEntry, entity_id=entity_id))
+
+    def diff(self, from_version_id: Id, to_version_id: Id) -> list[Difference]:
+        """Where the contents of two versions differ."""
+        call = select(
+            "diff",
+            "path, before, after, before IS NULL, after IS NULL",
+            lambda rows: [Difference(*row) for row in rows],
+            from_version_id=from_version_id,
+            to_version_id=to_version_id,
+        )
+        return self._run(call)
+
+    def audit_log(
+        self, after: int | str = 0, *, page_size: int = PAGE_SIZE, descending: bool = False
+    ) -> Listing[AuditEntry]:
+        """The changes after the seq `after`, with who made each and why; or those before it, newest first."""
+
+        def ask(page_size: int, seq: str | None) -> PageCall[AuditEntry]:
+            return feed("audit_log", AuditEntry, page_size=page_size, after=seq or after, descending=descending)
+
+        return Listing(self._run, ask, page_size, None)
