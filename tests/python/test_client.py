@@ -217,7 +217,7 @@ def test_methods_have_the_arguments_of_their_sql_functions(db):
     for name, arguments in described:
         plain, asynchronous = (inspect.signature(getattr(c, name)) for c in (everwas.Store, everwas.AsyncStore))
         assert list(plain.parameters) == list(asynchronous.parameters)
-        assert {p for p in plain.parameters if not p.startswith("on_")} == {"self", *arguments}, name
+        assert {p for p in plain.parameters if not p.startswith("on_")} == {"self", *arguments} - {"context"}, name
     assert inspect.signature(everwas.Store.get_entity).return_annotation is everwas.Version
 
 

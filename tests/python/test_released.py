@@ -104,7 +104,9 @@ def test_the_released_package_passes_its_own_tests_on_an_upgraded_store(format_1
     support.write_text(support.read_text().replace("self.install(dsn)", upgraded))
     files = [f"tests/python/test_{name}.py" for name in ("client", "questions", "feed", "races")]
     # That test lists the routines, of which there are more now.
-    printed = run_released(release, "-m", "pytest", "-q", "tests/pgtap", *files, "-k", "not every_sql_function")
+    printed = run_released(
+        release, "-m", "pytest", "-q", "-p", "no:everwas", "tests/pgtap", *files, "-k", "not every_sql_function"
+    )
     assert int(re.search(r"(\d+) passed", printed)[1]) > 80
 
 
