@@ -10,6 +10,7 @@ from typer.core import TyperCommand, TyperGroup
 
 from everwas import Store, Version
 from everwas.client import exact_json
+from everwas.client.calls import PAGE_SIZE
 
 
 def _refuse_repeats(members: list[tuple[str, Any]]) -> None:
@@ -80,6 +81,10 @@ ReferringTo = Annotated[UUID | None, typer.Option(help="Only content that refers
 Observer = Annotated[UUID | None, typer.Option(help="Only what this entity observed.")]
 Limit = Annotated[int | None, typer.Option(min=1, max=10**18, metavar="N", help="Stop after this many rows.")]
 BatchSize = Annotated[int | None, typer.Option(help="Rows for each transaction; 1000 by default.")]
+
+
+def page_size(limit: int | None) -> int:
+    return min(limit or PAGE_SIZE, PAGE_SIZE)
 
 
 def find_version(store: Store, any_id: UUID) -> Version:

@@ -49,26 +49,26 @@ def json_text(value: Any) -> str:
     return exact_json.dumps(value).decode()
 
 
-def _plain(value: Any) -> Any:
+def as_plain(value: Any) -> Any:
     """A result as JSON values, with camelCase names. Content stays as it is."""
     if dataclasses.is_dataclass(value):
         return {
-            re.sub("_(.)", lambda found: found[1].upper(), field.name): _plain(getattr(value, field.name))
+            re.sub("_(.)", lambda found: found[1].upper(), field.name): as_plain(getattr(value, field.name))
             for field in dataclasses.fields(value)
         }
     if isinstance(value, tuple):
-        return [_plain(element) for element in value]
+        return [as_plain(element) for element in value]
     if isinstance(value, datetime):
         return re.sub(r"(\.\d*?)0+Z", r"\1Z", value.isoformat().replace("+00:00", "Z"))
     if isinstance(value, timedelta):
         return orjson.Fragment(f"{Decimal(value // timedelta(microseconds=1)).scaleb(-6).normalize():f}")
     if isinstance(value, Range):
-        return {"start": _plain(value.lower), "end": _plain(value.upper)}
+        return {"start": as_plain(value.lower), "end": as_plain(value.upper)}
     return value
 
 
 def print_json(value: Any) -> None:
-    sys.stdout.buffer.write(f"{visible(json_text(_plain(value)))}\n".encode())
+    sys.stdout.buffer.write(f"{visible(json_text(as_plain(value)))}\n".encode())
 
 
 def print_table(headers: Sequence[str], rows: Iterable[Sequence[object]]) -> None:

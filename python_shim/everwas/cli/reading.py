@@ -1,22 +1,23 @@
-"""Commands that read entities and the feed."""
+"""Commands that read entities."""
 
 import itertools
-import sys
 from collections import defaultdict
 from collections.abc import Iterable
-from typing import Annotated
+from typing import Annotated, Any
 from uuid import UUID
 
 import typer
 
-from everwas import Change, Observation, TraceStep, Version, connect
+from everwas import Observation, TraceStep, Version, connect
 from everwas.cli import options as o
 from everwas.cli.clock import Clock, show_duration
 from everwas.cli.output import json_text, print_json, print_results, visible
-from everwas.client.calls import PAGE_SIZE
+from everwas.client import exact_json
 
 commands = typer.Typer()
 _PANEL = "Reading"
+
+Descending = Annotated[bool, typer.Option("--descending", help="In reverse order.")]
 
 
 @commands.command(rich_help_panel=_PANEL)
@@ -49,21 +50,12 @@ def get(
             print(f"{label:10}{visible(str(value))}")
 
 
-@commands.command(rich_help_panel=_PANEL)
-def history(context: typer.Context, any_id: o.AnyId, time_zone: o.TimeZone = None, as_json: o.AsJson = False) -> None:
-    """List an entity's versions, from the first to the current one."""
-    clock = Clock(time_zone)
-    with connect(context.obj) as store:
-        print_results(
-            store.list_versions(o.find_version(store, any_id).entity_id),
-            as_json,
-            ["VERSION", f"RECORDED ({clock.name})", "CONTENT"],
-            lambda v: (v.version_id, clock.show(v.recorded_at), json_text(v.content)),
-        )
-
-
-def _page_size(limit: int | None) -> int:
-    return min(limit or PAGE_SIZE, PAGE_SIZE)
+def _bound(text: str | None) -> Any:
+    """JSON, or else the text as it is."""
+    try:
+        return text and exact_json.loads(text)
+    except (ValueError, ArithmeticError, RecursionError):
+        return text
 
 
 def _print_entities(versions: Iterable[Version], as_json: bool) -> None:
@@ -82,6 +74,12 @@ def list_entities(
     referring_to: o.ReferringTo = None,
     as_of: o.AsOf = None,
     time_zone: o.TimeZone = None,
+    order_by: Annotated[str | None, typer.Option(metavar="FIELD", help="Sort one type by this field.")] = None,
+    descending: Descending = False,
+    at_least: Annotated[
+        str | None, typer.Option(metavar="VALUE", help="Only where that field is this or more.")
+    ] = None,
+    below: Annotated[str | None, typer.Option(metavar="VALUE", help="Only where that field is less.")] = None,
     limit: o.Limit = None,
     as_json: o.AsJson = False,
 ) -> None:
@@ -95,7 +93,11 @@ def list_entities(
             containing=containing,
             matching=matching,
             referring_to=referring_to,
-            page_size=_page_size(limit),
+            order_by=order_by,
+            descending=descending,
+            at_least=_bound(at_least),
+            below=_bound(below),
+            page_size=o.page_size(limit),
         )
         _print_entities(itertools.islice(found, limit), as_json)
 
@@ -112,6 +114,7 @@ def observations(
     observer: o.Observer = None,
     as_of: o.AsOf = None,
     time_zone: o.TimeZone = None,
+    descending: Descending = False,
     limit: o.Limit = None,
     as_json: o.AsJson = False,
 ) -> None:
@@ -135,7 +138,8 @@ def observations(
             matching=matching,
             referring_to=referring_to,
             observer_id=observer,
-            page_size=_page_size(limit),
+            descending=descending,
+            page_size=o.page_size(limit),
         )
         headers = [f"START ({clock.name})", "LASTED", "CONTENT VERSION", "OBSERVED"]
         print_results(itertools.islice(found, limit), as_json, headers, row)
@@ -154,7 +158,7 @@ def referrers(
         entity_id = store.entity_id_of(any_id)
         print_results(
             itertools.islice(
-                store.list_referrers(entity_id, "all" if all_versions else "current", page_size=_page_size(limit)),
+                store.list_referrers(entity_id, "all" if all_versions else "current", page_size=o.page_size(limit)),
                 limit,
             ),
             as_json,
@@ -202,29 +206,3 @@ def _print_tree(root: UUID, steps: list[TraceStep]) -> None:
         if is_drawn_here:
             drawn.add(target)
             pending.append((indent + ("│  " if siblings else "   "), below[::-1]))
-
-
-@commands.command(rich_help_panel=_PANEL)
-def changes(
-    context: typer.Context,
-    after: Annotated[int, typer.Option(metavar="SEQ", help="Only what came after this seq.")] = 0,
-    follow: Annotated[bool, typer.Option("--follow", "-f", help="Wait for more, until interrupted.")] = False,
-    limit: o.Limit = None,
-    as_json: o.AsJson = False,
-) -> None:
-    """List what was saved, deleted or retired, in commit order."""
-
-    def line(change: Change) -> str:
-        what = json_text(change.content) if change.content is not None else change.path or ""
-        return visible(f"{change.seq}  {change.kind:7}  {change.entity_id}  {what}".rstrip())
-
-    with connect(context.obj) as store:
-        for change in itertools.islice(
-            store.follow_changes(after) if follow else store.changes(after, page_size=_page_size(limit)), limit
-        ):
-            if as_json:
-                print_json(change)
-            else:
-                print(line(change))
-            if follow:
-                sys.stdout.flush()

@@ -10,7 +10,7 @@ import typer
 from everwas import Forgotten, Invalid, NotFound
 from everwas.cli import options as o
 from everwas.cli.clock import Clock
-from everwas.cli.output import print_result, visible, working
+from everwas.cli.output import complain, print_result, visible, working
 from everwas.cli.waiting import writing
 
 commands = typer.Typer()
@@ -83,7 +83,7 @@ def forget(
         if not (yes or dry_run):
             _confirm(described("This would delete", run(dry_run=True)))
         with working("Forgetting") as say:
-            counts = run(dry_run=dry_run, on_notice=say)
+            counts = run(dry_run=dry_run, on_notice=say, on_warning=complain)
     print_result(counts, as_json, described("This would delete" if dry_run else "Deleted", counts))
 
 

@@ -63,5 +63,8 @@ def stats(context: typer.Context, as_json: o.AsJson = False) -> None:
     )
     print("\nDeleted: {entities:,} entities, with {versions:,} versions.".format(**found["tombstones"]))
     print(f"Format version: {found['formatVersion']}.")
+    for index in found["indexes"]:
+        kind = "Unique index" if index["isUnique"] else "Index"
+        print(visible(f"{kind} of {index['resourceName']}: {', '.join(index['paths'])}."))
     for retirement in found["unfinishedRetirements"]:
         print(visible("Unfinished: the retirement of {path} from {resourceName}; run it again.".format(**retirement)))
