@@ -34,7 +34,7 @@ def check_sql(cluster, dsn, page):
     )
 
 
-@pytest.mark.parametrize("page", ["README.md", "docs/sql.md", "docs/questions.md"])
+@pytest.mark.parametrize("page", ["README.md", "docs/sql.md", "docs/questions.md", "docs/records.md"])
 def test_sql_examples(cluster, dsn, page):
     check_sql(cluster, dsn, page)
 
@@ -72,6 +72,21 @@ def test_python_examples(dsn):
     environment = os.environ | {"EVERWAS_DB": dsn, "DATABASE_URL": dsn}
     printed = subprocess.check_output([sys.executable, "-c", script], env=environment, text=True)
     assert tidy(printed) == tidy("".join(shown for _, shown in examples)) != []
+
+
+def test_the_tutorial_for_an_application(cluster, dsn, tmp_path):
+    page = "docs/tutorial-application.md"
+    (declared, _), (served, _), (tried, shown) = blocks(page, "python")
+    (tmp_path / "register.py").write_text(declared + served)
+    url = cluster.dsn.replace("/postgres?", f"/{conninfo_to_dict(dsn)['dbname']}?")
+    environment = os.environ | {"DATABASE_URL": url}
+    assert subprocess.check_output([sys.executable, "-c", tried], env=environment, cwd=tmp_path, text=True) == shown
+
+    [(slips, _)] = blocks(page, "sql")
+    rules = re.findall(r'"rule": "(.*?)"', cluster.run("psql", "-X", "-d", dsn, input=slips).stderr)
+    assert rules == re.findall(r"`([A-Z]+-\d)`", (ROOT / page).read_text()) != []
+    with connect(dsn) as db:
+        assert value(db, "SELECT count(*) FROM pg_tables WHERE schemaname = 'public'") == 0
 
 
 def test_the_readmes_picture_is_the_demos(dsn):
