@@ -1,0 +1,1 @@
+"""A Django application, for the comparison with django-pghistory."""
