@@ -19,7 +19,6 @@ OUTPUTS = {
     "docs/sql-reference.md": "manual/sql-reference.md.j2",
     "docs/rules.md": "manual/rules.md.j2",
 }
-NOT_ROUTINES = ("install/", "manual/", "shared/")
 
 
 @dataclass(frozen=True)
@@ -81,6 +80,7 @@ def render(root: Path) -> dict[Path, str]:
         lstrip_blocks=True,
         keep_trailing_newline=True,
     )
+    templates = environment.list_templates()
     environment.filters.update(
         json=json.dumps,
         literal=literal,
@@ -98,10 +98,11 @@ def render(root: Path) -> dict[Path, str]:
         routines=routines,
         Routine=Routine,
         routine_templates=sorted(
-            (name for name in environment.list_templates(["j2"]) if not name.startswith(NOT_ROUTINES)),
+            (name for name in templates if name.endswith(".sql.j2") and not name.startswith("install/")),
             # It lists the others, so it is rendered after them.
             key=lambda name: name.endswith("/granted_routines.sql.j2"),
         ),
+        type_templates=[name for name in templates if name.endswith("/types.j2")],
         step_files=list(steps),
         step_texts=list(steps.values()),
         tables=re.findall(r"CREATE (?:UNLOGGED )?TABLE everwas\.(\w+)", "".join(steps.values())),

@@ -111,7 +111,7 @@ CREATE TYPE examination AS (
     last_version_id uuid, items item[], refs resolved_reference[], faults item_fault[]
 );
 
-CREATE TYPE filters AS (containing jsonb, matching jsonpath, referring_to uuid, observer_id uuid);
+CREATE TYPE filters AS (containing jsonb, matching jsonpath, referring_to uuid, observer_ids uuid[]);
 
 -- A field of a type as keys see it. kinds maps each Schema version's id to its field_kind; kind is that of the newest.
 CREATE TYPE key_field AS (path text, names text[], kinds jsonb, kind text);
@@ -172,6 +172,1602 @@ CREATE TYPE feed_row AS (
     seq bigint, kind text, path text, entity_id uuid, version_id uuid, previous_version_id uuid, category text,
     schema_version_id uuid, recorded_at timestamptz, content jsonb, row_seq bigint
 );
+
+-- Patterns and searches ignore case in any alphabet, whatever the database's own locale.
+DO $$
+BEGIN
+    EXECUTE format('CREATE COLLATION any_alphabet FROM pg_catalog.%I', (
+        SELECT w.name
+        FROM unnest(ARRAY['pg_c_utf8', 'C.utf8', 'C.UTF-8', 'und-x-icu', 'en_US.utf8', 'en_US.UTF-8', 'C'])
+             WITH ORDINALITY w (name, place)
+        WHERE to_regcollation(format('pg_catalog.%I', w.name)) IS NOT NULL ORDER BY w.place LIMIT 1));
+END
+$$;
+
+-- bucket and host are as ActivityWatch named them. The device is the host that it has now.
+CREATE TYPE observer AS (observer_id uuid, version_id uuid, bucket text, host text, device text);
+
+-- An event on its way in. `given` is its content as it came, and `content` what may be stored.
+-- ids: of its content entity and version, and of its observation and that one's version.
+CREATE TYPE event AS (
+    event_no integer, start_at timestamptz, end_at timestamptz, given jsonb, content jsonb, is_hidden boolean,
+    outcome text, ids uuid[], other_ids uuid[]
+);
+
+-- The privacy rules of each action, as one regular expression.
+CREATE TYPE privacy_rules AS (hide text, skip text);
+
+CREATE TYPE applying AS (schema_id uuid, last_id uuid, matched bigint, restricted bigint, is_done boolean);
+
+-- An observation, or the part of it that counts.
+CREATE TYPE stretch AS (observer_id uuid, observation_id uuid, start_at timestamptz, end_at timestamptz, content jsonb);
+CREATE TYPE doing AS (
+    device text COLLATE "C", start_at timestamptz, end_at timestamptz, app text COLLATE "C", title text COLLATE "C",
+    url text COLLATE "C", observation_id uuid, browser text COLLATE "C"
+);
+
+-- activity/activity_observers.sql.j2
+CREATE OR REPLACE FUNCTION everwas.activity_observers() RETURNS SETOF everwas.activity_observer
+LANGUAGE plpgsql STABLE SECURITY DEFINER
+SET search_path = everwas_internal, pg_catalog, pg_temp
+SET timezone = 'UTC'
+SET datestyle = 'ISO, YMD'
+SET standard_conforming_strings = on
+SET plan_cache_mode = force_generic_plan
+SET enable_seqscan = off
+SET enable_bitmapscan = off
+SET max_parallel_workers_per_gather = 0
+SET jit = off
+SET work_mem = '32MB'
+AS $body$
+#variable_conflict use_variable
+-- Part of Everwas: an upgrade replaces this routine.
+BEGIN
+    PERFORM check_gate();
+    RETURN QUERY SELECT o.*, last_start(o.observer_id) FROM typed_observers() o ORDER BY o.device, o.bucket, o.host;
+END
+$body$;
+COMMENT ON ROUTINE everwas.activity_observers() IS
+    'Each ActivityWatch bucket that the store knows: its device, the bucket and host that it came with, the type of its events, and the starts of the first and the last.';
+
+-- activity/activity_periods.sql.j2
+CREATE OR REPLACE FUNCTION everwas.activity_periods(
+    from_at timestamptz,
+    to_at timestamptz,
+    device text DEFAULT NULL
+) RETURNS SETOF everwas.activity_period
+LANGUAGE plpgsql STABLE SECURITY DEFINER
+SET search_path = everwas_internal, pg_catalog, pg_temp
+SET timezone = 'UTC'
+SET datestyle = 'ISO, YMD'
+SET standard_conforming_strings = on
+SET plan_cache_mode = force_generic_plan
+SET enable_seqscan = off
+SET enable_bitmapscan = off
+SET max_parallel_workers_per_gather = 0
+SET jit = off
+SET work_mem = '32MB'
+AS $body$
+#variable_conflict use_variable
+-- Part of Everwas: an upgrade replaces this routine.
+BEGIN
+    PERFORM check_gate(), check_range(from_at, to_at);
+    RETURN QUERY
+    SELECT p.device, p.start_at, p.end_at, p.app, p.title, p.url, domain_of(p.url), p.category, p.observation_id
+    FROM categorized_doings(from_at, to_at, device, true, true) p
+    ORDER BY p.start_at, p.end_at, p.observation_id;
+END
+$body$;
+COMMENT ON ROUTINE everwas.activity_periods(timestamptz, timestamptz, text) IS
+    'What the person was doing, by start: windows with their gaps filled and without away time, split by the tabs under way, and entries by hand.';
+
+-- activity/activity_report.sql.j2
+CREATE OR REPLACE FUNCTION everwas.activity_report(
+    from_at timestamptz,
+    to_at timestamptz,
+    group_by text DEFAULT NULL,
+    bucket text DEFAULT NULL,
+    time_zone text DEFAULT 'UTC',
+    day_start time DEFAULT '00:00',
+    device text DEFAULT NULL,
+    category text DEFAULT NULL
+) RETURNS SETOF everwas.activity_total
+LANGUAGE plpgsql STABLE SECURITY DEFINER
+SET search_path = everwas_internal, pg_catalog, pg_temp
+SET timezone = 'UTC'
+SET datestyle = 'ISO, YMD'
+SET standard_conforming_strings = on
+SET plan_cache_mode = force_generic_plan
+SET enable_seqscan = off
+SET enable_bitmapscan = off
+SET max_parallel_workers_per_gather = 0
+SET jit = off
+SET work_mem = '32MB'
+AS $body$
+#variable_conflict use_variable
+-- Part of Everwas: an upgrade replaces this routine.
+DECLARE
+    v_starts timestamptz[];
+    v_needs_categories constant boolean := category IS NOT NULL OR group_by IS NOT DISTINCT FROM 'category';
+BEGIN
+    PERFORM check_gate(), check_range(from_at, to_at);
+    IF group_by NOT IN ('app', 'title', 'domain', 'category', 'device') THEN
+        PERFORM raise_problem(problem('bad_group_by', NULL::text));
+    END IF;
+    v_starts := bucket_starts(from_at, to_at, bucket, coalesce(time_zone, 'UTC'), coalesce(day_start, '00:00'));
+    RETURN QUERY
+    -- The array comes from a subquery: width_bucket would copy a variable's array at every call.
+    WITH buckets AS MATERIALIZED (
+        SELECT v_starts AS starts
+    ), spread AS (
+        SELECT p.start_at, p.end_at,
+               CASE group_by WHEN 'app' THEN p.app WHEN 'title' THEN p.title WHEN 'domain' THEN domain_of(p.url)
+                             WHEN 'category' THEN p.category WHEN 'device' THEN p.device END COLLATE "C" AS key,
+               generate_series(width_bucket(p.start_at, (SELECT b.starts FROM buckets b)),
+                               width_bucket(p.end_at - interval '1 microsecond',
+                                            (SELECT b.starts FROM buckets b))) AS no
+        FROM categorized_doings(from_at, to_at, device, v_needs_categories OR group_by IS NOT DISTINCT FROM 'domain',
+                                v_needs_categories) p
+        WHERE category IS NULL OR starts_with(coalesce(p.category, '') || '/', rtrim(category, '/') || '/')
+    ), grouped AS (
+        SELECT s.no, s.key,
+               range_agg(tstzrange(greatest(s.start_at, v_starts[s.no]),
+                                   least(s.end_at, v_starts[s.no + 1]))) AS periods
+        FROM spread s GROUP BY s.no, s.key
+    )
+    SELECT v_starts[g.no], g.key COLLATE "default",
+           (SELECT in_hours(t.total) FROM (SELECT sum(upper(p) - lower(p)) FROM unnest(g.periods) p) t (total))
+    FROM grouped g
+    ORDER BY g.no, 3 DESC, g.key;
+END
+$body$;
+COMMENT ON ROUTINE everwas.activity_report(timestamptz, timestamptz, text, text, text, time, text, text) IS
+    'The time that activity_periods covers, for each bucket and key. group_by is app, title, domain, category or device. category keeps that one and those below it; as empty text, it keeps what has none.';
+
+-- activity/activity_unwatched_days.sql.j2
+CREATE OR REPLACE FUNCTION everwas.activity_unwatched_days(
+    from_at timestamptz,
+    to_at timestamptz,
+    time_zone text DEFAULT 'UTC',
+    day_start time DEFAULT '00:00',
+    device text DEFAULT NULL
+) RETURNS SETOF everwas.unwatched_day
+LANGUAGE plpgsql STABLE SECURITY DEFINER
+SET search_path = everwas_internal, pg_catalog, pg_temp
+SET timezone = 'UTC'
+SET datestyle = 'ISO, YMD'
+SET standard_conforming_strings = on
+SET plan_cache_mode = force_generic_plan
+SET enable_seqscan = off
+SET enable_bitmapscan = off
+SET max_parallel_workers_per_gather = 0
+SET jit = off
+SET work_mem = '32MB'
+AS $body$
+#variable_conflict use_variable
+-- Part of Everwas: an upgrade replaces this routine.
+DECLARE
+    v_starts timestamptz[];
+    v_windows_id constant uuid := (SELECT t.entity_id FROM everwas.entities t WHERE t.resource_name = 'app-windows');
+    v_away_id constant uuid := (SELECT t.entity_id FROM everwas.entities t WHERE t.resource_name = 'afk-status');
+BEGIN
+    PERFORM check_gate(), check_range(from_at, to_at);
+    v_starts := bucket_starts(from_at, to_at, 'day', coalesce(time_zone, 'UTC'), coalesce(day_start, '00:00'));
+    RETURN QUERY
+    SELECT w.device, lower(d.day)
+    FROM (SELECT w.device, w.away_ids, array_agg(w.observer_id) AS window_ids FROM watched_observers() w
+          WHERE w.device = coalesce(device, w.device) GROUP BY w.device, w.away_ids) w,
+         (SELECT tstzrange(v_starts[n], v_starts[n + 1]) FROM generate_series(1, cardinality(v_starts) - 1) n) d (day)
+    WHERE CASE WHEN NOT EXISTS (SELECT FROM everwas.current_observations o
+                                WHERE o.content_schema_id = v_away_id AND o.fact_range && d.day
+                                  AND (SELECT r.target_entity_id FROM reference_at(o.version_id, '/content/observerVersionId') r) = ANY (w.away_ids) OFFSET 0)
+               THEN EXISTS (SELECT FROM everwas.current_observations o
+                            WHERE o.content_schema_id = v_windows_id AND o.fact_range && d.day
+                              AND (SELECT r.target_entity_id FROM reference_at(o.version_id, '/content/observerVersionId') r) = ANY (w.window_ids) OFFSET 0) END
+    ORDER BY 1, 2;
+END
+$body$;
+COMMENT ON ROUTINE everwas.activity_unwatched_days(timestamptz, timestamptz, text, time, text) IS
+    'The days on which a device has windows that do not count, because its away observers know nothing of that day.';
+
+-- activity/add_category.sql.j2
+CREATE OR REPLACE FUNCTION everwas.add_category(
+    name text,
+    pattern text,
+    ignore_case boolean DEFAULT true
+) RETURNS uuid
+LANGUAGE plpgsql VOLATILE SECURITY DEFINER
+SET search_path = everwas_internal, pg_catalog, pg_temp
+SET timezone = 'UTC'
+SET datestyle = 'ISO, YMD'
+SET standard_conforming_strings = on
+SET plan_cache_mode = force_generic_plan
+SET enable_seqscan = off
+SET enable_bitmapscan = off
+SET max_parallel_workers_per_gather = 0
+SET jit = off
+SET work_mem = '32MB'
+AS $body$
+#variable_conflict use_variable
+-- Part of Everwas: an upgrade replaces this routine.
+BEGIN
+    PERFORM check_rights('everwas.add_category(text, text, boolean)');
+    PERFORM take_writer_lock(), require_pattern(pattern);
+    IF name IS NULL OR name ~ '(^|/)\s*(/|$)' THEN
+        PERFORM raise_problem(problem('bad_category_name', NULL::text));
+    END IF;
+    RETURN ensure_rule('{
+        "resourceName": "activity-categories", "displayName": "Categories",
+        "description": "A rule that puts activity into a category.",
+        "fields": {"name": {"type": "string", "nullable": false, "required": true},
+                   "pattern": {"type": "string", "nullable": false, "required": true},
+                   "ignoreCase": {"type": "boolean", "nullable": false, "required": false}}}',
+        jsonb_build_object('name', name, 'pattern', pattern, 'ignoreCase', ignore_case IS NOT FALSE));
+END
+$body$;
+COMMENT ON ROUTINE everwas.add_category(text, text, boolean) IS
+    'Checks and saves a rule for a category, unless an equal one is there, and returns its entity''s id. A category can have several rules.';
+
+-- activity/add_privacy_rule.sql.j2
+CREATE OR REPLACE PROCEDURE everwas.add_privacy_rule(
+    pattern text,
+    action text DEFAULT 'hide',
+    dry_run boolean DEFAULT false,
+    INOUT events_matched bigint DEFAULT NULL,
+    batch_size integer DEFAULT 1000,
+    context jsonb DEFAULT NULL
+)
+LANGUAGE plpgsql AS $body$
+-- Part of Everwas: an upgrade replaces this routine.
+DECLARE
+    v_run everwas_internal.applying;
+BEGIN
+    IF dry_run THEN
+        events_matched := everwas_internal.count_private(pattern, action);
+        RETURN;
+    END IF;
+    WHILE v_run.is_done IS NOT TRUE LOOP
+        COMMIT; SET TRANSACTION ISOLATION LEVEL READ COMMITTED;
+        IF context IS NOT NULL THEN
+            PERFORM pg_catalog.set_config('everwas.context', context::pg_catalog.text, true);
+        END IF;
+        v_run := everwas_internal.privacy_batch(pattern, action, batch_size, v_run);
+    END LOOP;
+    events_matched := v_run.matched;
+END
+$body$;
+COMMENT ON ROUTINE everwas.add_privacy_rule(text, text, boolean, bigint, integer, jsonb) IS
+    'Checks and saves a privacy rule, whose action is hide or skip, and applies it to what is stored.';
+
+-- activity/internal/active_windows.sql.j2
+-- The parts of windows during which someone was there. `browser` is set for those that may take a tab's url.
+CREATE OR REPLACE FUNCTION everwas_internal.active_windows(
+    from_at timestamptz,
+    to_at timestamptz,
+    device text
+) RETURNS SETOF doing
+LANGUAGE plpgsql STABLE SECURITY INVOKER
+AS $body$
+#variable_conflict use_variable
+DECLARE
+    v_present constant stretch[] := ARRAY(
+        SELECT s FROM filled_observations('afk-status', from_at, to_at) s WHERE s.content ->> 'status' = 'not-afk');
+    v_window stretch;
+    v_observer_id uuid;
+    v_away_ids uuid[];
+    -- The periods in which this observer's windows count, in order, and the first that does not end before this one.
+    v_starts timestamptz[];
+    v_ends timestamptz[];
+    v_first integer;
+    v_browsers jsonb := '{}';
+    v_doing doing;
+BEGIN
+    FOR v_window IN SELECT * FROM filled_observations('app-windows', from_at, to_at) LOOP
+        IF v_window.observer_id IS DISTINCT FROM v_observer_id THEN
+            v_observer_id := v_window.observer_id;
+            v_doing.device := coalesce((SELECT o.device FROM observers() o WHERE o.observer_id = v_observer_id),
+                                       'unknown');
+            v_away_ids := (SELECT w.away_ids FROM watched_observers() w WHERE w.observer_id = v_observer_id);
+            SELECT coalesce(array_agg(lower(p)), '{}'), array_agg(upper(p)), 1 INTO v_starts, v_ends, v_first
+            FROM unnest(CASE WHEN v_away_ids IS NULL THEN tstzmultirange(tstzrange(from_at, to_at)) ELSE (
+                SELECT range_agg(tstzrange(s.start_at, s.end_at)) FROM unnest(v_present) s
+                WHERE s.observer_id = ANY (v_away_ids)
+            ) END) p;
+        END IF;
+        CONTINUE WHEN v_doing.device <> device;
+
+        v_doing.observation_id := v_window.observation_id;
+        v_doing.app := v_window.content ->> 'app';
+        v_doing.title := v_window.content ->> 'title';
+        v_doing.url := nullif(v_window.content ->> 'url', '');
+        IF NOT v_browsers ? v_doing.app THEN
+            v_browsers := v_browsers || jsonb_build_object(v_doing.app, browser_of(v_doing.app));
+        END IF;
+        v_doing.browser := CASE WHEN v_doing.url IS NULL AND NOT v_window.content @> '{"extra": {"hiddenByRule": true}}'::jsonb
+                                THEN v_browsers ->> v_doing.app END;
+
+        -- Windows come nearly in order, so this moves little.
+        WHILE v_ends[v_first - 1] > v_window.start_at LOOP
+            v_first := v_first - 1;
+        END LOOP;
+        WHILE v_ends[v_first] <= v_window.start_at LOOP
+            v_first := v_first + 1;
+        END LOOP;
+        FOR v_no IN v_first..cardinality(v_starts) LOOP
+            EXIT WHEN v_starts[v_no] >= v_window.end_at;
+            v_doing.start_at := greatest(v_window.start_at, v_starts[v_no]);
+            v_doing.end_at := least(v_window.end_at, v_ends[v_no]);
+            RETURN NEXT v_doing;
+        END LOOP;
+    END LOOP;
+END
+$body$;
+
+-- activity/internal/as_ids.sql.j2
+-- A JSON array of ids, which may be absent. NULL if it is anything else.
+CREATE OR REPLACE FUNCTION everwas_internal.as_ids(
+    list jsonb
+) RETURNS uuid[]
+LANGUAGE plpgsql STABLE SECURITY INVOKER
+AS $body$
+#variable_conflict use_variable
+DECLARE
+    v_id text;
+    v_ids uuid[] := '{}';
+BEGIN
+    IF jsonb_typeof(list) <> 'array' THEN
+        RETURN NULL;
+    END IF;
+    FOR v_no IN 0..coalesce(jsonb_array_length(list), 0) - 1 LOOP
+        v_id := list ->> v_no;
+        IF is_id(v_id) IS NOT TRUE THEN
+            RETURN NULL;
+        END IF;
+        v_ids := array_append(v_ids, v_id::uuid);
+    END LOOP;
+    RETURN v_ids;
+END
+$body$;
+
+-- activity/internal/browser_of.sql.j2
+-- The browser that an application's name, or that part of a bucket's, stands for; NULL for any other.
+CREATE OR REPLACE FUNCTION everwas_internal.browser_of(
+    name text
+) RETURNS text
+LANGUAGE plpgsql STABLE STRICT SECURITY INVOKER
+AS $body$
+#variable_conflict use_variable
+BEGIN
+    RETURN (
+        SELECT b.browser FROM (VALUES
+            ('firefox', 'firefox\w*|nightly|librewolf|waterfox|floorp|zen'), ('chrome', 'chrome|chromium'),
+            ('brave', 'brave'), ('edge', 'edge|msedge'), ('opera', 'opera'), ('vivaldi', 'vivaldi'),
+            ('safari', 'safari'), ('arc', 'arc'), ('yandex', 'yandex')) b (browser, names)
+        WHERE name COLLATE "C" ~* ('\m(' || b.names || ')\M') LIMIT 1);
+END
+$body$;
+
+-- activity/internal/categorize.sql.j2
+-- For each of these texts that a rule matches: the category that wins, and its place among the rules.
+-- It takes one rule at a time, because PostgreSQL keeps only 32 compiled regular expressions.
+CREATE OR REPLACE FUNCTION everwas_internal.categorize(
+    texts text[]
+) RETURNS TABLE (matched text, place bigint, category text)
+LANGUAGE plpgsql STABLE SECURITY INVOKER
+AS $body$
+#variable_conflict use_variable
+DECLARE
+    v_rule record;
+    v_matched text[];
+BEGIN
+    FOR v_rule IN
+        SELECT r.name, row_number()
+            OVER (ORDER BY cardinality(string_to_array(r.name, '/')) DESC, r.name COLLATE "C" DESC) AS place,
+               CASE WHEN r.content @> '{"ignoreCase": true}' OR r.pattern LIKE '(?i)%' THEN '(?i)' ELSE '' END
+                   || rule_regex(r.pattern) AS regex
+        FROM (SELECT r.content, r.content ->> 'name' AS name, r.content ->> 'pattern' AS pattern
+              FROM rules_of('activity-categories') r) r
+        ORDER BY place
+    LOOP
+        IF v_rule.regex IS NULL OR v_rule.name IS NULL THEN
+            PERFORM warn_of_problem(problem('unusable_category', v_rule.name));
+            CONTINUE;
+        END IF;
+        SELECT array_agg(t.value) FILTER (WHERE t.matches), array_agg(t.value) FILTER (WHERE NOT t.matches)
+        INTO v_matched, texts
+        FROM (SELECT u.value, u.value COLLATE any_alphabet ~ v_rule.regex AS matches
+              FROM (SELECT unnest(texts)) u (value) OFFSET 0) t;
+        RETURN QUERY SELECT unnest(v_matched), v_rule.place, v_rule.name;
+    END LOOP;
+END
+$body$;
+
+-- activity/internal/categorized_doings.sql.j2
+-- Each distinct text is matched once, however often it was on the screen.
+CREATE OR REPLACE FUNCTION everwas_internal.categorized_doings(
+    from_at timestamptz,
+    to_at timestamptz,
+    device text,
+    with_urls boolean,
+    with_categories boolean
+) RETURNS SETOF everwas.activity_period
+LANGUAGE plpgsql STABLE SECURITY INVOKER
+AS $body$
+#variable_conflict use_variable
+BEGIN
+    IF device IS NOT NULL AND NOT EXISTS (SELECT FROM observers() o WHERE o.device = device) THEN
+        PERFORM raise_problem(problem('no_such_device', device::text));
+    END IF;
+    RETURN QUERY
+    WITH done AS MATERIALIZED (
+        SELECT * FROM doings(from_at, to_at, device, with_urls)
+    ), winners AS MATERIALIZED (
+        -- A map, and not a join, whose plan would rest on a guess at the number of rows.
+        SELECT jsonb_object_agg(c.matched, c.place) AS places, jsonb_object_agg(c.place, c.category) AS names
+        FROM categorize(ARRAY(SELECT DISTINCT unnest(ARRAY[d.app, d.title, d.url]) FROM done d)) c
+        WHERE with_categories
+    )
+    SELECT d.device COLLATE "default", d.start_at, d.end_at, d.app COLLATE "default", d.title COLLATE "default",
+           d.url COLLATE "default", NULL::text,
+           (SELECT w.names FROM winners w) ->> least(
+               (SELECT w.places FROM winners w) -> d.app, (SELECT w.places FROM winners w) -> d.title,
+               (SELECT w.places FROM winners w) -> d.url)::text,
+           d.observation_id
+    FROM done d;
+END
+$body$;
+
+-- activity/internal/comparable.sql.j2
+-- Text without the differences that ignoring case leaves: how an accent is composed, and Greek's final sigma.
+CREATE FUNCTION everwas_internal.comparable(
+    value text
+) RETURNS text
+LANGUAGE sql STABLE AS $body$
+SELECT CASE WHEN octet_length(value) = length(value) THEN value ELSE replace(normalize(value), 'ς', 'σ') END
+$body$;
+
+-- activity/internal/count_private.sql.j2
+CREATE OR REPLACE FUNCTION everwas_internal.count_private(
+    pattern text,
+    action text
+) RETURNS bigint
+LANGUAGE plpgsql STABLE SECURITY DEFINER
+SET search_path = everwas_internal, pg_catalog, pg_temp
+SET timezone = 'UTC'
+SET datestyle = 'ISO, YMD'
+SET standard_conforming_strings = on
+SET plan_cache_mode = force_generic_plan
+SET enable_seqscan = off
+SET enable_bitmapscan = off
+SET max_parallel_workers_per_gather = 0
+SET jit = off
+SET work_mem = '32MB'
+AS $body$
+#variable_conflict use_variable
+DECLARE
+    v_regex text;
+BEGIN
+    PERFORM check_gate();
+    v_regex := require_privacy_rule(pattern, action);
+    RETURN (SELECT count(*)
+            FROM event_types() t, entities_of_type(t, '00000000-0000-0000-0000-000000000000'::uuid) e, has_private_version(e.entity_id, v_regex));
+END
+$body$;
+
+-- activity/internal/device_of.sql.j2
+-- The device that a bucket's events belong to. A new bucket follows its host, if all of that was renamed.
+CREATE OR REPLACE FUNCTION everwas_internal.device_of(
+    bucket text,
+    host text
+) RETURNS text
+LANGUAGE plpgsql STABLE SECURITY INVOKER
+AS $body$
+#variable_conflict use_variable
+BEGIN
+    RETURN (
+        SELECT coalesce(min(o.device) FILTER (WHERE o.bucket = bucket),
+                        CASE WHEN host <> 'unknown' AND min(o.device) = max(o.device)
+                             THEN min(o.device) END,
+                        host)
+        FROM observers() o WHERE o.host = host);
+END
+$body$;
+
+-- activity/internal/doings.sql.j2
+-- What the person was doing: windows, split by tabs if urls are wanted, and entries by hand.
+CREATE FUNCTION everwas_internal.doings(
+    from_at timestamptz,
+    to_at timestamptz,
+    of_device text,
+    with_urls boolean
+) RETURNS SETOF doing
+LANGUAGE sql STABLE AS $body$
+WITH windows AS MATERIALIZED (
+    SELECT * FROM active_windows(from_at, to_at, of_device)
+)
+SELECT * FROM windows w WHERE w.browser IS NULL OR NOT with_urls
+UNION ALL
+SELECT p.*
+FROM (SELECT w.device, w.browser, array_agg(ROW(w.*)::doing ORDER BY w.start_at) AS windows
+      FROM windows w WHERE w.browser IS NOT NULL AND with_urls GROUP BY w.device, w.browser) b,
+     split_by_tabs(b.windows, tabs_for(
+         ARRAY(SELECT t FROM filled_observations('browser-tabs', from_at, to_at) t), b.device, b.browser)) p
+UNION ALL
+SELECT coalesce(o.device, 'unknown'), s.start_at, s.end_at, NULL, s.content ->> 'label', NULL,
+       s.observation_id, NULL
+FROM filled_observations('stopwatch', from_at, to_at, longest_gap => '0') s LEFT JOIN observers() o USING (observer_id)
+WHERE of_device IS NULL OR coalesce(o.device, 'unknown') = of_device
+$body$;
+
+-- activity/internal/domain_of.sql.j2
+-- A URL's host name, in lower case and without www. Splitting takes a fifth of the time of a regular expression.
+CREATE OR REPLACE FUNCTION everwas_internal.domain_of(
+    url text
+) RETURNS text
+LANGUAGE plpgsql STABLE STRICT SECURITY INVOKER
+AS $body$
+#variable_conflict use_variable
+DECLARE
+    v_host text := lower(split_part(
+        split_part(split_part(split_part(split_part(url, '://', 2), '/', 1), '?', 1), '#', 1), '@',
+        -1) COLLATE any_alphabet);
+BEGIN
+    v_host := CASE
+        WHEN starts_with(v_host, '[') THEN split_part(v_host, ']', 1) || ']' ELSE split_part(v_host, ':', 1) END;
+    RETURN nullif(CASE WHEN starts_with(v_host, 'www.') THEN substr(v_host, 5) ELSE v_host END, '');
+END
+$body$;
+
+-- activity/internal/ensure_observer.sql.j2
+-- The current version of the source's observer, after making it if there is none.
+CREATE OR REPLACE FUNCTION everwas_internal.ensure_observer(
+    source jsonb
+) RETURNS uuid
+LANGUAGE plpgsql VOLATILE SECURITY INVOKER
+AS $body$
+#variable_conflict use_variable
+DECLARE
+    v_bucket constant text := source ->> 'bucket';
+    v_host constant text := source ->> 'host';
+    v_version_id constant uuid := (SELECT o.version_id FROM observers() o WHERE o.bucket = v_bucket AND o.host = v_host
+                                   LIMIT 1);
+    v_device text;
+    v_schema_version_id uuid;
+    v_ids record;
+BEGIN
+    IF v_version_id IS NOT NULL THEN
+        RETURN v_version_id;
+    END IF;
+    v_device := device_of(v_bucket, v_host);
+    -- This content is part of the format.
+    v_schema_version_id := ensure_type('{
+        "resourceName": "activity-observers", "displayName": "activity-observers",
+        "description": "An ActivityWatch bucket on a host.",
+        "fields": {"bucket": {"type": "string", "nullable": true, "required": false},
+                   "host": {"type": "string", "nullable": true, "required": false},
+                   "extra": {"type": "json", "nullable": true, "required": false}}}', source #> '{ids,observerType}');
+    v_ids := unused_ids(source #> '{ids,observer}');
+    RETURN move_observer((save_one(
+        v_ids.entity_id, v_ids.version_id, NULL, 'business', require_type('activity-observers'),
+        jsonb_build_object('bucket', v_bucket, 'host', v_host), v_schema_version_id)).version_id, v_device);
+END
+$body$;
+
+-- activity/internal/ensure_rule.sql.j2
+-- Saves a rule unless an equal one is there, and returns its entity's id. Its type is made if there is none.
+CREATE OR REPLACE FUNCTION everwas_internal.ensure_rule(
+    type_content jsonb,
+    content jsonb
+) RETURNS uuid
+LANGUAGE plpgsql VOLATILE SECURITY INVOKER
+AS $body$
+#variable_conflict use_variable
+DECLARE
+    v_name constant text := type_content ->> 'resourceName';
+    v_entity_id constant uuid := (SELECT r.entity_id FROM rules_of(v_name) r WHERE r.content = content LIMIT 1);
+BEGIN
+    IF v_entity_id IS NOT NULL THEN
+        RETURN v_entity_id;
+    ELSIF NOT EXISTS (SELECT FROM everwas.entities t WHERE t.resource_name = v_name) THEN
+        PERFORM ensure_type(type_content);
+    END IF;
+    RETURN (save_one(NULL, NULL, NULL, 'business', require_type(v_name), content)).entity_id;
+END
+$body$;
+
+-- activity/internal/ensure_type.sql.j2
+-- The Schema version that has this content, after making the type if there is none of its name.
+CREATE OR REPLACE FUNCTION everwas_internal.ensure_type(
+    content jsonb,
+    ids jsonb DEFAULT NULL
+) RETURNS uuid
+LANGUAGE plpgsql VOLATILE SECURITY INVOKER
+AS $body$
+#variable_conflict use_variable
+DECLARE
+    v_version_id constant uuid := equal_schema_version(content, any_version => true);
+    v_ids record;
+BEGIN
+    IF v_version_id IS NOT NULL THEN
+        RETURN v_version_id;
+    ELSIF (SELECT t.entity_id FROM everwas.entities t WHERE t.resource_name = content ->> 'resourceName') IS NOT NULL THEN
+        PERFORM raise_problem(problem('name_in_use', (content ->> 'resourceName')::text));
+    END IF;
+    v_ids := unused_ids(ids);
+    RETURN (save_one(v_ids.entity_id, v_ids.version_id, NULL, 'entity_schema', NULL, content)).version_id;
+END
+$body$;
+
+-- activity/internal/event_types.sql.j2
+-- The types that recording has made, but for the away status, which has no text of the person's.
+CREATE FUNCTION everwas_internal.event_types() RETURNS SETOF uuid
+LANGUAGE sql STABLE AS $body$
+SELECT t.entity_id FROM everwas.entities t
+WHERE (t.resource_name IN ('app-windows', 'browser-tabs', 'editor-activity', 'stopwatch', 'input-activity')
+       OR t.resource_name LIKE 'aw-%')
+  AND EXISTS (SELECT FROM everwas.versions s
+              WHERE s.entity_id = t.entity_id AND s.content #>> '{fields,extra,type}' = 'json' OFFSET 0)
+UNION
+SELECT t.entity_id FROM typed_observers() o JOIN everwas.entities t ON t.resource_name = o.resource_name
+WHERE o.resource_name <> 'afk-status'
+$body$;
+
+-- activity/internal/filled_observations.sql.j2
+-- A type's observations in a range, by observer, with the gaps that polling leaves filled. Where the next starts
+-- soon after the furthest end so far, the two meet in the middle. What lies just outside the range is read too, so
+-- that the range changes nothing.
+CREATE OR REPLACE FUNCTION everwas_internal.filled_observations(
+    resource_name text,
+    from_at timestamptz,
+    to_at timestamptz,
+    longest_gap interval DEFAULT interval '5 seconds'
+) RETURNS SETOF stretch
+LANGUAGE plpgsql STABLE SECURITY INVOKER
+SET enable_bitmapscan = on
+AS $body$
+#variable_conflict use_variable
+DECLARE
+    v_type_id constant uuid := (SELECT t.entity_id FROM everwas.entities t WHERE t.resource_name = resource_name);
+    -- No observation lies outside the years 0001 to 9999, and far beyond them a time would overflow.
+    v_around constant tstzrange := tstzrange(
+        least(greatest(from_at, '0001-01-01Z'), '10000-01-01Z') - 2 * longest_gap,
+        least(greatest(to_at, '0001-01-01Z'), '10000-01-01Z') + 2 * longest_gap);
+    v_next stretch;
+    -- The one with the furthest end so far, which the next may yet extend.
+    v_held stretch;
+BEGIN
+    FOR v_next IN
+        SELECT o.observer_id, o.entity_id, o.start_at, o.end_at, o.content FROM (
+            SELECT (SELECT r.target_entity_id FROM reference_at(o.version_id, '/content/observerVersionId') r) AS observer_id,
+                   o.entity_id, lower(o.fact_range) AS start_at, upper(o.fact_range) AS end_at,
+                   (SELECT c.content FROM version_by_id(o.content_version_id) c)
+            FROM everwas.current_observations o
+            WHERE o.content_schema_id = v_type_id AND o.fact_range && v_around OFFSET 0) o
+        ORDER BY o.observer_id, o.start_at, o.end_at, o.entity_id
+    LOOP
+        IF v_next.observer_id = v_held.observer_id THEN
+            IF v_next.end_at < v_held.end_at THEN
+                v_next.start_at := greatest(v_next.start_at, from_at);
+                v_next.end_at := least(v_next.end_at, to_at);
+                IF v_next.start_at < v_next.end_at THEN
+                    RETURN NEXT v_next;
+                END IF;
+                CONTINUE;
+            ELSIF v_next.start_at > v_held.end_at AND v_next.start_at <= v_held.end_at + longest_gap THEN
+                v_held.end_at := v_held.end_at + (v_next.start_at - v_held.end_at) / 2;
+                v_next.start_at := v_held.end_at;
+            END IF;
+        END IF;
+        IF v_held.observation_id IS NOT NULL THEN
+            v_held.start_at := greatest(v_held.start_at, from_at);
+            v_held.end_at := least(v_held.end_at, to_at);
+            IF v_held.start_at < v_held.end_at THEN
+                RETURN NEXT v_held;
+            END IF;
+        END IF;
+        v_held := v_next;
+    END LOOP;
+    IF v_held.observation_id IS NOT NULL THEN
+        v_held.start_at := greatest(v_held.start_at, from_at);
+        v_held.end_at := least(v_held.end_at, to_at);
+        IF v_held.start_at < v_held.end_at THEN
+            RETURN NEXT v_held;
+        END IF;
+    END IF;
+END
+$body$;
+
+-- activity/internal/folded.sql.j2
+-- Text in lower case, for a search. Most is ASCII, for which there is a much quicker way.
+CREATE OR REPLACE FUNCTION everwas_internal.folded(
+    value text
+) RETURNS text
+LANGUAGE plpgsql STABLE STRICT SECURITY INVOKER
+AS $body$
+#variable_conflict use_variable
+BEGIN
+    RETURN CASE WHEN octet_length(value) = length(value) THEN lower(value COLLATE "C") COLLATE "default"
+                ELSE comparable(lower(value COLLATE any_alphabet) COLLATE "default") END;
+END
+$body$;
+
+-- activity/internal/has_private_version.sql.j2
+CREATE FUNCTION everwas_internal.has_private_version(
+    id uuid,
+    regex text
+) RETURNS SETOF boolean
+LANGUAGE sql STABLE AS $body$
+SELECT true FROM everwas.versions v WHERE v.entity_id = id AND is_private(v.content, regex) LIMIT 1
+$body$;
+
+-- activity/internal/hidden.sql.j2
+-- An event's content without its text, but for an app that the rule does not match. The mark keeps a window from
+-- taking a tab's url.
+CREATE OR REPLACE FUNCTION everwas_internal.hidden(
+    content jsonb,
+    regex text
+) RETURNS jsonb
+LANGUAGE plpgsql STABLE SECURITY INVOKER
+AS $body$
+#variable_conflict use_variable
+BEGIN
+    RETURN (
+        SELECT coalesce(jsonb_object_agg(m.key, m.value), '{}') FROM jsonb_each(content) m
+        WHERE jsonb_typeof(m.value) IN ('number', 'boolean')
+           OR (m.key = 'app' AND jsonb_typeof(m.value) = 'string' AND NOT is_private(m.value, regex))
+    ) || '{"extra": {"hiddenByRule": true}}'::jsonb;
+END
+$body$;
+
+-- activity/internal/is_private.sql.j2
+-- Whether a privacy rule's regular expression matches any text in an event's content.
+CREATE OR REPLACE FUNCTION everwas_internal.is_private(
+    content jsonb,
+    regex text
+) RETURNS boolean
+LANGUAGE plpgsql STABLE STRICT SECURITY INVOKER
+AS $body$
+#variable_conflict use_variable
+DECLARE
+    v_texts jsonb := jsonb_path_query_array(content, 'strict $.** ? (@.type() == "string")');
+    v_text text;
+    v_decoded text;
+BEGIN
+    -- A watcher's own keys are text too.
+    IF content ? 'extra' THEN
+        v_texts := v_texts || jsonb_path_query_array(
+            content, 'strict $.extra.** ? (@.type() == "object").keyvalue().key ? (@ != "hiddenByRule")');
+    END IF;
+    FOR v_no IN 0..jsonb_array_length(v_texts) - 1 LOOP
+        v_text := v_texts ->> v_no;
+        -- A URL inside a URL is encoded twice, and a query has + for a space.
+        FOR v_decodings IN 0..3 LOOP
+            IF comparable(v_text) COLLATE any_alphabet ~* regex THEN
+                RETURN true;
+            END IF;
+            v_decoded := CASE WHEN v_text COLLATE "C" ~ '%[0-9A-Fa-f][0-9A-Fa-f]' THEN percent_decoded(v_text)
+                              WHEN v_text LIKE '%=%+%' THEN replace(v_text, '+', ' ') END;
+            EXIT WHEN v_decoded IS NULL;
+            v_text := CASE WHEN v_decoded = v_text THEN replace(v_text, '+', ' ') ELSE v_decoded END;
+        END LOOP;
+    END LOOP;
+    RETURN false;
+END
+$body$;
+
+-- activity/internal/judge_events.sql.j2
+-- What becomes of each event that is still open, oldest first, which keeps the indexes dense. Of the copies of one
+-- event, the longest counts. It grows an observation only past the end of every version of that, so that a user's
+-- correction is not undone.
+CREATE OR REPLACE FUNCTION everwas_internal.judge_events(
+    events event[],
+    source jsonb,
+    correct_ends boolean
+) RETURNS TABLE (event_no integer, outcome text, entity_id uuid, version_id uuid, content jsonb)
+LANGUAGE plpgsql STABLE SECURITY INVOKER
+AS $body$
+#variable_conflict use_variable
+DECLARE
+    v_type_id constant uuid := (SELECT t.entity_id FROM everwas.entities t WHERE t.resource_name = source #>> '{type,resourceName}');
+    v_own_id constant uuid := (
+        SELECT o.observer_id FROM observers() o WHERE o.bucket = source ->> 'bucket' AND o.host = source ->> 'host'
+        LIMIT 1);
+    v_observer_ids constant uuid[] := ARRAY(SELECT * FROM observers_like(source ->> 'bucket', source ->> 'host'));
+BEGIN
+    RETURN QUERY
+    WITH matched AS (
+        SELECT e.event_no, e.start_at, e.end_at, s.entity_id, v.version_id, v.content,
+               CASE WHEN s.entity_id IS NULL THEN without_blanks(e.given) END AS data,
+               s.entity_id IS NOT NULL AND NOT EXISTS (
+                   SELECT FROM version_by_id((v.content ->> 'contentVersionId')::uuid)) AS is_deleted,
+               (SELECT max((l.content ->> 'endAt')::timestamptz) FROM everwas.versions l
+                WHERE l.entity_id = s.entity_id AND (l.version_id = v.version_id OR NOT correct_ends)) AS stored_end
+        FROM unnest(events) e
+        LEFT JOIN same_event(e, v_type_id, v_own_id, v_observer_ids) s ON true
+        LEFT JOIN version_by_id(s.current_version_id) v ON true
+        WHERE e.outcome IS NULL
+        OFFSET 0
+    )
+    SELECT m.event_no, CASE
+               WHEN m.is_deleted THEN 'deleted'
+               WHEN row_number() OVER copies > 1 THEN
+                   CASE WHEN m.end_at < greatest(first_value(m.end_at) OVER copies, m.stored_end) THEN 'shorter'
+                        ELSE 'already_there' END
+               WHEN m.entity_id IS NULL THEN 'added'
+               WHEN m.end_at > m.stored_end THEN 'grown'
+               WHEN m.end_at < m.stored_end THEN CASE WHEN correct_ends THEN 'shrunk' ELSE 'shorter' END
+               ELSE 'already_there'
+           END, m.entity_id, m.version_id, m.content
+    FROM matched m
+    WINDOW copies AS (PARTITION BY m.start_at, m.entity_id, m.data ORDER BY m.end_at DESC, m.event_no)
+    ORDER BY m.start_at;
+END
+$body$;
+
+-- activity/internal/last_start.sql.j2
+-- The start of an observer's newest observation. A correction has a later id than its start, and is passed over.
+CREATE OR REPLACE FUNCTION everwas_internal.last_start(
+    observer_id uuid
+) RETURNS timestamptz
+LANGUAGE plpgsql STABLE SECURITY INVOKER
+SET enable_sort = off
+SET enable_incremental_sort = off
+AS $body$
+#variable_conflict use_variable
+DECLARE
+    v_row record;
+    v_last timestamptz;
+BEGIN
+    FOR v_row IN SELECT * FROM observed_by(observer_id, true) LOOP
+        v_last := greatest(v_last, v_row.start_at);
+        EXIT WHEN ('x' || left(replace(v_row.version_id::text, '-', ''), 12))::bit(48)::bigint
+                  <= extract(epoch FROM v_last) * 1000;
+    END LOOP;
+    RETURN v_last;
+END
+$body$;
+
+-- activity/internal/move_observer.sql.j2
+-- Returns the observer's version that has this device.
+CREATE OR REPLACE FUNCTION everwas_internal.move_observer(
+    version_id uuid,
+    device text
+) RETURNS uuid
+LANGUAGE plpgsql VOLATILE SECURITY INVOKER
+AS $body$
+#variable_conflict use_variable
+DECLARE
+    v_current constant everwas.version := require_version(version_id, 'version_id');
+BEGIN
+    IF v_current.content ->> 'host' = device THEN
+        RETURN version_id;
+    END IF;
+    RETURN (save_one(v_current.entity_id, NULL, version_id, 'business', (require_entity(v_current.entity_id)).schema_id,
+                     v_current.content || jsonb_build_object('host', device))).version_id;
+END
+$body$;
+
+-- activity/internal/observed_by.sql.j2
+-- An observer's observations by their version ids, in order or in reverse. An imported id starts with its event's
+-- start, so this finds the first or the last at once, whatever other observers have.
+CREATE FUNCTION everwas_internal.observed_by(
+    id uuid,
+    descending boolean
+) RETURNS TABLE (version_id uuid, content_schema_id uuid, start_at timestamptz)
+LANGUAGE sql STABLE AS $body$
+SELECT r.version_id, o.content_schema_id, lower(o.fact_range)
+FROM (
+    (SELECT r.version_id, r.path FROM everwas.version_references r
+     WHERE NOT descending AND (r.target_entity_id, r.version_id) > (id, '00000000-0000-0000-0000-000000000000'::uuid)
+       AND (r.target_entity_id, r.version_id) < (id, 'ffffffff-ffff-ffff-ffff-ffffffffffff'::uuid)
+     ORDER BY r.target_entity_id ASC, r.version_id ASC)
+    UNION ALL
+    (SELECT r.version_id, r.path FROM everwas.version_references r
+     WHERE descending AND (r.target_entity_id, r.version_id) > (id, '00000000-0000-0000-0000-000000000000'::uuid)
+       AND (r.target_entity_id, r.version_id) < (id, 'ffffffff-ffff-ffff-ffff-ffffffffffff'::uuid)
+     ORDER BY r.target_entity_id DESC, r.version_id DESC)
+    OFFSET 0
+) r, version_by_id(r.version_id) v,
+  LATERAL (SELECT * FROM everwas.current_observations o WHERE o.entity_id = v.entity_id OFFSET 0) o
+WHERE r.path = '/content/observerVersionId' AND o.fact_range IS NOT NULL
+$body$;
+
+-- activity/internal/observers.sql.j2
+CREATE OR REPLACE FUNCTION everwas_internal.observers() RETURNS SETOF observer
+LANGUAGE plpgsql STABLE SECURITY INVOKER
+AS $body$
+#variable_conflict use_variable
+BEGIN
+    RETURN QUERY
+    SELECT e.entity_id, c.version_id, f.content ->> 'bucket', f.content ->> 'host',
+           coalesce(c.content ->> 'host', 'unknown')
+    FROM entities_of_type((SELECT t.entity_id FROM everwas.entities t WHERE t.resource_name = 'activity-observers'), '00000000-0000-0000-0000-000000000000'::uuid) e,
+         version_by_id(e.current_version_id) c,
+         LATERAL (SELECT f.content FROM everwas.versions f
+                  WHERE f.entity_id = e.entity_id AND f.ordinal = 1 OFFSET 0) f;
+END
+$body$;
+
+-- activity/internal/observers_like.sql.j2
+-- The observers whose events can be the same as this bucket's: their devices are equal, or one is unknown.
+CREATE FUNCTION everwas_internal.observers_like(
+    of_bucket text,
+    of_host text
+) RETURNS SETOF uuid
+LANGUAGE sql STABLE AS $body$
+SELECT o.observer_id FROM observers() o, device_of(of_bucket, of_host) d (device)
+WHERE o.device = d.device OR o.host = of_host OR 'unknown' IN (o.device, d.device)
+$body$;
+
+-- activity/internal/percent_decoded.sql.j2
+-- Bytes that are no UTF-8 stay as they are.
+CREATE OR REPLACE FUNCTION everwas_internal.percent_decoded(
+    value text
+) RETURNS text
+LANGUAGE plpgsql STABLE SECURITY INVOKER
+AS $body$
+#variable_conflict use_variable
+BEGIN
+    RETURN (
+        SELECT string_agg(CASE WHEN m.part[1] IS NULL THEN m.part[2]
+                               ELSE convert_from(decode(replace(m.part[1], '%', ''), 'hex'), 'UTF8') END, ''
+                                   ORDER BY m.no)
+        FROM regexp_matches(value COLLATE "C", replace(
+            '((?:%0[1-9a-f]|%[1-7][0-9a-f]|%(?:c[2-9a-f]|d[0-9a-f])TAIL|%e0%[ab][0-9a-f]TAIL|%e[1-9a-cef]TAILTAIL'
+            '|%ed%[89][0-9a-f]TAIL|%f0%[9ab][0-9a-f]TAILTAIL|%f[1-3]TAILTAILTAIL|%f4%8[0-9a-f]TAILTAIL)+)|([^%]+|%)',
+            'TAIL', '%[89ab][0-9a-f]'), 'gi') WITH ORDINALITY m (part, no));
+END
+$body$;
+
+-- activity/internal/privacy_batch.sql.j2
+-- The first call saves the rule, so that nothing more arrives. Each later one takes the next contents of a type.
+CREATE OR REPLACE FUNCTION everwas_internal.privacy_batch(
+    pattern text,
+    action text,
+    batch_size integer,
+    run applying
+) RETURNS applying
+LANGUAGE plpgsql VOLATILE SECURITY DEFINER
+SET search_path = everwas_internal, pg_catalog, pg_temp
+SET timezone = 'UTC'
+SET datestyle = 'ISO, YMD'
+SET standard_conforming_strings = on
+SET plan_cache_mode = force_generic_plan
+SET enable_seqscan = off
+SET enable_bitmapscan = off
+SET max_parallel_workers_per_gather = 0
+SET jit = off
+SET work_mem = '32MB'
+SET enable_sort = off
+SET enable_incremental_sort = off
+AS $body$
+#variable_conflict use_variable
+DECLARE
+    v_regex text;
+    v_ids uuid[];
+    v_private uuid[];
+BEGIN
+    PERFORM check_rights('everwas_internal.privacy_batch(text, text, integer, applying)');
+    PERFORM take_writer_lock();
+    v_regex := require_privacy_rule(pattern, action);
+    action := coalesce(action, 'hide');
+    batch_size := require_batch_size(batch_size);
+    IF run.schema_id IS NULL THEN
+        PERFORM ensure_rule('{
+            "resourceName": "activity-privacy-rules", "displayName": "Privacy rules",
+            "description": "A rule that keeps text, or whole events, out of the store.",
+            "fields": {"pattern": {"type": "string", "nullable": false, "required": true},
+                       "action": {"type": "string", "nullable": false, "required": true, "enum": ["hide", "skip"]}}}',
+            jsonb_build_object('pattern', pattern, 'action', action));
+        run := ROW('00000000-0000-0000-0000-000000000000'::uuid, NULL, 0, 0, false);
+    ELSE
+        v_ids := ARRAY(SELECT e.entity_id FROM entities_of_type(run.schema_id, run.last_id) e LIMIT batch_size);
+        v_private := ARRAY(SELECT id FROM unnest(v_ids) id, has_private_version(id, v_regex));
+        run.last_id := v_ids[batch_size];
+        run.matched := run.matched + cardinality(v_private);
+        IF v_private <> '{}' THEN
+            run.restricted := run.restricted + remove_private(v_private, v_regex, action);
+        END IF;
+        RAISE NOTICE 'add_privacy_rule: % events matched', run.matched;
+    END IF;
+
+    IF run.last_id IS NULL THEN
+        run.schema_id := (SELECT t FROM event_types() t WHERE t > run.schema_id ORDER BY t LIMIT 1);
+        run.last_id := '00000000-0000-0000-0000-000000000000'::uuid;
+        run.is_done := run.schema_id IS NULL;
+    END IF;
+    IF run.is_done AND run.restricted > 0 THEN
+        PERFORM warn_of_problem(problem('private_but_restricted', run.restricted::text));
+    END IF;
+    RETURN run;
+END
+$body$;
+
+-- activity/internal/read_events.sql.j2
+-- Parses events, and settles what needs no look at the stored ones: the privacy rules, and a running stopwatch.
+CREATE OR REPLACE FUNCTION everwas_internal.read_events(
+    events jsonb,
+    resource_name text
+) RETURNS event[]
+LANGUAGE plpgsql STABLE SECURITY INVOKER
+AS $body$
+#variable_conflict use_variable
+DECLARE
+    v_rules privacy_rules;
+    v_any_rule text;
+    v_json jsonb;
+    v_event event;
+    v_events event[] := '{}';
+BEGIN
+    IF resource_name <> 'afk-status' THEN
+        v_rules := read_privacy_rules();
+        v_any_rule := nullif(concat_ws('|', v_rules.hide, v_rules.skip), '');
+    END IF;
+    FOR v_no IN 1..jsonb_array_length(events) LOOP
+        v_json := events -> v_no - 1;
+        v_event := ROW(v_no, parse_time(v_json ->> 'startAt'), parse_time(v_json ->> 'endAt'), v_json -> 'content',
+                       v_json -> 'content', false, NULL, as_ids(v_json -> 'ids'), as_ids(v_json -> 'otherIds'))::event;
+        IF (v_event.start_at <= v_event.end_at AND jsonb_typeof(v_event.content) = 'object'
+            AND cardinality(v_event.ids) IN (0, 4) AND v_event.other_ids IS NOT NULL) IS NOT TRUE THEN
+            PERFORM raise_problem(problem('bad_event') || jsonb_build_object('index', v_no - 1));
+        END IF;
+
+        IF resource_name = 'stopwatch' AND v_event.content @> '{"running": true}' THEN
+            v_event.outcome := 'running';
+        ELSIF is_private(v_event.content, v_any_rule) THEN
+            IF is_private(v_event.content, v_rules.skip) THEN
+                v_event.outcome := 'skipped';
+            ELSE
+                v_event.content := hidden(v_event.content, v_rules.hide);
+                v_event.is_hidden := true;
+            END IF;
+        END IF;
+        v_events := array_append(v_events, v_event);
+    END LOOP;
+    RETURN v_events;
+END
+$body$;
+
+-- activity/internal/read_privacy_rules.sql.j2
+-- Storing an event that a rule was meant to keep out cannot be undone, so an unusable rule stops everything.
+CREATE OR REPLACE FUNCTION everwas_internal.read_privacy_rules() RETURNS privacy_rules
+LANGUAGE plpgsql STABLE SECURITY INVOKER
+AS $body$
+#variable_conflict use_variable
+DECLARE
+    v_rule record;
+    v_rules privacy_rules;
+BEGIN
+    FOR v_rule IN
+        SELECT r.*, r.content ->> 'action' AS action, rule_regex(comparable(r.content ->> 'pattern')) AS regex
+        FROM rules_of('activity-privacy-rules') r
+    LOOP
+        IF v_rule.regex IS NULL OR (v_rule.action IN ('hide', 'skip')) IS NOT TRUE THEN
+            PERFORM raise_problem(problem('unusable_privacy_rule', concat_ws(', ', v_rule.content ->> 'pattern', v_rule.entity_id)::text));
+        ELSIF v_rule.action = 'hide' THEN
+            v_rules.hide := concat_ws('|', v_rules.hide, v_rule.regex);
+        ELSE
+            v_rules.skip := concat_ws('|', v_rules.skip, v_rule.regex);
+        END IF;
+    END LOOP;
+    RETURN v_rules;
+END
+$body$;
+
+-- activity/internal/remove_private.sql.j2
+-- Deletes contents of which some version matches a privacy rule, and returns how many had to stay. An observation
+-- of one goes too if the rule skips what it saw. Any other gets a next version, with a content that is clean.
+CREATE OR REPLACE FUNCTION everwas_internal.remove_private(
+    content_ids uuid[],
+    regex text,
+    action text
+) RETURNS integer
+LANGUAGE plpgsql VOLATILE SECURITY INVOKER
+AS $body$
+#variable_conflict use_variable
+DECLARE
+    v_row record;
+    v_content_version_id uuid;
+    v_versions jsonb[];
+    v_doomed uuid[];
+    v_free uuid[];
+BEGIN
+    FOR v_row IN
+        SELECT o.entity_id, o.version_id, o.content, c.schema_version_id, c.content AS seen,
+               is_private(c.content, regex) AS is_private, (o.content ->> 'startAt')::timestamptz AS start_at,
+               EXISTS (SELECT FROM restraining_versions(o.entity_id)) AS is_restricted
+        FROM unnest(content_ids) id,
+             LATERAL (SELECT * FROM everwas.version_references r WHERE r.target_entity_id = id OFFSET 0) r,
+             version_by_id(r.version_id) o, entity_by_id(o.entity_id) e, version_by_id(r.target_version_id) c
+        WHERE r.path = '/content/contentVersionId' AND o.category = 'observation'
+          AND e.current_version_id = o.version_id
+    LOOP
+        IF action = 'skip' AND v_row.is_private AND NOT v_row.is_restricted THEN
+            v_doomed := array_append(v_doomed, v_row.entity_id);
+            CONTINUE;
+        END IF;
+        v_content_version_id := make_id(v_row.start_at);
+        v_versions := v_versions || ARRAY[
+            version_json(make_id(v_row.start_at), v_content_version_id, NULL, 'business', v_row.schema_version_id,
+                         CASE WHEN v_row.is_private THEN hidden(v_row.seen, regex) ELSE v_row.seen END),
+            version_json(v_row.entity_id, make_id(v_row.start_at), v_row.version_id, 'observation', NULL,
+                         v_row.content || jsonb_build_object('contentVersionId', v_content_version_id))];
+    END LOOP;
+    IF v_versions IS NOT NULL THEN
+        PERFORM save(to_jsonb(v_versions), atomic => true, skip_deleted => true);
+    END IF;
+    v_free := ARRAY(SELECT id FROM unnest(content_ids) id WHERE NOT EXISTS (SELECT FROM restraining_versions(id)));
+    PERFORM delete_entities(nullif(v_doomed || v_free, '{}'));
+    RETURN cardinality(content_ids) - cardinality(v_free);
+END
+$body$;
+
+-- activity/internal/require_pattern.sql.j2
+CREATE OR REPLACE FUNCTION everwas_internal.require_pattern(
+    pattern text
+) RETURNS text
+LANGUAGE plpgsql STABLE SECURITY INVOKER
+AS $body$
+#variable_conflict use_variable
+DECLARE
+    v_regex constant text := rule_regex(pattern);
+BEGIN
+    IF v_regex IS NULL THEN
+        PERFORM raise_problem(problem('bad_pattern', concat('"', pattern, '"')::text));
+    END IF;
+    RETURN v_regex;
+END
+$body$;
+
+-- activity/internal/require_privacy_rule.sql.j2
+-- Returns the rule's regular expression.
+CREATE OR REPLACE FUNCTION everwas_internal.require_privacy_rule(
+    pattern text,
+    action text
+) RETURNS text
+LANGUAGE plpgsql STABLE SECURITY INVOKER
+AS $body$
+#variable_conflict use_variable
+BEGIN
+    IF action NOT IN ('hide', 'skip') THEN
+        PERFORM raise_problem(problem('bad_action', NULL::text));
+    END IF;
+    RETURN require_pattern(comparable(pattern));
+END
+$body$;
+
+-- activity/internal/rule_regex.sql.j2
+-- A rule's pattern, which is in ActivityWatch's dialect, in PostgreSQL's. NULL if it is blank or unusable.
+CREATE FUNCTION everwas_internal.rule_regex(
+    pattern text
+) RETURNS text
+LANGUAGE sql STABLE AS $body$
+SELECT as_regex(nullif(regexp_replace(pattern, '^\(\?i\)', ''), ''), may_look_around => true)
+$body$;
+
+-- activity/internal/rules_of.sql.j2
+-- The current versions of a type of rules.
+CREATE FUNCTION everwas_internal.rules_of(
+    type_name text
+) RETURNS TABLE (entity_id uuid, content jsonb)
+LANGUAGE sql STABLE AS $body$
+SELECT v.entity_id, v.content
+FROM entities_of_type((SELECT t.entity_id FROM everwas.entities t WHERE t.resource_name = type_name), '00000000-0000-0000-0000-000000000000'::uuid) e, version_by_id(e.current_version_id) v
+$body$;
+
+-- activity/internal/same_event.sql.j2
+-- The observation that is the same event as this one: by one of its ids, or else by its type, start and data, among
+-- those of some observers. Only another observer's is compared without what was hidden or retired; ids tell
+-- an observer's own apart.
+CREATE FUNCTION everwas_internal.same_event(
+    e event,
+    type_id uuid,
+    own_observer_id uuid,
+    observer_ids uuid[]
+) RETURNS TABLE (entity_id uuid, current_version_id uuid)
+LANGUAGE sql STABLE AS $body$
+(SELECT k.entity_id, k.current_version_id
+ FROM (SELECT unnest(e.ids[3:3] || e.other_ids)) i (id), entity_by_id(i.id) k
+ WHERE k.deleted_at IS NOT NULL OR EXISTS (
+     SELECT FROM everwas.current_observations o
+     WHERE o.entity_id = k.entity_id AND (o.content_schema_id = type_id OR i.id = e.ids[3]) OFFSET 0)
+ ORDER BY k.deleted_at NULLS FIRST LIMIT 1)
+UNION ALL
+SELECT o.entity_id, o.version_id
+FROM (SELECT o.*, (SELECT r.target_entity_id FROM reference_at(o.version_id, '/content/observerVersionId') r) AS observer_id
+      FROM everwas.current_observations o WHERE o.content_schema_id = type_id AND lower(o.fact_range) = e.start_at
+      OFFSET 0) o,
+     version_by_id(o.content_version_id) c
+WHERE o.observer_id = ANY (observer_ids)
+  AND (without_blanks(c.content) = without_blanks(e.given)
+       OR (o.observer_id IS DISTINCT FROM own_observer_id
+           AND without_blanks(c.content) = without_blanks(without_retired_fields(e.content, 'business', type_id))))
+LIMIT 1
+$body$;
+
+-- activity/internal/split_by_tabs.sql.j2
+-- Each window in parts: one with the url of each tab that is under way, and one for each stretch without a tab.
+-- Both arrays are in the order of their starts.
+CREATE OR REPLACE FUNCTION everwas_internal.split_by_tabs(
+    windows doing[],
+    tabs stretch[]
+) RETURNS SETOF doing
+LANGUAGE plpgsql STABLE SECURITY INVOKER
+AS $body$
+#variable_conflict use_variable
+DECLARE
+    v_window doing;
+    v_part doing;
+    v_tab stretch;
+    v_first integer := 1;
+    v_covered_to timestamptz;
+BEGIN
+    FOREACH v_window IN ARRAY windows LOOP
+        WHILE (tabs[v_first]).end_at <= v_window.start_at LOOP
+            v_first := v_first + 1;
+        END LOOP;
+        v_part := v_window;
+        v_covered_to := v_window.start_at;
+        FOR v_no IN v_first..cardinality(tabs) LOOP
+            v_tab := tabs[v_no];
+            EXIT WHEN v_tab.start_at >= v_window.end_at;
+            CONTINUE WHEN v_tab.end_at <= v_window.start_at;
+            IF v_tab.start_at > v_covered_to THEN
+                v_part.start_at := v_covered_to;
+                v_part.end_at := v_tab.start_at;
+                v_part.url := NULL;
+                RETURN NEXT v_part;
+            END IF;
+            v_part.start_at := greatest(v_tab.start_at, v_window.start_at);
+            v_part.end_at := least(v_tab.end_at, v_window.end_at);
+            v_part.url := nullif(v_tab.content ->> 'url', '');
+            RETURN NEXT v_part;
+            v_covered_to := greatest(v_covered_to, v_part.end_at);
+        END LOOP;
+        IF v_covered_to < v_window.end_at THEN
+            v_window.start_at := v_covered_to;
+            RETURN NEXT v_window;
+        END IF;
+    END LOOP;
+END
+$body$;
+
+-- activity/internal/tabs_for.sql.j2
+-- Those of some tabs that a device's browser can have shown, by their start: from buckets that name that browser or
+-- none, on that device, or else on the unknown host. A device's own take over from their first event on.
+CREATE OR REPLACE FUNCTION everwas_internal.tabs_for(
+    tabs stretch[],
+    device text,
+    browser text
+) RETURNS stretch[]
+LANGUAGE plpgsql STABLE SECURITY INVOKER
+AS $body$
+#variable_conflict use_variable
+BEGIN
+    RETURN ARRAY(
+        WITH sources AS (
+            SELECT o.observer_id, o.device = device AS is_own,
+                   min(o.first_at) FILTER (WHERE o.device = device) OVER () AS own_since
+            FROM typed_observers() o
+            WHERE o.resource_name = 'browser-tabs' AND o.device IN (device, 'unknown')
+              AND coalesce(browser_of(substring(o.bucket FROM '^aw-watcher-(?:android-)?web-([^_-]*)')),
+                           browser) = browser
+        )
+        SELECT ROW(t.observer_id, t.observation_id, t.start_at,
+                   CASE WHEN s.is_own THEN t.end_at ELSE least(t.end_at, s.own_since) END, t.content)::stretch
+        FROM unnest(tabs) t JOIN sources s ON s.observer_id = t.observer_id
+        WHERE s.is_own OR (t.start_at >= s.own_since) IS NOT TRUE
+        ORDER BY t.start_at);
+END
+$body$;
+
+-- activity/internal/typed_observers.sql.j2
+-- Each observer with the type and the start of its first observation, or NULLs if it has none.
+CREATE OR REPLACE FUNCTION everwas_internal.typed_observers() RETURNS TABLE (observer_id uuid, device text, bucket text, host text, resource_name text, first_at timestamptz)
+LANGUAGE plpgsql STABLE SECURITY INVOKER
+SET enable_sort = off
+SET enable_incremental_sort = off
+AS $body$
+#variable_conflict use_variable
+BEGIN
+    RETURN QUERY
+    SELECT o.observer_id, o.device, o.bucket, o.host, t.resource_name, f.start_at
+    FROM observers() o
+    LEFT JOIN LATERAL (SELECT * FROM observed_by(o.observer_id, false) LIMIT 1) f ON true
+    LEFT JOIN entity_by_id(f.content_schema_id) t ON true;
+END
+$body$;
+
+-- activity/internal/unused_ids.sql.j2
+-- The first of some pairs of an entity id and a version id that is new to the store. Deleted ids stay deleted, so
+-- the successor of a type or an observer takes the next. Without one, both are NULL.
+CREATE OR REPLACE FUNCTION everwas_internal.unused_ids(
+    pairs jsonb,
+    OUT entity_id uuid,
+    OUT version_id uuid
+) RETURNS record
+LANGUAGE plpgsql STABLE SECURITY INVOKER
+AS $body$
+#variable_conflict use_variable
+BEGIN
+    SELECT (p.pair ->> 0)::uuid, (p.pair ->> 1)::uuid INTO entity_id, version_id
+    FROM jsonb_path_query(pairs, 'strict $[*]', silent => true) p (pair)
+    WHERE CASE WHEN is_id_array(p.pair) THEN NOT EXISTS (SELECT FROM entity_by_id((p.pair ->> 0)::uuid)) END
+    LIMIT 1;
+END
+$body$;
+
+-- activity/internal/watched_observers.sql.j2
+-- The observers whose windows count only while someone is there: their device has an away observer. A phone has
+-- none of its own, though its host is often unknown, like that of a computer's CSV files.
+CREATE FUNCTION everwas_internal.watched_observers() RETURNS TABLE (observer_id uuid, device text, away_ids uuid[])
+LANGUAGE sql STABLE AS $body$
+WITH known AS MATERIALIZED (SELECT * FROM typed_observers())
+SELECT w.observer_id, w.device, array_agg(a.observer_id)
+FROM known w JOIN known a ON a.device = w.device AND a.resource_name = 'afk-status'
+WHERE w.resource_name = 'app-windows' AND w.bucket NOT LIKE 'aw-watcher-android%' AND w.bucket NOT LIKE 'aw-android%'
+GROUP BY w.observer_id, w.device
+$body$;
+
+-- activity/internal/without_blanks.sql.j2
+-- Content as the identity of events sees it. A CSV file has an empty cell for a missing key, for null and for "".
+CREATE OR REPLACE FUNCTION everwas_internal.without_blanks(
+    content jsonb
+) RETURNS jsonb
+LANGUAGE plpgsql STABLE SECURITY INVOKER
+AS $body$
+#variable_conflict use_variable
+BEGIN
+    IF NOT content @? '$.**{1 to 2} ? (@ == "" || @ == null)' THEN
+        RETURN content;
+    END IF;
+    RETURN (
+        SELECT coalesce(jsonb_object_agg(m.key, m.value), '{}')
+        FROM (SELECT m.key, CASE WHEN m.key = 'extra' AND jsonb_typeof(m.value) = 'object'
+                                 THEN nullif(without_blanks(m.value), '{}') ELSE m.value END AS value
+              FROM jsonb_each(content) m) m
+        WHERE m.value NOT IN ('""', 'null'));
+END
+$body$;
+
+-- activity/matching_buckets.sql.j2
+CREATE OR REPLACE FUNCTION everwas.matching_buckets(
+    bucket text,
+    host text,
+    resource_name text
+) RETURNS SETOF everwas.bucket_name
+LANGUAGE plpgsql STABLE SECURITY DEFINER
+SET search_path = everwas_internal, pg_catalog, pg_temp
+SET timezone = 'UTC'
+SET datestyle = 'ISO, YMD'
+SET standard_conforming_strings = on
+SET plan_cache_mode = force_generic_plan
+SET enable_seqscan = off
+SET enable_bitmapscan = off
+SET max_parallel_workers_per_gather = 0
+SET jit = off
+SET work_mem = '32MB'
+AS $body$
+#variable_conflict use_variable
+-- Part of Everwas: an upgrade replaces this routine.
+BEGIN
+    PERFORM check_gate();
+    IF bucket IS NULL THEN PERFORM raise_problem(problem('null_argument', 'bucket'::text)); END IF;
+    IF host IS NULL THEN PERFORM raise_problem(problem('null_argument', 'host'::text)); END IF;
+    IF resource_name IS NULL THEN PERFORM raise_problem(problem('null_argument', 'resource_name'::text)); END IF;
+    RETURN QUERY
+    SELECT DISTINCT o.bucket, o.host FROM typed_observers() o
+    WHERE o.observer_id IN (SELECT * FROM observers_like(bucket, host))
+      -- Once all its events are deleted, only the name that a file without one got can say what its type was.
+      AND coalesce(o.resource_name, substring(o.bucket FROM '^(?:csv|json):([a-z0-9-]+):'),
+                   resource_name) = resource_name
+      AND o.bucket IS NOT NULL AND o.host IS NOT NULL;
+END
+$body$;
+COMMENT ON ROUTINE everwas.matching_buckets(text, text, text) IS
+    'The names under which the store may have, or have had, the events of this bucket. An importer sends the ids that an event would have under each as otherIds.';
+
+-- activity/record_events.sql.j2
+CREATE OR REPLACE FUNCTION everwas.record_events(
+    source jsonb,
+    events jsonb,
+    correct_ends boolean DEFAULT false
+) RETURNS SETOF everwas.recorded_event
+LANGUAGE plpgsql VOLATILE SECURITY DEFINER
+SET search_path = everwas_internal, pg_catalog, pg_temp
+SET timezone = 'UTC'
+SET datestyle = 'ISO, YMD'
+SET standard_conforming_strings = on
+SET plan_cache_mode = force_generic_plan
+SET enable_seqscan = off
+SET enable_bitmapscan = off
+SET max_parallel_workers_per_gather = 0
+SET jit = off
+SET work_mem = '32MB'
+AS $body$
+#variable_conflict use_variable
+-- Part of Everwas: an upgrade replaces this routine.
+DECLARE
+    v_events event[];
+    v_event event;
+    v_judged record;
+    v_schema_version_id uuid;
+    v_observer_version_id uuid;
+    v_versions jsonb[];
+    v_event_nos integer[];
+    v_receipts jsonb;
+BEGIN
+    PERFORM check_rights('everwas.record_events(jsonb, jsonb, boolean)');
+    PERFORM take_writer_lock();
+    IF (source @@ '$.bucket.type() == "string" && $.host.type() == "string" && $.type.resourceName.type() == "string"'
+        AND jsonb_typeof(source) = 'object' AND jsonb_typeof(source -> 'type') = 'object') IS NOT TRUE THEN
+        PERFORM raise_problem(problem('bad_source', NULL::text));
+    ELSIF events = '[]' THEN
+        RETURN;
+    END IF;
+    events := events #> '{}';
+    PERFORM check_submission(events);
+    v_events := read_events(events, source #>> '{type,resourceName}');
+
+    FOR v_judged IN SELECT * FROM judge_events(v_events, source, correct_ends IS TRUE) LOOP
+        v_event := v_events[v_judged.event_no];
+        v_event.outcome := v_judged.outcome;
+        v_events[v_judged.event_no] := v_event;
+        CONTINUE WHEN v_judged.outcome NOT IN ('added', 'grown', 'shrunk');
+        IF cardinality(v_event.ids) = 0 THEN
+            v_event.ids := ARRAY(SELECT make_id(v_event.start_at) FROM generate_series(1, 4));
+        END IF;
+
+        IF v_judged.outcome = 'added' THEN
+            IF v_schema_version_id IS NULL THEN
+                v_schema_version_id := ensure_type(source -> 'type', source #> '{ids,type}');
+                v_observer_version_id := ensure_observer(source);
+            END IF;
+            v_event_nos := array_append(v_event_nos, v_event.event_no);
+            v_versions := array_append(v_versions, version_json(
+                v_event.ids[1], v_event.ids[2], NULL, 'business', v_schema_version_id, v_event.content));
+            v_judged.content := jsonb_build_object(
+                'observerVersionId', v_observer_version_id, 'contentVersionId', v_event.ids[2],
+                'inputSetVersionId', NULL, 'startAt', events -> v_event.event_no - 1 -> 'startAt', 'timeZone', NULL);
+        END IF;
+        v_event_nos := array_append(v_event_nos, v_event.event_no);
+        v_versions := array_append(v_versions, version_json(
+            coalesce(v_judged.entity_id, v_event.ids[3]), v_event.ids[4], v_judged.version_id, 'observation', NULL,
+            v_judged.content || jsonb_build_object('endAt', events -> v_event.event_no - 1 -> 'endAt')));
+    END LOOP;
+
+    IF v_versions IS NOT NULL THEN
+        v_receipts := save(to_jsonb(v_versions), atomic => true, skip_deleted => true,
+                           callers_nos => v_event_nos) -> 'versions';
+    END IF;
+    -- An observation cannot grow once its observer is deleted.
+    RETURN QUERY
+    SELECT e.event_no - 1,
+           CASE WHEN e.event_no IN (SELECT r.event_no FROM unnest(v_event_nos) WITH ORDINALITY r (event_no, place)
+                                    WHERE v_receipts -> r.place::integer - 1 -> 'skipped' = 'true')
+                THEN 'deleted' ELSE e.outcome END,
+           e.is_hidden
+    FROM unnest(v_events) e;
+END
+$body$;
+COMMENT ON ROUTINE everwas.record_events(jsonb, jsonb, boolean) IS
+    'Records one bucket''s events, all or nothing, and says what became of each: added, grown, already_there, shorter, deleted, skipped or running. With correct_ends, a shorter copy wins too, and is shrunk.';
+
+-- activity/rename_device.sql.j2
+CREATE OR REPLACE FUNCTION everwas.rename_device(
+    old_name text,
+    new_name text,
+    bucket text DEFAULT NULL
+) RETURNS integer
+LANGUAGE plpgsql VOLATILE SECURITY DEFINER
+SET search_path = everwas_internal, pg_catalog, pg_temp
+SET timezone = 'UTC'
+SET datestyle = 'ISO, YMD'
+SET standard_conforming_strings = on
+SET plan_cache_mode = force_generic_plan
+SET enable_seqscan = off
+SET enable_bitmapscan = off
+SET max_parallel_workers_per_gather = 0
+SET jit = off
+SET work_mem = '32MB'
+AS $body$
+#variable_conflict use_variable
+-- Part of Everwas: an upgrade replaces this routine.
+DECLARE
+    v_count integer;
+BEGIN
+    PERFORM check_rights('everwas.rename_device(text, text, text)');
+    PERFORM take_writer_lock();
+    IF old_name IS NULL THEN PERFORM raise_problem(problem('null_argument', 'old_name'::text)); END IF;
+    IF new_name IS NULL THEN PERFORM raise_problem(problem('null_argument', 'new_name'::text)); END IF;
+    IF btrim(new_name) = '' THEN
+        PERFORM raise_problem(problem('blank_argument', 'new_name'::text));
+    END IF;
+    SELECT count(move_observer(o.version_id, new_name)) INTO v_count
+    FROM observers() o WHERE o.device = old_name AND (bucket IS NULL OR o.bucket = bucket);
+    IF v_count = 0 THEN
+        PERFORM raise_problem(problem('no_such_device', concat(old_name, ' and the bucket ' || bucket)::text));
+    END IF;
+    RETURN v_count;
+END
+$body$;
+COMMENT ON ROUTINE everwas.rename_device(text, text, text) IS
+    'Moves a device''s observers, or only those of one bucket, to another, and returns how many that was. Later imports follow.';
+
+-- activity/search_activity.sql.j2
+CREATE OR REPLACE FUNCTION everwas.search_activity(
+    text text,
+    from_at timestamptz DEFAULT '-infinity',
+    to_at timestamptz DEFAULT 'infinity',
+    page_size integer DEFAULT NULL,
+    after text DEFAULT NULL,
+    is_pattern boolean DEFAULT false
+) RETURNS SETOF everwas.found_activity
+LANGUAGE plpgsql STABLE SECURITY DEFINER
+SET search_path = everwas_internal, pg_catalog, pg_temp
+SET timezone = 'UTC'
+SET datestyle = 'ISO, YMD'
+SET standard_conforming_strings = on
+SET plan_cache_mode = force_generic_plan
+SET enable_seqscan = off
+SET enable_bitmapscan = off
+SET max_parallel_workers_per_gather = 0
+SET jit = off
+SET work_mem = '32MB'
+SET enable_sort = off
+SET enable_incremental_sort = off
+AS $body$
+#variable_conflict use_variable
+-- Part of Everwas: an upgrade replaces this routine.
+DECLARE
+    v_regex text;
+    -- As it is inside JSON text, which is the quickest thing to search.
+    v_escaped text;
+    v_after record;
+    v_high sort_key;
+    v_type_ids uuid[];
+BEGIN
+    PERFORM check_gate(), check_page_size(page_size);
+    from_at := coalesce(from_at, '-infinity');
+    to_at := coalesce(to_at, 'infinity');
+    PERFORM check_range(from_at, to_at);
+    IF coalesce(text, '') = '' THEN
+        PERFORM raise_problem(problem('blank_argument', 'text'::text));
+    END IF;
+    v_regex := CASE WHEN is_pattern THEN require_pattern(comparable(text)) END;
+    text := folded(text);
+    v_escaped := substr(left(to_jsonb(text)::text, -1), 2);
+    v_after := read_cursor('reversed', after);
+    v_type_ids := ARRAY(SELECT * FROM event_types());
+    v_high := ROW(to_at, '00000000-0000-0000-0000-000000000000'::uuid);
+    IF after IS NOT NULL THEN
+        v_high := least(v_high, ROW(v_after.last_at, v_after.last_id)::sort_key);
+    END IF;
+
+    RETURN QUERY
+    WITH found AS MATERIALIZED (
+        SELECT q.*, row_number() OVER () AS row_no FROM (
+            SELECT o.*, upper(o.fact_range) - lower(o.fact_range) AS length, c.content
+            FROM (SELECT * FROM observations_by_start(NULL, false, ROW(from_at, '00000000-0000-0000-0000-000000000000'::uuid), v_high, true) o
+                  WHERE o.content_schema_id = ANY (v_type_ids) OFFSET 0) o, version_by_id(o.content_version_id) c
+            WHERE CASE WHEN is_pattern THEN is_private(c.content, v_regex)
+                       WHEN strpos(folded(c.content::text), v_escaped) > 0 THEN EXISTS (
+                           SELECT FROM jsonb_path_query(c.content, 'strict $.** ? (@.type() == "string")') s
+                           WHERE strpos(folded(s #>> '{}'), text) > 0) END
+            LIMIT page_size + 1
+        ) q
+    )
+    SELECT coalesce((SELECT s.content ->> 'host'
+                     FROM entity_by_id((SELECT r.target_entity_id FROM reference_at(f.version_id, '/content/observerVersionId') r)) e,
+                          version_by_id(e.current_version_id) s), 'unknown'),
+           lower(f.fact_range), in_hours(f.length), (SELECT t.resource_name FROM entity_by_id(f.content_schema_id) t),
+           f.content, f.entity_id,
+           (SELECT write_cursor('reversed', f.entity_id, lower(f.fact_range)) FROM found f WHERE f.row_no = page_size AND (SELECT count(*) FROM found) > page_size)
+    FROM found f
+    WHERE f.row_no <= page_size OR page_size IS NULL;END
+$body$;
+COMMENT ON ROUTINE everwas.search_activity(text, timestamptz, timestamptz, integer, text, boolean) IS
+    'The events that start in a range and have some text, in any case, newest first. With is_pattern, those that a privacy rule with this pattern would match.';
 
 -- audit/internal/as_damage.sql.j2
 CREATE OR REPLACE FUNCTION everwas_internal.as_damage(
@@ -1008,7 +2604,8 @@ CREATE OR REPLACE PROCEDURE everwas.forget(
     INOUT observations_deleted bigint DEFAULT NULL,
     INOUT contents_deleted bigint DEFAULT NULL,
     INOUT contents_kept bigint DEFAULT NULL,
-    context jsonb DEFAULT NULL
+    context jsonb DEFAULT NULL,
+    observer_ids uuid[] DEFAULT NULL
 )
 LANGUAGE plpgsql AS $body$
 -- Part of Everwas: an upgrade replaces this routine.
@@ -1019,13 +2616,13 @@ DECLARE
 BEGIN
     WHILE v_run.is_done IS NOT TRUE LOOP
         IF dry_run THEN
-            v_run := everwas_internal.forget_dry_run(from_at, to_at, resource_name, containing, matching, referring_to, observer_id, batch_size);
+            v_run := everwas_internal.forget_dry_run(from_at, to_at, resource_name, containing, matching, referring_to, observer_id, batch_size, observer_ids);
         ELSE
             COMMIT; SET TRANSACTION ISOLATION LEVEL READ COMMITTED;
             IF context IS NOT NULL THEN
                 PERFORM pg_catalog.set_config('everwas.context', context::pg_catalog.text, true);
             END IF;
-            v_run := everwas_internal.forget_batch(from_at, to_at, resource_name, containing, matching, referring_to, observer_id, batch_size, v_run);
+            v_run := everwas_internal.forget_batch(from_at, to_at, resource_name, containing, matching, referring_to, observer_id, batch_size, v_run, observer_ids);
         END IF;
         -- One by one is done in place, where || would copy all that is there each time.
         FOREACH v_id IN ARRAY v_run.just_kept LOOP
@@ -1037,7 +2634,7 @@ BEGIN
     contents_kept := everwas_internal.count_live(v_kept);
 END
 $body$;
-COMMENT ON ROUTINE everwas.forget(timestamptz, timestamptz, text, jsonb, jsonpath, uuid, uuid, integer, boolean, bigint, bigint, bigint, jsonb) IS
+COMMENT ON ROUTINE everwas.forget(timestamptz, timestamptz, text, jsonb, jsonpath, uuid, uuid, integer, boolean, bigint, bigint, bigint, jsonb, uuid[]) IS
     'Deletes the observations that list_observations would return, and their contents unless something else refers to them. context stands in for the setting everwas.context, which SET LOCAL cannot carry past a commit.';
 
 -- delete/internal/contents_of.sql.j2
@@ -1136,7 +2733,8 @@ CREATE OR REPLACE FUNCTION everwas_internal.forget_batch(
     referring_to uuid,
     observer_id uuid,
     batch_size integer,
-    run forgetting
+    run forgetting,
+    observer_ids uuid[] DEFAULT NULL
 ) RETURNS forgetting
 LANGUAGE plpgsql VOLATILE SECURITY DEFINER
 SET search_path = everwas_internal, pg_catalog, pg_temp
@@ -1157,9 +2755,10 @@ DECLARE
     v_keys sort_key[];
     v_plan record;
 BEGIN
-    PERFORM check_rights('everwas_internal.forget_batch(timestamptz, timestamptz, text, jsonb, jsonpath, uuid, uuid, integer, forgetting)');
+    PERFORM check_rights('everwas_internal.forget_batch(timestamptz, timestamptz, text, jsonb, jsonpath, uuid, uuid, integer, forgetting, uuid[])');
     PERFORM take_writer_lock();
-    v_wanted := require_selection(from_at, to_at, resource_name, containing, matching, referring_to, observer_id);
+    v_wanted := require_selection(from_at, to_at, resource_name, containing, matching, referring_to, observer_id,
+                                  observer_ids);
     v_size := require_batch_size(batch_size);
     v_keys := ARRAY(SELECT ROW(lower(o.fact_range), o.entity_id)::sort_key
                     FROM find_observations(v_wanted, run.last_key, true, v_size) o);
@@ -1194,7 +2793,8 @@ CREATE OR REPLACE FUNCTION everwas_internal.forget_dry_run(
     matching jsonpath,
     referring_to uuid,
     observer_id uuid,
-    batch_size integer
+    batch_size integer,
+    observer_ids uuid[]
 ) RETURNS forgetting
 LANGUAGE plpgsql STABLE SECURITY DEFINER
 SET search_path = everwas_internal, pg_catalog, pg_temp
@@ -1214,7 +2814,8 @@ DECLARE
     v_plan record;
 BEGIN
     PERFORM check_gate(), require_batch_size(batch_size);
-    v_wanted := require_selection(from_at, to_at, resource_name, containing, matching, referring_to, observer_id);
+    v_wanted := require_selection(from_at, to_at, resource_name, containing, matching, referring_to, observer_id,
+                                  observer_ids);
     SELECT * INTO v_plan
     FROM plan_forgetting(ARRAY(SELECT o.entity_id FROM find_observations(v_wanted, NULL, true, NULL) o), v_wanted);
     IF v_plan.restricted > 0 THEN
@@ -1266,8 +2867,9 @@ BEGIN
         SELECT FROM (SELECT * FROM everwas.current_observations o WHERE o.entity_id = v_observation_id OFFSET 0) o
         WHERE o.fact_range && tstzrange(wanted.from_at, wanted.to_at)
           AND o.content_schema_id = coalesce(wanted.schema_id, o.content_schema_id)
-          AND (v_filters.observer_id IS NULL OR v_filters.observer_id = (
-              SELECT r.target_entity_id FROM reference_at(o.version_id, '/content/observerVersionId') r))
+          AND (v_filters.observer_ids IS NULL OR (
+              SELECT r.target_entity_id FROM reference_at(o.version_id, '/content/observerVersionId') r
+          ) = ANY (v_filters.observer_ids))
           AND (NOT num_nonnulls(v_filters.containing, v_filters.matching, v_filters.referring_to) > 0 OR (
               SELECT (v_filters.containing IS NULL OR observed.content @> v_filters.containing)
                   AND (v_filters.matching IS NULL OR observed.content @@ v_filters.matching)
@@ -1976,6 +3578,18 @@ DECLARE
         WHEN 'store_not_empty' THEN '{"status": 409, "rule": null, "constraint": null, "subject": null, "detail": "The store is not empty; restore into a newly installed one."}'
         WHEN 'bad_export' THEN '{"status": 400, "rule": null, "constraint": null, "subject": null, "detail": "The export cannot be restored, and nothing was loaded: %1$s"}'
         WHEN 'upgrading' THEN '{"status": 503, "rule": null, "constraint": null, "subject": null, "detail": "The store is being upgraded; try again shortly, or run everwas migrate if the upgrade was interrupted."}'
+        WHEN 'bad_source' THEN '{"status": 400, "rule": null, "constraint": null, "subject": null, "detail": "The source must be an object with the strings bucket and host, a type as define_type would store it, and optionally ids."}'
+        WHEN 'bad_event' THEN '{"status": 400, "rule": null, "constraint": null, "subject": null, "detail": "An event must be an object with the times startAt and endAt, in that order, an object as content, and optionally four ids and otherIds."}'
+        WHEN 'name_in_use' THEN '{"status": 409, "rule": "ACTIVITY-1", "constraint": null, "subject": null, "detail": "The import needs the resource name %1$s, which a type of your own has; import into another store, or delete that type."}'
+        WHEN 'bad_pattern' THEN '{"status": 400, "rule": null, "constraint": null, "subject": null, "detail": "The pattern %1$s cannot be used; write a regular expression of at most 1000 characters without back-references, with a backslash before a bracket that is meant as it stands."}'
+        WHEN 'bad_action' THEN '{"status": 400, "rule": null, "constraint": null, "subject": null, "detail": "The action must be hide or skip."}'
+        WHEN 'bad_category_name' THEN '{"status": 400, "rule": null, "constraint": null, "subject": null, "detail": "A category''s name must be like Work or Work/Acme, with no empty part."}'
+        WHEN 'unusable_privacy_rule' THEN '{"status": 409, "rule": "ACTIVITY-2", "constraint": null, "subject": null, "detail": "Nothing is recorded while the privacy rule %1$s is unusable; correct or delete it."}'
+        WHEN 'unusable_category' THEN '{"status": 409, "rule": null, "constraint": null, "subject": null, "detail": "The category %1$s is ignored, because its pattern is unusable; correct or delete it."}'
+        WHEN 'private_but_restricted' THEN '{"status": 409, "rule": "REFERENCE-2", "constraint": null, "subject": null, "detail": "%1$s of the contents that match stay, because a field with onDelete restrict refers to them."}'
+        WHEN 'bad_group_by' THEN '{"status": 400, "rule": null, "constraint": null, "subject": null, "detail": "A report can be grouped by app, title, domain, category or device."}'
+        WHEN 'no_such_device' THEN '{"status": 404, "rule": null, "constraint": null, "subject": null, "detail": "No observer has the device %1$s; activity_observers(), or everwas devices, lists those that do."}'
+        WHEN 'blank_argument' THEN '{"status": 400, "rule": null, "constraint": null, "subject": null, "detail": "The argument %1$s must not be empty."}'
         WHEN 'not_stored_form' THEN '{"status": 409, "rule": null, "constraint": null, "subject": null, "detail": "An id or a time in the content is not in the form that the store writes."}'
         WHEN 'retired_stored' THEN '{"status": 409, "rule": null, "constraint": null, "subject": null, "detail": "The content still has a retired field; call retire_field again to remove it."}'
         WHEN 'broken_chain' THEN '{"status": 409, "rule": null, "constraint": null, "subject": null, "detail": "The version does not follow its previous version: that is missing, later, or of another entity, or the ordinal is wrong."}'
@@ -3216,6 +4830,15 @@ LANGUAGE sql STABLE AS $body$
 SELECT object ?& names AND object - names = '{}'
 $body$;
 
+-- internal/values/in_hours.sql.j2
+-- A length of time in hours, and not in days, whose length would depend on the zone.
+CREATE FUNCTION everwas_internal.in_hours(
+    length interval
+) RETURNS interval
+LANGUAGE sql STABLE AS $body$
+SELECT length - date_trunc('day', length) + extract(day FROM length)::integer * interval '24 hours'
+$body$;
+
 -- internal/values/is_count.sql.j2
 CREATE FUNCTION everwas_internal.is_count(
     value jsonb
@@ -4293,6 +5916,8 @@ CREATE OR REPLACE FUNCTION everwas.summarize(
     during text DEFAULT NULL,
     during_containing jsonb DEFAULT NULL,
     during_observer_id uuid DEFAULT NULL,
+    observer_ids uuid[] DEFAULT NULL,
+    during_observer_ids uuid[] DEFAULT NULL,
     step interval DEFAULT NULL
 ) RETURNS SETOF everwas.summary_row
 LANGUAGE plpgsql STABLE SECURITY DEFINER
@@ -4322,7 +5947,7 @@ DECLARE
 BEGIN
     PERFORM check_gate(), check_range(from_at, to_at);
     IF resource_name IS NULL THEN PERFORM raise_problem(problem('null_argument', 'resource_name'::text)); END IF;
-    IF during IS NULL AND num_nonnulls(during_containing, during_observer_id) > 0 THEN
+    IF during IS NULL AND num_nonnulls(during_containing, during_observer_id, during_observer_ids) > 0 THEN
         PERFORM raise_problem(problem('during_missing', NULL::text));
     END IF;
     v_range := tstzrange(from_at, to_at);
@@ -4330,9 +5955,9 @@ BEGIN
     v_names := parse_pointer(group_by, 'group_by');
     v_not_indexes := ARRAY(SELECT n FROM generate_subscripts(v_names, 1) n WHERE v_names[n] ~ '^([[:space:]+-]|0.)');
     v_schema_id := require_type(resource_name);
-    v_filters := require_filters(containing, matching, referring_to, observer_id);
+    v_filters := require_filters(containing, matching, referring_to, observer_id, observer_ids);
     v_during_id := require_type(during);
-    v_during_filters := require_filters(during_containing, NULL, NULL, during_observer_id);
+    v_during_filters := require_filters(during_containing, NULL, NULL, during_observer_id, during_observer_ids);
 
     RETURN QUERY
     -- The arrays come from subqueries: width_bucket would copy a variable's array at every call.
@@ -4348,8 +5973,9 @@ BEGIN
             FROM unnest((
                 SELECT range_agg(o.fact_range * v_range) FROM everwas.current_observations o
                 WHERE o.content_schema_id = v_during_id AND o.fact_range && v_range AND NOT upper_inc(o.fact_range)
-                  AND (v_during_filters.observer_id IS NULL OR v_during_filters.observer_id = (
-                      SELECT r.target_entity_id FROM reference_at(o.version_id, '/content/observerVersionId') r))
+                  AND (v_during_filters.observer_ids IS NULL OR (
+                      SELECT r.target_entity_id FROM reference_at(o.version_id, '/content/observerVersionId') r
+                  ) = ANY (v_during_filters.observer_ids))
                   AND (NOT num_nonnulls(v_during_filters.containing, v_during_filters.matching, v_during_filters.referring_to) > 0 OR (
                       SELECT (v_during_filters.containing IS NULL OR observed.content @> v_during_filters.containing)
                           AND (v_during_filters.matching IS NULL OR observed.content @@ v_during_filters.matching)
@@ -4369,8 +5995,9 @@ BEGIN
                                      THEN o.content_version_id END) c ON true
         WHERE o.content_schema_id = v_schema_id AND o.fact_range && v_range
           AND (during IS NULL OR o.fact_range && (SELECT k.periods FROM kept k))
-          AND (v_filters.observer_id IS NULL OR v_filters.observer_id = (
-    SELECT r.target_entity_id FROM reference_at(o.version_id, '/content/observerVersionId') r))
+          AND (v_filters.observer_ids IS NULL OR (
+    SELECT r.target_entity_id FROM reference_at(o.version_id, '/content/observerVersionId') r
+) = ANY (v_filters.observer_ids))
           AND (v_filters.containing IS NULL OR c.content @> v_filters.containing)
           AND (v_filters.matching IS NULL OR c.content @@ v_filters.matching)
           AND (v_filters.referring_to IS NULL OR (SELECT true FROM references_of(c.version_id) r
@@ -4399,9 +6026,7 @@ BEGIN
         GROUP BY c.bucket_no, c.key
     )
     SELECT v_starts[g.bucket_no], g.key COLLATE "default", g.observations,
-           -- In hours, and not days, whose length would depend on the zone.
-           (SELECT coalesce(t.total - date_trunc('day', t.total)
-                            + extract(day FROM t.total)::integer * interval '24 hours', '0') FROM (
+           (SELECT coalesce(in_hours(t.total), '0') FROM (
                 SELECT sum(CASE WHEN during IS NULL THEN upper(p) - lower(p) ELSE
                     (SELECT coalesce(((SELECT k.earlier FROM kept k))[n]
                                      + (least(upper(p), ((SELECT k.ends FROM kept k))[n]) - ((SELECT k.starts FROM kept k))[n]), '0')
@@ -4419,7 +6044,7 @@ EXCEPTION WHEN data_exception OR undefined_object OR feature_not_supported OR st
     PERFORM raise_problem(problem('bad_matching', NULL::text));
 END
 $body$;
-COMMENT ON ROUTINE everwas.summarize(timestamptz, timestamptz, text, text, text, text, time, jsonb, jsonpath, uuid, uuid, text, jsonb, uuid, interval) IS
+COMMENT ON ROUTINE everwas.summarize(timestamptz, timestamptz, text, text, text, text, time, jsonb, jsonpath, uuid, uuid, text, jsonb, uuid, uuid[], uuid[], interval) IS
     'How many observations of a type there are in the range, and how much time they cover, for each bucket and key. during keeps only the time that a second type''s observations cover. step, in place of bucket, makes buckets of one length from from_at on.';
 
 -- questions/trace.sql.j2
@@ -4878,8 +6503,9 @@ BEGIN
             ) o
             WHERE (wanted.as_of IS NULL OR ((o.superseded_at IS NULL OR o.superseded_at > wanted.as_of)
                                             AND wanted.as_of >= (SELECT v.recorded_at FROM version_by_id(o.version_id) v)))
-              AND (v_filters.observer_id IS NULL OR v_filters.observer_id = (
-                  SELECT r.target_entity_id FROM reference_at(o.version_id, '/content/observerVersionId') r))
+              AND (v_filters.observer_ids IS NULL OR (
+                  SELECT r.target_entity_id FROM reference_at(o.version_id, '/content/observerVersionId') r
+              ) = ANY (v_filters.observer_ids))
               AND (NOT num_nonnulls(v_filters.containing, v_filters.matching, v_filters.referring_to) > 0 OR (
                   SELECT (v_filters.containing IS NULL OR observed.content @> v_filters.containing)
                       AND (v_filters.matching IS NULL OR observed.content @@ v_filters.matching)
@@ -4897,8 +6523,9 @@ BEGIN
             ) o
             WHERE (wanted.as_of IS NULL OR ((o.superseded_at IS NULL OR o.superseded_at > wanted.as_of)
                                             AND wanted.as_of >= (SELECT v.recorded_at FROM version_by_id(o.version_id) v)))
-              AND (v_filters.observer_id IS NULL OR v_filters.observer_id = (
-                  SELECT r.target_entity_id FROM reference_at(o.version_id, '/content/observerVersionId') r))
+              AND (v_filters.observer_ids IS NULL OR (
+                  SELECT r.target_entity_id FROM reference_at(o.version_id, '/content/observerVersionId') r
+              ) = ANY (v_filters.observer_ids))
               AND (NOT num_nonnulls(v_filters.containing, v_filters.matching, v_filters.referring_to) > 0 OR (
                   SELECT (v_filters.containing IS NULL OR observed.content @> v_filters.containing)
                       AND (v_filters.matching IS NULL OR observed.content @@ v_filters.matching)
@@ -5195,17 +6822,22 @@ CREATE OR REPLACE FUNCTION everwas_internal.require_filters(
     containing jsonb,
     matching jsonpath,
     referring_to uuid,
-    observer_id uuid
+    observer_id uuid DEFAULT NULL,
+    observer_ids uuid[] DEFAULT NULL
 ) RETURNS filters
 LANGUAGE plpgsql STABLE SECURITY INVOKER
 AS $body$
 #variable_conflict use_variable
 BEGIN
-    IF coalesce(referring_to, observer_id) IS NOT NULL THEN
-        PERFORM require_entity(id, may_be_deleted => true) FROM unnest(ARRAY[referring_to, observer_id]) id
-            WHERE id IS NOT NULL;
+    IF num_nonnulls(referring_to, observer_id, observer_ids) > 0 THEN
+        observer_ids := CASE WHEN observer_ids IS NOT NULL THEN ARRAY(SELECT unnest(observer_ids)) END;
+        PERFORM require_entity(id, may_be_deleted => true)
+        FROM unnest(ARRAY[referring_to, observer_id] || observer_ids) id WHERE id IS NOT NULL;
     END IF;
-    RETURN ROW(containing, as_predicate(matching), referring_to, observer_id);
+    RETURN ROW(containing, as_predicate(matching), referring_to, CASE
+        WHEN observer_id IS NULL THEN observer_ids
+        WHEN observer_ids IS NULL OR observer_id = ANY (observer_ids) THEN ARRAY[observer_id]
+        ELSE '{}' END);
 END
 $body$;
 
@@ -5218,6 +6850,7 @@ CREATE OR REPLACE FUNCTION everwas_internal.require_selection(
     matching jsonpath,
     referring_to uuid,
     observer_id uuid,
+    observer_ids uuid[],
     as_of timestamptz DEFAULT NULL
 ) RETURNS selection
 LANGUAGE plpgsql STABLE SECURITY INVOKER
@@ -5226,7 +6859,7 @@ AS $body$
 BEGIN
     PERFORM check_range(from_at, to_at);
     RETURN ROW(from_at, to_at, require_type(resource_name),
-               require_filters(containing, matching, referring_to, observer_id), as_of);
+               require_filters(containing, matching, referring_to, observer_id, observer_ids), as_of);
 END
 $body$;
 
@@ -5499,7 +7132,8 @@ CREATE OR REPLACE FUNCTION everwas.list_observations(
     matching jsonpath DEFAULT NULL,
     referring_to uuid DEFAULT NULL,
     observer_id uuid DEFAULT NULL,
-    descending boolean DEFAULT false
+    descending boolean DEFAULT false,
+    observer_ids uuid[] DEFAULT NULL
 ) RETURNS SETOF everwas.listed_observation
 LANGUAGE plpgsql STABLE SECURITY DEFINER
 SET search_path = everwas_internal, pg_catalog, pg_temp
@@ -5523,7 +7157,7 @@ BEGIN
     PERFORM check_gate(), check_page_size(page_size);
     v_after := read_cursor(v_list, after);
     v_wanted := require_selection(from_at, to_at, resource_name, containing, matching, referring_to, observer_id,
-                                  as_of);
+                                  observer_ids, as_of);
     RETURN QUERY
     WITH found AS MATERIALIZED (
         SELECT q.*, row_number() OVER () AS row_no FROM (
@@ -5542,7 +7176,7 @@ EXCEPTION WHEN data_exception OR undefined_object OR feature_not_supported OR st
     PERFORM raise_problem(problem('bad_matching', NULL::text));
 END
 $body$;
-COMMENT ON ROUTINE everwas.list_observations(timestamptz, timestamptz, text, integer, text, timestamptz, jsonb, jsonpath, uuid, uuid, boolean) IS
+COMMENT ON ROUTINE everwas.list_observations(timestamptz, timestamptz, text, integer, text, timestamptz, jsonb, jsonpath, uuid, uuid, boolean, uuid[]) IS
     'Current observations that overlap [from_at, to_at), by start and then entity id, each with the content that it points to. resource_name is that content''s type, and the filters test that content.';
 
 -- read/list_references.sql.j2
@@ -6892,12 +8526,14 @@ END
 $body$;
 
 -- shortcuts/internal/make_id.sql.j2
-CREATE OR REPLACE FUNCTION everwas_internal.make_id() RETURNS uuid
+CREATE OR REPLACE FUNCTION everwas_internal.make_id(
+    at timestamptz DEFAULT NULL
+) RETURNS uuid
 LANGUAGE plpgsql VOLATILE SECURITY INVOKER
 AS $body$
 #variable_conflict use_variable
 DECLARE
-    v_micros constant bigint := extract(epoch FROM clock_timestamp()) * 1000000;
+    v_micros constant bigint := greatest(extract(epoch FROM coalesce(at, clock_timestamp())), 0) * 1000000;
 BEGIN
     -- Milliseconds, the version digit, and 12 bits of the millisecond's fraction. A random UUID gives the rest,
     -- with its variant.
@@ -7652,6 +9288,30 @@ COMMENT ON ROUTINE everwas.restore(regclass) IS
 CREATE FUNCTION everwas_internal.granted_routines() RETURNS TABLE (name text, routine regprocedure, role text, writes boolean, serves text)
 LANGUAGE sql STABLE AS $body$
 VALUES
+    ('activity_observers', to_regprocedure('everwas.activity_observers()'),
+     'everwas_reader', false, NULL),
+    ('activity_periods', to_regprocedure('everwas.activity_periods(timestamptz, timestamptz, text)'),
+     'everwas_reader', false, NULL),
+    ('activity_report', to_regprocedure('everwas.activity_report(timestamptz, timestamptz, text, text, text, time, text, text)'),
+     'everwas_reader', false, NULL),
+    ('activity_unwatched_days', to_regprocedure('everwas.activity_unwatched_days(timestamptz, timestamptz, text, time, text)'),
+     'everwas_reader', false, NULL),
+    ('add_category', to_regprocedure('everwas.add_category(text, text, boolean)'),
+     'everwas_writer', true, NULL),
+    ('add_privacy_rule', to_regprocedure('everwas.add_privacy_rule(text, text, boolean, bigint, integer, jsonb)'),
+     'everwas_admin', true, NULL),
+    ('count_private', to_regprocedure('everwas_internal.count_private(text, text)'),
+     'everwas_admin', false, 'add_privacy_rule'),
+    ('privacy_batch', to_regprocedure('everwas_internal.privacy_batch(text, text, integer, applying)'),
+     'everwas_admin', true, 'add_privacy_rule'),
+    ('matching_buckets', to_regprocedure('everwas.matching_buckets(text, text, text)'),
+     'everwas_reader', false, NULL),
+    ('record_events', to_regprocedure('everwas.record_events(jsonb, jsonb, boolean)'),
+     'everwas_writer', true, NULL),
+    ('rename_device', to_regprocedure('everwas.rename_device(text, text, text)'),
+     'everwas_writer', true, NULL),
+    ('search_activity', to_regprocedure('everwas.search_activity(text, timestamptz, timestamptz, integer, text, boolean)'),
+     'everwas_reader', false, NULL),
     ('rebuild_batch', to_regprocedure('everwas_internal.rebuild_batch(integer, rebuilding)'),
      'everwas_admin', true, 'rebuild'),
     ('rebuild', to_regprocedure('everwas.rebuild(integer, bigint)'),
@@ -7664,13 +9324,13 @@ VALUES
      'everwas_writer', false, NULL),
     ('delete_entity', to_regprocedure('everwas.delete_entity(uuid)'),
      'everwas_writer', true, NULL),
-    ('forget', to_regprocedure('everwas.forget(timestamptz, timestamptz, text, jsonb, jsonpath, uuid, uuid, integer, boolean, bigint, bigint, bigint, jsonb)'),
+    ('forget', to_regprocedure('everwas.forget(timestamptz, timestamptz, text, jsonb, jsonpath, uuid, uuid, integer, boolean, bigint, bigint, bigint, jsonb, uuid[])'),
      'everwas_admin', true, NULL),
     ('count_live', to_regprocedure('everwas_internal.count_live(uuid[])'),
      'everwas_admin', false, 'forget'),
-    ('forget_batch', to_regprocedure('everwas_internal.forget_batch(timestamptz, timestamptz, text, jsonb, jsonpath, uuid, uuid, integer, forgetting)'),
+    ('forget_batch', to_regprocedure('everwas_internal.forget_batch(timestamptz, timestamptz, text, jsonb, jsonpath, uuid, uuid, integer, forgetting, uuid[])'),
      'everwas_admin', true, 'forget'),
-    ('forget_dry_run', to_regprocedure('everwas_internal.forget_dry_run(timestamptz, timestamptz, text, jsonb, jsonpath, uuid, uuid, integer)'),
+    ('forget_dry_run', to_regprocedure('everwas_internal.forget_dry_run(timestamptz, timestamptz, text, jsonb, jsonpath, uuid, uuid, integer, uuid[])'),
      'everwas_admin', false, 'forget'),
     ('format_version', to_regprocedure('everwas.format_version()'),
      'everwas_reader', false, NULL),
@@ -7696,7 +9356,7 @@ VALUES
      'everwas_reader', false, NULL),
     ('observed_range', to_regprocedure('everwas.observed_range(timestamptz, timestamptz, text)'),
      'everwas_reader', false, NULL),
-    ('summarize', to_regprocedure('everwas.summarize(timestamptz, timestamptz, text, text, text, text, time, jsonb, jsonpath, uuid, uuid, text, jsonb, uuid, interval)'),
+    ('summarize', to_regprocedure('everwas.summarize(timestamptz, timestamptz, text, text, text, text, time, jsonb, jsonpath, uuid, uuid, text, jsonb, uuid, uuid[], uuid[], interval)'),
      'everwas_reader', false, NULL),
     ('trace', to_regprocedure('everwas.trace(uuid, integer)'),
      'everwas_reader', false, NULL),
@@ -7710,7 +9370,7 @@ VALUES
      'everwas_reader', false, NULL),
     ('list_entities', to_regprocedure('everwas.list_entities(text, text, integer, text, timestamptz, jsonb, jsonpath, uuid, text, boolean, jsonb, jsonb)'),
      'everwas_reader', false, NULL),
-    ('list_observations', to_regprocedure('everwas.list_observations(timestamptz, timestamptz, text, integer, text, timestamptz, jsonb, jsonpath, uuid, uuid, boolean)'),
+    ('list_observations', to_regprocedure('everwas.list_observations(timestamptz, timestamptz, text, integer, text, timestamptz, jsonb, jsonpath, uuid, uuid, boolean, uuid[])'),
      'everwas_reader', false, NULL),
     ('list_references', to_regprocedure('everwas.list_references(uuid)'),
      'everwas_reader', false, NULL),

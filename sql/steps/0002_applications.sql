@@ -48,8 +48,10 @@ CREATE TABLE everwas.index_keys (
     entity_id uuid NOT NULL,
     tie_break uuid NOT NULL,
     width integer NOT NULL,
-    key jsonb NOT NULL,
-    CONSTRAINT pk_index_keys PRIMARY KEY (version_id, index_id, width)
+    key jsonb,
+    CONSTRAINT pk_index_keys PRIMARY KEY (version_id, index_id, width),
+    -- Not NOT NULL: since PostgreSQL 17 the planner then drops that test from a query, and with it the index below.
+    CONSTRAINT ck_index_keys_key CHECK (key IS NOT NULL)
 );
 CREATE UNIQUE INDEX ux_index_keys_index_id_key_tie_break ON everwas.index_keys (index_id, key, tie_break)
     WHERE key IS NOT NULL;
@@ -90,4 +92,21 @@ CREATE TYPE everwas.audit_entry AS (
 CREATE TYPE everwas.listed_reference AS (
     path text, target_entity_id uuid, target_version_id uuid, content jsonb,
     current_version_id uuid, current_content jsonb
+);
+
+-- Those of the application for personal activity, which has no table of its own.
+CREATE TYPE everwas.recorded_event AS (index integer, outcome text, is_hidden boolean);
+CREATE TYPE everwas.bucket_name AS (bucket text, host text);
+CREATE TYPE everwas.activity_observer AS (
+    observer_id uuid, device text, bucket text, host text, resource_name text, first_at timestamptz, last_at timestamptz
+);
+CREATE TYPE everwas.activity_period AS (
+    device text, start_at timestamptz, end_at timestamptz, app text, title text, url text, domain text, category text,
+    observation_id uuid
+);
+CREATE TYPE everwas.activity_total AS (bucket_start timestamptz, key text, covered interval);
+CREATE TYPE everwas.unwatched_day AS (device text, day_start timestamptz);
+CREATE TYPE everwas.found_activity AS (
+    device text, start_at timestamptz, duration interval, resource_name text, content jsonb, observation_id uuid,
+    next text
 );

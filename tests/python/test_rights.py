@@ -33,8 +33,17 @@ READER = {
     "history",
     "audit_log",
     "list_references",
+    "matching_buckets",
+    "activity_observers",
+    "activity_periods",
+    "activity_report",
+    "activity_unwatched_days",
+    "search_activity",
 }
 WRITER = READER | {
+    "record_events",
+    "rename_device",
+    "add_category",
     "writers",
     "define_index",
     "put_entities",
@@ -46,7 +55,10 @@ WRITER = READER | {
     "observe",
 }
 ADMIN = WRITER | {"drop_index", "verify", "rebuild", "stats", "forget", "retire_field", "export", "restore"}
+ADMIN |= {"add_privacy_rule"}
 ADMIN_STEPS = {
+    "privacy_batch",
+    "count_private",
     "rebuild_batch",
     "forget_batch",
     "forget_dry_run",

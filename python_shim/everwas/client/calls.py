@@ -78,7 +78,7 @@ def invocation(name: str, arguments: Mapping[str, Any]) -> tuple[str, list[Any]]
 
 
 def _text(value: Any) -> str | list[str] | None:
-    if isinstance(value, list):
+    if isinstance(value, list | tuple | set):
         return [str(element) for element in value]
     return None if value is None else str(value)
 

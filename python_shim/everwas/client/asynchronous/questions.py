@@ -39,6 +39,8 @@ class AsyncQuestions(AsyncRunner):
         during: str | None = None,
         during_containing: Any = None,
         during_observer_id: Id | None = None,
+        observer_ids: list[Id] | None = None,
+        during_observer_ids: list[Id] | None = None,
         step: timedelta | None = None,
     ) -> list[SummaryRow]:
         """How many observations there are, and how much time they cover, for each bucket and key."""
@@ -57,6 +59,8 @@ class AsyncQuestions(AsyncRunner):
             during=during,
             during_containing=json_text(during_containing),
             during_observer_id=during_observer_id,
+            observer_ids=observer_ids,
+            during_observer_ids=during_observer_ids,
             step=interval(step),
         )
         return await self._run(call)

@@ -82,6 +82,7 @@ class AsyncReads(AsyncRunner):
         page_size: int = PAGE_SIZE,
         after: str | None = None,
         descending: bool = False,
+        observer_ids: list[Id] | None = None,
     ) -> AsyncListing[Observation]:
         """Current observations that overlap [from_at, to_at), by their start."""
 
@@ -95,6 +96,7 @@ class AsyncReads(AsyncRunner):
                 as_of=moment(as_of),
                 **filters(containing, matching, referring_to),
                 observer_id=observer_id,
+                observer_ids=observer_ids,
                 descending=descending,
                 page_size=page_size,
                 after=after,

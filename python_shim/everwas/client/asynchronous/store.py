@@ -5,6 +5,7 @@ from contextlib import AbstractContextManager
 from typing import Any, Self
 
 from everwas.client import context
+from everwas.client.asynchronous.activity import AsyncActivity
 from everwas.client.asynchronous.connections import async_connect
 from everwas.client.asynchronous.history import AsyncHistory
 from everwas.client.asynchronous.keys import AsyncKeys
@@ -20,7 +21,7 @@ from everwas.client.running import LISTEN, POLL_SECONDS, Outage
 from everwas.client.twins import async_sleep
 
 
-class AsyncStore(AsyncWrites, AsyncReads, AsyncKeys, AsyncHistory, AsyncQuestions, AsyncUpkeep):
+class AsyncStore(AsyncWrites, AsyncReads, AsyncKeys, AsyncHistory, AsyncQuestions, AsyncUpkeep, AsyncActivity):
     """A store, reached through the application's own connection or pool, and in its transaction."""
 
     async def model(

@@ -81,6 +81,7 @@ class Reads(Runner):
         page_size: int = PAGE_SIZE,
         after: str | None = None,
         descending: bool = False,
+        observer_ids: list[Id] | None = None,
     ) -> Listing[Observation]:
         """Current observations that overlap [from_at, to_at), by their start."""
 
@@ -94,6 +95,7 @@ class Reads(Runner):
                 as_of=moment(as_of),
                 **filters(containing, matching, referring_to),
                 observer_id=observer_id,
+                observer_ids=observer_ids,
                 descending=descending,
                 page_size=page_size,
                 after=after,

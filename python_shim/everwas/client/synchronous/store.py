@@ -10,6 +10,7 @@ from everwas.client.calls import listed
 from everwas.client.errors import Invalid, Unavailable, translated
 from everwas.client.results import Change
 from everwas.client.running import LISTEN, POLL_SECONDS, Outage
+from everwas.client.synchronous.activity import Activity
 from everwas.client.synchronous.connections import connect
 from everwas.client.synchronous.history import History
 from everwas.client.synchronous.keys import Keys
@@ -21,7 +22,7 @@ from everwas.client.synchronous.writes import Writes
 from everwas.client.twins import sleep
 
 
-class Store(Writes, Reads, Keys, History, Questions, Upkeep):
+class Store(Writes, Reads, Keys, History, Questions, Upkeep, Activity):
     """A store, reached through the application's own connection or pool, and in its transaction."""
 
     def model(

@@ -1,0 +1,68 @@
+"""What the functions for personal activity return."""
+
+from dataclasses import dataclass
+from datetime import datetime, timedelta
+from typing import Literal
+from uuid import UUID
+
+from everwas.client.results import Content
+
+
+@dataclass(frozen=True, slots=True)
+class RecordedEvent:
+    index: int
+    outcome: Literal["added", "grown", "shrunk", "already_there", "shorter", "deleted", "skipped", "running"]
+    is_hidden: bool
+
+
+@dataclass(frozen=True, slots=True)
+class BucketName:
+    bucket: str
+    host: str
+
+
+@dataclass(frozen=True, slots=True)
+class ActivityObserver:
+    observer_id: UUID
+    device: str
+    bucket: str
+    host: str
+    resource_name: str | None
+    first_at: datetime | None
+    last_at: datetime | None
+
+
+@dataclass(frozen=True, slots=True)
+class ActivityPeriod:
+    device: str
+    start_at: datetime
+    end_at: datetime
+    app: str | None
+    title: str | None
+    url: str | None
+    domain: str | None
+    category: str | None
+    observation_id: UUID
+
+
+@dataclass(frozen=True, slots=True)
+class ActivityTotal:
+    bucket_start: datetime
+    key: str | None
+    covered: timedelta
+
+
+@dataclass(frozen=True, slots=True)
+class UnwatchedDay:
+    device: str
+    day_start: datetime
+
+
+@dataclass(frozen=True, slots=True)
+class FoundActivity:
+    device: str
+    start_at: datetime
+    duration: timedelta
+    resource_name: str
+    content: Content
+    observation_id: UUID

@@ -1,0 +1,141 @@
+"""The functions of the application for personal activity."""
+
+from collections.abc import Iterable, Mapping
+from dataclasses import replace
+from datetime import time
+from typing import Any
+from uuid import UUID
+
+from everwas.client import context
+from everwas.client.activity_results import (
+    ActivityObserver,
+    ActivityPeriod,
+    ActivityTotal,
+    BucketName,
+    FoundActivity,
+    RecordedEvent,
+    UnwatchedDay,
+)
+from everwas.client.asynchronous.listing import AsyncListing
+from everwas.client.asynchronous.runner import AsyncRunner
+from everwas.client.calls import (
+    PAGE_SIZE,
+    Moment,
+    OnNotice,
+    PageCall,
+    json_text,
+    many,
+    moment,
+    paged,
+    procedure,
+    scalar,
+)
+from everwas.client.submission import json_items
+
+
+class AsyncActivity(AsyncRunner):
+    async def record_events(
+        self, source: Mapping[str, Any], events: Iterable[Any], *, correct_ends: bool = False
+    ) -> list[RecordedEvent]:
+        """Record one bucket's events, all or nothing, and return what became of each."""
+        arguments = {"source": json_text(source), "events": json_items(events), "correct_ends": correct_ends}
+        return await self._write(many("record_events", RecordedEvent, **arguments))
+
+    async def matching_buckets(self, bucket: str, host: str, resource_name: str) -> list[BucketName]:
+        """The names under which the store may have, or have had, the events of this bucket."""
+        return await self._run(
+            many("matching_buckets", BucketName, bucket=bucket, host=host, resource_name=resource_name)
+        )
+
+    async def activity_observers(self) -> list[ActivityObserver]:
+        """Each bucket that the store knows, by device."""
+        return await self._run(many("activity_observers", ActivityObserver))
+
+    async def rename_device(self, old_name: str, new_name: str, bucket: str | None = None) -> int:
+        """Move a device's observers, or those of one bucket, to another. Return how many that was."""
+        return await self._write(scalar("rename_device", old_name=old_name, new_name=new_name, bucket=bucket))
+
+    async def activity_periods(
+        self, from_at: Moment, to_at: Moment, device: str | None = None, *, on_warning: OnNotice | None = None
+    ) -> list[ActivityPeriod]:
+        """What the person was doing, by start. An unusable category is a warning."""
+        call = many("activity_periods", ActivityPeriod, from_at=moment(from_at), to_at=moment(to_at), device=device)
+        return await self._run(replace(call, on_warning=on_warning))
+
+    async def activity_report(
+        self,
+        from_at: Moment,
+        to_at: Moment,
+        group_by: str | None = None,
+        *,
+        bucket: str | None = None,
+        time_zone: str | None = None,
+        day_start: time | None = None,
+        device: str | None = None,
+        category: str | None = None,
+        on_warning: OnNotice | None = None,
+    ) -> list[ActivityTotal]:
+        """The time that those periods cover, for each bucket and key."""
+        call = many(
+            "activity_report",
+            ActivityTotal,
+            from_at=moment(from_at),
+            to_at=moment(to_at),
+            group_by=group_by,
+            bucket=bucket,
+            time_zone=time_zone,
+            day_start=day_start,
+            device=device,
+            category=category,
+        )
+        return await self._run(replace(call, on_warning=on_warning))
+
+    async def activity_unwatched_days(
+        self,
+        from_at: Moment,
+        to_at: Moment,
+        *,
+        time_zone: str | None = None,
+        day_start: time | None = None,
+        device: str | None = None,
+    ) -> list[UnwatchedDay]:
+        """The days on which a device has windows, and its away observers know nothing."""
+        days = {"from_at": moment(from_at), "to_at": moment(to_at), "time_zone": time_zone, "day_start": day_start}
+        return await self._run(many("activity_unwatched_days", UnwatchedDay, **days, device=device))
+
+    def search_activity(
+        self,
+        text: str,
+        from_at: Moment | None = None,
+        to_at: Moment | None = None,
+        *,
+        is_pattern: bool = False,
+        page_size: int = PAGE_SIZE,
+        after: str | None = None,
+    ) -> AsyncListing[FoundActivity]:
+        """The events that have this text, in any case, newest first; or those that a privacy rule would match."""
+
+        def ask(page_size: int, after: str | None) -> PageCall[FoundActivity]:
+            wanted = {"text": text, "from_at": moment(from_at), "to_at": moment(to_at), "is_pattern": is_pattern}
+            return paged("search_activity", FoundActivity, **wanted, page_size=page_size, after=after)
+
+        return AsyncListing(self._run, ask, page_size, after)
+
+    async def add_category(self, name: str, pattern: str, ignore_case: bool = True) -> UUID:
+        """Check and save a rule for a category, and return its entity's id."""
+        return await self._write(scalar("add_category", name=name, pattern=pattern, ignore_case=ignore_case))
+
+    async def add_privacy_rule(
+        self,
+        pattern: str,
+        action: str = "hide",
+        *,
+        dry_run: bool = False,
+        batch_size: int | None = None,
+        on_notice: OnNotice | None = None,
+        on_warning: OnNotice | None = None,
+    ) -> int:
+        """Check and save a privacy rule, apply it to what is stored, and return how many events it matched."""
+        arguments = {"pattern": pattern, "action": action, "dry_run": dry_run, "batch_size": batch_size}
+        call = procedure("add_privacy_rule", lambda matched, *_: int(matched), **arguments, context=context.current())
+        return await self._run(replace(call, on_notice=on_notice, on_warning=on_warning))
