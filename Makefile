@@ -6,7 +6,7 @@ BIN = .venv/bin
 demo: .venv/ready
 	@$(BIN)/everwas demo
 
-test: .venv/ready
+test: .venv/ready .venv/activitywatch/ready
 	@tests/system-packages
 	$(BIN)/pytest -q -n 2 $(ARGS)
 
@@ -24,7 +24,7 @@ generate: .venv/ready
 soak: .venv/ready
 	EVERWAS_SOAK=1 $(BIN)/pytest -q -n 2 --durations=15 -m soaked $(ARGS)
 
-bench: .venv/ready
+bench: .venv/ready .venv/activitywatch/ready
 	@$(BIN)/pip install --quiet --disable-pip-version-check --editable '.[bench]'
 	$(BIN)/python -m tests.benchmarks $(ARGS)
 
@@ -34,4 +34,10 @@ bench: .venv/ready
 	@echo 'Setting up .venv' >&2
 	@$(PYTHON) -m venv .venv
 	@$(BIN)/pip install --quiet --disable-pip-version-check --editable '.[dev]'
+	@touch $@
+
+# The real ActivityWatch, for tests to compare with. Its pinned dependencies conflict with ours.
+.venv/activitywatch/ready: | .venv/ready
+	@$(PYTHON) -m venv $(@D)
+	@$(@D)/bin/pip install --quiet --disable-pip-version-check aw-server==0.12.0 aw-core==0.5.18 aw-client==0.5.15 'peewee<4'
 	@touch $@

@@ -6,6 +6,7 @@ from hypothesis import HealthCheck, settings
 from psycopg.conninfo import conninfo_to_dict
 
 import everwas
+from tests.support.activitywatch import ActivityWatch
 from tests.support.cluster import connect, temporary_cluster
 from tests.support.installers import start_installer
 from tests.support.pgtap import load_pgtap
@@ -62,6 +63,28 @@ def db(dsn):
 def store(dsn):
     with everwas.connect(dsn) as opened:
         yield opened
+
+
+@pytest.fixture
+def file(tmp_path):
+    def write(content, name="file"):
+        (tmp_path / name).write_bytes(content.encode(errors="surrogatepass") if isinstance(content, str) else content)
+        return tmp_path / name
+
+    return write
+
+
+@pytest.fixture
+def load(store, file):
+    return lambda content, name="file", **options: everwas.import_file(store, file(content, name), **options)
+
+
+@pytest.fixture
+def activitywatch(tmp_path):
+    server = ActivityWatch(tmp_path / "activitywatch")
+    server.start()
+    yield server
+    server.stop()
 
 
 @pytest.fixture

@@ -10,7 +10,6 @@ from types import ModuleType
 _CLIENT = ["adapters", "batch", "errors", "exact_json", "results", "store_format"]
 _IMPORTER = [
     "batches",
-    "event_saver",
     "events",
     "files",
     "ids",
@@ -31,6 +30,7 @@ MOVED = {
     "everwas.calls.call": "everwas.client.calls",
     "everwas.calls.running": "everwas.client.running",
     "everwas.importing": "everwas.activity",
+    "everwas.importing.event_saver": "everwas.activity.recording",
     "everwas.install": "everwas.embedded.install",
     "everwas.store": "everwas.opening",
 }

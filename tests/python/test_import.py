@@ -12,35 +12,10 @@ import pytest
 
 import everwas
 from everwas import Counts
+from tests.support.activitywatch import bucket, event, export
 from tests.support.cluster import connect
 from tests.support.concurrency import in_background, waiting
 from tests.support.data import ALWAYS, SOAK, THING_FIELDS, at, everwas_command, json_lines, rows
-
-
-def event(minute, duration=1, **data):
-    return {"timestamp": at(minute).isoformat(), "duration": duration, "data": data}
-
-
-def bucket(events, name="windows", kind="currentwindow", host="laptop"):
-    return {"id": name, "type": kind, "hostname": host, "data": {}, "events": events}
-
-
-def export(*buckets):
-    return json.dumps({"buckets": {f"{n}": one for n, one in enumerate(buckets)}})
-
-
-@pytest.fixture
-def file(tmp_path):
-    def write(content, name="file"):
-        (tmp_path / name).write_bytes(content.encode(errors="surrogatepass") if isinstance(content, str) else content)
-        return tmp_path / name
-
-    return write
-
-
-@pytest.fixture
-def load(store, file):
-    return lambda content, name="file", **options: everwas.import_file(store, file(content, name), **options)
 
 
 def seen(store, name=None):

@@ -68,3 +68,15 @@ def test_from_import_to_deletion_on_the_command_line(dsn):
     ]
     everwas_command(dsn, "delete", window["entityId"])
     assert "410" in everwas_command(dsn, "get", window["entityId"], status=1).stderr
+
+
+def test_the_report(store):
+    everwas.import_file(store, SAMPLES / "desktop-export.json")
+    total, apps, sites = (
+        {row.key: milliseconds(row.covered) for row in store.activity_report(*ALWAYS, key)}
+        for key in (None, "app", "domain")
+    )
+    assert (total[None], apps["firefox.exe"], apps["Code.exe"]) == (20_072_854, 13_504_100, 3_640_948)
+    assert sites["notes.example"] == 2_605_488
+    on_sites = (p.end_at - p.start_at for p in store.activity_periods(*ALWAYS) if p.domain)
+    assert milliseconds(sum(on_sites, timedelta())) == 11_809_919

@@ -7,14 +7,14 @@ import itertools
 import os
 import re
 import zlib
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Generator, Iterator
 from contextlib import ExitStack, suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import IO, Any
 
-from everwas.activity import read_csv, read_json
-from everwas.activity.items import Item
+from everwas.activity import read_csv, read_json, read_versions
+from everwas.activity.items import Item, Options
 from everwas.client.errors import Invalid
 
 _HEAD_BYTES = 65536
@@ -24,6 +24,7 @@ _LONGEST_RECORD_MEBIBYTES = 128
 _MEMBER = rb'"(entityId|versionId|previousVersionId|category|schemaVersionId|content)"'
 _VERSION_LINES = re.compile(rb"\s*\{[ \t]*" + _MEMBER)
 _VERSION_ARRAY = re.compile(rb"\s*\[\s*(\]|\{\s*" + _MEMBER + rb")")
+_EVENT_ARRAY = re.compile(rb'\s*\[\s*\{\s*"(id|timestamp|duration|data)"')
 _STORE_EXPORT = re.compile(rb'[^\n]*"everwasExport"')
 
 
@@ -64,9 +65,7 @@ def unreadable(error: Exception) -> Invalid:
 @dataclass
 class Source:
     path: str
-    bucket: str | None
-    bucket_type: str | None
-    host: str | None
+    options: Options
     bytes_read: int = 0
     size: int | None = None
 
@@ -74,7 +73,7 @@ class Source:
     def name(self) -> str:
         return "standard input" if self.path == "-" else self.path
 
-    def items(self) -> Iterator[Item]:
+    def items(self) -> Generator[Item, None, None]:
         try:
             with ExitStack() as stack:
                 raw, stream = open_bytes(stack, self.path)
@@ -91,15 +90,17 @@ class Source:
         if not head.strip():
             raise Invalid("The file is empty.")
         if _VERSION_LINES.match(head):
-            return read_json.version_lines(stream)
+            return read_versions.version_lines(stream)
         if _VERSION_ARRAY.match(head):
-            return read_json.version_array(stream)
+            return read_versions.version_array(stream)
+        if _EVENT_ARRAY.match(head):
+            return read_json.bare_events(stream, self.options)
         if _STORE_EXPORT.match(head):
             raise Invalid("The file is the export of a whole store; load it with everwas restore.")
         if head.lstrip().startswith(b"{"):
             return read_json.activitywatch_export(stream, end_item)
         text = io.TextIOWrapper(stream, encoding="utf-8", errors="surrogatepass", newline="")
-        return read_csv.activitywatch_events(text, self.bucket, self.bucket_type, self.host)
+        return read_csv.activitywatch_events(text, Path(self.path).name, self.options)
 
 
 class _Rejoined(io.RawIOBase):

@@ -3,17 +3,20 @@
 import os
 import queue
 import threading
-from collections.abc import Callable, Generator, Iterator
+from collections.abc import Callable, Generator, Iterable, Iterator
 from contextlib import closing, suppress
+from functools import partial
+from pathlib import Path
 from typing import TypeVar
 
-from everwas.activity.batches import Batch, batches
-from everwas.activity.event_saver import EventSaver
+from everwas.activity.batches import batches
 from everwas.activity.files import Source
-from everwas.activity.report import ImportReport, Refusal
-from everwas.activity.saving import save_or_refuse, save_versions
+from everwas.activity.items import UNKNOWN_HOST, Bucket, Item, Options, VersionText
+from everwas.activity.recording import Recorder
+from everwas.activity.report import Counts, ImportReport, Refusal
+from everwas.activity.saving import save_batch
 from everwas.client import Store
-from everwas.client.errors import Error
+from everwas.client.errors import Error, Invalid, Unavailable
 
 T = TypeVar("T")
 
@@ -31,43 +34,69 @@ def import_file(
 ) -> ImportReport:
     """Import a file, or standard input for "-", committing as it goes. Importing it again adds nothing.
 
-    `bucket`, `bucket_type` and `host` name the bucket of a CSV file. An item that cannot be used goes to
-    `on_refusal`, and the rest go in. A file that cannot be read to its end raises `Invalid`; pass a
-    `report` to keep the counts in that case too. `on_progress` gets the bytes read and the file's size.
+    `bucket` and `bucket_type` are for a file that names none, and `host` for every bucket whose host is unknown.
+    An item that cannot be used goes to `on_refusal`, and the rest go in. A file that cannot be read to its end raises
+    `Invalid`; pass a `report` to keep the counts in that case too. `on_progress` gets the bytes read and the size.
     """
-    store.require_autocommit()
-    report = ImportReport() if report is None else report
-    source = Source(os.fspath(path), bucket, bucket_type, host)
-    events = EventSaver(store)
-    before = report.total.in_store
+    source = Source(os.fspath(path), Options(bucket, bucket_type, host))
 
-    def save(batch: Batch) -> None:
-        counts = report.counts_of(batch.bucket.label if batch.bucket else "versions")
-
-        def refuse(where: str, cause: str) -> None:
-            refusal = Refusal(source.name, where, cause)
-            report.note_refusal(counts, refusal)
-            if on_refusal:
-                on_refusal(refusal)
-
-        for unusable in batch.unusable:
-            refuse(unusable.where, unusable.cause)
-        if batch.bucket:
-            counts.replaced_characters += batch.replaced_characters
-            save_or_refuse(list(batch.events.values()), events.saver(batch.bucket, counts), refuse)
-        else:
-            save_or_refuse(batch.versions, lambda versions: save_versions(store, versions, counts), refuse)
+    def tell_progress() -> None:
         if on_progress:
             on_progress(source.bytes_read, source.size)
 
+    return import_items(store, source.name, source.items(), host, on_refusal, tell_progress, report)
+
+
+def import_items(
+    store: Store,
+    name: str,
+    items: Iterable[Item],
+    host: str | None = None,
+    on_refusal: Callable[[Refusal], None] | None = None,
+    on_batch: Callable[[], None] | None = None,
+    report: ImportReport | None = None,
+) -> ImportReport:
+    store.require_autocommit()
+    report = ImportReport() if report is None else report
+    before = report.total.in_store
+
+    def refuse(counts: Counts, where: str, cause: str) -> None:
+        refusal = Refusal(name, where, cause)
+        report.note_refusal(counts, refusal)
+        if on_refusal:
+            on_refusal(refusal)
+
     try:
-        with closing(_read_ahead(batches(source.items()))) as ahead:
+        with closing(_read_ahead(batches(items, lambda bucket: Recorder(store, bucket, host)))) as ahead:
             for batch in ahead:
-                save(batch)
+                counts = report.counts_of(batch.recorder.bucket.label if batch.recorder else "versions")
+                save_batch(store, batch, counts, partial(refuse, counts))
+                if on_batch:
+                    on_batch()
     except Error as error:
         saved = report.total.in_store - before
-        raise type(error)(f"{source.name}: {error.detail} {saved} of its items are saved.") from error
+        if isinstance(error, Unavailable) and not saved:
+            raise Unavailable(f"{name}: {error.detail}") from error
+        raise type(error)(f"{name}: {error.detail} {saved} of its items are saved.") from error
     return report
+
+
+def unused_options(paths: Iterable[str], options: Options) -> list[str]:
+    """The options that apply to none of these files. What can be read only once, or not at all, may use any."""
+    unused = {name for name, given in options._asdict().items() if given is not None}
+    for path in paths:
+        if not unused or not Path(path).is_file():
+            return []
+        try:
+            with closing(Source(path, options).items()) as items:
+                for item in items:
+                    if isinstance(item, Bucket) and item.host == UNKNOWN_HOST:
+                        unused -= set(Options._fields) if item.is_bare else {"host"}
+                    if isinstance(item, VersionText) or "host" not in unused:
+                        break
+        except Invalid:
+            return []
+    return sorted(unused)
 
 
 def _read_ahead(items: Iterator[T]) -> Generator[T, None, None]:

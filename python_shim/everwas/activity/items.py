@@ -4,12 +4,26 @@ from dataclasses import dataclass
 from datetime import datetime
 from typing import Any, NamedTuple
 
+UNKNOWN_HOST = "unknown"
+
+
+class Options(NamedTuple):
+    """What the user says of a file's bucket."""
+
+    bucket: str | None = None
+    bucket_type: str | None = None
+    host: str | None = None
+
 
 @dataclass(frozen=True)
 class Bucket:
     name: str
     type: str
     host: str
+    former: tuple[str, str] | None = None
+    """The name and host that the first release would have read, whose ids a store may hold."""
+    is_bare: bool = False
+    """Whether its file has only events, and says nothing of a bucket."""
 
     @property
     def label(self) -> str:
@@ -24,6 +38,7 @@ class Event(NamedTuple):
     identity: bytes
     """The data, written so that equal values give equal bytes."""
     replaced_characters: int
+    former_identity: bytes | None = None
 
 
 class VersionText(NamedTuple):

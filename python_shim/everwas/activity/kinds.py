@@ -10,6 +10,8 @@ from dataclasses import dataclass
 from decimal import Decimal
 from typing import Any
 
+from everwas.activity.events import storable
+from everwas.activity.items import UNKNOWN_HOST, Bucket, Options
 from everwas.client.batch import type_content
 from everwas.client.errors import Invalid
 
@@ -40,8 +42,6 @@ class Kind:
                 content.setdefault(EXTRA, {})[key] = value
         return content
 
-
-OBSERVERS = Kind("activity-observers", "An ActivityWatch bucket on a host.", {"bucket": "string", "host": "string"})
 
 # A CSV file is of the first kind whose first field it has as a column.
 KINDS = {
@@ -84,6 +84,13 @@ def check_spelling(bucket_type: str) -> None:
         raise Invalid(f"The bucket type {bucket_type!r} is unknown; did you mean {near[0]}?")
 
 
-def bucket_type_for(columns: list[str]) -> str:
-    """Guess a bucket's type from a CSV file's data columns, given in lower case."""
-    return next((name for name, kind in KINDS.items() if next(iter(kind.fields)) in columns), "events")
+def bare_bucket(form: str, columns: list[str], options: Options) -> Bucket:
+    """The bucket of a file that names none. Its data's columns, in lower case, tell the type."""
+    inferred = next((name for name, kind in KINDS.items() if next(iter(kind.fields)) in columns), "events")
+    if options.bucket_type:
+        check_spelling(options.bucket_type)
+    kind = kind_of(options.bucket_type or inferred)
+    # A bucket has one type. So events that went in under a wrong one do not count as there under the right one.
+    prefix = form if kind == kind_of(inferred) else f"{form}:{kind.resource_name}"
+    name = options.bucket or f"{prefix}:{','.join(sorted(columns))}"
+    return Bucket(storable(name), options.bucket_type or inferred, UNKNOWN_HOST, is_bare=True)

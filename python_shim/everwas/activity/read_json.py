@@ -1,190 +1,118 @@
-"""Streaming readers for the three JSON formats."""
+"""Streaming readers for ActivityWatch's JSON."""
 
-import pickle
+import itertools
 import tempfile
-from collections.abc import Callable, Generator, Iterator
-from contextlib import ExitStack, contextmanager
+from collections.abc import Callable, Generator, Iterator, Sequence
 from typing import IO, Any
 
-import ijson
-import orjson
-
 from everwas.activity.events import read_event, storable
-from everwas.activity.items import Bucket, Event, Item, Unusable, VersionText
-from everwas.client import exact_json
+from everwas.activity.items import UNKNOWN_HOST, Bucket, Event, Item, Options, Unusable
+from everwas.activity.json_stream import Tokens, elements, members, tokens_of, value_of
+from everwas.activity.kinds import bare_bucket
+from everwas.activity.spool import spool, unspool
 from everwas.client.errors import Invalid
-
-Tokens = Iterator[tuple[str, Any]]
 
 UNKNOWN_FORMAT = (
     "The file is none of the formats that can be imported: an ActivityWatch JSON export, a CSV file with "
     "timestamp and duration columns, or versions as JSON Lines or one JSON array, all in UTF-8."
 )
-_DEPTH_CHANGE = {"start_map": 1, "start_array": 1, "end_map": -1, "end_array": -1}
-_MOST_VALUES, _MOST_LEVELS = 2_000_000, 10_000
 
 
-def version_lines(stream: IO[bytes]) -> Iterator[Item]:
-    for number, line in enumerate(stream, start=1):
-        if line.isspace():
-            continue
-        where = f"line {number}"
-        try:
-            # Only a check. The line itself is sent, so that its numbers stay exact.
-            orjson.loads(line)
-        except orjson.JSONDecodeError:
-            yield _unusual_line(where, line)
-        else:
-            yield VersionText(where, line)
-
-
-def _unusual_line(where: str, line: bytes) -> Item:
-    """orjson also refuses some lines that are JSON, such as those with a huge number."""
-    try:
-        return _version(where, exact_json.loads(line.decode()))
-    except UnicodeDecodeError:
-        return Unusable(where, "The line is not UTF-8 text.")
-    except (ValueError, ArithmeticError, RecursionError):
-        return Unusable(where, "The line is not one JSON value; it may be cut short.")
-
-
-def version_array(stream: IO[bytes]) -> Iterator[Item]:
-    with _tokens(stream) as tokens:
+def bare_events(stream: IO[bytes], options: Options) -> Iterator[Item]:
+    """Read an array of events, as the API returns them. The first tells their type."""
+    with tokens_of(stream) as tokens:
         next(tokens)
-        for number, value in enumerate(_elements(tokens), start=1):
-            yield _version(f"item {number}", value)
-
-
-def _version(where: str, value: Any) -> Item:
-    try:
-        return VersionText(where, exact_json.dumps(value))
-    except Invalid as error:
-        return Unusable(where, error.detail)
+        events = read_events(tokens, None)
+        first = list(itertools.islice(events, 100))
+        data = next((event.data for event in first if isinstance(event, Event)), {})
+        yield bare_bucket("json", [key.lower() for key in data], options)
+        yield from itertools.chain(first, events)
 
 
 def activitywatch_export(stream: IO[bytes], end_item: Callable[[], None]) -> Iterator[Item]:
-    """Read {"buckets": {name: bucket}}, {name: bucket} or a single bucket."""
-    with _tokens(stream) as tokens:
+    """Read {"buckets": …} with an object or a list of buckets, {name: bucket}, or a single bucket."""
+    with tokens_of(stream) as tokens, tempfile.TemporaryFile() as waiting:
         next(tokens)
-        if not (yield from _object(tokens, None, end_item)):
+        yield from _Export(tokens, waiting, end_item).read()
+
+
+class _Export:
+    """A bucket's description may come after its events, or apart from them. They wait on disk meanwhile."""
+
+    def __init__(self, tokens: Tokens, waiting: IO[bytes], end_item: Callable[[], None]) -> None:
+        self._tokens, self._waiting, self._end_item = tokens, waiting, end_item
+        self._without_events: dict[str, dict[str, str]] = {}
+        self._apart: dict[str, Sequence[int]] | None = None
+
+    def read(self) -> Iterator[Item]:
+        is_export = yield from self._object(None)
+        if self._apart is None and self._without_events:
+            raise Invalid(f"The bucket {next(iter(self._without_events))!r:.80} has no list of events.")
+        for name, places in (self._apart or {}).items():
+            yield bucket_of(self._without_events.get(name, {}), name)
+            yield from unspool(self._waiting, places)
+        if not is_export:
             raise Invalid(UNKNOWN_FORMAT)
 
-
-def _object(tokens: Tokens, name: str | None, end_item: Callable[[], None]) -> Generator[Item, None, bool]:
-    """Read the outermost object, or the bucket called `name`. Return whether it is part of an export."""
-    facts: dict[str, str] = {}
-    is_export = False
-    with ExitStack() as stack:
-        waiting: IO[bytes] | None = None
-        for key, token, value in _members(tokens):
+    def _object(self, name: str | None, is_bucket: bool = False) -> Generator[Item, None, bool]:
+        """Read the outermost object, or the one called `name`. Return whether it is part of an export."""
+        facts: dict[str, str] = {}
+        lists: list[Sequence[int]] = []
+        is_export, is_outermost = False, name is None
+        for key, token, value in members(self._tokens):
             if key == "events" and token == "start_array":
                 is_export = True
-                events = _events(tokens, facts.get("id", name))
                 if facts.keys() >= {"id", "type", "hostname"}:
-                    yield _bucket(facts, name)
-                    yield from events
+                    yield bucket_of(facts, name)
+                    yield from read_events(self._tokens, facts["id"])
                 else:
-                    # The bucket's description may come after its events, which wait on disk meanwhile.
-                    waiting = waiting or stack.enter_context(tempfile.TemporaryFile())
-                    for event in events:
-                        pickle.dump(event, waiting)
-                        end_item()
-            elif name is None and key == "buckets" and token == "start_map":
+                    lists.append(self._spool(facts.get("id", name)))
+            elif is_outermost and key == "events" and token == "start_map":
+                self._apart = {bucket: self._spool(bucket, first) for bucket, first, _ in members(self._tokens)}
+            elif is_outermost and key == "buckets" and token in ("start_map", "start_array"):
                 is_export = True
-                for bucket_name, bucket_token, _ in _members(tokens):
-                    if bucket_token != "start_map" or not (yield from _object(tokens, bucket_name, end_item)):
-                        raise Invalid(f"The bucket {bucket_name!r:.80} has no list of events.")
-            elif name is None and token == "start_map" and key not in ("data", "metadata"):
-                is_export |= yield from _object(tokens, key, end_item)
-            elif isinstance(member := _value(tokens, token, value), str):
+                yield from self._buckets(token)
+            elif is_outermost and token == "start_map" and key not in ("data", "metadata"):
+                is_export |= yield from self._object(key)
+            elif isinstance(member := value_of(self._tokens, token, value), str):
                 facts[key] = storable(member)
-        if waiting:
-            yield _bucket(facts, name)
-            end = waiting.tell()
-            waiting.seek(0)
-            while waiting.tell() < end:
-                yield pickle.load(waiting)
-    return is_export
+        if lists:
+            yield bucket_of(facts, name)
+            yield from unspool(self._waiting, itertools.chain(*lists))
+        elif is_bucket and not is_export:
+            self._without_events[name or facts.get("id", "")] = facts
+        return is_export
+
+    def _buckets(self, opening: str) -> Iterator[Item]:
+        listed = (("", *entry) for entry in itertools.takewhile(lambda entry: entry[0] != "end_array", self._tokens))
+        for name, token, _ in members(self._tokens) if opening == "start_map" else listed:
+            if token != "start_map":
+                raise Invalid(f"The bucket {name!r:.80} has no list of events.")
+            yield from self._object(name, is_bucket=True)
+
+    def _spool(self, name: str | None, token: str = "start_array") -> Sequence[int]:
+        def counted() -> Iterator[Event | Unusable]:
+            for event in read_events(self._tokens, name):
+                self._end_item()
+                yield event
+
+        if token != "start_array":
+            raise Invalid(f"The bucket {name!r:.80} has no list of events.")
+        return spool(self._waiting, counted())
 
 
-def _bucket(facts: dict[str, str], name: str | None) -> Bucket:
-    name = facts.get("id", name)
+def bucket_of(facts: dict[str, Any], name: str | None) -> Bucket:
+    name = facts.get("id", name or None)
     if name is None or "type" not in facts:
         raise Invalid("A list of events has no bucket id or type; export the bucket from ActivityWatch again.")
-    return Bucket(storable(name), facts["type"], facts.get("hostname", "unknown"))
+    return Bucket(storable(name), facts["type"], facts.get("hostname", UNKNOWN_HOST))
 
 
-def _events(tokens: Tokens, bucket_name: str | None) -> Iterator[Event | Unusable]:
+def read_events(tokens: Tokens, bucket_name: str | None) -> Iterator[Event | Unusable]:
     of_bucket = f" of {bucket_name}" if bucket_name else ""
-    for number, event in enumerate(_elements(tokens), start=1):
+    for number, event in enumerate(elements(tokens), start=1):
         where = f"event {number}{of_bucket}"
         if isinstance(event, dict):
             yield read_event(where, event.get("timestamp"), event.get("duration", 0), event.get("data", {}))
         else:
             yield Unusable(where, "The event is not a JSON object.")
-
-
-class _Chunks:
-    """Feeds the parser, which cannot bear an error in the middle of a string, and so is told of the end instead."""
-
-    def __init__(self, stream: IO[bytes]) -> None:
-        self._stream, self._rest = stream, b""
-        self.failure: Exception | None = None
-
-    def read(self, size: int) -> bytes:
-        try:
-            chunk = self._rest + self._stream.read(size)
-        except Exception as error:
-            self.failure = error
-            return b""
-        # It drops what it has read only when a chunk ends between two tokens, as one mostly does after a brace.
-        cut = chunk.rfind(b"}") + 1 or len(chunk)
-        self._rest = chunk[cut:]
-        return chunk[:cut]
-
-
-@contextmanager
-def _tokens(stream: IO[bytes]) -> Iterator[Tokens]:
-    # The C back ends mangle lone surrogates.
-    chunks = _Chunks(stream)
-    tokens = ijson.get_backend("python").basic_parse(chunks, buf_size=2**18)
-    try:
-        yield tokens
-        # Reading on finds anything that follows the value.
-        next(tokens, None)
-    except (ijson.JSONError, ValueError, ArithmeticError) as error:
-        if chunks.failure:
-            raise chunks.failure from None
-        if isinstance(error.__context__, UnicodeDecodeError):
-            raise error.__context__ from None
-        raise Invalid(f"The file is cut short, or is not valid JSON ({error!s:.80}).") from error
-    if chunks.failure:
-        raise chunks.failure
-
-
-def _members(tokens: Tokens) -> Iterator[tuple[str, str, Any]]:
-    """An object's keys, each with the first token of its value. The caller reads the rest of the value."""
-    for token, key in tokens:
-        if token == "end_map":
-            return
-        yield key, *next(tokens)
-
-
-def _elements(tokens: Tokens) -> Iterator[Any]:
-    for token, value in tokens:
-        if token == "end_array":
-            return
-        yield _value(tokens, token, value)
-
-
-def _value(tokens: Tokens, token: str, value: Any) -> Any:
-    builder, depth = ijson.ObjectBuilder(), 0
-    for _ in range(_MOST_VALUES):
-        builder.event(token, value)
-        depth += _DEPTH_CHANGE.get(token, 0)
-        if depth == 0:
-            return builder.value
-        if depth > _MOST_LEVELS:
-            break
-        token, value = next(tokens)
-    raise Invalid(f"The file has an item of over {_MOST_VALUES:,} values or {_MOST_LEVELS:,} levels.")

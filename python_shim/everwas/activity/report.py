@@ -25,6 +25,23 @@ class Counts:
     left_out: int = 0
     refused: int = 0
     replaced_characters: int = 0
+    shorter: int = field(default=0, compare=False)
+    """Of those already there, the copies that are shorter than what is stored."""
+    hidden: int = field(default=0, compare=False)
+    """Of those added, the ones whose text a privacy rule kept out."""
+    skipped: int = field(default=0, compare=False)
+    running: int = field(default=0, compare=False)
+    """Of those left out, the ones that a privacy rule skips, and the stopwatches that still run."""
+
+    def note(self, outcome: str, is_hidden: bool = False) -> None:
+        self.added += outcome == "added"
+        self.grown += outcome == "grown"
+        self.already_there += outcome in ("already_there", "shorter")
+        self.left_out += outcome in ("deleted", "skipped", "running")
+        self.shorter += outcome == "shorter"
+        self.hidden += is_hidden and outcome == "added"
+        self.skipped += outcome == "skipped"
+        self.running += outcome == "running"
 
     @property
     def in_store(self) -> int:

@@ -1,0 +1,37 @@
+"""Reports and search results as the rows of a CSV file, for the command line and the web page alike."""
+
+from collections.abc import Iterable, Iterator
+from datetime import timedelta, tzinfo
+
+from everwas.client.activity_results import ActivityTotal, FoundActivity
+from everwas.spreadsheet import csv_lines
+
+
+def totals_csv(rows: Iterable[ActivityTotal], key_name: str | None, zone: tzinfo) -> Iterator[str]:
+    def cells(row: ActivityTotal) -> list[object]:
+        start = row.bucket_start and row.bucket_start.astimezone(zone).replace(tzinfo=None)
+        key = [row.key] if key_name else []
+        return [start, *key, round(row.covered / timedelta(hours=1), 4), row.covered.total_seconds()]
+
+    return csv_lines(["start", *([key_name] if key_name else []), "hours", "seconds"], map(cells, rows))
+
+
+def found_csv(rows: Iterable[FoundActivity], zone: tzinfo) -> Iterator[str]:
+    def cells(row: FoundActivity) -> list[object]:
+        start = row.start_at.astimezone(zone).replace(tzinfo=None)
+        return [
+            start,
+            row.duration.total_seconds(),
+            row.device,
+            row.content.get("app"),
+            text_of(row),
+            row.content.get("url"),
+        ]
+
+    return csv_lines(["start", "seconds", "device", "app", "title", "url"], map(cells, rows))
+
+
+def text_of(row: FoundActivity) -> str:
+    """What names an event best."""
+    texts = [row.content.get(name) for name in ("title", "label", "file", "status")]
+    return next((text for text in texts if isinstance(text, str) and text), "")
