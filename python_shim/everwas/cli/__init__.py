@@ -12,7 +12,19 @@ import psycopg
 import typer
 
 from everwas import Error
-from everwas.cli import changes, pictures, reading, removing, starting, transfer, upkeep
+from everwas.cli import (
+    arranging,
+    changes,
+    importing,
+    pictures,
+    privacy,
+    reading,
+    removing,
+    reporting,
+    starting,
+    transfer,
+    upkeep,
+)
 from everwas.cli.options import CommandWithoutRepeats, Group
 from everwas.cli.output import complain
 from everwas.client.errors import cause_of
@@ -52,7 +64,19 @@ def _options(
         context.call_on_close(lambda: _tell_if_made(Server(place)))
 
 
-for _module in (starting, transfer, reading, changes, pictures, removing, upkeep):
+for _module in (
+    starting,
+    importing,
+    transfer,
+    reporting,
+    arranging,
+    reading,
+    changes,
+    pictures,
+    removing,
+    privacy,
+    upkeep,
+):
     for _command in _module.commands.registered_commands:
         _command.cls = CommandWithoutRepeats
     app.add_typer(_module.commands)

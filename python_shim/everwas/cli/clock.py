@@ -39,8 +39,11 @@ class Clock:
         self.day_start = day_start
 
     def today(self) -> date:
-        now = datetime.now(self.zone)
-        return now.date() - timedelta(days=now.time() < self.day_start)
+        return self.day_of(datetime.now(UTC))
+
+    def day_of(self, moment: datetime) -> date:
+        local = moment.astimezone(self.zone)
+        return local.date() - timedelta(days=local.time() < self.day_start)
 
     def period(self, text: str) -> Period | None:
         """The day, week, month or year that the text names, if it names no time of day."""
@@ -72,6 +75,11 @@ class Clock:
             raise Invalid(f"The clocks of {self.name} skip or repeat {text!r}; add an offset, such as {local:%z}.")
         return local
 
+    def moment_on(self, day: date, text: str) -> datetime:
+        """Like `moment`, but a time of day alone is on that day."""
+        alone = re.fullmatch(r"\s*(\d\d?)(:\d\d\S*)\s*", text)
+        return self.moment(f"{day} {int(alone[1]):02}{alone[2]}" if alone else text).astimezone(UTC)
+
     def optional_moment(self, text: str | None) -> datetime | None:
         return None if text is None else self.moment(text)
 
@@ -100,6 +108,17 @@ class Clock:
         except OverflowError:
             return moment.isoformat()
 
+    def show_day(self, moment: datetime) -> str:
+        return self.show(moment, "%Y-%m-%d")
+
+    def show_days(self, start: datetime, end: datetime) -> str:
+        """A range by its first and last days, if it is whole days."""
+        first, after = self.day_of(start), self.day_of(end)
+        if (self.start_of(first), self.start_of(after)) != (start, end):
+            return self.show_range(start, end)
+        last = after - timedelta(days=1)
+        return f"{first:%a %Y-%m-%d}" + (f" to {last:%a %Y-%m-%d}" if last > first else "") + f" ({self.name})"
+
     def show_range(self, start: Moment, end: Moment) -> str:
         span = "all time" if (start, end) == ("-infinity", "infinity") else f"{self.show(start)} to {self.show(end)}"
         return f"{span} ({self.name})"
@@ -109,3 +128,9 @@ def show_duration(duration: timedelta) -> str:
     milliseconds = duration // timedelta(milliseconds=1)
     minutes, rest = divmod(milliseconds, 60_000)
     return f"{minutes // 60}:{minutes % 60:02}:{rest // 1000:02}.{rest % 1000:03}"
+
+
+def show_hours(duration: timedelta) -> str:
+    """To the nearest minute."""
+    minutes = (duration + timedelta(seconds=30)) // timedelta(minutes=1)
+    return f"{minutes // 60}:{minutes % 60:02}"

@@ -3,10 +3,16 @@
 from datetime import UTC, date, datetime, time, timedelta
 from typing import Any
 
+import psycopg
+
 from everwas import Gone, Invalid, Store, Version
+from everwas.activity.made_up import record_days
 from everwas.cli.clock import Clock
 from everwas.cli.output import json_text, print_table
 from everwas.cli.pictures import print_summary, print_timeline
+from everwas.cli.reporting import asker, print_report
+from everwas.client.errors import translated
+from everwas.periods import Period
 
 _DAY = date(2026, 10, 6)
 _WINDOWS = [
@@ -52,6 +58,17 @@ def _save_day(store: Store) -> dict[str, Version]:
         batch.observe(laptop.version_id, window.version_id, _at(start), _at(end))
     batch.submit()
     return apps
+
+
+def show_week(dsn: str) -> None:
+    """In a transaction that is rolled back, so that it never mixes with anyone's own activity."""
+    clock, week = Clock("UTC"), Period.around(_DAY, "week")
+    start, end = clock.start_of(week.first), clock.start_of(week.end)
+    _heading("A made-up week at a computer, as everwas report shows yours")
+    with translated(), psycopg.connect(dsn) as connection, connection.transaction(force_rollback=True):
+        store = Store(connection)
+        record_days(store, [week.first + timedelta(days) for days in range(7)], "demo-laptop")
+        print_report(clock, clock.show_days(start, end), start, end, asker(store, clock, start, end, "demo-laptop"))
 
 
 def show_demo(store: Store) -> None:

@@ -2,6 +2,7 @@
 
 import json
 from collections import Counter
+from datetime import time
 from typing import Annotated, Any
 from uuid import UUID
 
@@ -57,6 +58,13 @@ class CommandWithoutRepeats(TyperCommand):
         return super().parse_args(ctx, args)
 
 
+def group(parent: typer.Typer, name: str, panel: str, help: str | None = None) -> typer.Typer:
+    """A command that has commands of its own."""
+    commands = typer.Typer(cls=Group, no_args_is_help=help is not None, help=help)
+    parent.add_typer(commands, name=name, rich_help_panel=panel)
+    return commands
+
+
 def json_option(help: str) -> Any:
     return typer.Option(parser=_json, metavar="JSON", help=help)
 
@@ -78,13 +86,23 @@ Matching = Annotated[
     str | None, typer.Option(metavar="JSONPATH", help="Only content that matches this predicate, such as '$.n > 1'.")
 ]
 ReferringTo = Annotated[UUID | None, typer.Option(help="Only content that refers to this entity.")]
-Observer = Annotated[UUID | None, typer.Option(help="Only what this entity observed.")]
+Observer = Annotated[str | None, typer.Option(metavar="ID|DEVICE", help="Only what this entity or device observed.")]
+Device = Annotated[str | None, typer.Option(help="Only this device.")]
+DayStart = Annotated[
+    time, typer.Option(parser=time.fromisoformat, metavar="HH:MM", help="The local time at which a day begins.")
+]
+MIDNIGHT: Any = "00:00"
+Top = Annotated[int, typer.Option(min=1, help="Draw only this many keys.")]
 Limit = Annotated[int | None, typer.Option(min=1, max=10**18, metavar="N", help="Stop after this many rows.")]
 BatchSize = Annotated[int | None, typer.Option(help="Rows for each transaction; 1000 by default.")]
 
 
 def page_size(limit: int | None) -> int:
     return min(limit or PAGE_SIZE, PAGE_SIZE)
+
+
+def find_type(store: Store, resource_name: str) -> Version | None:
+    return next(iter(store.list_entities("entity_schema", containing={"resourceName": resource_name})), None)
 
 
 def find_version(store: Store, any_id: UUID) -> Version:

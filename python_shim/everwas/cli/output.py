@@ -25,6 +25,7 @@ T = TypeVar("T")
 _OBEYED = re.compile("[\0-\x1f\x7f-\x9f\u061c\u200e\u200f\u2028-\u202e\u2066-\u2069\ud800-\udfff]")
 _ROWS_FOR_WIDTHS, _CHARACTERS_FOR_WIDTHS = 200, 10**6
 _NARROWEST_LAST_COLUMN = 30
+_EIGHTHS = " ▏▎▍▌▋▊▉"
 
 
 def visible(text: str) -> str:
@@ -43,6 +44,11 @@ def terminal_width() -> int:
 def fitted(text: str, width: int) -> str:
     """Text of exactly this many terminal cells."""
     return set_cell_size(text, width) if cell_len(text) <= width else set_cell_size(text, width - 1) + "…"
+
+
+def bar(share: float, room: int) -> str:
+    whole, part = divmod(round(8 * room * share), 8)
+    return f"{'█' * whole}{_EIGHTHS[part]}".rstrip()
 
 
 def json_text(value: Any) -> str:
@@ -71,14 +77,22 @@ def print_json(value: Any) -> None:
     sys.stdout.buffer.write(f"{visible(json_text(as_plain(value)))}\n".encode())
 
 
-def print_table(headers: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
+def print_csv(lines: Iterable[str]) -> None:
+    is_shown = sys.stdout.isatty()
+    for line in lines:
+        sys.stdout.buffer.write((f"{visible(line.rstrip())}\n" if is_shown else line).encode())
+
+
+def print_table(
+    headers: Sequence[str], rows: Iterable[Sequence[object]], rows_for_widths: int = _ROWS_FOR_WIDTHS
+) -> None:
     """Print rows as they come. On a narrow terminal the last column gets a line of its own."""
     cells = ([visible("" if cell is None else str(cell)) for cell in row] for row in rows)
     first, size = [list(headers)], 0
     for row in cells:
         first.append(row)
         size += sum(map(len, row))
-        if len(first) > _ROWS_FOR_WIDTHS or size > _CHARACTERS_FOR_WIDTHS:
+        if len(first) > rows_for_widths or size > _CHARACTERS_FOR_WIDTHS:
             break
     if len(first) == 1:
         print("Nothing found.")
@@ -92,13 +106,17 @@ def print_table(headers: Sequence[str], rows: Iterable[Sequence[object]]) -> Non
 
 
 def print_results(
-    results: Iterable[T], as_json: bool, headers: Sequence[str], row_of: Callable[[T], Sequence[object]]
+    results: Iterable[T],
+    as_json: bool,
+    headers: Sequence[str],
+    row_of: Callable[[T], Sequence[object]],
+    rows_for_widths: int = _ROWS_FOR_WIDTHS,
 ) -> None:
     if as_json:
         for result in results:
             print_json(result)
     else:
-        print_table(headers, map(row_of, results))
+        print_table(headers, map(row_of, results), rows_for_widths)
 
 
 def print_result(result: Any, as_json: bool, sentence: str) -> None:

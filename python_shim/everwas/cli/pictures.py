@@ -4,7 +4,7 @@ import itertools
 import math
 from collections import defaultdict
 from contextlib import suppress
-from datetime import UTC, datetime, time, timedelta
+from datetime import UTC, datetime, timedelta
 from typing import Annotated, Any
 from uuid import UUID
 
@@ -12,24 +12,19 @@ import typer
 from rich.cells import cell_len
 
 from everwas import Gone, Invalid, NotFound, Store, SummaryRow, connect
+from everwas.cli import hints
 from everwas.cli import options as o
 from everwas.cli.clock import Clock, show_duration
-from everwas.cli.output import fitted, print_json, terminal_width, visible
+from everwas.cli.output import bar, fitted, print_json, terminal_width, visible
 from everwas.client.calls import Moment
 
 commands = typer.Typer()
 _PANEL = "Reading"
-_EIGHTHS = " ▏▎▍▌▋▊▉"
 _SHADES = "·░▒▓█"
 _NARROWEST = 50
 _INSTANT = timedelta(microseconds=1)
 
 GroupBy = Annotated[str | None, typer.Option("--by", metavar="POINTER", help="Group by this field, such as /app.")]
-DayStart = Annotated[
-    time, typer.Option(parser=time.fromisoformat, metavar="HH:MM", help="The local time at which a day begins.")
-]
-Top = Annotated[int, typer.Option(min=1, help="Draw only this many keys.")]
-_MIDNIGHT: Any = "00:00"
 
 
 @commands.command(rich_help_panel=_PANEL)
@@ -42,14 +37,16 @@ def summary(
     bucket: Annotated[str | None, typer.Option(help="hour, day, week or month.")] = None,
     during: Annotated[str | None, typer.Option(metavar="TYPE", help="Only the time that this type covers.")] = None,
     during_containing: Annotated[Any, o.json_option("Of that type, only content that contains this.")] = None,
-    during_observer: Annotated[UUID | None, typer.Option(help="Of that type, only what this entity observed.")] = None,
+    during_observer: Annotated[
+        str | None, typer.Option(metavar="ID|DEVICE", help="Of that type, only what this entity or device observed.")
+    ] = None,
     containing: o.Containing = None,
     matching: o.Matching = None,
     referring_to: o.ReferringTo = None,
     observer: o.Observer = None,
-    day_start: DayStart = _MIDNIGHT,
+    day_start: o.DayStart = o.MIDNIGHT,
     time_zone: o.TimeZone = None,
-    top: Top = 20,
+    top: o.Top = 20,
     as_json: o.AsJson = False,
 ) -> None:
     """Draw how much time a type's observations cover."""
@@ -67,10 +64,10 @@ def summary(
             containing=containing,
             matching=matching,
             referring_to=referring_to,
-            observer_id=observer,
+            observer_ids=hints.observers_named(store, observer),
             during=during,
             during_containing=during_containing,
-            during_observer_id=during_observer,
+            during_observer_ids=hints.observers_named(store, during_observer),
         )
         if as_json:
             for row in rows:
@@ -79,6 +76,10 @@ def summary(
             title = f"{resource_name} during {during}" if during else resource_name
             shown = span if rows else (start, end)
             print_summary(store, clock, title, *shown, rows, bucket, top, is_grouped=group_by is not None)
+        if not rows:
+            hints.tell_where_observations_are(store, clock, resource_name)
+        elif group_by and all(row.key is None for row in rows):
+            hints.tell_fields(store, resource_name, group_by)
 
 
 def _closed(store: Store, resource_name: str, start: Moment, end: Moment) -> tuple[Moment, Moment]:
@@ -144,9 +145,8 @@ def print_summary(
         if row is None:
             print(label)
             continue
-        whole, part = divmod(round(8 * room * sizes[row] / largest), 8)
         figures = f"{show_duration(row.covered):>{time_width}}  {row.observations:>{count_width},}×"
-        print(f"{fitted(label, label_width)}  {figures}  {'█' * whole}{_EIGHTHS[part]}".rstrip())
+        print(f"{fitted(label, label_width)}  {figures}  {bar(sizes[row] / largest, room)}".rstrip())
 
 
 @commands.command(rich_help_panel=_PANEL)
@@ -155,9 +155,9 @@ def timeline(
     day: Annotated[str, typer.Argument(metavar="DAY", help="today, yesterday or 2026-10-06.")] = "today",
     resource_name: o.OfType = None,
     group_by: GroupBy = None,
-    day_start: DayStart = _MIDNIGHT,
+    day_start: o.DayStart = o.MIDNIGHT,
     time_zone: o.TimeZone = None,
-    top: Top = 12,
+    top: o.Top = 12,
     as_json: o.AsJson = False,
 ) -> None:
     """Draw a day, with one lane for each type, or with --by for each key."""
@@ -207,6 +207,7 @@ def print_timeline(
     print(f"{clock.show(start, '%A %Y-%m-%d')} ({clock.name}), {60 // cells_per_hour} minutes a cell")
     if not lanes:
         print("Nothing found.")
+        hints.tell_where_observations_are(store, clock, types[0] if len(types) == 1 else None)
         return
 
     def label_of(name: str, key: str | None) -> str:

@@ -9,6 +9,7 @@ from uuid import UUID
 import typer
 
 from everwas import Observation, TraceStep, Version, connect
+from everwas.cli import hints
 from everwas.cli import options as o
 from everwas.cli.clock import Clock, show_duration
 from everwas.cli.output import json_text, print_json, print_results, visible
@@ -137,12 +138,16 @@ def observations(
             containing=containing,
             matching=matching,
             referring_to=referring_to,
-            observer_id=observer,
+            observer_ids=hints.observers_named(store, observer),
             descending=descending,
             page_size=o.page_size(limit),
         )
         headers = [f"START ({clock.name})", "LASTED", "CONTENT VERSION", "OBSERVED"]
-        print_results(itertools.islice(found, limit), as_json, headers, row)
+        rows = itertools.islice(found, limit)
+        head = list(itertools.islice(rows, 1))
+        print_results(itertools.chain(head, rows), as_json, headers, row)
+        if not head:
+            hints.tell_where_observations_are(store, clock, resource_name)
 
 
 @commands.command(rich_help_panel=_PANEL)

@@ -1,29 +1,24 @@
 """Commands that remove things for good."""
 
 import functools
-import sys
-from typing import Annotated
+import itertools
+from datetime import datetime, timedelta
+from typing import Annotated, Any
 from uuid import UUID
 
 import typer
 
-from everwas import Forgotten, Invalid, NotFound
+from everwas import Forgotten, Invalid, NotFound, Store
+from everwas.cli import hints
 from everwas.cli import options as o
+from everwas.cli.asking import SHOWN_MATCHES, DryRun, Yes, confirm
 from everwas.cli.clock import Clock
-from everwas.cli.output import complain, print_result, visible, working
+from everwas.cli.output import complain, json_text, print_result, print_table, working
 from everwas.cli.waiting import writing
+from everwas.client.calls import Moment
 
 commands = typer.Typer()
 _PANEL = "Removing"
-
-Yes = Annotated[bool, typer.Option("--yes", "-y", help="Do not ask.")]
-DryRun = Annotated[bool, typer.Option("--dry-run", help="Only say what would go.")]
-
-
-def _confirm(what: str) -> None:
-    if not sys.stdin.isatty():
-        raise Invalid(f"{what} There is no terminal to ask on, so nothing was removed; add --yes to go ahead.")
-    typer.confirm(f"{visible(what)}\nThis cannot be undone. Go ahead?", abort=True, err=True)
 
 
 @commands.command(rich_help_panel=_PANEL)
@@ -69,22 +64,34 @@ def forget(
         )
 
     with writing(context.obj) as store:
-        run = functools.partial(
-            store.forget,
-            start,
-            end,
-            resource_name,
-            containing=containing,
-            matching=matching,
-            referring_to=referring_to,
-            observer_id=observer,
-            batch_size=batch_size,
-        )
+        filters = {"resource_name": resource_name, "containing": containing, "matching": matching}
+        filters |= {"referring_to": referring_to, "observer_ids": hints.observers_named(store, observer)}
+        run = functools.partial(store.forget, start, end, **filters, batch_size=batch_size)
+        if (dry_run or not yes) and not as_json:
+            _print_matches(store, clock, start, end, filters)
         if not (yes or dry_run):
-            _confirm(described("This would delete", run(dry_run=True)))
+            confirm(described("This would delete", run(dry_run=True)))
         with working("Forgetting") as say:
             counts = run(dry_run=dry_run, on_notice=say, on_warning=complain)
     print_result(counts, as_json, described("This would delete" if dry_run else "Deleted", counts))
+
+
+def _print_matches(store: Store, clock: Clock, start: Moment, end: Moment, filters: dict[str, Any]) -> None:
+    """An observation goes whole, so this also tells how far those at the range's ends reach."""
+    matches = list(
+        itertools.islice(store.list_observations(start, end, **filters, page_size=SHOWN_MATCHES), SHOWN_MATCHES)
+    )
+    if not matches:
+        return
+    print_table(
+        ["START", "OBSERVED"], ((clock.show(m.fact_range.lower or start), json_text(m.observed)) for m in matches)
+    )
+    if isinstance(start, datetime) and (earliest := matches[0].fact_range.lower) and earliest < start:
+        print(f"The first of them begins before the range, at {clock.show(earliest)}.")
+    if isinstance(end, datetime):
+        at_end = store.list_observations(end - timedelta(microseconds=1), end, **filters)
+        if (latest := max((m.fact_range.upper or end for m in at_end), default=end)) > end:
+            print(f"The last of them goes on after the range, until {clock.show(latest)}.")
 
 
 @commands.command("retire-field", rich_help_panel=_PANEL)
@@ -105,7 +112,7 @@ def retire_field(
     with writing(context.obj) as store:
         run = functools.partial(store.retire_field, resource_name, path, batch_size=batch_size)
         if not (yes or dry_run):
-            _confirm(described("This would remove", run(dry_run=True)))
+            confirm(described("This would remove", run(dry_run=True)))
         with working("Retiring") as say:
             count = run(dry_run=dry_run, on_notice=say)
     print_result({"versionsChanged": count}, as_json, described("This would remove" if dry_run else "Removed", count))

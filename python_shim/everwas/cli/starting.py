@@ -12,7 +12,7 @@ import typer
 from psycopg.conninfo import conninfo_to_dict, make_conninfo
 
 from everwas import Error, Invalid, Store, Unavailable, connect
-from everwas.cli.demo import show_demo
+from everwas.cli.demo import show_demo, show_week
 from everwas.cli.options import AsJson
 from everwas.cli.output import complain, print_result, working
 from everwas.client.errors import translated
@@ -27,14 +27,19 @@ _PANEL = "Starting"
 @commands.command(rich_help_panel=_PANEL)
 def demo(context: typer.Context) -> None:
     """Save a made-up day and show what the store is for. Without --db, it uses a temporary store."""
-    if context.obj is not None:
-        with connect(context.obj) as store:
+
+    def show(target: str | Path) -> None:
+        with connect(target) as store:
             show_demo(store)
+        with install.environment_for(target):
+            show_week(install.ready_dsn(target))
+
+    if context.obj is not None:
+        show(context.obj)
         return
     with tempfile.TemporaryDirectory(prefix="everwas-demo-") as folder:
         try:
-            with connect(Path(folder)) as store:
-                show_demo(store)
+            show(Path(folder))
         finally:
             Server(Path(folder)).stop()
 

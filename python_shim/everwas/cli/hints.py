@@ -1,0 +1,75 @@
+"""What to try next, when a question finds nothing or may mislead. All of it goes to standard error."""
+
+from collections import defaultdict
+from datetime import datetime
+from uuid import UUID
+
+from everwas import Invalid, Store
+from everwas.cli.clock import Clock
+from everwas.cli.options import find_type
+from everwas.cli.output import complain
+from everwas.client.calls import Moment
+
+_SHOWN_DAYS = 3
+
+
+def observers_named(store: Store, name: str | None) -> list[UUID | str] | None:
+    """An observer by its id, or those of a device by its name."""
+    if name is None:
+        return None
+    observers = store.activity_observers()
+    if of_device := [observer.observer_id for observer in observers if observer.device == name]:
+        return list(of_device)
+    try:
+        return [UUID(name)]
+    except ValueError:
+        devices = ", ".join(sorted({observer.device for observer in observers})) or "none"
+        raise Invalid(f"{name!r} is neither an entity's id nor a device. The devices are: {devices}.") from None
+
+
+def tell_where_observations_are(store: Store, clock: Clock, resource_name: str | None) -> None:
+    extent = store.observed_range("-infinity", "infinity", resource_name) if resource_name else None
+    if extent and extent.lower and extent.upper:
+        complain(
+            f"{resource_name} has observations from {clock.show_day(extent.lower)} to {clock.show_day(extent.upper)}."
+        )
+    elif resource_name:
+        complain(f"{resource_name} has no observations at all.")
+    else:
+        ends = [
+            next(iter(store.list_observations("-infinity", "infinity", descending=last, page_size=1)), None)
+            for last in (False, True)
+        ]
+        days = [clock.show_day(end.fact_range.lower) for end in ends if end and end.fact_range.lower]
+        complain(f"There are observations from {days[0]} to {days[-1]}." if days else "The store has no observations.")
+
+
+def tell_where_activity_is(store: Store, clock: Clock) -> None:
+    starts: dict[str, list[datetime]] = defaultdict(list)
+    for observer in store.activity_observers():
+        if observer.first_at and observer.last_at:
+            starts[observer.device] += [observer.first_at, observer.last_at]
+    for device, moments in starts.items():
+        complain(f"{device} has activity from {clock.show_day(min(moments))} to {clock.show_day(max(moments))}.")
+    if not starts:
+        complain("The store has no activity yet. With ActivityWatch running: everwas import http://localhost:5600")
+
+
+def tell_fields(store: Store, resource_name: str, group_by: str) -> None:
+    schema = find_type(store, resource_name)
+    fields = ", ".join(f"/{name}" for name in sorted(schema.content["fields"] if schema else []))
+    complain(f"Nothing there has a value at {group_by}. The fields of {resource_name} are: {fields}.")
+
+
+def tell_unwatched_days(store: Store, clock: Clock, start: Moment, end: Moment, device: str | None) -> None:
+    days = defaultdict(list)
+    for day in store.activity_unwatched_days(
+        start, end, time_zone=clock.name, day_start=clock.day_start, device=device
+    ):
+        days[day.device].append(clock.show_day(day.day_start))
+    for name, found in days.items():
+        more = f" and {len(found) - _SHOWN_DAYS} more days" if len(found) > _SHOWN_DAYS else ""
+        complain(
+            f"{name} has windows on {', '.join(found[:_SHOWN_DAYS])}{more}, of which its away watcher knows nothing. "
+            "They are not counted."
+        )

@@ -1,0 +1,87 @@
+"""Commands that keep things out of the store, and off the disk."""
+
+import itertools
+from typing import Annotated
+
+import typer
+
+from everwas import NotFound, connect
+from everwas.cli import options as o
+from everwas.cli.arranging import rules_of
+from everwas.cli.asking import SHOWN_MATCHES, DryRun, Yes, confirm
+from everwas.cli.clock import Clock
+from everwas.cli.output import complain, print_result, print_results, working
+from everwas.cli.reporting import print_found
+from everwas.cli.waiting import writing
+from everwas.embedded.scrub import scrub as scrub_files
+
+commands = typer.Typer()
+_PANEL = "Removing"
+_RULES = "activity-privacy-rules"
+private = o.group(commands, "private", _PANEL, "Keep activity that matches a pattern out of the store.")
+
+Pattern = Annotated[str, typer.Argument(metavar="PATTERN", help="A regular expression, matched in any case.")]
+
+
+@private.command("add", cls=o.CommandWithoutRepeats)
+def add_rule(
+    context: typer.Context,
+    pattern: Pattern,
+    skip: Annotated[bool, typer.Option("--skip", help="Keep nothing of such events, not even their time.")] = False,
+    dry_run: DryRun = False,
+    yes: Yes = False,
+    time_zone: o.TimeZone = None,
+    as_json: o.AsJson = False,
+) -> None:
+    """Hide the text of events that match, in the past and from now on."""
+    action, verb, done = ("skip", "delete", "Deleted") if skip else ("hide", "hide the text of", "Hid the text of")
+    caveat = "The pattern itself stays in the store and its exports."
+    with writing(context.obj) as store:
+        if dry_run or not yes:
+            matched = store.add_privacy_rule(pattern, action, dry_run=True)
+            if matched and not as_json:
+                matches = store.search_activity(pattern, is_pattern=True, page_size=SHOWN_MATCHES)
+                print_found(Clock(time_zone), list(itertools.islice(matches, SHOWN_MATCHES)))
+            sentence = f"This would {verb} {matched} stored events, and of all that match from now on. {caveat}"
+            if dry_run:
+                print_result({"eventsMatched": matched}, as_json, sentence)
+                return
+            confirm(sentence)
+        with working("Applying") as say:
+            matched = store.add_privacy_rule(pattern, action, on_notice=say, on_warning=complain)
+    advice = " To clear them from the disk too, run everwas scrub." if matched else ""
+    print_result({"eventsMatched": matched}, as_json, f"{done} {matched} events.{advice} {caveat}")
+
+
+@private.command("list", cls=o.CommandWithoutRepeats)
+def list_rules(context: typer.Context, as_json: o.AsJson = False) -> None:
+    """List the rules."""
+    with connect(context.obj) as store:
+        rules = [rule.content for rule in rules_of(store, _RULES)]
+    print_results(rules, as_json, ["ACTION", "PATTERN"], lambda rule: (rule.get("action"), rule.get("pattern")))
+
+
+@private.command("remove", cls=o.CommandWithoutRepeats)
+def remove_rule(context: typer.Context, pattern: Pattern, as_json: o.AsJson = False) -> None:
+    """Remove a rule. What it has removed stays gone."""
+    with writing(context.obj) as store:
+        rules = [rule for rule in rules_of(store, _RULES) if rule.content.get("pattern") == pattern]
+        if not rules:
+            raise NotFound(f"No rule has the pattern {pattern!r}; see everwas private list.")
+        for rule in rules:
+            store.delete_entity(rule.entity_id)
+    print_result({"rulesRemoved": len(rules)}, as_json, "Removed the rule.")
+
+
+@commands.command(rich_help_panel=_PANEL)
+def scrub(context: typer.Context, as_json: o.AsJson = False) -> None:
+    """Clear what was deleted, hidden or retired from the store's files."""
+    with working("Scrubbing"):
+        is_log_replaced = scrub_files(context.obj)
+    sentence = (
+        "The store's folder now holds nothing that was deleted. Exports and backups that you made before still do."
+        if is_log_replaced
+        else "The tables now hold nothing that was deleted. It remains in the server's write-ahead log until that is "
+        "reused, in its archives, standbys and backups, and perhaps in its log files."
+    )
+    print_result({"isLogReplaced": is_log_replaced}, as_json, sentence)

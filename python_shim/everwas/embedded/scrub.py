@@ -1,0 +1,72 @@
+"""Removing what deletion leaves in a server's files."""
+
+import time
+from pathlib import Path
+from typing import Any
+
+import psycopg
+from psycopg import sql
+
+from everwas.client.errors import Conflict, translated
+from everwas.client.running import OWN_CONNECTION
+from everwas.embedded.install import environment_for, ready_dsn
+from everwas.target import Target, resolve
+
+_PATIENCE_SECONDS = 10
+_TABLES = """
+    SELECT relname, pg_has_role(relowner, 'USAGE') FROM pg_class
+    WHERE relnamespace = 'everwas'::regnamespace AND relkind = 'r'"""
+# A rewritten table keeps the dead rows that any of these can still see.
+_OLDER_READERS = """
+    SELECT 'process ' || pid FROM pg_stat_activity
+    WHERE (datname = current_database() OR datname IS NULL) AND backend_type IS DISTINCT FROM 'autovacuum worker'
+      AND pid <> pg_backend_pid() AND greatest(age(backend_xmin), age(backend_xid)) > age(%(now)s::xid)
+    UNION ALL SELECT 'replication slot ' || slot_name FROM pg_replication_slots WHERE age(xmin) > age(%(now)s::xid)
+    UNION ALL SELECT 'prepared transaction ' || gid FROM pg_prepared_xacts WHERE database = current_database()"""
+
+
+def scrub(target: Target = None) -> bool:
+    """Rewrite the store's tables without their dead rows, and return whether the write-ahead log was replaced too.
+
+    That is done only for an embedded store. It needs the store's owner, and holds up every other use meanwhile.
+    """
+    dsn, is_embedded = ready_dsn(target), isinstance(resolve(target), Path)
+    with translated(), environment_for(target), psycopg.connect(dsn, **OWN_CONNECTION) as connection:
+        tables = connection.execute(_TABLES).fetchall()
+        if not all(is_owner for _, is_owner in tables):
+            raise Conflict("Only the store's owner can rewrite its tables; connect as that role.")
+        _await_older_readers(connection)
+        for table, _ in tables:
+            connection.execute(sql.SQL("VACUUM FULL {}").format(sql.Identifier("everwas", table)))
+        if is_embedded:
+            _replace_log(connection)
+    return is_embedded
+
+
+def _await_older_readers(connection: psycopg.Connection[Any]) -> None:
+    [(now,)] = connection.execute("SELECT pg_current_xact_id()::xid::text")
+    deadline = time.monotonic() + _PATIENCE_SECONDS
+    while readers := [name for (name,) in connection.execute(_OLDER_READERS, {"now": now})]:
+        if time.monotonic() > deadline:
+            raise Conflict(f"What was deleted is still visible to {', '.join(readers)}; end that, and scrub again.")
+        time.sleep(0.1)
+
+
+def _replace_log(connection: psycopg.Connection[Any]) -> None:
+    """The server keeps old segments, bytes and all, to write over later. So it is taken past all of them."""
+    connection.execute("ALTER SYSTEM SET wal_recycle = off")
+    try:
+        connection.execute("SELECT pg_reload_conf()")
+        connection.execute("CHECKPOINT")
+        [(last,)] = connection.execute("SELECT max(name) FROM pg_ls_waldir() WHERE length(name) = 24")
+        current = ""
+        while current <= last:
+            # A segment is switched only once it holds something.
+            connection.execute("SELECT pg_switch_wal()")
+            [(current,)] = connection.execute("SELECT pg_walfile_name(pg_logical_emit_message(false, 'everwas', ''))")
+        connection.execute("CHECKPOINT")
+        if connection.execute("SELECT FROM pg_ls_waldir() WHERE length(name) = 24 AND name <= %s", [last]).rowcount:
+            raise Conflict("The old write-ahead log is held by a replication slot or wal_keep_size; remove that.")
+    finally:
+        connection.execute("ALTER SYSTEM RESET wal_recycle")
+        connection.execute("SELECT pg_reload_conf()")

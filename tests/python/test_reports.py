@@ -1,0 +1,160 @@
+"""What the person was doing: gaps, away time, sites and categories."""
+
+import csv
+import io
+import json
+from datetime import UTC, date, datetime, timedelta
+
+import pytest
+
+import everwas
+from everwas.activity.made_up import CATEGORIES
+from tests.support.activitywatch import ActivityWatch, bucket, event, export, made_up_buckets
+from tests.support.data import ALWAYS, at, everwas_command, json_lines
+
+
+def seconds(store, group_by=None, span=ALWAYS, **options):
+    return {row.key: row.covered.total_seconds() for row in store.activity_report(*span, group_by, **options)}
+
+
+def away(*events, host="laptop"):
+    return bucket(
+        [event(minute, 60 * length, status=status) for minute, length, status in events], "afk", "afkstatus", host
+    )
+
+
+def tabs(*events, name="aw-watcher-web-firefox", host="unknown"):
+    return bucket(
+        [event(minute, 60 * length, url=url) for minute, length, url in events], name, "web.tab.current", host
+    )
+
+
+def test_gaps_are_met_in_the_middle_whatever_the_range(store, load):
+    load(
+        export(bucket([event(n * 4 / 60, 3, app="Term", title=f"{n}") for n in range(10)] + [event(1, 1, app="Late")]))
+    )
+    assert seconds(store, "app") == {"Term": 39, "Late": 1}
+    [period] = store.activity_periods(at(3.25 / 60), at(3.5 / 60))
+    assert (period.title, period.start_at, period.end_at) == ("0", at(3.25 / 60), at(3.5 / 60))
+
+
+def test_only_a_devices_own_away_status_counts(dsn, store, load):
+    load(
+        export(
+            bucket([event(0, 3600, app="Player")], host="desk"),
+            away((0, 60, "afk"), host="desk"),
+            bucket([event(0, 3600, app="Editor"), event(24 * 60, 60, app="Editor")]),
+            away((0, 60, "not-afk")),
+            bucket([event(0, 60, app="Maps")], "aw-watcher-android-test", host="unknown"),
+            away((0, 1, "afk"), host="unknown"),
+            bucket([event(0, 30, app="Reader")], host="tablet"),
+        )
+    )
+    assert seconds(store, "app") == {"Editor": 3600, "Maps": 60, "Reader": 30}
+    assert seconds(store) == {None: 3600}
+    assert seconds(store, device="tablet") == {None: 30}
+    assert "laptop has windows on 2026-03-02," in everwas_command(dsn, "report", "2026-03").stderr
+
+
+def test_a_site_counts_while_its_browser_is_in_front_and_someone_is_there(store, load):
+    windows = [
+        event(0, 1800, app="firefox"),
+        event(30, 600, app="Editor"),
+        event(40, 60, app="Safari", url="http://own.example"),
+    ]
+    load(
+        export(
+            bucket(windows),
+            away((0, 10, "not-afk"), (10, 20, "afk"), (30, 30, "not-afk")),
+            tabs((0, 45, "https://me@WWW.News.example:8/a")),
+            tabs((0, 45, "https://other.example/"), name="aw-watcher-web-chrome"),
+        )
+    )
+    assert seconds(store, "domain") == {"news.example": 600, None: 600, "own.example": 60}
+
+
+def test_the_deepest_category_wins_and_an_unusable_one_is_ignored(store, load):
+    load(
+        export(bucket([event(n, 30, app="Editor", title=title) for n, title in enumerate(["ÄRZTE x", "a", "ab", "z"])]))
+    )
+    for rule in [
+        ("Work", "editor"),
+        ("Work/A", r"\ba"),
+        ("Work/B", "b$"),
+        ("Health/Docs/All", "ärzte"),
+        ("Work/Z", "Z", False),
+    ]:
+        store.add_category(*rule)
+    expected = {"Health/Docs/All": 30, "Work/A": 30, "Work/B": 30, "Work": 30}
+    assert seconds(store, "category") == expected
+    assert (seconds(store, category="Work"), seconds(store, category="Wor")) == ({None: 90}, {})
+    with pytest.raises(everwas.Invalid, match=r"a\("):
+        store.add_category("Broken", "a(")
+    store.create_entity("activity-categories", {"name": "Broken", "pattern": "a("})
+    warnings = []
+    assert seconds(store, "category", on_warning=warnings.append) == expected
+    assert ["Broken" in warning for warning in warnings] == [True]
+
+
+def test_generated_days_agree_with_activitywatchs_own_query(store, load, tmp_path):
+    buckets = made_up_buckets(date(2026, 3, 2), 7, mean_seconds=40)
+    categories = {name: pattern for name, pattern in CATEGORIES.items() if "example" not in pattern}
+    load(export(*(each for each in buckets if each["type"] != "web.tab.current")))
+    for rule in categories.items():
+        store.add_category(*rule)
+    first = datetime(2026, 3, 2, tzinfo=UTC)
+    ranges = [(first, first + timedelta(7)), (first + timedelta(1), first + timedelta(2))]
+    for span, (_, theirs) in zip(ranges, ActivityWatch(tmp_path).report(buckets, categories, ranges), strict=True):
+        ours = {key or "Uncategorized": covered for key, covered in seconds(store, "category", span).items()}
+        assert ours == pytest.approx(theirs, rel=0.002)
+        assert sum(ours.values()) == pytest.approx(sum(theirs.values()), rel=0.001)
+
+
+def test_the_report_on_the_command_line(dsn, store, load):
+    assert "no activity yet" in everwas_command(dsn, "report").stderr
+    load(export(bucket([event(0, 5400, app="=cmd()", title="\x1b[31m"), event(-7 * 24 * 60, 1800, app="Old")])))
+    assert "laptop has activity from 2026-02-22 to 2026-03-01" in everwas_command(dsn, "report").stderr
+    glance = everwas_command(dsn, "report", "2026-W09").stdout
+    assert "1:30 hours" in glance and "Sun 01 Mar" in glance and len(glance.splitlines()) < 32
+    compared = everwas_command(dsn, "report", "2026-W09", "--by", "app", "--compare").stdout.split()
+    assert compared[compared.index("Old") :][:4] == ["Old", "0:00", "0:30", "-0:30"]
+    assert "\x1b" not in everwas_command(dsn, "report", "all", "--by", "title", "--bucket", "month").stdout
+    assert list(csv.reader(io.StringIO(everwas_command(dsn, "report", "2026-03", "--by", "app", "--csv").stdout))) == [
+        ["start", "app", "hours", "seconds"],
+        ["2026-03-01 00:00:00", "'=cmd()", "1.5", "5400.0"],
+    ]
+    assert [row["covered"] for row in json_lines(dsn, "report", "2026", "--bucket", "day")] == [1800, 5400]
+    assert "domain" in everwas_command(dsn, "report", "--by", "site", status=1).stderr
+
+
+def test_search_takes_plain_text_in_any_case(dsn, store, load):
+    titles = ["Ärzte 100%", 'a "ä" \\ .*', "ärzte", "title"]
+    load(export(bucket([event(n, 30, app="x", title=title) for n, title in enumerate(titles)])))
+    for text, found in [("ÄRZTE", [2, 0]), ("%", [0]), ('"Ä" \\ .*', [1]), ("title", [3]), ("app", [])]:
+        assert [row.content["title"] for row in store.search_activity(text, page_size=1)] == [titles[n] for n in found]
+    assert "0:00:30  laptop  x · ärzte" in everwas_command(dsn, "search", "ärzte").stdout
+    assert (
+        everwas_command(dsn, "search", "100", "--csv").stdout.splitlines()[1]
+        == "2026-03-01 12:00:00,30.0,laptop,x,Ärzte 100%,"
+    )
+
+
+def test_categories_on_the_command_line(dsn, file):
+    rules = [(["Work"], {"type": "none"}), (["Work", "A"], {"type": "regex", "regex": r"\ba", "ignore_case": True})]
+    rules.append((["Bad"], {"type": "regex", "regex": "("}))
+    exported = file(json.dumps({"categories": [{"name": name, "rule": rule} for name, rule in rules]}))
+    everwas_command(dsn, "category", "add", "Work/A", "old")
+    everwas_command(dsn, "category", "add", "Play", "p")
+    assert "Bad" in everwas_command(dsn, "category", "import", exported, status=1).stderr
+    everwas_command(dsn, "category", "remove", "Play")
+    assert json_lines(dsn, "category", "list") == [{"name": "Work/A", "pattern": r"\ba", "ignoreCase": True}]
+
+
+def test_older_commands_know_devices_and_say_what_there_is(dsn, load):
+    load(export(bucket([event(0, 7200, app="a")]), bucket([event(0, 60, app="b")], host="desk")))
+    assert [row["covered"] for row in json_lines(dsn, "summary", "app-windows", "all", "--observer", "desk")] == [60]
+    assert "desk, laptop" in everwas_command(dsn, "observations", "--observer", "x", status=1).stderr
+    assert "/app, /extra, /title" in everwas_command(dsn, "summary", "app-windows", "all", "--by", "/site").stderr
+    assert "from 2026-03-01" in everwas_command(dsn, "observations", "2020").stderr
+    shown = everwas_command(dsn, "forget", "2026-03-01 12:30", "2026-03-01 13:00", "--dry-run").stdout
+    assert all(part in shown for part in ['"app":"a"', "at 2026-03-01 12:00:00", "until 2026-03-01 14:00:00"])
