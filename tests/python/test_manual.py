@@ -1,14 +1,18 @@
 """The manual's examples, run as they stand. A `text` block right after a `sql` block is its output."""
 
+import csv
 import os
 import re
 import subprocess
 import sys
+from datetime import UTC, datetime
 
 import pytest
 from psycopg.conninfo import conninfo_to_dict
 
 import everwas
+from everwas.periods import Period
+from tests.support.activitywatch import made_up_buckets
 from tests.support.cluster import ROOT, connect, value
 from tests.support.data import everwas_command, rows, varied_store
 
@@ -87,6 +91,21 @@ def test_the_tutorial_for_an_application(cluster, dsn, tmp_path):
     assert rules == re.findall(r"`([A-Z]+-\d)`", (ROOT / page).read_text()) != []
     with connect(dsn) as db:
         assert value(db, "SELECT count(*) FROM pg_tables WHERE schemaname = 'public'") == 0
+
+
+def test_the_tutorial_for_a_self_tracker(dsn, store, activitywatch, tmp_path):
+    week = Period.named("last-week", datetime.now(UTC).date())
+    buckets = made_up_buckets(week.first, 7)
+    buckets[0]["events"][0]["data"]["title"] = "The Clinic's results"
+    activitywatch.feed(*buckets)
+    script = "".join(code for code, _ in blocks("docs/tutorial-activity.md", "sh"))
+    environment = os.environ | {"EVERWAS_DB": dsn, "TZ": "UTC", "PATH": f"{ROOT}/.venv/bin:{os.environ['PATH']}"}
+    command = ["sh", "-ec", script.replace("http://localhost:5600", activitywatch.url)]
+    printed = subprocess.check_output(command, env=environment, cwd=tmp_path, text=True)
+    assert printed.endswith("Acme workshop\nNothing found.\n")
+    hours = list(csv.DictReader((tmp_path / "hours.csv").read_text().splitlines()))
+    assert {row["category"] for row in hours if 2 < float(row["hours"]) < 40} == {"Clients/Acme", "Clients/Lighthouse"}
+    assert not any("Clinic" in line for line in store.export())
 
 
 def test_the_readmes_picture_is_the_demos(dsn):
