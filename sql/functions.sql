@@ -1049,7 +1049,8 @@ $body$;
 
 -- activity/internal/observed_by.sql.j2
 -- An observer's observations by their version ids, in order or in reverse. An imported id starts with its event's
--- start, so this finds the first or the last at once, whatever other observers have.
+-- start, so this finds the first or the last at once, whatever other observers have. With an equality,
+-- the primary key would give the order too, and might be chosen.
 CREATE FUNCTION everwas_internal.observed_by(
     id uuid,
     descending boolean
@@ -1058,13 +1059,11 @@ LANGUAGE sql STABLE AS $body$
 SELECT r.version_id, o.content_schema_id, lower(o.fact_range)
 FROM (
     (SELECT r.version_id, r.path FROM everwas.version_references r
-     WHERE NOT descending AND (r.target_entity_id, r.version_id) > (id, '00000000-0000-0000-0000-000000000000'::uuid)
-       AND (r.target_entity_id, r.version_id) < (id, 'ffffffff-ffff-ffff-ffff-ffffffffffff'::uuid)
+     WHERE NOT descending AND r.target_entity_id BETWEEN id AND id
      ORDER BY r.target_entity_id ASC, r.version_id ASC)
     UNION ALL
     (SELECT r.version_id, r.path FROM everwas.version_references r
-     WHERE descending AND (r.target_entity_id, r.version_id) > (id, '00000000-0000-0000-0000-000000000000'::uuid)
-       AND (r.target_entity_id, r.version_id) < (id, 'ffffffff-ffff-ffff-ffff-ffffffffffff'::uuid)
+     WHERE descending AND r.target_entity_id BETWEEN id AND id
      ORDER BY r.target_entity_id DESC, r.version_id DESC)
     OFFSET 0
 ) r, version_by_id(r.version_id) v,
@@ -1723,6 +1722,7 @@ DECLARE
     v_regex text;
     -- As it is inside JSON text, which is the quickest thing to search.
     v_escaped text;
+    v_is_ascii boolean;
     v_after record;
     v_high sort_key;
     v_type_ids uuid[];
@@ -1737,6 +1737,7 @@ BEGIN
     v_regex := CASE WHEN is_pattern THEN require_pattern(comparable(text)) END;
     text := folded(text);
     v_escaped := substr(left(to_jsonb(text)::text, -1), 2);
+    v_is_ascii := octet_length(text) = length(text);
     v_after := read_cursor('reversed', after);
     v_type_ids := ARRAY(SELECT * FROM event_types());
     v_high := ROW(to_at, '00000000-0000-0000-0000-000000000000'::uuid);
@@ -1751,7 +1752,8 @@ BEGIN
             FROM (SELECT * FROM observations_by_start(NULL, false, ROW(from_at, '00000000-0000-0000-0000-000000000000'::uuid), v_high, true) o
                   WHERE o.content_schema_id = ANY (v_type_ids) OFFSET 0) o, version_by_id(o.content_version_id) c
             WHERE CASE WHEN is_pattern THEN is_private(c.content, v_regex)
-                       WHEN strpos(folded(c.content::text), v_escaped) > 0 THEN EXISTS (
+                       WHEN strpos(CASE WHEN v_is_ascii THEN lower(c.content::text COLLATE "C")
+                                        ELSE folded(c.content::text) COLLATE "C" END, v_escaped) > 0 THEN EXISTS (
                            SELECT FROM jsonb_path_query(c.content, 'strict $.** ? (@.type() == "string")') s
                            WHERE strpos(folded(s #>> '{}'), text) > 0) END
             LIMIT page_size + 1
@@ -5243,9 +5245,11 @@ BEGIN
         SELECT ROW(h.item_no, 'key_taken', '/content' || x.paths[h.width], entity_of(h.version_id, h.item_no, items, positions)::text)::item_fault
         FROM (
             SELECT k.item_no, k.index_id, k.width, coalesce(
-                (items[lag(k.item_no) OVER (PARTITION BY k.index_id, k.key ORDER BY k.item_no)]).version_id,
+                (items[lag(k.item_no) OVER same_key]).version_id,
                 (SELECT s.version_id FROM key_holder(k.index_id, k.key) s)) AS version_id
-            FROM unnest(keys) k WHERE k.is_unique OFFSET 0
+            FROM unnest(keys) k WHERE k.is_unique
+            -- The hash spares the sort nearly all comparing of keys, which is slow.
+            WINDOW same_key AS (PARTITION BY jsonb_hash(k.key), k.index_id, k.key ORDER BY k.item_no) OFFSET 0
         ) h, index_by_id(h.index_id) x
         WHERE h.version_id IS NOT NULL AND ((v_successors -> h.version_id::text)::integer <= h.item_no) IS NOT TRUE);
 END

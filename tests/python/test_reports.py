@@ -8,8 +8,9 @@ from datetime import UTC, date, datetime, timedelta
 import pytest
 
 import everwas
-from everwas.activity.made_up import CATEGORIES
+from everwas.activity.made_up import CATEGORIES, record_days
 from tests.support.activitywatch import ActivityWatch, bucket, event, export, made_up_buckets
+from tests.support.cluster import buffers
 from tests.support.data import ALWAYS, at, everwas_command, json_lines
 
 
@@ -158,3 +159,13 @@ def test_older_commands_know_devices_and_say_what_there_is(dsn, load):
     assert "from 2026-03-01" in everwas_command(dsn, "observations", "2020").stderr
     shown = everwas_command(dsn, "forget", "2026-03-01 12:30", "2026-03-01 13:00", "--dry-run").stdout
     assert all(part in shown for part in ['"app":"a"', "at 2026-03-01 12:00:00", "until 2026-03-01 14:00:00"])
+
+
+def test_a_day_a_search_and_the_devices_cost_the_same_in_ten_times_the_days(db, store):
+    questions = ["activity_report('2026-03-02', '2026-03-03', 'category')", "search_activity('e', page_size => 50)"]
+    costs = []
+    for days in (range(2), range(2, 20)):
+        record_days(store, [date(2026, 3, 2) + timedelta(day) for day in days], "laptop")
+        db.execute("VACUUM ANALYZE")
+        costs.append([buffers(db, f"SELECT * FROM everwas.{asked}") for asked in [*questions, "activity_observers()"]])
+    assert all(large < 2 * small for small, large in zip(*costs, strict=True)), costs
