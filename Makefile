@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN = .venv/bin
 
-.PHONY: demo test lint generate soak bench
+.PHONY: demo test lint generate soak bench picture
 
 demo: .venv/ready
 	@$(BIN)/everwas demo
@@ -27,6 +27,9 @@ soak: .venv/ready
 bench: .venv/ready .venv/activitywatch/ready
 	@$(BIN)/pip install --quiet --disable-pip-version-check --editable '.[bench]'
 	$(BIN)/python -m tests.benchmarks $(ARGS)
+
+picture: .venv/ready
+	$(BIN)/python -m tests.support.picture
 
 .venv/ready: pyproject.toml
 	@$(PYTHON) -c 'import ensurepip, tomllib' 2>/dev/null \

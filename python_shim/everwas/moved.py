@@ -29,6 +29,7 @@ MOVED = {
     "everwas.calls": "everwas.client",
     "everwas.calls.call": "everwas.client.calls",
     "everwas.calls.running": "everwas.client.running",
+    "everwas.cli.clock": "everwas.clock",
     "everwas.importing": "everwas.activity",
     "everwas.importing.event_saver": "everwas.activity.recording",
     "everwas.install": "everwas.embedded.install",

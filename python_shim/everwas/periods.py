@@ -35,6 +35,12 @@ class Period:
             return None
 
     @property
+    def name(self) -> str:
+        if self.unit == "week":
+            return "{:04}-W{:02}".format(*self.first.isocalendar())
+        return self.first.isoformat()[: {"day": 10, "month": 7, "year": 4}[self.unit]]
+
+    @property
     def end(self) -> date:
         """The first day after it, or else the calendar's last."""
         days = _LONGEST_DAYS[self.unit]
@@ -45,3 +51,7 @@ class Period:
     @property
     def previous(self) -> Self:
         return self.around(self.first - timedelta(days=1), self.unit)
+
+    @property
+    def next(self) -> Self:
+        return self.around(self.end, self.unit)

@@ -2,19 +2,21 @@
 
 import statistics
 import tempfile
-from datetime import UTC, date, datetime, timedelta
+from datetime import UTC, date, datetime, time, timedelta
 from pathlib import Path
 
 import everwas
 from everwas.activity import pull
+from everwas.periods import Period
 from tests.benchmarks.measure import command, print_rates, seconds, spread
 from tests.support.activitywatch import ActivityWatch, export, made_up_buckets
+from tests.support.browser import chromium, opened, serving, settled, visit
 from tests.support.cluster import connect
 from tests.support.releases import released, run_released
 
 FIRST = datetime(2025, 1, 1, tzinfo=UTC)
 RANGES = {"month": (FIRST + timedelta(59), FIRST + timedelta(90)), "year": (FIRST, FIRST + timedelta(365))}
-DENSITY = {"mean_seconds": 23, "titles": 2000}
+DENSITY = {"mean_seconds": 19, "titles": 2000}
 WORDS = [
     "acme",
     "billing",
@@ -76,7 +78,7 @@ def reporting(store, folder, buckets):
 
 def searching(store):
     year = RANGES["year"]
-    missing = '$.title like_regex "zebra" flag "i"'
+    missing = '$.* like_regex "zebra" flag "i"'
     for name, action, rounds in [
         ("search, 100 of a common word", lambda: store.search_activity("acme", page_size=100).page(), 21),
         (
@@ -88,6 +90,34 @@ def searching(store):
         ("matching, a missing word", lambda: list(store.list_observations(*year, matching=missing)), 3),
     ]:
         print(f"{name}: {1000 * median_seconds(action, rounds):.1f} ms")
+
+
+def browsing(dsn, store):
+    def report(name):
+        period = Period.named(name, FIRST.date())
+        span = [datetime.combine(day, time(), UTC) for day in (period.first, period.end)]
+        return median_seconds(lambda: store.activity_report(*span, "category"), 3)
+
+    with serving(dsn) as address, chromium() as browser:
+        page, sizes = opened(browser, address), []
+        page.on("response", lambda response: sizes.append(int(response.headers.get("content-length", 0))))
+
+        def first_panel(name):
+            page.goto(f"/activity?period={name}")
+            page.wait_for_selector(".chart", timeout=120_000)
+
+        for name in ("2025-W10", "2025-03", "2025"):
+            times = [(seconds(first_panel, name), seconds(settled, page)) for _ in range(3)]
+            first, whole = statistics.median(a for a, _ in times), statistics.median(map(sum, times))
+            print(
+                f"The page of {name}: its chart in {first:.2f} s, "
+                f"{first / report(name):.1f} times one report; all in {whole:.2f} s"
+            )
+        day = median_seconds(lambda: visit(page, "/activity?period=2025-03-04"))
+        print(f"A day's whole page: {day:.2f} s, {day / report('2025-03'):.2f} of a month's report")
+        for path in ("/search?q=acme", "/types", "/types/app-windows", "/changes"):
+            visit(page, path)
+        print(f"The largest answer: {max(sizes) / 1000:.0f} kB")
 
 
 def pulling(cluster, year_store, folder):
@@ -124,4 +154,5 @@ def run(cluster):
                 store.add_category(*rule)
             reporting(store, folder, buckets)
             searching(store)
+            browsing(dsn, store)
             pulling(cluster, store, folder)

@@ -11,7 +11,7 @@ import pytest
 from rich.cells import cell_len
 
 import everwas
-from everwas.cli.clock import Clock
+from everwas.clock import Clock
 from tests.support.cluster import EVERWAS, wait_until
 from tests.support.data import ALWAYS, at, everwas_command, json_lines, observed_things, thing
 

@@ -31,7 +31,7 @@ def test_the_client_imports_nothing_else_of_the_package():
 def test_the_faces_use_no_private_name_of_another_object():
     private = [
         ast.unparse(node)
-        for node in nodes("cli")
+        for node in nodes("cli", "web")
         if isinstance(node, ast.Attribute) and node.attr[0] == "_" != node.attr[1] and ast.unparse(node.value) != "self"
     ]
     assert private == []

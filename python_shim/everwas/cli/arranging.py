@@ -6,13 +6,14 @@ from typing import Annotated
 
 import typer
 
-from everwas import Invalid, NotFound, Store, Version, connect
+from everwas import Invalid, NotFound, connect
 from everwas.activity import add_entry
 from everwas.activity.categories import read_categories
 from everwas.cli import options as o
-from everwas.cli.clock import Clock, show_hours
 from everwas.cli.output import complain, print_result, print_results
 from everwas.cli.waiting import writing
+from everwas.clock import Clock, show_hours
+from everwas.lookups import entities_of
 
 commands = typer.Typer()
 _PANEL = "Activity"
@@ -29,11 +30,6 @@ _OUTCOMES = {
     "skipped": "Left out by a privacy rule:",
 }
 Name = Annotated[str, typer.Argument(metavar="NAME", help="Such as Work/Acme.")]
-
-
-def rules_of(store: Store, resource_name: str) -> list[Version]:
-    """The type is made with the first rule."""
-    return list(store.list_entities(resource_name=resource_name)) if o.find_type(store, resource_name) else []
 
 
 @commands.command(rich_help_panel=_PANEL)
@@ -112,7 +108,9 @@ def add_category(
 def list_categories(context: typer.Context, as_json: o.AsJson = False) -> None:
     """List the rules."""
     with connect(context.obj) as store:
-        rules = sorted((rule.content for rule in rules_of(store, _CATEGORIES)), key=lambda rule: str(rule.get("name")))
+        rules = sorted(
+            (rule.content for rule in entities_of(store, _CATEGORIES)), key=lambda rule: str(rule.get("name"))
+        )
     print_results(
         rules,
         as_json,
@@ -125,7 +123,7 @@ def list_categories(context: typer.Context, as_json: o.AsJson = False) -> None:
 def remove_category(context: typer.Context, name: Name, as_json: o.AsJson = False) -> None:
     """Remove a category's rules. No activity is lost."""
     with writing(context.obj) as store:
-        rules = [rule for rule in rules_of(store, _CATEGORIES) if rule.content.get("name") == name]
+        rules = [rule for rule in entities_of(store, _CATEGORIES) if rule.content.get("name") == name]
         if not rules:
             raise NotFound(f"There is no category {name!r}; see everwas category list.")
         for rule in rules:
@@ -141,7 +139,7 @@ def import_categories(
     imported, has_failed = 0, False
     by_name = itertools.groupby(sorted(read_categories(file)), lambda rule: rule.name)
     with writing(context.obj) as store:
-        stored = rules_of(store, _CATEGORIES)
+        stored = entities_of(store, _CATEGORIES)
         for name, rules in by_name:
             try:
                 kept = {store.add_category(*rule) for rule in rules}

@@ -9,8 +9,9 @@ import typer
 
 from everwas import Change, Difference, HistoryEntry, Version, connect
 from everwas.cli import options as o
-from everwas.cli.clock import Clock
 from everwas.cli.output import as_plain, json_text, print_json, visible
+from everwas.clock import Clock
+from everwas.lookups import find_version
 
 commands = typer.Typer()
 _PANEL = "Reading"
@@ -67,9 +68,9 @@ def diff(
 ) -> None:
     """Show where the contents of two versions differ."""
     with connect(context.obj) as store:
-        version = o.find_version(store, any_id)
+        version = find_version(store, any_id)
         if other_id:
-            found = list(map(_as_change, store.diff(version.version_id, o.find_version(store, other_id).version_id)))
+            found = list(map(_as_change, store.diff(version.version_id, find_version(store, other_id).version_id)))
         elif version.previous_version_id:
             found = list(map(_as_change, store.diff(version.previous_version_id, version.version_id)))
         else:

@@ -7,11 +7,11 @@ import psycopg
 
 from everwas import Gone, Invalid, Store, Version
 from everwas.activity.made_up import record_days
-from everwas.cli.clock import Clock
 from everwas.cli.output import json_text, print_table
 from everwas.cli.pictures import print_summary, print_timeline
 from everwas.cli.reporting import asker, print_report
 from everwas.client.errors import translated
+from everwas.clock import Clock
 from everwas.periods import Period
 
 _DAY = date(2026, 10, 6)

@@ -5,10 +5,10 @@ from datetime import datetime
 from uuid import UUID
 
 from everwas import Invalid, Store
-from everwas.cli.clock import Clock
-from everwas.cli.options import find_type
 from everwas.cli.output import complain
 from everwas.client.calls import Moment
+from everwas.clock import Clock
+from everwas.lookups import find_type
 
 _SHOWN_DAYS = 3
 

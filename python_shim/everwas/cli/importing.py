@@ -37,17 +37,6 @@ _NOTES = {
 }
 
 
-def _seconds(help: str) -> typer.models.OptionInfo:
-    option: typer.models.OptionInfo = typer.Option(parser=_positive, metavar="SECONDS", help=help)
-    return option
-
-
-def _positive(text: str) -> float:
-    if not 0 < float(text) <= 10**6:
-        raise typer.BadParameter("it must be above 0, and at most 1000000")
-    return float(text)
-
-
 @commands.command("import", rich_help_panel="Data in and out")
 def import_files(
     context: typer.Context,
@@ -60,13 +49,13 @@ def import_files(
     ] = None,
     host: Annotated[str | None, typer.Option(help="The device of every bucket whose host is unknown.")] = None,
     follow: Annotated[bool, typer.Option("--follow", help="Go on pulling from the server.")] = False,
-    every: Annotated[float | None, _seconds(f"How often to pull; {_EVERY_SECONDS} by default.")] = None,
+    every: Annotated[float | None, o.seconds_option(f"How often to pull; {_EVERY_SECONDS} by default.")] = None,
     everything: Annotated[bool, typer.Option("--all", help="Read all of the server's events again.")] = False,
     api_key: Annotated[
         str | None, typer.Option(envvar="EVERWAS_API_KEY", help="The server's key, if it has one.")
     ] = None,
     timeout: Annotated[
-        float | None, _seconds(f"How long to wait for the server; {TIMEOUT_SECONDS:g} by default.")
+        float | None, o.seconds_option(f"How long to wait for the server; {TIMEOUT_SECONDS:g} by default.")
     ] = None,
     as_json: o.AsJson = False,
 ) -> None:

@@ -9,7 +9,6 @@ from uuid import UUID
 import typer
 from typer.core import TyperCommand, TyperGroup
 
-from everwas import Store, Version
 from everwas.client import exact_json
 from everwas.client.calls import PAGE_SIZE
 
@@ -65,6 +64,16 @@ def group(parent: typer.Typer, name: str, panel: str, help: str | None = None) -
     return commands
 
 
+def _positive(text: str) -> float:
+    if not 0 < float(text) <= 10**6:
+        raise typer.BadParameter("it must be above 0, and at most 1000000")
+    return float(text)
+
+
+def seconds_option(help: str) -> Any:
+    return typer.Option(parser=_positive, metavar="SECONDS", help=help)
+
+
 def json_option(help: str) -> Any:
     return typer.Option(parser=_json, metavar="JSON", help=help)
 
@@ -99,12 +108,3 @@ BatchSize = Annotated[int | None, typer.Option(help="Rows for each transaction; 
 
 def page_size(limit: int | None) -> int:
     return min(limit or PAGE_SIZE, PAGE_SIZE)
-
-
-def find_type(store: Store, resource_name: str) -> Version | None:
-    return next(iter(store.list_entities("entity_schema", containing={"resourceName": resource_name})), None)
-
-
-def find_version(store: Store, any_id: UUID) -> Version:
-    """An entity's current version, or the version with that id."""
-    return store.get_entity(any_id) if store.entity_id_of(any_id) == any_id else store.get_version(any_id)

@@ -14,9 +14,9 @@ from rich.cells import cell_len
 from everwas import Gone, Invalid, NotFound, Store, SummaryRow, connect
 from everwas.cli import hints
 from everwas.cli import options as o
-from everwas.cli.clock import Clock, show_duration
 from everwas.cli.output import bar, fitted, print_json, terminal_width, visible
 from everwas.client.calls import Moment
+from everwas.clock import Clock, show_duration
 
 commands = typer.Typer()
 _PANEL = "Reading"

@@ -7,13 +7,13 @@ import typer
 
 from everwas import NotFound, connect
 from everwas.cli import options as o
-from everwas.cli.arranging import rules_of
 from everwas.cli.asking import SHOWN_MATCHES, DryRun, Yes, confirm
-from everwas.cli.clock import Clock
 from everwas.cli.output import complain, print_result, print_results, working
 from everwas.cli.reporting import print_found
 from everwas.cli.waiting import writing
+from everwas.clock import Clock
 from everwas.embedded.scrub import scrub as scrub_files
+from everwas.lookups import entities_of
 
 commands = typer.Typer()
 _PANEL = "Removing"
@@ -57,7 +57,7 @@ def add_rule(
 def list_rules(context: typer.Context, as_json: o.AsJson = False) -> None:
     """List the rules."""
     with connect(context.obj) as store:
-        rules = [rule.content for rule in rules_of(store, _RULES)]
+        rules = [rule.content for rule in entities_of(store, _RULES)]
     print_results(rules, as_json, ["ACTION", "PATTERN"], lambda rule: (rule.get("action"), rule.get("pattern")))
 
 
@@ -65,7 +65,7 @@ def list_rules(context: typer.Context, as_json: o.AsJson = False) -> None:
 def remove_rule(context: typer.Context, pattern: Pattern, as_json: o.AsJson = False) -> None:
     """Remove a rule. What it has removed stays gone."""
     with writing(context.obj) as store:
-        rules = [rule for rule in rules_of(store, _RULES) if rule.content.get("pattern") == pattern]
+        rules = [rule for rule in entities_of(store, _RULES) if rule.content.get("pattern") == pattern]
         if not rules:
             raise NotFound(f"No rule has the pattern {pattern!r}; see everwas private list.")
         for rule in rules:

@@ -11,9 +11,10 @@ import typer
 from everwas import Observation, TraceStep, Version, connect
 from everwas.cli import hints
 from everwas.cli import options as o
-from everwas.cli.clock import Clock, show_duration
 from everwas.cli.output import json_text, print_json, print_results, visible
 from everwas.client import exact_json
+from everwas.clock import Clock, show_duration
+from everwas.lookups import find_version
 
 commands = typer.Typer()
 _PANEL = "Reading"
@@ -32,7 +33,7 @@ def get(
     """Show an entity's current version, or one version."""
     clock = Clock(time_zone)
     with connect(context.obj) as store:
-        version = o.find_version(store, any_id)
+        version = find_version(store, any_id)
         if as_of:
             version = store.get_entity(version.entity_id, as_of=clock.moment(as_of))
     if as_json:
@@ -181,7 +182,7 @@ def trace(
 ) -> None:
     """Show, as a tree, what a version rests on."""
     with connect(context.obj) as store:
-        root = o.find_version(store, any_id).version_id
+        root = find_version(store, any_id).version_id
         steps = store.trace(root, depth)
     if as_json:
         for step in steps:

@@ -12,10 +12,11 @@ from everwas import Forgotten, Invalid, NotFound, Store
 from everwas.cli import hints
 from everwas.cli import options as o
 from everwas.cli.asking import SHOWN_MATCHES, DryRun, Yes, confirm
-from everwas.cli.clock import Clock
 from everwas.cli.output import complain, json_text, print_result, print_table, working
 from everwas.cli.waiting import writing
 from everwas.client.calls import Moment
+from everwas.clock import Clock
+from everwas.lookups import find_version
 
 commands = typer.Typer()
 _PANEL = "Removing"
@@ -32,7 +33,7 @@ def delete(
         try:
             store.delete_entity(entity_id)
         except NotFound:
-            owner = o.find_version(store, entity_id).entity_id
+            owner = find_version(store, entity_id).entity_id
             raise Invalid(f"That is a version id; to delete all versions of its entity, give {owner}.") from None
     print_result({"deleted": entity_id}, as_json, f"Deleted {entity_id}.")
 

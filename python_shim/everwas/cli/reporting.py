@@ -12,10 +12,10 @@ from everwas import Invalid, Store, connect
 from everwas.activity.tables import found_csv, text_of, totals_csv
 from everwas.cli import glance, hints
 from everwas.cli import options as o
-from everwas.cli.clock import Clock, show_duration
 from everwas.cli.output import complain, json_text, print_csv, print_json, print_results
 from everwas.client.activity_results import ActivityTotal, FoundActivity
 from everwas.client.calls import Moment
+from everwas.clock import Clock, show_duration
 
 commands = typer.Typer()
 _PANEL = "Activity"

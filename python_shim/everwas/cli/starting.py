@@ -2,7 +2,10 @@
 
 import os
 import shutil
+import sys
 import tempfile
+import threading
+import webbrowser
 from enum import StrEnum
 from pathlib import Path
 from typing import Annotated
@@ -12,10 +15,11 @@ import typer
 from psycopg.conninfo import conninfo_to_dict, make_conninfo
 
 from everwas import Error, Invalid, Store, Unavailable, connect
+from everwas.cli import options as o
 from everwas.cli.demo import show_demo, show_week
-from everwas.cli.options import AsJson
 from everwas.cli.output import complain, print_result, working
 from everwas.client.errors import translated
+from everwas.clock import Clock
 from everwas.embedded import install
 from everwas.embedded.server import Server
 from everwas.target import resolve
@@ -48,7 +52,7 @@ def demo(context: typer.Context) -> None:
 def migrate(
     context: typer.Context,
     check: Annotated[bool, typer.Option("--check", help="Change nothing, and fail if a migration is due.")] = False,
-    as_json: AsJson = False,
+    as_json: o.AsJson = False,
 ) -> None:
     """Install the store in a database, or upgrade it."""
     place = resolve(context.obj)
@@ -87,6 +91,27 @@ def psql(context: typer.Context) -> None:
         os.execv(program, [program, "--dbname", make_conninfo("", **options), *context.args])
 
 
+@commands.command(rich_help_panel=_PANEL)
+def serve(
+    context: typer.Context,
+    port: Annotated[int | None, typer.Option(min=0, max=65535, help="By default 5680, or else any free one.")] = None,
+    timeout: Annotated[float | None, o.seconds_option("How long a question may take; 60 by default.")] = None,
+    day_start: o.DayStart = o.MIDNIGHT,
+    time_zone: o.TimeZone = None,
+) -> None:
+    """Show the store in a browser on this machine. It changes nothing."""
+    # Only now, since every other command would pay for loading the web server.
+    from everwas.web import serve as serve_pages
+
+    def announce(address: str) -> None:
+        print(address, flush=True)
+        if sys.stdout.isatty():
+            complain("Press Ctrl-C to stop.")
+            threading.Thread(target=webbrowser.open, args=[address], daemon=True).start()
+
+    serve_pages(context.obj, port, Clock(time_zone, day_start), timeout or 60, announce)
+
+
 class Action(StrEnum):
     start = "start"
     stop = "stop"
@@ -95,7 +120,7 @@ class Action(StrEnum):
 
 
 @commands.command(rich_help_panel=_PANEL)
-def server(context: typer.Context, action: Action, as_json: AsJson = False) -> None:
+def server(context: typer.Context, action: Action, as_json: o.AsJson = False) -> None:
     """Start or stop the embedded server, say whether it runs, or start it and print its DSN."""
     place = resolve(context.obj)
     if isinstance(place, str):

@@ -1,0 +1,20 @@
+"""Finding things by what people call them, for the command line and the web page."""
+
+from uuid import UUID
+
+from everwas.client import Store
+from everwas.client.results import Version
+
+
+def find_version(store: Store, any_id: UUID) -> Version:
+    """An entity's current version, or the version with that id."""
+    return store.get_entity(any_id) if store.entity_id_of(any_id) == any_id else store.get_version(any_id)
+
+
+def find_type(store: Store, resource_name: str) -> Version | None:
+    return next(iter(store.list_entities("entity_schema", containing={"resourceName": resource_name})), None)
+
+
+def entities_of(store: Store, resource_name: str) -> list[Version]:
+    """None, where nothing has made the type yet."""
+    return list(store.list_entities(resource_name=resource_name)) if find_type(store, resource_name) else []

@@ -1,0 +1,57 @@
+"""A read-only web page over the store, for one person on their own machine."""
+
+import secrets
+import socket
+from collections.abc import Callable
+from contextlib import suppress
+from pathlib import Path
+
+import uvicorn
+from starlette.applications import Starlette
+from starlette.exceptions import HTTPException
+from starlette.routing import Mount
+from starlette.staticfiles import StaticFiles
+
+from everwas import Unavailable, connect
+from everwas.clock import Clock
+from everwas.embedded.install import environment_for, ready_dsn
+from everwas.target import Target
+from everwas.web import activity, entity, records
+from everwas.web.guard import Guard
+from everwas.web.site import Site, no_such_page
+
+_LOOPBACK, _USUAL_PORT = "127.0.0.1", 5680
+
+
+def serve(target: Target, port: int | None, clock: Clock, timeout: float, announce: Callable[[str], None]) -> None:
+    """Run until interrupted. `announce` gets the address, with its key, once it can be opened."""
+    connect(target).close()
+    dsn, key = ready_dsn(target), secrets.token_urlsafe(24)
+    with _listener(port) as listener, environment_for(target), Site(dsn, clock, timeout) as site:
+        routes = [site.route(path, view) for part in (activity, records, entity) for path, view in part.VIEWS.items()]
+        static = Mount("/static", StaticFiles(directory=Path(__file__).with_name("static")))
+        pages = Starlette(routes=[*routes, static], exception_handlers={HTTPException: no_such_page})
+        bound = listener.getsockname()[1]
+        # An access log would hold the key, and what was searched for.
+        config = uvicorn.Config(
+            Guard(pages, bound, key),
+            log_level="error",
+            lifespan="off",
+            ws="none",
+            proxy_headers=False,
+            timeout_graceful_shutdown=1,
+        )
+        announce(f"http://{_LOOPBACK}:{bound}/?key={key}")
+        with suppress(KeyboardInterrupt):
+            uvicorn.Server(config).run([listener])
+
+
+def _listener(port: int | None) -> socket.socket:
+    try:
+        listener = socket.create_server((_LOOPBACK, _USUAL_PORT if port is None else port))
+    except OSError as error:
+        if port is None:
+            return _listener(0)
+        raise Unavailable(f"Port {port} cannot be used ({error.strerror}); give another.") from error
+    listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+    return listener

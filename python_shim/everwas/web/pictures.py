@@ -1,0 +1,97 @@
+"""Where the marks of each picture go, in per cent. The figures that they show come from SQL as they are."""
+
+import math
+from collections import defaultdict
+from datetime import UTC, date, datetime, timedelta
+from typing import NamedTuple
+
+from everwas.client.activity_results import ActivityPeriod, ActivityTotal
+from everwas.clock import Clock
+from everwas.periods import Period
+
+BUCKETS = {"day": "hour", "week": "day", "month": "day", "year": "month"}
+_LABELS = {"day": "%H", "week": "%a %d", "month": "%d", "year": "%b"}
+_GRID_STEPS = [timedelta(minutes=minutes) for minutes in (15, 30, 60, 120, 240, 600, 1200, 3000, 6000, 12000)]
+_MOST_MARKS, _MOST_SEGMENTS, _SHADES = 2000, 40, 4
+
+
+class Mark(NamedTuple):
+    offset: float
+    size: float
+    row: ActivityTotal | ActivityPeriod
+
+
+class Column(NamedTuple):
+    label: str
+    inner: Period | None
+    marks: list[Mark]
+    before: Mark | None
+
+
+class Cell(NamedTuple):
+    week: int
+    day: date
+    covered: timedelta
+    shade: int
+
+
+def hours_of(start: datetime, end: datetime) -> list[datetime]:
+    # In UTC, because a day has 23 or 25 hours when the clocks change.
+    first, hour = start.astimezone(UTC), timedelta(hours=1)
+    return [first + n * hour for n in range(math.ceil((end - first) / hour))]
+
+
+def _slots(clock: Clock, period: Period) -> list[tuple[datetime, Period | None]]:
+    if period.unit == "day":
+        return [(hour, None) for hour in hours_of(clock.start_of(period.first), clock.start_of(period.end))]
+    days = (period.first + timedelta(n) for n in range((period.end - period.first).days))
+    inner = dict.fromkeys(Period.around(day, BUCKETS[period.unit]) for day in days)
+    return [(clock.start_of(each.first), each) for each in inner]
+
+
+def _by_slot(clock: Clock, period: Period, rows: list[ActivityTotal]) -> dict[int, list[ActivityTotal]]:
+    starts, found = [start for start, _ in _slots(clock, period)], defaultdict(list)
+    for row in rows:
+        found[sum(start <= row.bucket_start for start in starts[1:])].append(row)
+    return found
+
+
+def columns(
+    clock: Clock, period: Period, rows: list[ActivityTotal], earlier: list[ActivityTotal]
+) -> tuple[list[Column], list[tuple[float, timedelta]]]:
+    """The stacked bars, and the lines of the grid."""
+    now, before = _by_slot(clock, period, rows), _by_slot(clock, period.previous, earlier)
+    tallest = max(sum((row.covered for row in each), timedelta()) for each in [*now.values(), *before.values(), []])
+    step = next((step for step in _GRID_STEPS if tallest <= 5 * step), tallest)
+    steps = max(math.ceil(tallest / step), 1)
+    drawn = []
+    for number, (start, inner) in enumerate(_slots(clock, period)):
+        marks, height = [], 0.0
+        for row in sorted(now[number][:_MOST_SEGMENTS], key=lambda row: (row.key is None, row.key)):
+            size = 100 * (row.covered / step) / steps
+            height += size
+            marks.append(Mark(100 - height, size, row))
+        line = next((Mark(100 - 100 * (row.covered / step) / steps, 0, row) for row in before[number]), None)
+        drawn.append(Column(clock.show(start, _LABELS[period.unit]), inner, marks, line))
+    return drawn, [(100 - 100 * n / steps, n * step) for n in range(steps + 1)]
+
+
+def lanes(start: datetime, end: datetime, periods: list[ActivityPeriod]) -> tuple[dict[str, list[Mark]], int]:
+    """Each device's marks, and how many of the shortest are left out."""
+    start, found = start.astimezone(UTC), defaultdict(list)
+    longest = sorted(periods, key=lambda each: each.start_at - each.end_at)[:_MOST_MARKS]
+    for each in sorted(longest, key=lambda each: (each.device, each.start_at)):
+        offset, size = (100 * (span / (end - start)) for span in (each.start_at - start, each.end_at - each.start_at))
+        found[each.device].append(Mark(offset, size, each))
+    return found, len(periods) - len(longest)
+
+
+def calendar(clock: Clock, year: Period, rows: list[ActivityTotal]) -> list[Cell]:
+    covered = {clock.day_of(row.bucket_start): row.covered for row in rows}
+    most, monday = max(covered.values(), default=timedelta.resolution), Period.around(year.first, "week").first
+    days = (year.first + timedelta(n) for n in range((year.end - year.first).days))
+    lengths = {day: covered.get(day, timedelta()) for day in days}
+    return [
+        Cell((day - monday).days // 7, day, length, math.ceil(_SHADES * (length / most)))
+        for day, length in lengths.items()
+    ]

@@ -1,0 +1,119 @@
+"""Answering a request: a read-only transaction, a view, and a plain page for whatever goes wrong."""
+
+import logging
+import math
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass
+from typing import Any, Self
+from urllib.parse import urlencode
+
+import psycopg
+from psycopg_pool import ConnectionPool
+from starlette.requests import Request
+from starlette.responses import HTMLResponse, Response
+from starlette.routing import Route
+
+from everwas import Error, Store, Unavailable
+from everwas.client.errors import cause_of
+from everwas.clock import Clock
+from everwas.web.showing import TEMPLATES
+
+_CONNECTIONS, _CONNECTING_SECONDS = 16, 3
+
+
+@dataclass(frozen=True)
+class Visit:
+    request: Request
+    store: Store
+    clock: Clock
+
+    def asked(self, name: str) -> str | None:
+        return self.request.query_params.get(name) or None
+
+    def link(self, path: str | None = None, **changes: object) -> str:
+        """This address with some changes, from its first page. None removes a parameter."""
+        query = {**self.request.query_params, "after": None, **changes}
+        written = urlencode({name: value for name, value in query.items() if value is not None})
+        return f"{path or self.request.url.path}{written and '?'}{written}"
+
+    def page(self, template: str, **values: Any) -> Response:
+        return _page(self.request, template, 200, clock=self.clock, link=self.link, asked=self.asked, **values)
+
+
+def csv_file(name: str, lines: Iterable[str]) -> Response:
+    # Without the mark, Excel takes the file for another encoding.
+    headers = {"Content-Disposition": f'attachment; filename="{name}.csv"'}
+    return Response("".join(lines).encode("utf-8-sig"), media_type="text/csv", headers=headers)
+
+
+def _page(request: Request, template: str, status: int, **values: Any) -> Response:
+    frame = "bare.html" if "x-panel" in request.headers else "frame.html"
+    return HTMLResponse(TEMPLATES.get_template(template).render(frame=frame, path=request.url.path, **values), status)
+
+
+def _problem(request: Request, status: int, heading: str, detail: str) -> Response:
+    return _page(request, "problem.html", status, heading=heading, detail=detail)
+
+
+def no_such_page(request: Request, error: Exception) -> Response:
+    return _problem(request, getattr(error, "status_code", 404), "No such page", "There is nothing at this address.")
+
+
+class Site:
+    def __init__(self, dsn: str, clock: Clock, timeout: float) -> None:
+        self._clock, self._timeout = clock, timeout
+        # A page says that the database is down, and the pool need not say so too.
+        logging.getLogger("psycopg.pool").setLevel(logging.ERROR)
+        self._pool = ConnectionPool(
+            dsn,
+            open=False,
+            min_size=0,
+            max_size=_CONNECTIONS,
+            timeout=_CONNECTING_SECONDS,
+            reconnect_timeout=0,
+            check=ConnectionPool.check_connection,
+            kwargs={"prepare_threshold": None, "client_encoding": "UTF8"},
+        )
+        self._busy: set[psycopg.Connection[Any]] = set()
+
+    def __enter__(self) -> Self:
+        self._pool.open()
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        for connection in list(self._busy):
+            connection.cancel_safe()
+        self._pool.close()
+
+    def route(self, path: str, view: Callable[..., Response]) -> Route:
+        def answer(request: Request) -> Response:
+            try:
+                return self._run(view, request)
+            except (Error, psycopg.Error, OverflowError, ValueError) as error:
+                return _problem(request, *self._explained(error))
+
+        return Route(path, answer)
+
+    def _run(self, view: Callable[..., Response], request: Request) -> Response:
+        with self._pool.connection() as connection:
+            self._busy.add(connection)
+            try:
+                connection.execute("SET TRANSACTION ISOLATION LEVEL REPEATABLE READ, READ ONLY")
+                limit = str(math.ceil(1000 * self._timeout))
+                connection.execute("SELECT set_config('statement_timeout', %s, true)", [limit])
+                return view(Visit(request, Store(connection), self._clock), **request.path_params)
+            finally:
+                self._busy.discard(connection)
+
+    def _explained(self, error: Exception) -> tuple[int, str, str]:
+        if any(isinstance(each, psycopg.errors.QueryCanceled) for each in (error, error.__cause__)):
+            advice = "Ask for less, or start everwas serve with a longer --timeout."
+            return 504, "That took too long", f"The question got no answer within {self._timeout:g} seconds. {advice}"
+        if isinstance(error, psycopg.OperationalError) or (isinstance(error, Unavailable) and not error.rule):
+            advice = "Start it, and reload this page. For a store in a folder: everwas server start."
+            return 503, "The database does not answer", advice
+        if isinstance(error, Error):
+            return error.status, "That cannot be shown", error.detail
+        if isinstance(error, psycopg.errors.InsufficientPrivilege):
+            return 403, "Your database role may not see this", f"{cause_of(error)}."
+        return 400, "That cannot be shown", "The address has a value that cannot be used."

@@ -1,0 +1,31 @@
+// Each panel is fetched by itself, so that a slow one holds up no other.
+async function load(panel) {
+  try {
+    const response = await fetch(panel.dataset.panel, { headers: { "X-Panel": "1" } });
+    panel.innerHTML = await response.text();
+  } catch {
+    panel.textContent = "everwas serve has stopped. Start it again, and open the address that it prints.";
+  }
+  panel.removeAttribute("aria-busy");
+}
+
+function pointAt(mark) {
+  document.querySelector(".pointed")?.classList.remove("pointed");
+  mark.classList.add("pointed");
+  document.querySelector(".readout").textContent = mark.textContent;
+}
+
+document.querySelectorAll("[data-panel]").forEach(load);
+
+document.addEventListener("pointerover", ({ target }) => {
+  if (target.matches(".lane rect")) pointAt(target);
+});
+
+document.addEventListener("keydown", (event) => {
+  const step = { ArrowLeft: "previousElementSibling", ArrowRight: "nextElementSibling" }[event.key];
+  if (step && event.target.matches(".lane")) {
+    const pointed = event.target.querySelector(".pointed");
+    pointAt(pointed ? pointed[step] ?? pointed : event.target.firstElementChild);
+    event.preventDefault();
+  }
+});

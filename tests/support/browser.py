@@ -1,0 +1,44 @@
+"""`everwas serve` as a process, and Debian's Chromium to look at it."""
+
+import os
+import shutil
+import subprocess
+from contextlib import contextmanager
+
+from playwright.sync_api import sync_playwright
+
+from tests.support.cluster import EVERWAS
+
+
+@contextmanager
+def serving(dsn, *options):
+    """Yields the address that it prints."""
+    command = [*EVERWAS, "--db", dsn, "serve", "--port", "0", *options]
+    with subprocess.Popen(command, stdout=subprocess.PIPE, text=True, env=os.environ | {"TZ": "UTC"}) as server:
+        try:
+            yield server.stdout.readline().strip()
+        finally:
+            server.terminate()
+
+
+@contextmanager
+def chromium():
+    with sync_playwright() as playwright:
+        yield playwright.chromium.launch(executable_path=shutil.which("chromium"), args=["--no-proxy-server"])
+
+
+def opened(browser, address, **options):
+    page = browser.new_context(base_url=address.partition("/?")[0], **options).new_page()
+    page.goto(address)
+    return settled(page)
+
+
+def settled(page):
+    page.wait_for_load_state()
+    page.wait_for_selector("[aria-busy]", state="detached", strict=False, timeout=120_000)
+    return page
+
+
+def visit(page, path):
+    page.goto(path)
+    return settled(page)
