@@ -4,10 +4,6 @@
 --
 -- Public routines are replaced in place, so that grants and views on them last. The schema
 -- everwas_internal holds no data, and is made anew.
---
--- Lock order: the ledger (shared by every call, exclusive to an upgrade), then the writers'
--- advisory lock, then rows.
-
 SET LOCAL check_function_bodies = off;
 SET LOCAL client_min_messages = warning;
 LOCK TABLE everwas.format_steps;
@@ -104,6 +100,12 @@ CREATE TYPE container_findings AS (faults container_fault[], refs container_refe
 CREATE TYPE resolved_reference AS (
     item_no integer, path text, target_version_id uuid, target_entity_id uuid, target_schema_version_id uuid,
     restricts boolean
+);
+
+-- excuses are the faults that leave an item out instead of refusing it.
+CREATE TYPE judgement AS (
+    items item[], placements placement[], refs resolved_reference[], keys item_key[], faults item_fault[],
+    excuses item_fault[]
 );
 
 -- Stored versions, seen as items.
@@ -729,12 +731,15 @@ AS $body$
 DECLARE
     v_bucket constant text := source ->> 'bucket';
     v_host constant text := source ->> 'host';
-    v_version_id constant uuid := (SELECT o.version_id FROM observers() o WHERE o.bucket = v_bucket AND o.host = v_host
-                                   LIMIT 1);
+    v_version_id uuid := (SELECT o.version_id FROM observers() o WHERE o.bucket = v_bucket AND o.host = v_host LIMIT 1);
     v_device text;
     v_schema_version_id uuid;
     v_ids record;
 BEGIN
+    IF v_version_id IS NULL THEN
+        PERFORM claim(ARRAY[claim_on('observer', jsonb_build_array(v_bucket, v_host))]);
+        v_version_id := (SELECT o.version_id FROM observers() o WHERE o.bucket = v_bucket AND o.host = v_host LIMIT 1);
+    END IF;
     IF v_version_id IS NOT NULL THEN
         RETURN v_version_id;
     END IF;
@@ -785,9 +790,13 @@ LANGUAGE plpgsql VOLATILE SECURITY INVOKER
 AS $body$
 #variable_conflict use_variable
 DECLARE
-    v_version_id constant uuid := equal_schema_version(content, any_version => true);
+    v_version_id uuid := equal_schema_version(content, any_version => true);
     v_ids record;
 BEGIN
+    IF v_version_id IS NULL THEN
+        PERFORM claim_type_name(content ->> 'resourceName');
+        v_version_id := equal_schema_version(content, any_version => true);
+    END IF;
     IF v_version_id IS NOT NULL THEN
         RETURN v_version_id;
     ELSIF (SELECT t.entity_id FROM everwas.entities t WHERE t.resource_name = content ->> 'resourceName') IS NOT NULL THEN
@@ -1357,7 +1366,7 @@ $body$;
 -- activity/internal/same_event.sql.j2
 -- The observation that is the same event as this one: by one of its ids, or else by its type, start and data, among
 -- those of some observers. Only another observer's is compared without what was hidden or retired; ids tell
--- an observer's own apart.
+-- an observer's own apart, where there are any.
 CREATE FUNCTION everwas_internal.same_event(
     e event,
     type_id uuid,
@@ -1379,7 +1388,7 @@ FROM (SELECT o.*, (SELECT r.target_entity_id FROM reference_at(o.version_id, '/c
      version_by_id(o.content_version_id) c
 WHERE o.observer_id = ANY (observer_ids)
   AND (without_blanks(c.content) = without_blanks(e.given)
-       OR (o.observer_id IS DISTINCT FROM own_observer_id
+       OR ((o.observer_id IS DISTINCT FROM own_observer_id OR cardinality(e.ids) = 0)
            AND without_blanks(c.content) = without_blanks(without_retired_fields(e.content, 'business', type_id))))
 LIMIT 1
 $body$;
@@ -1597,7 +1606,7 @@ DECLARE
     v_receipts jsonb;
 BEGIN
     PERFORM check_rights('everwas.record_events(jsonb, jsonb, boolean)');
-    PERFORM take_writer_lock();
+    PERFORM take_writer_lock(may_share => true);
     IF (source @@ '$.bucket.type() == "string" && $.host.type() == "string" && $.type.resourceName.type() == "string"'
         AND jsonb_typeof(source) = 'object' AND jsonb_typeof(source -> 'type') = 'object') IS NOT TRUE THEN
         PERFORM raise_problem(problem('bad_source', NULL::text));
@@ -1607,6 +1616,12 @@ BEGIN
     events := events #> '{}';
     PERFORM check_submission(events);
     v_events := read_events(events, source #>> '{type,resourceName}');
+    IF current_setting('everwas.turn', true) = 'shared' THEN
+        PERFORM claim(ARRAY(SELECT claim_on(source #>> '{type,resourceName}', to_jsonb(e.start_at))
+                            FROM unnest(v_events) e));
+        -- No index would notice the same event under another bucket's ids.
+        PERFORM require_fresh_snapshot();
+    END IF;
 
     FOR v_judged IN SELECT * FROM judge_events(v_events, source, correct_ends IS TRUE) LOOP
         v_event := v_events[v_judged.event_no];
@@ -2085,14 +2100,18 @@ BEGIN
     RETURN ARRAY(SELECT ROW(j.item_no, j.fault, j.path, NULL)::item_fault FROM (
         SELECT i.item_no, NULL AS path, CASE
             WHEN CASE WHEN v.previous_version_id IS NULL THEN v.ordinal <> 1
-                      ELSE (SELECT p.entity_id = v.entity_id AND p.ordinal = v.ordinal::bigint - 1 AND p.seq < v.seq
+                      ELSE (SELECT p.entity_id = v.entity_id AND p.ordinal = v.ordinal::bigint - 1
+                                   AND (feed_seq_of(p.seq) < feed_seq_of(v.seq)) IS NOT FALSE
                             FROM version_by_id(v.previous_version_id) p) IS NOT TRUE END THEN 'broken_chain'
             WHEN EXISTS (SELECT FROM tombstone_by_id(v.version_id))
               OR EXISTS (SELECT FROM everwas.version_tombstones t WHERE t.entity_id = v.entity_id OFFSET 0) THEN
                   'stored_and_deleted'
-            WHEN v.seq NOT BETWEEN 1 AND 1000000000000000000 OR NOT isfinite(v.recorded_at)
-              OR v.recorded_at < (SELECT p.recorded_at FROM everwas.versions p WHERE p.seq < v.seq ORDER BY p.seq DESC
-                                  LIMIT 1)
+            WHEN feed_seq_of(v.seq) NOT BETWEEN 1 AND 1000000000000000000 OR NOT isfinite(v.recorded_at)
+              -- Only this transaction's own rows may still wait for their place.
+              OR (feed_seq_of(v.seq) IS NULL
+                  AND (pg_current_xact_id_if_assigned() IS NULL OR NOT EXISTS (SELECT FROM call_of(v.seq))))
+              OR v.recorded_at < (SELECT p.recorded_at FROM version_by_id(v.previous_version_id) p)
+              OR v.recorded_at < (SELECT s.recorded_at FROM version_by_id(v.schema_version_id) s)
               OR EXISTS (SELECT FROM everwas.removals r WHERE r.seq = v.seq OFFSET 0) THEN 'out_of_order'
             WHEN (SELECT has_lost_versions(e.entity_id, (SELECT l.ordinal FROM version_as_of(v.entity_id, NULL) l))
                   FROM entity_by_id(v.entity_id) e WHERE e.current_ordinal > v.ordinal) THEN 'versions_lost'
@@ -2101,7 +2120,7 @@ BEGIN
         UNION ALL
         SELECT r.item_no, r.path, 'refers_forward'
         FROM unnest(refs) r, version_by_id((items[r.item_no]).version_id) v, version_by_id(r.target_version_id) t
-        WHERE t.seq >= v.seq
+        WHERE feed_seq_of(t.seq) >= feed_seq_of(v.seq) OR t.recorded_at > v.recorded_at
         OFFSET 0
     ) j WHERE j.fault IS NOT NULL);
 END
@@ -2370,11 +2389,12 @@ END
 $body$;
 
 -- audit/internal/spent_contexts.sql.j2
--- The calls whose context should have gone with their last row.
+-- The calls whose context should have gone with their last row. A parallel writer's go when it commits.
 CREATE FUNCTION everwas_internal.spent_contexts() RETURNS SETOF bigint
 LANGUAGE sql STABLE AS $body$
 SELECT c.first_seq FROM everwas.calls c
 WHERE CASE WHEN c.context IS NOT NULL THEN is_spent_call(c.first_seq, c.last_seq) END
+  AND c.first_seq NOT IN (SELECT unnest(t.thinned_calls) FROM everwas.calls t)
 $body$;
 
 -- audit/rebuild.sql.j2
@@ -2422,7 +2442,7 @@ BEGIN
             FROM everwas.versions v GROUP BY v.category, v.schema_version_id
         )
         SELECT jsonb_build_object(
-            'formatVersion', everwas.format_version(),
+            'formatVersion', everwas.format_version(), 'writers', (SELECT * FROM writer_mode()),
             'categories', (
                 SELECT jsonb_object_agg(n.name, (SELECT jsonb_build_object('entities', coalesce(sum(c.entities), 0), 'versions', coalesce(sum(c.versions), 0),
                    'contentBytes', coalesce(sum(c.bytes), 0)) FROM counted c WHERE c.category = n.name))
@@ -2453,7 +2473,7 @@ BEGIN
 END
 $body$;
 COMMENT ON ROUTINE everwas.stats() IS
-    'Counts and sizes: for each category and type, of tombstones, and of each table. Also the format version, indexes and unfinished retirements.';
+    'Counts and sizes: for each category and type, of tombstones, and of each table. Also the format version, the writers'' mode, indexes and unfinished retirements.';
 
 -- audit/verify.sql.j2
 CREATE OR REPLACE FUNCTION everwas.verify() RETURNS SETOF everwas.fault
@@ -2521,39 +2541,6 @@ $body$;
 COMMENT ON ROUTINE everwas.verify() IS
     'One row for each fault in the store, and none for a sound one. It only reads, from one snapshot.';
 
--- audit/writers.sql.j2
--- It runs with its caller's rights, so that PostgreSQL shows as much of other sessions as that role may see.
-CREATE OR REPLACE FUNCTION everwas.writers() RETURNS SETOF everwas.writer
-LANGUAGE plpgsql STABLE SECURITY INVOKER
-SET search_path = everwas_internal, pg_catalog, pg_temp
-SET timezone = 'UTC'
-SET datestyle = 'ISO, YMD'
-SET standard_conforming_strings = on
-SET plan_cache_mode = force_generic_plan
-SET enable_seqscan = off
-SET enable_bitmapscan = off
-SET max_parallel_workers_per_gather = 0
-SET jit = off
-SET work_mem = '32MB'
-AS $body$
-#variable_conflict use_variable
--- Part of Everwas: an upgrade replaces this routine.
-BEGIN
-    PERFORM pg_stat_clear_snapshot();
-    RETURN QUERY
-    SELECT a.pid, a.usename::text COLLATE "default", a.application_name, a.state, bool_or(NOT l.granted),
-           coalesce(max(l.waitstart), a.xact_start), pg_blocking_pids(a.pid)
-    FROM pg_locks l JOIN pg_stat_activity a ON a.pid = l.pid
-    WHERE a.datname = current_database()
-    GROUP BY a.pid, a.usename, a.application_name, a.state, a.xact_start
-    HAVING bool_or(l.locktype = 'advisory' AND l.objsubid = 1
-                   AND l.classid::bigint << 32 | l.objid::bigint = 28559150731977075)
-    ORDER BY 5, 6, 1;
-END
-$body$;
-COMMENT ON ROUTINE everwas.writers() IS
-    'The sessions that hold the writers'' lock or wait for it. since is when the wait began, or else the transaction. For another role''s session, that and state need pg_read_all_stats.';
-
 -- delete/delete_entity.sql.j2
 CREATE OR REPLACE FUNCTION everwas.delete_entity(
     entity_id uuid
@@ -2576,7 +2563,10 @@ DECLARE
     v_referrer uuid;
 BEGIN
     PERFORM check_rights('everwas.delete_entity(uuid)');
-    PERFORM take_writer_lock();
+    PERFORM take_writer_lock(may_share => true);
+    IF current_setting('everwas.turn', true) = 'shared' THEN
+        PERFORM hold_for_deletion(entity_id);
+    END IF;
     IF (require_entity(entity_id, may_be_deleted => true)).deleted_at IS NOT NULL THEN
         RETURN;
     ELSIF EXISTS (SELECT FROM everwas.entities e WHERE e.schema_id = entity_id) THEN
@@ -2585,8 +2575,11 @@ BEGIN
     v_referrer := (SELECT * FROM restraining_versions(entity_id) LIMIT 1);
     IF v_referrer IS NOT NULL THEN
         PERFORM raise_problem(problem('restricted', v_referrer::text));
+    ELSIF current_setting('everwas.turn', true) = 'shared' AND current_setting('transaction_isolation') IN ('repeatable read', 'serializable') THEN
+        PERFORM delete_unless_overtaken(ARRAY[entity_id]);
+    ELSE
+        PERFORM delete_entities(ARRAY[entity_id]);
     END IF;
-    PERFORM delete_entities(ARRAY[entity_id]);
 END
 $body$;
 COMMENT ON ROUTINE everwas.delete_entity(uuid) IS
@@ -2689,6 +2682,7 @@ DECLARE
     v_change record;
     v_version_ids uuid[];
     v_seqs bigint[];
+    v_thinned bigint[];
 BEGIN
     PERFORM set_config('everwas.writing', 'on', true);
     v_change := announce_change(cardinality(entity_ids));
@@ -2719,7 +2713,12 @@ BEGIN
     SELECT v_change.base_seq + d.place, d.id, v_change.recorded_at
     FROM unnest(entity_ids) WITH ORDINALITY d (id, place);
 
-    PERFORM drop_spent_calls(ARRAY(SELECT DISTINCT c.first_seq FROM unnest(v_seqs) seq, call_of(seq) c));
+    v_thinned := ARRAY(SELECT DISTINCT c.first_seq FROM unnest(v_seqs) seq, call_of(seq) c);
+    IF current_setting('everwas.turn', true) = 'shared' THEN
+        UPDATE everwas.calls c SET thinned_calls = v_thinned WHERE c.first_seq = v_change.base_seq + 1;
+    ELSE
+        PERFORM drop_spent_calls(v_thinned);
+    END IF;
     PERFORM set_config('everwas.writing', '', true);
 END
 $body$;
@@ -3204,7 +3203,7 @@ CREATE FUNCTION everwas_internal.table_writers() RETURNS TABLE (written regclass
 LANGUAGE sql STABLE AS $body$
 SELECT DISTINCT c.oid, a.grantee, a.grantee = 0 OR pg_has_role(a.grantee, to_regrole('everwas_reader'), 'MEMBER')
 FROM pg_class c, aclexplode(c.relacl) a
-WHERE c.relnamespace = 'everwas'::regnamespace AND c.relname = ANY (ARRAY['format_steps', 'entities', 'versions', 'version_tombstones', 'current_observations', 'version_references', 'superseded_observations', 'retired_fields', 'removals', 'writer_turn', 'time_zones', 'staged_records', 'calls', 'type_indexes', 'index_keys', 'restraints'])
+WHERE c.relnamespace = 'everwas'::regnamespace AND c.relname = ANY (ARRAY['format_steps', 'entities', 'versions', 'version_tombstones', 'current_observations', 'version_references', 'superseded_observations', 'retired_fields', 'removals', 'writer_turn', 'time_zones', 'staged_records', 'calls', 'claims', 'type_indexes', 'index_keys', 'restraints'])
   AND a.grantee <> c.relowner AND a.privilege_type IN ('INSERT', 'UPDATE', 'DELETE', 'TRUNCATE', 'TRIGGER')
 $body$;
 
@@ -3417,35 +3416,6 @@ BEGIN
 END
 $body$;
 
--- internal/core/announce_change.sql.j2
--- Gives a call that writes `most` rows, or fewer, its place in the feed, records who made it and why, and wakes
--- the feed's readers when it commits. Its rows may use the seqs from base_seq + 1 to base_seq + most.
---
--- The clock keeps a seq from being used again after an older backup is restored; the last row keeps both
--- values rising when the clock is set back.
-CREATE OR REPLACE FUNCTION everwas_internal.announce_change(
-    most integer,
-    OUT base_seq bigint,
-    OUT recorded_at timestamptz
-) RETURNS record
-LANGUAGE plpgsql VOLATILE SECURITY INVOKER
-AS $body$
-#variable_conflict use_variable
-BEGIN
-    recorded_at := clock_timestamp();
-    SELECT greatest(max(l.seq), (extract(epoch FROM recorded_at) * 1000000)::bigint),
-           greatest(max(l.recorded_at), recorded_at)
-    INTO base_seq, recorded_at
-    FROM ((SELECT v.seq, v.recorded_at FROM everwas.versions v ORDER BY v.seq DESC LIMIT 1)
-          UNION ALL
-          (SELECT r.seq, r.recorded_at FROM everwas.removals r ORDER BY r.seq DESC LIMIT 1)) l;
-    INSERT INTO everwas.calls (first_seq, last_seq, saved_by, context)
-    VALUES (base_seq + 1, base_seq + most, caller_role(),
-            read_context(nullif(current_setting('everwas.context', true), '')));
-    NOTIFY everwas;
-END
-$body$;
-
 -- internal/core/caller_role.sql.j2
 -- The role of whoever called the store, after any SET ROLE. Inside its routines, current_user is the owner.
 CREATE FUNCTION everwas_internal.caller_role() RETURNS name
@@ -3596,7 +3566,8 @@ DECLARE
         WHEN 'retired_stored' THEN '{"status": 409, "rule": null, "constraint": null, "subject": null, "detail": "The content still has a retired field; call retire_field again to remove it."}'
         WHEN 'broken_chain' THEN '{"status": 409, "rule": null, "constraint": null, "subject": null, "detail": "The version does not follow its previous version: that is missing, later, or of another entity, or the ordinal is wrong."}'
         WHEN 'stored_and_deleted' THEN '{"status": 409, "rule": null, "constraint": null, "subject": null, "detail": "The version is stored, though it or its entity has a tombstone."}'
-        WHEN 'out_of_order' THEN '{"status": 409, "rule": null, "constraint": null, "subject": null, "detail": "The seq or recorded_at of the version does not follow those of the change before it."}'
+        WHEN 'out_of_order' THEN '{"status": 409, "rule": null, "constraint": null, "subject": null, "detail": "The seq or recorded_at of the version is unusable, or is before that of its previous version or its Schema version."}'
+        WHEN 'bad_writer_mode' THEN '{"status": 400, "rule": null, "constraint": null, "subject": null, "detail": "mode must be serial or parallel."}'
         WHEN 'refers_forward' THEN '{"status": 409, "rule": null, "constraint": null, "subject": null, "detail": "%2$s refers to a version that was not saved before this one."}'
         WHEN 'restricted_target_gone' THEN '{"status": 409, "rule": null, "constraint": null, "subject": null, "detail": "%2$s has onDelete restrict, and its target was deleted."}'
         WHEN 'versions_lost' THEN '{"status": 409, "rule": null, "constraint": null, "subject": null, "detail": "The entity had versions that are neither stored nor tombstoned; put them back from a backup, or delete the entity."}'
@@ -3668,19 +3639,6 @@ BEGIN
         PERFORM raise_problem(problem('not_positive', 'batch_size'::text));
     END IF;
     RETURN coalesce(batch_size, 1000);
-END
-$body$;
-
--- internal/core/take_writer_lock.sql.j2
-CREATE OR REPLACE FUNCTION everwas_internal.take_writer_lock(
-    is_remedy boolean DEFAULT false
-) RETURNS void
-LANGUAGE plpgsql VOLATILE SECURITY INVOKER
-AS $body$
-#variable_conflict use_variable
-BEGIN
-    PERFORM check_gate(is_remedy), pg_advisory_xact_lock(28559150731977075);
-    UPDATE everwas.writer_turn w SET turn = w.turn + 1 WHERE w.turn = (SELECT max(l.turn) FROM everwas.writer_turn l);
 END
 $body$;
 
@@ -5040,15 +4998,19 @@ DECLARE
     v_fault item_fault;
 BEGIN
     PERFORM check_rights('everwas.define_index(text, text[], boolean)');
-    PERFORM take_writer_lock();
+    PERFORM check_gate();
     IF resource_name IS NULL THEN PERFORM raise_problem(problem('null_argument', 'resource_name'::text)); END IF;
     IF paths IS NULL THEN PERFORM raise_problem(problem('null_argument', 'paths'::text)); END IF;
+    IF (SELECT * FROM writer_mode()) = 'parallel' AND has_index(resource_name, paths, is_unique) THEN
+        RETURN;
+    END IF;
+    PERFORM take_writer_lock();
+    IF has_index(resource_name, paths, is_unique) THEN
+        RETURN;
+    END IF;
     v_schema_id := require_type(resource_name);
     paths := as_index_paths(paths);
     v_index_id := index_id_of(v_schema_id, paths);
-    IF (SELECT x.is_unique OR is_unique IS NOT TRUE FROM index_by_id(v_index_id) x) THEN
-        RETURN;
-    END IF;
     PERFORM require_key_field(v_schema_id, p, 'paths') FROM unnest(paths) p;
 
     PERFORM set_config('everwas.writing', 'on', true);
@@ -5285,6 +5247,24 @@ BEGIN
         RETURN coalesce(schema_content #>> (v_place || '{format}'), schema_content #>> (v_place || '{type}'));
     END IF;
     RETURN NULL;
+END
+$body$;
+
+-- keys/internal/has_index.sql.j2
+-- Whether define_index has nothing to do.
+CREATE OR REPLACE FUNCTION everwas_internal.has_index(
+    resource_name text,
+    paths text[],
+    is_unique boolean
+) RETURNS boolean
+LANGUAGE plpgsql STABLE SECURITY INVOKER
+AS $body$
+#variable_conflict use_variable
+DECLARE
+    v_schema_id constant uuid := require_type(resource_name);
+    v_index_id constant bigint := index_id_of(v_schema_id, as_index_paths(paths));
+BEGIN
+    RETURN EXISTS (SELECT FROM index_by_id(v_index_id) x WHERE x.is_unique OR is_unique IS NOT TRUE);
 END
 $body$;
 
@@ -5606,7 +5586,7 @@ DECLARE
     v_outcomes text[];
 BEGIN
     PERFORM check_rights('everwas.put_entities(text, text[], jsonb, uuid)');
-    PERFORM take_writer_lock();
+    PERFORM take_writer_lock(may_share => true);
     IF resource_name IS NULL THEN PERFORM raise_problem(problem('null_argument', 'resource_name'::text)); END IF;
     IF key IS NULL THEN PERFORM raise_problem(problem('null_argument', 'key'::text)); END IF;
     v_schema_id := require_type(resource_name);
@@ -5631,6 +5611,10 @@ BEGIN
                    NULL, NULL)::item
         FROM jsonb_array_elements(contents) WITH ORDINALITY c (content, no));
     v_keys := keys_of(v_items, ARRAY(SELECT generate_subscripts(v_items, 1)), NULL, v_index.index_id);
+    IF current_setting('everwas.turn', true) = 'shared' THEN
+        PERFORM claim(ARRAY(SELECT claim_on(k.index_id::text, k.key) FROM unnest(v_keys) k WHERE k.is_unique));
+        PERFORM claim(ARRAY(SELECT h.entity_id FROM unnest(v_keys) k, key_holder(k.index_id, k.key) h));
+    END IF;
 
     FOR v_row IN
         SELECT k.item_no, k.is_unique, k.first_no, v.entity_id, v.version_id, v.content
@@ -5845,25 +5829,57 @@ SET enable_sort = off
 SET enable_incremental_sort = off
 AS $body$
 #variable_conflict use_variable
+DECLARE
+    v_end constant bigint := 2000000000000000000;
+    v_low constant bigint := CASE WHEN descending THEN 1 ELSE least(greatest(start_seq, 0), v_end) + 1 END;
+    v_high constant bigint := CASE WHEN descending AND start_seq <> 0 THEN least(greatest(start_seq, 0), v_end) - 1
+                                   ELSE v_end END;
 BEGIN
     IF descending THEN
-        start_seq := coalesce(nullif(start_seq, 0), 9223372036854775807);
         RETURN QUERY
         (SELECT v.seq, 'saved', NULL, v.entity_id, v.version_id, v.previous_version_id, v.category, v.schema_version_id, v.recorded_at, v.content, v.seq
-         FROM everwas.versions v WHERE v.seq < start_seq ORDER BY v.seq DESC LIMIT most)
+         FROM everwas.versions v WHERE v.seq BETWEEN v_low AND v_high ORDER BY v.seq DESC LIMIT most)
         UNION ALL
         (SELECT r.seq, CASE WHEN r.path IS NULL THEN 'deleted' ELSE 'retired' END, r.path COLLATE "default",
                 r.entity_id, NULL, NULL, NULL, NULL, r.recorded_at, NULL, r.seq
-         FROM everwas.removals r WHERE r.seq < start_seq ORDER BY r.seq DESC LIMIT most)
+         FROM everwas.removals r WHERE r.seq BETWEEN v_low AND v_high ORDER BY r.seq DESC LIMIT most)
+        UNION ALL
+        -- The rows of parallel writers, call by call. A call has only versions, or only removals.
+        (SELECT f.*
+         FROM (SELECT c.feed_seq - c.first_seq AS shift, c.first_seq, c.last_seq FROM everwas.calls c
+               WHERE c.feed_seq BETWEEN (SELECT coalesce(max(b.feed_seq), 0) FROM everwas.calls b
+                                         WHERE b.feed_seq <= v_low) AND v_high
+               ORDER BY c.feed_seq DESC OFFSET 0) c,
+              LATERAL ((SELECT v.seq + c.shift, 'saved', NULL, v.entity_id, v.version_id, v.previous_version_id, v.category, v.schema_version_id, v.recorded_at, v.content, v.seq
+                        FROM everwas.versions v WHERE v.seq BETWEEN greatest(c.first_seq, v_low - c.shift) AND least(c.last_seq, v_high - c.shift) ORDER BY v.seq DESC LIMIT most)
+                       UNION ALL
+                       (SELECT r.seq + c.shift, CASE WHEN r.path IS NULL THEN 'deleted' ELSE 'retired' END, r.path COLLATE "default",
+                               r.entity_id, NULL, NULL, NULL, NULL, r.recorded_at, NULL, r.seq
+                        FROM everwas.removals r WHERE r.seq BETWEEN greatest(c.first_seq, v_low - c.shift) AND least(c.last_seq, v_high - c.shift) ORDER BY r.seq DESC LIMIT most)) f
+         LIMIT most)
         ORDER BY 1 DESC LIMIT most;
     ELSE
         RETURN QUERY
         (SELECT v.seq, 'saved', NULL, v.entity_id, v.version_id, v.previous_version_id, v.category, v.schema_version_id, v.recorded_at, v.content, v.seq
-         FROM everwas.versions v WHERE v.seq > start_seq ORDER BY v.seq ASC LIMIT most)
+         FROM everwas.versions v WHERE v.seq BETWEEN v_low AND v_high ORDER BY v.seq ASC LIMIT most)
         UNION ALL
         (SELECT r.seq, CASE WHEN r.path IS NULL THEN 'deleted' ELSE 'retired' END, r.path COLLATE "default",
                 r.entity_id, NULL, NULL, NULL, NULL, r.recorded_at, NULL, r.seq
-         FROM everwas.removals r WHERE r.seq > start_seq ORDER BY r.seq ASC LIMIT most)
+         FROM everwas.removals r WHERE r.seq BETWEEN v_low AND v_high ORDER BY r.seq ASC LIMIT most)
+        UNION ALL
+        -- The rows of parallel writers, call by call. A call has only versions, or only removals.
+        (SELECT f.*
+         FROM (SELECT c.feed_seq - c.first_seq AS shift, c.first_seq, c.last_seq FROM everwas.calls c
+               WHERE c.feed_seq BETWEEN (SELECT coalesce(max(b.feed_seq), 0) FROM everwas.calls b
+                                         WHERE b.feed_seq <= v_low) AND v_high
+               ORDER BY c.feed_seq ASC OFFSET 0) c,
+              LATERAL ((SELECT v.seq + c.shift, 'saved', NULL, v.entity_id, v.version_id, v.previous_version_id, v.category, v.schema_version_id, v.recorded_at, v.content, v.seq
+                        FROM everwas.versions v WHERE v.seq BETWEEN greatest(c.first_seq, v_low - c.shift) AND least(c.last_seq, v_high - c.shift) ORDER BY v.seq ASC LIMIT most)
+                       UNION ALL
+                       (SELECT r.seq + c.shift, CASE WHEN r.path IS NULL THEN 'deleted' ELSE 'retired' END, r.path COLLATE "default",
+                               r.entity_id, NULL, NULL, NULL, NULL, r.recorded_at, NULL, r.seq
+                        FROM everwas.removals r WHERE r.seq BETWEEN greatest(c.first_seq, v_low - c.shift) AND least(c.last_seq, v_high - c.shift) ORDER BY r.seq ASC LIMIT most)) f
+         LIMIT most)
         ORDER BY 1 ASC LIMIT most;
     END IF;
 END
@@ -8043,11 +8059,9 @@ AS $body$
 #variable_conflict use_variable
 DECLARE
     v_read record;
-    v_judged record;
+    v_judged judgement;
     v_items item[];
-    v_faults item_fault[];
-    v_excuses item_fault[] := '{}';
-    v_assumed item_fault[];
+    v_held judgement;
     v_rejected item_fault;
     v_problem jsonb;
     v_count integer;
@@ -8060,20 +8074,22 @@ BEGIN
         PERFORM raise_problem(item_problem(v_read.faults[cardinality(v_read.faults)], v_read.items, callers_nos));
     END IF;
 
-    -- Leaving an item out changes what later items see, so judge again until that settles.
+    IF current_setting('everwas.turn', true) = 'shared' THEN
+        PERFORM claim_items(v_read.items);
+    END IF;
+    -- Beside other writers, a judgement counts once its grounds are locked and have not changed. A refusal may
+    -- rest on a writer who is under way, so it is waited for and judged again too.
     LOOP
-        v_judged := judge(v_read.items, v_excuses);
-        v_faults := v_read.faults || v_judged.faults;
-        EXIT WHEN NOT skip_deleted OR coalesce(cardinality(v_faults), 0) = 0;
-        v_assumed := v_excuses;
-        v_excuses := find_excuses(v_judged.items, v_judged.placements, v_judged.refs);
-        EXIT WHEN v_excuses = v_assumed;
+        v_judged := settled_judgement(v_read.items, v_read.faults, skip_deleted);
+        EXIT WHEN (current_setting('everwas.turn', true) = 'shared') IS NOT TRUE OR v_judged = v_held;
+        EXIT WHEN hold_grounds(v_judged.items, v_judged.refs, v_judged.keys) AND v_judged.faults = '{}';
+        v_held := v_judged;
     END LOOP;
     v_items := v_judged.items;
 
-    IF cardinality(v_faults) > 0 THEN
-        SELECT f.* INTO v_rejected FROM first_faults(v_faults) f
-        WHERE (f.item_no, f.kind) NOT IN (SELECT e.item_no, e.kind FROM unnest(v_excuses) e)
+    IF cardinality(v_judged.faults) > 0 THEN
+        SELECT f.* INTO v_rejected FROM first_faults(v_judged.faults) f
+        WHERE (f.item_no, f.kind) NOT IN (SELECT e.item_no, e.kind FROM unnest(v_judged.excuses) e)
         ORDER BY f.item_no LIMIT 1;
     END IF;
     IF v_rejected.kind IS NOT NULL THEN
@@ -8085,7 +8101,9 @@ BEGIN
     END IF;
 
     v_count := coalesce(v_rejected.item_no - 1, cardinality(v_items));
-    v_recorded_at := format_time(write_items(v_items, v_judged.placements, v_judged.refs, v_judged.keys, v_count));
+    v_recorded_at := format_time(CASE WHEN current_setting('everwas.turn', true) = 'shared' AND current_setting('transaction_isolation') IN ('repeatable read', 'serializable')
+        THEN write_unless_overtaken(v_items, v_judged.placements, v_judged.refs, v_judged.keys, v_count)
+        ELSE write_items(v_items, v_judged.placements, v_judged.refs, v_judged.keys, v_count) END);
     FOREACH v_placed IN ARRAY v_judged.placements[:v_count] LOOP
         v_receipts := array_append(v_receipts, jsonb_build_object(
             'versionId', (v_items[v_placed.item_no]).version_id::text,
@@ -8095,6 +8113,35 @@ BEGIN
             'skipped', NOT (v_placed.is_new OR v_placed.is_retry)));
     END LOOP;
     RETURN jsonb_build_object('problem', v_problem, 'versions', v_receipts);
+END
+$body$;
+
+-- save/internal/settled_judgement.sql.j2
+-- Judges items by one snapshot. With skip_deleted, leaving one out changes what later ones see, so it judges again
+-- until that settles.
+CREATE OR REPLACE FUNCTION everwas_internal.settled_judgement(
+    items item[],
+    read_faults item_fault[],
+    skip_deleted boolean
+) RETURNS judgement
+LANGUAGE plpgsql STABLE SECURITY INVOKER
+AS $body$
+#variable_conflict use_variable
+DECLARE
+    v_judged record;
+    v_faults item_fault[];
+    v_excuses item_fault[] := '{}';
+    v_assumed item_fault[];
+BEGIN
+    LOOP
+        v_judged := judge(items, v_excuses);
+        v_faults := '{}'::item_fault[] || read_faults || v_judged.faults;
+        EXIT WHEN NOT skip_deleted OR cardinality(v_faults) = 0;
+        v_assumed := v_excuses;
+        v_excuses := find_excuses(v_judged.items, v_judged.placements, v_judged.refs);
+        EXIT WHEN v_excuses = v_assumed;
+    END LOOP;
+    RETURN ROW(v_judged.items, v_judged.placements, v_judged.refs, v_judged.keys, v_faults, v_excuses)::judgement;
 END
 $body$;
 
@@ -8242,7 +8289,7 @@ AS $body$
 -- Part of Everwas: an upgrade replaces this routine.
 BEGIN
     PERFORM check_rights('everwas.submit(jsonb, boolean, boolean)');
-    PERFORM take_writer_lock();
+    PERFORM take_writer_lock(may_share => true);
     -- An argument that comes from a table may be compressed, which would hide its size.
     versions := versions #> '{}';
     PERFORM check_submission(versions);
@@ -8276,7 +8323,7 @@ AS $body$
 -- Part of Everwas: an upgrade replaces this routine.
 BEGIN
     PERFORM check_rights('everwas.create_entity(text, jsonb, uuid, uuid, uuid)');
-    PERFORM take_writer_lock();
+    PERFORM take_writer_lock(may_share => true);
     IF resource_name IS NULL THEN PERFORM raise_problem(problem('null_argument', 'resource_name'::text)); END IF;
     RETURN NEXT save_one(entity_id, version_id, NULL, 'business', require_type(resource_name), content,
                          schema_version_id);
@@ -8313,12 +8360,18 @@ DECLARE
     v_equal_id uuid;
 BEGIN
     PERFORM check_rights('everwas.define_type(text, jsonb, text, text, boolean)');
-    PERFORM take_writer_lock();
+    PERFORM check_gate();
     IF resource_name IS NULL THEN PERFORM raise_problem(problem('null_argument', 'resource_name'::text)); END IF;
     IF fields IS NULL THEN PERFORM raise_problem(problem('null_argument', 'fields'::text)); END IF;
     v_given := jsonb_strip_nulls(jsonb_build_object('displayName', display_name, 'description', description))
                || jsonb_build_object('resourceName', resource_name, 'fields', fields);
-    v_equal_id := equal_schema_version(v_given, any_version => revert IS FALSE);
+    IF (SELECT * FROM writer_mode()) = 'parallel' THEN
+        v_equal_id := equal_schema_version(v_given, any_version => revert IS FALSE);
+    END IF;
+    IF v_equal_id IS NULL THEN
+        PERFORM take_writer_lock(may_share => true), claim_type_name(resource_name);
+        v_equal_id := equal_schema_version(v_given, any_version => revert IS FALSE);
+    END IF;
     IF v_equal_id IS NOT NULL THEN
         RETURN v_equal_id;
     END IF;
@@ -8601,6 +8654,7 @@ DECLARE
     v_versions jsonb;
 BEGIN
     IF version_id IS NOT NULL THEN
+        PERFORM claim(ARRAY[entity_id, version_id]);
         SELECT * INTO v_first FROM version_by_id(version_id);
         schema_version_id := coalesce(
             schema_version_id,
@@ -8670,7 +8724,7 @@ AS $body$
 -- Part of Everwas: an upgrade replaces this routine.
 BEGIN
     PERFORM check_rights('everwas.observe(uuid, uuid, timestamptz, timestamptz, text, uuid, uuid, uuid)');
-    PERFORM take_writer_lock();
+    PERFORM take_writer_lock(may_share => true);
     RETURN NEXT save_one(entity_id, version_id, NULL, 'observation', NULL, jsonb_build_object(
         'observerVersionId', observer_version_id, 'contentVersionId', content_version_id,
         'inputSetVersionId', input_set_version_id,
@@ -8705,7 +8759,10 @@ DECLARE
     v_entity everwas.entities;
 BEGIN
     PERFORM check_rights('everwas.update_entity(uuid, jsonb, uuid, uuid)');
-    PERFORM take_writer_lock();
+    PERFORM take_writer_lock(may_share => true);
+    IF current_setting('everwas.turn', true) = 'shared' THEN
+        PERFORM claim(ARRAY[(SELECT p.entity_id FROM version_by_id(previous_version_id) p), version_id]);
+    END IF;
     v_entity := require_entity((require_version(previous_version_id, 'previous_version_id')).entity_id);
     RETURN NEXT save_one(v_entity.entity_id, version_id, previous_version_id, v_entity.category, v_entity.schema_id,
                          content, schema_version_id);
@@ -8745,20 +8802,25 @@ BEGIN
     RETURN QUERY
     SELECT version_json(v.entity_id, v.version_id, v.previous_version_id, v.category, v.schema_version_id, v.content)
            || jsonb_strip_nulls(jsonb_build_object(
-               'record', 'version', 'ordinal', v.ordinal, 'recordedAt', format_time(v.recorded_at), 'seq', v.seq,
+               'record', 'version', 'ordinal', v.ordinal, 'recordedAt', format_time(v.recorded_at),
+               'seq', v.feed_seq,
                'contentSchemaId', (
                    SELECT coalesce((SELECT * FROM noted_type(v.entity_id, v.version_id, t.version_id)), '00000000-0000-0000-0000-000000000000'::uuid)
                    FROM reference_at(v.version_id, '/content/contentVersionId') r,
                         tombstone_by_id(r.target_version_id) t
                    WHERE v.category = 'observation')))
-    FROM everwas.versions v ORDER BY v.seq;
+    -- Only the rows of parallel writers need sorting.
+    FROM ((SELECT v.*, v.seq AS feed_seq FROM everwas.versions v WHERE v.seq >= 0 ORDER BY v.seq)
+          UNION ALL
+          (SELECT v.*, feed_seq_of(v.seq) AS feed_seq FROM everwas.versions v WHERE v.seq < 0 ORDER BY feed_seq)) v
+    ORDER BY v.feed_seq;
     GET DIAGNOSTICS v_count = ROW_COUNT;
     v_counts := v_counts || jsonb_strip_nulls(jsonb_build_object('version', nullif(v_count, 0)));
 
     RETURN QUERY
     SELECT jsonb_build_object(
-        'record', 'deletion', 'entityId', d.entity_id, 'recordedAt', format_time(r.recorded_at), 'seq', r.seq,
-        'versionIds', d.version_ids)
+        'record', 'deletion', 'entityId', d.entity_id, 'recordedAt', format_time(r.recorded_at),
+        'seq', feed_seq_of(r.seq), 'versionIds', d.version_ids)
     FROM (SELECT t.entity_id, array_agg(t.version_id ORDER BY t.version_id) AS version_ids
           FROM everwas.version_tombstones t GROUP BY t.entity_id) d
     LEFT JOIN LATERAL (SELECT * FROM everwas.removals r WHERE r.entity_id = d.entity_id AND r.path IS NULL OFFSET 0) r
@@ -8768,7 +8830,7 @@ BEGIN
 
     RETURN QUERY
     SELECT jsonb_build_object('record', 'retirement', 'entityId', f.schema_id, 'path', f.path,
-                              'recordedAt', format_time(r.recorded_at), 'seq', r.seq)
+                              'recordedAt', format_time(r.recorded_at), 'seq', feed_seq_of(r.seq))
     FROM everwas.retired_fields f
     LEFT JOIN LATERAL (SELECT * FROM everwas.removals r WHERE r.entity_id = f.schema_id AND r.path = f.path OFFSET 0) r
         ON true
@@ -8783,9 +8845,9 @@ BEGIN
     v_counts := v_counts || jsonb_strip_nulls(jsonb_build_object('index', nullif(v_count, 0)));
 
     RETURN QUERY
-    SELECT jsonb_build_object('record', 'call', 'firstSeq', c.first_seq, 'lastSeq', c.last_seq, 'savedBy', c.saved_by,
-                              'context', c.context)
-    FROM everwas.calls c ORDER BY c.first_seq;
+    SELECT jsonb_build_object('record', 'call', 'firstSeq', feed_seq_of(c.first_seq),
+                              'lastSeq', feed_seq_of(c.last_seq), 'savedBy', c.saved_by, 'context', c.context)
+    FROM everwas.calls c ORDER BY coalesce(c.feed_seq, c.first_seq);
     GET DIAGNOSTICS v_count = ROW_COUNT;
     v_counts := v_counts || jsonb_strip_nulls(jsonb_build_object('call', nullif(v_count, 0)));
 
@@ -8827,8 +8889,8 @@ END
 $body$;
 
 -- transfer/internal/check_not_ahead.sql.j2
--- Every later save would have to come after a time or a seq in the future.
-CREATE OR REPLACE FUNCTION everwas_internal.check_not_ahead() RETURNS void
+-- Every later save would have to come after a time or a seq in the future. Returns the latest time.
+CREATE OR REPLACE FUNCTION everwas_internal.check_not_ahead() RETURNS timestamptz
 LANGUAGE plpgsql STABLE SECURITY INVOKER
 SET enable_seqscan = on
 AS $body$
@@ -8837,16 +8899,22 @@ DECLARE
     -- A day allows for a clock that is off.
     v_limit constant timestamptz := clock_timestamp() + interval '1 day';
     v_seq bigint;
+    v_latest timestamptz;
 BEGIN
-    SELECT min(c.seq) INTO v_seq
+    SELECT min(c.seq)
+        FILTER (WHERE c.recorded_at > v_limit OR c.seq NOT BETWEEN 1 AND extract(epoch FROM v_limit) * 1000000),
+           max(c.recorded_at)
+    INTO v_seq, v_latest
     FROM (SELECT seq, recorded_at FROM everwas.versions
           UNION ALL SELECT seq, recorded_at FROM everwas.removals
-          UNION ALL SELECT first_seq, NULL FROM everwas.calls) c
-    WHERE c.recorded_at > v_limit OR c.seq > extract(epoch FROM v_limit) * 1000000;
-    IF v_seq IS NOT NULL THEN
+          UNION ALL SELECT first_seq, NULL FROM everwas.calls) c;
+    IF v_seq < 1 THEN
+        PERFORM refuse_line(line_with('seq', v_seq::text), 'Its seq is missing or malformed.');
+    ELSIF v_seq IS NOT NULL THEN
         PERFORM refuse_line(line_with('seq', v_seq::text),
                             'Its recordedAt or seq is more than a day ahead of this server''s clock.');
     END IF;
+    RETURN v_latest;
 END
 $body$;
 
@@ -9160,6 +9228,7 @@ DECLARE
     v_fault everwas.fault;
     v_constraint text;
     v_detail text;
+    v_latest timestamptz;
 BEGIN
     PERFORM check_rights('everwas_internal.restore_staged()');
     PERFORM take_writer_lock(), require_empty_store();
@@ -9176,7 +9245,8 @@ BEGIN
                             coalesce('It breaks the constraint ' || nullif(v_constraint, '') || '.',
                                      'A record is malformed.'));
     END;
-    PERFORM check_not_ahead(), learn_time_zones();
+    v_latest := check_not_ahead();
+    PERFORM learn_time_zones();
 
     v_entities.next_id := '00000000-0000-0000-0000-000000000000'::uuid;
     v_versions.next_id := '00000000-0000-0000-0000-000000000000'::uuid;
@@ -9197,6 +9267,8 @@ BEGIN
     END IF;
 
     PERFORM check_noted_types();
+    -- Of what parallel writers saved, the last row need not have the latest time.
+    PERFORM catch_up_sequences(v_latest);
     TRUNCATE everwas.staged_records;
     NOTIFY everwas;
     RETURN v_counts;
@@ -9287,6 +9359,477 @@ $body$;
 COMMENT ON ROUTINE everwas.restore(regclass) IS
     'Loads an export into an empty store, checks it as verify does, and returns its counts. records is a table of one text or jsonb column, with one record a row.';
 
+-- writers/internal/advance_clock.sql.j2
+-- The later of this time and the last that was given here, which no later save then goes below.
+CREATE OR REPLACE FUNCTION everwas_internal.advance_clock(
+    at timestamptz
+) RETURNS timestamptz
+LANGUAGE plpgsql VOLATILE STRICT SECURITY INVOKER
+AS $body$
+#variable_conflict use_variable
+DECLARE
+    v_micros bigint := extract(epoch FROM at) * 1000000;
+BEGIN
+    PERFORM pg_advisory_xact_lock(28559150731977078);
+    v_micros := setval('everwas.last_recorded_microsecond',
+                       greatest(v_micros, pg_sequence_last_value('everwas.last_recorded_microsecond'), 1));
+    -- The rollback frees the lock at once, and leaves the sequence.
+    RAISE no_data_found;
+EXCEPTION WHEN no_data_found THEN
+    RETURN 'epoch'::timestamptz + v_micros * interval '1 us';
+END
+$body$;
+
+-- writers/internal/announce_change.sql.j2
+-- Numbers a call that writes `most` rows, or fewer, records who made it and why, and wakes the feed's readers when
+-- it commits. Its rows may use the seqs from base_seq + 1 to base_seq + most. A parallel writer cannot know its place
+-- in the feed yet, so it gets a block of negative numbers, which finish_call places.
+CREATE OR REPLACE FUNCTION everwas_internal.announce_change(
+    most integer,
+    OUT base_seq bigint,
+    OUT recorded_at timestamptz
+) RETURNS record
+LANGUAGE plpgsql VOLATILE SECURITY INVOKER
+AS $body$
+#variable_conflict use_variable
+BEGIN
+    recorded_at := clock_timestamp();
+    IF current_setting('everwas.turn', true) IN ('shared', 'whole') THEN
+        base_seq := nextval('everwas.provisional_blocks') * 67108864 - 4611686018427387904;
+        recorded_at := advance_clock(recorded_at);
+    ELSE
+        SELECT l.seq, l.recorded_at INTO base_seq, recorded_at FROM latest_change(recorded_at) l;
+    END IF;
+    INSERT INTO everwas.calls (first_seq, last_seq, saved_by, context)
+    VALUES (base_seq + 1, base_seq + most, caller_role(),
+            read_context(nullif(current_setting('everwas.context', true), '')));
+    NOTIFY everwas;
+END
+$body$;
+
+-- writers/internal/catch_up_sequences.sql.j2
+-- Parallel writers go by the sequences alone, so these must be past whatever came in by another way.
+CREATE OR REPLACE FUNCTION everwas_internal.catch_up_sequences(
+    at timestamptz
+) RETURNS void
+LANGUAGE plpgsql VOLATILE SECURITY INVOKER
+AS $body$
+#variable_conflict use_variable
+BEGIN
+    PERFORM setval('everwas.last_feed_seq', l.seq), advance_clock(greatest(l.recorded_at, at))
+    FROM latest_change(statement_timestamp()) l;
+END
+$body$;
+
+-- writers/internal/claim.sql.j2
+-- Waits for every other writer that has claimed one of these ids, and makes later ones wait for this one.
+--
+-- An insert waits for whoever has inserted the same key and not yet ended, even if they have deleted it again.
+-- Advisory locks would do the same, but a large batch would use up the server's memory for locks.
+CREATE OR REPLACE FUNCTION everwas_internal.claim(
+    ids uuid[]
+) RETURNS void
+LANGUAGE plpgsql VOLATILE SECURITY INVOKER
+AS $body$
+#variable_conflict use_variable
+DECLARE
+    v_rows tid[];
+BEGIN
+    IF current_setting('everwas.turn', true) = 'shared' THEN
+        WITH made AS (
+            INSERT INTO everwas.claims AS c (id)
+            SELECT DISTINCT i.id FROM unnest(ids) i (id) WHERE i.id IS NOT NULL ORDER BY i.id RETURNING c.ctid)
+        SELECT array_agg(m.ctid) INTO v_rows FROM made m;
+        DELETE FROM everwas.claims c WHERE c.ctid = ANY (v_rows);
+    END IF;
+END
+$body$;
+
+-- writers/internal/claim_items.sql.j2
+-- Before a shared turn judges items, so that no one else changes their chains meanwhile.
+CREATE OR REPLACE FUNCTION everwas_internal.claim_items(
+    items item[]
+) RETURNS void
+LANGUAGE plpgsql VOLATILE SECURITY INVOKER
+AS $body$
+#variable_conflict use_variable
+DECLARE
+    v_names uuid[];
+    v_ids uuid[];
+BEGIN
+    SELECT array_agg(claim_on('type', i.content -> 'resourceName')) FILTER (WHERE i.category = 'entity_schema'),
+           array_agg(i.entity_id) || array_agg(i.version_id)
+    INTO v_names, v_ids FROM unnest(items) i;
+    IF v_names IS NOT NULL THEN
+        PERFORM claim(v_names);
+    END IF;
+    PERFORM claim(v_ids);
+END
+$body$;
+
+-- writers/internal/claim_on.sql.j2
+-- The id by which something without one is claimed. Values that jsonb takes as equal, such as 1 and 1.0, have the same.
+CREATE FUNCTION everwas_internal.claim_on(
+    scope text,
+    value jsonb
+) RETURNS uuid
+LANGUAGE sql STABLE AS $body$
+SELECT encode(int8send(hashtextextended(scope, 0)) || int8send(jsonb_hash_extended(value, 0)), 'hex')::uuid
+$body$;
+
+-- writers/internal/claim_type_name.sql.j2
+CREATE OR REPLACE FUNCTION everwas_internal.claim_type_name(
+    resource_name text
+) RETURNS void
+LANGUAGE plpgsql VOLATILE STRICT SECURITY INVOKER
+AS $body$
+#variable_conflict use_variable
+BEGIN
+    PERFORM claim(ARRAY[claim_on('type', to_jsonb(resource_name))]);
+END
+$body$;
+
+-- writers/internal/delete_unless_overtaken.sql.j2
+-- delete_entities for a shared turn whose snapshot may be old. What it has not seen, the foreign keys have.
+CREATE OR REPLACE FUNCTION everwas_internal.delete_unless_overtaken(
+    entity_ids uuid[]
+) RETURNS void
+LANGUAGE plpgsql VOLATILE SECURITY INVOKER
+AS $body$
+#variable_conflict use_variable
+DECLARE
+    v_schema text;
+BEGIN
+    PERFORM delete_entities(entity_ids);
+EXCEPTION WHEN foreign_key_violation THEN
+    GET STACKED DIAGNOSTICS v_schema = SCHEMA_NAME;
+    IF v_schema = 'everwas' THEN
+        RAISE serialization_failure USING MESSAGE = 'could not serialize access due to another writer of the store';
+    END IF;
+    RAISE;
+END
+$body$;
+
+-- writers/internal/feed_seq_of.sql.j2
+-- The place in the feed of the row with this seq. A parallel writer's has none until it commits.
+CREATE OR REPLACE FUNCTION everwas_internal.feed_seq_of(
+    row_seq bigint
+) RETURNS bigint
+LANGUAGE plpgsql STABLE STRICT SECURITY INVOKER
+AS $body$
+#variable_conflict use_variable
+BEGIN
+    IF row_seq >= 0 THEN
+        RETURN row_seq;
+    END IF;
+    RETURN (SELECT c.feed_seq + (row_seq - c.first_seq) FROM call_of(row_seq) c);
+END
+$body$;
+
+-- writers/internal/finish_call.sql.j2
+-- Runs as a parallel writer commits: gives its call a place in the feed, and drops the contexts that it has left
+-- without rows. Before this lock, two writers could each see the other's row, and neither drop it.
+CREATE OR REPLACE FUNCTION everwas_internal.finish_call() RETURNS trigger
+LANGUAGE plpgsql VOLATILE SECURITY DEFINER
+SET search_path = everwas_internal, pg_catalog, pg_temp
+SET timezone = 'UTC'
+SET datestyle = 'ISO, YMD'
+SET standard_conforming_strings = on
+SET plan_cache_mode = force_generic_plan
+SET enable_seqscan = off
+SET enable_bitmapscan = off
+SET max_parallel_workers_per_gather = 0
+SET jit = off
+SET work_mem = '32MB'
+AS $body$
+#variable_conflict use_variable
+DECLARE
+    -- After SET CONSTRAINTS, this runs in the middle of a call.
+    v_guards constant text := coalesce(current_setting('everwas.writing', true), '');
+    v_first bigint;
+    v_last bigint;
+BEGIN
+    PERFORM pg_advisory_xact_lock(28559150731977077), set_config('everwas.writing', 'on', true);
+    IF TG_OP = 'INSERT' THEN
+        v_first := greatest(pg_sequence_last_value('everwas.last_feed_seq'),
+                            (extract(epoch FROM clock_timestamp()) * 1000000)::bigint) + 1;
+        v_last := setval('everwas.last_feed_seq', v_first + (NEW.last_seq - NEW.first_seq));
+        UPDATE everwas.calls c SET feed_seq = v_first WHERE c.first_seq = NEW.first_seq;
+    ELSE
+        -- Under an old snapshot, this fails if another writer has deleted rows of the same call.
+        UPDATE everwas.calls c SET saved_by = c.saved_by
+        WHERE c.first_seq = ANY (NEW.thinned_calls) AND c.context IS NOT NULL;
+        PERFORM drop_spent_calls(NEW.thinned_calls);
+        UPDATE everwas.calls c SET thinned_calls = NULL WHERE c.first_seq = NEW.first_seq;
+    END IF;
+    PERFORM setval('everwas.last_committer', pg_current_xact_id()::text::bigint),
+            set_config('everwas.writing', v_guards, true);
+    RETURN NULL;
+END
+$body$;
+
+-- writers/internal/hold_for_deletion.sql.j2
+-- In a shared turn, waits for whoever is saving this entity, a reference to it, or an entity of it as a type.
+CREATE OR REPLACE FUNCTION everwas_internal.hold_for_deletion(
+    entity_id uuid
+) RETURNS void
+LANGUAGE plpgsql VOLATILE SECURITY INVOKER
+AS $body$
+#variable_conflict use_variable
+BEGIN
+    PERFORM claim_type_name((SELECT e.resource_name FROM entity_by_id(entity_id) e));
+    PERFORM claim(ARRAY[entity_id]);
+    PERFORM FROM everwas.versions v WHERE v.entity_id = entity_id AND v.category = 'entity_schema' FOR UPDATE;
+    PERFORM FROM everwas.entities e WHERE e.entity_id = entity_id FOR UPDATE;
+END
+$body$;
+
+-- writers/internal/hold_grounds.sql.j2
+-- Locks the types, targets and keys that a judgement rests on, and says whether they are as it assumes: all there,
+-- and no key another entity's. Locking comes after judging, because only then is it known what they are.
+CREATE OR REPLACE FUNCTION everwas_internal.hold_grounds(
+    items item[],
+    refs resolved_reference[],
+    keys item_key[]
+) RETURNS boolean
+LANGUAGE plpgsql VOLATILE SECURITY INVOKER
+AS $body$
+#variable_conflict use_variable
+DECLARE
+    v_stands boolean;
+    v_own_ids jsonb;
+    v_holders uuid[];
+BEGIN
+    -- What the batch itself makes is not there yet, and is claimed. A foreign key would take these locks anyway.
+    -- These count, where EXISTS would stop before all is locked.
+    SELECT count(*) = 0 INTO v_stands FROM (SELECT DISTINCT i.schema_version_id FROM unnest(items) i) s (id)
+    WHERE CASE WHEN s.id IS NULL THEN false
+               WHEN (SELECT true FROM everwas.versions v WHERE v.version_id = s.id FOR KEY SHARE) THEN false
+               ELSE s.id NOT IN (SELECT i.version_id FROM unnest(items) i) END;
+    IF refs IS NOT NULL THEN
+        SELECT v_stands AND count(*) = 0 INTO v_stands
+        FROM (SELECT r.target_entity_id FROM unnest(refs) r
+              EXCEPT SELECT i.entity_id FROM unnest(items) i OFFSET 0) t (id)
+        WHERE (SELECT e.deleted_at IS NOT NULL FROM everwas.entities e WHERE e.entity_id = t.id FOR KEY SHARE);
+    END IF;
+
+    IF keys IS NOT NULL THEN
+        v_own_ids := (SELECT jsonb_object_agg(i.entity_id, true) FROM unnest(items) i);
+        -- A key that stays among the claimed entities needs no claim, which could deadlock with put_entities.
+        PERFORM claim(ARRAY(
+            SELECT claim_on(k.index_id::text, k.key) FROM unnest(keys) k
+            WHERE k.is_unique AND ((items[k.item_no]).previous_version_id IS NULL
+                OR (SELECT v_own_ids ? h.entity_id::text FROM key_holder(k.index_id, k.key) h) IS NOT TRUE)));
+        v_holders := ARRAY(SELECT h.version_id FROM unnest(keys) k, key_holder(k.index_id, k.key) h
+                           WHERE k.is_unique AND NOT v_own_ids ? h.entity_id::text);
+        IF v_holders <> '{}' THEN
+            -- A holder may be giving its key up.
+            PERFORM FROM everwas.index_keys k WHERE k.version_id = ANY (v_holders) FOR KEY SHARE;
+            RETURN false;
+        END IF;
+    END IF;
+    RETURN v_stands;
+END
+$body$;
+
+-- writers/internal/latest_change.sql.j2
+-- What the next seq must be above, and what the next time must not be below.
+--
+-- The clock keeps a seq from being used again after an older backup is restored. The rest keeps both rising when
+-- the clock is set back: the last rows for serial writers, and the sequences for parallel ones.
+CREATE FUNCTION everwas_internal.latest_change(
+    now timestamptz
+) RETURNS TABLE (seq bigint, recorded_at timestamptz)
+LANGUAGE sql STABLE AS $body$
+SELECT greatest(max(l.seq), (extract(epoch FROM now) * 1000000)::bigint), greatest(max(l.recorded_at), now)
+FROM ((SELECT v.seq, v.recorded_at FROM everwas.versions v ORDER BY v.seq DESC LIMIT 1)
+      UNION ALL
+      (SELECT r.seq, r.recorded_at FROM everwas.removals r ORDER BY r.seq DESC LIMIT 1)
+      UNION ALL
+      SELECT pg_sequence_last_value('everwas.last_feed_seq'),
+             'epoch'::timestamptz + pg_sequence_last_value('everwas.last_recorded_microsecond') * interval '1 us') l
+$body$;
+
+-- writers/internal/require_fresh_snapshot.sql.j2
+-- Fails if the snapshot may miss a parallel writer's commit. They commit one at a time, so the last one tells.
+CREATE OR REPLACE FUNCTION everwas_internal.require_fresh_snapshot() RETURNS void
+LANGUAGE plpgsql VOLATILE SECURITY INVOKER
+AS $body$
+#variable_conflict use_variable
+DECLARE
+    v_last xid8;
+BEGIN
+    IF NOT current_setting('transaction_isolation') IN ('repeatable read', 'serializable') THEN
+        RETURN;
+    END IF;
+    v_last := (SELECT s.last_value::text::xid8 FROM everwas.last_committer s);
+    IF v_last = pg_current_xact_id() OR NOT pg_visible_in_snapshot(v_last, pg_current_snapshot()) THEN
+        PERFORM pg_xact_status(v_last);
+        RAISE serialization_failure USING MESSAGE = 'could not serialize access due to another writer of the store';
+    END IF;
+EXCEPTION WHEN invalid_parameter_value THEN
+    -- An id from the future came with a dump of another server.
+    NULL;
+END
+$body$;
+
+-- writers/internal/take_writer_lock.sql.j2
+-- Every writer starts here. Its locks last until its transaction ends, and it takes them in this order:
+--
+-- 1. The ledger, which an upgrade takes exclusively.
+-- 2. The table writer_turn, which set_writers takes exclusively, so that the mode stays as it is read here.
+-- 3. The writers' advisory lock. In parallel mode, saving and deleting share it, so that a transaction can do both.
+--    All else has the whole store, and needs nothing of 4 to 6.
+-- 4. Claims on what a call looks up before it knows its entities: a type's name, a key to put, an event's start.
+-- 5. Claims on the entities and versions that it writes, so that each has one writer.
+-- 6. Locks on the rows that its judgement rests on, which keep them from being deleted, and claims on new keys.
+-- 7. At commit, the feed's lock, which makes the order of the feed that of the commits.
+CREATE OR REPLACE FUNCTION everwas_internal.take_writer_lock(
+    is_remedy boolean DEFAULT false,
+    may_share boolean DEFAULT false
+) RETURNS void
+LANGUAGE plpgsql VOLATILE SECURITY INVOKER
+AS $body$
+#variable_conflict use_variable
+DECLARE
+    v_turn text;
+BEGIN
+    PERFORM check_gate(is_remedy);
+    LOCK TABLE everwas.writer_turn IN ROW SHARE MODE;
+    SELECT set_config('everwas.turn',
+                      CASE WHEN m.mode = 'serial' THEN m.mode WHEN may_share THEN 'shared' ELSE 'whole' END, true)
+    INTO v_turn FROM writer_mode() m (mode);
+
+    IF v_turn = 'shared' THEN
+        PERFORM pg_advisory_xact_lock_shared(28559150731977075);
+        IF current_setting('transaction_isolation') IN ('repeatable read', 'serializable') THEN
+            -- This fails if the snapshot misses a writer who had the whole store.
+            PERFORM FROM everwas.writer_turn w ORDER BY w.turn DESC LIMIT 1 FOR KEY SHARE;
+        END IF;
+        RETURN;
+    END IF;
+    PERFORM pg_advisory_xact_lock(28559150731977075);
+    UPDATE everwas.writer_turn w SET turn = w.turn + 1 WHERE w.turn = (SELECT max(l.turn) FROM everwas.writer_turn l);
+    IF v_turn = 'whole' THEN
+        PERFORM require_fresh_snapshot();
+    END IF;
+END
+$body$;
+
+-- writers/internal/write_unless_overtaken.sql.j2
+-- write_items for a shared turn whose snapshot may be old. What it has not seen, the unique indexes have.
+CREATE OR REPLACE FUNCTION everwas_internal.write_unless_overtaken(
+    items item[],
+    placements placement[],
+    refs resolved_reference[],
+    keys item_key[],
+    accepted integer
+) RETURNS timestamptz
+LANGUAGE plpgsql VOLATILE SECURITY INVOKER
+AS $body$
+#variable_conflict use_variable
+DECLARE
+    v_recorded_at timestamptz;
+    v_probes tid[];
+BEGIN
+    -- A retry writes nothing, but must not be confirmed once its entity is gone.
+    PERFORM FROM everwas.entities e
+    WHERE e.entity_id = ANY (ARRAY(SELECT i.entity_id FROM unnest(items[:accepted]) i)) FOR KEY SHARE;
+    v_recorded_at := write_items(items, placements, refs, keys, accepted);
+
+    -- A version id that was saved and deleted since is in another table. This insert fails on such a row.
+    PERFORM set_config('everwas.writing', 'on', true);
+    WITH made AS (
+        INSERT INTO everwas.version_tombstones AS t (version_id, entity_id)
+        SELECT (items[p.item_no]).version_id, (items[p.item_no]).entity_id
+        FROM unnest(placements) p WHERE p.is_new AND p.item_no <= accepted
+        ON CONFLICT DO NOTHING RETURNING t.ctid)
+    SELECT array_agg(m.ctid) INTO v_probes FROM made m;
+    DELETE FROM everwas.version_tombstones t WHERE t.ctid = ANY (v_probes);
+    PERFORM set_config('everwas.writing', '', true);
+    RETURN v_recorded_at;
+EXCEPTION WHEN unique_violation THEN
+    RAISE serialization_failure USING MESSAGE = 'could not serialize access due to another writer of the store';
+END
+$body$;
+
+-- writers/internal/writer_mode.sql.j2
+CREATE FUNCTION everwas_internal.writer_mode() RETURNS SETOF text
+LANGUAGE sql STABLE AS $body$
+SELECT CASE WHEN w.is_parallel THEN 'parallel' ELSE 'serial' END FROM everwas.writer_turn w ORDER BY w.turn DESC LIMIT 1
+$body$;
+
+-- writers/set_writers.sql.j2
+CREATE OR REPLACE FUNCTION everwas.set_writers(
+    mode text
+) RETURNS void
+LANGUAGE plpgsql VOLATILE SECURITY DEFINER
+SET search_path = everwas_internal, pg_catalog, pg_temp
+SET timezone = 'UTC'
+SET datestyle = 'ISO, YMD'
+SET standard_conforming_strings = on
+SET plan_cache_mode = force_generic_plan
+SET enable_seqscan = off
+SET enable_bitmapscan = off
+SET max_parallel_workers_per_gather = 0
+SET jit = off
+SET work_mem = '32MB'
+AS $body$
+#variable_conflict use_variable
+-- Part of Everwas: an upgrade replaces this routine.
+BEGIN
+    PERFORM check_rights('everwas.set_writers(text)');
+    PERFORM check_gate();
+    IF (mode IN ('serial', 'parallel')) IS NOT TRUE THEN
+        PERFORM raise_problem(problem('bad_writer_mode', NULL::text));
+    ELSIF mode = (SELECT * FROM writer_mode()) AND NOT current_setting('transaction_isolation') IN ('repeatable read', 'serializable') THEN
+        RETURN;
+    END IF;
+    LOCK TABLE everwas.writer_turn IN EXCLUSIVE MODE;
+    PERFORM take_writer_lock();
+    -- What this transaction has saved must be in the feed before what it saves next.
+    SET CONSTRAINTS everwas.finish_call IMMEDIATE;
+    SET CONSTRAINTS everwas.finish_call DEFERRED;
+    PERFORM catch_up_sequences(NULL);
+    UPDATE everwas.writer_turn w SET is_parallel = mode = 'parallel' WHERE w.turn >= 0;
+END
+$body$;
+COMMENT ON ROUTINE everwas.set_writers(text) IS
+    'Chooses whether writers take turns (serial, the default), or wait only for those that they conflict with (parallel). A change waits for all writers.';
+
+-- writers/writers.sql.j2
+-- It runs with its caller's rights, so that PostgreSQL shows as much of other sessions as that role may see.
+CREATE OR REPLACE FUNCTION everwas.writers() RETURNS SETOF everwas.writer
+LANGUAGE plpgsql STABLE SECURITY INVOKER
+SET search_path = everwas_internal, pg_catalog, pg_temp
+SET timezone = 'UTC'
+SET datestyle = 'ISO, YMD'
+SET standard_conforming_strings = on
+SET plan_cache_mode = force_generic_plan
+SET enable_seqscan = off
+SET enable_bitmapscan = off
+SET max_parallel_workers_per_gather = 0
+SET jit = off
+SET work_mem = '32MB'
+AS $body$
+#variable_conflict use_variable
+-- Part of Everwas: an upgrade replaces this routine.
+BEGIN
+    PERFORM pg_stat_clear_snapshot();
+    RETURN QUERY
+    SELECT a.pid, a.usename::text COLLATE "default", a.application_name, a.state, bool_or(NOT l.granted),
+           coalesce(max(l.waitstart), a.xact_start), pg_blocking_pids(a.pid)
+    FROM pg_locks l JOIN pg_stat_activity a ON a.pid = l.pid
+    WHERE a.datname = current_database()
+    GROUP BY a.pid, a.usename, a.application_name, a.state, a.xact_start
+    HAVING bool_or(l.locktype = 'advisory' AND l.objsubid = 1
+                   AND l.classid::bigint << 32 | l.objid::bigint = 28559150731977075)
+    ORDER BY 5, 6, 1;
+END
+$body$;
+COMMENT ON ROUTINE everwas.writers() IS
+    'The sessions that hold the writers'' lock or wait for it. since is when the wait began, or else the transaction. For another role''s session, that and state need pg_read_all_stats.';
+
 -- format/internal/granted_routines.sql.j2
 -- Every routine of this release that a role may call; `routine` is NULL for one that is missing.
 CREATE FUNCTION everwas_internal.granted_routines() RETURNS TABLE (name text, routine regprocedure, role text, writes boolean, serves text)
@@ -9324,8 +9867,6 @@ VALUES
      'everwas_admin', false, NULL),
     ('verify', to_regprocedure('everwas.verify()'),
      'everwas_admin', false, NULL),
-    ('writers', to_regprocedure('everwas.writers()'),
-     'everwas_writer', false, NULL),
     ('delete_entity', to_regprocedure('everwas.delete_entity(uuid)'),
      'everwas_writer', true, NULL),
     ('forget', to_regprocedure('everwas.forget(timestamptz, timestamptz, text, jsonb, jsonpath, uuid, uuid, integer, boolean, bigint, bigint, bigint, jsonb, uuid[])'),
@@ -9413,7 +9954,11 @@ VALUES
     ('stage_records', to_regprocedure('everwas_internal.stage_records(text[], bigint)'),
      'everwas_admin', true, 'restore'),
     ('restore', to_regprocedure('everwas.restore(regclass)'),
-     'everwas_admin', true, NULL)
+     'everwas_admin', true, NULL),
+    ('set_writers', to_regprocedure('everwas.set_writers(text)'),
+     'everwas_admin', true, NULL),
+    ('writers', to_regprocedure('everwas.writers()'),
+     'everwas_writer', false, NULL)
 $body$;
 
 -- These guard against the owner's accidents; no other role has the right to write.
@@ -9441,6 +9986,12 @@ CREATE OR REPLACE TRIGGER guard BEFORE INSERT OR UPDATE OR DELETE OR TRUNCATE ON
     FOR EACH STATEMENT EXECUTE FUNCTION refuse_direct_write();
 CREATE OR REPLACE TRIGGER guard BEFORE INSERT OR UPDATE OR DELETE OR TRUNCATE ON everwas.restraints
     FOR EACH STATEMENT EXECUTE FUNCTION refuse_direct_write();
+
+CREATE CONSTRAINT TRIGGER finish_call AFTER INSERT OR UPDATE OF thinned_calls ON everwas.calls
+    DEFERRABLE INITIALLY DEFERRED FOR EACH ROW
+    WHEN (NEW.first_seq < 0 AND (NEW.feed_seq IS NULL OR NEW.thinned_calls IS NOT NULL))
+    EXECUTE FUNCTION finish_call();
+ALTER TABLE everwas.calls ENABLE ALWAYS TRIGGER finish_call;
 
 -- What a DBA granted or revoked stands. Default privileges do not, nor does anything that lets a reader write.
 DO $$

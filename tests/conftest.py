@@ -65,6 +65,12 @@ def store(dsn):
         yield opened
 
 
+@pytest.fixture(params=["serial", "parallel"])
+def mode(request, store):
+    store.set_writers(request.param)
+    return request.param
+
+
 @pytest.fixture
 def file(tmp_path):
     def write(content, name="file"):

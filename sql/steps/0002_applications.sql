@@ -27,9 +27,27 @@ CREATE TABLE everwas.calls (
     last_seq bigint NOT NULL,
     saved_by text NOT NULL,
     context jsonb,
+    -- A parallel writer's seqs are negative, and provisional. Its commit sets feed_seq, which first_seq stands for.
+    feed_seq bigint,
+    -- Until then, the calls whose rows it has deleted.
+    thinned_calls bigint[],
     CONSTRAINT ck_calls_range CHECK (first_seq <= last_seq),
     CONSTRAINT ck_calls_context CHECK (jsonb_typeof(context) = 'object')
 );
+CREATE UNIQUE INDEX ux_calls_feed_seq ON everwas.calls (feed_seq) WHERE feed_seq IS NOT NULL;
+ALTER TABLE everwas.removals DROP CONSTRAINT ck_removals_seq,
+    ADD CONSTRAINT ck_removals_seq CHECK (seq <> 0 AND seq <= 1000000000000000000);
+
+ALTER TABLE everwas.writer_turn ADD is_parallel boolean NOT NULL DEFAULT false;
+
+-- Locks on what may not exist yet. No row outlives the call that inserts it.
+CREATE UNLOGGED TABLE everwas.claims (id uuid CONSTRAINT pk_claims PRIMARY KEY) WITH (vacuum_truncate = off);
+
+-- What parallel writers tell each other. These are sequences, because every snapshot sees a sequence's newest value.
+CREATE SEQUENCE everwas.provisional_blocks MAXVALUE 68719476735;
+CREATE SEQUENCE everwas.last_feed_seq;
+CREATE SEQUENCE everwas.last_recorded_microsecond;
+CREATE SEQUENCE everwas.last_committer;
 
 CREATE TABLE everwas.type_indexes (
     index_id bigint CONSTRAINT pk_type_indexes PRIMARY KEY,

@@ -2,7 +2,6 @@
 
 import os
 import random
-import signal
 import subprocess
 import sys
 import time
@@ -13,7 +12,7 @@ import pytest
 
 import everwas
 from tests.benchmarks import workload
-from tests.support.cluster import EVERWAS, Cluster, connect, value, wait_until
+from tests.support.cluster import EVERWAS, Cluster, connect, crash, value, wait_until
 from tests.support.data import ALWAYS, SOAK, everwas_command, thing
 
 VERSIONS = 3000
@@ -25,25 +24,6 @@ with everwas.connect(sys.argv[1]) as store:
     for first in range(0, len(lines), 50):
         print(*(receipt.version_id for receipt in store.submit(lines[first : first + 50])), flush=True)
 """
-
-
-def crash(cluster):
-    """SIGKILL for every process of the server, which is ours."""
-    postmaster = int((cluster.server.data / "postmaster.pid").read_text().split()[0])
-    with connect(cluster.dsn) as db:
-        pids = [
-            postmaster,
-            *(pid for (pid,) in db.execute("SELECT pid FROM pg_stat_activity WHERE pid <> pg_backend_pid()")),
-        ]
-    for pid in pids:
-        with suppress(ProcessLookupError):
-            os.kill(pid, signal.SIGKILL)
-
-    def has_restarted():
-        with suppress(everwas.Unavailable):
-            return cluster.server.start()
-
-    wait_until(has_restarted, "the server to start again")
 
 
 def state(dsn):

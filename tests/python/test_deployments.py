@@ -13,8 +13,8 @@ import pytest
 from psycopg.conninfo import conninfo_to_dict, make_conninfo
 
 import everwas
-from everwas.embedded.places import run_as, server_user
-from tests.support.cluster import ROOT, connect, value, wait_until
+from everwas.embedded.places import server_user
+from tests.support.cluster import ROOT, connect, standby_of, value, wait_until
 from tests.support.concurrency import in_background
 from tests.support.data import ALWAYS, everwas_command, every_read, rows, thing, varied_store
 from tests.support.installers import INSTALLERS, succeeds
@@ -75,24 +75,15 @@ def test_dump_and_restore_into_a_new_cluster(cluster, own_cluster, dsn, db, stor
             assert thing(everwas.Store(copy)).recorded_at > seen.recorded_at
 
 
-def test_every_read_runs_on_a_hot_standby(own_cluster, server_folder):
-    def program(name, *arguments):
-        done = run_as(server_user(), [own_cluster.programs / name, "-D", server_folder / "data", *arguments])
-        assert done.returncode == 0, done.stderr
-
+def test_every_read_runs_on_a_hot_standby(own_cluster):
     dsn = own_cluster.installed()
-    program("pg_basebackup", "-d", own_cluster.dsn, "--write-recovery-conf", "--checkpoint=fast", "--no-sync")
-    program("pg_ctl", "start", "-l", server_folder / "log", "-o", f"-k {server_folder}")
-    try:
-        with everwas.connect(dsn) as primary, everwas.connect(make_conninfo(dsn, host=server_folder)) as standby:
-            varied_store(primary)
-            assert next(c for c in standby.follow_changes(poll_seconds=0.01) if c.kind == "retired").path == "/secret"
-            seen = next(primary.list_observations(*ALWAYS))
-            assert every_read(standby, seen) == every_read(primary, seen)
-            with pytest.raises(psycopg.errors.ReadOnlySqlTransaction):
-                thing(standby)
-    finally:
-        program("pg_ctl", "stop", "-m", "immediate")
+    with standby_of(own_cluster, dsn) as copy, everwas.connect(dsn) as primary, everwas.connect(copy) as standby:
+        varied_store(primary)
+        assert next(c for c in standby.follow_changes(poll_seconds=0.01) if c.kind == "retired").path == "/secret"
+        seen = next(primary.list_observations(*ALWAYS))
+        assert every_read(standby, seen) == every_read(primary, seen)
+        with pytest.raises(psycopg.errors.ReadOnlySqlTransaction):
+            thing(standby)
 
 
 @contextmanager

@@ -184,10 +184,10 @@ class Machine(RuleBasedStateMachine):
 
 
 @pytest.mark.soaked
-def test_the_store_does_what_the_model_does(dsn):
+def test_the_store_does_what_the_model_does(dsn, mode):
     seen = Counter()
     with connect(dsn) as db:
-        runs = settings(max_examples=200 if SOAK else 25, stateful_step_count=25)
+        runs = settings(max_examples=100 if SOAK else 25, stateful_step_count=25)
         run_state_machine_as_test(lambda: Machine(db, seen), settings=runs)
     # The run must have reached what it claims to compare.
     assert min(seen["UNIQUE-1"], seen["REFERENCE-1"]) > 0, seen

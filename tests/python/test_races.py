@@ -1,78 +1,144 @@
-"""Two writers, of which the second is seen to wait for the first."""
+"""Two writers, of which the second is seen to wait for the first. Each race runs in both modes."""
+
+import itertools
+from types import SimpleNamespace
 
 import psycopg
 import pytest
 
 import everwas
+from everwas.activity.items import Bucket
+from everwas.activity.recording import Recorder
 from everwas.client.calls import Call
+from tests.support.activitywatch import bucket, event, export
 from tests.support.cluster import connect
-from tests.support.concurrency import in_background, waiting
-from tests.support.data import ALWAYS, every_read, observed_things, thing, varied_store
+from tests.support.concurrency import ISOLATIONS, in_background, waiting
+from tests.support.data import ALWAYS, at, every_read, field, observed_things, thing, varied_store
+
+TOOL = {"serial": field("json"), "held": field("reference", onDelete="restrict"), "link": field("reference")}
 
 
-def a_type(store, name):
+def prepared(store):
+    store.define_type("tools", TOOL)
+    store.define_index("tools", ["serial"], is_unique=True)
+    return SimpleNamespace(
+        thing=thing(store),
+        tool=store.create_entity("tools", {"serial": "old"}),
+        type=store.get_version(store.define_type("unused", {})),
+        id=store.new_id(),
+    )
+
+
+def a_type(store, known):
     batch = store.batch()
-    batch.create_type(name, {})
+    batch.create_type("twice", {})
     return batch.submit()
 
 
-def first_entity(store, schema):
+def first_entity(store, known):
     batch = store.batch()
-    batch.create_entity(schema.version_id, {})
+    batch.create_entity(known.type.version_id, {})
     return batch.submit()
 
 
-def begin_retirement(store):
+def begin_retirement(store, known=None):
     store._run(Call("SELECT everwas_internal.retire_batch('things', '/name', NULL, NULL)::text", [], list))
 
 
 def update(store, known):
-    return store.update_entity(known["thing"].version_id, {})
+    return store.update_entity(known.thing.version_id, {})
 
 
 def retry(store, known):
-    return store.create_entity("things", {}, version_id=known["thing"].version_id, entity_id=known["thing"].entity_id)
+    return store.create_entity("things", {}, version_id=known.thing.version_id, entity_id=known.thing.entity_id)
 
 
-# The first writer, the second, and the rule that refuses the second.
+def with_id(which, **content):
+    return lambda store, known: store.create_entity("things", content, **{which: known.id})
+
+
+def tool(**content):
+    return lambda store, known: store.create_entity("tools", content)
+
+
+def refer(name):
+    return lambda store, known: store.create_entity("tools", {name: known.thing.version_id})
+
+
+def delete(what):
+    return lambda store, known: store.delete_entity(getattr(known, what).entity_id)
+
+
+def put(**content):
+    return lambda store, known: store.put_entities("tools", ["serial"], [content])
+
+
+def give_up_key(store, known):
+    return store.update_entity(known.tool.version_id, {"serial": "other"})
+
+
+def twins(store, known):
+    return [thing(store, name="twin") for _ in range(2)]
+
+
+def unique_names(store, known):
+    return store.define_index("things", ["name"], is_unique=True)
+
+
+def record(name):
+    def run(store, known):
+        source = Recorder(store, Bucket(name, "currentwindow", "laptop")).source
+        return store.record_events(source, [{"startAt": at(0), "endAt": at(1), "content": {"title": "secret"}}])
+
+    return run
+
+
+# The first writer, the second, and the rule or else the status that refuses the second.
 RACES = {
     "two next versions": (update, update, "VERSION-6"),
-    "deletion, then reference": (
-        lambda s, k: s.delete_entity(k["thing"].entity_id),
-        lambda s, k: s.create_entity("things", {"link": k["thing"].version_id}),
-        "ENTITY-6",
+    "one entity id twice": (with_id("entity_id"), with_id("entity_id"), "VERSION-6"),
+    "one version twice": (with_id("version_id"), with_id("version_id"), None),
+    "one version id twice": (with_id("version_id"), with_id("version_id", name="other"), "VERSION-7"),
+    "a version id that is deleted at once": (
+        lambda s, k: s.delete_entity(with_id("version_id")(s, k).entity_id),
+        with_id("version_id"),
+        "VERSION-9",
     ),
-    "reference, then deletion": (
-        lambda s, k: s.create_entity("things", {"link": k["thing"].version_id}),
-        lambda s, k: s.delete_entity(k["thing"].entity_id),
-        None,
-    ),
-    "type deleted, then first entity": (
-        lambda s, k: s.delete_entity(k["type"].entity_id),
-        lambda s, k: first_entity(s, k["type"]),
-        "SCHEMA-3",
-    ),
-    "first entity, then type deleted": (
-        lambda s, k: first_entity(s, k["type"]),
-        lambda s, k: s.delete_entity(k["type"].entity_id),
-        "HISTORY-9",
-    ),
-    "one name twice": (lambda s, k: a_type(s, "twice"), lambda s, k: a_type(s, "twice"), "SCHEMA-5"),
-    "deletion, then retry": (lambda s, k: s.delete_entity(k["thing"].entity_id), retry, "HISTORY-7"),
-    "any write, then retry": (update, retry, None),
-    "retirement, then writer": (
-        lambda s, k: begin_retirement(s),
-        lambda s, k: s.create_entity("things", {"name": "secret"}),
-        None,
-    ),
+    "one key twice": (tool(serial=1), tool(serial=1.0), "UNIQUE-1"),
+    "one key put twice": (put(serial="new"), put(serial="new", link=None), None),
+    "a key given up, then taken": (give_up_key, tool(serial="old"), None),
+    "a key given up, then put": (give_up_key, put(serial="old", link=None), None),
+    "a key deleted, then taken": (delete("tool"), tool(serial="old"), None),
+    "a key kept, then taken": (put(serial="old", link=None), tool(serial="old"), "UNIQUE-1"),
+    "deletion, then reference": (delete("thing"), refer("link"), "ENTITY-6"),
+    "deletion, then restriction": (delete("thing"), refer("held"), "ENTITY-6"),
+    "reference, then deletion": (refer("link"), delete("thing"), None),
+    "restriction, then deletion": (refer("held"), delete("thing"), "REFERENCE-2"),
+    "next version, then deletion": (update, delete("thing"), None),
+    "deletion, then next version": (delete("thing"), update, 410),
+    "two deletions": (delete("thing"), delete("thing"), None),
+    "type deleted, then first entity": (delete("type"), first_entity, "SCHEMA-3"),
+    "first entity, then type deleted": (first_entity, delete("type"), "HISTORY-9"),
+    "one name twice": (a_type, a_type, "SCHEMA-5"),
+    "one type defined twice": (lambda s, k: s.define_type("new", {}), lambda s, k: s.define_type("new", {}), None),
+    "deletion, then retry": (delete("thing"), retry, "HISTORY-7"),
+    "next version, then retry": (update, retry, None),
+    "index, then writer": (unique_names, twins, "UNIQUE-1"),
+    "writer, then index": (twins, unique_names, "UNIQUE-1"),
+    "retirement, then writer": (begin_retirement, lambda s, k: s.create_entity("things", {"name": "secret"}), None),
+    "one event from two buckets": (record("one"), record("other"), None),
+    "serial, then writer": (lambda s, k: (s.set_writers("parallel"), s.set_writers("serial")), update, None),
+    "parallel, then writer": (lambda s, k: (s.set_writers("serial"), s.set_writers("parallel")), update, None),
+    "writer, then a change of mode": (update, lambda s, k: (s.set_writers("serial"), s.set_writers("parallel")), None),
 }
+# What the second does not depend on may pass an old snapshot by, as if it had come first.
+INDEPENDENT = {"reference, then deletion", "next version, then retry"}
 
 
-@pytest.mark.parametrize("isolation", ["read committed", "repeatable read", "serializable"])
+@pytest.mark.parametrize("isolation", ISOLATIONS)
 @pytest.mark.parametrize("race", RACES)
-def test_no_race_breaks_a_rule(dsn, db, store, race, isolation):
-    first, second, rule = RACES[race]
-    known = {"thing": thing(store), "type": store.get_version(store.define_type("unused", {}))}
+def test_no_race_breaks_a_rule(dsn, db, store, mode, race, isolation):
+    (first, second, rule), known = RACES[race], prepared(store)
     with connect(dsn) as other:
         for connection in (db, other):
             connection.execute(f"SET default_transaction_isolation = '{isolation}'")
@@ -81,33 +147,83 @@ def test_no_race_breaks_a_rule(dsn, db, store, race, isolation):
             first(everwas.Store(db), known)
             outcome = in_background(second, late, known)
             waiting(dsn)
-        if isolation != "read committed":
+        if isolation != "read committed" and (outcome.exception() or mode == "serial" or race not in INDEPENDENT):
             assert isinstance(outcome.exception(), psycopg.errors.SerializationFailure)
             outcome = in_background(second, late, known)
-        assert (outcome.exception() and outcome.exception().rule) == rule
+        assert ((problem := outcome.exception()) and (problem.rule or problem.status)) == rule
     assert list(store.list_entities(containing={"name": "secret"})) == store.verify() == []
+    assert len(list(store.list_observations(*ALWAYS))) == ("event" in race)
 
 
-@pytest.mark.parametrize("isolation", ["read committed", "repeatable read", "serializable"])
-def test_a_retirement_takes_what_a_writer_was_saving(dsn, db, store, isolation):
-    thing(store)
+UPKEEP = {
+    "retirement": lambda store: store.retire_field("app-windows", "/title"),
+    "forget": lambda store: store.forget(*ALWAYS).observations_deleted,
+    "privacy rule": lambda store: store.add_privacy_rule("secre[t]"),
+}
+
+
+@pytest.mark.parametrize("job, isolation", itertools.product(UPKEEP, ISOLATIONS))
+def test_upkeep_takes_what_a_writer_was_saving(dsn, db, store, load, mode, job, isolation):
+    load(export(bucket([event(9, title="other")])))
+    store.forget(*ALWAYS)
     with connect(dsn) as other:
         other.execute(f"SET default_transaction_isolation = '{isolation}'")
         with db.transaction():
-            saved = thing(everwas.Store(db), name="secret")
-            run = in_background(everwas.Store(other).retire_field, "things", "/name")
+            record("windows")(everwas.Store(db), None)
+            run = in_background(UPKEEP[job], everwas.Store(other))
             waiting(dsn)
-        assert (run.result(), store.get_entity(saved.entity_id).content) == (1, {})
+        assert run.result() == 1
+    assert (any("secret" in line for line in store.export()), store.verify()) == (False, [])
 
 
-def test_a_writer_waits_only_as_long_as_lock_timeout(dsn, db):
+@pytest.mark.parametrize("isolation", ISOLATIONS)
+def test_a_privacy_rule_holds_for_a_writer_who_waited_for_it(dsn, db, store, mode, isolation):
+    with everwas.connect(dsn) as late, connect(dsn) as other:
+        other.execute(f"SET default_transaction_isolation = '{isolation}'")
+        with db.transaction():
+            db.execute("SELECT everwas_internal.privacy_batch('secre[t]', 'hide', NULL, NULL)")
+            outcome = in_background(record("windows"), everwas.Store(other), None)
+            waiting(dsn)
+        assert isinstance(outcome.exception(), psycopg.errors.SerializationFailure) == (isolation != "read committed")
+        record("windows")(late, None)
+    assert [each.observed.get("title") for each in store.list_observations(*ALWAYS)] == [None]
+
+
+@pytest.mark.parametrize("isolation", ISOLATIONS)
+def test_an_upgrade_waits_for_a_writer_and_keeps_its_save(cluster, dsn, db, store, mode, plain, isolation):
+    db.execute(f"SET default_transaction_isolation = '{isolation}'")
+    with db.transaction():
+        saved = thing(everwas.Store(db))
+        upgrade = in_background(cluster.install, dsn, plain)
+        waiting(dsn)
+    upgrade.result()
+    assert (saved.version_id,) in db.execute("SELECT version_id FROM everwas.changes()").fetchall()
+    assert db.execute("SELECT everwas.stats() ->> 'writers', (SELECT count(*) FROM everwas.verify())").fetchone() == (
+        mode,
+        0,
+    )
+
+
+def test_two_imports_of_one_file_add_it_once(dsn, db, store, file, mode):
+    path = file(export(bucket([event(n, title=f"{n}") for n in range(1200)])))
+    with everwas.connect(dsn) as other:
+        with db.transaction():
+            db.execute("SELECT pg_advisory_xact_lock(28559150731977075)")
+            runs = [in_background(everwas.import_file, each, path) for each in (store, other)]
+            waiting(dsn, 2)
+        totals = [run.result().total for run in runs]
+    assert (sum(t.added for t in totals), sum(t.already_there for t in totals), store.verify()) == (1200, 1200, [])
+
+
+def test_a_writer_waits_only_as_long_as_lock_timeout(dsn, db, store, mode):
+    known = prepared(store)
     with db.transaction(), everwas.connect(f"{dsn} options='-c lock_timeout=10'") as impatient:
-        thing(everwas.Store(db))
+        update(everwas.Store(db), known)
         with pytest.raises(psycopg.errors.LockNotAvailable):
-            thing(impatient)
+            update(impatient, known)
 
 
-def test_readers_never_wait(dsn, db, store):
+def test_readers_never_wait(dsn, db, store, mode):
     varied_store(store)
     seen = next(store.list_observations(*ALWAYS))
     with everwas.connect(f"{dsn} options='-c lock_timeout=1'") as reader:
@@ -117,4 +233,5 @@ def test_readers_never_wait(dsn, db, store):
             observed_things(writer, 2)
             writer.delete_entity(seen.entity_id)
             begin_retirement(writer)
+            writer.set_writers("parallel" if mode == "serial" else "serial")
             assert every_read(reader, seen) == before

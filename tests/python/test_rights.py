@@ -55,7 +55,7 @@ WRITER = READER | {
     "observe",
 }
 ADMIN = WRITER | {"drop_index", "verify", "rebuild", "stats", "forget", "retire_field", "export", "restore"}
-ADMIN |= {"add_privacy_rule"}
+ADMIN |= {"add_privacy_rule", "set_writers"}
 ADMIN_STEPS = {
     "privacy_batch",
     "count_private",

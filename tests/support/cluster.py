@@ -1,16 +1,21 @@
 """A throwaway PostgreSQL, for tests and benchmarks."""
 
+import os
+import shutil
+import signal
 import subprocess
 import sys
 import tempfile
 import time
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from uuid import uuid4
 
 import psycopg
 from psycopg.conninfo import make_conninfo
 
+from everwas import Unavailable
+from everwas.embedded.places import run_as, server_user
 from everwas.embedded.server import Server
 
 ROOT = Path(__file__).resolve().parents[2]
@@ -89,3 +94,39 @@ def buffers(db, statement):
         with db.transaction(force_rollback=True):
             plan = value(db, f"EXPLAIN (ANALYZE, BUFFERS, FORMAT JSON) {statement}".encode())[0]["Plan"]
     return plan["Shared Hit Blocks"] + plan["Shared Read Blocks"]
+
+
+def crash(cluster):
+    """SIGKILL for every process of the server, which is ours."""
+    postmaster = int((cluster.server.data / "postmaster.pid").read_text().split()[0])
+    with connect(cluster.dsn) as db:
+        others = [pid for (pid,) in db.execute("SELECT pid FROM pg_stat_activity WHERE pid <> pg_backend_pid()")]
+    for pid in [postmaster, *others]:
+        with suppress(ProcessLookupError):
+            os.kill(pid, signal.SIGKILL)
+
+    def has_restarted():
+        with suppress(Unavailable):
+            return cluster.server.start()
+
+    wait_until(has_restarted, "the server to start again")
+
+
+@contextmanager
+def standby_of(cluster, dsn):
+    """Yields the DSN of the same database on a hot standby."""
+
+    def program(name, *arguments):
+        done = run_as(server_user(), [cluster.programs / name, "-D", f"{folder}/data", *arguments])
+        assert done.returncode == 0, done.stderr
+
+    with tempfile.TemporaryDirectory() as folder:
+        if server_user():
+            shutil.chown(folder, server_user())
+        backup = ["--write-recovery-conf", "--checkpoint=fast", "--no-sync", "--create-slot", "--slot=standby"]
+        program("pg_basebackup", "-d", cluster.dsn, *backup)
+        program("pg_ctl", "start", "-l", f"{folder}/log", "-o", f"-k {folder} -c wal_retrieve_retry_interval=100")
+        try:
+            yield make_conninfo(dsn, host=folder)
+        finally:
+            program("pg_ctl", "stop", "-m", "immediate")

@@ -4,6 +4,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 from tests.support.cluster import connect, wait_until
 
+ISOLATIONS = ["read committed", "repeatable read", "serializable"]
 _WAITING = "SELECT pid FROM pg_stat_activity WHERE datname = current_database() AND wait_event_type = 'Lock'"
 
 

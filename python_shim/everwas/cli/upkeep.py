@@ -62,7 +62,7 @@ def stats(context: typer.Context, as_json: o.AsJson = False) -> None:
         ((name, decimal(n["tableBytes"]), decimal(n["indexBytes"])) for name, n in sorted(found["tables"].items())),
     )
     print("\nDeleted: {entities:,} entities, with {versions:,} versions.".format(**found["tombstones"]))
-    print(f"Format version: {found['formatVersion']}.")
+    print(f"Format version: {found['formatVersion']}. Writers: {found['writers']}.")
     for index in found["indexes"]:
         kind = "Unique index" if index["isUnique"] else "Index"
         print(visible(f"{kind} of {index['resourceName']}: {', '.join(index['paths'])}."))

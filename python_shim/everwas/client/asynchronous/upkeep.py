@@ -3,7 +3,7 @@
 from collections.abc import AsyncGenerator, AsyncIterable, Iterable
 from contextlib import suppress
 from dataclasses import replace
-from typing import Any
+from typing import Any, Literal
 from uuid import uuid4
 
 from psycopg import AsyncCursor, AsyncServerCursor
@@ -11,7 +11,7 @@ from psycopg.rows import scalar_row
 
 from everwas.client import context
 from everwas.client.asynchronous.runner import AsyncRunner
-from everwas.client.calls import Call, Id, Moment, OnNotice, filters, many, moment, procedure, scalar, statement
+from everwas.client.calls import Call, Id, Moment, OnNotice, filters, many, moment, procedure, scalar, statement, void
 from everwas.client.results import Fault, Forgotten, Writer
 from everwas.client.twins import async_each
 
@@ -32,6 +32,10 @@ class AsyncUpkeep(AsyncRunner):
     async def stats(self) -> dict[str, Any]:
         """Counts and sizes."""
         return await self._run(scalar("stats"))
+
+    async def set_writers(self, mode: Literal["serial", "parallel"]) -> None:
+        """Choose whether writers take turns, or wait only for those that they conflict with."""
+        await self._run(void("set_writers", mode=mode))
 
     async def writers(self) -> list[Writer]:
         """The sessions that hold the writers' lock or wait for it."""

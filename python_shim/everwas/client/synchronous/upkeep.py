@@ -4,14 +4,14 @@
 from collections.abc import Generator, Iterable
 from contextlib import suppress
 from dataclasses import replace
-from typing import Any
+from typing import Any, Literal
 from uuid import uuid4
 
 from psycopg import Cursor, ServerCursor
 from psycopg.rows import scalar_row
 
 from everwas.client import context
-from everwas.client.calls import Call, Id, Moment, OnNotice, filters, many, moment, procedure, scalar, statement
+from everwas.client.calls import Call, Id, Moment, OnNotice, filters, many, moment, procedure, scalar, statement, void
 from everwas.client.results import Fault, Forgotten, Writer
 from everwas.client.synchronous.runner import Runner
 from everwas.client.twins import each
@@ -33,6 +33,10 @@ class Upkeep(Runner):
     def stats(self) -> dict[str, Any]:
         """Counts and sizes."""
         return self._run(scalar("stats"))
+
+    def set_writers(self, mode: Literal["serial", "parallel"]) -> None:
+        """Choose whether writers take turns, or wait only for those that they conflict with."""
+        self._run(void("set_writers", mode=mode))
 
     def writers(self) -> list[Writer]:
         """The sessions that hold the writers' lock or wait for it."""
