@@ -1,46 +1,79 @@
-"""Several writers at once, with and without a reader beside them."""
+"""Several writers at once, in both modes, beside message-db and eventsourcing."""
 
-import statistics
-import threading
+import copy
 import time
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import nullcontext
 
+import orjson
+
+import everwas
 from tests.benchmarks import workload
-from tests.benchmarks.measure import load, new_store, payloads, seconds, spread, submit_all
+from tests.benchmarks.measure import new_store, payloads, print_rates, submit_all, take_turns
+from tests.benchmarks.peers import EventSourcing, MessageDb
 from tests.support.cluster import connect
 
-PAGE = "SELECT * FROM everwas.list_observations('2025-01-01 06:00Z', '2025-01-02Z', page_size => 100)"
+ROUNDS = 9
+# Writers, versions in a call, versions of each writer in a round, and seconds of other work in each transaction.
+WORKS = [(1, 1, 400, 0), (1, 1000, 4000, 0), (2, 1, 400, 0), (8, 1, 10, 0.01), (2, 1000, 4000, 0)]
 
 
-def read_until(reader, done):
-    """Read a page every 20 ms, and return the times."""
-    times = [seconds(reader.execute, PAGE)]
-    while not done.wait(0.02):
-        times.append(seconds(reader.execute, PAGE))
-    return times
+def contender(savers, render, each, pause, taken):
+    """Each saver is a connection and a function that saves one rendered call."""
+
+    def work(saver, calls):
+        connection, save = saver
+        for call in calls:
+            with connection.transaction() if pause else nullcontext():
+                save(call)
+                if pause:
+                    time.sleep(pause)
+
+    def prepare(round_no):
+        firsts = [taken + (round_no * len(savers) + n) * each for n in range(len(savers))]
+        shares = [render(workload.versions(first, first + each)) for first in firsts]
+
+        def run():
+            with ThreadPoolExecutor(len(savers)) as pool:
+                list(pool.map(work, savers, shares))
+
+        return run, each * len(savers)
+
+    return prepare
+
+
+def store_savers(cluster, mode):
+    first = new_store(cluster)
+    everwas.Store(first).set_writers(mode)
+    connections = [connect(first.info.dsn) for _ in range(8)]
+    return [(each, lambda text, each=each: submit_all(each, [text])) for each in connections]
 
 
 def run(cluster):
-    store = new_store(cluster)
-    load(store, 0, 20_000)
-    writers = [connect(store.info.dsn) for _ in range(8)]
-    print(f"a reader alone: {1000 * statistics.median(seconds(store.execute, PAGE) for _ in range(101)):.1f} ms a page")
-    first = 20_000
-    for size, amount in [(1000, 16_000), (2, 3200)]:
-        rates, reads = {count: [] for count in (1, 2, 8)}, {count: [] for count in (1, 2, 8)}
-        for count in [1, 2, 8] * 5:
-            texts = payloads(workload.versions(first, first + amount), size)
-            first += amount
-            done = threading.Event()
-            with ThreadPoolExecutor(count + 1) as pool:
-                reading, start = pool.submit(read_until, store, done), time.perf_counter()
-                list(pool.map(submit_all, writers, [texts[n::count] for n in range(count)]))
-                rates[count].append(amount / (time.perf_counter() - start))
-                done.set()
-            reads[count] += reading.result()
-        for count in rates:
-            page = 1000 * statistics.median(reads[count])
-            print(
-                f"{count} writers, {size} a call: {spread(rates[count], 0)} versions/s in all; a reader's "
-                f"page {page:.1f} ms"
-            )
+    stores = {mode: store_savers(cluster, mode) for mode in ("serial", "parallel")}
+    messages, events, taken = MessageDb(cluster), EventSourcing(cluster), 0
+    message_dbs = [copy.copy(messages) for _ in range(8)]
+    for each in message_dbs:
+        each.connection = connect(messages.connection.info.dsn)
+
+    for count, size, each, pause in WORKS:
+
+        def in_calls(render, size=size):
+            return lambda versions: [render(versions[n : n + size]) for n in range(0, len(versions), size)]
+
+        savers = {mode: (own, in_calls(lambda versions: payloads(versions)[0])) for mode, own in stores.items()}
+        savers["message-db"] = (
+            [(peer.connection, peer.save_one if size == 1 else peer.save) for peer in message_dbs],
+            messages.render
+            if size == 1
+            else in_calls(lambda versions: orjson.dumps(messages.render(versions)).decode()),
+        )
+        # It commits by itself, so no other work can be in its transaction.
+        if not pause:
+            savers["eventsourcing"] = [(None, events.save)] * count, in_calls(events.render)
+        print(f"\nWriters: {count}; versions in a call: {size}; other work: {1000 * pause:g} ms")
+        contenders = {
+            name: contender(own[:count], render, each, pause, taken) for name, (own, render) in savers.items()
+        }
+        print_rates(take_turns(contenders, ROUNDS), dict.fromkeys(list(contenders)[1:], "serial"))
+        taken += ROUNDS * count * each
