@@ -8,7 +8,7 @@ import sys
 from datetime import UTC, datetime
 
 import pytest
-from psycopg.conninfo import conninfo_to_dict
+from psycopg.conninfo import conninfo_to_dict, make_conninfo
 
 import everwas
 from everwas.periods import Period
@@ -27,6 +27,13 @@ def tidy(text):
     return [line.rstrip() for line in text.splitlines() if line.strip()]
 
 
+def environment_of(cluster):
+    address = conninfo_to_dict(cluster.dsn)
+    return {f"PG{name.upper()}": address[name] for name in ("host", "port", "user")} | {
+        "PATH": f"{cluster.programs}:{os.environ['PATH']}"
+    }
+
+
 def check_sql(cluster, dsn, page):
     examples = blocks(page, "sql")
     script = "".join(f"{code}\\echo {MARK}\n" for code, _ in examples)
@@ -38,7 +45,7 @@ def check_sql(cluster, dsn, page):
     )
 
 
-@pytest.mark.parametrize("page", ["README.md", "docs/sql.md", "docs/questions.md", "docs/records.md"])
+@pytest.mark.parametrize("page", ["docs/sql.md", "docs/questions.md", "docs/records.md"])
 def test_sql_examples(cluster, dsn, page):
     check_sql(cluster, dsn, page)
 
@@ -49,13 +56,7 @@ def test_the_examples_for_dbas(own_cluster, tmp_path):
         varied_store(store)
     check_sql(own_cluster, dsn, "docs/upkeep.md")
 
-    address = conninfo_to_dict(dsn)
-    environment = {
-        "PGHOST": address["host"],
-        "PGPORT": address["port"],
-        "PGUSER": address["user"],
-        "PATH": f"{own_cluster.programs}:{os.environ['PATH']}",
-    }
+    environment = environment_of(own_cluster)
     [transfer] = [code for code, _ in blocks("docs/upkeep.md", "sh") if "everwas.restore" in code]
     subprocess.run(["sh", "-ec", transfer], env=environment, cwd=tmp_path, check=True)
     with connect(dsn) as original, connect(copy) as restored:
@@ -108,15 +109,24 @@ def test_the_tutorial_for_a_self_tracker(dsn, store, activitywatch, tmp_path):
     assert not any("Clinic" in line for line in store.export())
 
 
-def test_the_readmes_picture_is_the_demos(dsn):
-    [picture] = [text for text, _ in blocks("README.md", "text") if "█" in text]
-    assert picture in everwas_command(dsn, "demo").stdout
+def test_the_tutorial_for_psql(own_cluster):
+    [(installing, _)] = blocks("docs/tutorial-sql.md", "sh")
+    subprocess.run(
+        ["sh", "-ec", installing], env=environment_of(own_cluster), cwd=ROOT, check=True, capture_output=True
+    )
+    check_sql(own_cluster, make_conninfo(own_cluster.dsn, dbname="history"), "docs/tutorial-sql.md")
+
+
+def test_the_demo_shows_a_week_and_saves_none_of_it(dsn, store):
+    assert all(heading in everwas_command(dsn, "demo").stdout for heading in ("Firefox │", "Work/Acme"))
+    assert store.activity_observers() == []
 
 
 def test_links_lead_somewhere():
     for page in [ROOT / "README.md", *ROOT.glob("docs/*.md")]:
         for target, anchor in re.findall(r"\]\(([\w./-]*)#?([\w-]*)\)", page.read_text()):
-            headings = re.findall("^#+ (.*)", (page.parent / (target or page.name)).read_text(), re.MULTILINE)
+            text = (page.parent / (target or page.name)).read_text(errors="ignore")
+            headings = re.findall("^#+ (.*)", text, re.MULTILINE)
             assert not anchor or anchor in [
                 re.sub(r"[^\w-]", "", heading.lower().replace(" ", "-")) for heading in headings
             ], (page, anchor)
