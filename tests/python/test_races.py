@@ -1,6 +1,5 @@
 """Two writers, of which the second is seen to wait for the first. Each race runs in both modes."""
 
-import itertools
 from types import SimpleNamespace
 
 import psycopg
@@ -162,7 +161,8 @@ UPKEEP = {
 }
 
 
-@pytest.mark.parametrize("job, isolation", itertools.product(UPKEEP, ISOLATIONS))
+@pytest.mark.parametrize("isolation", ISOLATIONS)
+@pytest.mark.parametrize("job", UPKEEP)
 def test_upkeep_takes_what_a_writer_was_saving(dsn, db, store, load, mode, job, isolation):
     load(export(bucket([event(9, title="other")])))
     store.forget(*ALWAYS)

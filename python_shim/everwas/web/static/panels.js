@@ -15,7 +15,13 @@ function pointAt(mark) {
   document.querySelector(".readout").textContent = mark.textContent;
 }
 
-document.querySelectorAll("[data-panel]").forEach(load);
+// The database is on this machine, so more questions at once than it has cores would only slow the first ones.
+const waiting = [...document.querySelectorAll("[data-panel]")];
+for (let lane = 0; lane < Math.max(2, navigator.hardwareConcurrency || 0); lane++) {
+  (async () => {
+    while (waiting.length) await load(waiting.shift());
+  })();
+}
 
 document.addEventListener("pointerover", ({ target }) => {
   if (target.matches(".lane rect")) pointAt(target);
