@@ -9579,8 +9579,7 @@ AS $body$
 BEGIN
     PERFORM claim_type_name((SELECT e.resource_name FROM entity_by_id(entity_id) e));
     PERFORM claim(ARRAY[entity_id]);
-    PERFORM FROM everwas.versions v WHERE v.entity_id = entity_id AND v.category = 'entity_schema' FOR UPDATE;
-    PERFORM FROM everwas.entities e WHERE e.entity_id = entity_id FOR UPDATE;
+    PERFORM FROM everwas.versions v WHERE v.entity_id = entity_id ORDER BY v.ordinal FOR UPDATE;
 END
 $body$;
 
@@ -9600,18 +9599,12 @@ DECLARE
     v_own_ids jsonb;
     v_holders uuid[];
 BEGIN
-    -- What the batch itself makes is not there yet, and is claimed. A foreign key would take these locks anyway.
-    -- These count, where EXISTS would stop before all is locked.
-    SELECT count(*) = 0 INTO v_stands FROM (SELECT DISTINCT i.schema_version_id FROM unnest(items) i) s (id)
-    WHERE CASE WHEN s.id IS NULL THEN false
-               WHEN (SELECT true FROM everwas.versions v WHERE v.version_id = s.id FOR KEY SHARE) THEN false
-               ELSE s.id NOT IN (SELECT i.version_id FROM unnest(items) i) END;
-    IF refs IS NOT NULL THEN
-        SELECT v_stands AND count(*) = 0 INTO v_stands
-        FROM (SELECT r.target_entity_id FROM unnest(refs) r
-              EXCEPT SELECT i.entity_id FROM unnest(items) i OFFSET 0) t (id)
-        WHERE (SELECT e.deleted_at IS NOT NULL FROM everwas.entities e WHERE e.entity_id = t.id FOR KEY SHARE);
-    END IF;
+    -- Versions, since their rows really go: an entity's row is only updated, which such a lock can miss.
+    -- The batch's own are claimed. It counts, where EXISTS would stop before all is locked.
+    SELECT count(*) = 0 INTO v_stands
+    FROM (SELECT i.schema_version_id FROM unnest(items) i UNION ALL SELECT r.target_version_id FROM unnest(refs) r
+          EXCEPT SELECT i.version_id FROM unnest(items) i OFFSET 0) g (id)
+    WHERE g.id IS NOT NULL AND (SELECT true FROM everwas.versions v WHERE v.version_id = g.id FOR KEY SHARE) IS NULL;
 
     IF keys IS NOT NULL THEN
         v_own_ids := (SELECT jsonb_object_agg(i.entity_id, true) FROM unnest(items) i);
@@ -9733,8 +9726,8 @@ DECLARE
     v_probes tid[];
 BEGIN
     -- A retry writes nothing, but must not be confirmed once its entity is gone.
-    PERFORM FROM everwas.entities e
-    WHERE e.entity_id = ANY (ARRAY(SELECT i.entity_id FROM unnest(items[:accepted]) i)) FOR KEY SHARE;
+    PERFORM FROM everwas.versions v
+    WHERE v.version_id = ANY (ARRAY(SELECT i.version_id FROM unnest(items[:accepted]) i)) FOR KEY SHARE;
     v_recorded_at := write_items(items, placements, refs, keys, accepted);
 
     -- A version id that was saved and deleted since is in another table. This insert fails on such a row.

@@ -110,6 +110,11 @@ RACES = {
     "a key deleted, then taken": (delete("tool"), tool(serial="old"), None),
     "a key kept, then taken": (put(serial="old", link=None), tool(serial="old"), "UNIQUE-1"),
     "deletion, then reference": (delete("thing"), refer("link"), "ENTITY-6"),
+    "next version and deletion, then reference": (
+        lambda s, k: (update(s, k), delete("thing")(s, k)),
+        refer("link"),
+        "ENTITY-6",
+    ),
     "deletion, then restriction": (delete("thing"), refer("held"), "ENTITY-6"),
     "reference, then deletion": (refer("link"), delete("thing"), None),
     "restriction, then deletion": (refer("held"), delete("thing"), "REFERENCE-2"),
