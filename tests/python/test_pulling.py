@@ -87,3 +87,4 @@ def test_another_server_gets_one_sentence(dsn, answer, said):
 
 def test_a_server_that_is_down_gets_one_sentence(dsn):
     assert "cannot be reached" in everwas_command(dsn, "import", f"http://127.0.0.1:{free_port()}", status=1).stderr
+    assert "write http://127" in everwas_command(dsn, "import", f"127.0.0.1:{free_port()}", status=1).stderr

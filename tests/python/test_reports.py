@@ -147,6 +147,7 @@ def test_categories_on_the_command_line(dsn, file):
     everwas_command(dsn, "category", "add", "Work/A", "old")
     everwas_command(dsn, "category", "add", "Play", "p")
     assert "Bad" in everwas_command(dsn, "category", "import", exported, status=1).stderr
+    assert "are: Play, Work/A." in everwas_command(dsn, "report", "--category", "work").stderr
     everwas_command(dsn, "category", "remove", "Play")
     assert json_lines(dsn, "category", "list") == [{"name": "Work/A", "pattern": r"\ba", "ignoreCase": True}]
 

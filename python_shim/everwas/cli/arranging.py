@@ -18,7 +18,9 @@ from everwas.lookups import entities_of
 commands = typer.Typer()
 _PANEL = "Activity"
 _CATEGORIES = "activity-categories"
-devices = o.group(commands, "devices", _PANEL)
+devices = o.group(
+    commands, "devices", _PANEL, "List each device's watchers and their days, or rename one.", runs_bare=True
+)
 category = o.group(commands, "category", _PANEL, "Sort activity into categories, by rules that apply to the past too.")
 
 _OUTCOMES = {
@@ -57,7 +59,6 @@ def add(
 
 @devices.callback(invoke_without_command=True)
 def list_devices(context: typer.Context, time_zone: o.TimeZone = None, as_json: o.AsJson = False) -> None:
-    """List each device, with its watchers and their first and last days."""
     if context.invoked_subcommand is None:
         clock = Clock(time_zone)
         with connect(context.obj) as store:

@@ -8,7 +8,7 @@ from everwas import Invalid, Store
 from everwas.cli.output import complain
 from everwas.client.calls import Moment
 from everwas.clock import Clock
-from everwas.lookups import find_type
+from everwas.lookups import entities_of, find_type
 
 _SHOWN_DAYS = 3
 
@@ -50,9 +50,16 @@ def tell_where_activity_is(store: Store, clock: Clock) -> None:
         if observer.first_at and observer.last_at:
             starts[observer.device] += [observer.first_at, observer.last_at]
     for device, moments in starts.items():
-        complain(f"{device} has activity from {clock.show_day(min(moments))} to {clock.show_day(max(moments))}.")
+        complain(
+            f"The device {device} has activity from {clock.show_day(min(moments))} to {clock.show_day(max(moments))}."
+        )
     if not starts:
         complain("The store has no activity yet. With ActivityWatch running: everwas import http://localhost:5600")
+
+
+def tell_categories(store: Store, asked: str) -> None:
+    names = sorted({str(rule.content.get("name")) for rule in entities_of(store, "activity-categories")})
+    complain(f"Nothing there is in the category {asked}. The categories are: {', '.join(names) or 'none'}.")
 
 
 def tell_fields(store: Store, resource_name: str, group_by: str) -> None:

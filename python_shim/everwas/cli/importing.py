@@ -2,6 +2,7 @@
 
 import dataclasses
 import functools
+import re
 import sys
 import time
 from collections.abc import Callable
@@ -64,6 +65,9 @@ def import_files(
     sys.setswitchinterval(0.0002)
     if every and not follow:
         raise Invalid("--every needs --follow.")
+    for source in sources:
+        if re.fullmatch(r"[\w.-]+:\d+/?", source) and not Path(source).exists():
+            raise Invalid(f"There is no file {source}. For a server, write http://{source}")
     report = ImportReport()
     if not any("://" in source and not Path(source).exists() for source in sources):
         for flag, given in [("--follow", follow), ("--all", everything), ("--timeout", timeout)]:

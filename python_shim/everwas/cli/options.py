@@ -31,6 +31,13 @@ def _json(text: str) -> Any:
     return value
 
 
+def _time_of_day(text: str) -> time:
+    try:
+        return time.fromisoformat(text)
+    except ValueError:
+        raise typer.BadParameter("it must be a time of day, such as 04:00") from None
+
+
 def _with_bare_flags(parameters: list[Any]) -> list[Any]:
     """Some releases of typer show a flag as if it took a value."""
     for parameter in parameters:
@@ -57,9 +64,9 @@ class CommandWithoutRepeats(TyperCommand):
         return super().parse_args(ctx, args)
 
 
-def group(parent: typer.Typer, name: str, panel: str, help: str | None = None) -> typer.Typer:
+def group(parent: typer.Typer, name: str, panel: str, help: str, *, runs_bare: bool = False) -> typer.Typer:
     """A command that has commands of its own."""
-    commands = typer.Typer(cls=Group, no_args_is_help=help is not None, help=help)
+    commands = typer.Typer(cls=Group, no_args_is_help=not runs_bare, help=help)
     parent.add_typer(commands, name=name, rich_help_panel=panel)
     return commands
 
@@ -98,7 +105,7 @@ ReferringTo = Annotated[UUID | None, typer.Option(help="Only content that refers
 Observer = Annotated[str | None, typer.Option(metavar="ID|DEVICE", help="Only what this entity or device observed.")]
 Device = Annotated[str | None, typer.Option(help="Only this device.")]
 DayStart = Annotated[
-    time, typer.Option(parser=time.fromisoformat, metavar="HH:MM", help="The local time at which a day begins.")
+    time, typer.Option(parser=_time_of_day, metavar="HH:MM", help="The local time at which a day begins.")
 ]
 MIDNIGHT: Any = "00:00"
 Top = Annotated[int, typer.Option(min=1, help="Draw only this many keys.")]

@@ -34,7 +34,9 @@ def add_rule(
     as_json: o.AsJson = False,
 ) -> None:
     """Hide the text of events that match, in the past and from now on."""
-    action, verb, done = ("skip", "delete", "Deleted") if skip else ("hide", "hide the text of", "Hid the text of")
+    action, fate = (
+        ("skip", "deleted") if skip else ("hide", "stripped of their text, and of any category that rests on it")
+    )
     caveat = "The pattern itself stays in the store and its exports."
     with writing(context.obj) as store:
         if dry_run or not yes:
@@ -42,7 +44,7 @@ def add_rule(
             if matched and not as_json:
                 matches = store.search_activity(pattern, is_pattern=True, page_size=SHOWN_MATCHES)
                 print_found(Clock(time_zone), list(itertools.islice(matches, SHOWN_MATCHES)))
-            sentence = f"This would {verb} {matched} stored events, and of all that match from now on. {caveat}"
+            sentence = f"Stored events that match: {matched}. These, and all later ones, would be {fate}. {caveat}"
             if dry_run:
                 print_result({"eventsMatched": matched}, as_json, sentence)
                 return
@@ -50,7 +52,7 @@ def add_rule(
         with working("Applying") as say:
             matched = store.add_privacy_rule(pattern, action, on_notice=say, on_warning=complain)
     advice = " To clear them from the disk too, run everwas scrub." if matched else ""
-    print_result({"eventsMatched": matched}, as_json, f"{done} {matched} events.{advice} {caveat}")
+    print_result({"eventsMatched": matched}, as_json, f"Events {fate}: {matched}.{advice} {caveat}")
 
 
 @private.command("list", cls=o.CommandWithoutRepeats)

@@ -70,6 +70,8 @@ def report(
                 clock, title, start, end, asks[-1], asks[0] if compare else None, key_name, bucket, top
             )
         hints.tell_unwatched_days(store, clock, start, end, device)
+        if not has_rows and category:
+            hints.tell_categories(store, category)
         if not has_rows:
             hints.tell_where_activity_is(store, clock)
 
