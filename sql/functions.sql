@@ -9459,7 +9459,11 @@ DECLARE
 BEGIN
     SELECT array_agg(claim_on('type', i.content -> 'resourceName')) FILTER (WHERE i.category = 'entity_schema'),
            array_agg(i.entity_id) || array_agg(i.version_id)
-    INTO v_names, v_ids FROM unnest(items) i;
+    INTO v_names, v_ids FROM unnest(items) i
+    -- Writers often send their type again. That writes nothing, and need only be kept from deletion.
+    WHERE CASE WHEN i.category = 'entity_schema' THEN (
+        SELECT v.entity_id = i.entity_id FROM everwas.versions v WHERE v.version_id = i.version_id FOR KEY SHARE)
+    END IS NOT TRUE;
     IF v_names IS NOT NULL THEN
         PERFORM claim(v_names);
     END IF;
@@ -9546,6 +9550,7 @@ AS $body$
 DECLARE
     -- After SET CONSTRAINTS, this runs in the middle of a call.
     v_guards constant text := coalesce(current_setting('everwas.writing', true), '');
+    v_own constant bigint := pg_current_xact_id()::text::bigint;
     v_first bigint;
     v_last bigint;
 BEGIN
@@ -9562,7 +9567,11 @@ BEGIN
         PERFORM drop_spent_calls(NEW.thinned_calls);
         UPDATE everwas.calls c SET thinned_calls = NULL WHERE c.first_seq = NEW.first_seq;
     END IF;
-    PERFORM setval('everwas.last_committer', pg_current_xact_id()::text::bigint),
+    IF current_setting('transaction_isolation') IN ('repeatable read', 'serializable') THEN
+        PERFORM setval('everwas.earlier_committer', s.last_value) FROM everwas.last_committer s
+            WHERE s.last_value <> v_own;
+    END IF;
+    PERFORM setval('everwas.last_committer', v_own),
             set_config('everwas.writing', v_guards, true);
     RETURN NULL;
 END
@@ -9656,7 +9665,11 @@ BEGIN
         RETURN;
     END IF;
     v_last := (SELECT s.last_value::text::xid8 FROM everwas.last_committer s);
-    IF v_last = pg_current_xact_id() OR NOT pg_visible_in_snapshot(v_last, pg_current_snapshot()) THEN
+    -- After SET CONSTRAINTS, that can be this transaction.
+    IF v_last = pg_current_xact_id() THEN
+        v_last := (SELECT s.last_value::text::xid8 FROM everwas.earlier_committer s);
+    END IF;
+    IF NOT pg_visible_in_snapshot(v_last, pg_current_snapshot()) THEN
         PERFORM pg_xact_status(v_last);
         RAISE serialization_failure USING MESSAGE = 'could not serialize access due to another writer of the store';
     END IF;

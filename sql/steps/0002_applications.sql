@@ -48,6 +48,7 @@ CREATE SEQUENCE everwas.provisional_blocks MAXVALUE 68719476735;
 CREATE SEQUENCE everwas.last_feed_seq;
 CREATE SEQUENCE everwas.last_recorded_microsecond;
 CREATE SEQUENCE everwas.last_committer;
+CREATE SEQUENCE everwas.earlier_committer;
 
 CREATE TABLE everwas.type_indexes (
     index_id bigint CONSTRAINT pk_type_indexes PRIMARY KEY,

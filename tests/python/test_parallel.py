@@ -25,11 +25,14 @@ def names(changes):
 def test_writers_of_different_entities_never_wait(dsn, db, store, isolation):
     site, (first, *_) = keyed_store(store)
     second = store.create_entity("tools", {"site": site.version_id})
-    fields = store.get_version(first.schema_version_id).content["fields"]
+    schema = store.get_version(first.schema_version_id)
+    resent = {"entityId": schema.entity_id, "versionId": schema.version_id, "category": schema.category}
+    resent |= {"previousVersionId": None, "schemaVersionId": None, "content": schema.content}
     thing(store)
 
     def work(writer, own, serial):
-        writer.define_type("tools", fields)
+        writer.define_type("tools", schema.content["fields"])
+        writer.submit([resent])
         writer.define_index("tools", ["serial"], is_unique=True)
         [made] = writer.put_entities("tools", ["serial"], [{"serial": serial, "site": site.version_id}])
         writer.observe(site.version_id, made.version_id, at(0))
@@ -99,6 +102,20 @@ def test_a_context_goes_when_two_writers_delete_its_last_rows(db, store, isolati
         store.delete_entity(pair[1].entity_id)
     store.delete_entity(pair[0].entity_id)
     assert not any("secret" in line for line in store.export())
+
+
+@pytest.mark.parametrize("is_overtaken", [False, True])
+def test_a_writers_own_place_in_the_feed_neither_ages_its_snapshot_nor_hides_anothers(db, store, is_overtaken):
+    thing(store)
+    db.execute("SET default_transaction_isolation = 'repeatable read'")
+    with suppress(psycopg.errors.SerializationFailure), db.transaction():
+        db.execute("SET CONSTRAINTS ALL IMMEDIATE; SELECT")
+        if is_overtaken:
+            thing(store, name="unseen")
+        thing(everwas.Store(db))
+        thing(everwas.Store(db))
+        everwas.Store(db).define_index("things", ["name"])
+    assert (store.list_indexes() == [], store.verify()) == (is_overtaken, [])
 
 
 def test_nothing_goes_back_when_the_clock_does(db, store):
