@@ -3,7 +3,7 @@
 from collections import Counter
 
 from tests.benchmarks import workload
-from tests.benchmarks.measure import load, new_store, payloads, seconds
+from tests.benchmarks.measure import load, new_store, payloads, seconds, submit_all
 from tests.support.cluster import value
 
 VERSIONS = 50_000
@@ -24,7 +24,22 @@ def size(store, relation):
     return f"{value(store, 'SELECT pg_relation_size(%s)', f'everwas.{relation}') * 100_000 / VERSIONS / 2**20:5.1f} MiB"
 
 
+def single_saves(cluster, mode):
+    """The functions' own time; the rest is the round trip, entering `submit`, and the commit."""
+    with new_store(cluster) as connection:
+        connection.execute("SELECT everwas.set_writers(%s), pg_stat_force_next_flush()", [mode])
+        submit_all(connection, payloads(workload.versions(0, 100), 1))
+        connection.execute("SET track_functions = 'all'")
+        whole = 1000 * seconds(submit_all, connection, payloads(workload.versions(100, 1100), 1))
+        connection.execute("SELECT pg_stat_force_next_flush()")
+        parts = connection.execute("SELECT funcname, self_time FROM pg_stat_user_functions ORDER BY 2 DESC").fetchall()
+    print(f"One version a commit, {mode}: {whole:.0f} µs, of which {sum(own for _, own in parts):.0f} in functions")
+    print("  " + ", ".join(f"{name} {own:.0f}" for name, own in parts if own >= 5))
+
+
 def run(cluster):
+    for mode in ("serial", "parallel"):
+        single_saves(cluster, mode)
     store = new_store(cluster)
     store.execute("SET track_functions = pl")
     print("Time for each version, and space for 100,000")

@@ -11,9 +11,9 @@ from tests.support.cluster import EVERWAS
 
 
 @contextmanager
-def serving(dsn, *options):
+def serving(dsn, *options, program=EVERWAS):
     """Yields the address that it prints."""
-    command = [*EVERWAS, "--db", dsn, "serve", "--port", "0", *options]
+    command = [*program, "--db", dsn, "serve", "--port", "0", *options]
     with subprocess.Popen(command, stdout=subprocess.PIPE, text=True, env=os.environ | {"TZ": "UTC"}) as server:
         try:
             yield server.stdout.readline().strip()
