@@ -1,5 +1,6 @@
 """Times as people type and read them."""
 
+import math
 import os
 import re
 from contextlib import suppress
@@ -122,6 +123,12 @@ class Clock:
     def show_range(self, start: Moment, end: Moment) -> str:
         span = "all time" if (start, end) == ("-infinity", "infinity") else f"{self.show(start)} to {self.show(end)}"
         return f"{span} ({self.name})"
+
+
+def step_starts(start: datetime, end: datetime, step: timedelta = timedelta(hours=1)) -> list[datetime]:
+    # In UTC, because a day has 23 or 25 hours when the clocks change.
+    start = start.astimezone(UTC)
+    return [start + n * step for n in range(math.ceil((end - start) / step))]
 
 
 def show_duration(duration: timedelta) -> str:

@@ -16,5 +16,10 @@ def find_type(store: Store, resource_name: str) -> Version | None:
 
 
 def entities_of(store: Store, resource_name: str) -> list[Version]:
-    """None, where nothing has made the type yet."""
+    """Empty, where nothing has made the type yet."""
     return list(store.list_entities(resource_name=resource_name)) if find_type(store, resource_name) else []
+
+
+def category_names(store: Store) -> list[str]:
+    """By the age of their first rules."""
+    return list(dict.fromkeys(str(rule.content.get("name")) for rule in entities_of(store, "activity-categories")))

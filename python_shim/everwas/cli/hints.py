@@ -8,7 +8,7 @@ from everwas import Invalid, Store
 from everwas.cli.output import complain
 from everwas.client.calls import Moment
 from everwas.clock import Clock
-from everwas.lookups import entities_of, find_type
+from everwas.lookups import category_names, find_type
 
 _SHOWN_DAYS = 3
 
@@ -58,7 +58,7 @@ def tell_where_activity_is(store: Store, clock: Clock) -> None:
 
 
 def tell_categories(store: Store, asked: str) -> None:
-    names = sorted({str(rule.content.get("name")) for rule in entities_of(store, "activity-categories")})
+    names = sorted(category_names(store))
     complain(f"Nothing there is in the category {asked}. The categories are: {', '.join(names) or 'none'}.")
 
 

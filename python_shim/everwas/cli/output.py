@@ -17,7 +17,7 @@ from rich.cells import cell_len, set_cell_size
 from rich.console import Console
 from rich.progress import Progress, SpinnerColumn, TextColumn, TimeElapsedColumn
 
-from everwas.client import exact_json
+from everwas.client.exact_json import json_text as json_text
 
 T = TypeVar("T")
 
@@ -49,10 +49,6 @@ def fitted(text: str, width: int) -> str:
 def bar(share: float, room: int) -> str:
     whole, part = divmod(round(8 * room * share), 8)
     return f"{'█' * whole}{_EIGHTHS[part]}".rstrip()
-
-
-def json_text(value: Any) -> str:
-    return exact_json.dumps(value).decode()
 
 
 def as_plain(value: Any) -> Any:

@@ -16,7 +16,7 @@ from everwas.cli import hints
 from everwas.cli import options as o
 from everwas.cli.output import bar, fitted, print_json, terminal_width, visible
 from everwas.client.calls import Moment
-from everwas.clock import Clock, show_duration
+from everwas.clock import Clock, show_duration, step_starts
 
 commands = typer.Typer()
 _PANEL = "Reading"
@@ -180,12 +180,6 @@ def timeline(
             print_timeline(store, clock, start, end, types, group_by, top)
 
 
-def _cell_starts(start: datetime, end: datetime, step: timedelta) -> list[datetime]:
-    # In UTC, because a day has 23 or 25 hours when the clocks change.
-    start = start.astimezone(UTC)
-    return [start + n * step for n in range(math.ceil((end - start) / step))]
-
-
 def _lanes(
     store: Store, start: datetime, end: datetime, types: list[str], group_by: str | None, step: timedelta
 ) -> dict[tuple[str, str | None], dict[int, SummaryRow]]:
@@ -202,7 +196,7 @@ def print_timeline(
     width = max(terminal_width(), _NARROWEST)
     cells_per_hour = max(count for count in (1, 2, 3, 4, 6) if 25 * count + 20 <= width)
     step = timedelta(hours=1) / cells_per_hour
-    starts = _cell_starts(start, end, step)
+    starts = step_starts(start, end, step)
     lanes = _lanes(store, start, end, types, group_by, step)
     print(f"{clock.show(start, '%A %Y-%m-%d')} ({clock.name}), {60 // cells_per_hour} minutes a cell")
     if not lanes:

@@ -100,3 +100,7 @@ def _integer(text: str) -> int:
 
 loads = json.JSONDecoder(parse_float=_fraction, parse_int=_integer).decode
 loads_decimals = json.JSONDecoder(parse_float=Decimal, parse_int=_integer).decode
+
+
+def json_text(value: Any) -> str:
+    return dumps(value).decode()

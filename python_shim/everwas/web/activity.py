@@ -10,7 +10,8 @@ from everwas import Invalid, NotFound
 from everwas.activity.tables import found_csv, totals_csv
 from everwas.client.activity_results import ActivityTotal, FoundActivity
 from everwas.client.results import Page
-from everwas.lookups import entities_of
+from everwas.clock import step_starts
+from everwas.lookups import category_names
 from everwas.periods import Period
 from everwas.web import pictures
 from everwas.web.site import Visit, csv_file
@@ -39,7 +40,7 @@ def _report(
 
 def _colours(visit: Visit) -> Callable[[str | None], str]:
     """By the age of its rules, so that a new category changes no other's colour."""
-    names = dict.fromkeys(str(rule.content.get("name")) for rule in entities_of(visit.store, "activity-categories"))
+    names = category_names(visit.store)
     classes: dict[str | None, str] = {name: f"c{number % _COLOURS}" for number, name in enumerate(names)}
     return lambda name: classes.get(name, "none")
 
@@ -102,7 +103,7 @@ def _uncategorised(visit: Visit, period: Period) -> dict[str, Any]:
 def _timeline(visit: Visit, period: Period) -> dict[str, Any]:
     start, end = _span(visit, Period("day", period.first))
     lanes, left_out = pictures.lanes(start, end, visit.store.activity_periods(start, end, visit.asked("device")))
-    return {"lanes": lanes, "left_out": left_out, "hours": pictures.hours_of(start, end)}
+    return {"lanes": lanes, "left_out": left_out, "hours": step_starts(start, end)}
 
 
 def _calendar(visit: Visit, period: Period) -> dict[str, Any]:

@@ -6,7 +6,7 @@ from datetime import UTC, date, datetime, timedelta
 from typing import NamedTuple
 
 from everwas.client.activity_results import ActivityPeriod, ActivityTotal
-from everwas.clock import Clock
+from everwas.clock import Clock, step_starts
 from everwas.periods import Period
 
 BUCKETS = {"day": "hour", "week": "day", "month": "day", "year": "month"}
@@ -35,15 +35,9 @@ class Cell(NamedTuple):
     shade: int
 
 
-def hours_of(start: datetime, end: datetime) -> list[datetime]:
-    # In UTC, because a day has 23 or 25 hours when the clocks change.
-    first, hour = start.astimezone(UTC), timedelta(hours=1)
-    return [first + n * hour for n in range(math.ceil((end - first) / hour))]
-
-
 def _slots(clock: Clock, period: Period) -> list[tuple[datetime, Period | None]]:
     if period.unit == "day":
-        return [(hour, None) for hour in hours_of(clock.start_of(period.first), clock.start_of(period.end))]
+        return [(hour, None) for hour in step_starts(clock.start_of(period.first), clock.start_of(period.end))]
     days = (period.first + timedelta(n) for n in range((period.end - period.first).days))
     inner = dict.fromkeys(Period.around(day, BUCKETS[period.unit]) for day in days)
     return [(clock.start_of(each.first), each) for each in inner]

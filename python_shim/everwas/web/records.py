@@ -11,8 +11,8 @@ from starlette.responses import Response
 
 from everwas import Gone, Invalid, NotFound
 from everwas.client import exact_json
+from everwas.client.exact_json import json_text
 from everwas.lookups import find_type
-from everwas.web.showing import as_json
 from everwas.web.site import Visit
 
 _PAGE_SIZE, _MOST_FIELDS, _MOST_COLUMNS = 50, 200, 10
@@ -54,7 +54,7 @@ def _filters(visit: Visit, fields: dict[str, Any]) -> dict[str, Any]:
     if name is None or text is None:
         return {}
     if visit.asked("test") == "contains":
-        return {"matching": f'$.{as_json(name)} like_regex {as_json(text)} flag "iq"'}
+        return {"matching": f'$.{json_text(name)} like_regex {json_text(text)} flag "iq"'}
     if fields.get(name, {}).get("type") in ("string", "reference"):
         return {"containing": {name: text}}
     try:

@@ -2,7 +2,6 @@
 
 import re
 import shlex
-from typing import Any
 
 import jinja2
 from rich.filesize import decimal
@@ -20,10 +19,6 @@ def cut(text: object, most: int = 120) -> str:
     return written if len(written) <= most else f"{written[: most - 1]}…"
 
 
-def as_json(value: Any) -> str:
-    return exact_json.dumps(value).decode()
-
-
 def _command_to_categorise(key: str, key_name: str) -> str:
     literal = re.sub(r"([\\.^$*+?()\[\]{}|])", r"\\\1", key[:200])
     pattern = f"^{literal}{'$' * (len(key) <= 200)}" if key_name == "app" else literal
@@ -39,7 +34,7 @@ TEMPLATES = jinja2.Environment(
 )
 TEMPLATES.filters |= {
     "cut": cut,
-    "json": as_json,
+    "json": exact_json.json_text,
     "day": lambda moment, clock: clock.show_day(moment),
     "hours": show_hours,
     "lasting": lambda duration: show_duration(duration)[:-4],
