@@ -3043,7 +3043,7 @@ LANGUAGE plpgsql VOLATILE SECURITY INVOKER
 AS $body$
 #variable_conflict use_variable
 BEGIN
-    IF NOT (SELECT s.step = 2 AND (s.applied_at IS NOT NULL OR is_remedy)
+    IF NOT (SELECT s.step = 3 AND (s.applied_at IS NOT NULL OR is_remedy)
             FROM everwas.format_steps s ORDER BY s.step DESC LIMIT 1) THEN
         PERFORM raise_problem(problem('upgrading', NULL::text));
     END IF;

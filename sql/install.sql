@@ -24,6 +24,10 @@ SELECT :everwas_begun < 2 AS everwas_pending \gset
 \if :everwas_pending
     \ir steps/0002_applications.sql
 \endif
+SELECT :everwas_begun < 3 AS everwas_pending \gset
+\if :everwas_pending
+    \ir steps/0003_second_year.sql
+\endif
 \if :everwas_needs_routines
     \ir functions.sql
 \endif

@@ -134,7 +134,7 @@ def test_an_installer_leaves_nothing_on_a_poolers_connection(new_database, serve
         for release in (ROOT, converting):
             succeeds(installer(name, pooled, release))
         after = next_client.execute(session).fetchone()
-        assert after == before and everwas.Store(next_client).format_version() == 4
+        assert after == before and everwas.Store(next_client).format_version() == 5
 
 
 def test_the_yoyo_command_also_installs(new_database, tmp_path):
@@ -145,4 +145,4 @@ def test_the_yoyo_command_also_installs(new_database, tmp_path):
         [sys.executable, "-m", "yoyo", "apply", "--batch", "-d", url, ROOT / "migrations"], check=True, cwd=tmp_path
     )
     with everwas.connect(dsn) as store:
-        assert store.format_version() == 2
+        assert store.format_version() == 3

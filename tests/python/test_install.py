@@ -19,7 +19,7 @@ def test_generated_files_are_fresh():
 def test_both_installers_give_one_result_and_a_repeat_changes_nothing(cluster, dsn, new_database, installer):
     other = new_database("")
     assert "run everwas migrate" in everwas_command(other, "migrate", "--check", status=1).stderr
-    assert "format 2" in everwas_command(other, "migrate").stdout
+    assert "format 3" in everwas_command(other, "migrate").stdout
     assert dump(cluster, other, "--schema-only") == dump(cluster, dsn, "--schema-only")
     with connect(other) as db:
         before = dump(cluster, other), value(db, "SELECT 'everwas_internal.save'::regproc::oid")
@@ -39,7 +39,7 @@ def test_two_installers_take_turns(new_database, installer, names):
             waiting(dsn, 2)
         for process in running:
             succeeds(process)
-        assert everwas.Store(db).format_version() == 2
+        assert everwas.Store(db).format_version() == 3
 
 
 def test_btree_gist_is_used_where_it_is(cluster, new_database):
@@ -65,7 +65,7 @@ def test_a_newer_database_is_refused(cluster, dsn, installer, plain, name):
 
 def test_the_shim_accepts_a_newer_format_unless_it_is_breaking(cluster, dsn, db, plain, monkeypatch):
     with monkeypatch.context() as later:
-        later.setattr("everwas.client.store_format.FORMAT_VERSION", 3)
+        later.setattr("everwas.client.store_format.FORMAT_VERSION", 4)
         with pytest.raises(everwas.Unavailable, match="run everwas migrate"):
             everwas.connect(dsn)
     cluster.install(dsn, plain)

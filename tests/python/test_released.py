@@ -63,7 +63,7 @@ def test_an_upgrade_keeps_every_row_and_all_that_users_built(old_dsn, installer,
         db.execute(USERS_OWN)
         before = state()
         succeeds(installer(name, old_dsn))
-        assert (state(), everwas.Store(db).format_version(), everwas.Store(db).verify()) == (before, 2, [])
+        assert (state(), everwas.Store(db).format_version(), everwas.Store(db).verify()) == (before, 3, [])
         db.execute("REFRESH MATERIALIZED VIEW kept")
         assert value(db, "SELECT note('new')") == {"text": "new"}
         with pytest.raises(psycopg.errors.ForeignKeyViolation):
@@ -91,7 +91,7 @@ def test_an_old_embedded_folder_opens(format_1, tmp_path):
         run_released(format_1, "-c", FILL, folder)
         old = run_released(format_1, "-m", "everwas", "--db", folder, "changes", "--json")
         assert everwas_command(folder, "changes", "--json").stdout == old != ""
-        assert json_lines(folder, "stats")[0]["formatVersion"] == 2
+        assert json_lines(folder, "stats")[0]["formatVersion"] == 3
         assert run_released(format_1, "-m", "everwas", "--db", folder, "changes", "--json") == old
     finally:
         Server(folder).stop("immediate")

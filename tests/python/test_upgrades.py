@@ -5,12 +5,13 @@ import pytest
 from psycopg.conninfo import conninfo_to_dict
 
 import everwas
+from everwas.client.store_format import FORMAT_VERSION
 from everwas.embedded.server import Server
 from tests.support.cluster import connect, value
 from tests.support.concurrency import in_background, waiting
 from tests.support.data import ALWAYS, damage, everwas_command, every_read, thing, varied_store
 from tests.support.installers import INSTALLERS, dump, refusal, succeeds
-from tests.support.releases import FAILURES, PAUSE_KEY, run_released
+from tests.support.releases import FAILURES, NEXT_FORMAT, PAUSE_KEY, run_released
 
 REMEDIES = ["format_version", "last_breaking_step", "verify", "rebuild", "export", "writers"]
 
@@ -34,11 +35,11 @@ def test_a_failed_upgrade_strands_no_one(cluster, dsn, db, store, installer, con
 
     damage(db, "DELETE FROM current_observations WHERE fact_range IS NULL")
     assert [fault.check_name for fault in store.verify()] == ["current_observations"]
-    assert (store.rebuild(), store.format_version(), records(store)) == (1, 2, before)
+    assert (store.rebuild(), store.format_version(), records(store)) == (1, FORMAT_VERSION, before)
 
     fail_at(db, "nowhere")
     succeeds(installer(name, dsn, converting))
-    assert (store.format_version(), store.verify(), records(store)) == (4, [], before)
+    assert (store.format_version(), store.verify(), records(store)) == (NEXT_FORMAT, [], before)
     assert every_read(store, seen)
 
 
@@ -72,7 +73,7 @@ def test_a_killed_conversion_is_finished_by_the_other_installer(
     fresh = new_database("")
     cluster.install(fresh, converting)
     assert dump(cluster, dsn, "--schema-only") == dump(cluster, fresh, "--schema-only")
-    assert (store.format_version(), records(store)) == (4, before)
+    assert (store.format_version(), records(store)) == (NEXT_FORMAT, before)
     assert value(db, "SELECT every(made_up_size > 0 IS TRUE) FROM everwas.versions")
 
 
@@ -80,10 +81,10 @@ def test_a_conversion_is_recorded_only_after_a_clean_verify(dsn, db, store, inst
     varied_store(store)
     damage(db, "DELETE FROM current_observations WHERE fact_range IS NULL")
     assert "everwas.rebuild()" in refusal(installer("yoyo", dsn, converting))
-    assert store.format_version() == 2
+    assert store.format_version() == FORMAT_VERSION
     assert "Rows mended: 1" in everwas_command(dsn, "rebuild").stdout
     succeeds(installer("psql", dsn, converting))
-    assert store.format_version() == 4
+    assert store.format_version() == NEXT_FORMAT
 
 
 @pytest.mark.parametrize("name", INSTALLERS)
@@ -97,7 +98,7 @@ def test_what_users_built_outlasts_new_arguments(cluster, dsn, db, store, new_da
         REVOKE EXECUTE ON FUNCTION everwas.delete_entity FROM everwas_writer""")
     succeeds(installer(name, dsn, plain))
 
-    assert db.execute("SELECT everwas.mine(), path FROM traced").fetchall() == [(4, "/content/link")]
+    assert db.execute("SELECT everwas.mine(), path FROM traced").fetchall() == [(NEXT_FORMAT, "/content/link")]
     assert value(
         db, "SELECT has_function_privilege('pg_monitor', 'everwas.summarize'::regproc, 'EXECUTE WITH GRANT OPTION')"
     )

@@ -7,12 +7,14 @@ import subprocess
 import sys
 import tarfile
 
+from everwas.client.store_format import FORMAT_VERSION
 from procedures.render import render
 from tests.support.cluster import ROOT
 
 FORMAT_1 = "46e97a3"
 PAUSE_KEY = 4242
-FAILURES = ["step 3", "step 4", "routines", "first batch", "later batch"]
+NEXT_FORMAT = FORMAT_VERSION + 2
+FAILURES = ["first step", "second step", "routines", "first batch", "later batch"]
 
 
 def released(folder):
@@ -37,19 +39,19 @@ def _fails_at(point):
     return f"1 / (current_setting('made_up.failure', true) IS DISTINCT FROM '{point}')::integer"
 
 
-_STEP_3 = f"""
-INSERT INTO everwas.format_steps (step, breaking, converts_data) VALUES (3, false, false);
+_FIRST_STEP = f"""
+INSERT INTO everwas.format_steps (step, breaking, converts_data) VALUES ({NEXT_FORMAT - 1}, false, false);
 ALTER TABLE everwas.entities ADD made_up text;
 ALTER TABLE everwas.current_observations ADD made_up text;
 ALTER TABLE everwas.superseded_observations ADD made_up text;
 ALTER TABLE everwas.version_references ADD made_up text;
-SELECT {_fails_at("step 3")};
+SELECT {_fails_at("first step")};
 """
 
-_STEP_4 = f"""
-INSERT INTO everwas.format_steps (step, breaking, converts_data) VALUES (4, false, {{converts}});
+_SECOND_STEP = f"""
+INSERT INTO everwas.format_steps (step, breaking, converts_data) VALUES ({NEXT_FORMAT}, false, {{converts}});
 ALTER TABLE everwas.versions ADD made_up_size integer;
-SELECT {_fails_at("step 4")};
+SELECT {_fails_at("second step")};
 """
 
 # A test that holds the advisory lock stops this after its first batch.
@@ -71,22 +73,24 @@ $$;
 
 
 def next_release(folder, converts=True):
-    """Its steps 3 and 4 add columns to the tables, and three functions gain an argument."""
+    """Its two steps add columns to the tables, and three functions gain an argument."""
     for part in ("sql", "procedures", "migrations", "docs"):
         shutil.copytree(ROOT / part, folder / part, ignore=shutil.ignore_patterns("__pycache__"))
-    (folder / "sql/steps/0003_columns.sql").write_text(_STEP_3)
-    (folder / "sql/steps/0004_sizes.sql").write_text(_STEP_4.format(converts=converts))
+    last = max(ROOT.glob("migrations/0*.py")).stem
+    columns, sizes = f"{NEXT_FORMAT - 1:04}_columns", f"{NEXT_FORMAT:04}_sizes"
+    (folder / f"sql/steps/{columns}.sql").write_text(_FIRST_STEP)
+    (folder / f"sql/steps/{sizes}.sql").write_text(_SECOND_STEP.format(converts=converts))
     if converts:
-        (folder / "sql/steps/0004_sizes_convert.sql").write_text(_CONVERSION)
-    for name, earlier in [("0003_columns", "0002_applications"), ("0004_sizes", "0003_columns")]:
+        (folder / f"sql/steps/{sizes}_convert.sql").write_text(_CONVERSION)
+    for name, earlier in [(columns, last), (sizes, columns)]:
         migration = (ROOT / "migrations/0002_applications.py").read_text().replace("0002_applications", name)
         (folder / f"migrations/{name}.py").write_text(migration.replace("0001_tables", earlier))
-    for template, last in [
+    for template, argument in [
         ("questions/trace", '"max_depth integer DEFAULT 10"'),
         ("questions/summarize", '"step interval DEFAULT NULL"'),
         ("delete/delete_entity", '"entity_id uuid"'),
     ]:
-        _edit(folder / f"procedures/{template}.sql.j2", f"{last}]", f'{last}, "made_up time DEFAULT NULL"]')
+        _edit(folder / f"procedures/{template}.sql.j2", f"{argument}]", f'{argument}, "made_up time DEFAULT NULL"]')
     _edit(
         folder / "procedures/install/finish.sql.j2", "    INSERT", f"    PERFORM {_fails_at('routines')};\n    INSERT"
     )
