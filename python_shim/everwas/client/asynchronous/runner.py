@@ -10,12 +10,11 @@ from psycopg import AsyncConnection, AsyncCursor
 from psycopg.rows import tuple_row
 
 from everwas.client import adapters, context, store_format
-from everwas.client.asynchronous.connections import source_of
-
-# Only when synchronous: from everwas.client.synchronous.connections import Framework
+from everwas.client.asynchronous.connections import AsyncFramework, source_of
 from everwas.client.calls import Call, Row, T, statement
 from everwas.client.errors import Error, Invalid, translated
 from everwas.client.running import commits_by_itself, forwarding_notices, is_in_pipeline
+from everwas.client.twins import async_call_early
 
 
 class AsyncRunner:
@@ -28,7 +27,8 @@ class AsyncRunner:
         self._source, self._decimals = source_of(connection), decimals
         self._format_check: Call[None] | None = store_format.check(any_format)
         # A framework's first call does it instead, because asking would begin its transaction.
-        # Only when synchronous: if not isinstance(self._source, Framework): self._check_format()
+        if not isinstance(self._source, AsyncFramework):
+            async_call_early(self._check_format)
 
     def _exact_twin(self, connection: Any) -> Self:
         """A store on the same database, whose format is known, that reads fractions as Decimals."""

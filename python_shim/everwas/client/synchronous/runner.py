@@ -15,6 +15,7 @@ from everwas.client.calls import Call, Row, T, statement
 from everwas.client.errors import Error, Invalid, translated
 from everwas.client.running import commits_by_itself, forwarding_notices, is_in_pipeline
 from everwas.client.synchronous.connections import Framework, source_of
+from everwas.client.twins import call_early
 
 
 class Runner:
@@ -28,7 +29,7 @@ class Runner:
         self._format_check: Call[None] | None = store_format.check(any_format)
         # A framework's first call does it instead, because asking would begin its transaction.
         if not isinstance(self._source, Framework):
-            self._check_format()
+            call_early(self._check_format)
 
     def _exact_twin(self, connection: Any) -> Self:
         """A store on the same database, whose format is known, that reads fractions as Decimals."""
