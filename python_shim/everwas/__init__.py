@@ -5,6 +5,15 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 from everwas.client import AsyncStore, Store
+from everwas.client.activity_results import (
+    ActivityObserver,
+    ActivityPeriod,
+    ActivityTotal,
+    BucketName,
+    FoundActivity,
+    RecordedEvent,
+    UnwatchedDay,
+)
 from everwas.client.asynchronous.model import AsyncModel
 from everwas.client.batch import Batch, Draft
 from everwas.client.errors import Conflict, Error, Gone, Invalid, NotFound, TooLarge, Unavailable
@@ -54,10 +63,14 @@ else:
 sys.meta_path.insert(0, MovedModules())
 
 __all__ = [
+    "ActivityObserver",
+    "ActivityPeriod",
+    "ActivityTotal",
     "AsyncModel",
     "AsyncStore",
     "AuditEntry",
     "Batch",
+    "BucketName",
     "Change",
     "Conflict",
     "Counts",
@@ -66,6 +79,7 @@ __all__ = [
     "Error",
     "Fault",
     "Forgotten",
+    "FoundActivity",
     "Gone",
     "HistoryEntry",
     "ImportReport",
@@ -79,6 +93,7 @@ __all__ = [
     "PutVersion",
     "Receipt",
     "Record",
+    "RecordedEvent",
     "Reference",
     "ReferenceTo",
     "Referrer",
@@ -87,6 +102,7 @@ __all__ = [
     "TooLarge",
     "TraceStep",
     "Unavailable",
+    "UnwatchedDay",
     "Version",
     "Writer",
     "connect",

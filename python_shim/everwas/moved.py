@@ -1,4 +1,4 @@
-"""Import paths of the first release, each of which gives the module that has its names now."""
+"""Import paths of earlier releases. Each gives the module that has its names now, and never another old path."""
 
 import sys
 from collections.abc import Sequence
@@ -8,30 +8,21 @@ from importlib.machinery import ModuleSpec
 from types import ModuleType
 
 _CLIENT = ["adapters", "batch", "errors", "exact_json", "results", "store_format"]
-_IMPORTER = [
-    "batches",
-    "events",
-    "files",
-    "ids",
-    "items",
-    "kinds",
-    "read_csv",
-    "read_json",
-    "report",
-    "saving",
-]
+_IMPORTER = ["batches", "events", "files", "ids", "items", "kinds", "read_csv", "read_json", "report"]
+_UI = ["clock", "lookups", "periods", "spreadsheet"]
 
 MOVED = {
     **{f"everwas.{name}": f"everwas.client.{name}" for name in _CLIENT},
     **{f"everwas.importing.{name}": f"everwas.activity.{name}" for name in _IMPORTER},
-    **{f"everwas.calls.{name}": f"everwas.client.synchronous.{name}" for name in ["reads", "upkeep", "writes"]},
+    **{f"everwas.{name}": f"everwas.ui.{name}" for name in _UI},
+    "everwas.activity.tables": "everwas.ui.activity_csv",
     "everwas.async_store": "everwas.opening",
     "everwas.calls": "everwas.client",
     "everwas.calls.call": "everwas.client.calls",
     "everwas.calls.running": "everwas.client.running",
-    "everwas.cli.clock": "everwas.clock",
+    "everwas.cli.asking": "everwas.cli.confirming",
+    "everwas.cli.clock": "everwas.ui.clock",
     "everwas.importing": "everwas.activity",
-    "everwas.importing.event_saver": "everwas.activity.recording",
     "everwas.install": "everwas.embedded.install",
     "everwas.store": "everwas.opening",
 }

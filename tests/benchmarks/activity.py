@@ -7,7 +7,7 @@ from pathlib import Path
 
 import everwas
 from everwas.activity import pull
-from everwas.periods import Period
+from everwas.ui.periods import Period
 from tests.benchmarks.measure import command, print_rates, seconds, spread
 from tests.support.activitywatch import ActivityWatch, export, made_up_buckets
 from tests.support.browser import chromium, opened, serving, settled, visit

@@ -11,7 +11,8 @@ import pytest
 from rich.cells import cell_len
 
 import everwas
-from everwas.clock import Clock
+from everwas.client.store_format import FORMAT_VERSION
+from everwas.ui.clock import Clock
 from tests.support.cluster import EVERWAS, wait_until
 from tests.support.data import ALWAYS, at, everwas_command, json_lines, observed_things, thing
 
@@ -125,7 +126,8 @@ def test_a_new_store_is_announced(tmp_path):
 
 
 def test_the_version_needs_no_store(tmp_path):
-    assert everwas_command(tmp_path / "none", "--version").stdout == f"everwas {metadata.version('everwas')}\n"
+    version = f"everwas {metadata.version('everwas')} (format {FORMAT_VERSION})\n"
+    assert everwas_command(tmp_path / "none", "--version").stdout == version
     assert not (tmp_path / "none").exists()
 
 

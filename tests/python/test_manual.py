@@ -11,7 +11,7 @@ import pytest
 from psycopg.conninfo import conninfo_to_dict, make_conninfo
 
 import everwas
-from everwas.periods import Period
+from everwas.ui.periods import Period
 from tests.support.activitywatch import made_up_buckets
 from tests.support.cluster import ROOT, connect, value
 from tests.support.data import everwas_command, rows, varied_store

@@ -2,6 +2,7 @@
 
 import asyncio
 import enum
+import pickle
 import sqlite3
 import subprocess
 import sys
@@ -120,6 +121,8 @@ def test_a_reference_is_still_the_released_result():
     target = UUID(int=1)
     assert everwas.Reference("/a", target) == everwas.Reference(path="/a", target_version_id=target)
     assert isinstance(everwas.Reference("/a", target), everwas.Reference)
+    assert pickle.loads(pickle.dumps(everwas.Reference("/a", target))).target_version_id == target
+    assert (everwas.Reference(), everwas.Reference(to="sites")) == (everwas.ReferenceTo(), everwas.ReferenceTo("sites"))
 
 
 def url(dsn):

@@ -7,7 +7,7 @@ import httpx
 import pytest
 
 from everwas.activity.made_up import record_days
-from everwas.clock import show_hours
+from everwas.ui.clock import show_hours
 from tests.support.activitywatch import bucket, event, export
 from tests.support.browser import chromium, opened, serving, settled, visit
 from tests.support.cluster import connect

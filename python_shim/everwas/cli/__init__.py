@@ -12,22 +12,11 @@ import psycopg
 import typer
 
 from everwas import Error
-from everwas.cli import (
-    arranging,
-    changes,
-    importing,
-    pictures,
-    privacy,
-    reading,
-    removing,
-    reporting,
-    starting,
-    transfer,
-    upkeep,
-)
+from everwas.cli.commands import PANELS
 from everwas.cli.options import CommandWithoutRepeats, Group
 from everwas.cli.output import complain
 from everwas.client.errors import cause_of
+from everwas.client.store_format import FORMAT_VERSION
 from everwas.embedded.server import Server
 from everwas.target import resolve
 
@@ -36,7 +25,7 @@ app = typer.Typer(cls=Group, no_args_is_help=True, add_completion=False, pretty_
 
 def _show_version(is_asked: bool) -> None:
     if is_asked:
-        print(f"everwas {metadata.version('everwas')}")
+        print(f"everwas {metadata.version('everwas')} (format {FORMAT_VERSION})")
         raise typer.Exit
 
 
@@ -55,7 +44,9 @@ def _options(
             help="A PostgreSQL DSN, or a folder for an embedded server. By default $EVERWAS_DB, then your data folder.",
         ),
     ] = None,
-    version: Annotated[bool, typer.Option("--version", callback=_show_version, help="Print the version.")] = False,
+    version: Annotated[
+        bool, typer.Option("--version", callback=_show_version, help="Print the version and its format.")
+    ] = False,
 ) -> None:
     """A store for facts that change over time, inside plain PostgreSQL."""
     context.obj = db
@@ -64,22 +55,17 @@ def _options(
         context.call_on_close(lambda: _tell_if_made(Server(place)))
 
 
-for _module in (
-    starting,
-    importing,
-    transfer,
-    reporting,
-    arranging,
-    reading,
-    changes,
-    pictures,
-    removing,
-    privacy,
-    upkeep,
-):
-    for _command in _module.commands.registered_commands:
-        _command.cls = CommandWithoutRepeats
-    app.add_typer(_module.commands)
+def _add_commands() -> None:
+    for panel, commands in PANELS.items():
+        for name, command in commands.items():
+            if isinstance(command, typer.Typer):
+                app.add_typer(command, name=name, rich_help_panel=panel)
+            else:
+                passed_on = {"allow_extra_args": True, "ignore_unknown_options": True} if name == "psql" else None
+                app.command(name, cls=CommandWithoutRepeats, rich_help_panel=panel, context_settings=passed_on)(command)
+
+
+_add_commands()
 
 
 def _open_closed_streams() -> None:

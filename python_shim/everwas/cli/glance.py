@@ -9,7 +9,7 @@ from rich.cells import cell_len
 
 from everwas.cli.output import bar, fitted, terminal_width, visible
 from everwas.client.activity_results import ActivityTotal
-from everwas.clock import Clock, show_hours
+from everwas.ui.clock import Clock, show_hours
 
 # Takes a key and a bucket.
 Ask = Callable[[str | None, str | None], list[ActivityTotal]]

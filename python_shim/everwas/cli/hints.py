@@ -7,8 +7,8 @@ from uuid import UUID
 from everwas import Invalid, Store
 from everwas.cli.output import complain
 from everwas.client.calls import Moment
-from everwas.clock import Clock
-from everwas.lookups import category_names, find_type
+from everwas.ui.clock import Clock
+from everwas.ui.lookups import category_names, find_type
 
 _SHOWN_DAYS = 3
 

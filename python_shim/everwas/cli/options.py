@@ -9,6 +9,7 @@ from uuid import UUID
 import typer
 from typer.core import TyperCommand, TyperGroup
 
+from everwas import Invalid
 from everwas.client import exact_json
 from everwas.client.calls import PAGE_SIZE
 
@@ -64,11 +65,9 @@ class CommandWithoutRepeats(TyperCommand):
         return super().parse_args(ctx, args)
 
 
-def group(parent: typer.Typer, name: str, panel: str, help: str, *, runs_bare: bool = False) -> typer.Typer:
+def group(help: str, *, runs_bare: bool = False) -> typer.Typer:
     """A command that has commands of its own."""
-    commands = typer.Typer(cls=Group, no_args_is_help=not runs_bare, help=help)
-    parent.add_typer(commands, name=name, rich_help_panel=panel)
-    return commands
+    return typer.Typer(cls=Group, no_args_is_help=not runs_bare, help=help)
 
 
 def _positive(text: str) -> float:
@@ -88,6 +87,7 @@ def json_option(help: str) -> Any:
 _TIMES = "today, yesterday, this-week, last-month, 2026, 2026-10, 2026-W41, 2026-10-06, '2026-10-06 14:00'"
 
 AsJson = Annotated[bool, typer.Option("--json", help="Print JSON Lines, for programs.")]
+AsCsv = Annotated[bool, typer.Option("--csv", help="Print CSV, for spreadsheets.")]
 AnyId = Annotated[UUID, typer.Argument(metavar="ID", help="An entity id or a version id.")]
 From = Annotated[str, typer.Argument(metavar="FROM", help=f"{_TIMES}; or all. A period alone means just that period.")]
 To = Annotated[str | None, typer.Argument(metavar="TO", help="The end, which is not included.")]
@@ -108,9 +108,16 @@ DayStart = Annotated[
     time, typer.Option(parser=_time_of_day, metavar="HH:MM", help="The local time at which a day begins.")
 ]
 MIDNIGHT: Any = "00:00"
+GroupBy = Annotated[str | None, typer.Option("--by", metavar="POINTER", help="Group by this field, such as /app.")]
+Descending = Annotated[bool, typer.Option("--descending", help="In reverse order.")]
 Top = Annotated[int, typer.Option(min=1, help="Draw only this many keys.")]
 Limit = Annotated[int | None, typer.Option(min=1, max=10**18, metavar="N", help="Stop after this many rows.")]
 BatchSize = Annotated[int | None, typer.Option(help="Rows for each transaction; 1000 by default.")]
+
+
+def refuse_both(as_json: bool, as_csv: bool) -> None:
+    if as_json and as_csv:
+        raise Invalid("Give either --json or --csv.")
 
 
 def page_size(limit: int | None) -> int:

@@ -142,3 +142,10 @@ def working(description: str) -> Iterator[Callable[[str], None]]:
     with progress_display() as progress:
         task = progress.add_task(visible(description))
         yield lambda text: progress.update(task, description=visible(text))
+
+
+def counted(lines: Iterable[str], say: Callable[[str], None], verb: str) -> Iterator[str]:
+    for count, line in enumerate(lines, start=1):
+        if count % 10_000 == 0:
+            say(f"{verb} {count:,} records")
+        yield line

@@ -57,6 +57,8 @@ class ReferenceTo:
 
 
 class _OrReferenceTo(type):
+    """`__new__` could not do this: it gets no arguments both from `Reference()`, a mark, and from pickle and copy."""
+
     def __call__(cls, *arguments: Any, **named: Any) -> Any:
         has_target = len(arguments) > 1 or "target_version_id" in named
         return super().__call__(*arguments, **named) if has_target else ReferenceTo(*arguments, **named)

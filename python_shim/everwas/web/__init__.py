@@ -13,9 +13,9 @@ from starlette.routing import Mount
 from starlette.staticfiles import StaticFiles
 
 from everwas import Unavailable, connect
-from everwas.clock import Clock
 from everwas.embedded.install import environment_for, ready_dsn
 from everwas.target import Target
+from everwas.ui.clock import Clock
 from everwas.web import activity, entity, records
 from everwas.web.guard import Guard
 from everwas.web.site import Site, no_such_page

@@ -7,12 +7,12 @@ from typing import Any
 from starlette.responses import RedirectResponse, Response
 
 from everwas import Invalid, NotFound
-from everwas.activity.tables import found_csv, totals_csv
 from everwas.client.activity_results import ActivityTotal, FoundActivity
 from everwas.client.results import Page
-from everwas.clock import step_starts
-from everwas.lookups import category_names
-from everwas.periods import Period
+from everwas.ui.activity_csv import found_csv, totals_csv
+from everwas.ui.clock import step_starts
+from everwas.ui.lookups import category_names
+from everwas.ui.periods import Period
 from everwas.web import pictures
 from everwas.web.site import Visit, csv_file
 

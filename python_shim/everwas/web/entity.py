@@ -5,7 +5,7 @@ from uuid import UUID
 
 from starlette.responses import Response
 
-from everwas.lookups import find_version
+from everwas.ui.lookups import find_version
 from everwas.web.records import type_namer
 from everwas.web.site import Visit
 

@@ -6,8 +6,8 @@ from datetime import UTC, date, datetime, timedelta
 from typing import NamedTuple
 
 from everwas.client.activity_results import ActivityPeriod, ActivityTotal
-from everwas.clock import Clock, step_starts
-from everwas.periods import Period
+from everwas.ui.clock import Clock, step_starts
+from everwas.ui.periods import Period
 
 BUCKETS = {"day": "hour", "week": "day", "month": "day", "year": "month"}
 _LABELS = {"day": "%H", "week": "%a %d", "month": "%d", "year": "%b"}

@@ -12,7 +12,7 @@ from starlette.responses import Response
 from everwas import Gone, Invalid, NotFound
 from everwas.client import exact_json
 from everwas.client.exact_json import json_text
-from everwas.lookups import find_type
+from everwas.ui.lookups import find_type
 from everwas.web.site import Visit
 
 _PAGE_SIZE, _MOST_FIELDS, _MOST_COLUMNS = 50, 200, 10

@@ -6,9 +6,9 @@ import shlex
 import jinja2
 from rich.filesize import decimal
 
-from everwas.activity.tables import text_of
 from everwas.client import exact_json
-from everwas.clock import show_duration, show_hours
+from everwas.ui.activity_csv import text_of
+from everwas.ui.clock import show_duration, show_hours
 
 _ID = re.compile(r"[0-9a-f]{8}-[0-9a-f]{4}-7[0-9a-f]{3}-[0-9a-f]{4}-[0-9a-f]{12}", re.IGNORECASE)
 _WEB_ADDRESS = re.compile(r"https?://[^\s<>\"]{1,1000}", re.IGNORECASE)

@@ -15,7 +15,7 @@ from starlette.routing import Route
 
 from everwas import Error, Store, Unavailable
 from everwas.client.errors import cause_of
-from everwas.clock import Clock
+from everwas.ui.clock import Clock
 from everwas.web.showing import TEMPLATES
 
 _CONNECTIONS, _CONNECTING_SECONDS = 16, 3

@@ -1,44 +1,22 @@
-"""Commands that remove things for good."""
+"""`everwas forget`."""
 
 import functools
 import itertools
 from datetime import datetime, timedelta
-from typing import Annotated, Any
-from uuid import UUID
+from typing import Any
 
 import typer
 
-from everwas import Forgotten, Invalid, NotFound, Store
+from everwas import Forgotten, Store
 from everwas.cli import hints
 from everwas.cli import options as o
-from everwas.cli.asking import SHOWN_MATCHES, DryRun, Yes, confirm
+from everwas.cli.confirming import SHOWN_MATCHES, DryRun, Yes, confirm
 from everwas.cli.output import complain, json_text, print_result, print_table, working
 from everwas.cli.waiting import writing
 from everwas.client.calls import Moment
-from everwas.clock import Clock
-from everwas.lookups import find_version
-
-commands = typer.Typer()
-_PANEL = "Removing"
+from everwas.ui.clock import Clock
 
 
-@commands.command(rich_help_panel=_PANEL)
-def delete(
-    context: typer.Context,
-    entity_id: Annotated[UUID, typer.Argument(metavar="ENTITY_ID")],
-    as_json: o.AsJson = False,
-) -> None:
-    """Delete an entity with all its versions, for good."""
-    with writing(context.obj) as store:
-        try:
-            store.delete_entity(entity_id)
-        except NotFound:
-            owner = find_version(store, entity_id).entity_id
-            raise Invalid(f"That is a version id; to delete all versions of its entity, give {owner}.") from None
-    print_result({"deleted": entity_id}, as_json, f"Deleted {entity_id}.")
-
-
-@commands.command(rich_help_panel=_PANEL)
 def forget(
     context: typer.Context,
     first: o.From,
@@ -93,27 +71,3 @@ def _print_matches(store: Store, clock: Clock, start: Moment, end: Moment, filte
         at_end = store.list_observations(end - timedelta(microseconds=1), end, **filters)
         if (latest := max((m.fact_range.upper or end for m in at_end), default=end)) > end:
             print(f"The last of them goes on after the range, until {clock.show(latest)}.")
-
-
-@commands.command("retire-field", rich_help_panel=_PANEL)
-def retire_field(
-    context: typer.Context,
-    resource_name: o.TypeName,
-    path: Annotated[str, typer.Argument(metavar="POINTER", help="The field, such as /title or '/tabs/*/title'.")],
-    batch_size: o.BatchSize = None,
-    dry_run: DryRun = False,
-    yes: Yes = False,
-    as_json: o.AsJson = False,
-) -> None:
-    """Remove one field from a type's whole history, and from all that arrives later."""
-
-    def described(verb: str, count: int) -> str:
-        return f"{verb} {path} from {count} versions of {resource_name}, and from all that arrive later."
-
-    with writing(context.obj) as store:
-        run = functools.partial(store.retire_field, resource_name, path, batch_size=batch_size)
-        if not (yes or dry_run):
-            confirm(described("This would remove", run(dry_run=True)))
-        with working("Retiring") as say:
-            count = run(dry_run=dry_run, on_notice=say)
-    print_result({"versionsChanged": count}, as_json, described("This would remove" if dry_run else "Removed", count))

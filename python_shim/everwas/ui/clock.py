@@ -11,7 +11,7 @@ import tzlocal
 
 from everwas import Invalid
 from everwas.client.calls import Moment
-from everwas.periods import Period
+from everwas.ui.periods import Period
 
 # Python reads any character between a date and a time, and so takes 2026-10-06-10 for ten o'clock.
 _DATE_AND_TIME = re.compile(r"[\dW-]+[T ]\d.*")

@@ -4,7 +4,7 @@ from collections.abc import Iterable, Iterator
 from datetime import timedelta, tzinfo
 
 from everwas.client.activity_results import ActivityTotal, FoundActivity
-from everwas.spreadsheet import csv_lines
+from everwas.ui.spreadsheet import csv_lines
 
 
 def totals_csv(rows: Iterable[ActivityTotal], key_name: str | None, zone: tzinfo) -> Iterator[str]:

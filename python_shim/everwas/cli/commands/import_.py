@@ -1,4 +1,4 @@
-"""The command that imports files, and pulls from ActivityWatch."""
+"""`everwas import`, from files and from ActivityWatch."""
 
 import dataclasses
 import functools
@@ -26,7 +26,6 @@ from everwas.cli.output import complain, print_json, print_table, progress_displ
 from everwas.cli.waiting import writing
 from everwas.client.errors import cause_of
 
-commands = typer.Typer()
 _EVERY_SECONDS = 300
 _FLAGS = {"bucket": "--bucket", "bucket_type": "--type", "host": "--host"}
 _NOTES = {
@@ -38,7 +37,6 @@ _NOTES = {
 }
 
 
-@commands.command("import", rich_help_panel="Data in and out")
 def import_files(
     context: typer.Context,
     sources: Annotated[

@@ -1,18 +1,24 @@
-"""A made-up day, and a tour of the store. Its types begin with demo-, and each run replaces the last one's day."""
+"""`everwas demo`: a made-up day, and a tour of the store. Its types begin with demo-, and each run replaces them."""
 
+import tempfile
 from datetime import UTC, date, datetime, time, timedelta
+from pathlib import Path
 from typing import Any
 
 import psycopg
+import typer
 
-from everwas import Gone, Invalid, Store, Version
+from everwas import Gone, Invalid, Store, Version, connect
 from everwas.activity.made_up import record_days
+from everwas.cli.commands.report import asker, print_report
+from everwas.cli.commands.summary import print_summary
+from everwas.cli.commands.timeline import print_timeline
 from everwas.cli.output import json_text, print_table
-from everwas.cli.pictures import print_summary, print_timeline
-from everwas.cli.reporting import asker, print_report
 from everwas.client.errors import translated
-from everwas.clock import Clock
-from everwas.periods import Period
+from everwas.embedded import install
+from everwas.embedded.server import Server
+from everwas.ui.clock import Clock
+from everwas.ui.periods import Period
 
 _DAY = date(2026, 10, 6)
 _WINDOWS = [
@@ -60,7 +66,7 @@ def _save_day(store: Store) -> dict[str, Version]:
     return apps
 
 
-def show_week(dsn: str) -> None:
+def _show_week(dsn: str) -> None:
     """In a transaction that is rolled back, so that it never mixes with anyone's own activity."""
     clock, week = Clock("UTC"), Period.around(_DAY, "week")
     start, end = clock.start_of(week.first), clock.start_of(week.end)
@@ -71,7 +77,7 @@ def show_week(dsn: str) -> None:
         print_report(clock, clock.show_days(start, end), start, end, asker(store, clock, start, end, "demo-laptop"))
 
 
-def show_demo(store: Store) -> None:
+def _show_demo(store: Store) -> None:
     clock = Clock("UTC")
     browser = _save_day(store)["Fierfox"]
     print(f"Saved a made-up day, {_DAY}: 3 applications, and {len(_WINDOWS)} windows that a laptop observed.")
@@ -115,3 +121,22 @@ def show_demo(store: Store) -> None:
 
     _heading("And when?")
     print_timeline(store, clock, *day, ["demo-windows"], "/app")
+
+
+def demo(context: typer.Context) -> None:
+    """Save a made-up day and show what the store is for. Without --db, it uses a temporary store."""
+
+    def show(target: str | Path) -> None:
+        with connect(target) as store:
+            _show_demo(store)
+        with install.environment_for(target):
+            _show_week(install.ready_dsn(target))
+
+    if context.obj is not None:
+        show(context.obj)
+        return
+    with tempfile.TemporaryDirectory(prefix="everwas-demo-") as folder:
+        try:
+            show(Path(folder))
+        finally:
+            Server(Path(folder)).stop()

@@ -1,4 +1,4 @@
-"""Commands that keep things out of the store, and off the disk."""
+"""`everwas private`."""
 
 import itertools
 from typing import Annotated
@@ -7,18 +7,15 @@ import typer
 
 from everwas import NotFound, connect
 from everwas.cli import options as o
-from everwas.cli.asking import SHOWN_MATCHES, DryRun, Yes, confirm
+from everwas.cli.commands.search import print_found
+from everwas.cli.confirming import SHOWN_MATCHES, DryRun, Yes, confirm
 from everwas.cli.output import complain, print_result, print_results, working
-from everwas.cli.reporting import print_found
 from everwas.cli.waiting import writing
-from everwas.clock import Clock
-from everwas.embedded.scrub import scrub as scrub_files
-from everwas.lookups import entities_of
+from everwas.ui.clock import Clock
+from everwas.ui.lookups import entities_of
 
-commands = typer.Typer()
-_PANEL = "Removing"
 _RULES = "activity-privacy-rules"
-private = o.group(commands, "private", _PANEL, "Keep activity that matches a pattern out of the store.")
+private = o.group("Keep activity that matches a pattern out of the store.")
 
 Pattern = Annotated[str, typer.Argument(metavar="PATTERN", help="A regular expression, matched in any case.")]
 
@@ -73,17 +70,3 @@ def remove_rule(context: typer.Context, pattern: Pattern, as_json: o.AsJson = Fa
         for rule in rules:
             store.delete_entity(rule.entity_id)
     print_result({"rulesRemoved": len(rules)}, as_json, "Removed the rule.")
-
-
-@commands.command(rich_help_panel=_PANEL)
-def scrub(context: typer.Context, as_json: o.AsJson = False) -> None:
-    """Clear what was deleted, hidden or retired from the store's files."""
-    with working("Scrubbing"):
-        is_log_replaced = scrub_files(context.obj)
-    sentence = (
-        "The store's folder now holds nothing that was deleted. Exports and backups that you made before still do."
-        if is_log_replaced
-        else "The tables now hold nothing that was deleted. It remains in the server's write-ahead log until that is "
-        "reused, in its archives, standbys and backups, and perhaps in its log files."
-    )
-    print_result({"isLogReplaced": is_log_replaced}, as_json, sentence)

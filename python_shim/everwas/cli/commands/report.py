@@ -1,36 +1,23 @@
-"""Commands that answer questions about activity."""
+"""`everwas report`."""
 
 import functools
-import itertools
-from collections.abc import Iterable
 from datetime import datetime, timedelta
 from typing import Annotated
 
 import typer
 
 from everwas import Invalid, Store, connect
-from everwas.activity.tables import found_csv, text_of, totals_csv
 from everwas.cli import glance, hints
 from everwas.cli import options as o
-from everwas.cli.output import complain, json_text, print_csv, print_json, print_results
-from everwas.client.activity_results import ActivityTotal, FoundActivity
+from everwas.cli.output import complain, print_csv, print_json
+from everwas.client.activity_results import ActivityTotal
 from everwas.client.calls import Moment
-from everwas.clock import Clock, show_duration
+from everwas.ui.activity_csv import totals_csv
+from everwas.ui.clock import Clock
 
-commands = typer.Typer()
-_PANEL = "Activity"
 _MOST_DAYS_BY_BUCKET = {"hour": 1.1, "day": 32, "week": 120}
-_FIRST_SCREEN = 20
-
-AsCsv = Annotated[bool, typer.Option("--csv", help="Print CSV, for spreadsheets.")]
 
 
-def _refuse_both(as_json: bool, as_csv: bool) -> None:
-    if as_json and as_csv:
-        raise Invalid("Give either --json or --csv.")
-
-
-@commands.command(rich_help_panel=_PANEL)
 def report(
     context: typer.Context,
     first: o.From = "this-week",
@@ -46,10 +33,10 @@ def report(
     time_zone: o.TimeZone = None,
     top: o.Top = 20,
     as_json: o.AsJson = False,
-    as_csv: AsCsv = False,
+    as_csv: o.AsCsv = False,
 ) -> None:
     """Show where the time went: by default this week at a glance."""
-    _refuse_both(as_json, as_csv)
+    o.refuse_both(as_json, as_csv)
     clock = Clock(time_zone, day_start)
     span = clock.range(first, last)
     with connect(context.obj) as store:
@@ -143,38 +130,3 @@ def _span_before(clock: Clock, first: str, last: str | None, start: Moment, end:
         raise Invalid("--compare needs a range with both ends, such as last-week.")
     period = clock.period(first) if last is None else None
     return clock.start_of(period.previous.first) if period else start - (end - start), start
-
-
-def print_found(clock: Clock, found: Iterable[FoundActivity], as_json: bool = False) -> None:
-    def cells(row: FoundActivity) -> tuple[object, ...]:
-        parts = [row.content.get("app"), text_of(row), row.content.get("url")]
-        what = " · ".join(part for part in parts if isinstance(part, str) and part) or json_text(row.content)
-        return clock.show(row.start_at), show_duration(row.duration)[:-4], row.device, what
-
-    print_results(found, as_json, ["START", "LASTED", "DEVICE", "WHAT"], cells, rows_for_widths=_FIRST_SCREEN)
-
-
-@commands.command(rich_help_panel=_PANEL)
-def search(
-    context: typer.Context,
-    text: Annotated[str, typer.Argument(metavar="TEXT", help="Plain text, in any case.")],
-    first: o.From = "all",
-    last: o.To = None,
-    limit: o.Limit = None,
-    time_zone: o.TimeZone = None,
-    as_json: o.AsJson = False,
-    as_csv: AsCsv = False,
-) -> None:
-    """Find text in titles, addresses and labels, newest first."""
-    _refuse_both(as_json, as_csv)
-    clock = Clock(time_zone)
-    with connect(context.obj) as store:
-        listing = store.search_activity(text, *clock.range(first, last), page_size=min(o.page_size(limit), 100))
-        found = itertools.islice(listing, limit)
-        head = list(itertools.islice(found, 1))
-        if as_csv:
-            print_csv(found_csv(itertools.chain(head, found), clock.zone))
-        else:
-            print_found(clock, itertools.chain(head, found), as_json)
-        if not head:
-            hints.tell_where_activity_is(store, clock)

@@ -1,0 +1,38 @@
+"""`everwas get`."""
+
+import typer
+
+from everwas import connect
+from everwas.cli import options as o
+from everwas.cli.output import json_text, print_json, visible
+from everwas.ui.clock import Clock
+from everwas.ui.lookups import find_version
+
+
+def get(
+    context: typer.Context,
+    any_id: o.AnyId,
+    as_of: o.AsOf = None,
+    time_zone: o.TimeZone = None,
+    as_json: o.AsJson = False,
+) -> None:
+    """Show an entity's current version, or one version."""
+    clock = Clock(time_zone)
+    with connect(context.obj) as store:
+        version = find_version(store, any_id)
+        if as_of:
+            version = store.get_entity(version.entity_id, as_of=clock.moment(as_of))
+    if as_json:
+        print_json(version)
+        return
+    for label, value in [
+        ("entity", version.entity_id),
+        ("version", version.version_id),
+        ("previous", version.previous_version_id),
+        ("category", version.category),
+        ("schema", version.schema_version_id),
+        ("recorded", f"{clock.show(version.recorded_at)} ({clock.name})"),
+        ("content", json_text(version.content)),
+    ]:
+        if value is not None:
+            print(f"{label:10}{visible(str(value))}")
