@@ -114,8 +114,14 @@ def installer(cluster):
 
 
 @pytest.fixture(scope="session")
-def format_1(tmp_path_factory):
-    return released(tmp_path_factory.mktemp("format-1"))
+def release_of(tmp_path_factory):
+    """Gives the folder of the release that has a format."""
+    return functools.cache(lambda format_no: released(tmp_path_factory.mktemp(f"format-{format_no}"), format_no))
+
+
+@pytest.fixture(scope="session")
+def format_1(release_of):
+    return release_of(1)
 
 
 @pytest.fixture(scope="session")

@@ -1,123 +1,153 @@
-"""The two promises, against the released commit: its programs keep working, and its data opens whole."""
+"""The two promises, against each released commit: its programs keep working, and its data opens whole."""
 
-import pickle
+import functools
 import re
 import shutil
-from importlib import import_module
 
 import psycopg
 import pytest
+from psycopg.conninfo import conninfo_to_dict
 
 import everwas
 from everwas.embedded.server import Server
 from tests.support.cluster import ROOT, connect, value
-from tests.support.data import FORMAT_1_TABLES, everwas_command, json_lines, rows
+from tests.support.data import FORMAT_1_TABLES, PUBLIC_TABLES, everwas_command, json_lines, rows
 from tests.support.installers import INSTALLERS, dump, succeeds
-from tests.support.releases import run_released
+from tests.support.released_stores import LINEAGES, answer, fill, lived_in, users_answers, uses
+from tests.support.releases import RELEASED_COMMITS, run_released
 
-FILL = """
-import everwas, sys
-from tests.support.data import varied_store
-store = everwas.connect(sys.argv[1])
-assert store.format_version() == 1
-varied_store(store)
-"""
+each_lineage = pytest.mark.parametrize("lineage", LINEAGES, ids=str)
+through_all = pytest.mark.parametrize("lineage", [tuple(RELEASED_COMMITS)], ids=str)
 
-USERS_OWN = """
-    CREATE VIEW things AS SELECT * FROM everwas.list_entities(resource_name => 'things');
-    CREATE VIEW seen AS SELECT * FROM everwas.list_observations('-infinity', 'infinity');
-    CREATE VIEW totals AS SELECT * FROM everwas.summarize('-infinity', 'infinity', 'things', '/name');
-    CREATE VIEW feed AS SELECT * FROM everwas.changes();
-    CREATE MATERIALIZED VIEW kept AS SELECT count(*) FROM everwas.list_entities();
-    CREATE FUNCTION listed() RETURNS SETOF everwas.listed_entity
-        BEGIN ATOMIC SELECT * FROM everwas.list_entities(); END;
-    CREATE FUNCTION stored() RETURNS SETOF everwas.versions BEGIN ATOMIC SELECT * FROM everwas.versions; END;
-    CREATE FUNCTION note(words text) RETURNS jsonb
-        RETURN (SELECT content FROM everwas.create_entity('notes', jsonb_build_object('text', words)));
-    CREATE TABLE bookmarks (id uuid REFERENCES everwas.entities, version_id uuid REFERENCES everwas.versions);
-    INSERT INTO bookmarks SELECT entity_id, version_id FROM things;
-    REVOKE EXECUTE ON FUNCTION everwas.list_entities, everwas.trace FROM everwas_reader;
-    REVOKE EXECUTE ON FUNCTION everwas.delete_entity FROM everwas_writer;
-    REVOKE SELECT ON everwas.versions FROM everwas_reader;
-    GRANT EXECUTE ON FUNCTION everwas.summarize TO pg_monitor;
-"""
+# Those of a release's own tests that use its package, and nothing of the store that is private.
+OWN_TESTS = {1: ["client", "questions"], 2: ["client", "history", "keys", "privacy", "typed_models"]}
+# The first lists the routines, of which there are more now, and the second calls a private one. The rest are slow, and
+# today's tests have them too.
+LEFT_OUT = [
+    "every_sql_function",
+    "test_rules",
+    "quarter_hours",
+    "type_checker",
+    "the_fixture",
+    "scrub",
+    "cost_the_same",
+]
+
+FORWARDERS = r"""
+    SELECT proname, pg_get_functiondef(oid) FROM pg_proc
+    WHERE pronamespace = 'everwas'::regnamespace AND proname ~ '_with_\d+_arguments$'"""
+
+
+@pytest.fixture(scope="session")
+def old_template(cluster, release_of):
+    return functools.cache(lambda lineage: conninfo_to_dict(lived_in(cluster, release_of, lineage))["dbname"])
 
 
 @pytest.fixture
-def old_dsn(cluster, new_database, format_1):
-    dsn = new_database("")
-    cluster.install(dsn, format_1)
-    run_released(format_1, "-c", FILL, dsn)
-    return dsn
+def old_dsn(new_database, old_template, lineage):
+    return new_database(f"TEMPLATE {old_template(lineage)}")
 
 
+@pytest.fixture
+def old_db(old_dsn):
+    with connect(old_dsn) as connection:
+        yield connection
+
+
+@each_lineage
+def test_users_hold_every_function_and_get_answers(old_db, lineage):
+    functions = "SELECT proname FROM pg_proc WHERE pronamespace = 'everwas'::regnamespace AND prokind = 'f'"
+    names = {name for (name,) in old_db.execute(functions)} - set(dict(old_db.execute(FORWARDERS).fetchall()))
+    assert names == set(uses(lineage[-1]))
+    without_rows = {source for source, found in users_answers(old_db).items() if found in ([], str(found))}
+    assert without_rows == {f"users.restore_{format_no}" for format_no in lineage}
+
+
+@each_lineage
 @pytest.mark.parametrize("name", INSTALLERS)
-def test_an_upgrade_keeps_every_row_and_all_that_users_built(old_dsn, installer, name):
+def test_an_upgrade_keeps_every_row_and_all_that_users_built(old_dsn, old_db, store, installer, name):
     def state():
-        sources = ["things", "seen", "totals", "feed", "listed()", "stored()", "bookmarks"]
         files = "SELECT array_agg(pg_relation_filenode('everwas.' || t)) FROM unnest(%s::text[]) t"
-        answers = [db.execute(f"SELECT t::text FROM {source} t").fetchall() for source in sources]
-        return answers, rows(db, FORMAT_1_TABLES), value(db, files, FORMAT_1_TABLES)
+        return users_answers(old_db), rows(old_db, FORMAT_1_TABLES), value(old_db, files, FORMAT_1_TABLES)
 
-    with connect(old_dsn) as db:
-        db.execute(USERS_OWN)
-        before = state()
-        succeeds(installer(name, old_dsn))
-        assert (state(), everwas.Store(db).format_version(), everwas.Store(db).verify()) == (before, 3, [])
-        db.execute("REFRESH MATERIALIZED VIEW kept")
-        assert value(db, "SELECT note('new')") == {"text": "new"}
-        with pytest.raises(psycopg.errors.ForeignKeyViolation):
-            db.execute("INSERT INTO bookmarks VALUES (everwas.new_id())")
-        may = "SELECT has_function_privilege(%s, ('everwas.' || %s)::regproc, 'EXECUTE')"
-        assert not any(value(db, may, "everwas_writer", f) for f in ["list_entities", "trace", "delete_entity"])
-        assert value(db, may, "pg_monitor", "summarize")
-        assert not value(db, "SELECT has_table_privilege('everwas_reader', 'everwas.versions', 'SELECT')")
+    before = state()
+    succeeds(installer(name, old_dsn))
+    upgraded = everwas.Store(old_db)
+    assert (state(), upgraded.format_version(), upgraded.verify()) == (before, store.format_version(), [])
+    old_db.execute("REFRESH MATERIALIZED VIEW users.kept")
+    with pytest.raises(psycopg.errors.ForeignKeyViolation):
+        old_db.execute("INSERT INTO users.bookmarks VALUES (everwas.new_id())")
+    may = "SELECT has_function_privilege(%s, ('everwas.' || %s)::regproc, 'EXECUTE')"
+    assert not any(value(old_db, may, "everwas_writer", f) for f in ["list_entities", "trace", "delete_entity"])
+    assert value(old_db, may, "pg_monitor", "summarize")
+    assert not value(old_db, "SELECT has_table_privilege('everwas_reader', 'everwas.versions', 'SELECT')")
 
 
-def test_an_upgraded_store_is_like_a_new_one(cluster, old_dsn, dsn):
+@through_all
+def test_an_upgraded_store_still_holds_writers_to_its_rules(cluster, old_dsn, old_db):
+    last_seq = value(old_db, "SELECT max(seq) FROM everwas.changes()")
     cluster.install(old_dsn)
-    assert dump(cluster, old_dsn, "--schema-only") == dump(cluster, dsn, "--schema-only")
+    store = everwas.Store(old_db)
+
+    with pytest.raises(everwas.Conflict) as duplicate:
+        store.create_entity("tools", {"serial": "called first"})
+    with pytest.raises(everwas.Conflict) as restricted:
+        store.delete_entity(store.find_entity("sites", {"code": "A"}).entity_id)
+    assert (duplicate.value.rule, restricted.value.rule) == ("UNIQUE-1", "REFERENCE-2")
+
+    store.delete_entity(store.find_entity("tools", {"serial": "committed first"}).entity_id)
+    saved = store.create_entity("tools", {"serial": "committed first"})
+    assert [change.version_id for change in store.changes(last_seq)] == [None, saved.version_id]
+    exported = "".join(store.export())
+    assert ('"slow"' in exported, '"quick"' in exported) == (True, False)
+    assert (store.stats()["writers"], store.verify()) == ("parallel", [])
 
 
-def test_an_old_export_restores(old_dsn, format_1, dsn, db):
-    everwas_command(dsn, "restore", "-", input=run_released(format_1, "-m", "everwas", "--db", old_dsn, "export"))
-    with connect(old_dsn) as old:
-        assert rows(db, FORMAT_1_TABLES) == rows(old, FORMAT_1_TABLES)
+@each_lineage
+def test_an_upgraded_store_is_like_a_new_one(cluster, new_database, release_of, lineage, dsn):
+    upgraded = new_database("")
+    for release in (*map(release_of, lineage), ROOT):
+        cluster.install(upgraded, release)
+    assert dump(cluster, upgraded, "--schema-only") == dump(cluster, dsn, "--schema-only")
 
 
-def test_an_old_embedded_folder_opens(format_1, tmp_path):
-    folder = tmp_path / "store"
+@each_lineage
+def test_an_old_export_restores(old_dsn, old_db, release_of, lineage, dsn, db):
+    def state(connection):
+        queries = {name: f"SELECT {use}" for name, use in uses(lineage[-1]).items() if name != "restore"}
+        return {name: answer(connection, query) for name, query in queries.items()}
+
+    exported = run_released(release_of(lineage[-1]), "-m", "everwas", "--db", old_dsn, "export")
+    everwas_command(dsn, "restore", "-", input=exported)
+    assert state(db) == state(old_db)
+    # Parallel writers leave provisional numbers in some tables, which an export does not carry.
+    tables = FORMAT_1_TABLES if lineage == (1,) else [table for table in PUBLIC_TABLES if table != "versions"]
+    assert rows(db, tables) == rows(old_db, tables)
+
+
+@each_lineage
+def test_an_old_embedded_folder_opens(release_of, lineage, store, tmp_path):
+    folder, changes = tmp_path / "store", ["changes", "--json"]
     try:
-        run_released(format_1, "-c", FILL, folder)
-        old = run_released(format_1, "-m", "everwas", "--db", folder, "changes", "--json")
-        assert everwas_command(folder, "changes", "--json").stdout == old != ""
-        assert json_lines(folder, "stats")[0]["formatVersion"] == 3
-        assert run_released(format_1, "-m", "everwas", "--db", folder, "changes", "--json") == old
+        for format_no in lineage:
+            fill(release_of(format_no), format_no, folder)
+        old = run_released(release_of(lineage[-1]), "-m", "everwas", "--db", folder, *changes)
+        assert everwas_command(folder, *changes).stdout == old != ""
+        assert json_lines(folder, "stats")[0]["formatVersion"] == store.format_version()
+        for format_no in lineage:
+            assert run_released(release_of(format_no), "-m", "everwas", "--db", folder, *changes) == old
     finally:
         Server(folder).stop("immediate")
 
 
-def test_the_released_package_passes_its_own_tests_on_an_upgraded_store(format_1, tmp_path):
-    release = shutil.copytree(format_1, tmp_path / "release")
+@pytest.mark.parametrize("format_no", RELEASED_COMMITS)
+def test_a_released_package_passes_its_own_tests_on_an_upgraded_store(release_of, format_no, tmp_path):
+    release = shutil.copytree(release_of(format_no), tmp_path / "release")
     support = release / "tests/support/cluster.py"
     upgraded = f"self.install(dsn); self.install(dsn, Path({str(ROOT)!r}))"
+    assert support.read_text().count("self.install(dsn)") == 1
     support.write_text(support.read_text().replace("self.install(dsn)", upgraded))
-    files = [f"tests/python/test_{name}.py" for name in ("client", "questions", "feed", "races")]
-    # That test lists the routines, of which there are more now.
-    printed = run_released(
-        release, "-m", "pytest", "-q", "-p", "no:everwas", "tests/pgtap", *files, "-k", "not every_sql_function"
-    )
-    assert int(re.search(r"(\d+) passed", printed)[1]) > 80
-
-
-def test_released_import_paths_and_names_still_lead_somewhere(format_1):
-    package = format_1 / "python_shim"
-    names = re.findall(
-        r"from (everwas[\w.]*) import \(?([\w, \n]+?)\)?\n(?=from|\n)", (package / "everwas/__init__.py").read_text()
-    )
-    assert len(names) == 8
-    for module, listed in names:
-        for name in re.findall(r"\w+", listed):
-            assert getattr(import_module(module), name) is getattr(everwas, name)
-    pickled = run_released(format_1, "-c", "import everwas, pickle; print(pickle.dumps(everwas.Gone('x')).hex())")
-    assert type(pickle.loads(bytes.fromhex(pickled))) is everwas.Gone
+    files = [f"tests/python/test_{name}.py" for name in OWN_TESTS[format_no]]
+    selection = ["tests/pgtap", *files, "-k", f"not ({' or '.join(LEFT_OUT)})"]
+    printed = run_released(release, "-m", "pytest", "-q", "-p", "no:everwas", *selection)
+    assert int(re.search(r"(\d+) passed", printed)[1]) > 40

@@ -1,4 +1,4 @@
-"""The last release, from git's history, and a made-up next one."""
+"""The releases, from git's history, and a made-up next one."""
 
 import io
 import os
@@ -11,22 +11,22 @@ from everwas.client.store_format import FORMAT_VERSION
 from procedures.render import render
 from tests.support.cluster import ROOT
 
-FORMAT_1 = "46e97a3"
+RELEASED_COMMITS = {1: "46e97a3", 2: "d22516e"}
 PAUSE_KEY = 4242
 NEXT_FORMAT = FORMAT_VERSION + 2
 FAILURES = ["first step", "second step", "routines", "first batch", "later batch"]
 
 
-def released(folder):
-    archive = subprocess.check_output(["git", "-C", ROOT, "archive", FORMAT_1])
+def released(folder, format_no=1):
+    archive = subprocess.check_output(["git", "-C", ROOT, "archive", RELEASED_COMMITS[format_no]])
     with tarfile.open(fileobj=io.BytesIO(archive)) as files:
         files.extractall(folder, filter="data")
     return folder
 
 
 def run_released(release, *arguments, **options):
-    """Run Python with that release's package in place of this one, and return what it prints."""
-    environment = os.environ | {"PYTHONPATH": str(release / "python_shim"), "COLUMNS": "80", "TZ": "UTC"}
+    """Run Python with that release's package and tests in place of these, and return what it prints."""
+    environment = os.environ | {"PYTHONPATH": f"{release / 'python_shim'}:{release}", "COLUMNS": "80", "TZ": "UTC"}
     done = subprocess.run(
         [sys.executable, *map(str, arguments)], env=environment, cwd=release, capture_output=True, text=True, **options
     )
