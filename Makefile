@@ -14,11 +14,11 @@ lint: .venv/ready
 	$(BIN)/ruff check
 	$(BIN)/ruff format --check
 	$(BIN)/mypy
-	$(BIN)/python procedures/render.py --check
+	$(BIN)/python -m procedures.render --check
 	$(BIN)/python python_shim/generate_sync.py --check
 
 generate: .venv/ready
-	$(BIN)/python procedures/render.py
+	$(BIN)/python -m procedures.render
 	$(BIN)/python python_shim/generate_sync.py
 
 soak: .venv/ready

@@ -11,13 +11,17 @@ from typing import Any
 
 import jinja2
 
-# Generated file: its template. The first collects the routines that the others list.
+from procedures.named_rows import with_rows_by_position
+
+FUNCTIONS = "install/functions.sql.j2"
+# Generated file: its template.
 OUTPUTS = {
-    "sql/functions.sql": "install/functions.sql.j2",
+    "sql/functions.sql": FUNCTIONS,
     "sql/preflight.sql": "install/preflight.sql.j2",
     "sql/install.sql": "install/install.sql.j2",
     "docs/sql-reference.md": "manual/sql-reference.md.j2",
     "docs/rules.md": "manual/rules.md.j2",
+    "docs/activity-reference.md": "manual/activity-reference.md.j2",
 }
 
 
@@ -40,6 +44,19 @@ class Routine:
         return f"everwas{'_internal' if self.serves else ''}.{self.name}({', '.join(types)})"
 
 
+@dataclass(frozen=True)
+class Layer:
+    """A folder of routines, as layers.toml describes it."""
+
+    folder: str
+    group: str
+    holds: str
+    templates: list[str]
+
+    def has(self, routine: Routine) -> bool:
+        return f"{self.folder}/{routine.name}.sql.j2" in self.templates
+
+
 def literal(value: str | list[str] | None) -> str:
     if isinstance(value, list):
         return f"ARRAY[{', '.join(map(literal, value))}]"
@@ -59,19 +76,34 @@ def with_constraints(problems: dict[str, Any], constraints: dict[str, Any]) -> d
     return spelt_out
 
 
+def read_table(file: Path) -> dict[str, Any]:
+    return tomllib.loads(file.read_text(encoding="utf-8"))
+
+
+def read_layers(folder: Path) -> list[Layer]:
+    def templates(name: str) -> list[str]:
+        # A signature can name only a type that is made already.
+        files = sorted((folder / name).glob("*.sql.j2"), key=lambda file: (file.name != "row_types.sql.j2", file.name))
+        return [file.relative_to(folder).as_posix() for file in files]
+
+    return [
+        Layer(name, group, layer["holds"], templates(name))
+        for group, layers in read_table(folder / "layers.toml").items()
+        for name, layer in layers.items()
+    ]
+
+
 def render(root: Path) -> dict[Path, str]:
     """Return the text of every generated file of the project at `root`."""
     folder = root / "procedures"
-
-    def table(name: str) -> dict[str, Any]:
-        return tomllib.loads((folder / f"{name}.toml").read_text(encoding="utf-8"))
-
-    limits, groups = table("limits"), table("problems")
-    constraints = table("constraints")
+    limits, constraints = read_table(folder / "limits.toml"), read_table(folder / "constraints.toml")
+    files = [folder / "problems.toml", *sorted(folder.glob("*/problems.toml"))]
+    groups = {name: group for file in files for name, group in read_table(file).items()}
     groups["version"] = with_constraints(groups["version"], constraints)
     problems = {kind: problem for group in groups.values() for kind, problem in group.items()}
-    routines: list[Routine] = []
+    layers = read_layers(folder)
     steps = {path.name: path.read_text(encoding="utf-8") for path in sorted((root / "sql/steps").glob("*.sql"))}
+    routines: dict[str, Routine] = {}
     environment = jinja2.Environment(
         loader=jinja2.FileSystemLoader(folder),
         undefined=jinja2.StrictUndefined,
@@ -80,7 +112,6 @@ def render(root: Path) -> dict[Path, str]:
         lstrip_blocks=True,
         keep_trailing_newline=True,
     )
-    templates = environment.list_templates()
     environment.filters.update(
         json=json.dumps,
         literal=literal,
@@ -95,19 +126,19 @@ def render(root: Path) -> dict[Path, str]:
         problems=problems,
         # Quotes a problem's name, and fails the rendering on one that does not exist.
         kind={name: literal(name) for name in problems},
-        routines=routines,
+        layers=layers,
+        routines=routines.values(),
+        declare=lambda routine: routines.setdefault(routine.name, routine),
         Routine=Routine,
-        routine_templates=sorted(
-            (name for name in templates if name.endswith(".sql.j2") and not name.startswith("install/")),
-            # It lists the others, so it is rendered after them.
-            key=lambda name: name.endswith("/granted_routines.sql.j2"),
-        ),
-        type_templates=[name for name in templates if name.endswith("/types.j2")],
         step_files=list(steps),
         step_texts=list(steps.values()),
         tables=re.findall(r"CREATE (?:UNLOGGED )?TABLE everwas\.(\w+)", "".join(steps.values())),
     )
-    return {root / output: environment.get_template(template).render() for output, template in OUTPUTS.items()}
+    # The templates declare the routines as they are rendered, and some of them list all.
+    environment.get_template(FUNCTIONS).render()
+    texts = {template: environment.get_template(template).render() for template in OUTPUTS.values()}
+    texts[FUNCTIONS] = with_rows_by_position(texts[FUNCTIONS], "".join([*steps.values(), texts[FUNCTIONS]]))
+    return {root / output: texts[template] for output, template in OUTPUTS.items()}
 
 
 def main() -> None:

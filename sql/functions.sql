@@ -4,6 +4,46 @@
 --
 -- Public routines are replaced in place, so that grants and views on them last. The schema
 -- everwas_internal holds no data, and is made anew.
+--
+-- The map. Each part uses only those above it. To find a part, search for "==== " and its name.
+--
+-- internal/values   problems, ids, times, JSON, pointers and patterns
+-- internal/gate     the checks at the start of a public routine, and the guards on the tables
+-- internal/lookups  reading rows, and checking arguments, filters and cursors
+-- internal/rules    the rules for versions, which saving, auditing and restoring all use
+-- internal/locks    keeping writers apart, and numbering their changes; nothing else knows the writers' mode
+-- save              saving versions
+--                     create_entity, new_id, observe, submit, update_entity
+-- types             declaring types
+--                     define_type, fields_of
+-- delete            deleting for good
+--                     delete_entity, forget
+-- keys              indexes and unique keys
+--                     define_index, drop_index, find_entity, list_indexes, put_entities
+-- read              reading versions, and listing them
+--                     entity_id_of, get_entity, get_version, list_entities, list_observations, list_references,
+--                     list_referrers, list_versions
+-- history           what changed, by whom and why
+--                     audit_log, changes, diff, history
+-- questions         summaries, provenance and views
+--                     observed_range, summarize, trace, view_sql
+-- retire            removing a field from a type's history
+--                     retire_field
+-- writers           choosing and watching the writers
+--                     set_writers, writers
+-- format            which format the store has
+--                     format_version, last_breaking_step
+-- rights            who was granted what
+-- audit             finding damage, and mending it
+--                     rebuild, stats, verify
+-- transfer          exporting and restoring
+--                     export, restore
+-- upgrade           going from one format to the next
+-- activity          personal activity
+--                     activity_observers, activity_periods, activity_report, activity_unwatched_days,
+--                     add_category, add_privacy_rule, matching_buckets, record_events, rename_device,
+--                     search_activity
+
 SET LOCAL check_function_bodies = off;
 SET LOCAL client_min_messages = warning;
 LOCK TABLE everwas.format_steps;
@@ -64,3375 +104,209 @@ COMMENT ON SCHEMA everwas_internal IS
     'The workings of Everwas. Nothing here is public, and an upgrade replaces all of it.';
 SET LOCAL search_path = everwas_internal, pg_catalog, pg_temp;
 
--- A version on its way through the rules, in its stored form. Arrays of these are indexed by item_no, from 1.
--- One that is not well formed has only its number and, if that could be read, its version id.
-CREATE TYPE item AS (
-    item_no integer, is_well_formed boolean, entity_id uuid, version_id uuid, previous_version_id uuid, category text,
-    schema_version_id uuid, content jsonb, start_at timestamptz, end_at timestamptz
-);
+-- ==== internal/values/ids
+-- Recognising ids, and making UUIDv7s.
 
-CREATE TYPE item_group AS (category text, schema_version_id uuid, item_nos integer[]);
+-- Three cheap tests take a fifth of the time of one counting regular expression.
+CREATE FUNCTION everwas_internal.is_id(
+    value text
+) RETURNS boolean
+LANGUAGE sql STABLE AS $body$
+SELECT value LIKE '________-____-____-____-____________' AND value NOT LIKE '%-%-%-%-%-%'
+   AND value COLLATE "C" !~ '[^0-9a-fA-F-]'
+$body$;
 
--- Where an item goes. prior_no is the item before it in its entity's chain, if that is in the batch.
-CREATE TYPE placement AS (
-    item_no integer, is_retry boolean, is_new boolean, first_recorded_at timestamptz,
-    ordinal integer, prior_no integer, entity_exists boolean
-);
-
--- A rule that an item breaks. kind is the problem's name in problems.toml, and subject fills its sentence.
-CREATE TYPE item_fault AS (item_no integer, kind text, path text, subject text);
-
--- constraints holds the keys `to` and `onDelete` of the reference's definition, if it has any.
-CREATE TYPE item_reference AS (item_no integer, path text, target_id uuid, constraints jsonb);
-
--- An item's values for the first `width` paths of an index. is_unique: no other entity may have them.
-CREATE TYPE item_key AS (item_no integer, index_id bigint, width integer, key jsonb, is_unique boolean);
-
--- What examining the content of some items gives.
-CREATE TYPE findings AS (faults item_fault[], refs item_reference[]);
-
--- The same for a list of objects or arrays inside content. A path starts at its container.
-CREATE TYPE container_fault AS (container_no integer, kind text, path text, subject text);
-CREATE TYPE container_reference AS (container_no integer, path text, target_id uuid, constraints jsonb);
-CREATE TYPE container_findings AS (faults container_fault[], refs container_reference[]);
-
--- A reference whose target is known.
-CREATE TYPE resolved_reference AS (
-    item_no integer, path text, target_version_id uuid, target_entity_id uuid, target_schema_version_id uuid,
-    restricts boolean
-);
-
--- excuses are the faults that leave an item out instead of refusing it.
-CREATE TYPE judgement AS (
-    items item[], placements placement[], refs resolved_reference[], keys item_key[], faults item_fault[],
-    excuses item_fault[]
-);
-
--- Stored versions, seen as items.
-CREATE TYPE examination AS (
-    last_version_id uuid, items item[], refs resolved_reference[], faults item_fault[]
-);
-
-CREATE TYPE filters AS (containing jsonb, matching jsonpath, referring_to uuid, observer_ids uuid[]);
-
--- A field of a type as keys see it. kinds maps each Schema version's id to its field_kind; kind is that of the newest.
-CREATE TYPE key_field AS (path text, names text[], kinds jsonb, kind text);
-
--- An entity with the value that its list is sorted by.
-CREATE TYPE sorted_entity AS (part jsonb, entity_id uuid);
-
--- Which observations a call is about.
-CREATE TYPE selection AS (from_at timestamptz, to_at timestamptz, schema_id uuid, filters filters, as_of timestamptz);
-
--- A place in the order of observations.
-CREATE TYPE sort_key AS (start_at timestamptz, entity_id uuid);
-
--- The columns that derive from versions. They are not the tables' own types, so that a table can gain a column.
-CREATE TYPE entity_row AS (
-    entity_id uuid, category text, schema_id uuid, resource_name text, current_version_id uuid,
-    deleted_at timestamptz, current_ordinal integer
-);
-CREATE TYPE version_row AS (
-    version_id uuid, entity_id uuid, ordinal integer, previous_version_id uuid, schema_version_id uuid, category text,
-    recorded_at timestamptz, content jsonb, seq bigint
-);
-CREATE TYPE reference_row AS (version_id uuid, path text COLLATE "C", target_version_id uuid, target_entity_id uuid);
-CREATE TYPE observation_row AS (
-    entity_id uuid, version_id uuid, content_schema_id uuid, fact_range tstzrange, content_version_id uuid
-);
-CREATE TYPE key_row AS (
-    version_id uuid, index_id bigint, width integer, key jsonb, entity_id uuid, tie_break uuid
-);
-CREATE TYPE restraint_row AS (version_id uuid, path text COLLATE "C", target_version_id uuid);
-CREATE TYPE superseded_row AS (
-    entity_id uuid, version_id uuid, content_schema_id uuid, fact_range tstzrange, content_version_id uuid,
-    superseded_at timestamptz
-);
-
--- What a batch of an audit found. Besides damage, each holds the derived rows that need mending, as they should be.
-CREATE TYPE entity_audit AS (
-    next_id uuid, damage everwas.fault[], entities entity_row[],
-    stray_entities uuid[], stray_observations uuid[], stray_removals uuid[], missing_removals uuid[]
-);
-CREATE TYPE version_audit AS (
-    next_id uuid, damage everwas.fault[], refs reference_row[],
-    current_observations observation_row[], superseded_observations superseded_row[],
-    index_keys key_row[], restraints restraint_row[]
-);
-
--- What a procedure carries from one batch to the next.
-CREATE TYPE rebuilding AS (has_entities boolean, next_id uuid, rows_mended bigint, is_done boolean);
-CREATE TYPE forgetting AS (
-    last_key sort_key, observations_deleted bigint, contents_deleted bigint, restricted bigint, just_kept uuid[],
-    is_done boolean
-);
-CREATE TYPE retiring AS (
-    schema_id uuid, names text[], batch_size integer, last_version_id uuid, versions_changed bigint, is_done boolean
-);
-
-CREATE TYPE feed_row AS (
-    seq bigint, kind text, path text, entity_id uuid, version_id uuid, previous_version_id uuid, category text,
-    schema_version_id uuid, recorded_at timestamptz, content jsonb, row_seq bigint
-);
-
--- Patterns and searches ignore case in any alphabet, whatever the database's own locale.
-DO $$
-BEGIN
-    EXECUTE format('CREATE COLLATION any_alphabet FROM pg_catalog.%I', (
-        SELECT w.name
-        FROM unnest(ARRAY['pg_c_utf8', 'C.utf8', 'C.UTF-8', 'und-x-icu', 'en_US.utf8', 'en_US.UTF-8', 'C'])
-             WITH ORDINALITY w (name, place)
-        WHERE to_regcollation(format('pg_catalog.%I', w.name)) IS NOT NULL ORDER BY w.place LIMIT 1));
-END
-$$;
-
--- bucket and host are as ActivityWatch named them. The device is the host that it has now.
-CREATE TYPE observer AS (observer_id uuid, version_id uuid, bucket text, host text, device text);
-
--- An event on its way in. `given` is its content as it came, and `content` what may be stored.
--- ids: of its content entity and version, and of its observation and that one's version.
-CREATE TYPE event AS (
-    event_no integer, start_at timestamptz, end_at timestamptz, given jsonb, content jsonb, is_hidden boolean,
-    outcome text, ids uuid[], other_ids uuid[]
-);
-
--- The privacy rules of each action, as one regular expression.
-CREATE TYPE privacy_rules AS (hide text, skip text);
-
-CREATE TYPE applying AS (schema_id uuid, last_id uuid, matched bigint, restricted bigint, is_done boolean);
-
--- An observation, or the part of it that counts.
-CREATE TYPE stretch AS (observer_id uuid, observation_id uuid, start_at timestamptz, end_at timestamptz, content jsonb);
-CREATE TYPE doing AS (
-    device text COLLATE "C", start_at timestamptz, end_at timestamptz, app text COLLATE "C", title text COLLATE "C",
-    url text COLLATE "C", observation_id uuid, browser text COLLATE "C"
-);
-
--- activity/activity_observers.sql.j2
-CREATE OR REPLACE FUNCTION everwas.activity_observers() RETURNS SETOF everwas.activity_observer
-LANGUAGE plpgsql STABLE SECURITY DEFINER
-SET search_path = everwas_internal, pg_catalog, pg_temp
-SET timezone = 'UTC'
-SET datestyle = 'ISO, YMD'
-SET standard_conforming_strings = on
-SET plan_cache_mode = force_generic_plan
-SET enable_seqscan = off
-SET enable_bitmapscan = off
-SET max_parallel_workers_per_gather = 0
-SET jit = off
-SET work_mem = '32MB'
+CREATE OR REPLACE FUNCTION everwas_internal.is_id_array(
+    value jsonb
+) RETURNS boolean
+LANGUAGE plpgsql STABLE SECURITY INVOKER
 AS $body$
 #variable_conflict use_variable
--- Part of Everwas: an upgrade replaces this routine.
 BEGIN
-    PERFORM check_gate();
-    RETURN QUERY SELECT o.*, last_start(o.observer_id) FROM typed_observers() o ORDER BY o.device, o.bucket, o.host;
+    RETURN CASE jsonb_typeof(value)
+        WHEN 'array' THEN NOT EXISTS (SELECT FROM jsonb_array_elements_text(value) m (id) WHERE is_id(m.id) IS NOT TRUE)
+        ELSE false END;
 END
 $body$;
-COMMENT ON ROUTINE everwas.activity_observers() IS
-    'Each ActivityWatch bucket that the store knows: its device, the bucket and host that it came with, the type of its events, and the starts of the first and the last.';
 
--- activity/activity_periods.sql.j2
-CREATE OR REPLACE FUNCTION everwas.activity_periods(
-    from_at timestamptz,
-    to_at timestamptz,
-    device text DEFAULT NULL
-) RETURNS SETOF everwas.activity_period
-LANGUAGE plpgsql STABLE SECURITY DEFINER
-SET search_path = everwas_internal, pg_catalog, pg_temp
-SET timezone = 'UTC'
-SET datestyle = 'ISO, YMD'
-SET standard_conforming_strings = on
-SET plan_cache_mode = force_generic_plan
-SET enable_seqscan = off
-SET enable_bitmapscan = off
-SET max_parallel_workers_per_gather = 0
-SET jit = off
-SET work_mem = '32MB'
-AS $body$
-#variable_conflict use_variable
--- Part of Everwas: an upgrade replaces this routine.
-BEGIN
-    PERFORM check_gate(), check_range(from_at, to_at);
-    RETURN QUERY
-    SELECT p.device, p.start_at, p.end_at, p.app, p.title, p.url, domain_of(p.url), p.category, p.observation_id
-    FROM categorized_doings(from_at, to_at, device, true, true) p
-    ORDER BY p.start_at, p.end_at, p.observation_id;
-END
+CREATE FUNCTION everwas_internal.is_v7(
+    id uuid
+) RETURNS boolean
+LANGUAGE sql STABLE AS $body$
+SELECT get_byte(uuid_send(id), 6) >> 4 = 7 AND get_byte(uuid_send(id), 8) >> 6 = 2
 $body$;
-COMMENT ON ROUTINE everwas.activity_periods(timestamptz, timestamptz, text) IS
-    'What the person was doing, by start: windows with their gaps filled and without away time, split by the tabs under way, and entries by hand.';
 
--- activity/activity_report.sql.j2
-CREATE OR REPLACE FUNCTION everwas.activity_report(
-    from_at timestamptz,
-    to_at timestamptz,
-    group_by text DEFAULT NULL,
-    bucket text DEFAULT NULL,
-    time_zone text DEFAULT 'UTC',
-    day_start time DEFAULT '00:00',
-    device text DEFAULT NULL,
-    category text DEFAULT NULL
-) RETURNS SETOF everwas.activity_total
-LANGUAGE plpgsql STABLE SECURITY DEFINER
-SET search_path = everwas_internal, pg_catalog, pg_temp
-SET timezone = 'UTC'
-SET datestyle = 'ISO, YMD'
-SET standard_conforming_strings = on
-SET plan_cache_mode = force_generic_plan
-SET enable_seqscan = off
-SET enable_bitmapscan = off
-SET max_parallel_workers_per_gather = 0
-SET jit = off
-SET work_mem = '32MB'
-AS $body$
-#variable_conflict use_variable
--- Part of Everwas: an upgrade replaces this routine.
-DECLARE
-    v_starts timestamptz[];
-    v_needs_categories constant boolean := category IS NOT NULL OR group_by IS NOT DISTINCT FROM 'category';
-BEGIN
-    PERFORM check_gate(), check_range(from_at, to_at);
-    IF group_by NOT IN ('app', 'title', 'domain', 'category', 'device') THEN
-        PERFORM raise_problem(problem('bad_group_by', NULL::text));
-    END IF;
-    v_starts := bucket_starts(from_at, to_at, bucket, coalesce(time_zone, 'UTC'), coalesce(day_start, '00:00'));
-    RETURN QUERY
-    -- The array comes from a subquery: width_bucket would copy a variable's array at every call.
-    WITH buckets AS MATERIALIZED (
-        SELECT v_starts AS starts
-    ), spread AS (
-        SELECT p.start_at, p.end_at,
-               CASE group_by WHEN 'app' THEN p.app WHEN 'title' THEN p.title WHEN 'domain' THEN domain_of(p.url)
-                             WHEN 'category' THEN p.category WHEN 'device' THEN p.device END COLLATE "C" AS key,
-               generate_series(width_bucket(p.start_at, (SELECT b.starts FROM buckets b)),
-                               width_bucket(p.end_at - interval '1 microsecond',
-                                            (SELECT b.starts FROM buckets b))) AS no
-        FROM categorized_doings(from_at, to_at, device, v_needs_categories OR group_by IS NOT DISTINCT FROM 'domain',
-                                v_needs_categories) p
-        WHERE category IS NULL OR starts_with(coalesce(p.category, '') || '/', rtrim(category, '/') || '/')
-    ), grouped AS (
-        SELECT s.no, s.key,
-               range_agg(tstzrange(greatest(s.start_at, v_starts[s.no]),
-                                   least(s.end_at, v_starts[s.no + 1]))) AS periods
-        FROM spread s GROUP BY s.no, s.key
-    )
-    SELECT v_starts[g.no], g.key COLLATE "default",
-           (SELECT in_hours(t.total) FROM (SELECT sum(upper(p) - lower(p)) FROM unnest(g.periods) p) t (total))
-    FROM grouped g
-    ORDER BY g.no, 3 DESC, g.key;
-END
-$body$;
-COMMENT ON ROUTINE everwas.activity_report(timestamptz, timestamptz, text, text, text, time, text, text) IS
-    'The time that activity_periods covers, for each bucket and key. group_by is app, title, domain, category or device. category keeps that one and those below it; as empty text, it keeps what has none.';
-
--- activity/activity_unwatched_days.sql.j2
-CREATE OR REPLACE FUNCTION everwas.activity_unwatched_days(
-    from_at timestamptz,
-    to_at timestamptz,
-    time_zone text DEFAULT 'UTC',
-    day_start time DEFAULT '00:00',
-    device text DEFAULT NULL
-) RETURNS SETOF everwas.unwatched_day
-LANGUAGE plpgsql STABLE SECURITY DEFINER
-SET search_path = everwas_internal, pg_catalog, pg_temp
-SET timezone = 'UTC'
-SET datestyle = 'ISO, YMD'
-SET standard_conforming_strings = on
-SET plan_cache_mode = force_generic_plan
-SET enable_seqscan = off
-SET enable_bitmapscan = off
-SET max_parallel_workers_per_gather = 0
-SET jit = off
-SET work_mem = '32MB'
-AS $body$
-#variable_conflict use_variable
--- Part of Everwas: an upgrade replaces this routine.
-DECLARE
-    v_starts timestamptz[];
-    v_windows_id constant uuid := (SELECT t.entity_id FROM everwas.entities t WHERE t.resource_name = 'app-windows');
-    v_away_id constant uuid := (SELECT t.entity_id FROM everwas.entities t WHERE t.resource_name = 'afk-status');
-BEGIN
-    PERFORM check_gate(), check_range(from_at, to_at);
-    v_starts := bucket_starts(from_at, to_at, 'day', coalesce(time_zone, 'UTC'), coalesce(day_start, '00:00'));
-    RETURN QUERY
-    SELECT w.device, lower(d.day)
-    FROM (SELECT w.device, w.away_ids, array_agg(w.observer_id) AS window_ids FROM watched_observers() w
-          WHERE w.device = coalesce(device, w.device) GROUP BY w.device, w.away_ids) w,
-         (SELECT tstzrange(v_starts[n], v_starts[n + 1]) FROM generate_series(1, cardinality(v_starts) - 1) n) d (day)
-    WHERE CASE WHEN NOT EXISTS (SELECT FROM everwas.current_observations o
-                                WHERE o.content_schema_id = v_away_id AND o.fact_range && d.day
-                                  AND (SELECT r.target_entity_id FROM reference_at(o.version_id, '/content/observerVersionId') r) = ANY (w.away_ids) OFFSET 0)
-               THEN EXISTS (SELECT FROM everwas.current_observations o
-                            WHERE o.content_schema_id = v_windows_id AND o.fact_range && d.day
-                              AND (SELECT r.target_entity_id FROM reference_at(o.version_id, '/content/observerVersionId') r) = ANY (w.window_ids) OFFSET 0) END
-    ORDER BY 1, 2;
-END
-$body$;
-COMMENT ON ROUTINE everwas.activity_unwatched_days(timestamptz, timestamptz, text, time, text) IS
-    'The days on which a device has windows that do not count, because its away observers know nothing of that day.';
-
--- activity/add_category.sql.j2
-CREATE OR REPLACE FUNCTION everwas.add_category(
-    name text,
-    pattern text,
-    ignore_case boolean DEFAULT true
+CREATE OR REPLACE FUNCTION everwas_internal.make_id(
+    at timestamptz DEFAULT NULL
 ) RETURNS uuid
-LANGUAGE plpgsql VOLATILE SECURITY DEFINER
-SET search_path = everwas_internal, pg_catalog, pg_temp
-SET timezone = 'UTC'
-SET datestyle = 'ISO, YMD'
-SET standard_conforming_strings = on
-SET plan_cache_mode = force_generic_plan
-SET enable_seqscan = off
-SET enable_bitmapscan = off
-SET max_parallel_workers_per_gather = 0
-SET jit = off
-SET work_mem = '32MB'
+LANGUAGE plpgsql VOLATILE SECURITY INVOKER
 AS $body$
 #variable_conflict use_variable
--- Part of Everwas: an upgrade replaces this routine.
-BEGIN
-    PERFORM check_rights('everwas.add_category(text, text, boolean)');
-    PERFORM take_writer_lock(), require_pattern(pattern);
-    IF name IS NULL OR name ~ '(^|/)\s*(/|$)' THEN
-        PERFORM raise_problem(problem('bad_category_name', NULL::text));
-    END IF;
-    RETURN ensure_rule('{
-        "resourceName": "activity-categories", "displayName": "Categories",
-        "description": "A rule that puts activity into a category.",
-        "fields": {"name": {"type": "string", "nullable": false, "required": true},
-                   "pattern": {"type": "string", "nullable": false, "required": true},
-                   "ignoreCase": {"type": "boolean", "nullable": false, "required": false}}}',
-        jsonb_build_object('name', name, 'pattern', pattern, 'ignoreCase', ignore_case IS NOT FALSE));
-END
-$body$;
-COMMENT ON ROUTINE everwas.add_category(text, text, boolean) IS
-    'Checks and saves a rule for a category, unless an equal one is there, and returns its entity''s id. A category can have several rules.';
-
--- activity/add_privacy_rule.sql.j2
-CREATE OR REPLACE PROCEDURE everwas.add_privacy_rule(
-    pattern text,
-    action text DEFAULT 'hide',
-    dry_run boolean DEFAULT false,
-    INOUT events_matched bigint DEFAULT NULL,
-    batch_size integer DEFAULT 1000,
-    context jsonb DEFAULT NULL
-)
-LANGUAGE plpgsql AS $body$
--- Part of Everwas: an upgrade replaces this routine.
 DECLARE
-    v_run everwas_internal.applying;
+    v_micros constant bigint := greatest(extract(epoch FROM coalesce(at, clock_timestamp())), 0) * 1000000;
 BEGIN
-    IF dry_run THEN
-        events_matched := everwas_internal.count_private(pattern, action);
-        RETURN;
-    END IF;
-    WHILE v_run.is_done IS NOT TRUE LOOP
-        COMMIT; SET TRANSACTION ISOLATION LEVEL READ COMMITTED;
-        IF context IS NOT NULL THEN
-            PERFORM pg_catalog.set_config('everwas.context', context::pg_catalog.text, true);
-        END IF;
-        v_run := everwas_internal.privacy_batch(pattern, action, batch_size, v_run);
-    END LOOP;
-    events_matched := v_run.matched;
+    -- Milliseconds, the version digit, and 12 bits of the millisecond's fraction. A random UUID gives the rest,
+    -- with its variant.
+    RETURN encode(int8send((v_micros / 1000) << 16 | x'7000'::integer | (v_micros % 1000) * 4096 / 1000)
+                  || substr(uuid_send(gen_random_uuid()), 9), 'hex')::uuid;
 END
 $body$;
-COMMENT ON ROUTINE everwas.add_privacy_rule(text, text, boolean, bigint, integer, jsonb) IS
-    'Checks and saves a privacy rule, whose action is hide or skip, and applies it to what is stored.';
 
--- activity/internal/active_windows.sql.j2
--- The parts of windows during which someone was there. `browser` is set for those that may take a tab's url.
-CREATE OR REPLACE FUNCTION everwas_internal.active_windows(
-    from_at timestamptz,
-    to_at timestamptz,
-    device text
-) RETURNS SETOF doing
+-- ==== internal/values/json
+-- Small tests of JSON values, and the JSON form of a version.
+
+CREATE FUNCTION everwas_internal.has_exactly(
+    object jsonb,
+    names text[]
+) RETURNS boolean
+LANGUAGE sql STABLE AS $body$
+SELECT object ?& names AND object - names = '{}'
+$body$;
+
+-- For the types string, boolean, integer and number.
+CREATE FUNCTION everwas_internal.is_of_type(
+    value jsonb,
+    type text
+) RETURNS boolean
+LANGUAGE sql STABLE AS $body$
+SELECT CASE WHEN type = 'integer' AND jsonb_typeof(value) = 'number' THEN min_scale(value::numeric) = 0
+            ELSE jsonb_typeof(value) = type END
+$body$;
+
+CREATE OR REPLACE FUNCTION everwas_internal.is_list_of(
+    list jsonb,
+    type text
+) RETURNS boolean
 LANGUAGE plpgsql STABLE SECURITY INVOKER
 AS $body$
 #variable_conflict use_variable
-DECLARE
-    v_present constant stretch[] := ARRAY(
-        SELECT s FROM filled_observations('afk-status', from_at, to_at) s WHERE s.content ->> 'status' = 'not-afk');
-    v_window stretch;
-    v_observer_id uuid;
-    v_away_ids uuid[];
-    -- The periods in which this observer's windows count, in order, and the first that does not end before this one.
-    v_starts timestamptz[];
-    v_ends timestamptz[];
-    v_first integer;
-    v_browsers jsonb := '{}';
-    v_doing doing;
-BEGIN
-    FOR v_window IN SELECT * FROM filled_observations('app-windows', from_at, to_at) LOOP
-        IF v_window.observer_id IS DISTINCT FROM v_observer_id THEN
-            v_observer_id := v_window.observer_id;
-            v_doing.device := coalesce((SELECT o.device FROM observers() o WHERE o.observer_id = v_observer_id),
-                                       'unknown');
-            v_away_ids := (SELECT w.away_ids FROM watched_observers() w WHERE w.observer_id = v_observer_id);
-            SELECT coalesce(array_agg(lower(p)), '{}'), array_agg(upper(p)), 1 INTO v_starts, v_ends, v_first
-            FROM unnest(CASE WHEN v_away_ids IS NULL THEN tstzmultirange(tstzrange(from_at, to_at)) ELSE (
-                SELECT range_agg(tstzrange(s.start_at, s.end_at)) FROM unnest(v_present) s
-                WHERE s.observer_id = ANY (v_away_ids)
-            ) END) p;
-        END IF;
-        CONTINUE WHEN v_doing.device <> device;
-
-        v_doing.observation_id := v_window.observation_id;
-        v_doing.app := v_window.content ->> 'app';
-        v_doing.title := v_window.content ->> 'title';
-        v_doing.url := nullif(v_window.content ->> 'url', '');
-        IF NOT v_browsers ? v_doing.app THEN
-            v_browsers := v_browsers || jsonb_build_object(v_doing.app, browser_of(v_doing.app));
-        END IF;
-        v_doing.browser := CASE WHEN v_doing.url IS NULL AND NOT v_window.content @> '{"extra": {"hiddenByRule": true}}'::jsonb
-                                THEN v_browsers ->> v_doing.app END;
-
-        -- Windows come nearly in order, so this moves little.
-        WHILE v_ends[v_first - 1] > v_window.start_at LOOP
-            v_first := v_first - 1;
-        END LOOP;
-        WHILE v_ends[v_first] <= v_window.start_at LOOP
-            v_first := v_first + 1;
-        END LOOP;
-        FOR v_no IN v_first..cardinality(v_starts) LOOP
-            EXIT WHEN v_starts[v_no] >= v_window.end_at;
-            v_doing.start_at := greatest(v_window.start_at, v_starts[v_no]);
-            v_doing.end_at := least(v_window.end_at, v_ends[v_no]);
-            RETURN NEXT v_doing;
-        END LOOP;
-    END LOOP;
-END
-$body$;
-
--- activity/internal/as_ids.sql.j2
--- A JSON array of ids, which may be absent. NULL if it is anything else.
-CREATE OR REPLACE FUNCTION everwas_internal.as_ids(
-    list jsonb
-) RETURNS uuid[]
-LANGUAGE plpgsql STABLE SECURITY INVOKER
-AS $body$
-#variable_conflict use_variable
-DECLARE
-    v_id text;
-    v_ids uuid[] := '{}';
 BEGIN
     IF jsonb_typeof(list) <> 'array' THEN
+        RETURN false;
+    END IF;
+    RETURN (SELECT every(is_of_type(e, type)) IS TRUE FROM jsonb_array_elements(list) e);
+END
+$body$;
+
+CREATE FUNCTION everwas_internal.is_count(
+    value jsonb
+) RETURNS boolean
+LANGUAGE sql STABLE AS $body$
+SELECT CASE jsonb_typeof(value) WHEN 'number' THEN value::numeric >= 0 AND min_scale(value::numeric) = 0 ELSE false END
+$body$;
+
+-- A version as it is submitted.
+CREATE FUNCTION everwas_internal.version_json(
+    entity_id uuid,
+    version_id uuid,
+    previous_version_id uuid,
+    category text,
+    schema_version_id uuid,
+    content jsonb
+) RETURNS jsonb
+LANGUAGE sql STABLE AS $body$
+SELECT jsonb_build_object(
+    'entityId', entity_id, 'versionId', version_id, 'previousVersionId', previous_version_id,
+    'category', category, 'schemaVersionId', schema_version_id, 'content', content)
+$body$;
+
+-- ==== internal/values/patterns
+-- Users' regular expressions, which are not written in PostgreSQL's dialect.
+
+-- A pattern as JavaScript and Python write it, in PostgreSQL's dialect; NULL if it cannot be used. The dialects
+-- look alike but differ: here \b is a backspace, . takes a newline, and \x41b is one character.
+CREATE OR REPLACE FUNCTION everwas_internal.as_regex(
+    pattern text,
+    may_look_around boolean DEFAULT false
+) RETURNS text
+LANGUAGE plpgsql STABLE STRICT SECURITY INVOKER
+AS $body$
+#variable_conflict use_variable
+DECLARE
+    v_token text;
+    v_in_class boolean := false;
+    v_previous text := '';
+    -- With this in front, no pattern can start with one of PostgreSQL's own options.
+    v_regex text := '(?:)';
+BEGIN
+    IF length(pattern) > 1000 THEN
         RETURN NULL;
     END IF;
-    FOR v_no IN 0..coalesce(jsonb_array_length(list), 0) - 1 LOOP
-        v_id := list ->> v_no;
-        IF is_id(v_id) IS NOT TRUE THEN
-            RETURN NULL;
-        END IF;
-        v_ids := array_append(v_ids, v_id::uuid);
+    FOR v_token IN
+        SELECT (regexp_matches(pattern COLLATE "C",
+                               '\\u[0-9a-fA-F]{4}|\\x[0-9a-fA-F]{2}|\\.|\(\?P?<\w+>|\(\?(?::|<?[=!])?|.', 'g'))[1]
+    LOOP
+        v_regex := v_regex || CASE
+            WHEN v_token = '\s' THEN CASE WHEN v_in_class THEN '\t-\r \u0085\u00a0\u1680\u2000-\u200a\u2028\u2029\u202f\u205f\u3000' ELSE '[\t-\r \u0085\u00a0\u1680\u2000-\u200a\u2028\u2029\u202f\u205f\u3000]' END
+            WHEN v_token = '\S' AND NOT v_in_class THEN '[^\t-\r \u0085\u00a0\u1680\u2000-\u200a\u2028\u2029\u202f\u205f\u3000]'
+            WHEN v_token LIKE '\\x__' THEN '\u00' || right(v_token, 2)
+            WHEN v_token COLLATE "C" ~* '^\\ud[89a-f]' THEN NULL
+            WHEN v_token LIKE '\\u____' OR v_token COLLATE "C" ~ '^\\([dDwWSnrtfv]|[^0-9A-Za-z])$' THEN v_token
+            WHEN v_in_class THEN CASE
+                WHEN v_token = '[' THEN '\['
+                WHEN v_token = '-' AND v_previous IN ('\d', '\w', '\s') THEN '\-'
+                -- JavaScript and Python disagree about a class that starts with its end.
+                WHEN v_token = ']' AND v_regex ~ '(^|[^\\])\[\^?$' THEN NULL
+                WHEN v_token NOT LIKE '\\%' OR v_token = '\b' THEN v_token END
+            WHEN v_token = '.' THEN '[^\n]'
+            WHEN v_token = '\b' THEN '\y'
+            WHEN v_token = '\B' THEN '\Y'
+            WHEN v_token IN ('\A', '\Z') THEN v_token
+            WHEN v_token IN ('(', '(?:') OR v_token LIKE '(?%>' THEN '(?:'
+            WHEN v_token LIKE '(?_%' AND may_look_around THEN v_token
+            WHEN v_token NOT LIKE '\\%' AND v_token NOT LIKE '(?%' THEN v_token
+        END;
+        v_in_class := CASE v_token WHEN '[' THEN true WHEN ']' THEN false ELSE v_in_class END;
+        v_previous := v_token;
     END LOOP;
-    RETURN v_ids;
+    PERFORM '' COLLATE "C" ~ v_regex;
+    RETURN v_regex;
+EXCEPTION WHEN invalid_regular_expression THEN
+    RETURN NULL;
 END
 $body$;
 
--- activity/internal/browser_of.sql.j2
--- The browser that an application's name, or that part of a bucket's, stands for; NULL for any other.
-CREATE OR REPLACE FUNCTION everwas_internal.browser_of(
+-- ==== internal/values/pointers
+-- JSON pointers (RFC 6901), such as /page/title, which name a place in content.
+
+-- Both are cut past the limit on paths: a huge name above many small values must not multiply.
+CREATE FUNCTION everwas_internal.child_path(
+    parent text,
     name text
 ) RETURNS text
+LANGUAGE sql STABLE AS $body$
+SELECT left(parent, 2000) || '/'
+    || replace(replace(left(name, 2000), '~', '~0'), '/', '~1')
+$body$;
+
+-- A top-level field may be given by its name.
+CREATE FUNCTION everwas_internal.as_pointer(
+    field text
+) RETURNS text
+LANGUAGE sql STABLE AS $body$
+SELECT CASE WHEN starts_with(field, '/') THEN field ELSE child_path('', field) END
+$body$;
+
+-- The names in an RFC 6901 pointer, which came in the argument called `argument`.
+CREATE OR REPLACE FUNCTION everwas_internal.parse_pointer(
+    pointer text,
+    argument text
+) RETURNS text[]
 LANGUAGE plpgsql STABLE STRICT SECURITY INVOKER
 AS $body$
 #variable_conflict use_variable
 BEGIN
-    RETURN (
-        SELECT b.browser FROM (VALUES
-            ('firefox', 'firefox\w*|nightly|librewolf|waterfox|floorp|zen'), ('chrome', 'chrome|chromium'),
-            ('brave', 'brave'), ('edge', 'edge|msedge'), ('opera', 'opera'), ('vivaldi', 'vivaldi'),
-            ('safari', 'safari'), ('arc', 'arc'), ('yandex', 'yandex')) b (browser, names)
-        WHERE name COLLATE "C" ~* ('\m(' || b.names || ')\M') LIMIT 1);
-END
-$body$;
-
--- activity/internal/categorize.sql.j2
--- For each of these texts that a rule matches: the category that wins, and its place among the rules.
--- It takes one rule at a time, because PostgreSQL keeps only 32 compiled regular expressions.
-CREATE OR REPLACE FUNCTION everwas_internal.categorize(
-    texts text[]
-) RETURNS TABLE (matched text, place bigint, category text)
-LANGUAGE plpgsql STABLE SECURITY INVOKER
-AS $body$
-#variable_conflict use_variable
-DECLARE
-    v_rule record;
-    v_matched text[];
-BEGIN
-    FOR v_rule IN
-        SELECT r.name, row_number()
-            OVER (ORDER BY cardinality(string_to_array(r.name, '/')) DESC, r.name COLLATE "C" DESC) AS place,
-               CASE WHEN r.content @> '{"ignoreCase": true}' OR r.pattern LIKE '(?i)%' THEN '(?i)' ELSE '' END
-                   || rule_regex(r.pattern) AS regex
-        FROM (SELECT r.content, r.content ->> 'name' AS name, r.content ->> 'pattern' AS pattern
-              FROM rules_of('activity-categories') r) r
-        ORDER BY place
-    LOOP
-        IF v_rule.regex IS NULL OR v_rule.name IS NULL THEN
-            PERFORM warn_of_problem(problem('unusable_category', v_rule.name));
-            CONTINUE;
-        END IF;
-        SELECT array_agg(t.value) FILTER (WHERE t.matches), array_agg(t.value) FILTER (WHERE NOT t.matches)
-        INTO v_matched, texts
-        FROM (SELECT u.value, u.value COLLATE any_alphabet ~ v_rule.regex AS matches
-              FROM (SELECT unnest(texts)) u (value) OFFSET 0) t;
-        RETURN QUERY SELECT unnest(v_matched), v_rule.place, v_rule.name;
-    END LOOP;
-END
-$body$;
-
--- activity/internal/categorized_doings.sql.j2
--- Each distinct text is matched once, however often it was on the screen.
-CREATE OR REPLACE FUNCTION everwas_internal.categorized_doings(
-    from_at timestamptz,
-    to_at timestamptz,
-    device text,
-    with_urls boolean,
-    with_categories boolean
-) RETURNS SETOF everwas.activity_period
-LANGUAGE plpgsql STABLE SECURITY INVOKER
-AS $body$
-#variable_conflict use_variable
-BEGIN
-    IF device IS NOT NULL AND NOT EXISTS (SELECT FROM observers() o WHERE o.device = device) THEN
-        PERFORM raise_problem(problem('no_such_device', device::text));
+    IF octet_length(pointer) > 2000 OR pointer COLLATE "C" ~ '^[^/]|~([^01]|$)' THEN
+        PERFORM raise_problem(problem('bad_pointer', argument::text));
     END IF;
-    RETURN QUERY
-    WITH done AS MATERIALIZED (
-        SELECT * FROM doings(from_at, to_at, device, with_urls)
-    ), winners AS MATERIALIZED (
-        -- A map, and not a join, whose plan would rest on a guess at the number of rows.
-        SELECT jsonb_object_agg(c.matched, c.place) AS places, jsonb_object_agg(c.place, c.category) AS names
-        FROM categorize(ARRAY(SELECT DISTINCT unnest(ARRAY[d.app, d.title, d.url]) FROM done d)) c
-        WHERE with_categories
-    )
-    SELECT d.device COLLATE "default", d.start_at, d.end_at, d.app COLLATE "default", d.title COLLATE "default",
-           d.url COLLATE "default", NULL::text,
-           (SELECT w.names FROM winners w) ->> least(
-               (SELECT w.places FROM winners w) -> d.app, (SELECT w.places FROM winners w) -> d.title,
-               (SELECT w.places FROM winners w) -> d.url)::text,
-           d.observation_id
-    FROM done d;
+    RETURN ARRAY(SELECT replace(replace(t.token, '~1', '/'), '~0', '~')
+                 FROM unnest((string_to_array(pointer, '/'))[2:]) t (token));
 END
 $body$;
 
--- activity/internal/comparable.sql.j2
--- Text without the differences that ignoring case leaves: how an accent is composed, and Greek's final sigma.
-CREATE FUNCTION everwas_internal.comparable(
-    value text
-) RETURNS text
-LANGUAGE sql STABLE AS $body$
-SELECT CASE WHEN octet_length(value) = length(value) THEN value ELSE replace(normalize(value), 'ς', 'σ') END
-$body$;
-
--- activity/internal/count_private.sql.j2
-CREATE OR REPLACE FUNCTION everwas_internal.count_private(
-    pattern text,
-    action text
-) RETURNS bigint
-LANGUAGE plpgsql STABLE SECURITY DEFINER
-SET search_path = everwas_internal, pg_catalog, pg_temp
-SET timezone = 'UTC'
-SET datestyle = 'ISO, YMD'
-SET standard_conforming_strings = on
-SET plan_cache_mode = force_generic_plan
-SET enable_seqscan = off
-SET enable_bitmapscan = off
-SET max_parallel_workers_per_gather = 0
-SET jit = off
-SET work_mem = '32MB'
-AS $body$
-#variable_conflict use_variable
-DECLARE
-    v_regex text;
-BEGIN
-    PERFORM check_gate();
-    v_regex := require_privacy_rule(pattern, action);
-    RETURN (SELECT count(*)
-            FROM event_types() t, entities_of_type(t, '00000000-0000-0000-0000-000000000000'::uuid) e, has_private_version(e.entity_id, v_regex));
-END
-$body$;
-
--- activity/internal/device_of.sql.j2
--- The device that a bucket's events belong to. A new bucket follows its host, if all of that was renamed.
-CREATE OR REPLACE FUNCTION everwas_internal.device_of(
-    bucket text,
-    host text
-) RETURNS text
-LANGUAGE plpgsql STABLE SECURITY INVOKER
-AS $body$
-#variable_conflict use_variable
-BEGIN
-    RETURN (
-        SELECT coalesce(min(o.device) FILTER (WHERE o.bucket = bucket),
-                        CASE WHEN host <> 'unknown' AND min(o.device) = max(o.device)
-                             THEN min(o.device) END,
-                        host)
-        FROM observers() o WHERE o.host = host);
-END
-$body$;
-
--- activity/internal/doings.sql.j2
--- What the person was doing: windows, split by tabs if urls are wanted, and entries by hand.
-CREATE FUNCTION everwas_internal.doings(
-    from_at timestamptz,
-    to_at timestamptz,
-    of_device text,
-    with_urls boolean
-) RETURNS SETOF doing
-LANGUAGE sql STABLE AS $body$
-WITH windows AS MATERIALIZED (
-    SELECT * FROM active_windows(from_at, to_at, of_device)
-)
-SELECT * FROM windows w WHERE w.browser IS NULL OR NOT with_urls
-UNION ALL
-SELECT p.*
-FROM (SELECT w.device, w.browser, array_agg(ROW(w.*)::doing ORDER BY w.start_at) AS windows
-      FROM windows w WHERE w.browser IS NOT NULL AND with_urls GROUP BY w.device, w.browser) b,
-     split_by_tabs(b.windows, tabs_for(
-         ARRAY(SELECT t FROM filled_observations('browser-tabs', from_at, to_at) t), b.device, b.browser)) p
-UNION ALL
-SELECT coalesce(o.device, 'unknown'), s.start_at, s.end_at, NULL, s.content ->> 'label', NULL,
-       s.observation_id, NULL
-FROM filled_observations('stopwatch', from_at, to_at, longest_gap => '0') s LEFT JOIN observers() o USING (observer_id)
-WHERE of_device IS NULL OR coalesce(o.device, 'unknown') = of_device
-$body$;
-
--- activity/internal/domain_of.sql.j2
--- A URL's host name, in lower case and without www. Splitting takes a fifth of the time of a regular expression.
-CREATE OR REPLACE FUNCTION everwas_internal.domain_of(
-    url text
-) RETURNS text
-LANGUAGE plpgsql STABLE STRICT SECURITY INVOKER
-AS $body$
-#variable_conflict use_variable
-DECLARE
-    v_host text := lower(split_part(
-        split_part(split_part(split_part(split_part(url, '://', 2), '/', 1), '?', 1), '#', 1), '@',
-        -1) COLLATE any_alphabet);
-BEGIN
-    v_host := CASE
-        WHEN starts_with(v_host, '[') THEN split_part(v_host, ']', 1) || ']' ELSE split_part(v_host, ':', 1) END;
-    RETURN nullif(CASE WHEN starts_with(v_host, 'www.') THEN substr(v_host, 5) ELSE v_host END, '');
-END
-$body$;
-
--- activity/internal/ensure_observer.sql.j2
--- The current version of the source's observer, after making it if there is none.
-CREATE OR REPLACE FUNCTION everwas_internal.ensure_observer(
-    source jsonb
-) RETURNS uuid
-LANGUAGE plpgsql VOLATILE SECURITY INVOKER
-AS $body$
-#variable_conflict use_variable
-DECLARE
-    v_bucket constant text := source ->> 'bucket';
-    v_host constant text := source ->> 'host';
-    v_version_id uuid := (SELECT o.version_id FROM observers() o WHERE o.bucket = v_bucket AND o.host = v_host LIMIT 1);
-    v_device text;
-    v_schema_version_id uuid;
-    v_ids record;
-BEGIN
-    IF v_version_id IS NULL THEN
-        PERFORM claim(ARRAY[claim_on('observer', jsonb_build_array(v_bucket, v_host))]);
-        v_version_id := (SELECT o.version_id FROM observers() o WHERE o.bucket = v_bucket AND o.host = v_host LIMIT 1);
-    END IF;
-    IF v_version_id IS NOT NULL THEN
-        RETURN v_version_id;
-    END IF;
-    v_device := device_of(v_bucket, v_host);
-    -- This content is part of the format.
-    v_schema_version_id := ensure_type('{
-        "resourceName": "activity-observers", "displayName": "activity-observers",
-        "description": "An ActivityWatch bucket on a host.",
-        "fields": {"bucket": {"type": "string", "nullable": true, "required": false},
-                   "host": {"type": "string", "nullable": true, "required": false},
-                   "extra": {"type": "json", "nullable": true, "required": false}}}', source #> '{ids,observerType}');
-    v_ids := unused_ids(source #> '{ids,observer}');
-    RETURN move_observer((save_one(
-        v_ids.entity_id, v_ids.version_id, NULL, 'business', require_type('activity-observers'),
-        jsonb_build_object('bucket', v_bucket, 'host', v_host), v_schema_version_id)).version_id, v_device);
-END
-$body$;
-
--- activity/internal/ensure_rule.sql.j2
--- Saves a rule unless an equal one is there, and returns its entity's id. Its type is made if there is none.
-CREATE OR REPLACE FUNCTION everwas_internal.ensure_rule(
-    type_content jsonb,
-    content jsonb
-) RETURNS uuid
-LANGUAGE plpgsql VOLATILE SECURITY INVOKER
-AS $body$
-#variable_conflict use_variable
-DECLARE
-    v_name constant text := type_content ->> 'resourceName';
-    v_entity_id constant uuid := (SELECT r.entity_id FROM rules_of(v_name) r WHERE r.content = content LIMIT 1);
-BEGIN
-    IF v_entity_id IS NOT NULL THEN
-        RETURN v_entity_id;
-    ELSIF NOT EXISTS (SELECT FROM everwas.entities t WHERE t.resource_name = v_name) THEN
-        PERFORM ensure_type(type_content);
-    END IF;
-    RETURN (save_one(NULL, NULL, NULL, 'business', require_type(v_name), content)).entity_id;
-END
-$body$;
-
--- activity/internal/ensure_type.sql.j2
--- The Schema version that has this content, after making the type if there is none of its name.
-CREATE OR REPLACE FUNCTION everwas_internal.ensure_type(
-    content jsonb,
-    ids jsonb DEFAULT NULL
-) RETURNS uuid
-LANGUAGE plpgsql VOLATILE SECURITY INVOKER
-AS $body$
-#variable_conflict use_variable
-DECLARE
-    v_version_id uuid := equal_schema_version(content, any_version => true);
-    v_ids record;
-BEGIN
-    IF v_version_id IS NULL THEN
-        PERFORM claim_type_name(content ->> 'resourceName');
-        v_version_id := equal_schema_version(content, any_version => true);
-    END IF;
-    IF v_version_id IS NOT NULL THEN
-        RETURN v_version_id;
-    ELSIF (SELECT t.entity_id FROM everwas.entities t WHERE t.resource_name = content ->> 'resourceName') IS NOT NULL THEN
-        PERFORM raise_problem(problem('name_in_use', (content ->> 'resourceName')::text));
-    END IF;
-    v_ids := unused_ids(ids);
-    RETURN (save_one(v_ids.entity_id, v_ids.version_id, NULL, 'entity_schema', NULL, content)).version_id;
-END
-$body$;
-
--- activity/internal/event_types.sql.j2
--- The types that recording has made, but for the away status, which has no text of the person's.
-CREATE FUNCTION everwas_internal.event_types() RETURNS SETOF uuid
-LANGUAGE sql STABLE AS $body$
-SELECT t.entity_id FROM everwas.entities t
-WHERE (t.resource_name IN ('app-windows', 'browser-tabs', 'editor-activity', 'stopwatch', 'input-activity')
-       OR t.resource_name LIKE 'aw-%')
-  AND EXISTS (SELECT FROM everwas.versions s
-              WHERE s.entity_id = t.entity_id AND s.content #>> '{fields,extra,type}' = 'json' OFFSET 0)
-UNION
-SELECT t.entity_id FROM typed_observers() o JOIN everwas.entities t ON t.resource_name = o.resource_name
-WHERE o.resource_name <> 'afk-status'
-$body$;
-
--- activity/internal/filled_observations.sql.j2
--- A type's observations in a range, by observer, with the gaps that polling leaves filled. Where the next starts
--- soon after the furthest end so far, the two meet in the middle. What lies just outside the range is read too, so
--- that the range changes nothing.
-CREATE OR REPLACE FUNCTION everwas_internal.filled_observations(
-    resource_name text,
-    from_at timestamptz,
-    to_at timestamptz,
-    longest_gap interval DEFAULT interval '5 seconds'
-) RETURNS SETOF stretch
-LANGUAGE plpgsql STABLE SECURITY INVOKER
-SET enable_bitmapscan = on
-AS $body$
-#variable_conflict use_variable
-DECLARE
-    v_type_id constant uuid := (SELECT t.entity_id FROM everwas.entities t WHERE t.resource_name = resource_name);
-    -- No observation lies outside the years 0001 to 9999, and far beyond them a time would overflow.
-    v_around constant tstzrange := tstzrange(
-        least(greatest(from_at, '0001-01-01Z'), '10000-01-01Z') - 2 * longest_gap,
-        least(greatest(to_at, '0001-01-01Z'), '10000-01-01Z') + 2 * longest_gap);
-    v_next stretch;
-    -- The one with the furthest end so far, which the next may yet extend.
-    v_held stretch;
-BEGIN
-    FOR v_next IN
-        SELECT o.observer_id, o.entity_id, o.start_at, o.end_at, o.content FROM (
-            SELECT (SELECT r.target_entity_id FROM reference_at(o.version_id, '/content/observerVersionId') r) AS observer_id,
-                   o.entity_id, lower(o.fact_range) AS start_at, upper(o.fact_range) AS end_at,
-                   (SELECT c.content FROM version_by_id(o.content_version_id) c)
-            FROM everwas.current_observations o
-            WHERE o.content_schema_id = v_type_id AND o.fact_range && v_around OFFSET 0) o
-        ORDER BY o.observer_id, o.start_at, o.end_at, o.entity_id
-    LOOP
-        IF v_next.observer_id = v_held.observer_id THEN
-            IF v_next.end_at < v_held.end_at THEN
-                v_next.start_at := greatest(v_next.start_at, from_at);
-                v_next.end_at := least(v_next.end_at, to_at);
-                IF v_next.start_at < v_next.end_at THEN
-                    RETURN NEXT v_next;
-                END IF;
-                CONTINUE;
-            ELSIF v_next.start_at > v_held.end_at AND v_next.start_at <= v_held.end_at + longest_gap THEN
-                v_held.end_at := v_held.end_at + (v_next.start_at - v_held.end_at) / 2;
-                v_next.start_at := v_held.end_at;
-            END IF;
-        END IF;
-        IF v_held.observation_id IS NOT NULL THEN
-            v_held.start_at := greatest(v_held.start_at, from_at);
-            v_held.end_at := least(v_held.end_at, to_at);
-            IF v_held.start_at < v_held.end_at THEN
-                RETURN NEXT v_held;
-            END IF;
-        END IF;
-        v_held := v_next;
-    END LOOP;
-    IF v_held.observation_id IS NOT NULL THEN
-        v_held.start_at := greatest(v_held.start_at, from_at);
-        v_held.end_at := least(v_held.end_at, to_at);
-        IF v_held.start_at < v_held.end_at THEN
-            RETURN NEXT v_held;
-        END IF;
-    END IF;
-END
-$body$;
-
--- activity/internal/folded.sql.j2
--- Text in lower case, for a search. Most is ASCII, for which there is a much quicker way.
-CREATE OR REPLACE FUNCTION everwas_internal.folded(
-    value text
-) RETURNS text
-LANGUAGE plpgsql STABLE STRICT SECURITY INVOKER
-AS $body$
-#variable_conflict use_variable
-BEGIN
-    RETURN CASE WHEN octet_length(value) = length(value) THEN lower(value COLLATE "C") COLLATE "default"
-                ELSE comparable(lower(value COLLATE any_alphabet) COLLATE "default") END;
-END
-$body$;
-
--- activity/internal/has_private_version.sql.j2
-CREATE FUNCTION everwas_internal.has_private_version(
-    id uuid,
-    regex text
-) RETURNS SETOF boolean
-LANGUAGE sql STABLE AS $body$
-SELECT true FROM everwas.versions v WHERE v.entity_id = id AND is_private(v.content, regex) LIMIT 1
-$body$;
-
--- activity/internal/hidden.sql.j2
--- An event's content without its text, but for an app that the rule does not match. The mark keeps a window from
--- taking a tab's url.
-CREATE OR REPLACE FUNCTION everwas_internal.hidden(
-    content jsonb,
-    regex text
-) RETURNS jsonb
-LANGUAGE plpgsql STABLE SECURITY INVOKER
-AS $body$
-#variable_conflict use_variable
-BEGIN
-    RETURN (
-        SELECT coalesce(jsonb_object_agg(m.key, m.value), '{}') FROM jsonb_each(content) m
-        WHERE jsonb_typeof(m.value) IN ('number', 'boolean')
-           OR (m.key = 'app' AND jsonb_typeof(m.value) = 'string' AND NOT is_private(m.value, regex))
-    ) || '{"extra": {"hiddenByRule": true}}'::jsonb;
-END
-$body$;
-
--- activity/internal/is_private.sql.j2
--- Whether a privacy rule's regular expression matches any text in an event's content.
-CREATE OR REPLACE FUNCTION everwas_internal.is_private(
-    content jsonb,
-    regex text
-) RETURNS boolean
-LANGUAGE plpgsql STABLE STRICT SECURITY INVOKER
-AS $body$
-#variable_conflict use_variable
-DECLARE
-    v_texts jsonb := jsonb_path_query_array(content, 'strict $.** ? (@.type() == "string")');
-    v_text text;
-    v_decoded text;
-BEGIN
-    -- A watcher's own keys are text too.
-    IF content ? 'extra' THEN
-        v_texts := v_texts || jsonb_path_query_array(
-            content, 'strict $.extra.** ? (@.type() == "object").keyvalue().key ? (@ != "hiddenByRule")');
-    END IF;
-    FOR v_no IN 0..jsonb_array_length(v_texts) - 1 LOOP
-        v_text := v_texts ->> v_no;
-        -- A URL inside a URL is encoded twice, and a query has + for a space.
-        FOR v_decodings IN 0..3 LOOP
-            IF comparable(v_text) COLLATE any_alphabet ~* regex THEN
-                RETURN true;
-            END IF;
-            v_decoded := CASE WHEN v_text COLLATE "C" ~ '%[0-9A-Fa-f][0-9A-Fa-f]' THEN percent_decoded(v_text)
-                              WHEN v_text LIKE '%=%+%' THEN replace(v_text, '+', ' ') END;
-            EXIT WHEN v_decoded IS NULL;
-            v_text := CASE WHEN v_decoded = v_text THEN replace(v_text, '+', ' ') ELSE v_decoded END;
-        END LOOP;
-    END LOOP;
-    RETURN false;
-END
-$body$;
-
--- activity/internal/judge_events.sql.j2
--- What becomes of each event that is still open, oldest first, which keeps the indexes dense. Of the copies of one
--- event, the longest counts. It grows an observation only past the end of every version of that, so that a user's
--- correction is not undone.
-CREATE OR REPLACE FUNCTION everwas_internal.judge_events(
-    events event[],
-    source jsonb,
-    correct_ends boolean
-) RETURNS TABLE (event_no integer, outcome text, entity_id uuid, version_id uuid, content jsonb)
-LANGUAGE plpgsql STABLE SECURITY INVOKER
-AS $body$
-#variable_conflict use_variable
-DECLARE
-    v_type_id constant uuid := (SELECT t.entity_id FROM everwas.entities t WHERE t.resource_name = source #>> '{type,resourceName}');
-    v_own_id constant uuid := (
-        SELECT o.observer_id FROM observers() o WHERE o.bucket = source ->> 'bucket' AND o.host = source ->> 'host'
-        LIMIT 1);
-    v_observer_ids constant uuid[] := ARRAY(SELECT * FROM observers_like(source ->> 'bucket', source ->> 'host'));
-BEGIN
-    RETURN QUERY
-    WITH matched AS (
-        SELECT e.event_no, e.start_at, e.end_at, s.entity_id, v.version_id, v.content,
-               CASE WHEN s.entity_id IS NULL THEN without_blanks(e.given) END AS data,
-               s.entity_id IS NOT NULL AND NOT EXISTS (
-                   SELECT FROM version_by_id((v.content ->> 'contentVersionId')::uuid)) AS is_deleted,
-               (SELECT max((l.content ->> 'endAt')::timestamptz) FROM everwas.versions l
-                WHERE l.entity_id = s.entity_id AND (l.version_id = v.version_id OR NOT correct_ends)) AS stored_end
-        FROM unnest(events) e
-        LEFT JOIN same_event(e, v_type_id, v_own_id, v_observer_ids) s ON true
-        LEFT JOIN version_by_id(s.current_version_id) v ON true
-        WHERE e.outcome IS NULL
-        OFFSET 0
-    )
-    SELECT m.event_no, CASE
-               WHEN m.is_deleted THEN 'deleted'
-               WHEN row_number() OVER copies > 1 THEN
-                   CASE WHEN m.end_at < greatest(first_value(m.end_at) OVER copies, m.stored_end) THEN 'shorter'
-                        ELSE 'already_there' END
-               WHEN m.entity_id IS NULL THEN 'added'
-               WHEN m.end_at > m.stored_end THEN 'grown'
-               WHEN m.end_at < m.stored_end THEN CASE WHEN correct_ends THEN 'shrunk' ELSE 'shorter' END
-               ELSE 'already_there'
-           END, m.entity_id, m.version_id, m.content
-    FROM matched m
-    WINDOW copies AS (PARTITION BY m.start_at, m.entity_id, m.data ORDER BY m.end_at DESC, m.event_no)
-    ORDER BY m.start_at;
-END
-$body$;
-
--- activity/internal/last_start.sql.j2
--- The start of an observer's newest observation. A correction has a later id than its start, and is passed over.
-CREATE OR REPLACE FUNCTION everwas_internal.last_start(
-    observer_id uuid
-) RETURNS timestamptz
-LANGUAGE plpgsql STABLE SECURITY INVOKER
-SET enable_sort = off
-SET enable_incremental_sort = off
-AS $body$
-#variable_conflict use_variable
-DECLARE
-    v_row record;
-    v_last timestamptz;
-BEGIN
-    FOR v_row IN SELECT * FROM observed_by(observer_id, true) LOOP
-        v_last := greatest(v_last, v_row.start_at);
-        EXIT WHEN ('x' || left(replace(v_row.version_id::text, '-', ''), 12))::bit(48)::bigint
-                  <= extract(epoch FROM v_last) * 1000;
-    END LOOP;
-    RETURN v_last;
-END
-$body$;
-
--- activity/internal/move_observer.sql.j2
--- Returns the observer's version that has this device.
-CREATE OR REPLACE FUNCTION everwas_internal.move_observer(
-    version_id uuid,
-    device text
-) RETURNS uuid
-LANGUAGE plpgsql VOLATILE SECURITY INVOKER
-AS $body$
-#variable_conflict use_variable
-DECLARE
-    v_current constant everwas.version := require_version(version_id, 'version_id');
-BEGIN
-    IF v_current.content ->> 'host' = device THEN
-        RETURN version_id;
-    END IF;
-    RETURN (save_one(v_current.entity_id, NULL, version_id, 'business', (require_entity(v_current.entity_id)).schema_id,
-                     v_current.content || jsonb_build_object('host', device))).version_id;
-END
-$body$;
-
--- activity/internal/observed_by.sql.j2
--- An observer's observations by their version ids, in order or in reverse. An imported id starts with its event's
--- start, so this finds the first or the last at once, whatever other observers have. With an equality,
--- the primary key would give the order too, and might be chosen.
-CREATE FUNCTION everwas_internal.observed_by(
-    id uuid,
-    descending boolean
-) RETURNS TABLE (version_id uuid, content_schema_id uuid, start_at timestamptz)
-LANGUAGE sql STABLE AS $body$
-SELECT r.version_id, o.content_schema_id, lower(o.fact_range)
-FROM (
-    (SELECT r.version_id, r.path FROM everwas.version_references r
-     WHERE NOT descending AND r.target_entity_id BETWEEN id AND id
-     ORDER BY r.target_entity_id ASC, r.version_id ASC)
-    UNION ALL
-    (SELECT r.version_id, r.path FROM everwas.version_references r
-     WHERE descending AND r.target_entity_id BETWEEN id AND id
-     ORDER BY r.target_entity_id DESC, r.version_id DESC)
-    OFFSET 0
-) r, version_by_id(r.version_id) v,
-  LATERAL (SELECT * FROM everwas.current_observations o WHERE o.entity_id = v.entity_id OFFSET 0) o
-WHERE r.path = '/content/observerVersionId' AND o.fact_range IS NOT NULL
-$body$;
-
--- activity/internal/observers.sql.j2
-CREATE OR REPLACE FUNCTION everwas_internal.observers() RETURNS SETOF observer
-LANGUAGE plpgsql STABLE SECURITY INVOKER
-AS $body$
-#variable_conflict use_variable
-BEGIN
-    RETURN QUERY
-    SELECT e.entity_id, c.version_id, f.content ->> 'bucket', f.content ->> 'host',
-           coalesce(c.content ->> 'host', 'unknown')
-    FROM entities_of_type((SELECT t.entity_id FROM everwas.entities t WHERE t.resource_name = 'activity-observers'), '00000000-0000-0000-0000-000000000000'::uuid) e,
-         version_by_id(e.current_version_id) c,
-         LATERAL (SELECT f.content FROM everwas.versions f
-                  WHERE f.entity_id = e.entity_id AND f.ordinal = 1 OFFSET 0) f;
-END
-$body$;
-
--- activity/internal/observers_like.sql.j2
--- The observers whose events can be the same as this bucket's: their devices are equal, or one is unknown.
-CREATE FUNCTION everwas_internal.observers_like(
-    of_bucket text,
-    of_host text
-) RETURNS SETOF uuid
-LANGUAGE sql STABLE AS $body$
-SELECT o.observer_id FROM observers() o, device_of(of_bucket, of_host) d (device)
-WHERE o.device = d.device OR o.host = of_host OR 'unknown' IN (o.device, d.device)
-$body$;
-
--- activity/internal/percent_decoded.sql.j2
--- Bytes that are no UTF-8 stay as they are.
-CREATE OR REPLACE FUNCTION everwas_internal.percent_decoded(
-    value text
-) RETURNS text
-LANGUAGE plpgsql STABLE SECURITY INVOKER
-AS $body$
-#variable_conflict use_variable
-BEGIN
-    RETURN (
-        SELECT string_agg(CASE WHEN m.part[1] IS NULL THEN m.part[2]
-                               ELSE convert_from(decode(replace(m.part[1], '%', ''), 'hex'), 'UTF8') END, ''
-                                   ORDER BY m.no)
-        FROM regexp_matches(value COLLATE "C", replace(
-            '((?:%0[1-9a-f]|%[1-7][0-9a-f]|%(?:c[2-9a-f]|d[0-9a-f])TAIL|%e0%[ab][0-9a-f]TAIL|%e[1-9a-cef]TAILTAIL'
-            '|%ed%[89][0-9a-f]TAIL|%f0%[9ab][0-9a-f]TAILTAIL|%f[1-3]TAILTAILTAIL|%f4%8[0-9a-f]TAILTAIL)+)|([^%]+|%)',
-            'TAIL', '%[89ab][0-9a-f]'), 'gi') WITH ORDINALITY m (part, no));
-END
-$body$;
-
--- activity/internal/privacy_batch.sql.j2
--- The first call saves the rule, so that nothing more arrives. Each later one takes the next contents of a type.
-CREATE OR REPLACE FUNCTION everwas_internal.privacy_batch(
-    pattern text,
-    action text,
-    batch_size integer,
-    run applying
-) RETURNS applying
-LANGUAGE plpgsql VOLATILE SECURITY DEFINER
-SET search_path = everwas_internal, pg_catalog, pg_temp
-SET timezone = 'UTC'
-SET datestyle = 'ISO, YMD'
-SET standard_conforming_strings = on
-SET plan_cache_mode = force_generic_plan
-SET enable_seqscan = off
-SET enable_bitmapscan = off
-SET max_parallel_workers_per_gather = 0
-SET jit = off
-SET work_mem = '32MB'
-SET enable_sort = off
-SET enable_incremental_sort = off
-AS $body$
-#variable_conflict use_variable
-DECLARE
-    v_regex text;
-    v_ids uuid[];
-    v_private uuid[];
-BEGIN
-    PERFORM check_rights('everwas_internal.privacy_batch(text, text, integer, applying)');
-    PERFORM take_writer_lock();
-    v_regex := require_privacy_rule(pattern, action);
-    action := coalesce(action, 'hide');
-    batch_size := require_batch_size(batch_size);
-    IF run.schema_id IS NULL THEN
-        PERFORM ensure_rule('{
-            "resourceName": "activity-privacy-rules", "displayName": "Privacy rules",
-            "description": "A rule that keeps text, or whole events, out of the store.",
-            "fields": {"pattern": {"type": "string", "nullable": false, "required": true},
-                       "action": {"type": "string", "nullable": false, "required": true, "enum": ["hide", "skip"]}}}',
-            jsonb_build_object('pattern', pattern, 'action', action));
-        run := ROW('00000000-0000-0000-0000-000000000000'::uuid, NULL, 0, 0, false);
-    ELSE
-        v_ids := ARRAY(SELECT e.entity_id FROM entities_of_type(run.schema_id, run.last_id) e LIMIT batch_size);
-        v_private := ARRAY(SELECT id FROM unnest(v_ids) id, has_private_version(id, v_regex));
-        run.last_id := v_ids[batch_size];
-        run.matched := run.matched + cardinality(v_private);
-        IF v_private <> '{}' THEN
-            run.restricted := run.restricted + remove_private(v_private, v_regex, action);
-        END IF;
-        RAISE NOTICE 'add_privacy_rule: % events matched', run.matched;
-    END IF;
-
-    IF run.last_id IS NULL THEN
-        run.schema_id := (SELECT t FROM event_types() t WHERE t > run.schema_id ORDER BY t LIMIT 1);
-        run.last_id := '00000000-0000-0000-0000-000000000000'::uuid;
-        run.is_done := run.schema_id IS NULL;
-    END IF;
-    IF run.is_done AND run.restricted > 0 THEN
-        PERFORM warn_of_problem(problem('private_but_restricted', run.restricted::text));
-    END IF;
-    RETURN run;
-END
-$body$;
-
--- activity/internal/read_events.sql.j2
--- Parses events, and settles what needs no look at the stored ones: the privacy rules, and a running stopwatch.
-CREATE OR REPLACE FUNCTION everwas_internal.read_events(
-    events jsonb,
-    resource_name text
-) RETURNS event[]
-LANGUAGE plpgsql STABLE SECURITY INVOKER
-AS $body$
-#variable_conflict use_variable
-DECLARE
-    v_rules privacy_rules;
-    v_any_rule text;
-    v_json jsonb;
-    v_event event;
-    v_events event[] := '{}';
-BEGIN
-    IF resource_name <> 'afk-status' THEN
-        v_rules := read_privacy_rules();
-        v_any_rule := nullif(concat_ws('|', v_rules.hide, v_rules.skip), '');
-    END IF;
-    FOR v_no IN 1..jsonb_array_length(events) LOOP
-        v_json := events -> v_no - 1;
-        v_event := ROW(v_no, parse_time(v_json ->> 'startAt'), parse_time(v_json ->> 'endAt'), v_json -> 'content',
-                       v_json -> 'content', false, NULL, as_ids(v_json -> 'ids'), as_ids(v_json -> 'otherIds'))::event;
-        IF (v_event.start_at <= v_event.end_at AND jsonb_typeof(v_event.content) = 'object'
-            AND cardinality(v_event.ids) IN (0, 4) AND v_event.other_ids IS NOT NULL) IS NOT TRUE THEN
-            PERFORM raise_problem(problem('bad_event') || jsonb_build_object('index', v_no - 1));
-        END IF;
-
-        IF resource_name = 'stopwatch' AND v_event.content @> '{"running": true}' THEN
-            v_event.outcome := 'running';
-        ELSIF is_private(v_event.content, v_any_rule) THEN
-            IF is_private(v_event.content, v_rules.skip) THEN
-                v_event.outcome := 'skipped';
-            ELSE
-                v_event.content := hidden(v_event.content, v_rules.hide);
-                v_event.is_hidden := true;
-            END IF;
-        END IF;
-        v_events := array_append(v_events, v_event);
-    END LOOP;
-    RETURN v_events;
-END
-$body$;
-
--- activity/internal/read_privacy_rules.sql.j2
--- Storing an event that a rule was meant to keep out cannot be undone, so an unusable rule stops everything.
-CREATE OR REPLACE FUNCTION everwas_internal.read_privacy_rules() RETURNS privacy_rules
-LANGUAGE plpgsql STABLE SECURITY INVOKER
-AS $body$
-#variable_conflict use_variable
-DECLARE
-    v_rule record;
-    v_rules privacy_rules;
-BEGIN
-    FOR v_rule IN
-        SELECT r.*, r.content ->> 'action' AS action, rule_regex(comparable(r.content ->> 'pattern')) AS regex
-        FROM rules_of('activity-privacy-rules') r
-    LOOP
-        IF v_rule.regex IS NULL OR (v_rule.action IN ('hide', 'skip')) IS NOT TRUE THEN
-            PERFORM raise_problem(problem('unusable_privacy_rule', concat_ws(', ', v_rule.content ->> 'pattern', v_rule.entity_id)::text));
-        ELSIF v_rule.action = 'hide' THEN
-            v_rules.hide := concat_ws('|', v_rules.hide, v_rule.regex);
-        ELSE
-            v_rules.skip := concat_ws('|', v_rules.skip, v_rule.regex);
-        END IF;
-    END LOOP;
-    RETURN v_rules;
-END
-$body$;
-
--- activity/internal/remove_private.sql.j2
--- Deletes contents of which some version matches a privacy rule, and returns how many had to stay. An observation
--- of one goes too if the rule skips what it saw. Any other gets a next version, with a content that is clean.
-CREATE OR REPLACE FUNCTION everwas_internal.remove_private(
-    content_ids uuid[],
-    regex text,
-    action text
-) RETURNS integer
-LANGUAGE plpgsql VOLATILE SECURITY INVOKER
-AS $body$
-#variable_conflict use_variable
-DECLARE
-    v_row record;
-    v_content_version_id uuid;
-    v_versions jsonb[];
-    v_doomed uuid[];
-    v_free uuid[];
-BEGIN
-    FOR v_row IN
-        SELECT o.entity_id, o.version_id, o.content, c.schema_version_id, c.content AS seen,
-               is_private(c.content, regex) AS is_private, (o.content ->> 'startAt')::timestamptz AS start_at,
-               EXISTS (SELECT FROM restraining_versions(o.entity_id)) AS is_restricted
-        FROM unnest(content_ids) id,
-             LATERAL (SELECT * FROM everwas.version_references r WHERE r.target_entity_id = id OFFSET 0) r,
-             version_by_id(r.version_id) o, entity_by_id(o.entity_id) e, version_by_id(r.target_version_id) c
-        WHERE r.path = '/content/contentVersionId' AND o.category = 'observation'
-          AND e.current_version_id = o.version_id
-    LOOP
-        IF action = 'skip' AND v_row.is_private AND NOT v_row.is_restricted THEN
-            v_doomed := array_append(v_doomed, v_row.entity_id);
-            CONTINUE;
-        END IF;
-        v_content_version_id := make_id(v_row.start_at);
-        v_versions := v_versions || ARRAY[
-            version_json(make_id(v_row.start_at), v_content_version_id, NULL, 'business', v_row.schema_version_id,
-                         CASE WHEN v_row.is_private THEN hidden(v_row.seen, regex) ELSE v_row.seen END),
-            version_json(v_row.entity_id, make_id(v_row.start_at), v_row.version_id, 'observation', NULL,
-                         v_row.content || jsonb_build_object('contentVersionId', v_content_version_id))];
-    END LOOP;
-    IF v_versions IS NOT NULL THEN
-        PERFORM save(to_jsonb(v_versions), atomic => true, skip_deleted => true);
-    END IF;
-    v_free := ARRAY(SELECT id FROM unnest(content_ids) id WHERE NOT EXISTS (SELECT FROM restraining_versions(id)));
-    PERFORM delete_entities(nullif(v_doomed || v_free, '{}'));
-    RETURN cardinality(content_ids) - cardinality(v_free);
-END
-$body$;
-
--- activity/internal/require_pattern.sql.j2
-CREATE OR REPLACE FUNCTION everwas_internal.require_pattern(
-    pattern text
-) RETURNS text
-LANGUAGE plpgsql STABLE SECURITY INVOKER
-AS $body$
-#variable_conflict use_variable
-DECLARE
-    v_regex constant text := rule_regex(pattern);
-BEGIN
-    IF v_regex IS NULL THEN
-        PERFORM raise_problem(problem('bad_pattern', concat('"', pattern, '"')::text));
-    END IF;
-    RETURN v_regex;
-END
-$body$;
-
--- activity/internal/require_privacy_rule.sql.j2
--- Returns the rule's regular expression.
-CREATE OR REPLACE FUNCTION everwas_internal.require_privacy_rule(
-    pattern text,
-    action text
-) RETURNS text
-LANGUAGE plpgsql STABLE SECURITY INVOKER
-AS $body$
-#variable_conflict use_variable
-BEGIN
-    IF action NOT IN ('hide', 'skip') THEN
-        PERFORM raise_problem(problem('bad_action', NULL::text));
-    END IF;
-    RETURN require_pattern(comparable(pattern));
-END
-$body$;
-
--- activity/internal/rule_regex.sql.j2
--- A rule's pattern, which is in ActivityWatch's dialect, in PostgreSQL's. NULL if it is blank or unusable.
-CREATE FUNCTION everwas_internal.rule_regex(
-    pattern text
-) RETURNS text
-LANGUAGE sql STABLE AS $body$
-SELECT as_regex(nullif(regexp_replace(pattern, '^\(\?i\)', ''), ''), may_look_around => true)
-$body$;
-
--- activity/internal/rules_of.sql.j2
--- The current versions of a type of rules.
-CREATE FUNCTION everwas_internal.rules_of(
-    type_name text
-) RETURNS TABLE (entity_id uuid, content jsonb)
-LANGUAGE sql STABLE AS $body$
-SELECT v.entity_id, v.content
-FROM entities_of_type((SELECT t.entity_id FROM everwas.entities t WHERE t.resource_name = type_name), '00000000-0000-0000-0000-000000000000'::uuid) e, version_by_id(e.current_version_id) v
-$body$;
-
--- activity/internal/same_event.sql.j2
--- The observation that is the same event as this one: by one of its ids, or else by its type, start and data, among
--- those of some observers. Only another observer's is compared without what was hidden or retired; ids tell
--- an observer's own apart, where there are any.
-CREATE FUNCTION everwas_internal.same_event(
-    e event,
-    type_id uuid,
-    own_observer_id uuid,
-    observer_ids uuid[]
-) RETURNS TABLE (entity_id uuid, current_version_id uuid)
-LANGUAGE sql STABLE AS $body$
-(SELECT k.entity_id, k.current_version_id
- FROM (SELECT unnest(e.ids[3:3] || e.other_ids)) i (id), entity_by_id(i.id) k
- WHERE k.deleted_at IS NOT NULL OR EXISTS (
-     SELECT FROM everwas.current_observations o
-     WHERE o.entity_id = k.entity_id AND (o.content_schema_id = type_id OR i.id = e.ids[3]) OFFSET 0)
- ORDER BY k.deleted_at NULLS FIRST LIMIT 1)
-UNION ALL
-SELECT o.entity_id, o.version_id
-FROM (SELECT o.*, (SELECT r.target_entity_id FROM reference_at(o.version_id, '/content/observerVersionId') r) AS observer_id
-      FROM everwas.current_observations o WHERE o.content_schema_id = type_id AND lower(o.fact_range) = e.start_at
-      OFFSET 0) o,
-     version_by_id(o.content_version_id) c
-WHERE o.observer_id = ANY (observer_ids)
-  AND (without_blanks(c.content) = without_blanks(e.given)
-       OR ((o.observer_id IS DISTINCT FROM own_observer_id OR cardinality(e.ids) = 0)
-           AND without_blanks(c.content) = without_blanks(without_retired_fields(e.content, 'business', type_id))))
-LIMIT 1
-$body$;
-
--- activity/internal/split_by_tabs.sql.j2
--- Each window in parts: one with the url of each tab that is under way, and one for each stretch without a tab.
--- Both arrays are in the order of their starts.
-CREATE OR REPLACE FUNCTION everwas_internal.split_by_tabs(
-    windows doing[],
-    tabs stretch[]
-) RETURNS SETOF doing
-LANGUAGE plpgsql STABLE SECURITY INVOKER
-AS $body$
-#variable_conflict use_variable
-DECLARE
-    v_window doing;
-    v_part doing;
-    v_tab stretch;
-    v_first integer := 1;
-    v_covered_to timestamptz;
-BEGIN
-    FOREACH v_window IN ARRAY windows LOOP
-        WHILE (tabs[v_first]).end_at <= v_window.start_at LOOP
-            v_first := v_first + 1;
-        END LOOP;
-        v_part := v_window;
-        v_covered_to := v_window.start_at;
-        FOR v_no IN v_first..cardinality(tabs) LOOP
-            v_tab := tabs[v_no];
-            EXIT WHEN v_tab.start_at >= v_window.end_at;
-            CONTINUE WHEN v_tab.end_at <= v_window.start_at;
-            IF v_tab.start_at > v_covered_to THEN
-                v_part.start_at := v_covered_to;
-                v_part.end_at := v_tab.start_at;
-                v_part.url := NULL;
-                RETURN NEXT v_part;
-            END IF;
-            v_part.start_at := greatest(v_tab.start_at, v_window.start_at);
-            v_part.end_at := least(v_tab.end_at, v_window.end_at);
-            v_part.url := nullif(v_tab.content ->> 'url', '');
-            RETURN NEXT v_part;
-            v_covered_to := greatest(v_covered_to, v_part.end_at);
-        END LOOP;
-        IF v_covered_to < v_window.end_at THEN
-            v_window.start_at := v_covered_to;
-            RETURN NEXT v_window;
-        END IF;
-    END LOOP;
-END
-$body$;
-
--- activity/internal/tabs_for.sql.j2
--- Those of some tabs that a device's browser can have shown, by their start: from buckets that name that browser or
--- none, on that device, or else on the unknown host. A device's own take over from their first event on.
-CREATE OR REPLACE FUNCTION everwas_internal.tabs_for(
-    tabs stretch[],
-    device text,
-    browser text
-) RETURNS stretch[]
-LANGUAGE plpgsql STABLE SECURITY INVOKER
-AS $body$
-#variable_conflict use_variable
-BEGIN
-    RETURN ARRAY(
-        WITH sources AS (
-            SELECT o.observer_id, o.device = device AS is_own,
-                   min(o.first_at) FILTER (WHERE o.device = device) OVER () AS own_since
-            FROM typed_observers() o
-            WHERE o.resource_name = 'browser-tabs' AND o.device IN (device, 'unknown')
-              AND coalesce(browser_of(substring(o.bucket FROM '^aw-watcher-(?:android-)?web-([^_-]*)')),
-                           browser) = browser
-        )
-        SELECT ROW(t.observer_id, t.observation_id, t.start_at,
-                   CASE WHEN s.is_own THEN t.end_at ELSE least(t.end_at, s.own_since) END, t.content)::stretch
-        FROM unnest(tabs) t JOIN sources s ON s.observer_id = t.observer_id
-        WHERE s.is_own OR (t.start_at >= s.own_since) IS NOT TRUE
-        ORDER BY t.start_at);
-END
-$body$;
-
--- activity/internal/typed_observers.sql.j2
--- Each observer with the type and the start of its first observation, or NULLs if it has none.
-CREATE OR REPLACE FUNCTION everwas_internal.typed_observers() RETURNS TABLE (observer_id uuid, device text, bucket text, host text, resource_name text, first_at timestamptz)
-LANGUAGE plpgsql STABLE SECURITY INVOKER
-SET enable_sort = off
-SET enable_incremental_sort = off
-AS $body$
-#variable_conflict use_variable
-BEGIN
-    RETURN QUERY
-    SELECT o.observer_id, o.device, o.bucket, o.host, t.resource_name, f.start_at
-    FROM observers() o
-    LEFT JOIN LATERAL (SELECT * FROM observed_by(o.observer_id, false) LIMIT 1) f ON true
-    LEFT JOIN entity_by_id(f.content_schema_id) t ON true;
-END
-$body$;
-
--- activity/internal/unused_ids.sql.j2
--- The first of some pairs of an entity id and a version id that is new to the store. Deleted ids stay deleted, so
--- the successor of a type or an observer takes the next. Without one, both are NULL.
-CREATE OR REPLACE FUNCTION everwas_internal.unused_ids(
-    pairs jsonb,
-    OUT entity_id uuid,
-    OUT version_id uuid
-) RETURNS record
-LANGUAGE plpgsql STABLE SECURITY INVOKER
-AS $body$
-#variable_conflict use_variable
-BEGIN
-    SELECT (p.pair ->> 0)::uuid, (p.pair ->> 1)::uuid INTO entity_id, version_id
-    FROM jsonb_path_query(pairs, 'strict $[*]', silent => true) p (pair)
-    WHERE CASE WHEN is_id_array(p.pair) THEN NOT EXISTS (SELECT FROM entity_by_id((p.pair ->> 0)::uuid)) END
-    LIMIT 1;
-END
-$body$;
-
--- activity/internal/watched_observers.sql.j2
--- The observers whose windows count only while someone is there: their device has an away observer. A phone has
--- none of its own, though its host is often unknown, like that of a computer's CSV files.
-CREATE FUNCTION everwas_internal.watched_observers() RETURNS TABLE (observer_id uuid, device text, away_ids uuid[])
-LANGUAGE sql STABLE AS $body$
-WITH known AS MATERIALIZED (SELECT * FROM typed_observers())
-SELECT w.observer_id, w.device, array_agg(a.observer_id)
-FROM known w JOIN known a ON a.device = w.device AND a.resource_name = 'afk-status'
-WHERE w.resource_name = 'app-windows' AND w.bucket NOT LIKE 'aw-watcher-android%' AND w.bucket NOT LIKE 'aw-android%'
-GROUP BY w.observer_id, w.device
-$body$;
-
--- activity/internal/without_blanks.sql.j2
--- Content as the identity of events sees it. A CSV file has an empty cell for a missing key, for null and for "".
-CREATE OR REPLACE FUNCTION everwas_internal.without_blanks(
-    content jsonb
-) RETURNS jsonb
-LANGUAGE plpgsql STABLE SECURITY INVOKER
-AS $body$
-#variable_conflict use_variable
-BEGIN
-    IF NOT content @? '$.**{1 to 2} ? (@ == "" || @ == null)' THEN
-        RETURN content;
-    END IF;
-    RETURN (
-        SELECT coalesce(jsonb_object_agg(m.key, m.value), '{}')
-        FROM (SELECT m.key, CASE WHEN m.key = 'extra' AND jsonb_typeof(m.value) = 'object'
-                                 THEN nullif(without_blanks(m.value), '{}') ELSE m.value END AS value
-              FROM jsonb_each(content) m) m
-        WHERE m.value NOT IN ('""', 'null'));
-END
-$body$;
-
--- activity/matching_buckets.sql.j2
-CREATE OR REPLACE FUNCTION everwas.matching_buckets(
-    bucket text,
-    host text,
-    resource_name text
-) RETURNS SETOF everwas.bucket_name
-LANGUAGE plpgsql STABLE SECURITY DEFINER
-SET search_path = everwas_internal, pg_catalog, pg_temp
-SET timezone = 'UTC'
-SET datestyle = 'ISO, YMD'
-SET standard_conforming_strings = on
-SET plan_cache_mode = force_generic_plan
-SET enable_seqscan = off
-SET enable_bitmapscan = off
-SET max_parallel_workers_per_gather = 0
-SET jit = off
-SET work_mem = '32MB'
-AS $body$
-#variable_conflict use_variable
--- Part of Everwas: an upgrade replaces this routine.
-BEGIN
-    PERFORM check_gate();
-    IF bucket IS NULL THEN PERFORM raise_problem(problem('null_argument', 'bucket'::text)); END IF;
-    IF host IS NULL THEN PERFORM raise_problem(problem('null_argument', 'host'::text)); END IF;
-    IF resource_name IS NULL THEN PERFORM raise_problem(problem('null_argument', 'resource_name'::text)); END IF;
-    RETURN QUERY
-    SELECT DISTINCT o.bucket, o.host FROM typed_observers() o
-    WHERE o.observer_id IN (SELECT * FROM observers_like(bucket, host))
-      -- Once all its events are deleted, only the name that a file without one got can say what its type was.
-      AND coalesce(o.resource_name, substring(o.bucket FROM '^(?:csv|json):([a-z0-9-]+):'),
-                   resource_name) = resource_name
-      AND o.bucket IS NOT NULL AND o.host IS NOT NULL;
-END
-$body$;
-COMMENT ON ROUTINE everwas.matching_buckets(text, text, text) IS
-    'The names under which the store may have, or have had, the events of this bucket. An importer sends the ids that an event would have under each as otherIds.';
-
--- activity/record_events.sql.j2
-CREATE OR REPLACE FUNCTION everwas.record_events(
-    source jsonb,
-    events jsonb,
-    correct_ends boolean DEFAULT false
-) RETURNS SETOF everwas.recorded_event
-LANGUAGE plpgsql VOLATILE SECURITY DEFINER
-SET search_path = everwas_internal, pg_catalog, pg_temp
-SET timezone = 'UTC'
-SET datestyle = 'ISO, YMD'
-SET standard_conforming_strings = on
-SET plan_cache_mode = force_generic_plan
-SET enable_seqscan = off
-SET enable_bitmapscan = off
-SET max_parallel_workers_per_gather = 0
-SET jit = off
-SET work_mem = '32MB'
-AS $body$
-#variable_conflict use_variable
--- Part of Everwas: an upgrade replaces this routine.
-DECLARE
-    v_events event[];
-    v_event event;
-    v_judged record;
-    v_schema_version_id uuid;
-    v_observer_version_id uuid;
-    v_versions jsonb[];
-    v_event_nos integer[];
-    v_receipts jsonb;
-BEGIN
-    PERFORM check_rights('everwas.record_events(jsonb, jsonb, boolean)');
-    PERFORM take_writer_lock(may_share => true);
-    IF (source @@ '$.bucket.type() == "string" && $.host.type() == "string" && $.type.resourceName.type() == "string"'
-        AND jsonb_typeof(source) = 'object' AND jsonb_typeof(source -> 'type') = 'object') IS NOT TRUE THEN
-        PERFORM raise_problem(problem('bad_source', NULL::text));
-    ELSIF events = '[]' THEN
-        RETURN;
-    END IF;
-    events := events #> '{}';
-    PERFORM check_submission(events);
-    v_events := read_events(events, source #>> '{type,resourceName}');
-    IF current_setting('everwas.turn', true) = 'shared' THEN
-        PERFORM claim(ARRAY(SELECT claim_on(source #>> '{type,resourceName}', to_jsonb(e.start_at))
-                            FROM unnest(v_events) e));
-        -- No index would notice the same event under another bucket's ids.
-        PERFORM require_fresh_snapshot();
-    END IF;
-
-    FOR v_judged IN SELECT * FROM judge_events(v_events, source, correct_ends IS TRUE) LOOP
-        v_event := v_events[v_judged.event_no];
-        v_event.outcome := v_judged.outcome;
-        v_events[v_judged.event_no] := v_event;
-        CONTINUE WHEN v_judged.outcome NOT IN ('added', 'grown', 'shrunk');
-        IF cardinality(v_event.ids) = 0 THEN
-            v_event.ids := ARRAY(SELECT make_id(v_event.start_at) FROM generate_series(1, 4));
-        END IF;
-
-        IF v_judged.outcome = 'added' THEN
-            IF v_schema_version_id IS NULL THEN
-                v_schema_version_id := ensure_type(source -> 'type', source #> '{ids,type}');
-                v_observer_version_id := ensure_observer(source);
-            END IF;
-            v_event_nos := array_append(v_event_nos, v_event.event_no);
-            v_versions := array_append(v_versions, version_json(
-                v_event.ids[1], v_event.ids[2], NULL, 'business', v_schema_version_id, v_event.content));
-            v_judged.content := jsonb_build_object(
-                'observerVersionId', v_observer_version_id, 'contentVersionId', v_event.ids[2],
-                'inputSetVersionId', NULL, 'startAt', events -> v_event.event_no - 1 -> 'startAt', 'timeZone', NULL);
-        END IF;
-        v_event_nos := array_append(v_event_nos, v_event.event_no);
-        v_versions := array_append(v_versions, version_json(
-            coalesce(v_judged.entity_id, v_event.ids[3]), v_event.ids[4], v_judged.version_id, 'observation', NULL,
-            v_judged.content || jsonb_build_object('endAt', events -> v_event.event_no - 1 -> 'endAt')));
-    END LOOP;
-
-    IF v_versions IS NOT NULL THEN
-        v_receipts := save(to_jsonb(v_versions), atomic => true, skip_deleted => true,
-                           callers_nos => v_event_nos) -> 'versions';
-    END IF;
-    -- An observation cannot grow once its observer is deleted.
-    RETURN QUERY
-    SELECT e.event_no - 1,
-           CASE WHEN e.event_no IN (SELECT r.event_no FROM unnest(v_event_nos) WITH ORDINALITY r (event_no, place)
-                                    WHERE v_receipts -> r.place::integer - 1 -> 'skipped' = 'true')
-                THEN 'deleted' ELSE e.outcome END,
-           e.is_hidden
-    FROM unnest(v_events) e;
-END
-$body$;
-COMMENT ON ROUTINE everwas.record_events(jsonb, jsonb, boolean) IS
-    'Records one bucket''s events, all or nothing, and says what became of each: added, grown, already_there, shorter, deleted, skipped or running. With correct_ends, a shorter copy wins too, and is shrunk.';
-
--- activity/rename_device.sql.j2
-CREATE OR REPLACE FUNCTION everwas.rename_device(
-    old_name text,
-    new_name text,
-    bucket text DEFAULT NULL
-) RETURNS integer
-LANGUAGE plpgsql VOLATILE SECURITY DEFINER
-SET search_path = everwas_internal, pg_catalog, pg_temp
-SET timezone = 'UTC'
-SET datestyle = 'ISO, YMD'
-SET standard_conforming_strings = on
-SET plan_cache_mode = force_generic_plan
-SET enable_seqscan = off
-SET enable_bitmapscan = off
-SET max_parallel_workers_per_gather = 0
-SET jit = off
-SET work_mem = '32MB'
-AS $body$
-#variable_conflict use_variable
--- Part of Everwas: an upgrade replaces this routine.
-DECLARE
-    v_count integer;
-BEGIN
-    PERFORM check_rights('everwas.rename_device(text, text, text)');
-    PERFORM take_writer_lock();
-    IF old_name IS NULL THEN PERFORM raise_problem(problem('null_argument', 'old_name'::text)); END IF;
-    IF new_name IS NULL THEN PERFORM raise_problem(problem('null_argument', 'new_name'::text)); END IF;
-    IF btrim(new_name) = '' THEN
-        PERFORM raise_problem(problem('blank_argument', 'new_name'::text));
-    END IF;
-    SELECT count(move_observer(o.version_id, new_name)) INTO v_count
-    FROM observers() o WHERE o.device = old_name AND (bucket IS NULL OR o.bucket = bucket);
-    IF v_count = 0 THEN
-        PERFORM raise_problem(problem('no_such_device', concat(old_name, ' and the bucket ' || bucket)::text));
-    END IF;
-    RETURN v_count;
-END
-$body$;
-COMMENT ON ROUTINE everwas.rename_device(text, text, text) IS
-    'Moves a device''s observers, or only those of one bucket, to another, and returns how many that was. Later imports follow.';
-
--- activity/search_activity.sql.j2
-CREATE OR REPLACE FUNCTION everwas.search_activity(
-    text text,
-    from_at timestamptz DEFAULT '-infinity',
-    to_at timestamptz DEFAULT 'infinity',
-    page_size integer DEFAULT NULL,
-    after text DEFAULT NULL,
-    is_pattern boolean DEFAULT false
-) RETURNS SETOF everwas.found_activity
-LANGUAGE plpgsql STABLE SECURITY DEFINER
-SET search_path = everwas_internal, pg_catalog, pg_temp
-SET timezone = 'UTC'
-SET datestyle = 'ISO, YMD'
-SET standard_conforming_strings = on
-SET plan_cache_mode = force_generic_plan
-SET enable_seqscan = off
-SET enable_bitmapscan = off
-SET max_parallel_workers_per_gather = 0
-SET jit = off
-SET work_mem = '32MB'
-SET enable_sort = off
-SET enable_incremental_sort = off
-AS $body$
-#variable_conflict use_variable
--- Part of Everwas: an upgrade replaces this routine.
-DECLARE
-    v_regex text;
-    -- As it is inside JSON text, which is the quickest thing to search.
-    v_escaped text;
-    v_is_ascii boolean;
-    v_after record;
-    v_high sort_key;
-    v_type_ids uuid[];
-BEGIN
-    PERFORM check_gate(), check_page_size(page_size);
-    from_at := coalesce(from_at, '-infinity');
-    to_at := coalesce(to_at, 'infinity');
-    PERFORM check_range(from_at, to_at);
-    IF coalesce(text, '') = '' THEN
-        PERFORM raise_problem(problem('blank_argument', 'text'::text));
-    END IF;
-    v_regex := CASE WHEN is_pattern THEN require_pattern(comparable(text)) END;
-    text := folded(text);
-    v_escaped := substr(left(to_jsonb(text)::text, -1), 2);
-    v_is_ascii := octet_length(text) = length(text);
-    v_after := read_cursor('reversed', after);
-    v_type_ids := ARRAY(SELECT * FROM event_types());
-    v_high := ROW(to_at, '00000000-0000-0000-0000-000000000000'::uuid);
-    IF after IS NOT NULL THEN
-        v_high := least(v_high, ROW(v_after.last_at, v_after.last_id)::sort_key);
-    END IF;
-
-    RETURN QUERY
-    WITH found AS MATERIALIZED (
-        SELECT q.*, row_number() OVER () AS row_no FROM (
-            SELECT o.*, upper(o.fact_range) - lower(o.fact_range) AS length, c.content
-            FROM (SELECT * FROM observations_by_start(NULL, false, ROW(from_at, '00000000-0000-0000-0000-000000000000'::uuid), v_high, true) o
-                  WHERE o.content_schema_id = ANY (v_type_ids) OFFSET 0) o, version_by_id(o.content_version_id) c
-            WHERE CASE WHEN is_pattern THEN is_private(c.content, v_regex)
-                       WHEN strpos(CASE WHEN v_is_ascii THEN lower(c.content::text COLLATE "C")
-                                        ELSE folded(c.content::text) COLLATE "C" END, v_escaped) > 0 THEN EXISTS (
-                           SELECT FROM jsonb_path_query(c.content, 'strict $.** ? (@.type() == "string")') s
-                           WHERE strpos(folded(s #>> '{}'), text) > 0) END
-            LIMIT page_size + 1
-        ) q
-    )
-    SELECT coalesce((SELECT s.content ->> 'host'
-                     FROM entity_by_id((SELECT r.target_entity_id FROM reference_at(f.version_id, '/content/observerVersionId') r)) e,
-                          version_by_id(e.current_version_id) s), 'unknown'),
-           lower(f.fact_range), in_hours(f.length), (SELECT t.resource_name FROM entity_by_id(f.content_schema_id) t),
-           f.content, f.entity_id,
-           (SELECT write_cursor('reversed', f.entity_id, lower(f.fact_range)) FROM found f WHERE f.row_no = page_size AND (SELECT count(*) FROM found) > page_size)
-    FROM found f
-    WHERE f.row_no <= page_size OR page_size IS NULL;END
-$body$;
-COMMENT ON ROUTINE everwas.search_activity(text, timestamptz, timestamptz, integer, text, boolean) IS
-    'The events that start in a range and have some text, in any case, newest first. With is_pattern, those that a privacy rule with this pattern would match.';
-
--- audit/internal/as_damage.sql.j2
-CREATE OR REPLACE FUNCTION everwas_internal.as_damage(
-    faults item_fault[],
-    version_ids uuid[]
-) RETURNS everwas.fault[]
-LANGUAGE plpgsql STABLE SECURITY INVOKER
-AS $body$
-#variable_conflict use_variable
-BEGIN
-    RETURN ARRAY(
-        SELECT ROW(coalesce(p.problem ->> 'rule', f.kind), v.entity_id, v.version_id,
-                   p.problem ->> 'detail')::everwas.fault
-        FROM first_faults(faults) f, version_by_id(version_ids[f.item_no]) v,
-             problem(f.kind, f.subject, f.path) p (problem));
-END
-$body$;
-
--- audit/internal/audit_entities.sql.j2
--- Compares the entities from `first_id` on with what their versions and tombstones say.
--- next_id is NULL after the last entity.
-CREATE OR REPLACE FUNCTION everwas_internal.audit_entities(
-    first_id uuid,
-    batch_size integer
-) RETURNS entity_audit
-LANGUAGE plpgsql STABLE SECURITY INVOKER
-SET enable_sort = off
-SET enable_incremental_sort = off
-AS $body$
-#variable_conflict use_variable
-DECLARE
-    v_audit entity_audit;
-    v_damaged uuid[];
-BEGIN
-    v_audit.next_id := least(
-        (SELECT t.entity_id FROM everwas.entities t WHERE t.entity_id > first_id
-         ORDER BY t.entity_id OFFSET batch_size - 1 LIMIT 1),
-        (SELECT t.entity_id FROM everwas.versions t WHERE t.entity_id > first_id
-         ORDER BY t.entity_id OFFSET batch_size - 1 LIMIT 1));
-
-    WITH ids AS (
-        SELECT t.entity_id FROM everwas.entities t WHERE t.entity_id BETWEEN first_id AND coalesce(v_audit.next_id, 'ffffffff-ffff-ffff-ffff-ffffffffffff'::uuid)
-    AND t.entity_id IS DISTINCT FROM v_audit.next_id
-        UNION
-        SELECT t.entity_id FROM everwas.versions t WHERE t.entity_id BETWEEN first_id AND coalesce(v_audit.next_id, 'ffffffff-ffff-ffff-ffff-ffffffffffff'::uuid)
-    AND t.entity_id IS DISTINCT FROM v_audit.next_id
-        UNION
-        SELECT t.entity_id FROM everwas.version_tombstones t WHERE t.entity_id BETWEEN first_id AND coalesce(v_audit.next_id, 'ffffffff-ffff-ffff-ffff-ffffffffffff'::uuid)
-    AND t.entity_id IS DISTINCT FROM v_audit.next_id
-        UNION
-        SELECT t.entity_id FROM everwas.current_observations t WHERE t.entity_id BETWEEN first_id AND coalesce(v_audit.next_id, 'ffffffff-ffff-ffff-ffff-ffffffffffff'::uuid)
-    AND t.entity_id IS DISTINCT FROM v_audit.next_id
-        UNION
-        SELECT t.entity_id FROM everwas.removals t WHERE t.entity_id BETWEEN first_id AND coalesce(v_audit.next_id, 'ffffffff-ffff-ffff-ffff-ffffffffffff'::uuid)
-    AND t.entity_id IS DISTINCT FROM v_audit.next_id
-        
-    ), facts AS (
-        SELECT i.entity_id, l.category, l.version_id, l.ordinal,
-               ROW(e.entity_id, e.category, e.schema_id, e.resource_name, e.current_version_id, e.deleted_at,
-                   e.current_ordinal)::entity_row AS actual,
-               CASE l.category
-                   WHEN 'business' THEN
-                       coalesce((SELECT s.entity_id FROM version_by_id(l.schema_version_id) s),
-                                e.schema_id) END AS schema_id,
-               CASE l.category WHEN 'entity_schema' THEN l.content ->> 'resourceName' END AS resource_name,
-               EXISTS (SELECT FROM everwas.version_tombstones t
-                       WHERE t.entity_id = i.entity_id OFFSET 0) AS has_tombstones,
-               EXISTS (SELECT FROM everwas.current_observations o
-                       WHERE o.entity_id = i.entity_id OFFSET 0) AS has_observation,
-               (SELECT r.recorded_at FROM everwas.removals r
-                WHERE r.entity_id = i.entity_id AND r.path IS NULL) AS removed_at
-        FROM ids i LEFT JOIN entity_by_id(i.entity_id) e ON true LEFT JOIN version_as_of(i.entity_id, NULL) l ON true
-        OFFSET 0
-    ), judged AS (
-        SELECT f.*, CASE
-            WHEN f.version_id IS NULL AND f.has_tombstones THEN 'deleted'
-            WHEN f.version_id IS NULL THEN CASE WHEN (f.actual).current_ordinal IS NULL AND f.removed_at IS NULL THEN
-                'absent' ELSE 'lost' END
-            -- audit_versions names these.
-            WHEN f.has_tombstones THEN 'damaged'
-            WHEN (f.actual).current_ordinal > f.ordinal AND has_lost_versions(f.entity_id, f.ordinal) THEN 'damaged'
-            ELSE 'live'
-        END AS state
-        FROM facts f OFFSET 0
-    ), compared AS (
-        SELECT j.*, ROW(j.entity_id, j.category, j.schema_id, j.resource_name, j.version_id,
-                        CASE j.state WHEN 'deleted' THEN coalesce(j.removed_at, (j.actual).deleted_at, now()) END,
-                        j.ordinal)::entity_row AS expected
-        FROM judged j WHERE j.state <> 'damaged'
-    )
-    SELECT array_agg(ROW('versions_lost', c.entity_id, (c.actual).current_version_id,
-                         problem('versions_lost') ->> 'detail')::everwas.fault)
-               FILTER (WHERE c.state = 'lost'),
-           array_agg(c.expected) FILTER (WHERE c.state IN ('live', 'deleted') AND c.expected IS DISTINCT FROM c.actual),
-           array_agg(c.entity_id) FILTER (WHERE c.state = 'absent' AND (c.actual).entity_id IS NOT NULL),
-           array_agg(c.entity_id)
-               FILTER (WHERE c.state <> 'lost' AND c.has_observation AND c.category IS DISTINCT FROM 'observation'),
-           array_agg(c.entity_id) FILTER (WHERE c.state = 'live' AND c.removed_at IS NOT NULL),
-           array_agg(c.entity_id) FILTER (WHERE c.state = 'deleted' AND c.removed_at IS NULL)
-    INTO v_audit.damage, v_audit.entities, v_audit.stray_entities, v_audit.stray_observations, v_audit.stray_removals,
-         v_audit.missing_removals
-    FROM compared c;
-
-    -- Where a row differs from a damaged version, the row may be the one that is right.
-    v_damaged := entities_of_damaged(ARRAY(
-        SELECT x.current_version_id FROM unnest(v_audit.entities) x, entity_by_id(x.entity_id)
-        WHERE x.deleted_at IS NULL));
-    IF cardinality(v_damaged) > 0 THEN
-        v_audit.entities := ARRAY(SELECT x FROM unnest(v_audit.entities) x WHERE x.entity_id <> ALL (v_damaged));
-        v_audit.stray_observations := ARRAY(SELECT id FROM unnest(v_audit.stray_observations) id
-                                            WHERE id <> ALL (v_damaged));
-    END IF;
-    RETURN v_audit;
-END
-$body$;
-
--- audit/internal/audit_keys.sql.j2
--- Compares index_keys, for the versions from first_id to before next_id, with the keys of those items that are
--- current and sound. `mended` has the rows as they should be; an extra one has no key.
-CREATE OR REPLACE FUNCTION everwas_internal.audit_keys(
-    items item[],
-    current_nos integer[],
-    damaged uuid[],
-    first_id uuid,
-    next_id uuid,
-    OUT mended key_row[],
-    OUT faults item_fault[]
-) RETURNS record
-LANGUAGE plpgsql STABLE SECURITY INVOKER
-AS $body$
-#variable_conflict use_variable
-DECLARE
-    v_keys constant item_key[] := keys_of(items, current_nos, NULL);
-    v_missing item_key[];
-BEGIN
-    WITH actual AS (
-        SELECT version_id, index_id, width, key, entity_id, tie_break FROM everwas.index_keys k
-        WHERE k.version_id BETWEEN first_id AND coalesce(next_id, 'ffffffff-ffff-ffff-ffff-ffffffffffff'::uuid)
-    AND k.version_id IS DISTINCT FROM next_id AND k.version_id NOT IN (SELECT unnest(damaged))
-    )
-    SELECT array_agg(ROW(coalesce(e.version_id, a.version_id), coalesce(e.index_id, a.index_id),
-                         coalesce(e.width, a.width), e.key, e.entity_id, e.tie_break)::key_row),
-           array_agg(ROW(e.item_no, e.index_id, e.width, e.key, e.tie_break = '00000000-0000-0000-0000-000000000000'::uuid)::item_key)
-               FILTER (WHERE e.item_no IS NOT NULL)
-    INTO mended, v_missing
-    FROM key_rows(v_keys, items) e FULL JOIN actual a USING (version_id, index_id, width)
-    WHERE (e.key, e.entity_id, e.tie_break) IS DISTINCT FROM (a.key, a.entity_id, a.tie_break);
-    IF v_missing IS NULL THEN
-        RETURN;
-    END IF;
-
-    -- A row in the way of a missing one may be wrong itself. Only one that is right makes a duplicate.
-    faults := ARRAY(
-        SELECT f FROM unnest(check_keys(v_missing, items, NULL)) f
-        WHERE f.kind <> 'key_taken' OR NOT EXISTS (
-            SELECT FROM unnest(v_missing) k, key_holder(k.index_id, k.key) h
-            WHERE k.item_no = f.item_no
-              AND f.subject IS NOT DISTINCT FROM entity_of(h.version_id, NULL, NULL, NULL)::text
-              AND k.key NOT IN (
-                  SELECT r.key
-                  FROM entity_by_id(h.entity_id) e,
-                       unnest(keys_of(stored_items(ARRAY[e.current_version_id]), '{1}', NULL, k.index_id)) r
-                  WHERE e.current_version_id = h.version_id)));
-    mended := ARRAY(SELECT m FROM unnest(mended) m
-                    WHERE m.version_id NOT IN (SELECT (items[f.item_no]).version_id FROM unnest(faults) f));
-END
-$body$;
-
--- audit/internal/audit_restraints.sql.j2
--- Like audit_keys, for restraints. An extra row has no target.
-CREATE OR REPLACE FUNCTION everwas_internal.audit_restraints(
-    items item[],
-    refs resolved_reference[],
-    current_nos integer[],
-    damaged uuid[],
-    first_id uuid,
-    next_id uuid,
-    OUT mended restraint_row[],
-    OUT faults item_fault[]
-) RETURNS record
-LANGUAGE plpgsql STABLE SECURITY INVOKER
-AS $body$
-#variable_conflict use_variable
-BEGIN
-    WITH expected AS (
-        SELECT r.item_no, r.version_id, r.path COLLATE "C", r.target_version_id,
-               EXISTS (SELECT FROM tombstone_by_id(r.target_version_id)) AS is_gone
-        FROM restraint_rows(items, refs) r WHERE r.item_no IN (SELECT unnest(current_nos))
-    ), actual AS (
-        SELECT * FROM everwas.restraints r
-        WHERE r.version_id BETWEEN first_id AND coalesce(next_id, 'ffffffff-ffff-ffff-ffff-ffffffffffff'::uuid)
-    AND r.version_id IS DISTINCT FROM next_id AND r.version_id NOT IN (SELECT unnest(damaged))
-    )
-    SELECT array_agg(ROW(version_id, path, e.target_version_id)::restraint_row) FILTER (WHERE e.is_gone IS NOT TRUE),
-           array_agg(ROW(e.item_no, 'restricted_target_gone', e.path, NULL::text)::item_fault) FILTER (WHERE e.is_gone)
-    INTO mended, faults
-    FROM expected e FULL JOIN actual a USING (version_id, path)
-    WHERE e.is_gone OR e.target_version_id IS DISTINCT FROM a.target_version_id;
-END
-$body$;
-
--- audit/internal/audit_versions.sql.j2
--- Examines the versions from `first_id` on, and compares the rows that derive from them with what
--- they should be. A damaged version is named, and its derived rows are left out of the comparison.
--- next_id is NULL after the last version.
-CREATE OR REPLACE FUNCTION everwas_internal.audit_versions(
-    first_id uuid,
-    batch_size integer
-) RETURNS version_audit
-LANGUAGE plpgsql STABLE SECURITY INVOKER
-SET enable_sort = off
-SET enable_incremental_sort = off
-AS $body$
-#variable_conflict use_variable
-DECLARE
-    v_ids constant uuid[] := ARRAY(
-        SELECT v.version_id FROM everwas.versions v WHERE v.version_id >= first_id ORDER BY v.version_id
-        LIMIT batch_size + 1::bigint);
-    v_stored examination;
-    v_items item[];
-    v_refs resolved_reference[];
-    v_faults item_fault[];
-    v_damaged uuid[];
-    v_current_nos integer[];
-    v_keys record;
-    v_restraints record;
-    v_audit version_audit;
-BEGIN
-    IF cardinality(v_ids) > 0 THEN
-        v_stored := examine_stored(v_ids[:batch_size]);
-        v_items := v_stored.items;
-        v_refs := v_stored.refs;
-        v_audit.next_id := v_ids[cardinality(v_items) + 1];
-        v_faults := v_stored.faults || check_chains(v_items, v_refs);
-    END IF;
-    v_damaged := ARRAY(SELECT v_ids[f.item_no] FROM unnest(v_faults) f);
-
-    IF EXISTS (SELECT FROM everwas.type_indexes) OR EXISTS (SELECT FROM unnest(v_refs) r WHERE r.restricts) THEN
-        v_current_nos := ARRAY(
-            SELECT i.item_no FROM unnest(v_items) i
-            WHERE i.category = 'business' AND i.version_id NOT IN (SELECT unnest(v_damaged))
-              AND i.version_id = (SELECT e.current_version_id FROM entity_by_id(i.entity_id) e));
-    END IF;
-    v_keys := audit_keys(v_items, v_current_nos, v_damaged, first_id, v_audit.next_id);
-    v_restraints := audit_restraints(v_items, v_refs, v_current_nos, v_damaged, first_id, v_audit.next_id);
-    v_audit.index_keys := v_keys.mended;
-    v_audit.restraints := v_restraints.mended;
-    v_audit.damage := as_damage(v_faults || v_keys.faults || v_restraints.faults, v_ids);
-
-    WITH expected AS (
-        SELECT (v_items[r.item_no]).version_id, r.path COLLATE "C", r.target_version_id, r.target_entity_id
-        FROM unnest(v_refs) r
-    ), actual AS (
-        SELECT * FROM everwas.version_references r WHERE r.version_id BETWEEN first_id AND coalesce(v_audit.next_id, 'ffffffff-ffff-ffff-ffff-ffffffffffff'::uuid)
-    AND r.version_id IS DISTINCT FROM v_audit.next_id
-    )
-    SELECT array_agg(ROW(coalesce(e.version_id, a.version_id), coalesce(e.path, a.path), e.target_version_id,
-                         e.target_entity_id)::reference_row)
-    INTO v_audit.refs
-    FROM expected e FULL JOIN actual a ON a.version_id = e.version_id AND a.path = e.path
-    WHERE (e.target_version_id, e.target_entity_id) IS DISTINCT FROM (a.target_version_id, a.target_entity_id)
-      AND coalesce(e.version_id, a.version_id) NOT IN (SELECT unnest(v_damaged));
-
-    WITH expected AS (
-        SELECT o.entity_id, o.version_id,
-               -- The type of deleted content is known only from the row itself.
-               coalesce(o.content_schema_id,
-                   (SELECT * FROM noted_type(o.entity_id, o.version_id, o.content_version_id)),
-                   '00000000-0000-0000-0000-000000000000'::uuid) AS content_schema_id,
-               o.fact_range, o.content_version_id,
-               (SELECT n.recorded_at FROM version_by_id(o.version_id) v, LATERAL (
-                    SELECT n.recorded_at FROM everwas.versions n
-                    WHERE n.entity_id = v.entity_id AND n.ordinal > v.ordinal
-                    ORDER BY n.ordinal LIMIT 1) n) AS superseded_at
-        FROM observation_rows(v_items, v_refs) o
-        WHERE o.version_id NOT IN (SELECT unnest(v_damaged))
-    ), superseded AS (
-        SELECT entity_id, version_id, content_schema_id, fact_range, content_version_id, superseded_at FROM everwas.superseded_observations s
-        WHERE s.version_id BETWEEN first_id AND coalesce(v_audit.next_id, 'ffffffff-ffff-ffff-ffff-ffffffffffff'::uuid)
-    AND s.version_id IS DISTINCT FROM v_audit.next_id
-          AND s.version_id NOT IN (SELECT unnest(v_damaged))
-    )
-    SELECT ARRAY(SELECT ROW(e.entity_id, e.version_id, e.content_schema_id, e.fact_range,
-                            e.content_version_id)::observation_row
-                 FROM expected e
-                 WHERE e.superseded_at IS NULL
-                   AND NOT EXISTS (SELECT FROM everwas.current_observations c WHERE c.entity_id = e.entity_id
-                                   AND (c.version_id, c.content_schema_id, c.fact_range, c.content_version_id)
-                                       IS NOT DISTINCT FROM (e.version_id, e.content_schema_id, e.fact_range,
-                                                             e.content_version_id) OFFSET 0)),
-           ARRAY(SELECT ROW(coalesce(e.entity_id, s.entity_id), coalesce(e.version_id, s.version_id),
-                            e.content_schema_id, e.fact_range, e.content_version_id, e.superseded_at)::superseded_row
-                 FROM (SELECT * FROM expected x WHERE x.superseded_at IS NOT NULL) e
-                 FULL JOIN superseded s ON s.version_id = e.version_id
-                 WHERE ROW(e.*) IS DISTINCT FROM ROW(s.*))
-    INTO v_audit.current_observations, v_audit.superseded_observations;
-    RETURN v_audit;
-END
-$body$;
-
--- audit/internal/check_chains.sql.j2
--- The faults in how stored versions hang together, which saving rules out by construction.
-CREATE OR REPLACE FUNCTION everwas_internal.check_chains(
-    items item[],
-    refs resolved_reference[]
-) RETURNS item_fault[]
-LANGUAGE plpgsql STABLE SECURITY INVOKER
-SET enable_sort = off
-SET enable_incremental_sort = off
-AS $body$
-#variable_conflict use_variable
-BEGIN
-    RETURN ARRAY(SELECT ROW(j.item_no, j.fault, j.path, NULL)::item_fault FROM (
-        SELECT i.item_no, NULL AS path, CASE
-            WHEN CASE WHEN v.previous_version_id IS NULL THEN v.ordinal <> 1
-                      ELSE (SELECT p.entity_id = v.entity_id AND p.ordinal = v.ordinal::bigint - 1
-                                   AND (feed_seq_of(p.seq) < feed_seq_of(v.seq)) IS NOT FALSE
-                            FROM version_by_id(v.previous_version_id) p) IS NOT TRUE END THEN 'broken_chain'
-            WHEN EXISTS (SELECT FROM tombstone_by_id(v.version_id))
-              OR EXISTS (SELECT FROM everwas.version_tombstones t WHERE t.entity_id = v.entity_id OFFSET 0) THEN
-                  'stored_and_deleted'
-            WHEN feed_seq_of(v.seq) NOT BETWEEN 1 AND 1000000000000000000 OR NOT isfinite(v.recorded_at)
-              -- Only this transaction's own rows may still wait for their place.
-              OR (feed_seq_of(v.seq) IS NULL
-                  AND (pg_current_xact_id_if_assigned() IS NULL OR NOT EXISTS (SELECT FROM call_of(v.seq))))
-              OR v.recorded_at < (SELECT p.recorded_at FROM version_by_id(v.previous_version_id) p)
-              OR v.recorded_at < (SELECT s.recorded_at FROM version_by_id(v.schema_version_id) s)
-              OR EXISTS (SELECT FROM everwas.removals r WHERE r.seq = v.seq OFFSET 0) THEN 'out_of_order'
-            WHEN (SELECT has_lost_versions(e.entity_id, (SELECT l.ordinal FROM version_as_of(v.entity_id, NULL) l))
-                  FROM entity_by_id(v.entity_id) e WHERE e.current_ordinal > v.ordinal) THEN 'versions_lost'
-        END AS fault
-        FROM unnest(items) i, version_by_id(i.version_id) v
-        UNION ALL
-        SELECT r.item_no, r.path, 'refers_forward'
-        FROM unnest(refs) r, version_by_id((items[r.item_no]).version_id) v, version_by_id(r.target_version_id) t
-        WHERE feed_seq_of(t.seq) >= feed_seq_of(v.seq) OR t.recorded_at > v.recorded_at
-        OFFSET 0
-    ) j WHERE j.fault IS NOT NULL);
-END
-$body$;
-
--- audit/internal/entities_of_damaged.sql.j2
--- The entities of those among these versions that are damaged.
-CREATE OR REPLACE FUNCTION everwas_internal.entities_of_damaged(
-    version_ids uuid[]
-) RETURNS uuid[]
-LANGUAGE plpgsql STABLE SECURITY INVOKER
-AS $body$
-#variable_conflict use_variable
-DECLARE
-    v_stored examination;
-    v_entity_ids uuid[] := '{}';
-BEGIN
-    WHILE cardinality(version_ids) > 0 LOOP
-        v_stored := examine_stored(version_ids);
-        v_entity_ids := v_entity_ids || ARRAY(
-            SELECT v.entity_id
-            FROM unnest(v_stored.faults || check_chains(v_stored.items, v_stored.refs)) f,
-                 version_by_id(version_ids[f.item_no]) v);
-        version_ids := version_ids[cardinality(v_stored.items) + 1:];
-    END LOOP;
-    RETURN v_entity_ids;
-END
-$body$;
-
--- audit/internal/examine_stored.sql.j2
--- Puts stored versions through the rules that they met on their way in. It takes as many of them,
--- from the first, as fit in memory together; last_version_id says where it stopped.
-CREATE OR REPLACE FUNCTION everwas_internal.examine_stored(
-    version_ids uuid[]
-) RETURNS examination
-LANGUAGE plpgsql STABLE SECURITY INVOKER
-AS $body$
-#variable_conflict use_variable
-DECLARE
-    v_versions jsonb[] := '{}';
-    v_version jsonb;
-    v_bytes bigint := 0;
-    v_items item[];
-    v_judged item[];
-    v_faults item_fault[];
-    v_found findings;
-    v_resolved record;
-    v_refs resolved_reference[];
-    v_has_retired constant boolean := EXISTS (SELECT FROM everwas.retired_fields);
-BEGIN
-    FOR v_version IN
-        SELECT version_json(v.entity_id, v.version_id, v.previous_version_id, v.category, v.schema_version_id,
-                            v.content)
-        FROM unnest(version_ids) id, version_by_id(id) v
-    LOOP
-        v_versions := array_append(v_versions, v_version);
-        v_bytes := v_bytes + pg_column_size(v_version);
-        EXIT WHEN v_bytes > 10485760;
-    END LOOP;
-
-    SELECT * INTO v_items, v_faults FROM read_items(to_jsonb(v_versions), stop_at_malformed => false);
-    v_judged := v_items;
-    IF v_has_retired THEN
-        v_judged := drop_retired_fields(v_items, NULL);
-    END IF;
-    v_found := examine_content(v_judged, NULL, NULL, v_has_retired);
-    v_resolved := resolve_references(v_found.refs, v_judged, NULL);
-    v_refs := v_resolved.refs;
-    IF EXISTS (SELECT FROM unfinished_retirements()) THEN
-        -- A field that is still stored keeps its references until its turn comes.
-        v_refs := (resolve_references((examine_content(v_items, NULL, NULL, false)).refs, v_items, NULL)).refs;
-    END IF;
-
-    v_faults := v_faults || v_found.faults || check_succession(v_judged, NULL, NULL) || ARRAY(
-        -- A target may have been deleted since.
-        SELECT f FROM unnest(v_resolved.faults) f WHERE f.kind <> 'deleted_target'
-        UNION ALL
-        SELECT ROW(i.item_no, 'not_stored_form', NULL, NULL::text)::item_fault FROM unnest(v_items) i
-        WHERE i.content <> v_versions[i.item_no] -> 'content'
-        UNION ALL
-        SELECT ROW(i.item_no, 'retired_stored', NULL, NULL::text)::item_fault
-        FROM unnest(v_items) i,
-            LATERAL (SELECT coalesce((SELECT s.entity_id FROM version_by_id(i.schema_version_id) s),
-                                     i.entity_id)) t (id)
-        WHERE v_has_retired
-          AND i.content <> CASE i.category WHEN 'entity_schema' THEN without_retired_fields(i.content, i.category, t.id)
-                                ELSE (v_judged[i.item_no]).content END
-          AND NOT EXISTS (SELECT FROM unfinished_retirements() u WHERE u.schema_id = t.id));
-    RETURN ROW(version_ids[cardinality(v_items)], v_items, v_refs, v_faults);
-END
-$body$;
-
--- audit/internal/has_lost_versions.sql.j2
--- Whether an entity's row remembers versions after the last one that is stored. Two columns must
--- agree on that; where only one is off, the row itself is what is damaged.
-CREATE FUNCTION everwas_internal.has_lost_versions(
-    id uuid,
-    last_ordinal integer
-) RETURNS boolean
-LANGUAGE sql STABLE AS $body$
-SELECT EXISTS (
-    SELECT FROM entity_by_id(id) e
-    WHERE e.current_ordinal > coalesce(last_ordinal, 0)
-      AND NOT EXISTS (SELECT FROM version_by_id(e.current_version_id)))
-$body$;
-
--- audit/internal/mend_entities.sql.j2
--- Writes what audit_entities found, and returns how many rows that was.
-CREATE OR REPLACE FUNCTION everwas_internal.mend_entities(
-    audit entity_audit
-) RETURNS bigint
-LANGUAGE plpgsql VOLATILE SECURITY INVOKER
-AS $body$
-#variable_conflict use_variable
-DECLARE
-    v_change record;
-BEGIN
-    PERFORM set_config('everwas.writing', 'on', true);
-    DELETE FROM everwas.current_observations o WHERE o.entity_id = ANY (audit.stray_observations);
-    DELETE FROM everwas.removals r WHERE r.entity_id = ANY (audit.stray_removals) AND r.path IS NULL;
-    -- A reference to a stray entity is wrong too. It is derived again with its version.
-    DELETE FROM everwas.version_references r WHERE r.target_entity_id = ANY (audit.stray_entities);
-    DELETE FROM everwas.entities e WHERE e.entity_id = ANY (audit.stray_entities);
-
-    -- A name may sit on the wrong row, whose own turn is yet to come.
-    UPDATE everwas.entities e SET resource_name = NULL
-    WHERE e.resource_name = ANY (ARRAY(SELECT x.resource_name FROM unnest(audit.entities) x));
-    INSERT INTO everwas.entities (
-        entity_id, category, schema_id, resource_name, current_version_id, deleted_at, current_ordinal)
-    SELECT * FROM unnest(audit.entities)
-    ON CONFLICT ON CONSTRAINT pk_entities DO UPDATE
-    SET category = excluded.category, schema_id = excluded.schema_id, resource_name = excluded.resource_name,
-        current_version_id = excluded.current_version_id, deleted_at = excluded.deleted_at,
-        current_ordinal = excluded.current_ordinal;
-
-    IF audit.missing_removals IS NOT NULL THEN
-        v_change := announce_change(cardinality(audit.missing_removals));
-        INSERT INTO everwas.removals (seq, entity_id, recorded_at)
-        SELECT v_change.base_seq + m.place, m.id, e.deleted_at
-        FROM unnest(audit.missing_removals) WITH ORDINALITY m (id, place), entity_by_id(m.id) e;
-    END IF;
-    PERFORM set_config('everwas.writing', '', true);
-    RETURN coalesce(cardinality(audit.entities), 0)
-         + coalesce(cardinality(audit.stray_entities || audit.stray_observations || audit.stray_removals
-                                || audit.missing_removals), 0);
-END
-$body$;
-
--- audit/internal/mend_versions.sql.j2
--- Writes what audit_versions found, and returns how many rows that was. An extra row has only its key.
-CREATE OR REPLACE FUNCTION everwas_internal.mend_versions(
-    audit version_audit
-) RETURNS bigint
-LANGUAGE plpgsql VOLATILE SECURITY INVOKER
-AS $body$
-#variable_conflict use_variable
-BEGIN
-    PERFORM set_config('everwas.writing', 'on', true);
-    DELETE FROM everwas.version_references r
-    WHERE r.version_id = ANY (ARRAY(SELECT x.version_id FROM unnest(audit.refs) x))
-      AND ((r.version_id, r.path) IN (SELECT x.version_id, x.path FROM unnest(audit.refs) x)) IS TRUE;
-    INSERT INTO everwas.version_references (version_id, path, target_version_id, target_entity_id)
-    SELECT * FROM unnest(audit.refs) x WHERE x.target_version_id IS NOT NULL;
-
-    DELETE FROM everwas.superseded_observations s
-    WHERE s.version_id = ANY (ARRAY(SELECT x.version_id FROM unnest(audit.superseded_observations) x));
-    INSERT INTO everwas.superseded_observations (entity_id, version_id, content_schema_id, fact_range, content_version_id, superseded_at)
-    SELECT * FROM unnest(audit.superseded_observations) x WHERE x.superseded_at IS NOT NULL;
-
-    DELETE FROM everwas.current_observations o
-    WHERE o.entity_id = ANY (ARRAY(SELECT x.entity_id FROM unnest(audit.current_observations) x));
-    INSERT INTO everwas.current_observations (entity_id, version_id, content_schema_id, fact_range, content_version_id)
-    SELECT * FROM unnest(audit.current_observations);
-
-    DELETE FROM everwas.restraints r WHERE r.ctid = ANY (ARRAY(
-        SELECT s.ctid FROM unnest(audit.restraints) x, LATERAL (
-            SELECT s.ctid FROM everwas.restraints s WHERE s.version_id = x.version_id AND s.path = x.path OFFSET 0) s));
-    INSERT INTO everwas.restraints (version_id, path, target_version_id)
-    SELECT * FROM unnest(audit.restraints) x WHERE x.target_version_id IS NOT NULL;
-
-    -- A wrong row that has the key of a right one goes too. It is derived again in its own turn.
-    DELETE FROM everwas.index_keys k WHERE k.ctid = ANY (ARRAY(
-        SELECT s.ctid FROM unnest(audit.index_keys) x, LATERAL (
-            SELECT s.ctid FROM everwas.index_keys s
-            WHERE s.version_id = x.version_id AND s.index_id = x.index_id AND s.width = x.width
-            UNION ALL
-            SELECT s.ctid FROM everwas.index_keys s
-            WHERE s.index_id = x.index_id AND s.key = x.key AND s.tie_break = x.tie_break OFFSET 0) s));
-    INSERT INTO everwas.index_keys (version_id, index_id, width, key, entity_id, tie_break) SELECT * FROM unnest(audit.index_keys) x WHERE x.key IS NOT NULL;
-    PERFORM set_config('everwas.writing', '', true);
-    RETURN coalesce(cardinality(audit.refs), 0) + coalesce(cardinality(audit.current_observations), 0)
-         + coalesce(cardinality(audit.superseded_observations), 0)
-         + coalesce(cardinality(audit.restraints), 0) + coalesce(cardinality(audit.index_keys), 0);
-END
-$body$;
-
--- audit/internal/noted_type.sql.j2
--- The type that was noted for an observation's content when this version of it was saved.
-CREATE FUNCTION everwas_internal.noted_type(
-    observation_id uuid,
-    id uuid,
-    content_id uuid
-) RETURNS SETOF uuid
-LANGUAGE sql STABLE AS $body$
-SELECT s.content_schema_id FROM everwas.superseded_observations s WHERE s.version_id = id
-UNION ALL
-SELECT c.content_schema_id FROM everwas.current_observations c
-WHERE c.entity_id = observation_id AND (c.version_id = id OR c.content_version_id = content_id)
-LIMIT 1
-$body$;
-
--- audit/internal/rebuild_batch.sql.j2
--- Entities go first, because the other derived rows have foreign keys to them.
-CREATE OR REPLACE FUNCTION everwas_internal.rebuild_batch(
-    batch_size integer,
-    run rebuilding
-) RETURNS rebuilding
-LANGUAGE plpgsql VOLATILE SECURITY DEFINER
-SET search_path = everwas_internal, pg_catalog, pg_temp
-SET timezone = 'UTC'
-SET datestyle = 'ISO, YMD'
-SET standard_conforming_strings = on
-SET plan_cache_mode = force_generic_plan
-SET enable_seqscan = off
-SET enable_bitmapscan = off
-SET max_parallel_workers_per_gather = 0
-SET jit = off
-SET work_mem = '32MB'
-AS $body$
-#variable_conflict use_variable
-DECLARE
-    v_first_id constant uuid := coalesce(run.next_id, '00000000-0000-0000-0000-000000000000'::uuid);
-    v_entities entity_audit;
-    v_versions version_audit;
-    v_fault everwas.fault;
-    v_spent bigint[];
-BEGIN
-    PERFORM check_rights('everwas_internal.rebuild_batch(integer, rebuilding)');
-    -- Before the lock, since it reads every call. One that is spent stays so.
-    IF run IS NULL THEN
-        v_spent := ARRAY(SELECT * FROM spent_contexts());
-    END IF;
-    PERFORM take_writer_lock(is_remedy => true);
-    IF v_spent IS NOT NULL THEN
-        PERFORM set_config('everwas.writing', 'on', true);
-        PERFORM drop_spent_calls(v_spent);
-        PERFORM set_config('everwas.writing', '', true);
-        run.rows_mended := cardinality(v_spent);
-    END IF;
-    IF run.has_entities THEN
-        v_versions := audit_versions(v_first_id, require_batch_size(batch_size));
-        run := ROW(true, v_versions.next_id, run.rows_mended + mend_versions(v_versions), v_versions.next_id IS NULL);
-    ELSE
-        v_entities := audit_entities(v_first_id, require_batch_size(batch_size));
-        run := ROW(v_entities.next_id IS NULL, v_entities.next_id,
-                   coalesce(run.rows_mended, 0) + mend_entities(v_entities), false);
-    END IF;
-    FOR v_fault IN SELECT * FROM unnest(v_entities.damage || v_versions.damage) LOOP
-        RAISE WARNING 'rebuild cannot mend the version % of the entity %: %', v_fault.version_id, v_fault.entity_id,
-            v_fault.detail;
-    END LOOP;
-    RAISE NOTICE 'rebuild: % rows mended, at % %', run.rows_mended,
-        CASE WHEN run.has_entities THEN 'version' ELSE 'entity' END, coalesce(run.next_id, v_first_id);
-    RETURN run;
-END
-$body$;
-
--- audit/internal/spent_contexts.sql.j2
--- The calls whose context should have gone with their last row. A parallel writer's go when it commits.
-CREATE FUNCTION everwas_internal.spent_contexts() RETURNS SETOF bigint
-LANGUAGE sql STABLE AS $body$
-SELECT c.first_seq FROM everwas.calls c
-WHERE CASE WHEN c.context IS NOT NULL THEN is_spent_call(c.first_seq, c.last_seq) END
-  AND c.first_seq NOT IN (SELECT unnest(t.thinned_calls) FROM everwas.calls t)
-$body$;
-
--- audit/rebuild.sql.j2
-CREATE OR REPLACE PROCEDURE everwas.rebuild(
-    batch_size integer DEFAULT 1000,
-    INOUT rows_mended bigint DEFAULT NULL
-)
-LANGUAGE plpgsql AS $body$
--- Part of Everwas: an upgrade replaces this routine.
-DECLARE
-    v_run everwas_internal.rebuilding;
-BEGIN
-    WHILE v_run.is_done IS NOT TRUE LOOP
-        COMMIT; SET TRANSACTION ISOLATION LEVEL READ COMMITTED;
-        v_run := everwas_internal.rebuild_batch(batch_size, v_run);
-    END LOOP;
-    rows_mended := v_run.rows_mended;
-END
-$body$;
-COMMENT ON ROUTINE everwas.rebuild(integer, bigint) IS
-    'Mends every derived row from the versions and tombstones. It warns of a damaged version, and leaves it and its rows alone.';
-
--- audit/stats.sql.j2
-CREATE OR REPLACE FUNCTION everwas.stats() RETURNS jsonb
-LANGUAGE plpgsql STABLE SECURITY DEFINER
-SET search_path = everwas_internal, pg_catalog, pg_temp
-SET timezone = 'UTC'
-SET datestyle = 'ISO, YMD'
-SET standard_conforming_strings = on
-SET plan_cache_mode = force_generic_plan
-SET enable_seqscan = on
-SET enable_bitmapscan = off
-SET max_parallel_workers_per_gather = 0
-SET jit = off
-SET work_mem = '32MB'
-AS $body$
-#variable_conflict use_variable
--- Part of Everwas: an upgrade replaces this routine.
-BEGIN
-    PERFORM check_gate();
-    RETURN (
-        WITH counted AS (
-            SELECT v.category, v.schema_version_id, count(*) FILTER (WHERE v.ordinal = 1) AS entities,
-                   count(*) AS versions, sum(pg_column_size(v.content)) AS bytes
-            FROM everwas.versions v GROUP BY v.category, v.schema_version_id
-        )
-        SELECT jsonb_build_object(
-            'formatVersion', everwas.format_version(), 'writers', (SELECT * FROM writer_mode()),
-            'categories', (
-                SELECT jsonb_object_agg(n.name, (SELECT jsonb_build_object('entities', coalesce(sum(c.entities), 0), 'versions', coalesce(sum(c.versions), 0),
-                   'contentBytes', coalesce(sum(c.bytes), 0)) FROM counted c WHERE c.category = n.name))
-                FROM unnest(ARRAY['entity_schema', 'business', 'observation', 'input_set']) n (name)),
-            'types', (
-                SELECT coalesce(jsonb_object_agg(t.resource_name, t.totals), '{}') FROM (
-                    SELECT c.resource_name, jsonb_build_object('entities', coalesce(sum(c.entities), 0), 'versions', coalesce(sum(c.versions), 0),
-                                                               'contentBytes', coalesce(sum(c.bytes), 0)) AS totals
-                    FROM (SELECT e.resource_name, c.entities, c.versions, c.bytes
-                          FROM counted c, version_by_id(c.schema_version_id) s, entity_by_id(s.entity_id) e
-                          UNION ALL
-                          SELECT e.resource_name, 0, 0, 0 FROM everwas.entities e) c
-                    WHERE c.resource_name IS NOT NULL GROUP BY c.resource_name) t),
-            'tombstones', (
-                SELECT jsonb_build_object('entities', count(DISTINCT t.entity_id), 'versions', count(*))
-                FROM everwas.version_tombstones t),
-            'tables', (
-                SELECT jsonb_object_agg(c.relname,
-                    jsonb_build_object('tableBytes', pg_table_size(c.oid), 'indexBytes', pg_indexes_size(c.oid)))
-                FROM pg_class c
-                WHERE c.relnamespace = 'everwas'::regnamespace AND c.relkind = 'r' AND c.relpersistence = 'p'),
-            'indexes', ARRAY(
-                SELECT jsonb_build_object('resourceName', x.resource_name, 'paths', x.paths, 'isUnique', x.is_unique)
-                FROM everwas.list_indexes() x),
-            'unfinishedRetirements', ARRAY(
-                SELECT jsonb_build_object('resourceName', t.resource_name, 'path', u.path)
-                FROM unfinished_retirements() u, entity_by_id(u.schema_id) t ORDER BY t.resource_name, u.path)));
-END
-$body$;
-COMMENT ON ROUTINE everwas.stats() IS
-    'Counts and sizes: for each category and type, of tombstones, and of each table. Also the format version, the writers'' mode, indexes and unfinished retirements.';
-
--- audit/verify.sql.j2
-CREATE OR REPLACE FUNCTION everwas.verify() RETURNS SETOF everwas.fault
-LANGUAGE plpgsql STABLE SECURITY DEFINER
-SET search_path = everwas_internal, pg_catalog, pg_temp
-SET timezone = 'UTC'
-SET datestyle = 'ISO, YMD'
-SET standard_conforming_strings = on
-SET plan_cache_mode = force_generic_plan
-SET enable_seqscan = off
-SET enable_bitmapscan = off
-SET max_parallel_workers_per_gather = 0
-SET jit = off
-SET work_mem = '32MB'
-AS $body$
-#variable_conflict use_variable
--- Part of Everwas: an upgrade replaces this routine.
-DECLARE
-    v_entities entity_audit;
-    v_versions version_audit;
-BEGIN
-    v_entities.next_id := '00000000-0000-0000-0000-000000000000'::uuid;
-    v_versions.next_id := '00000000-0000-0000-0000-000000000000'::uuid;
-    RETURN QUERY
-    SELECT 'rights', NULL::uuid, NULL::uuid, (f.detail || '; installing Everwas again mends it.') COLLATE "default"
-    FROM rights_faults() f (detail);
-
-    WHILE v_entities.next_id IS NOT NULL LOOP
-        v_entities := audit_entities(v_entities.next_id, 2000);
-        RETURN QUERY
-        SELECT * FROM unnest(v_entities.damage)
-        UNION ALL SELECT 'entities', e.entity_id, e.current_version_id, 'The row is missing, or differs from what its versions or tombstones say; CALL everwas.rebuild() mends it.'
-            FROM unnest(v_entities.entities) e
-        UNION ALL SELECT 'entities', id, NULL, 'The row has neither versions nor tombstones; CALL everwas.rebuild() mends it.'
-            FROM unnest(v_entities.stray_entities) id
-        UNION ALL SELECT 'current_observations', id, NULL, 'The row is for something that is not a live observation; CALL everwas.rebuild() mends it.'
-            FROM unnest(v_entities.stray_observations) id
-        UNION ALL SELECT 'removals', id, NULL, 'The change feed is wrong about whether the entity was deleted; CALL everwas.rebuild() mends it.'
-            FROM unnest(v_entities.stray_removals || v_entities.missing_removals) id;
-    END LOOP;
-
-    WHILE v_versions.next_id IS NOT NULL LOOP
-        v_versions := audit_versions(v_versions.next_id, 2000);
-        RETURN QUERY
-        SELECT * FROM unnest(v_versions.damage)
-        UNION ALL SELECT 'version_references', (SELECT v.entity_id FROM version_by_id(r.version_id) v), r.version_id,
-                         format('The row for %s is missing, wrong or extra; CALL everwas.rebuild() mends it.',
-                                r.path COLLATE "default")
-            FROM unnest(v_versions.refs) r
-        UNION ALL SELECT 'index_keys', v.entity_id, r.version_id, 'A row is missing, wrong or extra; CALL everwas.rebuild() mends it.'
-            FROM unnest(v_versions.index_keys) r LEFT JOIN version_by_id(r.version_id) v ON true
-        UNION ALL SELECT 'restraints', v.entity_id, r.version_id, 'A row is missing, wrong or extra; CALL everwas.rebuild() mends it.'
-            FROM unnest(v_versions.restraints) r LEFT JOIN version_by_id(r.version_id) v ON true
-        UNION ALL SELECT 'current_observations', o.entity_id, o.version_id, 'The row is missing, or differs from what its version says; CALL everwas.rebuild() mends it.'
-            FROM unnest(v_versions.current_observations) o
-        UNION ALL SELECT 'superseded_observations', o.entity_id, o.version_id, 'The row is missing, or differs from what its version says; CALL everwas.rebuild() mends it.'
-            FROM unnest(v_versions.superseded_observations) o;
-    END LOOP;
-
-    RETURN QUERY
-    SELECT 'calls', NULL::uuid, NULL::uuid, 'A context has outlived its versions; CALL everwas.rebuild() mends it.'
-    FROM spent_contexts();
-END
-$body$;
-COMMENT ON ROUTINE everwas.verify() IS
-    'One row for each fault in the store, and none for a sound one. It only reads, from one snapshot.';
-
--- delete/delete_entity.sql.j2
-CREATE OR REPLACE FUNCTION everwas.delete_entity(
-    entity_id uuid
-) RETURNS void
-LANGUAGE plpgsql VOLATILE SECURITY DEFINER
-SET search_path = everwas_internal, pg_catalog, pg_temp
-SET timezone = 'UTC'
-SET datestyle = 'ISO, YMD'
-SET standard_conforming_strings = on
-SET plan_cache_mode = force_generic_plan
-SET enable_seqscan = off
-SET enable_bitmapscan = off
-SET max_parallel_workers_per_gather = 0
-SET jit = off
-SET work_mem = '32MB'
-AS $body$
-#variable_conflict use_variable
--- Part of Everwas: an upgrade replaces this routine.
-DECLARE
-    v_referrer uuid;
-BEGIN
-    PERFORM check_rights('everwas.delete_entity(uuid)');
-    PERFORM take_writer_lock(may_share => true);
-    IF current_setting('everwas.turn', true) = 'shared' THEN
-        PERFORM hold_for_deletion(entity_id);
-    END IF;
-    IF (require_entity(entity_id, may_be_deleted => true)).deleted_at IS NOT NULL THEN
-        RETURN;
-    ELSIF EXISTS (SELECT FROM everwas.entities e WHERE e.schema_id = entity_id) THEN
-        PERFORM raise_problem(problem('type_in_use', NULL::text));
-    END IF;
-    v_referrer := (SELECT * FROM restraining_versions(entity_id) LIMIT 1);
-    IF v_referrer IS NOT NULL THEN
-        PERFORM raise_problem(problem('restricted', v_referrer::text));
-    ELSIF current_setting('everwas.turn', true) = 'shared' AND current_setting('transaction_isolation') IN ('repeatable read', 'serializable') THEN
-        PERFORM delete_unless_overtaken(ARRAY[entity_id]);
-    ELSE
-        PERFORM delete_entities(ARRAY[entity_id]);
-    END IF;
-END
-$body$;
-COMMENT ON ROUTINE everwas.delete_entity(uuid) IS
-    'Deletes every version of the entity for good, leaving tombstones. Deleting again succeeds.';
-
--- delete/forget.sql.j2
-CREATE OR REPLACE PROCEDURE everwas.forget(
-    from_at timestamptz,
-    to_at timestamptz,
-    resource_name text DEFAULT NULL,
-    containing jsonb DEFAULT NULL,
-    matching jsonpath DEFAULT NULL,
-    referring_to uuid DEFAULT NULL,
-    observer_id uuid DEFAULT NULL,
-    batch_size integer DEFAULT 1000,
-    dry_run boolean DEFAULT false,
-    INOUT observations_deleted bigint DEFAULT NULL,
-    INOUT contents_deleted bigint DEFAULT NULL,
-    INOUT contents_kept bigint DEFAULT NULL,
-    context jsonb DEFAULT NULL,
-    observer_ids uuid[] DEFAULT NULL
-)
-LANGUAGE plpgsql AS $body$
--- Part of Everwas: an upgrade replaces this routine.
-DECLARE
-    v_run everwas_internal.forgetting;
-    v_kept pg_catalog.uuid[];
-    v_id pg_catalog.uuid;
-BEGIN
-    WHILE v_run.is_done IS NOT TRUE LOOP
-        IF dry_run THEN
-            v_run := everwas_internal.forget_dry_run(from_at, to_at, resource_name, containing, matching, referring_to, observer_id, batch_size, observer_ids);
-        ELSE
-            COMMIT; SET TRANSACTION ISOLATION LEVEL READ COMMITTED;
-            IF context IS NOT NULL THEN
-                PERFORM pg_catalog.set_config('everwas.context', context::pg_catalog.text, true);
-            END IF;
-            v_run := everwas_internal.forget_batch(from_at, to_at, resource_name, containing, matching, referring_to, observer_id, batch_size, v_run, observer_ids);
-        END IF;
-        -- One by one is done in place, where || would copy all that is there each time.
-        FOREACH v_id IN ARRAY v_run.just_kept LOOP
-            v_kept := pg_catalog.array_append(v_kept, v_id);
-        END LOOP;
-    END LOOP;
-    observations_deleted := v_run.observations_deleted;
-    contents_deleted := v_run.contents_deleted;
-    contents_kept := everwas_internal.count_live(v_kept);
-END
-$body$;
-COMMENT ON ROUTINE everwas.forget(timestamptz, timestamptz, text, jsonb, jsonpath, uuid, uuid, integer, boolean, bigint, bigint, bigint, jsonb, uuid[]) IS
-    'Deletes the observations that list_observations would return, and their contents unless something else refers to them. context stands in for the setting everwas.context, which SET LOCAL cannot carry past a commit.';
-
--- delete/internal/contents_of.sql.j2
--- The live entities that any version of these observations has as its content.
-CREATE FUNCTION everwas_internal.contents_of(
-    observation_ids uuid[]
-) RETURNS SETOF uuid
-LANGUAGE sql STABLE AS $body$
-SELECT DISTINCT e.entity_id
-FROM unnest(observation_ids) o (id),
-     LATERAL (SELECT v.version_id FROM everwas.versions v WHERE v.entity_id = o.id OFFSET 0) v,
-     reference_at(v.version_id, '/content/contentVersionId') r,
-     entity_by_id(r.target_entity_id) e
-WHERE e.deleted_at IS NULL
-$body$;
-
--- delete/internal/count_live.sql.j2
--- A content that one batch kept may have been kept again, or gone, in a later one.
-CREATE OR REPLACE FUNCTION everwas_internal.count_live(
-    entity_ids uuid[]
-) RETURNS bigint
-LANGUAGE plpgsql STABLE SECURITY DEFINER
-SET search_path = everwas_internal, pg_catalog, pg_temp
-SET timezone = 'UTC'
-SET datestyle = 'ISO, YMD'
-SET standard_conforming_strings = on
-SET plan_cache_mode = force_generic_plan
-SET enable_seqscan = off
-SET enable_bitmapscan = off
-SET max_parallel_workers_per_gather = 0
-SET jit = off
-SET work_mem = '32MB'
-AS $body$
-#variable_conflict use_variable
-BEGIN
-    RETURN (SELECT count(*) FROM (SELECT DISTINCT unnest(entity_ids)) i (id), entity_by_id(i.id) e
-            WHERE e.deleted_at IS NULL);
-END
-$body$;
-
--- delete/internal/delete_entities.sql.j2
--- Deletes live entities that nothing else restrains. The caller holds the writer lock.
-CREATE OR REPLACE FUNCTION everwas_internal.delete_entities(
-    entity_ids uuid[]
-) RETURNS void
-LANGUAGE plpgsql VOLATILE STRICT SECURITY INVOKER
-AS $body$
-#variable_conflict use_variable
-DECLARE
-    v_change record;
-    v_version_ids uuid[];
-    v_seqs bigint[];
-    v_thinned bigint[];
-BEGIN
-    PERFORM set_config('everwas.writing', 'on', true);
-    v_change := announce_change(cardinality(entity_ids));
-    SELECT array_agg(v.version_id), array_agg(v.seq) INTO v_version_ids, v_seqs
-    FROM everwas.versions v WHERE v.entity_id = ANY (entity_ids);
-
-    DELETE FROM everwas.current_observations o WHERE o.entity_id = ANY (entity_ids);
-    -- Some foreign keys would cascade, but not under session_replication_role = replica.
-    DELETE FROM everwas.version_references t WHERE t.version_id = ANY (v_version_ids);
-    DELETE FROM everwas.superseded_observations t WHERE t.version_id = ANY (v_version_ids);
-    DELETE FROM everwas.index_keys t WHERE t.version_id = ANY (v_version_ids);
-    DELETE FROM everwas.restraints t WHERE t.version_id = ANY (v_version_ids);
-    WITH deleted AS (
-        DELETE FROM everwas.versions v WHERE v.entity_id = ANY (entity_ids) RETURNING v.version_id, v.entity_id
-    )
-    INSERT INTO everwas.version_tombstones (version_id, entity_id) SELECT d.version_id, d.entity_id FROM deleted d;
-    UPDATE everwas.entities e
-    SET category = NULL, schema_id = NULL, resource_name = NULL, current_version_id = NULL, current_ordinal = NULL,
-        deleted_at = v_change.recorded_at
-    WHERE e.entity_id = ANY (entity_ids);
-
-    -- The names of a type's indexed and retired fields are part of its content.
-    DELETE FROM everwas.type_indexes x WHERE x.schema_id = ANY (entity_ids);
-    DELETE FROM everwas.retired_fields f WHERE f.schema_id = ANY (entity_ids);
-    WITH retirements AS (DELETE FROM everwas.removals r WHERE r.entity_id = ANY (entity_ids) RETURNING r.seq)
-    SELECT v_seqs || array_agg(r.seq) INTO v_seqs FROM retirements r;
-    INSERT INTO everwas.removals (seq, entity_id, recorded_at)
-    SELECT v_change.base_seq + d.place, d.id, v_change.recorded_at
-    FROM unnest(entity_ids) WITH ORDINALITY d (id, place);
-
-    v_thinned := ARRAY(SELECT DISTINCT c.first_seq FROM unnest(v_seqs) seq, call_of(seq) c);
-    IF current_setting('everwas.turn', true) = 'shared' THEN
-        UPDATE everwas.calls c SET thinned_calls = v_thinned WHERE c.first_seq = v_change.base_seq + 1;
-    ELSE
-        PERFORM drop_spent_calls(v_thinned);
-    END IF;
-    PERFORM set_config('everwas.writing', '', true);
-END
-$body$;
-
--- delete/internal/forget_batch.sql.j2
--- It goes from the newest observation back, because references lead back too. That keeps most plans to one batch.
-CREATE OR REPLACE FUNCTION everwas_internal.forget_batch(
-    from_at timestamptz,
-    to_at timestamptz,
-    resource_name text,
-    containing jsonb,
-    matching jsonpath,
-    referring_to uuid,
-    observer_id uuid,
-    batch_size integer,
-    run forgetting,
-    observer_ids uuid[] DEFAULT NULL
-) RETURNS forgetting
-LANGUAGE plpgsql VOLATILE SECURITY DEFINER
-SET search_path = everwas_internal, pg_catalog, pg_temp
-SET timezone = 'UTC'
-SET datestyle = 'ISO, YMD'
-SET standard_conforming_strings = on
-SET plan_cache_mode = force_generic_plan
-SET enable_seqscan = off
-SET enable_bitmapscan = off
-SET max_parallel_workers_per_gather = 0
-SET jit = off
-SET work_mem = '32MB'
-AS $body$
-#variable_conflict use_variable
-DECLARE
-    v_wanted selection;
-    v_size integer;
-    v_keys sort_key[];
-    v_plan record;
-BEGIN
-    PERFORM check_rights('everwas_internal.forget_batch(timestamptz, timestamptz, text, jsonb, jsonpath, uuid, uuid, integer, forgetting, uuid[])');
-    PERFORM take_writer_lock();
-    v_wanted := require_selection(from_at, to_at, resource_name, containing, matching, referring_to, observer_id,
-                                  observer_ids);
-    v_size := require_batch_size(batch_size);
-    v_keys := ARRAY(SELECT ROW(lower(o.fact_range), o.entity_id)::sort_key
-                    FROM find_observations(v_wanted, run.last_key, true, v_size) o);
-    SELECT * INTO v_plan FROM plan_forgetting(ARRAY(SELECT k.entity_id FROM unnest(v_keys) k), v_wanted);
-    PERFORM delete_entities(nullif(v_plan.observations || v_plan.contents, '{}'));
-
-    run.last_key := v_keys[cardinality(v_keys)];
-    run.observations_deleted := coalesce(run.observations_deleted, 0) + cardinality(v_plan.observations);
-    run.contents_deleted := coalesce(run.contents_deleted, 0) + cardinality(v_plan.contents);
-    run.restricted := coalesce(run.restricted, 0) + v_plan.restricted;
-    run.just_kept := v_plan.kept;
-    run.is_done := cardinality(v_keys) < v_size;
-    RAISE NOTICE 'forget: % observations and % contents deleted', run.observations_deleted, run.contents_deleted;
-    IF run.is_done AND run.restricted > 0 THEN
-        PERFORM warn_of_problem(problem('left_restricted', run.restricted::text));
-    END IF;
-    RETURN run;
-EXCEPTION WHEN data_exception OR undefined_object OR feature_not_supported OR statement_too_complex THEN
-    IF matching IS NULL THEN
-        RAISE;
-    END IF;
-    PERFORM raise_problem(problem('bad_matching', NULL::text));
-END
-$body$;
-
--- delete/internal/forget_dry_run.sql.j2
-CREATE OR REPLACE FUNCTION everwas_internal.forget_dry_run(
-    from_at timestamptz,
-    to_at timestamptz,
-    resource_name text,
-    containing jsonb,
-    matching jsonpath,
-    referring_to uuid,
-    observer_id uuid,
-    batch_size integer,
-    observer_ids uuid[]
-) RETURNS forgetting
-LANGUAGE plpgsql STABLE SECURITY DEFINER
-SET search_path = everwas_internal, pg_catalog, pg_temp
-SET timezone = 'UTC'
-SET datestyle = 'ISO, YMD'
-SET standard_conforming_strings = on
-SET plan_cache_mode = force_generic_plan
-SET enable_seqscan = off
-SET enable_bitmapscan = off
-SET max_parallel_workers_per_gather = 0
-SET jit = off
-SET work_mem = '32MB'
-AS $body$
-#variable_conflict use_variable
-DECLARE
-    v_wanted selection;
-    v_plan record;
-BEGIN
-    PERFORM check_gate(), require_batch_size(batch_size);
-    v_wanted := require_selection(from_at, to_at, resource_name, containing, matching, referring_to, observer_id,
-                                  observer_ids);
-    SELECT * INTO v_plan
-    FROM plan_forgetting(ARRAY(SELECT o.entity_id FROM find_observations(v_wanted, NULL, true, NULL) o), v_wanted);
-    IF v_plan.restricted > 0 THEN
-        PERFORM warn_of_problem(problem('left_restricted', v_plan.restricted::text));
-    END IF;
-    RETURN ROW(NULL, cardinality(v_plan.observations), cardinality(v_plan.contents), v_plan.restricted, v_plan.kept,
-               true)::forgetting;
-EXCEPTION WHEN data_exception OR undefined_object OR feature_not_supported OR statement_too_complex THEN
-    IF matching IS NULL THEN
-        RAISE;
-    END IF;
-    PERFORM raise_problem(problem('bad_matching', NULL::text));
-END
-$body$;
-
--- delete/internal/keepers_of.sql.j2
--- The entities that keep this one from being forgotten, unless they go too: any referrer of a content, and those
--- that restrict the deletion of an observation.
-CREATE FUNCTION everwas_internal.keepers_of(
-    id uuid,
-    of_category text
-) RETURNS TABLE (entity_id uuid, category text)
-LANGUAGE sql STABLE AS $body$
-SELECT r.entity_id, r.category FROM other_referrers(id) r WHERE of_category = 'business'
-UNION ALL
-SELECT v.entity_id, v.category FROM restraining_versions(id) r, version_by_id(r) v WHERE of_category = 'observation'
-OFFSET 0
-$body$;
-
--- delete/internal/may_be_forgotten.sql.j2
--- Whether an entity is an observation of the selection, or could go as the content of one. For that, its first
--- observation decides: if that one stays, so does the content.
-CREATE OR REPLACE FUNCTION everwas_internal.may_be_forgotten(
-    entity_id uuid,
-    category text,
-    wanted selection
-) RETURNS boolean
-LANGUAGE plpgsql STABLE SECURITY INVOKER
-AS $body$
-#variable_conflict use_variable
-DECLARE
-    v_filters constant filters := wanted.filters;
-    v_observation_id uuid := entity_id;
-BEGIN
-    IF category <> 'observation' THEN
-        v_observation_id := (SELECT r.entity_id FROM other_referrers(entity_id) r WHERE r.observes LIMIT 1);
-    END IF;
-    RETURN EXISTS (
-        SELECT FROM (SELECT * FROM everwas.current_observations o WHERE o.entity_id = v_observation_id OFFSET 0) o
-        WHERE o.fact_range && tstzrange(wanted.from_at, wanted.to_at)
-          AND o.content_schema_id = coalesce(wanted.schema_id, o.content_schema_id)
-          AND (v_filters.observer_ids IS NULL OR (
-              SELECT r.target_entity_id FROM reference_at(o.version_id, '/content/observerVersionId') r
-          ) = ANY (v_filters.observer_ids))
-          AND (NOT num_nonnulls(v_filters.containing, v_filters.matching, v_filters.referring_to) > 0 OR (
-              SELECT (v_filters.containing IS NULL OR observed.content @> v_filters.containing)
-                  AND (v_filters.matching IS NULL OR observed.content @@ v_filters.matching)
-                  AND (v_filters.referring_to IS NULL OR (SELECT true FROM references_of(observed.version_id) r
-                                                              WHERE r.target_entity_id = v_filters.referring_to LIMIT 1))
-              FROM version_by_id(o.content_version_id) observed)));
-END
-$body$;
-
--- delete/internal/other_referrers.sql.j2
--- The other entities that refer to this one, once for each reference.
-CREATE FUNCTION everwas_internal.other_referrers(
-    id uuid
-) RETURNS TABLE (entity_id uuid, category text, observes boolean)
-LANGUAGE sql STABLE AS $body$
-SELECT v.entity_id, v.category, v.category = 'observation' AND r.path = '/content/contentVersionId'
-FROM everwas.version_references r, version_by_id(r.version_id) v
-WHERE r.target_entity_id = id AND v.entity_id <> id OFFSET 0
-$body$;
-
--- delete/internal/plan_forgetting.sql.j2
--- What goes with some observations of a selection, and how many of those are restricted and stay.
---
--- Once its last observation is gone, nothing says that a content was to be forgotten. So its fate is settled
--- now: the plan takes in whatever else of the selection refers to it, however far that leads. That makes the
--- result the same for any batch size, and after an interruption.
-CREATE OR REPLACE FUNCTION everwas_internal.plan_forgetting(
-    batch uuid[],
-    wanted selection,
-    OUT observations uuid[],
-    OUT contents uuid[],
-    OUT kept uuid[],
-    OUT restricted integer
-) RETURNS record
-LANGUAGE plpgsql STABLE SECURITY INVOKER
-AS $body$
-#variable_conflict use_variable
-DECLARE
-    v_restricted uuid[];
-    v_undecided uuid[];
-    v_observations uuid[];
-    v_contents uuid[];
-BEGIN
-    SELECT coalesce(array_agg(o.id) FILTER (WHERE NOT o.is_restricted), '{}'),
-           array_agg(o.id) FILTER (WHERE o.is_restricted)
-    INTO observations, v_restricted
-    FROM (SELECT id, EXISTS (SELECT FROM restraining_versions(id)) AS is_restricted FROM unnest(batch) id OFFSET 0) o;
-
-    -- A content that another observation has too will have its turn with that one, or stay with it.
-    SELECT coalesce(array_agg(c.id) FILTER (WHERE c.is_held IS NULL), '{}'),
-           coalesce(array_agg(c.id) FILTER (WHERE c.is_held), '{}'),
-           array_agg(c.id) FILTER (WHERE NOT c.is_held)
-    INTO contents, kept, v_undecided
-    FROM (SELECT id, (SELECT r.observes OR NOT may_be_forgotten(r.entity_id, r.category, wanted)
-                      FROM other_referrers(id) r WHERE r.entity_id NOT IN (SELECT unnest(observations))
-                      LIMIT 1) AS is_held
-          FROM contents_of(observations) id OFFSET 0) c;
-    restricted := 0;
-    IF v_undecided IS NULL AND v_restricted IS NULL THEN
-        RETURN;
-    END IF;
-
-    WITH RECURSIVE reached (id, category) AS (
-        (SELECT unnest(v_undecided), 'business' UNION ALL SELECT unnest(v_restricted), 'observation')
-        UNION
-        SELECT n.id, n.category FROM reached e, LATERAL (
-            SELECT id, 'business' FROM contents_of(ARRAY[e.id]) id WHERE e.category = 'observation'
-            UNION ALL
-            SELECT k.entity_id, k.category FROM keepers_of(e.id, e.category) k
-            WHERE k.entity_id NOT IN (SELECT unnest(observations))
-              AND NOT EXISTS (SELECT FROM keepers_of(e.id, e.category) s
-                              WHERE NOT may_be_forgotten(s.entity_id, s.category, wanted) OFFSET 0)
-        ) n (id, category)
-    )
-    SELECT array_agg(e.id) FILTER (WHERE e.category = 'observation'),
-           array_agg(e.id) FILTER (WHERE e.category = 'business')
-    INTO v_observations, v_contents
-    FROM reached e;
-
-    -- What something outside the plan keeps stays, and so does all that it keeps in turn.
-    WITH RECURSIVE staying (id) AS (
-        SELECT e.id
-        FROM (SELECT unnest(v_contents), 'business'
-              UNION ALL SELECT unnest(v_observations), 'observation') e (id, category)
-        WHERE EXISTS (
-            SELECT FROM keepers_of(e.id, e.category) k
-            WHERE k.entity_id NOT IN (SELECT unnest(observations || contents || v_observations || v_contents)) OFFSET 0)
-        UNION
-        SELECT r.target_entity_id
-        FROM staying s, LATERAL (SELECT v.version_id FROM everwas.versions v WHERE v.entity_id = s.id OFFSET 0) v,
-             references_of(v.version_id) r
-        WHERE r.target_entity_id IN (SELECT unnest(v_contents))
-           OR (r.target_entity_id IN (SELECT unnest(v_observations)) AND EXISTS (
-                   SELECT FROM everwas.restraints x WHERE x.version_id = r.version_id AND x.path = r.path OFFSET 0))
-    )
-    SELECT observations || ARRAY(SELECT unnest(v_observations) EXCEPT SELECT s.id FROM staying s),
-           ARRAY(SELECT unnest(contents || v_contents) EXCEPT SELECT s.id FROM staying s),
-           ARRAY(SELECT unnest(kept) EXCEPT SELECT unnest(v_contents)
-                 UNION (SELECT unnest(v_contents) INTERSECT SELECT s.id FROM staying s)),
-           (SELECT count(*) FROM (SELECT unnest(v_restricted) INTERSECT SELECT s.id FROM staying s) r)
-    INTO observations, contents, kept, restricted;
-END
-$body$;
-
--- delete/internal/restraining_versions.sql.j2
--- The current versions of other entities that keep this one from being deleted.
-CREATE FUNCTION everwas_internal.restraining_versions(
-    id uuid
-) RETURNS SETOF uuid
-LANGUAGE sql STABLE AS $body$
-SELECT r.version_id
-FROM everwas.versions v,
-     LATERAL (SELECT r.version_id FROM everwas.restraints r WHERE r.target_version_id = v.version_id OFFSET 0) r
-WHERE v.entity_id = id OFFSET 0
-$body$;
-
--- format/format_version.sql.j2
-CREATE OR REPLACE FUNCTION everwas.format_version() RETURNS integer
-LANGUAGE plpgsql STABLE SECURITY DEFINER
-SET search_path = everwas_internal, pg_catalog, pg_temp
-SET timezone = 'UTC'
-SET datestyle = 'ISO, YMD'
-SET standard_conforming_strings = on
-SET plan_cache_mode = force_generic_plan
-SET enable_seqscan = off
-SET enable_bitmapscan = off
-SET max_parallel_workers_per_gather = 0
-SET jit = off
-SET work_mem = '32MB'
-AS $body$
-#variable_conflict use_variable
--- Part of Everwas: an upgrade replaces this routine.
-BEGIN
-    RETURN (SELECT max(s.step) FROM everwas.format_steps s WHERE s.applied_at IS NOT NULL);
-END
-$body$;
-COMMENT ON ROUTINE everwas.format_version() IS
-    'The last format step that was applied in full.';
-
--- format/internal/begin_conversion_batch.sql.j2
--- Each batch of a step's conversion starts here. It takes turns with other installers and with rebuild, and may write.
-CREATE OR REPLACE FUNCTION everwas_internal.begin_conversion_batch() RETURNS void
-LANGUAGE plpgsql VOLATILE SECURITY INVOKER
-SET search_path = everwas_internal, pg_catalog, pg_temp
-SET timezone = 'UTC'
-SET datestyle = 'ISO, YMD'
-SET standard_conforming_strings = on
-SET plan_cache_mode = force_generic_plan
-SET enable_seqscan = off
-SET enable_bitmapscan = off
-SET max_parallel_workers_per_gather = 0
-SET jit = off
-SET work_mem = '32MB'
-AS $body$
-#variable_conflict use_variable
-BEGIN
-    PERFORM pg_advisory_xact_lock(28559150731977076), take_writer_lock(is_remedy => true);
-    PERFORM set_config('everwas.writing', 'on', true);
-END
-$body$;
-
--- format/internal/check_gate.sql.j2
--- Every public routine starts here. Reading the ledger also holds an upgrade off until this transaction ends.
--- It is VOLATILE so that a call that had to wait for an upgrade sees that, and does not go on with old code.
--- A remedy stays open while an upgrade converts data, so that one that fails can be mended or left.
-CREATE OR REPLACE FUNCTION everwas_internal.check_gate(
-    is_remedy boolean DEFAULT false
-) RETURNS void
-LANGUAGE plpgsql VOLATILE SECURITY INVOKER
-AS $body$
-#variable_conflict use_variable
-BEGIN
-    IF NOT (SELECT s.step = 3 AND (s.applied_at IS NOT NULL OR is_remedy)
-            FROM everwas.format_steps s ORDER BY s.step DESC LIMIT 1) THEN
-        PERFORM raise_problem(problem('upgrading', NULL::text));
-    END IF;
-END
-$body$;
-
--- format/internal/check_rights.sql.j2
--- Every routine that writes with the owner's rights starts here. Once its own rights no longer keep readers
--- out, or its caller was granted every routine at once, only the owner may use it.
-CREATE OR REPLACE FUNCTION everwas_internal.check_rights(
-    routine regprocedure
-) RETURNS void
-LANGUAGE plpgsql STABLE SECURITY INVOKER
-AS $body$
-#variable_conflict use_variable
-BEGIN
-    IF NOT pg_has_role(caller_role(), current_user, 'USAGE') AND (
-        is_open_to_readers(routine) OR has_function_privilege(caller_role(), 'save'::regproc::oid, 'EXECUTE')
-    ) THEN
-        RAISE insufficient_privilege USING
-            MESSAGE = format('The rights on %s were stripped or widened, so only its owner may call it.',
-                             routine::regproc),
-            HINT = 'Install Everwas again, which mends them.';
-    END IF;
-END
-$body$;
-
--- format/internal/copy_rights.sql.j2
--- Gives a routine exactly the grants of another. Without a source, only its owner may call it.
-CREATE OR REPLACE FUNCTION everwas_internal.copy_rights(
-    source regprocedure,
-    heir regprocedure
-) RETURNS void
-LANGUAGE plpgsql VOLATILE SECURITY INVOKER
-AS $body$
-#variable_conflict use_variable
-DECLARE
-    v_grant record;
-BEGIN
-    FOR v_grant IN
-        SELECT p.oid = heir AS is_revoked, grantee_name(a.grantee) AS grantee, a.is_grantable
-        FROM pg_proc p, aclexplode(coalesce(p.proacl, acldefault('f', p.proowner))) a
-        WHERE p.oid IN (source, heir) AND a.grantee <> p.proowner
-        ORDER BY 1 DESC
-    LOOP
-        EXECUTE format(CASE WHEN v_grant.is_revoked THEN 'REVOKE ALL ON ROUTINE %s FROM %s CASCADE'
-                            WHEN v_grant.is_grantable THEN 'GRANT EXECUTE ON ROUTINE %s TO %s WITH GRANT OPTION'
-                            ELSE 'GRANT EXECUTE ON ROUTINE %s TO %s' END, heir, v_grant.grantee);
-    END LOOP;
-END
-$body$;
-
--- format/internal/finish_upgrade.sql.j2
--- Records the steps that have begun, which opens the gate. Returns the format version.
-CREATE OR REPLACE FUNCTION everwas_internal.finish_upgrade() RETURNS integer
-LANGUAGE plpgsql VOLATILE SECURITY INVOKER
-SET search_path = everwas_internal, pg_catalog, pg_temp
-SET timezone = 'UTC'
-SET datestyle = 'ISO, YMD'
-SET standard_conforming_strings = on
-SET plan_cache_mode = force_generic_plan
-SET enable_seqscan = off
-SET enable_bitmapscan = off
-SET max_parallel_workers_per_gather = 0
-SET jit = off
-SET work_mem = '32MB'
-AS $body$
-#variable_conflict use_variable
-DECLARE
-    v_fault everwas.fault;
-BEGIN
-    IF EXISTS (SELECT FROM everwas.format_steps s WHERE s.applied_at IS NULL AND s.converts_data) THEN
-        SELECT * INTO v_fault FROM everwas.verify() LIMIT 1;
-        IF FOUND THEN
-            RAISE data_corrupted USING MESSAGE = format(
-                'The upgrade is not recorded, because everwas.verify() finds faults; '
-                'mend them and run it again. The first is in entity %s: %s',
-                v_fault.entity_id, v_fault.detail);
-        END IF;
-    END IF;
-    UPDATE everwas.format_steps s SET applied_at = now() WHERE s.applied_at IS NULL;
-    IF FOUND THEN
-        -- A writer whose snapshot is older than the upgrade must fail, as after any other write.
-        PERFORM take_writer_lock();
-    END IF;
-    RETURN everwas.format_version();
-END
-$body$;
-
--- format/internal/grantee_name.sql.j2
-CREATE FUNCTION everwas_internal.grantee_name(
-    grantee oid
-) RETURNS text
-LANGUAGE sql STABLE AS $body$
-SELECT CASE grantee WHEN 0 THEN 'PUBLIC' ELSE grantee::regrole::text END
-$body$;
-
--- format/internal/is_open_to_readers.sql.j2
-CREATE FUNCTION everwas_internal.is_open_to_readers(
-    routine regprocedure
-) RETURNS boolean
-LANGUAGE sql STABLE AS $body$
-SELECT has_function_privilege('public', routine::oid, 'EXECUTE')
-    OR has_function_privilege(to_regrole('everwas_reader')::oid, routine::oid, 'EXECUTE')
-$body$;
-
--- format/internal/outdated_routines.sql.j2
--- The public routines of an earlier release whose signature this one no longer has.
-CREATE FUNCTION everwas_internal.outdated_routines() RETURNS TABLE (name text, routine regprocedure)
-LANGUAGE sql STABLE AS $body$
-SELECT p.proname, p.oid FROM pg_proc p
-WHERE p.pronamespace = 'everwas'::regnamespace AND strpos(p.prosrc, '-- Part of Everwas: an upgrade replaces this routine.') > 0
-  AND p.oid NOT IN (SELECT g.routine FROM granted_routines() g)
-$body$;
-
--- format/internal/rights_faults.sql.j2
--- What is wrong with the store's rights or routines. Installing again mends all of it.
-CREATE OR REPLACE FUNCTION everwas_internal.rights_faults() RETURNS SETOF text
-LANGUAGE plpgsql STABLE SECURITY INVOKER
-SET search_path = everwas_internal, pg_catalog, pg_temp
-SET timezone = 'UTC'
-SET datestyle = 'ISO, YMD'
-SET standard_conforming_strings = on
-SET plan_cache_mode = force_generic_plan
-SET enable_seqscan = off
-SET enable_bitmapscan = off
-SET max_parallel_workers_per_gather = 0
-SET jit = off
-SET work_mem = '32MB'
-AS $body$
-#variable_conflict use_variable
-BEGIN
-    RETURN QUERY
-    SELECT format('The routine %s is missing', g.name) FROM granted_routines() g WHERE g.routine IS NULL
-    UNION ALL
-    SELECT format('Readers may call %s, which writes', g.routine::regproc)
-    FROM granted_routines() g WHERE g.writes AND is_open_to_readers(g.routine)
-    UNION ALL
-    SELECT format('%s may write the table %s', grantee_name(w.grantee), w.written)
-    FROM table_writers() w WHERE w.is_reader
-    UNION ALL
-    SELECT format('%s was granted every routine', grantee_name(e.grantee)) FROM (
-        SELECT a.grantee FROM pg_proc p, aclexplode(p.proacl) a
-        WHERE p.pronamespace = to_regnamespace('everwas_internal') AND p.proname = 'save' AND a.grantee <> p.proowner) e
-    UNION ALL
-    SELECT 'The rights of the roles were stripped'
-    WHERE EXISTS (SELECT FROM pg_namespace n JOIN pg_proc p ON p.pronamespace = n.oid AND p.proname = 'save'
-                  WHERE n.nspname = 'everwas_internal'
-                    AND (has_function_privilege('public', p.oid, 'EXECUTE')
-                         OR NOT EXISTS (SELECT FROM aclexplode(n.nspacl) a WHERE a.grantee = to_regrole('everwas_admin'))));
-END
-$body$;
-
--- format/internal/table_writers.sql.j2
--- Who, besides the owner, was granted a right to write one of the store's tables.
-CREATE FUNCTION everwas_internal.table_writers() RETURNS TABLE (written regclass, grantee oid, is_reader boolean)
-LANGUAGE sql STABLE AS $body$
-SELECT DISTINCT c.oid, a.grantee, a.grantee = 0 OR pg_has_role(a.grantee, to_regrole('everwas_reader'), 'MEMBER')
-FROM pg_class c, aclexplode(c.relacl) a
-WHERE c.relnamespace = 'everwas'::regnamespace AND c.relname = ANY (ARRAY['format_steps', 'entities', 'versions', 'version_tombstones', 'current_observations', 'version_references', 'superseded_observations', 'retired_fields', 'removals', 'writer_turn', 'time_zones', 'staged_records', 'calls', 'claims', 'type_indexes', 'index_keys', 'restraints'])
-  AND a.grantee <> c.relowner AND a.privilege_type IN ('INSERT', 'UPDATE', 'DELETE', 'TRUNCATE', 'TRIGGER')
-$body$;
-
--- format/last_breaking_step.sql.j2
-CREATE OR REPLACE FUNCTION everwas.last_breaking_step() RETURNS integer
-LANGUAGE plpgsql STABLE SECURITY DEFINER
-SET search_path = everwas_internal, pg_catalog, pg_temp
-SET timezone = 'UTC'
-SET datestyle = 'ISO, YMD'
-SET standard_conforming_strings = on
-SET plan_cache_mode = force_generic_plan
-SET enable_seqscan = off
-SET enable_bitmapscan = off
-SET max_parallel_workers_per_gather = 0
-SET jit = off
-SET work_mem = '32MB'
-AS $body$
-#variable_conflict use_variable
--- Part of Everwas: an upgrade replaces this routine.
-BEGIN
-    RETURN (SELECT max(s.step) FROM everwas.format_steps s WHERE s.breaking);
-END
-$body$;
-COMMENT ON ROUTINE everwas.last_breaking_step() IS
-    'The last format step that older clients cannot work with. A client made for this step or a later one may connect.';
-
--- history/audit_log.sql.j2
-CREATE OR REPLACE FUNCTION everwas.audit_log(
-    after bigint DEFAULT 0,
-    page_size integer DEFAULT NULL,
-    descending boolean DEFAULT false
-) RETURNS SETOF everwas.audit_entry
-LANGUAGE plpgsql STABLE SECURITY DEFINER
-SET search_path = everwas_internal, pg_catalog, pg_temp
-SET timezone = 'UTC'
-SET datestyle = 'ISO, YMD'
-SET standard_conforming_strings = on
-SET plan_cache_mode = force_generic_plan
-SET enable_seqscan = off
-SET enable_bitmapscan = off
-SET max_parallel_workers_per_gather = 0
-SET jit = off
-SET work_mem = '32MB'
-AS $body$
-#variable_conflict use_variable
--- Part of Everwas: an upgrade replaces this routine.
-BEGIN
-    PERFORM check_gate(), check_page_size(page_size);
-    RETURN QUERY
-    SELECT f.seq, f.kind, f.path, f.entity_id, f.version_id, f.previous_version_id, f.category, f.schema_version_id, f.recorded_at, f.content, c.saved_by, c.context
-    FROM read_feed(coalesce(after, 0), page_size, descending IS TRUE) f LEFT JOIN call_of(f.row_seq) c ON true;
-END
-$body$;
-COMMENT ON ROUTINE everwas.audit_log(bigint, integer, boolean) IS
-    'The rows of changes, with who made each and why. With descending, the newest come first, from before that seq.';
-
--- history/diff.sql.j2
-CREATE OR REPLACE FUNCTION everwas.diff(
-    from_version_id uuid,
-    to_version_id uuid
-) RETURNS SETOF everwas.difference
-LANGUAGE plpgsql STABLE SECURITY DEFINER
-SET search_path = everwas_internal, pg_catalog, pg_temp
-SET timezone = 'UTC'
-SET datestyle = 'ISO, YMD'
-SET standard_conforming_strings = on
-SET plan_cache_mode = force_generic_plan
-SET enable_seqscan = off
-SET enable_bitmapscan = off
-SET max_parallel_workers_per_gather = 0
-SET jit = off
-SET work_mem = '32MB'
-AS $body$
-#variable_conflict use_variable
--- Part of Everwas: an upgrade replaces this routine.
-DECLARE
-    v_from everwas.version;
-    v_to everwas.version;
-BEGIN
-    PERFORM check_gate();
-    v_from := require_version(from_version_id, 'from_version_id');
-    v_to := require_version(to_version_id, 'to_version_id');
-    RETURN QUERY SELECT * FROM differences(v_from.content, v_to.content);
-END
-$body$;
-COMMENT ON ROUTINE everwas.diff(uuid, uuid) IS
-    'Where the contents of two versions differ. Objects are compared member by member, and all else whole. An absent member is NULL.';
-
--- history/history.sql.j2
-CREATE OR REPLACE FUNCTION everwas.history(
-    entity_id uuid
-) RETURNS SETOF everwas.history_entry
-LANGUAGE plpgsql STABLE SECURITY DEFINER
-SET search_path = everwas_internal, pg_catalog, pg_temp
-SET timezone = 'UTC'
-SET datestyle = 'ISO, YMD'
-SET standard_conforming_strings = on
-SET plan_cache_mode = force_generic_plan
-SET enable_seqscan = off
-SET enable_bitmapscan = off
-SET max_parallel_workers_per_gather = 0
-SET jit = off
-SET work_mem = '32MB'
-AS $body$
-#variable_conflict use_variable
--- Part of Everwas: an upgrade replaces this routine.
-DECLARE
-    v_deleted_at timestamptz;
-BEGIN
-    PERFORM check_gate();
-    v_deleted_at := (require_entity(entity_id, may_be_deleted => true)).deleted_at;
-    IF v_deleted_at IS NOT NULL THEN
-        RETURN QUERY
-        SELECT NULL::integer, NULL::uuid, v_deleted_at, c.saved_by, c.context, NULL::jsonb
-        FROM (SELECT max(r.seq) AS seq FROM everwas.removals r
-              WHERE r.entity_id = entity_id AND r.path IS NULL OFFSET 0) r
-        LEFT JOIN call_of(r.seq) c ON true;
-        RETURN;
-    END IF;
-    RETURN QUERY
-    SELECT v.ordinal, v.version_id, v.recorded_at, c.saved_by, c.context, to_jsonb(ARRAY(
-        SELECT to_jsonb(d) - CASE WHEN d.before IS NULL THEN 'before' WHEN d.after IS NULL THEN 'after' ELSE '' END
-        FROM differences(coalesce(p.content, '{}'), v.content) d))
-    FROM everwas.versions v LEFT JOIN version_by_id(v.previous_version_id) p ON true LEFT JOIN call_of(v.seq) c ON true
-    WHERE v.entity_id = entity_id
-    ORDER BY v.ordinal;
-END
-$body$;
-COMMENT ON ROUTINE everwas.history(uuid) IS
-    'Who saved each version of an entity, why, and what it changed. A deleted entity has one row, for its deletion.';
-
--- history/internal/call_of.sql.j2
--- The call that wrote the row with this seq; none for a row of format 1.
-CREATE FUNCTION everwas_internal.call_of(
-    row_seq bigint
-) RETURNS SETOF everwas.calls
-LANGUAGE sql STABLE AS $body$
-SELECT * FROM (SELECT * FROM everwas.calls c WHERE c.first_seq <= row_seq ORDER BY c.first_seq DESC LIMIT 1) c
-WHERE c.last_seq >= row_seq
-$body$;
-
--- history/internal/differences.sql.j2
-CREATE FUNCTION everwas_internal.differences(
-    earlier jsonb,
-    later jsonb
-) RETURNS SETOF everwas.difference
-LANGUAGE sql STABLE AS $body$
-WITH RECURSIVE places (path, before, after, are_objects) AS (
-    SELECT '', earlier, later, true
-    UNION ALL
-    SELECT child_path(p.path, m.key), m.before, m.after,
-           (jsonb_typeof(m.before) = 'object' AND jsonb_typeof(m.after) = 'object') IS TRUE
-    FROM (SELECT * FROM places p WHERE p.are_objects OFFSET 0) p,
-         LATERAL (SELECT key, b.value, a.value FROM jsonb_each(p.before) b FULL JOIN jsonb_each(p.after) a USING (key)
-                  OFFSET 0) m (key, before, after)
-    WHERE m.before IS DISTINCT FROM m.after
-)
-SELECT p.path, p.before, p.after FROM places p WHERE NOT p.are_objects ORDER BY p.path COLLATE "C"
-$body$;
-
--- history/internal/drop_spent_calls.sql.j2
--- A context goes with the last row that was written with it.
-CREATE OR REPLACE FUNCTION everwas_internal.drop_spent_calls(
-    first_seqs bigint[]
-) RETURNS void
-LANGUAGE plpgsql VOLATILE SECURITY INVOKER
-AS $body$
-#variable_conflict use_variable
-BEGIN
-    DELETE FROM everwas.calls c WHERE c.first_seq = ANY (first_seqs) AND is_spent_call(c.first_seq, c.last_seq);
-END
-$body$;
-
--- history/internal/is_spent_call.sql.j2
--- Whether none of a call's rows is left.
-CREATE OR REPLACE FUNCTION everwas_internal.is_spent_call(
-    first_seq bigint,
-    last_seq bigint
-) RETURNS boolean
-LANGUAGE plpgsql STABLE SECURITY INVOKER
-AS $body$
-#variable_conflict use_variable
-BEGIN
-    RETURN NOT EXISTS (SELECT FROM everwas.versions v WHERE v.seq BETWEEN first_seq AND last_seq)
-       AND NOT EXISTS (SELECT FROM everwas.removals r WHERE r.seq BETWEEN first_seq AND last_seq);
-END
-$body$;
-
--- history/internal/read_context.sql.j2
-CREATE OR REPLACE FUNCTION everwas_internal.read_context(
-    setting text
-) RETURNS jsonb
-LANGUAGE plpgsql STABLE STRICT SECURITY INVOKER
-AS $body$
-#variable_conflict use_variable
-DECLARE
-    v_context jsonb;
-BEGIN
-    BEGIN
-        v_context := CASE WHEN octet_length(setting) <= 4096 THEN setting END::jsonb;
-    EXCEPTION WHEN data_exception OR program_limit_exceeded THEN
-        NULL;
-    END;
-    -- Spaces can double its length when it is read back, but only a number such as 1e99999 does more.
-    IF jsonb_typeof(v_context) IS DISTINCT FROM 'object'
-        OR octet_length(v_context::text) > 2 * 4096 THEN
-        PERFORM raise_problem(problem('bad_context', NULL::text));
-    END IF;
-    RETURN v_context;
-END
-$body$;
-
--- internal/core/caller_role.sql.j2
--- The role of whoever called the store, after any SET ROLE. Inside its routines, current_user is the owner.
-CREATE FUNCTION everwas_internal.caller_role() RETURNS name
-LANGUAGE sql STABLE AS $body$
-SELECT CASE current_setting('role') WHEN 'none' THEN session_user ELSE current_setting('role')::name END
-$body$;
-
--- internal/core/entity_by_id.sql.j2
--- For joins, like version_by_id.
-CREATE FUNCTION everwas_internal.entity_by_id(
-    id uuid
-) RETURNS SETOF everwas.entities
-LANGUAGE sql STABLE AS $body$
-SELECT * FROM everwas.entities e WHERE e.entity_id = id OFFSET 0
-$body$;
+-- ==== internal/values/problems
+-- Making a problem from its entry in problems.toml, and raising it or warning of it.
 
--- internal/core/problem.sql.j2
 CREATE OR REPLACE FUNCTION everwas_internal.problem(
     kind text,
     subject text DEFAULT NULL,
@@ -3534,6 +408,7 @@ DECLARE
         WHEN 'contents_not_array' THEN '{"status": 400, "rule": null, "constraint": null, "subject": null, "detail": "The contents must be a JSON array of objects."}'
         WHEN 'content_without_key' THEN '{"status": 400, "rule": null, "constraint": null, "subject": null, "detail": "Each content must be an object with a value at %1$s, which is how its entity is found."}'
         WHEN 'bad_json_schema' THEN '{"status": 400, "rule": null, "constraint": null, "subject": null, "detail": "A type cannot keep %1$s at %2$s of the JSON Schema; change or remove it."}'
+        WHEN 'bad_writer_mode' THEN '{"status": 400, "rule": null, "constraint": null, "subject": null, "detail": "The mode must be serial or parallel."}'
         WHEN 'no_such_entity' THEN '{"status": 404, "rule": null, "constraint": null, "subject": null, "detail": "No entity has the id %1$s; check that it is an entity id and not a version id."}'
         WHEN 'no_such_version' THEN '{"status": 404, "rule": null, "constraint": null, "subject": null, "detail": "No version has the id %1$s; check that it is a version id and not an entity id."}'
         WHEN 'no_such_id' THEN '{"status": 404, "rule": null, "constraint": null, "subject": null, "detail": "No entity or version has the id %1$s."}'
@@ -3550,6 +425,14 @@ DECLARE
         WHEN 'store_not_empty' THEN '{"status": 409, "rule": null, "constraint": null, "subject": null, "detail": "The store is not empty; restore into a newly installed one."}'
         WHEN 'bad_export' THEN '{"status": 400, "rule": null, "constraint": null, "subject": null, "detail": "The export cannot be restored, and nothing was loaded: %1$s"}'
         WHEN 'upgrading' THEN '{"status": 503, "rule": null, "constraint": null, "subject": null, "detail": "The store is being upgraded; try again shortly, or run everwas migrate if the upgrade was interrupted."}'
+        WHEN 'not_stored_form' THEN '{"status": 409, "rule": null, "constraint": null, "subject": null, "detail": "An id or a time in the content is not in the form that the store writes."}'
+        WHEN 'retired_stored' THEN '{"status": 409, "rule": null, "constraint": null, "subject": null, "detail": "The content still has a retired field; call retire_field again to remove it."}'
+        WHEN 'broken_chain' THEN '{"status": 409, "rule": null, "constraint": null, "subject": null, "detail": "The version does not follow its previous version: that is missing, later, or of another entity, or the ordinal is wrong."}'
+        WHEN 'stored_and_deleted' THEN '{"status": 409, "rule": null, "constraint": null, "subject": null, "detail": "The version is stored, though it or its entity has a tombstone."}'
+        WHEN 'out_of_order' THEN '{"status": 409, "rule": null, "constraint": null, "subject": null, "detail": "The seq or recorded_at of the version is unusable, or is before that of its previous version or its Schema version."}'
+        WHEN 'refers_forward' THEN '{"status": 409, "rule": null, "constraint": null, "subject": null, "detail": "%2$s refers to a version that was not saved before this one."}'
+        WHEN 'restricted_target_gone' THEN '{"status": 409, "rule": null, "constraint": null, "subject": null, "detail": "%2$s has onDelete restrict, and its target was deleted."}'
+        WHEN 'versions_lost' THEN '{"status": 409, "rule": null, "constraint": null, "subject": null, "detail": "The entity had versions that are neither stored nor tombstoned; put them back from a backup, or delete the entity."}'
         WHEN 'bad_source' THEN '{"status": 400, "rule": null, "constraint": null, "subject": null, "detail": "The source must be an object with the strings bucket and host, a type as define_type would store it, and optionally ids."}'
         WHEN 'bad_event' THEN '{"status": 400, "rule": null, "constraint": null, "subject": null, "detail": "An event must be an object with the times startAt and endAt, in that order, an object as content, and optionally four ids and otherIds."}'
         WHEN 'name_in_use' THEN '{"status": 409, "rule": "ACTIVITY-1", "constraint": null, "subject": null, "detail": "The import needs the resource name %1$s, which a type of your own has; import into another store, or delete that type."}'
@@ -3562,15 +445,6 @@ DECLARE
         WHEN 'bad_group_by' THEN '{"status": 400, "rule": null, "constraint": null, "subject": null, "detail": "A report can be grouped by app, title, domain, category or device."}'
         WHEN 'no_such_device' THEN '{"status": 404, "rule": null, "constraint": null, "subject": null, "detail": "No observer has the device %1$s; activity_observers(), or everwas devices, lists those that do."}'
         WHEN 'blank_argument' THEN '{"status": 400, "rule": null, "constraint": null, "subject": null, "detail": "The argument %1$s must not be empty."}'
-        WHEN 'not_stored_form' THEN '{"status": 409, "rule": null, "constraint": null, "subject": null, "detail": "An id or a time in the content is not in the form that the store writes."}'
-        WHEN 'retired_stored' THEN '{"status": 409, "rule": null, "constraint": null, "subject": null, "detail": "The content still has a retired field; call retire_field again to remove it."}'
-        WHEN 'broken_chain' THEN '{"status": 409, "rule": null, "constraint": null, "subject": null, "detail": "The version does not follow its previous version: that is missing, later, or of another entity, or the ordinal is wrong."}'
-        WHEN 'stored_and_deleted' THEN '{"status": 409, "rule": null, "constraint": null, "subject": null, "detail": "The version is stored, though it or its entity has a tombstone."}'
-        WHEN 'out_of_order' THEN '{"status": 409, "rule": null, "constraint": null, "subject": null, "detail": "The seq or recorded_at of the version is unusable, or is before that of its previous version or its Schema version."}'
-        WHEN 'bad_writer_mode' THEN '{"status": 400, "rule": null, "constraint": null, "subject": null, "detail": "mode must be serial or parallel."}'
-        WHEN 'refers_forward' THEN '{"status": 409, "rule": null, "constraint": null, "subject": null, "detail": "%2$s refers to a version that was not saved before this one."}'
-        WHEN 'restricted_target_gone' THEN '{"status": 409, "rule": null, "constraint": null, "subject": null, "detail": "%2$s has onDelete restrict, and its target was deleted."}'
-        WHEN 'versions_lost' THEN '{"status": 409, "rule": null, "constraint": null, "subject": null, "detail": "The entity had versions that are neither stored nor tombstoned; put them back from a backup, or delete the entity."}'
     END;
 BEGIN
     RETURN jsonb_strip_nulls(v_problem || jsonb_build_object(
@@ -3581,7 +455,6 @@ BEGIN
 END
 $body$;
 
--- internal/core/raise_problem.sql.j2
 CREATE OR REPLACE FUNCTION everwas_internal.raise_problem(
     problem jsonb
 ) RETURNS void
@@ -3593,26 +466,247 @@ BEGIN
 END
 $body$;
 
--- internal/core/reference_at.sql.j2
--- For joins, like version_by_id.
-CREATE FUNCTION everwas_internal.reference_at(
-    id uuid,
-    place text
-) RETURNS SETOF everwas.version_references
-LANGUAGE sql STABLE AS $body$
-SELECT * FROM everwas.version_references r WHERE r.version_id = id AND r.path = place OFFSET 0
+CREATE OR REPLACE FUNCTION everwas_internal.warn_of_problem(
+    problem jsonb
+) RETURNS void
+LANGUAGE plpgsql STABLE SECURITY INVOKER
+AS $body$
+#variable_conflict use_variable
+BEGIN
+    RAISE WARNING USING ERRCODE = 'PT' || (problem ->> 'status'), MESSAGE = problem ->> 'detail', DETAIL = problem;
+END
 $body$;
 
--- internal/core/references_of.sql.j2
--- For joins, like version_by_id.
-CREATE FUNCTION everwas_internal.references_of(
-    id uuid
-) RETURNS SETOF everwas.version_references
+-- ==== internal/values/time_zones
+-- Time zones, and the local hours, days, weeks and months that a range falls into.
+
+-- The server lists every file in its folder of zones. Those that are none, such as posix/UTC, start in lower case.
+CREATE FUNCTION everwas_internal.server_time_zones() RETURNS SETOF text
 LANGUAGE sql STABLE AS $body$
-SELECT * FROM everwas.version_references r WHERE r.version_id = id OFFSET 0
+SELECT z.name FROM pg_timezone_names z
+WHERE z.name COLLATE "C" ~ '^[A-Z]' AND z.name <> 'Factory'
 $body$;
 
--- internal/core/refuse_direct_write.sql.j2
+-- The server is asked only about a name that the copy lacks: it may have learnt a zone since the install.
+CREATE OR REPLACE FUNCTION everwas_internal.is_time_zone(
+    name text,
+    ask_server boolean DEFAULT true
+) RETURNS boolean
+LANGUAGE plpgsql STABLE SECURITY INVOKER
+AS $body$
+#variable_conflict use_variable
+BEGIN
+    IF (SELECT true FROM everwas.time_zones z WHERE z.name = name) THEN
+        RETURN true;
+    END IF;
+    RETURN ask_server AND name IN (SELECT * FROM server_time_zones());
+END
+$body$;
+
+-- The start of every bucket that overlaps the range, and of the next one.
+--
+-- It works by setting the zone, which ends with the function. AT TIME ZONE would read a name such
+-- as CET as an abbreviation, without summer time.
+CREATE OR REPLACE FUNCTION everwas_internal.bucket_starts(
+    from_at timestamptz,
+    to_at timestamptz,
+    bucket text,
+    time_zone text,
+    day_start time,
+    step interval DEFAULT NULL
+) RETURNS timestamptz[]
+LANGUAGE plpgsql STABLE SECURITY INVOKER
+SET timezone = 'UTC'
+AS $body$
+#variable_conflict use_variable
+DECLARE
+    v_step interval;
+    v_steps numeric;
+    v_starts timestamptz[];
+BEGIN
+    IF bucket NOT IN ('hour', 'day', 'week', 'month') THEN
+        PERFORM raise_problem(problem('bad_bucket', NULL::text));
+    ELSIF NOT is_time_zone(time_zone) THEN
+        PERFORM raise_problem(problem('bad_zone_argument', NULL::text));
+    ELSIF day_start = '24:00' THEN
+        PERFORM raise_problem(problem('bad_day_start', NULL::text));
+    ELSIF step <= '0' OR date_trunc('month', step) <> '0' OR num_nonnulls(step, bucket) = 2 THEN
+        PERFORM raise_problem(problem('bad_step', NULL::text));
+    ELSIF step IS NOT NULL THEN
+        v_steps := ceil((extract(epoch FROM to_at) - extract(epoch FROM from_at)) / extract(epoch FROM step));
+        IF v_steps > 100000 THEN
+            PERFORM raise_problem(problem('too_many_buckets', NULL::text));
+        END IF;
+        -- The last bucket ends with the range, so no step is taken past it.
+        RETURN ARRAY(SELECT from_at + step * n FROM generate_series(0, v_steps::integer - 1) n) || to_at;
+    ELSIF bucket IS NULL THEN
+        RETURN ARRAY[from_at, to_at];
+    END IF;
+    v_step := '1 ' || bucket;
+    IF from_at < '4000-01-01 BC' OR to_at > '200000-01-01' OR to_at > from_at + v_step * 100100 THEN
+        PERFORM raise_problem(problem('too_many_buckets', NULL::text));
+    END IF;
+    BEGIN
+        PERFORM set_config('timezone', time_zone, true);
+    EXCEPTION WHEN invalid_parameter_value THEN
+        -- The store may know the name from another server.
+        PERFORM raise_problem(problem('bad_zone_argument', NULL::text));
+    END;
+
+    IF bucket = 'hour' THEN
+        -- An hour begins when the clock shows a full one, or jumps into another. Clocks jump on quarter hours.
+        v_starts := ARRAY(
+            SELECT DISTINCT c.at
+            FROM generate_series(date_bin('15 min', from_at, '2000-01-01Z') - interval '3 hours',
+                                 to_at + interval '3 hours', '15 min') q (at),
+                 LATERAL (SELECT q.at - (q.at::timestamp - date_trunc('hour', q.at::timestamp))
+                          UNION ALL SELECT q.at) c (at)
+            WHERE c.at::timestamp = date_trunc('hour', c.at::timestamp)
+               OR date_trunc('hour', c.at::timestamp)
+                  <> date_trunc('hour', (c.at - interval '1 microsecond')::timestamp)
+            ORDER BY 1);
+    ELSE
+        -- Of a local time that comes twice, a cast gives the second. The offset of the day before gives the first.
+        v_starts := ARRAY(
+            SELECT DISTINCT CASE
+                WHEN e.at::timestamp = l.at THEN least(e.at, l.at::timestamptz) ELSE l.at::timestamptz END
+            FROM generate_series(date_trunc(bucket, from_at::timestamp) - 2 * v_step, to_at::timestamp + 2 * v_step,
+                                 v_step) d (midnight),
+                 LATERAL (SELECT d.midnight + day_start) l (at),
+                 LATERAL (SELECT extract(timezone FROM l.at::timestamptz - interval '24 hours')) z (seconds),
+                 LATERAL (SELECT (l.at - z.seconds * interval '1 second') AT TIME ZONE INTERVAL '0') e (at)
+            ORDER BY 1);
+    END IF;
+
+    v_starts := v_starts[width_bucket(from_at, v_starts):width_bucket(to_at - interval '1 microsecond', v_starts) + 1];
+    IF cardinality(v_starts) - 1 > 100000 THEN
+        PERFORM raise_problem(problem('too_many_buckets', NULL::text));
+    END IF;
+    RETURN v_starts;
+END
+$body$;
+
+-- ==== internal/values/times
+-- Times as the store reads and writes them, whatever the caller's settings.
+
+-- NULL unless the text is a time. A plain cast would round, and accept hour 24, second 60 and 'now'.
+CREATE OR REPLACE FUNCTION everwas_internal.parse_time(
+    written text
+) RETURNS timestamptz
+LANGUAGE plpgsql STABLE STRICT SECURITY INVOKER
+AS $body$
+#variable_conflict use_variable
+DECLARE
+    v_offset text;
+    v_time timestamptz;
+BEGIN
+    IF written COLLATE "C" !~ ('^[0-9]{4}-(?:0[1-9]|1[0-2])-(?:0[1-9]|[12][0-9]|3[01])'
+                               '[Tt ](?:[01][0-9]|2[0-3]):[0-5][0-9]:[0-5][0-9](?:[.][0-9]+)?'
+                               '(?:[Zz]|[+-](?:0[0-9]|1[0-5])(?::?[0-5][0-9])?)$')
+       OR written LIKE '0000%' THEN
+        RETURN NULL;
+    END IF;
+    IF substr(written, 9, 2) COLLATE "C" > '28' THEN
+        IF substr(written, 9, 2)::integer
+           > extract(day FROM (left(written, 8) || '01')::date + interval '1 month -1 day') THEN
+            RETURN NULL;
+        END IF;
+    END IF;
+    -- The sixth digit of a fraction is character 26, and an offset follows.
+    IF octet_length(written) > 27 THEN
+        v_offset := ltrim(substr(written, 21), '0123456789');
+        written := left(written, least(26, octet_length(written) - octet_length(v_offset))) || v_offset;
+    END IF;
+    v_time := written::timestamptz;
+    RETURN CASE WHEN v_time >= '0001-01-01 00:00Z' AND v_time < '10000-01-01 00:00Z' THEN v_time END;
+END
+$body$;
+
+-- Relies on the pinned DateStyle, which prints no trailing zeros.
+CREATE FUNCTION everwas_internal.format_time(
+    moment timestamptz
+) RETURNS text
+LANGUAGE sql STABLE AS $body$
+SELECT replace((moment AT TIME ZONE INTERVAL '0')::text, ' ', 'T') || 'Z'
+$body$;
+
+CREATE FUNCTION everwas_internal.fact_range(
+    start_at timestamptz,
+    end_at timestamptz
+) RETURNS tstzrange
+LANGUAGE sql STABLE AS $body$
+SELECT CASE
+    WHEN start_at < end_at THEN tstzrange(start_at, end_at)
+    WHEN coalesce(start_at, end_at) IS NOT NULL THEN
+        tstzrange(coalesce(start_at, end_at), coalesce(start_at, end_at), '[]')
+END
+$body$;
+
+-- A length of time in hours, and not in days, whose length would depend on the zone.
+CREATE FUNCTION everwas_internal.in_hours(
+    length interval
+) RETURNS interval
+LANGUAGE sql STABLE AS $body$
+SELECT length - date_trunc('day', length) + extract(day FROM length)::integer * interval '24 hours'
+$body$;
+
+-- ==== internal/gate/gate
+-- Who may come in, and when: the checks at the start of a public routine.
+
+-- Every public routine starts here. Reading the ledger also holds an upgrade off until this transaction ends.
+-- It is VOLATILE so that a call that had to wait for an upgrade sees that, and does not go on with old code.
+-- A remedy stays open while an upgrade converts data, so that one that fails can be mended or left.
+CREATE OR REPLACE FUNCTION everwas_internal.check_gate(
+    is_remedy boolean DEFAULT false
+) RETURNS void
+LANGUAGE plpgsql VOLATILE SECURITY INVOKER
+AS $body$
+#variable_conflict use_variable
+BEGIN
+    IF NOT (SELECT s.step = 3 AND (s.applied_at IS NOT NULL OR is_remedy)
+            FROM everwas.format_steps s ORDER BY s.step DESC LIMIT 1) THEN
+        PERFORM raise_problem(problem('upgrading', NULL::text));
+    END IF;
+END
+$body$;
+
+-- The role of whoever called the store, after any SET ROLE. Inside its routines, current_user is the owner.
+CREATE FUNCTION everwas_internal.caller_role() RETURNS name
+LANGUAGE sql STABLE AS $body$
+SELECT CASE current_setting('role') WHEN 'none' THEN session_user ELSE current_setting('role')::name END
+$body$;
+
+CREATE FUNCTION everwas_internal.is_open_to_readers(
+    routine regprocedure
+) RETURNS boolean
+LANGUAGE sql STABLE AS $body$
+SELECT has_function_privilege('public', routine::oid, 'EXECUTE')
+    OR has_function_privilege(to_regrole('everwas_reader')::oid, routine::oid, 'EXECUTE')
+$body$;
+
+-- Every routine that writes with the owner's rights starts here. Once its own rights no longer keep readers
+-- out, or its caller was granted every routine at once, only the owner may use it.
+CREATE OR REPLACE FUNCTION everwas_internal.check_rights(
+    routine regprocedure
+) RETURNS void
+LANGUAGE plpgsql STABLE SECURITY INVOKER
+AS $body$
+#variable_conflict use_variable
+BEGIN
+    IF NOT pg_has_role(caller_role(), current_user, 'USAGE') AND (
+        is_open_to_readers(routine) OR has_function_privilege(caller_role(), 'save'::regproc::oid, 'EXECUTE')
+    ) THEN
+        RAISE insufficient_privilege USING
+            MESSAGE = format('The rights on %s were stripped or widened, so only its owner may call it.',
+                             routine::regproc),
+            HINT = 'Install Everwas again, which mends them.';
+    END IF;
+END
+$body$;
+
+-- ==== internal/gate/guards
+-- The trigger that keeps the tables' owner from writing them by accident.
+
 CREATE OR REPLACE FUNCTION everwas_internal.refuse_direct_write() RETURNS trigger
 LANGUAGE plpgsql VOLATILE SECURITY INVOKER
 AS $body$
@@ -3627,7 +721,144 @@ BEGIN
 END
 $body$;
 
--- internal/core/require_batch_size.sql.j2
+-- ==== internal/lookups/row_types
+-- The row types that the lookups share.
+
+CREATE TYPE filters AS (containing jsonb, matching jsonpath, referring_to uuid, observer_ids uuid[]);
+
+-- Which observations a call is about.
+CREATE TYPE selection AS (from_at timestamptz, to_at timestamptz, schema_id uuid, filters filters, as_of timestamptz);
+
+-- A place in the order of observations.
+CREATE TYPE sort_key AS (start_at timestamptz, entity_id uuid);
+
+-- Rows of the store's tables. They are not the tables' own types, so that a table can gain a column.
+CREATE TYPE observation_row AS (
+    entity_id uuid, version_id uuid, content_schema_id uuid, fact_range tstzrange, content_version_id uuid
+);
+CREATE TYPE superseded_row AS (
+    entity_id uuid, version_id uuid, content_schema_id uuid, fact_range tstzrange, content_version_id uuid,
+    superseded_at timestamptz
+);
+CREATE TYPE version_row AS (
+    version_id uuid, entity_id uuid, ordinal integer, previous_version_id uuid, schema_version_id uuid, category text,
+    recorded_at timestamptz, content jsonb, seq bigint
+);
+
+-- ==== internal/lookups/arguments
+-- Checks of a caller's arguments. Each require_ function returns what its argument names, or raises a problem.
+
+CREATE OR REPLACE FUNCTION everwas_internal.require_entity(
+    entity_id uuid,
+    may_be_deleted boolean DEFAULT false
+) RETURNS everwas.entities
+LANGUAGE plpgsql STABLE SECURITY INVOKER
+AS $body$
+#variable_conflict use_variable
+DECLARE
+    v_entity everwas.entities;
+BEGIN
+    IF entity_id IS NULL THEN PERFORM raise_problem(problem('null_argument', 'entity_id'::text)); END IF;
+    SELECT * INTO v_entity FROM entity_by_id(entity_id);
+    IF NOT FOUND THEN
+        PERFORM raise_problem(problem('no_such_entity', entity_id::text));
+    ELSIF v_entity.deleted_at IS NOT NULL AND NOT may_be_deleted THEN
+        PERFORM raise_problem(problem('entity_gone', entity_id::text));
+    END IF;
+    RETURN v_entity;
+END
+$body$;
+
+CREATE OR REPLACE FUNCTION everwas_internal.require_version(
+    version_id uuid,
+    argument text
+) RETURNS everwas.version
+LANGUAGE plpgsql STABLE SECURITY INVOKER
+AS $body$
+#variable_conflict use_variable
+DECLARE
+    v_version everwas.version;
+BEGIN
+    IF version_id IS NULL THEN
+        PERFORM raise_problem(problem('null_argument', argument::text));
+    END IF;
+    SELECT v.entity_id, v.version_id, v.previous_version_id, v.category, v.schema_version_id, v.recorded_at, v.content INTO v_version FROM version_by_id(version_id) v;
+    IF FOUND THEN
+        RETURN v_version;
+    ELSIF EXISTS (SELECT FROM tombstone_by_id(version_id)) THEN
+        PERFORM raise_problem(problem('version_gone', version_id::text));
+    END IF;
+    PERFORM raise_problem(problem('no_such_version', version_id::text));
+END
+$body$;
+
+-- The id of the type with this name; NULL for no name.
+CREATE OR REPLACE FUNCTION everwas_internal.require_type(
+    resource_name text
+) RETURNS uuid
+LANGUAGE plpgsql STABLE STRICT SECURITY INVOKER
+AS $body$
+#variable_conflict use_variable
+DECLARE
+    v_schema_id constant uuid := (SELECT e.entity_id FROM everwas.entities e WHERE e.resource_name = resource_name);
+BEGIN
+    IF v_schema_id IS NULL THEN
+        PERFORM raise_problem(problem('no_such_type', resource_name::text));
+    END IF;
+    RETURN v_schema_id;
+END
+$body$;
+
+-- The Schema version that a caller names, or else the type's current one.
+CREATE OR REPLACE FUNCTION everwas_internal.require_schema_version(
+    schema_id uuid,
+    schema_version_id uuid
+) RETURNS uuid
+LANGUAGE plpgsql STABLE SECURITY INVOKER
+AS $body$
+#variable_conflict use_variable
+DECLARE
+    v_type everwas.entities;
+BEGIN
+    SELECT * INTO v_type FROM entity_by_id(schema_id);
+    IF schema_version_id IS NULL THEN
+        RETURN v_type.current_version_id;
+    ELSIF NOT EXISTS (SELECT FROM version_by_id(schema_version_id) s WHERE s.entity_id = schema_id) THEN
+        PERFORM raise_problem(problem('schema_of_other_type', coalesce(v_type.resource_name, 'the entity')::text));
+    END IF;
+    RETURN schema_version_id;
+END
+$body$;
+
+CREATE OR REPLACE FUNCTION everwas_internal.check_range(
+    from_at timestamptz,
+    to_at timestamptz
+) RETURNS void
+LANGUAGE plpgsql STABLE SECURITY INVOKER
+AS $body$
+#variable_conflict use_variable
+BEGIN
+    IF from_at IS NULL THEN PERFORM raise_problem(problem('null_argument', 'from_at'::text)); END IF;
+    IF to_at IS NULL THEN PERFORM raise_problem(problem('null_argument', 'to_at'::text)); END IF;
+    IF from_at >= to_at THEN
+        PERFORM raise_problem(problem('empty_range', NULL::text));
+    END IF;
+END
+$body$;
+
+CREATE OR REPLACE FUNCTION everwas_internal.check_page_size(
+    page_size integer
+) RETURNS void
+LANGUAGE plpgsql STABLE SECURITY INVOKER
+AS $body$
+#variable_conflict use_variable
+BEGIN
+    IF page_size NOT BETWEEN 1 AND 1000 THEN
+        PERFORM raise_problem(problem('bad_page_size', NULL::text));
+    END IF;
+END
+$body$;
+
 CREATE OR REPLACE FUNCTION everwas_internal.require_batch_size(
     batch_size integer
 ) RETURNS integer
@@ -3642,17 +873,334 @@ BEGIN
 END
 $body$;
 
--- internal/core/tombstone_by_id.sql.j2
--- For joins, like version_by_id.
-CREATE FUNCTION everwas_internal.tombstone_by_id(
-    id uuid
-) RETURNS SETOF everwas.version_tombstones
+-- ==== internal/lookups/cursors
+-- The cursors of lists that are in the order of ids or of starts.
+
+-- A cursor is the list's name and the sort key of the last row that was returned.
+CREATE FUNCTION everwas_internal.write_cursor(
+    list text,
+    last_id uuid,
+    last_at timestamptz DEFAULT NULL
+) RETURNS text
 LANGUAGE sql STABLE AS $body$
-SELECT * FROM everwas.version_tombstones t WHERE t.version_id = id OFFSET 0
+SELECT concat_ws('_', list, last_id, format_time(last_at))
 $body$;
 
--- internal/core/version_by_id.sql.j2
--- For joins. OFFSET 0 leaves the planner one choice: a probe of the index for each outer row.
+-- Without a cursor, last_id is below every id.
+CREATE OR REPLACE FUNCTION everwas_internal.read_cursor(
+    list text,
+    after text,
+    OUT last_id uuid,
+    OUT last_at timestamptz
+) RETURNS record
+LANGUAGE plpgsql STABLE SECURITY INVOKER
+AS $body$
+#variable_conflict use_variable
+BEGIN
+    last_id := '00000000-0000-0000-0000-000000000000'::uuid;
+    IF after IS NOT NULL THEN
+        last_id := CASE WHEN is_id(split_part(after, '_', 2)) THEN split_part(after, '_', 2)::uuid END;
+        last_at := parse_time(split_part(after, '_', 3));
+        IF last_id IS NULL OR after <> write_cursor(list, last_id, last_at)
+            OR (last_at IS NOT NULL) <> (list IN ('observations', 'reversed')) THEN
+            PERFORM raise_problem(problem('bad_cursor', NULL::text));
+        END IF;
+    END IF;
+END
+$body$;
+
+-- ==== internal/lookups/filters
+-- The filters that lists, summaries and forget take, checked and gathered into one value.
+
+-- `@@` needs a predicate, and says nothing of a path that ends in a filter, such as $ ? (@.a == 1). That is
+-- read as exists(…). PostgreSQL prints such a path from $ to a bracket that is not a method's.
+CREATE OR REPLACE FUNCTION everwas_internal.as_predicate(
+    matching jsonpath
+) RETURNS jsonpath
+LANGUAGE plpgsql STABLE STRICT SECURITY INVOKER
+AS $body$
+#variable_conflict use_variable
+DECLARE
+    v_without_strings constant text := regexp_replace(matching::text, '"([^"\\]|\\.)*"', '', 'g');
+BEGIN
+    IF v_without_strings ~ '^(strict )?\$.*\)$' AND v_without_strings !~ '\.[a-z_]+\([^()]*\)$' THEN
+        RETURN (regexp_replace(matching::text, '^(strict )?', '\1exists(') || ')')::jsonpath;
+    END IF;
+    RETURN matching;
+END
+$body$;
+
+CREATE OR REPLACE FUNCTION everwas_internal.require_filters(
+    containing jsonb,
+    matching jsonpath,
+    referring_to uuid,
+    observer_id uuid DEFAULT NULL,
+    observer_ids uuid[] DEFAULT NULL
+) RETURNS filters
+LANGUAGE plpgsql STABLE SECURITY INVOKER
+AS $body$
+#variable_conflict use_variable
+BEGIN
+    IF num_nonnulls(referring_to, observer_id, observer_ids) > 0 THEN
+        observer_ids := CASE WHEN observer_ids IS NOT NULL THEN ARRAY(SELECT unnest(observer_ids)) END;
+        PERFORM require_entity(id, may_be_deleted => true)
+        FROM unnest(ARRAY[referring_to, observer_id] || observer_ids) id WHERE id IS NOT NULL;
+    END IF;
+    RETURN ROW(containing, as_predicate(matching), referring_to, CASE WHEN observer_id IS NULL THEN observer_ids
+                             WHEN observer_ids IS NULL OR observer_id = ANY (observer_ids) THEN ARRAY[observer_id]
+                             ELSE '{}' END)::filters;
+END
+$body$;
+
+CREATE OR REPLACE FUNCTION everwas_internal.require_selection(
+    from_at timestamptz,
+    to_at timestamptz,
+    resource_name text,
+    containing jsonb,
+    matching jsonpath,
+    referring_to uuid,
+    observer_id uuid,
+    observer_ids uuid[],
+    as_of timestamptz DEFAULT NULL
+) RETURNS selection
+LANGUAGE plpgsql STABLE SECURITY INVOKER
+AS $body$
+#variable_conflict use_variable
+BEGIN
+    PERFORM check_range(from_at, to_at);
+    RETURN ROW(from_at, to_at, require_type(resource_name), require_filters(containing, matching, referring_to, observer_id, observer_ids), as_of)::selection;
+END
+$body$;
+
+-- ==== internal/lookups/observations
+-- Finding the observations that overlap a range, in order, without reading more than a page of them.
+
+-- The observations whose range holds a moment, in no order; with `past`, the superseded versions too.
+-- The index can start with the type only in a branch where it is certain that there is one.
+CREATE FUNCTION everwas_internal.observations_at(
+    schema_id uuid,
+    past boolean,
+    moment timestamptz
+) RETURNS SETOF superseded_row
+LANGUAGE sql STABLE AS $body$
+SELECT entity_id, version_id, content_schema_id, fact_range, content_version_id, NULL::timestamptz
+FROM everwas.current_observations o WHERE o.content_schema_id = schema_id AND o.fact_range @> moment
+UNION ALL
+SELECT entity_id, version_id, content_schema_id, fact_range, content_version_id, o.superseded_at
+FROM everwas.superseded_observations o WHERE past AND o.content_schema_id = schema_id AND o.fact_range @> moment
+UNION ALL
+SELECT entity_id, version_id, content_schema_id, fact_range, content_version_id, NULL::timestamptz
+FROM everwas.current_observations o WHERE schema_id IS NULL AND o.fact_range @> moment
+UNION ALL
+SELECT entity_id, version_id, content_schema_id, fact_range, content_version_id, o.superseded_at
+FROM everwas.superseded_observations o WHERE past AND schema_id IS NULL AND o.fact_range @> moment
+OFFSET 0
+$body$;
+
+-- The observations between two sort keys, in order or in reverse; with `past`, the superseded versions too.
+-- Only the branches for these arguments run, and each reads its index no further than the caller does.
+CREATE FUNCTION everwas_internal.observations_by_start(
+    schema_id uuid,
+    past boolean,
+    low sort_key,
+    high sort_key,
+    descending boolean
+) RETURNS SETOF superseded_row
+LANGUAGE sql STABLE AS $body$
+(SELECT entity_id, version_id, content_schema_id, fact_range, content_version_id, superseded_at FROM (
+    (
+        SELECT lower(o.fact_range) AS start_at, entity_id, version_id, content_schema_id, fact_range, content_version_id,
+               NULL::timestamptz AS superseded_at
+        FROM everwas.current_observations o
+        WHERE NOT descending AND o.content_schema_id = schema_id
+          AND lower(o.fact_range) IS NOT NULL
+          AND (lower(o.fact_range), o.entity_id) > (low.start_at, low.entity_id)
+          AND (lower(o.fact_range), o.entity_id) < (high.start_at, high.entity_id)
+        ORDER BY lower(o.fact_range) ASC, o.entity_id ASC)
+    UNION ALL (
+        SELECT lower(o.fact_range) AS start_at, entity_id, version_id, content_schema_id, fact_range, content_version_id,
+               NULL::timestamptz AS superseded_at
+        FROM everwas.current_observations o
+        WHERE NOT descending AND schema_id IS NULL AND upper(o.fact_range) IS NOT NULL
+          AND lower(o.fact_range) IS NOT NULL
+          AND (lower(o.fact_range), o.entity_id) > (low.start_at, low.entity_id)
+          AND (lower(o.fact_range), o.entity_id) < (high.start_at, high.entity_id)
+        ORDER BY lower(o.fact_range) ASC, o.entity_id ASC)
+    UNION ALL (
+        SELECT lower(o.fact_range) AS start_at, entity_id, version_id, content_schema_id, fact_range, content_version_id,
+               o.superseded_at AS superseded_at
+        FROM everwas.superseded_observations o
+        WHERE NOT descending AND past AND o.content_schema_id = schema_id
+          AND lower(o.fact_range) IS NOT NULL
+          AND (lower(o.fact_range), o.entity_id) > (low.start_at, low.entity_id)
+          AND (lower(o.fact_range), o.entity_id) < (high.start_at, high.entity_id)
+        ORDER BY lower(o.fact_range) ASC, o.entity_id ASC)
+    UNION ALL (
+        SELECT lower(o.fact_range) AS start_at, entity_id, version_id, content_schema_id, fact_range, content_version_id,
+               o.superseded_at AS superseded_at
+        FROM everwas.superseded_observations o
+        WHERE NOT descending AND past AND schema_id IS NULL AND upper(o.fact_range) IS NOT NULL
+          AND lower(o.fact_range) IS NOT NULL
+          AND (lower(o.fact_range), o.entity_id) > (low.start_at, low.entity_id)
+          AND (lower(o.fact_range), o.entity_id) < (high.start_at, high.entity_id)
+        ORDER BY lower(o.fact_range) ASC, o.entity_id ASC)
+) o ORDER BY o.start_at ASC, o.entity_id ASC)
+UNION ALL
+(SELECT entity_id, version_id, content_schema_id, fact_range, content_version_id, superseded_at FROM (
+    (
+        SELECT lower(o.fact_range) AS start_at, entity_id, version_id, content_schema_id, fact_range, content_version_id,
+               NULL::timestamptz AS superseded_at
+        FROM everwas.current_observations o
+        WHERE descending AND o.content_schema_id = schema_id
+          AND lower(o.fact_range) IS NOT NULL
+          AND (lower(o.fact_range), o.entity_id) > (low.start_at, low.entity_id)
+          AND (lower(o.fact_range), o.entity_id) < (high.start_at, high.entity_id)
+        ORDER BY lower(o.fact_range) DESC, o.entity_id DESC)
+    UNION ALL (
+        SELECT lower(o.fact_range) AS start_at, entity_id, version_id, content_schema_id, fact_range, content_version_id,
+               NULL::timestamptz AS superseded_at
+        FROM everwas.current_observations o
+        WHERE descending AND schema_id IS NULL AND upper(o.fact_range) IS NOT NULL
+          AND lower(o.fact_range) IS NOT NULL
+          AND (lower(o.fact_range), o.entity_id) > (low.start_at, low.entity_id)
+          AND (lower(o.fact_range), o.entity_id) < (high.start_at, high.entity_id)
+        ORDER BY lower(o.fact_range) DESC, o.entity_id DESC)
+    UNION ALL (
+        SELECT lower(o.fact_range) AS start_at, entity_id, version_id, content_schema_id, fact_range, content_version_id,
+               o.superseded_at AS superseded_at
+        FROM everwas.superseded_observations o
+        WHERE descending AND past AND o.content_schema_id = schema_id
+          AND lower(o.fact_range) IS NOT NULL
+          AND (lower(o.fact_range), o.entity_id) > (low.start_at, low.entity_id)
+          AND (lower(o.fact_range), o.entity_id) < (high.start_at, high.entity_id)
+        ORDER BY lower(o.fact_range) DESC, o.entity_id DESC)
+    UNION ALL (
+        SELECT lower(o.fact_range) AS start_at, entity_id, version_id, content_schema_id, fact_range, content_version_id,
+               o.superseded_at AS superseded_at
+        FROM everwas.superseded_observations o
+        WHERE descending AND past AND schema_id IS NULL AND upper(o.fact_range) IS NOT NULL
+          AND lower(o.fact_range) IS NOT NULL
+          AND (lower(o.fact_range), o.entity_id) > (low.start_at, low.entity_id)
+          AND (lower(o.fact_range), o.entity_id) < (high.start_at, high.entity_id)
+        ORDER BY lower(o.fact_range) DESC, o.entity_id DESC)
+) o ORDER BY o.start_at DESC, o.entity_id DESC)
+OFFSET 0
+$body$;
+
+-- A page of the periods that are under way at from_at comes from sorting them all, or from walking the
+-- starts between two keys. The first is slow if they are many, and the second if they are far apart. So this
+-- tries both, with a budget that grows, until one of them would be done.
+CREATE OR REPLACE FUNCTION everwas_internal.is_walk_quicker(
+    wanted selection,
+    low sort_key,
+    high sort_key,
+    descending boolean,
+    most integer
+) RETURNS boolean
+LANGUAGE plpgsql STABLE SECURITY INVOKER
+AS $body$
+#variable_conflict use_variable
+DECLARE
+    v_past constant boolean := wanted.as_of IS NOT NULL;
+    v_budget bigint := 4 * most;
+BEGIN
+    WHILE v_budget = (
+        SELECT count(*) FROM (SELECT FROM observations_at(wanted.schema_id, v_past, wanted.from_at) LIMIT v_budget) o
+    ) LOOP
+        IF (SELECT count(*) < v_budget OR count(*) FILTER (WHERE o.fact_range @> wanted.from_at) >= most
+            FROM (SELECT * FROM observations_by_start(wanted.schema_id, v_past, low, high, descending)
+                  LIMIT v_budget) o) THEN
+            RETURN true;
+        END IF;
+        v_budget := 4 * v_budget;
+    END LOOP;
+    RETURN false;
+END
+$body$;
+
+-- The first `most` observations after a sort key, in order or in reverse. Sorting all that overlap the range
+-- would cost more the wider it is. So those that start inside come from an index that has them in order,
+-- and only those that are under way at from_at may need a sort.
+CREATE OR REPLACE FUNCTION everwas_internal.find_observations(
+    wanted selection,
+    after sort_key,
+    descending boolean,
+    most integer
+) RETURNS SETOF observation_row
+LANGUAGE plpgsql STABLE SECURITY INVOKER
+SET enable_sort = off
+SET enable_incremental_sort = off
+AS $body$
+#variable_conflict use_variable
+DECLARE
+    v_filters constant filters := wanted.filters;
+    v_past constant boolean := wanted.as_of IS NOT NULL;
+    v_from constant sort_key := ROW(wanted.from_at, '00000000-0000-0000-0000-000000000000'::uuid)::sort_key;
+    v_is_inside boolean;
+    v_low sort_key;
+    v_high sort_key;
+    v_count integer;
+BEGIN
+    FOREACH v_is_inside IN ARRAY ARRAY[descending, NOT descending] LOOP
+        v_low := CASE WHEN v_is_inside THEN v_from ELSE ROW('-infinity', '00000000-0000-0000-0000-000000000000'::uuid)::sort_key END;
+        v_high := CASE WHEN v_is_inside THEN ROW(wanted.to_at, '00000000-0000-0000-0000-000000000000'::uuid)::sort_key ELSE v_from END;
+        IF after.start_at IS NOT NULL AND descending THEN
+            v_high := least(v_high, after);
+        ELSIF after.start_at IS NOT NULL THEN
+            v_low := greatest(v_low, after);
+        END IF;
+        CONTINUE WHEN v_low >= v_high;
+
+        IF v_is_inside OR is_walk_quicker(wanted, v_low, v_high, descending, most) THEN
+            RETURN QUERY
+            SELECT entity_id, version_id, content_schema_id, fact_range, content_version_id FROM (
+                SELECT * FROM observations_by_start(wanted.schema_id, v_past, v_low, v_high, descending) o
+                WHERE v_is_inside OR o.fact_range @> wanted.from_at OFFSET 0
+            ) o
+            WHERE (wanted.as_of IS NULL OR ((o.superseded_at IS NULL OR o.superseded_at > wanted.as_of)
+                                            AND wanted.as_of >= (SELECT v.recorded_at FROM version_by_id(o.version_id) v)))
+              AND (v_filters.observer_ids IS NULL OR (
+                  SELECT r.target_entity_id FROM reference_at(o.version_id, '/content/observerVersionId') r
+              ) = ANY (v_filters.observer_ids))
+              AND (NOT num_nonnulls(v_filters.containing, v_filters.matching, v_filters.referring_to) > 0 OR (
+                  SELECT (v_filters.containing IS NULL OR observed.content @> v_filters.containing)
+                      AND (v_filters.matching IS NULL OR observed.content @@ v_filters.matching)
+                      AND (v_filters.referring_to IS NULL OR (SELECT true FROM references_of(observed.version_id) r
+                                                                  WHERE r.target_entity_id = v_filters.referring_to LIMIT 1))
+                  FROM version_by_id(o.content_version_id) observed))
+            LIMIT most;
+        ELSE
+            RETURN QUERY
+            SELECT entity_id, version_id, content_schema_id, fact_range, content_version_id FROM (
+                SELECT o.* FROM observations_at(wanted.schema_id, v_past, wanted.from_at) o,
+                                LATERAL (SELECT ROW(lower(o.fact_range), o.entity_id)::sort_key) k (key)
+                WHERE k.key > v_low AND k.key < v_high
+                ORDER BY CASE WHEN descending THEN k.key END DESC, k.key OFFSET 0
+            ) o
+            WHERE (wanted.as_of IS NULL OR ((o.superseded_at IS NULL OR o.superseded_at > wanted.as_of)
+                                            AND wanted.as_of >= (SELECT v.recorded_at FROM version_by_id(o.version_id) v)))
+              AND (v_filters.observer_ids IS NULL OR (
+                  SELECT r.target_entity_id FROM reference_at(o.version_id, '/content/observerVersionId') r
+              ) = ANY (v_filters.observer_ids))
+              AND (NOT num_nonnulls(v_filters.containing, v_filters.matching, v_filters.referring_to) > 0 OR (
+                  SELECT (v_filters.containing IS NULL OR observed.content @> v_filters.containing)
+                      AND (v_filters.matching IS NULL OR observed.content @@ v_filters.matching)
+                      AND (v_filters.referring_to IS NULL OR (SELECT true FROM references_of(observed.version_id) r
+                                                                  WHERE r.target_entity_id = v_filters.referring_to LIMIT 1))
+                  FROM version_by_id(o.content_version_id) observed))
+            LIMIT most;
+        END IF;
+        GET DIAGNOSTICS v_count = ROW_COUNT;
+        most := most - v_count;
+        EXIT WHEN most = 0;
+    END LOOP;
+END
+$body$;
+
+-- ==== internal/lookups/rows
+-- Rows by their keys. The planner writes each into the query that calls it, and has only one way to run it.
+
+-- OFFSET 0 leaves the planner one choice: a probe of the index for each outer row.
 CREATE FUNCTION everwas_internal.version_by_id(
     id uuid
 ) RETURNS SETOF everwas.versions
@@ -3660,191 +1208,142 @@ LANGUAGE sql STABLE AS $body$
 SELECT * FROM everwas.versions v WHERE v.version_id = id OFFSET 0
 $body$;
 
--- internal/core/warn_of_problem.sql.j2
-CREATE OR REPLACE FUNCTION everwas_internal.warn_of_problem(
-    problem jsonb
-) RETURNS void
-LANGUAGE plpgsql STABLE SECURITY INVOKER
-AS $body$
-#variable_conflict use_variable
-BEGIN
-    RAISE WARNING USING ERRCODE = 'PT' || (problem ->> 'status'), MESSAGE = problem ->> 'detail', DETAIL = problem;
-END
+CREATE FUNCTION everwas_internal.entity_by_id(
+    id uuid
+) RETURNS SETOF everwas.entities
+LANGUAGE sql STABLE AS $body$
+SELECT * FROM everwas.entities e WHERE e.entity_id = id OFFSET 0
 $body$;
 
--- internal/rules/broken_constraint.sql.j2
--- The key of the first constraint that a value of the right type breaks. Each group is entered only by its own types.
-CREATE OR REPLACE FUNCTION everwas_internal.broken_constraint(
-    definition jsonb,
-    value jsonb
-) RETURNS text
-LANGUAGE plpgsql STABLE STRICT SECURITY INVOKER
-AS $body$
-#variable_conflict use_variable
-DECLARE
-    given jsonb;
-BEGIN
-    IF definition ?| ARRAY['minItems', 'maxItems', 'uniqueItems'] THEN
-        IF definition ? 'minItems' THEN
-            given := definition -> 'minItems';
-            IF NOT (jsonb_array_length(value) >= given::numeric) THEN
-                RETURN 'minItems';
-            END IF;
-        END IF;
-        IF definition ? 'maxItems' THEN
-            given := definition -> 'maxItems';
-            IF NOT (jsonb_array_length(value) <= given::numeric) THEN
-                RETURN 'maxItems';
-            END IF;
-        END IF;
-        IF definition ? 'uniqueItems' THEN
-            given := definition -> 'uniqueItems';
-            IF NOT (given = 'false' OR (SELECT count(DISTINCT e) = count(*) FROM jsonb_array_elements(value) e)) THEN
-                RETURN 'uniqueItems';
-            END IF;
-        END IF;
-    END IF;
-    IF definition ?| ARRAY['minimum', 'maximum', 'exclusiveMinimum', 'exclusiveMaximum', 'multipleOf'] THEN
-        IF definition ? 'minimum' THEN
-            given := definition -> 'minimum';
-            IF NOT (value >= given) THEN
-                RETURN 'minimum';
-            END IF;
-        END IF;
-        IF definition ? 'maximum' THEN
-            given := definition -> 'maximum';
-            IF NOT (value <= given) THEN
-                RETURN 'maximum';
-            END IF;
-        END IF;
-        IF definition ? 'exclusiveMinimum' THEN
-            given := definition -> 'exclusiveMinimum';
-            IF NOT (value > given) THEN
-                RETURN 'exclusiveMinimum';
-            END IF;
-        END IF;
-        IF definition ? 'exclusiveMaximum' THEN
-            given := definition -> 'exclusiveMaximum';
-            IF NOT (value < given) THEN
-                RETURN 'exclusiveMaximum';
-            END IF;
-        END IF;
-        IF definition ? 'multipleOf' THEN
-            given := definition -> 'multipleOf';
-            IF NOT (value::numeric % given::numeric = 0) THEN
-                RETURN 'multipleOf';
-            END IF;
-        END IF;
-    END IF;
-    IF definition ?| ARRAY['minLength', 'maxLength', 'pattern', 'format'] THEN
-        IF definition ? 'minLength' THEN
-            given := definition -> 'minLength';
-            IF NOT (length(value #>> '{}') >= given::numeric) THEN
-                RETURN 'minLength';
-            END IF;
-        END IF;
-        IF definition ? 'maxLength' THEN
-            given := definition -> 'maxLength';
-            IF NOT (length(value #>> '{}') <= given::numeric) THEN
-                RETURN 'maxLength';
-            END IF;
-        END IF;
-        IF definition ? 'pattern' THEN
-            given := definition -> 'pattern';
-            IF NOT (CASE WHEN length(value #>> '{}') > 10000 THEN false
-                    ELSE value #>> '{}' COLLATE "C" ~ (definition ->> 'regex') END) THEN
-                RETURN 'pattern';
-            END IF;
-        END IF;
-        IF definition ? 'format' THEN
-            given := definition -> 'format';
-            IF NOT (CASE given #>> '{}'
-                    WHEN 'date' THEN parse_time(value #>> '{}' || 'T00:00:00Z') IS NOT NULL
-                    WHEN 'date-time' THEN parse_time(value #>> '{}') IS NOT NULL
-                    ELSE is_id(value #>> '{}') END) THEN
-                RETURN 'format';
-            END IF;
-        END IF;
-    END IF;
-    IF definition ?| ARRAY['enum'] THEN
-        IF definition ? 'enum' THEN
-            given := definition -> 'enum';
-            IF NOT (given @> value) THEN
-                RETURN 'enum';
-            END IF;
-        END IF;
-    END IF;
-    RETURN NULL;
-END
+CREATE FUNCTION everwas_internal.tombstone_by_id(
+    id uuid
+) RETURNS SETOF everwas.version_tombstones
+LANGUAGE sql STABLE AS $body$
+SELECT * FROM everwas.version_tombstones t WHERE t.version_id = id OFFSET 0
 $body$;
 
--- internal/rules/check_succession.sql.j2
--- What a version must keep from its previous one: its category, its type, its resource name and its observer.
-CREATE OR REPLACE FUNCTION everwas_internal.check_succession(
-    items item[],
-    positions jsonb,
-    placements placement[]
-) RETURNS item_fault[]
-LANGUAGE plpgsql STABLE SECURITY INVOKER
-AS $body$
-#variable_conflict use_variable
-BEGIN
-    RETURN ARRAY(SELECT j.fault FROM (
-        SELECT CASE
-            WHEN i.category <> p.category THEN ROW(i.item_no, 'kind_changed', '/category', NULL::text)::item_fault
-            WHEN i.category = 'business' AND i.schema_version_id <> p.schema_version_id
-                 AND entity_of(i.schema_version_id, i.item_no, items, positions)
-                  <> entity_of(p.schema_version_id, i.item_no, items, positions) THEN
-                ROW(i.item_no, 'kind_changed', '/schemaVersionId', NULL::text)::item_fault
-            WHEN i.category = 'entity_schema' AND i.content -> 'resourceName' <> p.content -> 'resourceName' THEN
-                ROW(i.item_no, 'resource_name_changed', '/content/resourceName', NULL::text)::item_fault
-            WHEN i.category = 'observation' AND i.content -> 'observerVersionId' <> p.content -> 'observerVersionId'
-                 AND is_id(p.content ->> 'observerVersionId')
-                 AND entity_of((i.content ->> 'observerVersionId')::uuid, i.item_no, items, positions)
-                  <> entity_of((p.content ->> 'observerVersionId')::uuid, i.item_no, items, positions) THEN
-                ROW(i.item_no, 'observer_changed', '/content/observerVersionId', NULL::text)::item_fault
-        END AS fault
-        FROM unnest(items) i, known_version(i.previous_version_id, i.item_no, items, positions) p
-        WHERE i.previous_version_id IS NOT NULL AND (placements[i.item_no]).is_retry IS NOT TRUE
-        OFFSET 0
-    ) j WHERE (j.fault).kind IS NOT NULL);
-END
+CREATE FUNCTION everwas_internal.references_of(
+    id uuid
+) RETURNS SETOF everwas.version_references
+LANGUAGE sql STABLE AS $body$
+SELECT * FROM everwas.version_references r WHERE r.version_id = id OFFSET 0
 $body$;
 
--- internal/rules/constraints_of.sql.j2
--- The constraints of a definition, ready for broken_constraint; NULL if they are unusable.
-CREATE OR REPLACE FUNCTION everwas_internal.constraints_of(
-    definition jsonb
-) RETURNS jsonb
-LANGUAGE plpgsql STABLE SECURITY INVOKER
-AS $body$
-#variable_conflict use_variable
-BEGIN
-    IF (unusable_constraint(definition)).key IS NOT NULL THEN
-        RETURN NULL;
-    END IF;
-    RETURN (definition - ARRAY['type', 'nullable', 'required', 'fields', 'items', 'description'])
-        || jsonb_strip_nulls(jsonb_build_object('regex', as_regex(definition ->> 'pattern')));
-END
-$body$;
-
--- internal/rules/entity_of.sql.j2
--- The entity of a known_version. As a function of its own, it costs nothing in a query that never reaches it.
-CREATE OR REPLACE FUNCTION everwas_internal.entity_of(
+CREATE FUNCTION everwas_internal.reference_at(
     id uuid,
-    seen_by integer,
-    items item[],
-    positions jsonb
-) RETURNS uuid
-LANGUAGE plpgsql STABLE SECURITY INVOKER
-AS $body$
-#variable_conflict use_variable
-BEGIN
-    RETURN (SELECT k.entity_id FROM known_version(id, seen_by, items, positions) k);
-END
+    place text
+) RETURNS SETOF everwas.version_references
+LANGUAGE sql STABLE AS $body$
+SELECT * FROM everwas.version_references r WHERE r.version_id = id AND r.path = place OFFSET 0
 $body$;
 
--- internal/rules/examine_business.sql.j2
+CREATE FUNCTION everwas_internal.index_by_id(
+    id bigint
+) RETURNS SETOF everwas.type_indexes
+LANGUAGE sql STABLE AS $body$
+SELECT * FROM everwas.type_indexes x WHERE x.index_id = id OFFSET 0
+$body$;
+
+-- The current version that has a unique key.
+CREATE FUNCTION everwas_internal.key_holder(
+    of_index_id bigint,
+    unique_key jsonb
+) RETURNS SETOF everwas.index_keys
+LANGUAGE sql STABLE AS $body$
+SELECT * FROM everwas.index_keys k
+WHERE k.index_id = of_index_id AND k.key = unique_key AND k.tie_break = '00000000-0000-0000-0000-000000000000'::uuid OFFSET 0
+$body$;
+
+-- A type's entities after an id, in order. A row comparison, where an equality would do, keeps the planner off the
+-- primary key.
+CREATE FUNCTION everwas_internal.entities_of_type(
+    type_id uuid,
+    after_id uuid
+) RETURNS SETOF everwas.entities
+LANGUAGE sql STABLE AS $body$
+SELECT * FROM everwas.entities e
+WHERE (e.schema_id, e.entity_id) > (type_id, after_id) AND e.schema_id <= type_id
+ORDER BY e.schema_id, e.entity_id OFFSET 0
+$body$;
+
+-- The version of an entity that was current at `as_of`, or is now. The first branch that finds one decides.
+CREATE FUNCTION everwas_internal.version_as_of(
+    id uuid,
+    as_of timestamptz
+) RETURNS SETOF everwas.versions
+LANGUAGE sql STABLE AS $body$
+(SELECT * FROM everwas.versions v WHERE as_of IS NULL AND v.entity_id = id ORDER BY v.ordinal DESC LIMIT 1)
+UNION ALL
+(SELECT * FROM everwas.versions v
+ WHERE as_of IS NOT NULL AND v.entity_id = id AND v.ordinal > 1 AND v.recorded_at <= as_of
+ ORDER BY v.recorded_at DESC, v.ordinal DESC LIMIT 1)
+UNION ALL
+SELECT * FROM everwas.versions v
+WHERE as_of IS NOT NULL AND v.entity_id = id AND v.ordinal = 1 AND v.recorded_at <= as_of
+LIMIT 1
+$body$;
+
+-- The current versions of other entities that keep this one from being deleted.
+CREATE FUNCTION everwas_internal.restraining_versions(
+    id uuid
+) RETURNS SETOF uuid
+LANGUAGE sql STABLE AS $body$
+SELECT r.version_id
+FROM everwas.versions v,
+     LATERAL (SELECT r.version_id FROM everwas.restraints r WHERE r.target_version_id = v.version_id OFFSET 0) r
+WHERE v.entity_id = id OFFSET 0
+$body$;
+
+-- ==== internal/rules/row_types
+-- The values that pass between the rules. A version that is being judged is called an item.
+
+-- A version on its way through the rules, in its stored form. Arrays of these are indexed by item_no, from 1.
+-- One that is not well formed has only its number and, if that could be read, its version id.
+CREATE TYPE item AS (
+    item_no integer, is_well_formed boolean, entity_id uuid, version_id uuid, previous_version_id uuid, category text,
+    schema_version_id uuid, content jsonb, start_at timestamptz, end_at timestamptz
+);
+
+-- Where an item goes. prior_no is the item before it in its entity's chain, if that is in the batch.
+CREATE TYPE placement AS (
+    item_no integer, is_retry boolean, is_new boolean, first_recorded_at timestamptz,
+    ordinal integer, prior_no integer, entity_exists boolean
+);
+
+-- A rule that an item breaks. kind is the problem's name in problems.toml, and subject fills its sentence.
+CREATE TYPE item_fault AS (item_no integer, kind text, path text, subject text);
+
+-- constraints holds the keys `to` and `onDelete` of the reference's definition, if it has any.
+CREATE TYPE item_reference AS (item_no integer, path text, target_id uuid, constraints jsonb);
+
+-- A reference whose target is known.
+CREATE TYPE resolved_reference AS (
+    item_no integer, path text, target_version_id uuid, target_entity_id uuid, target_schema_version_id uuid,
+    restricts boolean
+);
+
+-- An item's values for the first `width` paths of an index. is_unique: no other entity may have them.
+CREATE TYPE item_key AS (item_no integer, index_id bigint, width integer, key jsonb, is_unique boolean);
+
+-- What examining the content of some items gives.
+CREATE TYPE findings AS (faults item_fault[], refs item_reference[]);
+
+-- excuses are the faults that leave an item out instead of refusing it.
+CREATE TYPE judgement AS (
+    items item[], placements placement[], refs resolved_reference[], keys item_key[], faults item_fault[],
+    excuses item_fault[]
+);
+
+-- ==== internal/rules/business
+-- The rules for business content: it must fit the Schema version that it names.
+
+-- The same for a list of objects or arrays inside content. A path starts at its container.
+CREATE TYPE container_fault AS (container_no integer, kind text, path text, subject text);
+
+CREATE TYPE container_reference AS (container_no integer, path text, target_id uuid, constraints jsonb);
+
+CREATE TYPE container_findings AS (faults container_fault[], refs container_reference[]);
+
 -- Examines the items that name one Schema version.
 CREATE OR REPLACE FUNCTION everwas_internal.examine_business(
     items item[],
@@ -3892,156 +1391,12 @@ BEGIN
     END LOOP;
     FOREACH v_ref IN ARRAY v_found.refs LOOP
         v_refs := array_append(v_refs,
-            ROW(item_nos[v_ref.container_no], '/content' || v_ref.path, v_ref.target_id,
-                v_ref.constraints)::item_reference);
+            ROW(item_nos[v_ref.container_no], '/content' || v_ref.path, v_ref.target_id, v_ref.constraints)::item_reference);
     END LOOP;
-    RETURN ROW(v_faults, v_refs);
+    RETURN ROW(v_faults, v_refs)::findings;
 END
 $body$;
 
--- internal/rules/examine_content.sql.j2
--- The faults and the references in the content of every item that is not a retry.
--- With `without_retired`, definitions are read as if their retired fields were gone.
-CREATE OR REPLACE FUNCTION everwas_internal.examine_content(
-    items item[],
-    positions jsonb,
-    placements placement[],
-    without_retired boolean
-) RETURNS findings
-LANGUAGE plpgsql STABLE SECURITY INVOKER
-AS $body$
-#variable_conflict use_variable
-DECLARE
-    v_group item_group;
-    v_found findings;
-    v_fault item_fault;
-    v_ref item_reference;
-    v_faults item_fault[];
-    v_refs item_reference[];
-BEGIN
-    -- Not FOR over the query: a cursor flattens its arrays, and then each subscript is a search.
-    FOREACH v_group IN ARRAY ARRAY(
-        SELECT ROW((items[n]).category, (items[n]).schema_version_id, array_agg(n))::item_group
-        FROM generate_series(1, cardinality(items)) n
-        WHERE (items[n]).is_well_formed AND (placements[n]).is_retry IS NOT TRUE
-        GROUP BY (items[n]).category, (items[n]).schema_version_id)
-    LOOP
-        CASE v_group.category
-            WHEN 'business' THEN
-                v_found := examine_business(
-                    items, v_group.item_nos, v_group.schema_version_id, positions, without_retired);
-            WHEN 'observation' THEN v_found := examine_observation(items, v_group.item_nos);
-            WHEN 'input_set' THEN v_found := examine_input_set(items, v_group.item_nos);
-            WHEN 'entity_schema' THEN v_found := ROW(examine_entity_schema(items, v_group.item_nos), NULL);
-        END CASE;
-        -- One by one is done in place, where || would copy all that is there each time.
-        FOREACH v_fault IN ARRAY coalesce(v_found.faults, '{}') LOOP
-            v_faults := array_append(v_faults, v_fault);
-        END LOOP;
-        FOREACH v_ref IN ARRAY coalesce(v_found.refs, '{}') LOOP
-            v_refs := array_append(v_refs, v_ref);
-        END LOOP;
-    END LOOP;
-    RETURN ROW(v_faults, v_refs);
-END
-$body$;
-
--- internal/rules/examine_entity_schema.sql.j2
-CREATE OR REPLACE FUNCTION everwas_internal.examine_entity_schema(
-    items item[],
-    item_nos integer[]
-) RETURNS item_fault[]
-LANGUAGE plpgsql STABLE SECURITY INVOKER
-AS $body$
-#variable_conflict use_variable
-DECLARE
-    v_constraints constant text[] := ARRAY['enum', 'minLength', 'maxLength', 'pattern', 'format', 'minimum', 'maximum', 'exclusiveMinimum', 'exclusiveMaximum', 'multipleOf', 'minItems', 'maxItems', 'uniqueItems', 'to', 'onDelete'];
-BEGIN
-    RETURN ARRAY(
-        WITH RECURSIVE schemas AS (
-            SELECT n.item_no, (items[n.item_no]).content FROM unnest(item_nos) n (item_no)
-        ), definitions (item_no, path, body, is_items) AS (
-            SELECT s.item_no, child_path('/content/fields', f.key), f.value, false
-            FROM schemas s, jsonb_each(s.content -> 'fields') f
-            UNION ALL
-            SELECT d.item_no, c.path, c.body, c.is_items
-            FROM definitions d, LATERAL (
-                SELECT child_path(d.path || '/fields', f.key), f.value, false
-                FROM jsonb_each(CASE WHEN d.body ->> 'type' = 'object' AND jsonb_typeof(d.body -> 'fields') = 'object'
-                                     THEN d.body -> 'fields' END) f
-                UNION ALL
-                SELECT child_path(d.path, 'items'), d.body -> 'items', true
-                WHERE d.body ->> 'type' = 'array' AND d.body ? 'items'
-            ) c (path, body, is_items)
-        ), judged (fault) AS (
-            SELECT CASE
-                WHEN s.content ->> 'displayName' !~ '[^\t-\r \u0085\u00a0\u1680\u2000-\u200a\u2028\u2029\u202f\u205f\u3000]' THEN
-                    ROW(s.item_no, 'blank_label', '/content/displayName', NULL::text)::item_fault
-                WHEN s.content ->> 'description' !~ '[^\t-\r \u0085\u00a0\u1680\u2000-\u200a\u2028\u2029\u202f\u205f\u3000]' THEN
-                    ROW(s.item_no, 'blank_label', '/content/description', NULL::text)::item_fault
-                WHEN NOT is_resource_name(s.content ->> 'resourceName') THEN
-                    ROW(s.item_no, 'bad_resource_name', '/content/resourceName', NULL::text)::item_fault
-                WHEN s.content -> 'fields' ? 'id' THEN
-                    ROW(s.item_no, 'field_named_id', '/content/fields/id', NULL::text)::item_fault
-            END
-            FROM schemas s
-            UNION ALL
-            SELECT CASE
-                WHEN jsonb_typeof(d.body) <> 'object' THEN ROW(d.item_no, 'definition_not_object', d.path, NULL::text)::item_fault
-                WHEN (jsonb_typeof(d.body -> 'type'), jsonb_typeof(d.body -> 'nullable'),
-                      jsonb_typeof(d.body -> 'required'))
-                     IS DISTINCT FROM ('string', 'boolean', CASE WHEN NOT d.is_items THEN 'boolean' END) THEN
-                    ROW(d.item_no, 'definition_incomplete', d.path, NULL::text)::item_fault
-                WHEN d.body ->> 'type' <> ALL (ARRAY['string', 'boolean', 'integer', 'number', 'reference', 'object', 'array', 'json'])
-                     OR d.body - ARRAY['type', 'nullable', 'required', 'fields', 'items', 'description']
-                               - v_constraints <> '{}'
-                     OR jsonb_typeof(d.body -> 'description') <> 'string' THEN
-                    ROW(d.item_no, 'definition_unknown', d.path, NULL::text)::item_fault
-                WHEN d.body ?| v_constraints AND (unusable_constraint(d.body)).key IS NOT NULL THEN (
-                    SELECT ROW(d.item_no, 'unusable_constraint', child_path(d.path, u.key), u.needs::text)::item_fault
-                    FROM unusable_constraint(d.body) u)
-                WHEN jsonb_typeof(d.body -> 'fields')
-                     IS DISTINCT FROM (CASE d.body ->> 'type' WHEN 'object' THEN 'object' END)
-                     OR (d.body ? 'items') <> (d.body ->> 'type' = 'array') THEN
-                    ROW(d.item_no, 'definition_nesting', d.path, NULL::text)::item_fault
-            END
-            FROM definitions d
-        )
-        SELECT j.fault FROM judged j WHERE (j.fault).kind IS NOT NULL);
-END
-$body$;
-
--- internal/rules/examine_input_set.sql.j2
-CREATE OR REPLACE FUNCTION everwas_internal.examine_input_set(
-    items item[],
-    item_nos integer[]
-) RETURNS findings
-LANGUAGE plpgsql STABLE SECURITY INVOKER
-AS $body$
-#variable_conflict use_variable
-DECLARE
-    v_found findings;
-BEGIN
-    WITH members AS (
-        SELECT n AS item_no, '/content/members/' || m.place - 1 AS path, m.id::uuid,
-               row_number() OVER (PARTITION BY n, m.id::uuid ORDER BY m.place) AS nth
-        FROM unnest(item_nos) n,
-             jsonb_array_elements_text((items[n]).content -> 'members') WITH ORDINALITY m (id, place)
-        ORDER BY n, m.place
-    )
-    SELECT ARRAY(SELECT ROW(n, 'no_members', '/content/members', NULL::text)::item_fault
-                 FROM unnest(item_nos) n WHERE (items[n]).content -> 'members' = '[]'
-                 UNION ALL
-                 SELECT ROW(m.item_no, 'member_not_v7', m.path, NULL::text)::item_fault FROM members m WHERE NOT is_v7(m.id)
-                 UNION ALL
-                 SELECT ROW(m.item_no, 'member_twice', m.path, NULL::text)::item_fault FROM members m WHERE m.nth = 2),
-           ARRAY(SELECT ROW(m.item_no, m.path, m.id, NULL)::item_reference FROM members m WHERE is_v7(m.id))
-    INTO v_found.faults, v_found.refs;
-    RETURN v_found;
-END
-$body$;
-
--- internal/rules/examine_members.sql.j2
 -- Examines, in one query, the members of all the objects (or arrays) that share a definition, and
 -- calls itself for each nested definition. So the recursion follows the type, and not the data.
 -- The definition may be a faulty one from an earlier item, so nothing here trusts it.
@@ -4131,11 +1486,9 @@ BEGIN
                CASE WHEN j.broken IS NULL AND j.outcome = 'nested' AND v_is_object THEN j.name END AS field,
                array_agg(j.parent_no) AS parent_nos, array_agg(j.name) AS names, array_agg(j.item_no) AS item_nos,
                array_agg(j.value) FILTER (WHERE j.outcome = 'nested') AS containers,
-               array_agg(ROW(j.parent_no, coalesce('breaks_' || j.broken, j.outcome), child_path('', j.name),
-                             left(coalesce(j.constraints ->> j.broken, j.type), 200))::container_fault)
+               array_agg(ROW(j.parent_no, coalesce('breaks_' || j.broken, j.outcome), child_path('', j.name), left(coalesce(j.constraints ->> j.broken, j.type), 200))::container_fault)
                    FILTER (WHERE j.broken IS NOT NULL OR j.outcome NOT IN ('nested', 'reference')) AS faults,
-               array_agg(ROW(j.parent_no, child_path('', j.name), (j.value #>> '{}')::uuid,
-                             j.constraints)::container_reference) FILTER (WHERE j.outcome = 'reference') AS refs
+               array_agg(ROW(j.parent_no, child_path('', j.name), (j.value #>> '{}')::uuid, j.constraints)::container_reference) FILTER (WHERE j.outcome = 'reference') AS refs
         FROM judged j WHERE j.outcome IS NOT NULL OR j.broken IS NOT NULL GROUP BY 1, 2
     LOOP
         IF v_group.is_nested THEN
@@ -4144,7 +1497,7 @@ BEGIN
             v_found := examine_members(CASE WHEN v_is_object THEN v_fields -> v_group.field ELSE v_items END,
                                        v_group.item_nos, v_group.containers);
         ELSE
-            v_found := ROW(coalesce(v_group.faults, '{}'), coalesce(v_group.refs, '{}'));
+            v_found := ROW(coalesce(v_group.faults, '{}'), coalesce(v_group.refs, '{}'))::container_findings;
         END IF;
 
         FOREACH v_fault IN ARRAY v_found.faults LOOP
@@ -4176,387 +1529,137 @@ BEGIN
             END IF;
         END LOOP;
     END LOOP;
-    RETURN ROW(v_faults, v_refs);
+    RETURN ROW(v_faults, v_refs)::container_findings;
 END
 $body$;
 
--- internal/rules/examine_observation.sql.j2
-CREATE OR REPLACE FUNCTION everwas_internal.examine_observation(
-    items item[],
-    item_nos integer[]
-) RETURNS findings
-LANGUAGE plpgsql STABLE SECURITY INVOKER
-AS $body$
-#variable_conflict use_variable
-DECLARE
-    v_no integer;
-    v_item item;
-    v_id uuid;
-    v_zone text;
-    v_good_zones text[] := '{}';
-    v_has_bad_zone boolean := false;
-    v_faults item_fault[];
-    v_refs item_reference[];
-BEGIN
-    FOREACH v_no IN ARRAY item_nos LOOP
-        v_item := items[v_no];
-        v_id := (v_item.content ->> 'observerVersionId')::uuid;
-        IF is_v7(v_id) THEN
-            v_refs := array_append(v_refs, ROW(v_no, '/content/observerVersionId', v_id, NULL)::item_reference);
-        ELSIF v_id IS NOT NULL THEN
-            v_faults := array_append(v_faults, ROW(v_no, 'observed_not_v7', '/content/observerVersionId', NULL::text)::item_fault);
-        END IF;
-        v_id := (v_item.content ->> 'contentVersionId')::uuid;
-        IF is_v7(v_id) THEN
-            v_refs := array_append(v_refs, ROW(v_no, '/content/contentVersionId', v_id, NULL)::item_reference);
-        ELSIF v_id IS NOT NULL THEN
-            v_faults := array_append(v_faults, ROW(v_no, 'observed_not_v7', '/content/contentVersionId', NULL::text)::item_fault);
-        END IF;
-        v_id := (v_item.content ->> 'inputSetVersionId')::uuid;
-        IF is_v7(v_id) THEN
-            v_refs := array_append(v_refs, ROW(v_no, '/content/inputSetVersionId', v_id, NULL)::item_reference);
-        ELSIF v_id IS NOT NULL THEN
-            v_faults := array_append(v_faults, ROW(v_no, 'observed_not_v7', '/content/inputSetVersionId', NULL::text)::item_fault);
-        END IF;
-        IF v_item.start_at > v_item.end_at THEN
-            v_faults := array_append(v_faults, ROW(v_no, 'start_after_end', '/content/startAt', NULL::text)::item_fault);
-        END IF;
-        v_zone := v_item.content ->> 'timeZone';
-        CONTINUE WHEN v_zone IS NULL OR v_zone = ANY (v_good_zones);
-        -- Asking the server is slow, and one bad zone settles a submission.
-        IF is_time_zone(v_zone, ask_server => NOT v_has_bad_zone) THEN
-            v_good_zones := array_append(v_good_zones, v_zone);
-        ELSE
-            v_has_bad_zone := true;
-            v_faults := array_append(v_faults, ROW(v_no, 'bad_time_zone', '/content/timeZone', NULL::text)::item_fault);
-        END IF;
-    END LOOP;
-    RETURN ROW(v_faults, v_refs);
-END
-$body$;
+-- ==== internal/rules/chains
+-- The rules for an entity's chain: where a version goes, whether it is a retry, and what it must keep.
 
--- internal/rules/first_faults.sql.j2
--- The fault that decides, for each item that has any.
-CREATE FUNCTION everwas_internal.first_faults(
-    faults item_fault[]
-) RETURNS SETOF item_fault
-LANGUAGE sql STABLE AS $body$
-SELECT DISTINCT ON (f.item_no) f.item_no, f.kind, f.path, f.subject
-FROM unnest(faults) WITH ORDINALITY f
-ORDER BY f.item_no, CASE f.kind
-    WHEN 'entity_deleted' THEN 1
-    WHEN 'version_deleted' THEN 2
-    WHEN 'version_differs' THEN 3
-    WHEN 'entity_not_v7' THEN 4
-    WHEN 'version_not_v7' THEN 5
-    WHEN 'schema_misplaced' THEN 6
-    WHEN 'blank_label' THEN 7
-    WHEN 'bad_resource_name' THEN 8
-    WHEN 'field_named_id' THEN 9
-    WHEN 'definition_not_object' THEN 10
-    WHEN 'definition_incomplete' THEN 11
-    WHEN 'definition_unknown' THEN 12
-    WHEN 'unusable_constraint' THEN 13
-    WHEN 'definition_nesting' THEN 14
-    WHEN 'unknown_schema' THEN 15
-    WHEN 'undeclared_field' THEN 16
-    WHEN 'omitted_field' THEN 17
-    WHEN 'null_field' THEN 18
-    WHEN 'bad_reference' THEN 19
-    WHEN 'wrong_type' THEN 20
-    WHEN 'breaks_enum' THEN 21
-    WHEN 'breaks_minLength' THEN 22
-    WHEN 'breaks_maxLength' THEN 23
-    WHEN 'breaks_pattern' THEN 24
-    WHEN 'breaks_format' THEN 25
-    WHEN 'breaks_minimum' THEN 26
-    WHEN 'breaks_maximum' THEN 27
-    WHEN 'breaks_exclusiveMinimum' THEN 28
-    WHEN 'breaks_exclusiveMaximum' THEN 29
-    WHEN 'breaks_multipleOf' THEN 30
-    WHEN 'breaks_minItems' THEN 31
-    WHEN 'breaks_maxItems' THEN 32
-    WHEN 'breaks_uniqueItems' THEN 33
-    WHEN 'path_too_long' THEN 34
-    WHEN 'observed_not_v7' THEN 35
-    WHEN 'start_after_end' THEN 36
-    WHEN 'bad_time_zone' THEN 37
-    WHEN 'no_members' THEN 38
-    WHEN 'member_not_v7' THEN 39
-    WHEN 'member_twice' THEN 40
-    WHEN 'stale_previous' THEN 41
-    WHEN 'wrong_previous' THEN 42
-    WHEN 'kind_changed' THEN 43
-    WHEN 'deleted_target' THEN 44
-    WHEN 'unknown_target' THEN 45
-    WHEN 'target_of_other_type' THEN 46
-    WHEN 'resource_name_changed' THEN 47
-    WHEN 'resource_name_taken' THEN 48
-    WHEN 'retired_declared' THEN 49
-    WHEN 'wrong_target' THEN 50
-    WHEN 'observer_changed' THEN 51
-    WHEN 'key_too_long' THEN 52
-    WHEN 'key_taken' THEN 53
-END, f.ordinality
-$body$;
-
--- internal/rules/known_version.sql.j2
--- The version `id` as item number `seen_by` sees it: an earlier item, else a stored version, else a
--- tombstone, which has only its entity. `positions` maps a version id to its first item.
-CREATE FUNCTION everwas_internal.known_version(
-    id uuid,
-    seen_by integer,
-    items item[],
-    positions jsonb
-) RETURNS TABLE (entity_id uuid, category text, schema_version_id uuid, content jsonb)
-LANGUAGE sql STABLE AS $body$
-SELECT (items[p.item_no]).entity_id, (items[p.item_no]).category, (items[p.item_no]).schema_version_id,
-       (items[p.item_no]).content
-FROM (SELECT (positions -> id::text)::integer AS item_no OFFSET 0) p WHERE p.item_no < seen_by
-UNION ALL
-SELECT v.entity_id, v.category, v.schema_version_id, v.content FROM everwas.versions v WHERE v.version_id = id
-UNION ALL
-SELECT t.entity_id, NULL, NULL, NULL FROM everwas.version_tombstones t WHERE t.version_id = id
-LIMIT 1
-$body$;
-
--- internal/rules/member_fault.sql.j2
--- Says which member is missing from an object that should have exactly `names`, or else which is extra.
-CREATE OR REPLACE FUNCTION everwas_internal.member_fault(
-    item_no integer,
-    object jsonb,
-    path text,
-    names text[]
-) RETURNS item_fault
-LANGUAGE plpgsql STABLE SECURITY INVOKER
-AS $body$
-#variable_conflict use_variable
-BEGIN
-    RETURN coalesce(
-        (SELECT ROW(item_no, 'missing_member', child_path(path, n), NULL::text)::item_fault FROM unnest(names) n
-         WHERE NOT object ? n LIMIT 1),
-        (SELECT ROW(item_no, 'extra_member', child_path(path, k), NULL::text)::item_fault FROM jsonb_object_keys(object - names) k
-         LIMIT 1));
-END
-$body$;
-
--- internal/rules/read_item.sql.j2
--- Parses one version, and applies the rules that need nothing else: its shape, that its ids are UUIDv7s,
--- and that exactly a business version names a Schema version.
---
--- It runs no query. PL/pgSQL prepares a plain expression only when it is reached, which makes this
--- cheaper than one query over all items, above all for a call with few.
-CREATE OR REPLACE FUNCTION everwas_internal.read_item(
-    version jsonb,
-    item_no integer,
-    OUT parsed item,
-    OUT fault item_fault
-) RETURNS record
-LANGUAGE plpgsql STABLE SECURITY INVOKER
-AS $body$
-#variable_conflict use_variable
-DECLARE
-    v_members text[] := '{entityId, versionId, previousVersionId, category, schemaVersionId, content}';
-    v_entity_id text;
-    v_version_id text;
-    v_previous_id text;
-    v_schema_id text;
-    v_category text;
-    v_content jsonb;
-    v_observer_id text;
-    v_content_id text;
-    v_input_set_id text;
-    v_start text;
-    v_end text;
-BEGIN
-    parsed.item_no := item_no;
-    parsed.is_well_formed := false;
-    IF jsonb_typeof(version) <> 'object' THEN
-        fault := ROW(item_no, 'not_an_object', NULL, NULL::text)::item_fault; RETURN;
-    -- This comes first, so that nothing below looks into what is too deep. A level takes 8 bytes or more.
-    ELSIF pg_column_size(version) > 8 * 64 AND version @?
-        'strict $.**{65} ? (@.type() == "object" || @.type() == "array")' THEN
-        fault := ROW(item_no, 'too_deep', '/content', NULL::text)::item_fault; RETURN;
-    ELSIF NOT has_exactly(version, v_members) THEN
-        fault := member_fault(item_no, version, '', v_members); RETURN;
-    END IF;
-
-    v_entity_id := version ->> 'entityId';
-    v_version_id := version ->> 'versionId';
-    v_previous_id := version ->> 'previousVersionId';
-    v_schema_id := version ->> 'schemaVersionId';
-    v_category := version ->> 'category';
-    v_content := version -> 'content';
-    IF is_id(v_entity_id) IS NOT TRUE THEN
-        fault := ROW(item_no, 'member_not_id', '/entityId', NULL::text)::item_fault; RETURN;
-    ELSIF is_id(v_version_id) IS NOT TRUE THEN
-        fault := ROW(item_no, 'member_not_id', '/versionId', NULL::text)::item_fault; RETURN;
-    END IF;
-    parsed.version_id := v_version_id::uuid;
-    IF NOT is_id(v_previous_id) THEN
-        fault := ROW(item_no, 'member_not_id', '/previousVersionId', NULL::text)::item_fault; RETURN;
-    ELSIF jsonb_typeof(version -> 'category') <> 'string' THEN
-        fault := ROW(item_no, 'member_not_string', '/category', NULL::text)::item_fault; RETURN;
-    ELSIF NOT is_id(v_schema_id) THEN
-        fault := ROW(item_no, 'member_not_id', '/schemaVersionId', NULL::text)::item_fault; RETURN;
-    ELSIF jsonb_typeof(v_content) <> 'object' THEN
-        fault := ROW(item_no, 'member_not_object', '/content', NULL::text)::item_fault; RETURN;
-    END IF;
-
-    IF v_category <> 'business' THEN
-        v_members := CASE v_category
-            WHEN 'entity_schema' THEN '{displayName, description, resourceName, fields}'::text[]
-            WHEN 'observation' THEN '{observerVersionId, contentVersionId, inputSetVersionId, startAt, endAt, timeZone}'
-            WHEN 'input_set' THEN '{members}'
-        END;
-        IF v_members IS NULL THEN
-            fault := ROW(item_no, 'unknown_category', '/category', NULL::text)::item_fault; RETURN;
-        ELSIF NOT has_exactly(v_content, v_members) THEN
-            fault := member_fault(item_no, v_content, '/content', v_members); RETURN;
-        END IF;
-    END IF;
-
-    IF v_category = 'observation' THEN
-        v_observer_id := v_content ->> 'observerVersionId';
-        v_content_id := v_content ->> 'contentVersionId';
-        v_input_set_id := v_content ->> 'inputSetVersionId';
-        v_start := v_content ->> 'startAt';
-        v_end := v_content ->> 'endAt';
-        parsed.start_at := parse_time(v_start);
-        -- An instant has the same text twice.
-        parsed.end_at := CASE v_end WHEN v_start THEN parsed.start_at ELSE parse_time(v_end) END;
-        IF is_id(v_observer_id) IS NOT TRUE THEN
-            fault := ROW(item_no, 'member_not_id', '/content/observerVersionId', NULL::text)::item_fault; RETURN;
-        ELSIF is_id(v_content_id) IS NOT TRUE THEN
-            fault := ROW(item_no, 'member_not_id', '/content/contentVersionId', NULL::text)::item_fault; RETURN;
-        ELSIF NOT is_id(v_input_set_id) THEN
-            fault := ROW(item_no, 'member_not_id', '/content/inputSetVersionId', NULL::text)::item_fault; RETURN;
-        ELSIF v_start IS NOT NULL AND parsed.start_at IS NULL THEN
-            fault := ROW(item_no, 'member_not_time', '/content/startAt', NULL::text)::item_fault; RETURN;
-        ELSIF v_end IS NOT NULL AND parsed.end_at IS NULL THEN
-            fault := ROW(item_no, 'member_not_time', '/content/endAt', NULL::text)::item_fault; RETURN;
-        ELSIF jsonb_typeof(v_content -> 'timeZone') NOT IN ('string', 'null') THEN
-            fault := ROW(item_no, 'member_not_string', '/content/timeZone', NULL::text)::item_fault; RETURN;
-        END IF;
-        v_content := jsonb_build_object(
-            'observerVersionId', lower(v_observer_id COLLATE "C"),
-            'contentVersionId', lower(v_content_id COLLATE "C"),
-            'inputSetVersionId', lower(v_input_set_id COLLATE "C"),
-            'startAt', format_time(parsed.start_at),
-            'endAt', format_time(parsed.end_at),
-            'timeZone', v_content -> 'timeZone');
-    ELSIF v_category = 'input_set' THEN
-        IF NOT is_id_array(v_content -> 'members') THEN
-            fault := ROW(item_no, 'member_not_ids', '/content/members', NULL::text)::item_fault; RETURN;
-        END IF;
-        v_content := jsonb_build_object('members', lower(v_content ->> 'members' COLLATE "C")::jsonb);
-    ELSIF v_category = 'entity_schema' THEN
-        IF jsonb_typeof(v_content -> 'displayName') <> 'string' THEN
-            fault := ROW(item_no, 'member_not_string', '/content/displayName', NULL::text)::item_fault; RETURN;
-        ELSIF jsonb_typeof(v_content -> 'description') <> 'string' THEN
-            fault := ROW(item_no, 'member_not_string', '/content/description', NULL::text)::item_fault; RETURN;
-        ELSIF jsonb_typeof(v_content -> 'resourceName') <> 'string' THEN
-            fault := ROW(item_no, 'member_not_string', '/content/resourceName', NULL::text)::item_fault; RETURN;
-        ELSIF jsonb_typeof(v_content -> 'fields') <> 'object' THEN
-            fault := ROW(item_no, 'member_not_object', '/content/fields', NULL::text)::item_fault; RETURN;
-        END IF;
-    END IF;
-
-    parsed := ROW(item_no, true, v_entity_id::uuid, parsed.version_id, v_previous_id::uuid, v_category,
-                  v_schema_id::uuid, v_content, parsed.start_at, parsed.end_at)::item;
-    IF NOT is_v7(parsed.entity_id) THEN
-        fault := ROW(item_no, 'entity_not_v7', '/entityId', NULL::text)::item_fault;
-    ELSIF NOT is_v7(parsed.version_id) THEN
-        fault := ROW(item_no, 'version_not_v7', '/versionId', NULL::text)::item_fault;
-    ELSIF NOT is_v7(parsed.previous_version_id) THEN
-        fault := ROW(item_no, 'version_not_v7', '/previousVersionId', NULL::text)::item_fault;
-    ELSIF NOT is_v7(parsed.schema_version_id) THEN
-        fault := ROW(item_no, 'version_not_v7', '/schemaVersionId', NULL::text)::item_fault;
-    ELSIF (v_category = 'business') = (v_schema_id IS NULL) THEN
-        fault := ROW(item_no, 'schema_misplaced', '/schemaVersionId', NULL::text)::item_fault;
-    END IF;
-END
-$body$;
-
--- internal/rules/read_items.sql.j2
-CREATE OR REPLACE FUNCTION everwas_internal.read_items(
-    versions jsonb,
-    stop_at_malformed boolean,
-    OUT items item[],
-    OUT faults item_fault[]
-) RETURNS record
-LANGUAGE plpgsql STABLE SECURITY INVOKER
-AS $body$
-#variable_conflict use_variable
-DECLARE
-    v_read record;
-BEGIN
-    FOR v_no IN 1..jsonb_array_length(versions) LOOP
-        v_read := read_item(versions -> v_no - 1, v_no);
-        items[v_no] := v_read.parsed;
-        IF (v_read.fault).kind IS NOT NULL THEN
-            faults := array_append(faults, v_read.fault);
-            EXIT WHEN stop_at_malformed AND NOT (v_read.parsed).is_well_formed;
-        END IF;
-    END LOOP;
-END
-$body$;
-
--- internal/rules/resolve_references.sql.j2
--- Finds the target of each reference. It must be a saved version, of the category that an observation needs
--- or the type that the field's definition names.
-CREATE OR REPLACE FUNCTION everwas_internal.resolve_references(
-    unresolved item_reference[],
+-- Finds each item's place in its entity's chain, or that it is a retry. Its faults are those of ids
+-- that are deleted or taken, and of a previous version that is not the current one.
+CREATE OR REPLACE FUNCTION everwas_internal.place_items(
     items item[],
     positions jsonb,
-    OUT refs resolved_reference[],
+    is_left_out boolean[],
+    OUT placements placement[],
     OUT faults item_fault[]
 ) RETURNS record
 LANGUAGE plpgsql STABLE SECURITY INVOKER
 AS $body$
 #variable_conflict use_variable
 BEGIN
-    SELECT array_agg(ROW(r.item_no, r.path, r.target_id, r.entity_id, r.schema_version_id,
-                         r.constraints ->> 'onDelete' = 'restrict')::resolved_reference),
+    WITH repeated AS (
+        SELECT i.*, CASE WHEN (positions -> i.version_id::text)::integer < i.item_no
+                         THEN items[(positions -> i.version_id::text)::integer] END AS twin
+        FROM unnest(items) i OFFSET 0
+    ), looked_up AS (
+        SELECT i.item_no, i.entity_id, i.previous_version_id, s.recorded_at AS first_recorded_at,
+               e.current_version_id, e.current_ordinal,
+               s.version_id IS NOT NULL OR (i.twin).item_no IS NOT NULL AS is_known,
+               is_left_out[i.item_no] IS TRUE AS is_left_out,
+               CASE
+                   WHEN e.deleted_at IS NOT NULL THEN 'entity_deleted'
+                   WHEN s.version_id IS NULL AND (SELECT true FROM tombstone_by_id(i.version_id)) THEN
+                       'version_deleted'
+                   WHEN s.version_id IS NOT NULL THEN CASE
+                       WHEN (i.entity_id, i.previous_version_id, i.category, i.schema_version_id) IS DISTINCT FROM
+                            (s.entity_id, s.previous_version_id, s.category,
+                             s.schema_version_id)
+                         OR (i.content <> s.content
+                             AND NOT is_same_content(items[i.item_no], s.content))
+                       THEN 'version_differs' END
+                   WHEN (i.twin).item_no IS NOT NULL THEN CASE
+                       WHEN (i.entity_id, i.previous_version_id, i.category, i.schema_version_id) IS DISTINCT FROM
+                            ((i.twin).entity_id, (i.twin).previous_version_id, (i.twin).category,
+                             (i.twin).schema_version_id)
+                         OR (i.content <> (i.twin).content
+                             AND NOT is_same_content(items[i.item_no], (i.twin).content))
+                       THEN 'version_differs' END
+               END AS fault
+        FROM repeated i
+        LEFT JOIN version_by_id(i.version_id) s ON true
+        LEFT JOIN entity_by_id(i.entity_id) e ON true
+        OFFSET 0
+    ), chained AS (
+        SELECT l.*, max(l.item_no) FILTER (WHERE NOT (l.is_known OR l.is_left_out)) OVER earlier AS prior_no,
+                    count(*) FILTER (WHERE NOT (l.is_known OR l.is_left_out)) OVER earlier AS prior_count
+        FROM looked_up l
+        WINDOW earlier AS (PARTITION BY l.entity_id ORDER BY l.item_no ROWS BETWEEN UNBOUNDED PRECEDING AND 1 PRECEDING)
+    ), headed AS (
+        SELECT c.*, coalesce((items[c.prior_no]).version_id, c.current_version_id) AS head FROM chained c
+        ORDER BY c.item_no
+    )
+    SELECT array_agg(ROW(h.item_no, h.is_known AND h.fault IS NULL, NOT (h.is_known OR h.is_left_out), h.first_recorded_at, coalesce(h.current_ordinal, 0) + h.prior_count + 1, h.prior_no, h.current_version_id IS NOT NULL)::placement),
            array_agg(CASE
-               WHEN r.entity_id IS NULL THEN ROW(r.item_no, 'unknown_target', r.path, r.target_id::text)::item_fault
-               WHEN r.category IS NULL THEN ROW(r.item_no, 'deleted_target', r.path, r.target_id::text)::item_fault
-               WHEN r.wanted IS NOT NULL THEN ROW(r.item_no, 'wrong_target', r.path, r.wanted::text)::item_fault
-               ELSE ROW(r.item_no, 'target_of_other_type', r.path, (r.constraints ->> 'to')::text)::item_fault
-           END) FILTER (WHERE r.category IS NULL OR r.category <> r.wanted OR (
-               (r.constraints ? 'to') IS TRUE
-               AND type_name_of(r.schema_version_id, r.item_no, items, positions)
-                   IS DISTINCT FROM r.constraints ->> 'to'))
-    INTO refs, faults
-    FROM (
-        SELECT f.*, t.entity_id, t.category, t.schema_version_id,
-               CASE WHEN (items[f.item_no]).category = 'observation' THEN
-                   CASE f.path WHEN '/content/inputSetVersionId' THEN 'input_set' ELSE 'business' END
-               END AS wanted
-        FROM unnest(unresolved) f LEFT JOIN known_version(f.target_id, f.item_no, items, positions) t ON true
-    ) r;
+               WHEN h.fault IS NOT NULL THEN ROW(h.item_no, h.fault, NULL, NULL)::item_fault
+               WHEN h.previous_version_id IS NULL
+                   OR entity_of(h.previous_version_id, h.item_no, items, positions) = h.entity_id THEN
+                   ROW(h.item_no, 'stale_previous', '/previousVersionId', h.head::text)::item_fault
+               ELSE ROW(h.item_no, 'wrong_previous', '/previousVersionId', NULL::text)::item_fault
+           END) FILTER (WHERE h.fault IS NOT NULL OR (NOT h.is_known AND h.previous_version_id IS DISTINCT FROM h.head))
+    INTO placements, faults
+    FROM headed h;
 END
 $body$;
 
--- internal/rules/type_name_of.sql.j2
--- The resource name in a known_version that is a Schema version. A stored type's row has it without unpacking
--- its fields.
-CREATE OR REPLACE FUNCTION everwas_internal.type_name_of(
-    id uuid,
-    seen_by integer,
+-- Whether content that is not equal to an item's is still the same value: an input set in another
+-- order, or content that differs only in retired fields.
+CREATE OR REPLACE FUNCTION everwas_internal.is_same_content(
+    arrived item,
+    other jsonb
+) RETURNS boolean
+LANGUAGE plpgsql STABLE SECURITY INVOKER
+AS $body$
+#variable_conflict use_variable
+DECLARE
+    v_schema_id constant uuid := coalesce((SELECT s.entity_id FROM version_by_id(arrived.schema_version_id) s),
+                                          arrived.entity_id);
+BEGIN
+    IF arrived.category = 'input_set' THEN
+        RETURN ARRAY(SELECT m FROM jsonb_array_elements_text(arrived.content -> 'members') m ORDER BY m COLLATE "C")
+             = ARRAY(SELECT m FROM jsonb_array_elements_text(other -> 'members') m ORDER BY m COLLATE "C");
+    END IF;
+    RETURN without_retired_fields(arrived.content, arrived.category, v_schema_id)
+         = without_retired_fields(other, arrived.category, v_schema_id);
+END
+$body$;
+
+-- What a version must keep from its previous one: its category, its type, its resource name and its observer.
+CREATE OR REPLACE FUNCTION everwas_internal.check_succession(
     items item[],
-    positions jsonb
-) RETURNS text
+    positions jsonb,
+    placements placement[]
+) RETURNS item_fault[]
 LANGUAGE plpgsql STABLE SECURITY INVOKER
 AS $body$
 #variable_conflict use_variable
 BEGIN
-    RETURN (SELECT coalesce((SELECT t.resource_name FROM entity_by_id(s.entity_id) t), s.content ->> 'resourceName')
-            FROM known_version(id, seen_by, items, positions) s);
+    RETURN ARRAY(SELECT j.fault FROM (
+        SELECT CASE
+            WHEN i.category <> p.category THEN ROW(i.item_no, 'kind_changed', '/category', NULL::text)::item_fault
+            WHEN i.category = 'business' AND i.schema_version_id <> p.schema_version_id
+                 AND entity_of(i.schema_version_id, i.item_no, items, positions)
+                  <> entity_of(p.schema_version_id, i.item_no, items, positions) THEN
+                ROW(i.item_no, 'kind_changed', '/schemaVersionId', NULL::text)::item_fault
+            WHEN i.category = 'entity_schema' AND i.content -> 'resourceName' <> p.content -> 'resourceName' THEN
+                ROW(i.item_no, 'resource_name_changed', '/content/resourceName', NULL::text)::item_fault
+            WHEN i.category = 'observation' AND i.content -> 'observerVersionId' <> p.content -> 'observerVersionId'
+                 AND is_id(p.content ->> 'observerVersionId')
+                 AND entity_of((i.content ->> 'observerVersionId')::uuid, i.item_no, items, positions)
+                  <> entity_of((p.content ->> 'observerVersionId')::uuid, i.item_no, items, positions) THEN
+                ROW(i.item_no, 'observer_changed', '/content/observerVersionId', NULL::text)::item_fault
+        END AS fault
+        FROM unnest(items) i, known_version(i.previous_version_id, i.item_no, items, positions) p
+        WHERE i.previous_version_id IS NOT NULL AND (placements[i.item_no]).is_retry IS NOT TRUE
+        OFFSET 0
+    ) j WHERE (j.fault).kind IS NOT NULL);
 END
 $body$;
 
--- internal/rules/unusable_constraint.sql.j2
+-- ==== internal/rules/constraints
+-- The constraints on a field's values, such as maxLength. constraints.toml states each one.
+
 -- The first constraint in a definition that its type cannot have, or whose value is of no use, and what it must be.
 CREATE OR REPLACE FUNCTION everwas_internal.unusable_constraint(
     definition jsonb,
@@ -4694,171 +1797,265 @@ BEGIN
 END
 $body$;
 
--- internal/values/as_regex.sql.j2
--- A pattern as JavaScript and Python write it, in PostgreSQL's dialect; NULL if it cannot be used. The dialects
--- look alike but differ: here \b is a backspace, . takes a newline, and \x41b is one character.
-CREATE OR REPLACE FUNCTION everwas_internal.as_regex(
-    pattern text,
-    may_look_around boolean DEFAULT false
+-- The constraints of a definition, ready for broken_constraint; NULL if they are unusable.
+CREATE OR REPLACE FUNCTION everwas_internal.constraints_of(
+    definition jsonb
+) RETURNS jsonb
+LANGUAGE plpgsql STABLE SECURITY INVOKER
+AS $body$
+#variable_conflict use_variable
+BEGIN
+    IF (unusable_constraint(definition)).key IS NOT NULL THEN
+        RETURN NULL;
+    END IF;
+    RETURN (definition - ARRAY['type', 'nullable', 'required', 'fields', 'items', 'description'])
+        || jsonb_strip_nulls(jsonb_build_object('regex', as_regex(definition ->> 'pattern')));
+END
+$body$;
+
+-- The key of the first constraint that a value of the right type breaks. Each group is entered only by its own types.
+CREATE OR REPLACE FUNCTION everwas_internal.broken_constraint(
+    definition jsonb,
+    value jsonb
 ) RETURNS text
 LANGUAGE plpgsql STABLE STRICT SECURITY INVOKER
 AS $body$
 #variable_conflict use_variable
 DECLARE
-    v_token text;
-    v_in_class boolean := false;
-    v_previous text := '';
-    -- With this in front, no pattern can start with one of PostgreSQL's own options.
-    v_regex text := '(?:)';
+    given jsonb;
 BEGIN
-    IF length(pattern) > 1000 THEN
-        RETURN NULL;
+    IF definition ?| ARRAY['minItems', 'maxItems', 'uniqueItems'] THEN
+        IF definition ? 'minItems' THEN
+            given := definition -> 'minItems';
+            IF NOT (jsonb_array_length(value) >= given::numeric) THEN
+                RETURN 'minItems';
+            END IF;
+        END IF;
+        IF definition ? 'maxItems' THEN
+            given := definition -> 'maxItems';
+            IF NOT (jsonb_array_length(value) <= given::numeric) THEN
+                RETURN 'maxItems';
+            END IF;
+        END IF;
+        IF definition ? 'uniqueItems' THEN
+            given := definition -> 'uniqueItems';
+            IF NOT (given = 'false' OR (SELECT count(DISTINCT e) = count(*) FROM jsonb_array_elements(value) e)) THEN
+                RETURN 'uniqueItems';
+            END IF;
+        END IF;
     END IF;
-    FOR v_token IN
-        SELECT (regexp_matches(pattern COLLATE "C",
-                               '\\u[0-9a-fA-F]{4}|\\x[0-9a-fA-F]{2}|\\.|\(\?P?<\w+>|\(\?(?::|<?[=!])?|.', 'g'))[1]
-    LOOP
-        v_regex := v_regex || CASE
-            WHEN v_token = '\s' THEN CASE WHEN v_in_class THEN '\t-\r \u0085\u00a0\u1680\u2000-\u200a\u2028\u2029\u202f\u205f\u3000' ELSE '[\t-\r \u0085\u00a0\u1680\u2000-\u200a\u2028\u2029\u202f\u205f\u3000]' END
-            WHEN v_token = '\S' AND NOT v_in_class THEN '[^\t-\r \u0085\u00a0\u1680\u2000-\u200a\u2028\u2029\u202f\u205f\u3000]'
-            WHEN v_token LIKE '\\x__' THEN '\u00' || right(v_token, 2)
-            WHEN v_token COLLATE "C" ~* '^\\ud[89a-f]' THEN NULL
-            WHEN v_token LIKE '\\u____' OR v_token COLLATE "C" ~ '^\\([dDwWSnrtfv]|[^0-9A-Za-z])$' THEN v_token
-            WHEN v_in_class THEN CASE
-                WHEN v_token = '[' THEN '\['
-                WHEN v_token = '-' AND v_previous IN ('\d', '\w', '\s') THEN '\-'
-                -- JavaScript and Python disagree about a class that starts with its end.
-                WHEN v_token = ']' AND v_regex ~ '(^|[^\\])\[\^?$' THEN NULL
-                WHEN v_token NOT LIKE '\\%' OR v_token = '\b' THEN v_token END
-            WHEN v_token = '.' THEN '[^\n]'
-            WHEN v_token = '\b' THEN '\y'
-            WHEN v_token = '\B' THEN '\Y'
-            WHEN v_token IN ('\A', '\Z') THEN v_token
-            WHEN v_token IN ('(', '(?:') OR v_token LIKE '(?%>' THEN '(?:'
-            WHEN v_token LIKE '(?_%' AND may_look_around THEN v_token
-            WHEN v_token NOT LIKE '\\%' AND v_token NOT LIKE '(?%' THEN v_token
-        END;
-        v_in_class := CASE v_token WHEN '[' THEN true WHEN ']' THEN false ELSE v_in_class END;
-        v_previous := v_token;
-    END LOOP;
-    PERFORM '' COLLATE "C" ~ v_regex;
-    RETURN v_regex;
-EXCEPTION WHEN invalid_regular_expression THEN
+    IF definition ?| ARRAY['minimum', 'maximum', 'exclusiveMinimum', 'exclusiveMaximum', 'multipleOf'] THEN
+        IF definition ? 'minimum' THEN
+            given := definition -> 'minimum';
+            IF NOT (value >= given) THEN
+                RETURN 'minimum';
+            END IF;
+        END IF;
+        IF definition ? 'maximum' THEN
+            given := definition -> 'maximum';
+            IF NOT (value <= given) THEN
+                RETURN 'maximum';
+            END IF;
+        END IF;
+        IF definition ? 'exclusiveMinimum' THEN
+            given := definition -> 'exclusiveMinimum';
+            IF NOT (value > given) THEN
+                RETURN 'exclusiveMinimum';
+            END IF;
+        END IF;
+        IF definition ? 'exclusiveMaximum' THEN
+            given := definition -> 'exclusiveMaximum';
+            IF NOT (value < given) THEN
+                RETURN 'exclusiveMaximum';
+            END IF;
+        END IF;
+        IF definition ? 'multipleOf' THEN
+            given := definition -> 'multipleOf';
+            IF NOT (value::numeric % given::numeric = 0) THEN
+                RETURN 'multipleOf';
+            END IF;
+        END IF;
+    END IF;
+    IF definition ?| ARRAY['minLength', 'maxLength', 'pattern', 'format'] THEN
+        IF definition ? 'minLength' THEN
+            given := definition -> 'minLength';
+            IF NOT (length(value #>> '{}') >= given::numeric) THEN
+                RETURN 'minLength';
+            END IF;
+        END IF;
+        IF definition ? 'maxLength' THEN
+            given := definition -> 'maxLength';
+            IF NOT (length(value #>> '{}') <= given::numeric) THEN
+                RETURN 'maxLength';
+            END IF;
+        END IF;
+        IF definition ? 'pattern' THEN
+            given := definition -> 'pattern';
+            IF NOT (CASE WHEN length(value #>> '{}') > 10000 THEN false
+                    ELSE value #>> '{}' COLLATE "C" ~ (definition ->> 'regex') END) THEN
+                RETURN 'pattern';
+            END IF;
+        END IF;
+        IF definition ? 'format' THEN
+            given := definition -> 'format';
+            IF NOT (CASE given #>> '{}'
+                    WHEN 'date' THEN parse_time(value #>> '{}' || 'T00:00:00Z') IS NOT NULL
+                    WHEN 'date-time' THEN parse_time(value #>> '{}') IS NOT NULL
+                    ELSE is_id(value #>> '{}') END) THEN
+                RETURN 'format';
+            END IF;
+        END IF;
+    END IF;
+    IF definition ?| ARRAY['enum'] THEN
+        IF definition ? 'enum' THEN
+            given := definition -> 'enum';
+            IF NOT (given @> value) THEN
+                RETURN 'enum';
+            END IF;
+        END IF;
+    END IF;
     RETURN NULL;
 END
 $body$;
 
--- internal/values/child_path.sql.j2
--- Both are cut past the limit on paths: a huge name above many small values must not multiply.
-CREATE FUNCTION everwas_internal.child_path(
-    parent text,
-    name text
-) RETURNS text
-LANGUAGE sql STABLE AS $body$
-SELECT left(parent, 2000) || '/'
-    || replace(replace(left(name, 2000), '~', '~0'), '/', '~1')
-$body$;
+-- ==== internal/rules/content
+-- The rules for content. Each category has its own; those of types and of business content are in their own files.
 
--- internal/values/fact_range.sql.j2
-CREATE FUNCTION everwas_internal.fact_range(
-    start_at timestamptz,
-    end_at timestamptz
-) RETURNS tstzrange
-LANGUAGE sql STABLE AS $body$
-SELECT CASE
-    WHEN start_at < end_at THEN tstzrange(start_at, end_at)
-    WHEN coalesce(start_at, end_at) IS NOT NULL THEN
-        tstzrange(coalesce(start_at, end_at), coalesce(start_at, end_at), '[]')
-END
-$body$;
+CREATE TYPE item_group AS (category text, schema_version_id uuid, item_nos integer[]);
 
--- internal/values/format_time.sql.j2
--- Relies on the pinned DateStyle, which prints no trailing zeros.
-CREATE FUNCTION everwas_internal.format_time(
-    moment timestamptz
-) RETURNS text
-LANGUAGE sql STABLE AS $body$
-SELECT replace((moment AT TIME ZONE INTERVAL '0')::text, ' ', 'T') || 'Z'
-$body$;
-
--- internal/values/has_exactly.sql.j2
-CREATE FUNCTION everwas_internal.has_exactly(
-    object jsonb,
-    names text[]
-) RETURNS boolean
-LANGUAGE sql STABLE AS $body$
-SELECT object ?& names AND object - names = '{}'
-$body$;
-
--- internal/values/in_hours.sql.j2
--- A length of time in hours, and not in days, whose length would depend on the zone.
-CREATE FUNCTION everwas_internal.in_hours(
-    length interval
-) RETURNS interval
-LANGUAGE sql STABLE AS $body$
-SELECT length - date_trunc('day', length) + extract(day FROM length)::integer * interval '24 hours'
-$body$;
-
--- internal/values/is_count.sql.j2
-CREATE FUNCTION everwas_internal.is_count(
-    value jsonb
-) RETURNS boolean
-LANGUAGE sql STABLE AS $body$
-SELECT CASE jsonb_typeof(value) WHEN 'number' THEN value::numeric >= 0 AND min_scale(value::numeric) = 0 ELSE false END
-$body$;
-
--- internal/values/is_id.sql.j2
--- Three cheap tests take a fifth of the time of one counting regular expression.
-CREATE FUNCTION everwas_internal.is_id(
-    value text
-) RETURNS boolean
-LANGUAGE sql STABLE AS $body$
-SELECT value LIKE '________-____-____-____-____________' AND value NOT LIKE '%-%-%-%-%-%'
-   AND value COLLATE "C" !~ '[^0-9a-fA-F-]'
-$body$;
-
--- internal/values/is_id_array.sql.j2
-CREATE OR REPLACE FUNCTION everwas_internal.is_id_array(
-    value jsonb
-) RETURNS boolean
+-- The faults and the references in the content of every item that is not a retry.
+-- With `without_retired`, definitions are read as if their retired fields were gone.
+CREATE OR REPLACE FUNCTION everwas_internal.examine_content(
+    items item[],
+    positions jsonb,
+    placements placement[],
+    without_retired boolean
+) RETURNS findings
 LANGUAGE plpgsql STABLE SECURITY INVOKER
 AS $body$
 #variable_conflict use_variable
+DECLARE
+    v_group item_group;
+    v_found findings;
+    v_fault item_fault;
+    v_ref item_reference;
+    v_faults item_fault[];
+    v_refs item_reference[];
 BEGIN
-    RETURN CASE jsonb_typeof(value)
-        WHEN 'array' THEN NOT EXISTS (SELECT FROM jsonb_array_elements_text(value) m (id) WHERE is_id(m.id) IS NOT TRUE)
-        ELSE false END;
+    -- Not FOR over the query: a cursor flattens its arrays, and then each subscript is a search.
+    FOREACH v_group IN ARRAY ARRAY(
+        SELECT ROW((items[n]).category, (items[n]).schema_version_id, array_agg(n))::item_group
+        FROM generate_series(1, cardinality(items)) n
+        WHERE (items[n]).is_well_formed AND (placements[n]).is_retry IS NOT TRUE
+        GROUP BY (items[n]).category, (items[n]).schema_version_id)
+    LOOP
+        CASE v_group.category
+            WHEN 'business' THEN
+                v_found := examine_business(
+                    items, v_group.item_nos, v_group.schema_version_id, positions, without_retired);
+            WHEN 'observation' THEN v_found := examine_observation(items, v_group.item_nos);
+            WHEN 'input_set' THEN v_found := examine_input_set(items, v_group.item_nos);
+            WHEN 'entity_schema' THEN
+                v_found := ROW(examine_entity_schema(items, v_group.item_nos), NULL)::findings;
+        END CASE;
+        -- One by one is done in place, where || would copy all that is there each time.
+        FOREACH v_fault IN ARRAY coalesce(v_found.faults, '{}') LOOP
+            v_faults := array_append(v_faults, v_fault);
+        END LOOP;
+        FOREACH v_ref IN ARRAY coalesce(v_found.refs, '{}') LOOP
+            v_refs := array_append(v_refs, v_ref);
+        END LOOP;
+    END LOOP;
+    RETURN ROW(v_faults, v_refs)::findings;
 END
 $body$;
 
--- internal/values/is_list_of.sql.j2
-CREATE OR REPLACE FUNCTION everwas_internal.is_list_of(
-    list jsonb,
-    type text
-) RETURNS boolean
+CREATE OR REPLACE FUNCTION everwas_internal.examine_observation(
+    items item[],
+    item_nos integer[]
+) RETURNS findings
 LANGUAGE plpgsql STABLE SECURITY INVOKER
 AS $body$
 #variable_conflict use_variable
+DECLARE
+    v_no integer;
+    v_item item;
+    v_id uuid;
+    v_zone text;
+    v_good_zones text[] := '{}';
+    v_has_bad_zone boolean := false;
+    v_faults item_fault[];
+    v_refs item_reference[];
 BEGIN
-    IF jsonb_typeof(list) <> 'array' THEN
-        RETURN false;
-    END IF;
-    RETURN (SELECT every(is_of_type(e, type)) IS TRUE FROM jsonb_array_elements(list) e);
+    FOREACH v_no IN ARRAY item_nos LOOP
+        v_item := items[v_no];
+        v_id := (v_item.content ->> 'observerVersionId')::uuid;
+        IF is_v7(v_id) THEN
+            v_refs := array_append(v_refs, ROW(v_no, '/content/observerVersionId', v_id, NULL)::item_reference);
+        ELSIF v_id IS NOT NULL THEN
+            v_faults := array_append(v_faults, ROW(v_no, 'observed_not_v7', '/content/observerVersionId', NULL::text)::item_fault);
+        END IF;
+        v_id := (v_item.content ->> 'contentVersionId')::uuid;
+        IF is_v7(v_id) THEN
+            v_refs := array_append(v_refs, ROW(v_no, '/content/contentVersionId', v_id, NULL)::item_reference);
+        ELSIF v_id IS NOT NULL THEN
+            v_faults := array_append(v_faults, ROW(v_no, 'observed_not_v7', '/content/contentVersionId', NULL::text)::item_fault);
+        END IF;
+        v_id := (v_item.content ->> 'inputSetVersionId')::uuid;
+        IF is_v7(v_id) THEN
+            v_refs := array_append(v_refs, ROW(v_no, '/content/inputSetVersionId', v_id, NULL)::item_reference);
+        ELSIF v_id IS NOT NULL THEN
+            v_faults := array_append(v_faults, ROW(v_no, 'observed_not_v7', '/content/inputSetVersionId', NULL::text)::item_fault);
+        END IF;
+        IF v_item.start_at > v_item.end_at THEN
+            v_faults := array_append(v_faults, ROW(v_no, 'start_after_end', '/content/startAt', NULL::text)::item_fault);
+        END IF;
+        v_zone := v_item.content ->> 'timeZone';
+        CONTINUE WHEN v_zone IS NULL OR v_zone = ANY (v_good_zones);
+        -- Asking the server is slow, and one bad zone settles a submission.
+        IF is_time_zone(v_zone, ask_server => NOT v_has_bad_zone) THEN
+            v_good_zones := array_append(v_good_zones, v_zone);
+        ELSE
+            v_has_bad_zone := true;
+            v_faults := array_append(v_faults, ROW(v_no, 'bad_time_zone', '/content/timeZone', NULL::text)::item_fault);
+        END IF;
+    END LOOP;
+    RETURN ROW(v_faults, v_refs)::findings;
 END
 $body$;
 
--- internal/values/is_of_type.sql.j2
--- For the types string, boolean, integer and number.
-CREATE FUNCTION everwas_internal.is_of_type(
-    value jsonb,
-    type text
-) RETURNS boolean
-LANGUAGE sql STABLE AS $body$
-SELECT CASE WHEN type = 'integer' AND jsonb_typeof(value) = 'number' THEN min_scale(value::numeric) = 0
-            ELSE jsonb_typeof(value) = type END
+CREATE OR REPLACE FUNCTION everwas_internal.examine_input_set(
+    items item[],
+    item_nos integer[]
+) RETURNS findings
+LANGUAGE plpgsql STABLE SECURITY INVOKER
+AS $body$
+#variable_conflict use_variable
+DECLARE
+    v_found findings;
+BEGIN
+    WITH members AS (
+        SELECT n AS item_no, '/content/members/' || m.place - 1 AS path, m.id::uuid,
+               row_number() OVER (PARTITION BY n, m.id::uuid ORDER BY m.place) AS nth
+        FROM unnest(item_nos) n,
+             jsonb_array_elements_text((items[n]).content -> 'members') WITH ORDINALITY m (id, place)
+        ORDER BY n, m.place
+    )
+    SELECT ARRAY(SELECT ROW(n, 'no_members', '/content/members', NULL::text)::item_fault
+                 FROM unnest(item_nos) n WHERE (items[n]).content -> 'members' = '[]'
+                 UNION ALL
+                 SELECT ROW(m.item_no, 'member_not_v7', m.path, NULL::text)::item_fault FROM members m WHERE NOT is_v7(m.id)
+                 UNION ALL
+                 SELECT ROW(m.item_no, 'member_twice', m.path, NULL::text)::item_fault FROM members m WHERE m.nth = 2),
+           ARRAY(SELECT ROW(m.item_no, m.path, m.id, NULL)::item_reference FROM members m WHERE is_v7(m.id))
+    INTO v_found.faults, v_found.refs;
+    RETURN v_found;
+END
 $body$;
 
--- internal/values/is_resource_name.sql.j2
+-- ==== internal/rules/definitions
+-- The rules for a Schema version, which is the content of a type.
+
 CREATE FUNCTION everwas_internal.is_resource_name(
     name text
 ) RETURNS boolean
@@ -4866,108 +2063,2854 @@ LANGUAGE sql STABLE AS $body$
 SELECT length(name) <= 200 AND name COLLATE "C" ~ '^[a-z][a-z0-9-]*$'
 $body$;
 
--- internal/values/is_time_zone.sql.j2
--- The server is asked only about a name that the copy lacks: it may have learnt a zone since the install.
-CREATE OR REPLACE FUNCTION everwas_internal.is_time_zone(
-    name text,
-    ask_server boolean DEFAULT true
+CREATE OR REPLACE FUNCTION everwas_internal.examine_entity_schema(
+    items item[],
+    item_nos integer[]
+) RETURNS item_fault[]
+LANGUAGE plpgsql STABLE SECURITY INVOKER
+AS $body$
+#variable_conflict use_variable
+DECLARE
+    v_constraints constant text[] := ARRAY['enum', 'minLength', 'maxLength', 'pattern', 'format', 'minimum', 'maximum', 'exclusiveMinimum', 'exclusiveMaximum', 'multipleOf', 'minItems', 'maxItems', 'uniqueItems', 'to', 'onDelete'];
+BEGIN
+    RETURN ARRAY(
+        WITH RECURSIVE schemas AS (
+            SELECT n.item_no, (items[n.item_no]).content FROM unnest(item_nos) n (item_no)
+        ), definitions (item_no, path, body, is_items) AS (
+            SELECT s.item_no, child_path('/content/fields', f.key), f.value, false
+            FROM schemas s, jsonb_each(s.content -> 'fields') f
+            UNION ALL
+            SELECT d.item_no, c.path, c.body, c.is_items
+            FROM definitions d, LATERAL (
+                SELECT child_path(d.path || '/fields', f.key), f.value, false
+                FROM jsonb_each(CASE WHEN d.body ->> 'type' = 'object' AND jsonb_typeof(d.body -> 'fields') = 'object'
+                                     THEN d.body -> 'fields' END) f
+                UNION ALL
+                SELECT child_path(d.path, 'items'), d.body -> 'items', true
+                WHERE d.body ->> 'type' = 'array' AND d.body ? 'items'
+            ) c (path, body, is_items)
+        ), judged (fault) AS (
+            SELECT CASE
+                WHEN s.content ->> 'displayName' !~ '[^\t-\r \u0085\u00a0\u1680\u2000-\u200a\u2028\u2029\u202f\u205f\u3000]' THEN
+                    ROW(s.item_no, 'blank_label', '/content/displayName', NULL::text)::item_fault
+                WHEN s.content ->> 'description' !~ '[^\t-\r \u0085\u00a0\u1680\u2000-\u200a\u2028\u2029\u202f\u205f\u3000]' THEN
+                    ROW(s.item_no, 'blank_label', '/content/description', NULL::text)::item_fault
+                WHEN NOT is_resource_name(s.content ->> 'resourceName') THEN
+                    ROW(s.item_no, 'bad_resource_name', '/content/resourceName', NULL::text)::item_fault
+                WHEN s.content -> 'fields' ? 'id' THEN
+                    ROW(s.item_no, 'field_named_id', '/content/fields/id', NULL::text)::item_fault
+            END
+            FROM schemas s
+            UNION ALL
+            SELECT CASE
+                WHEN jsonb_typeof(d.body) <> 'object' THEN ROW(d.item_no, 'definition_not_object', d.path, NULL::text)::item_fault
+                WHEN (jsonb_typeof(d.body -> 'type'), jsonb_typeof(d.body -> 'nullable'),
+                      jsonb_typeof(d.body -> 'required'))
+                     IS DISTINCT FROM ('string', 'boolean', CASE WHEN NOT d.is_items THEN 'boolean' END) THEN
+                    ROW(d.item_no, 'definition_incomplete', d.path, NULL::text)::item_fault
+                WHEN d.body ->> 'type' <> ALL (ARRAY['string', 'boolean', 'integer', 'number', 'reference', 'object', 'array', 'json'])
+                     OR d.body - ARRAY['type', 'nullable', 'required', 'fields', 'items', 'description']
+                               - v_constraints <> '{}'
+                     OR jsonb_typeof(d.body -> 'description') <> 'string' THEN
+                    ROW(d.item_no, 'definition_unknown', d.path, NULL::text)::item_fault
+                WHEN d.body ?| v_constraints AND (unusable_constraint(d.body)).key IS NOT NULL THEN (
+                    SELECT ROW(d.item_no, 'unusable_constraint', child_path(d.path, u.key), u.needs::text)::item_fault
+                    FROM unusable_constraint(d.body) u)
+                WHEN jsonb_typeof(d.body -> 'fields')
+                     IS DISTINCT FROM (CASE d.body ->> 'type' WHEN 'object' THEN 'object' END)
+                     OR (d.body ? 'items') <> (d.body ->> 'type' = 'array') THEN
+                    ROW(d.item_no, 'definition_nesting', d.path, NULL::text)::item_fault
+            END
+            FROM definitions d
+        )
+        SELECT j.fault FROM judged j WHERE (j.fault).kind IS NOT NULL);
+END
+$body$;
+
+-- The rules for new Schema versions that look beyond their entity: the name is free, and no field is retired.
+CREATE OR REPLACE FUNCTION everwas_internal.check_types(
+    items item[],
+    placements placement[]
+) RETURNS item_fault[]
+LANGUAGE plpgsql STABLE SECURITY INVOKER
+AS $body$
+#variable_conflict use_variable
+BEGIN
+    RETURN ARRAY(
+        WITH schemas AS (
+            SELECT i.item_no, i.entity_id, i.previous_version_id, i.content, i.content ->> 'resourceName' AS name,
+                   bool_or((placements[i.item_no]).is_new) OVER (
+                       PARTITION BY i.content ->> 'resourceName' ORDER BY i.item_no
+                       ROWS BETWEEN UNBOUNDED PRECEDING AND 1 PRECEDING) AS is_named_earlier
+            FROM unnest(items) i
+            WHERE i.category = 'entity_schema' AND NOT (placements[i.item_no]).is_retry
+        )
+        SELECT ROW(s.item_no, 'resource_name_taken', '/content/resourceName', s.name::text)::item_fault
+        FROM schemas s
+        WHERE s.previous_version_id IS NULL
+          AND (s.is_named_earlier OR (SELECT true FROM everwas.entities e WHERE e.resource_name = s.name))
+        UNION ALL
+        SELECT ROW(s.item_no, 'retired_declared', '/content/fields', r.path::text)::item_fault
+        FROM schemas s, LATERAL (SELECT * FROM everwas.retired_fields f WHERE f.schema_id = s.entity_id OFFSET 0) r
+        WHERE without_definition(s.content, r.names) <> s.content);
+END
+$body$;
+
+-- ==== internal/rules/items
+-- How an item sees the items before it and the store, and which of its faults decides.
+
+-- The version `id` as item number `seen_by` sees it: an earlier item, else a stored version, else a
+-- tombstone, which has only its entity. `positions` maps a version id to its first item.
+CREATE FUNCTION everwas_internal.known_version(
+    id uuid,
+    seen_by integer,
+    items item[],
+    positions jsonb
+) RETURNS TABLE (entity_id uuid, category text, schema_version_id uuid, content jsonb)
+LANGUAGE sql STABLE AS $body$
+SELECT (items[p.item_no]).entity_id, (items[p.item_no]).category, (items[p.item_no]).schema_version_id,
+       (items[p.item_no]).content
+FROM (SELECT (positions -> id::text)::integer AS item_no OFFSET 0) p WHERE p.item_no < seen_by
+UNION ALL
+SELECT v.entity_id, v.category, v.schema_version_id, v.content FROM everwas.versions v WHERE v.version_id = id
+UNION ALL
+SELECT t.entity_id, NULL, NULL, NULL FROM everwas.version_tombstones t WHERE t.version_id = id
+LIMIT 1
+$body$;
+
+-- The entity of a known_version. As a function of its own, it costs nothing in a query that never reaches it.
+CREATE OR REPLACE FUNCTION everwas_internal.entity_of(
+    id uuid,
+    seen_by integer,
+    items item[],
+    positions jsonb
+) RETURNS uuid
+LANGUAGE plpgsql STABLE SECURITY INVOKER
+AS $body$
+#variable_conflict use_variable
+BEGIN
+    RETURN (SELECT k.entity_id FROM known_version(id, seen_by, items, positions) k);
+END
+$body$;
+
+-- The resource name in a known_version that is a Schema version. A stored type's row has it without unpacking
+-- its fields.
+CREATE OR REPLACE FUNCTION everwas_internal.type_name_of(
+    id uuid,
+    seen_by integer,
+    items item[],
+    positions jsonb
+) RETURNS text
+LANGUAGE plpgsql STABLE SECURITY INVOKER
+AS $body$
+#variable_conflict use_variable
+BEGIN
+    RETURN (SELECT coalesce((SELECT t.resource_name FROM entity_by_id(s.entity_id) t), s.content ->> 'resourceName')
+            FROM known_version(id, seen_by, items, positions) s);
+END
+$body$;
+
+-- The fault that decides, for each item that has any.
+CREATE FUNCTION everwas_internal.first_faults(
+    faults item_fault[]
+) RETURNS SETOF item_fault
+LANGUAGE sql STABLE AS $body$
+SELECT DISTINCT ON (f.item_no) f.item_no, f.kind, f.path, f.subject
+FROM unnest(faults) WITH ORDINALITY f
+ORDER BY f.item_no, CASE f.kind
+    WHEN 'entity_deleted' THEN 1
+    WHEN 'version_deleted' THEN 2
+    WHEN 'version_differs' THEN 3
+    WHEN 'entity_not_v7' THEN 4
+    WHEN 'version_not_v7' THEN 5
+    WHEN 'schema_misplaced' THEN 6
+    WHEN 'blank_label' THEN 7
+    WHEN 'bad_resource_name' THEN 8
+    WHEN 'field_named_id' THEN 9
+    WHEN 'definition_not_object' THEN 10
+    WHEN 'definition_incomplete' THEN 11
+    WHEN 'definition_unknown' THEN 12
+    WHEN 'unusable_constraint' THEN 13
+    WHEN 'definition_nesting' THEN 14
+    WHEN 'unknown_schema' THEN 15
+    WHEN 'undeclared_field' THEN 16
+    WHEN 'omitted_field' THEN 17
+    WHEN 'null_field' THEN 18
+    WHEN 'bad_reference' THEN 19
+    WHEN 'wrong_type' THEN 20
+    WHEN 'breaks_enum' THEN 21
+    WHEN 'breaks_minLength' THEN 22
+    WHEN 'breaks_maxLength' THEN 23
+    WHEN 'breaks_pattern' THEN 24
+    WHEN 'breaks_format' THEN 25
+    WHEN 'breaks_minimum' THEN 26
+    WHEN 'breaks_maximum' THEN 27
+    WHEN 'breaks_exclusiveMinimum' THEN 28
+    WHEN 'breaks_exclusiveMaximum' THEN 29
+    WHEN 'breaks_multipleOf' THEN 30
+    WHEN 'breaks_minItems' THEN 31
+    WHEN 'breaks_maxItems' THEN 32
+    WHEN 'breaks_uniqueItems' THEN 33
+    WHEN 'path_too_long' THEN 34
+    WHEN 'observed_not_v7' THEN 35
+    WHEN 'start_after_end' THEN 36
+    WHEN 'bad_time_zone' THEN 37
+    WHEN 'no_members' THEN 38
+    WHEN 'member_not_v7' THEN 39
+    WHEN 'member_twice' THEN 40
+    WHEN 'stale_previous' THEN 41
+    WHEN 'wrong_previous' THEN 42
+    WHEN 'kind_changed' THEN 43
+    WHEN 'deleted_target' THEN 44
+    WHEN 'unknown_target' THEN 45
+    WHEN 'target_of_other_type' THEN 46
+    WHEN 'resource_name_changed' THEN 47
+    WHEN 'resource_name_taken' THEN 48
+    WHEN 'retired_declared' THEN 49
+    WHEN 'wrong_target' THEN 50
+    WHEN 'observer_changed' THEN 51
+    WHEN 'key_too_long' THEN 52
+    WHEN 'key_taken' THEN 53
+END, f.ordinality
+$body$;
+
+CREATE FUNCTION everwas_internal.item_problem(
+    fault item_fault,
+    items item[],
+    callers_nos integer[] DEFAULT NULL
+) RETURNS jsonb
+LANGUAGE sql STABLE AS $body$
+SELECT problem(fault.kind, fault.subject, fault.path) || jsonb_strip_nulls(jsonb_build_object(
+    'index', coalesce(callers_nos[fault.item_no], fault.item_no) - 1, 'versionId', (items[fault.item_no]).version_id))
+$body$;
+
+-- ==== internal/rules/keys
+-- The keys that an item has in its type's indexes, and the rules for them.
+
+-- How a Schema version compares the field that the names lead to: as a reference, by its format, or by its type.
+-- NULL if it has no such field outside arrays.
+CREATE OR REPLACE FUNCTION everwas_internal.field_kind(
+    schema_content jsonb,
+    names text[]
+) RETURNS text
+LANGUAGE plpgsql STABLE SECURITY INVOKER
+AS $body$
+#variable_conflict use_variable
+DECLARE
+    v_place constant text[] := find_definition(schema_content, names);
+BEGIN
+    IF cardinality(v_place) = 2 * cardinality(names) THEN
+        RETURN coalesce(schema_content #>> (v_place || '{format}'), schema_content #>> (v_place || '{type}'));
+    END IF;
+    RETURN NULL;
+END
+$body$;
+
+-- A value as keys compare it. jsonb sorts strings before numbers, booleans, arrays and objects, so {} stands
+-- for no value and comes last. A time gets a fixed width, since …00Z would sort after …00.5Z. The items are for
+-- a reference to an earlier one of them.
+CREATE FUNCTION everwas_internal.key_part(
+    value jsonb,
+    kind text,
+    seen_by integer DEFAULT NULL,
+    items item[] DEFAULT NULL,
+    positions jsonb DEFAULT NULL
+) RETURNS jsonb
+LANGUAGE sql STABLE AS $body$
+SELECT CASE
+    WHEN kind IS NULL OR value IS NULL OR value = 'null' THEN '{}'
+    WHEN jsonb_typeof(value) IN ('object', 'array') THEN jsonb_build_array(value)
+    WHEN kind = 'date-time' THEN
+        coalesce(to_jsonb(to_char(parse_time(value #>> '{}'), 'YYYY-MM-DD"T"HH24:MI:SS.US"Z"')), value)
+    WHEN kind NOT IN ('uuid', 'reference') OR NOT is_id(value #>> '{}') THEN value
+    WHEN kind = 'uuid' THEN to_jsonb((value #>> '{}')::uuid)
+    ELSE to_jsonb(coalesce(entity_of((value #>> '{}')::uuid, seen_by, items, positions), (value #>> '{}')::uuid))
+END
+$body$;
+
+-- The keys in one index of some items that name the same Schema version.
+CREATE OR REPLACE FUNCTION everwas_internal.keys_in_index(
+    type_index everwas.type_indexes,
+    schema_content jsonb,
+    items item[],
+    item_nos integer[],
+    positions jsonb
+) RETURNS item_key[]
+LANGUAGE plpgsql STABLE SECURITY INVOKER
+AS $body$
+#variable_conflict use_variable
+DECLARE
+    v_index_id constant bigint := type_index.index_id;
+    v_names text[];
+    v_kind text;
+    v_is_unique boolean;
+    v_value jsonb;
+    v_key jsonb;
+    v_keys item_key[] := '{}';
+    v_count constant integer := cardinality(item_nos);
+BEGIN
+    FOR v_width IN 1..cardinality(type_index.paths) LOOP
+        v_names := parse_pointer(type_index.paths[v_width], 'paths');
+        v_kind := field_kind(schema_content, v_names);
+        v_is_unique := type_index.is_unique AND v_width = cardinality(type_index.paths);
+        FOR v_no IN 1..v_count LOOP
+            v_value := (items[item_nos[v_no]]).content #> v_names;
+            v_key := jsonb_build_array(key_part(v_value, v_kind, item_nos[v_no], items, positions));
+            IF v_width > 1 THEN
+                v_key := (v_keys[(v_width - 2) * v_count + v_no]).key || v_key;
+            END IF;
+            v_keys := array_append(v_keys,
+                ROW(item_nos[v_no], v_index_id, v_width, v_key, v_is_unique AND NOT v_key @> '[{}]')::item_key);
+        END LOOP;
+    END LOOP;
+    RETURN v_keys;
+END
+$body$;
+
+-- The keys of the business items among these, in every index of their types, or only in one.
+CREATE OR REPLACE FUNCTION everwas_internal.keys_of(
+    items item[],
+    item_nos integer[],
+    positions jsonb,
+    only_index_id bigint DEFAULT NULL
+) RETURNS item_key[]
+LANGUAGE plpgsql STABLE SECURITY INVOKER
+AS $body$
+#variable_conflict use_variable
+BEGIN
+    RETURN ARRAY(
+        SELECT unnest(keys_in_index(x.type_index, s.content, items, g.item_nos, positions))
+        FROM (SELECT (items[n]).schema_version_id, array_agg(n) AS item_nos, max(n) AS last_no
+              FROM unnest(item_nos) n WHERE (items[n]).category = 'business' GROUP BY 1) g,
+             known_version(g.schema_version_id, g.last_no, items, positions) s,
+             LATERAL (SELECT x AS type_index FROM everwas.type_indexes x
+                      WHERE x.schema_id = s.entity_id AND x.index_id = coalesce(only_index_id, x.index_id) OFFSET 0) x);
+END
+$body$;
+
+-- The second limit is that of a B-tree, which only a json value of many small parts reaches first.
+CREATE OR REPLACE FUNCTION everwas_internal.is_key_too_long(
+    key jsonb
 ) RETURNS boolean
 LANGUAGE plpgsql STABLE SECURITY INVOKER
 AS $body$
 #variable_conflict use_variable
 BEGIN
-    IF (SELECT true FROM everwas.time_zones z WHERE z.name = name) THEN
-        RETURN true;
-    END IF;
-    RETURN ask_server AND name IN (SELECT * FROM server_time_zones());
+    RETURN (SELECT sum(octet_length(part)) > 1000 OR pg_column_size(key) > 2500
+            FROM jsonb_array_elements_text(key) part);
 END
 $body$;
 
--- internal/values/is_v7.sql.j2
-CREATE FUNCTION everwas_internal.is_v7(
-    id uuid
-) RETURNS boolean
-LANGUAGE sql STABLE AS $body$
-SELECT get_byte(uuid_send(id), 6) >> 4 = 7 AND get_byte(uuid_send(id), 8) >> 6 = 2
+-- The keys that are too long, or that another entity has when their item's turn comes. A key's holder is the last
+-- item before it with that key, or else a stored version, unless the holder's own next version has come by then.
+CREATE OR REPLACE FUNCTION everwas_internal.check_keys(
+    keys item_key[],
+    items item[],
+    positions jsonb
+) RETURNS item_fault[]
+LANGUAGE plpgsql STABLE SECURITY INVOKER
+AS $body$
+#variable_conflict use_variable
+DECLARE
+    -- Of equal keys the last stays, so going backwards keeps the first item that follows each version.
+    v_successors constant jsonb := (
+        SELECT jsonb_object_agg((items[k.item_no]).previous_version_id, k.item_no ORDER BY k.item_no DESC)
+        FROM unnest(keys) k WHERE (items[k.item_no]).previous_version_id IS NOT NULL);
+BEGIN
+    RETURN ARRAY(
+        SELECT ROW(k.item_no, 'key_too_long', '/content' || x.paths[k.width], array_to_string(x.paths, ', ')::text)::item_fault
+        FROM unnest(keys) k, index_by_id(k.index_id) x
+        WHERE CASE WHEN octet_length(k.key::text) > 1000 / 2 THEN is_key_too_long(k.key) END
+        UNION ALL
+        SELECT ROW(h.item_no, 'key_taken', '/content' || x.paths[h.width], entity_of(h.version_id, h.item_no, items, positions)::text)::item_fault
+        FROM (
+            SELECT k.item_no, k.index_id, k.width, coalesce(
+                (items[lag(k.item_no) OVER same_key]).version_id,
+                (SELECT s.version_id FROM key_holder(k.index_id, k.key) s)) AS version_id
+            FROM unnest(keys) k WHERE k.is_unique
+            -- The hash spares the sort nearly all comparing of keys, which is slow.
+            WINDOW same_key AS (PARTITION BY jsonb_hash(k.key), k.index_id, k.key ORDER BY k.item_no) OFFSET 0
+        ) h, index_by_id(h.index_id) x
+        WHERE h.version_id IS NOT NULL AND ((v_successors -> h.version_id::text)::integer <= h.item_no) IS NOT TRUE);
+END
 $body$;
 
--- internal/values/parse_pointer.sql.j2
--- The names in an RFC 6901 pointer, which came in the argument called `argument`.
-CREATE OR REPLACE FUNCTION everwas_internal.parse_pointer(
-    pointer text,
-    argument text
+-- The rows of index_keys for these keys.
+CREATE FUNCTION everwas_internal.key_rows(
+    keys item_key[],
+    items item[]
+) RETURNS TABLE (item_no integer, version_id uuid, index_id bigint, width integer, key jsonb, entity_id uuid, tie_break uuid)
+LANGUAGE sql STABLE AS $body$
+SELECT k.item_no, (items[k.item_no]).version_id, k.index_id, k.width, k.key, (items[k.item_no]).entity_id,
+       CASE WHEN k.is_unique THEN '00000000-0000-0000-0000-000000000000'::uuid ELSE (items[k.item_no]).entity_id END
+FROM unnest(keys) k
+$body$;
+
+-- ==== internal/rules/references
+-- The rules for references, and the rows that derive from them.
+
+-- Finds the target of each reference. It must be a saved version, of the category that an observation needs
+-- or the type that the field's definition names.
+CREATE OR REPLACE FUNCTION everwas_internal.resolve_references(
+    unresolved item_reference[],
+    items item[],
+    positions jsonb,
+    OUT refs resolved_reference[],
+    OUT faults item_fault[]
+) RETURNS record
+LANGUAGE plpgsql STABLE SECURITY INVOKER
+AS $body$
+#variable_conflict use_variable
+BEGIN
+    SELECT array_agg(ROW(r.item_no, r.path, r.target_id, r.entity_id, r.schema_version_id, r.constraints ->> 'onDelete' = 'restrict')::resolved_reference),
+           array_agg(CASE
+               WHEN r.entity_id IS NULL THEN ROW(r.item_no, 'unknown_target', r.path, r.target_id::text)::item_fault
+               WHEN r.category IS NULL THEN ROW(r.item_no, 'deleted_target', r.path, r.target_id::text)::item_fault
+               WHEN r.wanted IS NOT NULL THEN ROW(r.item_no, 'wrong_target', r.path, r.wanted::text)::item_fault
+               ELSE ROW(r.item_no, 'target_of_other_type', r.path, (r.constraints ->> 'to')::text)::item_fault
+           END) FILTER (WHERE r.category IS NULL OR r.category <> r.wanted OR (
+               (r.constraints ? 'to') IS TRUE
+               AND type_name_of(r.schema_version_id, r.item_no, items, positions)
+                   IS DISTINCT FROM r.constraints ->> 'to'))
+    INTO refs, faults
+    FROM (
+        SELECT f.*, t.entity_id, t.category, t.schema_version_id,
+               CASE WHEN (items[f.item_no]).category = 'observation' THEN
+                   CASE f.path WHEN '/content/inputSetVersionId' THEN 'input_set' ELSE 'business' END
+               END AS wanted
+        FROM unnest(unresolved) f LEFT JOIN known_version(f.target_id, f.item_no, items, positions) t ON true
+    ) r;
+END
+$body$;
+
+-- The rows of current_observations or superseded_observations for these items, from their references.
+-- content_schema_id is NULL where the content is deleted.
+CREATE FUNCTION everwas_internal.observation_rows(
+    items item[],
+    refs resolved_reference[]
+) RETURNS TABLE (item_no integer, entity_id uuid, version_id uuid, content_schema_id uuid, fact_range tstzrange, content_version_id uuid)
+LANGUAGE sql STABLE AS $body$
+SELECT r.item_no, (items[r.item_no]).entity_id, (items[r.item_no]).version_id,
+       (SELECT s.entity_id FROM version_by_id(r.target_schema_version_id) s),
+       fact_range((items[r.item_no]).start_at, (items[r.item_no]).end_at), r.target_version_id
+FROM unnest(refs) r
+WHERE r.path = '/content/contentVersionId' AND (items[r.item_no]).category = 'observation'
+$body$;
+
+-- The rows of restraints for these items. An entity's references to itself never keep it.
+CREATE FUNCTION everwas_internal.restraint_rows(
+    items item[],
+    refs resolved_reference[]
+) RETURNS TABLE (item_no integer, version_id uuid, path text, target_version_id uuid)
+LANGUAGE sql STABLE AS $body$
+SELECT r.item_no, (items[r.item_no]).version_id, r.path, r.target_version_id
+FROM unnest(refs) r WHERE r.restricts AND r.target_entity_id <> (items[r.item_no]).entity_id
+$body$;
+
+-- ==== internal/rules/retired
+-- Retired fields. Every rule and every comparison sees content and definitions without them.
+
+-- Follows names into a Schema version's content. Returns the place of the field's definition; an
+-- empty array if the names lead into a json field; and NULL if no content could hold them.
+CREATE OR REPLACE FUNCTION everwas_internal.find_definition(
+    schema_content jsonb,
+    names text[]
 ) RETURNS text[]
+LANGUAGE plpgsql STABLE SECURITY INVOKER
+AS $body$
+#variable_conflict use_variable
+DECLARE
+    v_definition jsonb := schema_content || '{"type": "object"}';
+    v_place text[] := '{}';
+    v_step text[];
+BEGIN
+    FOR v_no IN 1..cardinality(names) LOOP
+        IF v_definition ->> 'type' = 'json' THEN
+            RETURN '{}';
+        END IF;
+        v_step := CASE
+            WHEN v_definition ->> 'type' = 'object' AND jsonb_typeof(v_definition -> 'fields') = 'object' THEN
+                ARRAY['fields', names[v_no]]
+            WHEN v_definition ->> 'type' = 'array' AND names[v_no] = '*' AND v_no < cardinality(names) THEN
+                ARRAY['items']
+        END;
+        v_definition := v_definition #> v_step;
+        IF v_definition IS NULL THEN
+            RETURN NULL;
+        END IF;
+        v_place := v_place || v_step;
+    END LOOP;
+    RETURN nullif(v_place, '{}');
+END
+$body$;
+
+-- Content without the member that the names lead to. In an array, * stands for every element.
+CREATE OR REPLACE FUNCTION everwas_internal.without_field(
+    value jsonb,
+    names text[]
+) RETURNS jsonb
 LANGUAGE plpgsql STABLE STRICT SECURITY INVOKER
 AS $body$
 #variable_conflict use_variable
 BEGIN
-    IF octet_length(pointer) > 2000 OR pointer COLLATE "C" ~ '^[^/]|~([^01]|$)' THEN
-        PERFORM raise_problem(problem('bad_pointer', argument::text));
+    IF jsonb_typeof(value) = 'object' AND value ? names[1] THEN
+        RETURN CASE cardinality(names) WHEN 1 THEN value - names[1]
+               ELSE jsonb_set(value, names[:1], without_field(value -> names[1], names[2:])) END;
+    ELSIF jsonb_typeof(value) = 'array' AND names[1] = '*' AND cardinality(names) > 1 THEN
+        RETURN to_jsonb(ARRAY(SELECT without_field(e.element, names[2:]) FROM jsonb_array_elements(value) e (element)));
     END IF;
-    RETURN ARRAY(SELECT replace(replace(t.token, '~1', '/'), '~0', '~')
-                 FROM unnest((string_to_array(pointer, '/'))[2:]) t (token));
+    RETURN value;
 END
 $body$;
 
--- internal/values/parse_time.sql.j2
--- NULL unless the text is a time. A plain cast would round, and accept hour 24, second 60 and 'now'.
-CREATE OR REPLACE FUNCTION everwas_internal.parse_time(
-    written text
-) RETURNS timestamptz
+-- A Schema version's content without the definition of the field that the names lead to. Elements that differed
+-- only in that field become equal, so the arrays above it lose uniqueItems.
+CREATE OR REPLACE FUNCTION everwas_internal.without_definition(
+    schema_content jsonb,
+    names text[]
+) RETURNS jsonb
+LANGUAGE plpgsql STABLE SECURITY INVOKER
+AS $body$
+#variable_conflict use_variable
+DECLARE
+    v_place constant text[] := find_definition(schema_content, names);
+    v_no integer;
+BEGIN
+    IF v_place IS NULL THEN
+        RETURN schema_content;
+    END IF;
+    FOREACH v_no IN ARRAY array_positions(names, '*') LOOP
+        schema_content := schema_content
+            #- coalesce(nullif(find_definition(schema_content, names[:v_no - 1]) || '{uniqueItems}', '{uniqueItems}'),
+                        '{}');
+    END LOOP;
+    RETURN schema_content #- v_place;
+END
+$body$;
+
+-- The content of a type's business version or Schema version, without any of its retired fields.
+CREATE OR REPLACE FUNCTION everwas_internal.without_retired_fields(
+    content jsonb,
+    category text,
+    schema_id uuid
+) RETURNS jsonb
+LANGUAGE plpgsql STABLE SECURITY INVOKER
+AS $body$
+#variable_conflict use_variable
+DECLARE
+    v_names text[];
+BEGIN
+    FOR v_names IN SELECT f.names FROM everwas.retired_fields f WHERE f.schema_id = schema_id LOOP
+        content := CASE category
+            WHEN 'business' THEN without_field(content, v_names)
+            WHEN 'entity_schema' THEN without_definition(content, v_names)
+            ELSE content END;
+    END LOOP;
+    RETURN content;
+END
+$body$;
+
+-- Items whose business content has lost its retired fields.
+CREATE OR REPLACE FUNCTION everwas_internal.drop_retired_fields(
+    items item[],
+    positions jsonb
+) RETURNS item[]
+LANGUAGE plpgsql STABLE SECURITY INVOKER
+AS $body$
+#variable_conflict use_variable
+BEGIN
+    RETURN ARRAY(
+        SELECT ROW(i.item_no, i.is_well_formed, i.entity_id, i.version_id, i.previous_version_id, i.category, i.schema_version_id, CASE WHEN i.category = 'business' THEN without_retired_fields(i.content, i.category, (
+                SELECT s.entity_id FROM known_version(i.schema_version_id, i.item_no, items, positions) s))
+                ELSE i.content END, i.start_at, i.end_at)::item
+        FROM unnest(items) i);
+END
+$body$;
+
+CREATE FUNCTION everwas_internal.unfinished_retirements() RETURNS SETOF everwas.retired_fields
+LANGUAGE sql STABLE AS $body$
+SELECT * FROM everwas.retired_fields f
+WHERE NOT EXISTS (SELECT FROM everwas.removals r WHERE r.entity_id = f.schema_id AND r.path = f.path OFFSET 0)
+$body$;
+
+-- ==== internal/rules/shape
+-- The rules that need no look at the store: a submission's size, and each version's shape.
+
+-- The size limit is on the text, but making the text is slow, and 1e131071 is 8 bytes in and 131,072
+-- out. So this bounds it from the binary size first. Text takes at most 6 bytes for each binary one,
+-- numbers aside; binary takes at most 8 for each byte of text.
+CREATE OR REPLACE FUNCTION everwas_internal.check_submission(
+    versions jsonb
+) RETURNS void
+LANGUAGE plpgsql STABLE SECURITY INVOKER
+AS $body$
+#variable_conflict use_variable
+DECLARE
+    v_numbers jsonb;
+    v_digits bigint := 0;
+BEGIN
+    IF pg_column_size(versions) > 83886080 THEN
+        PERFORM raise_problem(problem('too_large', NULL::text));
+    END IF;
+    -- The walks stop at a depth that the stack can bear. Whatever is deeper is refused for its depth.
+    v_numbers := jsonb_path_query_array(coalesce(versions, '[]'), 'strict $.**{0 to 1000} ? (@.type() == "number")');
+    FOR v_no IN 0..jsonb_array_length(v_numbers) - 1 LOOP
+        v_digits := v_digits + octet_length(v_numbers ->> v_no);
+        EXIT WHEN v_digits > 10485760;
+    END LOOP;
+    IF v_digits > 10485760 OR (
+        pg_column_size(versions) * 6 + v_digits > 10485760
+        AND NOT versions @? 'strict $.**{1001}'
+        AND octet_length(versions::text) > 10485760
+    ) THEN
+        PERFORM raise_problem(problem('too_large', NULL::text));
+    END IF;
+    IF jsonb_typeof(versions) IS DISTINCT FROM 'array' OR versions = '[]' THEN
+        PERFORM raise_problem(problem('not_an_array', NULL::text));
+    END IF;
+END
+$body$;
+
+-- Says which member is missing from an object that should have exactly `names`, or else which is extra.
+CREATE OR REPLACE FUNCTION everwas_internal.member_fault(
+    item_no integer,
+    object jsonb,
+    path text,
+    names text[]
+) RETURNS item_fault
+LANGUAGE plpgsql STABLE SECURITY INVOKER
+AS $body$
+#variable_conflict use_variable
+BEGIN
+    RETURN coalesce(
+        (SELECT ROW(item_no, 'missing_member', child_path(path, n), NULL::text)::item_fault FROM unnest(names) n
+         WHERE NOT object ? n LIMIT 1),
+        (SELECT ROW(item_no, 'extra_member', child_path(path, k), NULL::text)::item_fault FROM jsonb_object_keys(object - names) k
+         LIMIT 1));
+END
+$body$;
+
+-- Parses one version, and applies the rules that need nothing else: its shape, that its ids are UUIDv7s,
+-- and that exactly a business version names a Schema version.
+--
+-- It runs no query. PL/pgSQL prepares a plain expression only when it is reached, which makes this
+-- cheaper than one query over all items, above all for a call with few.
+CREATE OR REPLACE FUNCTION everwas_internal.read_item(
+    version jsonb,
+    item_no integer,
+    OUT parsed item,
+    OUT fault item_fault
+) RETURNS record
+LANGUAGE plpgsql STABLE SECURITY INVOKER
+AS $body$
+#variable_conflict use_variable
+DECLARE
+    v_members text[] := '{entityId, versionId, previousVersionId, category, schemaVersionId, content}';
+    v_entity_id text;
+    v_version_id text;
+    v_previous_id text;
+    v_schema_id text;
+    v_category text;
+    v_content jsonb;
+    v_observer_id text;
+    v_content_id text;
+    v_input_set_id text;
+    v_start text;
+    v_end text;
+BEGIN
+    parsed.item_no := item_no;
+    parsed.is_well_formed := false;
+    IF jsonb_typeof(version) <> 'object' THEN
+        fault := ROW(item_no, 'not_an_object', NULL, NULL::text)::item_fault; RETURN;
+    -- This comes first, so that nothing below looks into what is too deep. A level takes 8 bytes or more.
+    ELSIF pg_column_size(version) > 8 * 64 AND version @?
+        'strict $.**{65} ? (@.type() == "object" || @.type() == "array")' THEN
+        fault := ROW(item_no, 'too_deep', '/content', NULL::text)::item_fault; RETURN;
+    ELSIF NOT has_exactly(version, v_members) THEN
+        fault := member_fault(item_no, version, '', v_members); RETURN;
+    END IF;
+
+    v_entity_id := version ->> 'entityId';
+    v_version_id := version ->> 'versionId';
+    v_previous_id := version ->> 'previousVersionId';
+    v_schema_id := version ->> 'schemaVersionId';
+    v_category := version ->> 'category';
+    v_content := version -> 'content';
+    IF is_id(v_entity_id) IS NOT TRUE THEN
+        fault := ROW(item_no, 'member_not_id', '/entityId', NULL::text)::item_fault; RETURN;
+    ELSIF is_id(v_version_id) IS NOT TRUE THEN
+        fault := ROW(item_no, 'member_not_id', '/versionId', NULL::text)::item_fault; RETURN;
+    END IF;
+    parsed.version_id := v_version_id::uuid;
+    IF NOT is_id(v_previous_id) THEN
+        fault := ROW(item_no, 'member_not_id', '/previousVersionId', NULL::text)::item_fault; RETURN;
+    ELSIF jsonb_typeof(version -> 'category') <> 'string' THEN
+        fault := ROW(item_no, 'member_not_string', '/category', NULL::text)::item_fault; RETURN;
+    ELSIF NOT is_id(v_schema_id) THEN
+        fault := ROW(item_no, 'member_not_id', '/schemaVersionId', NULL::text)::item_fault; RETURN;
+    ELSIF jsonb_typeof(v_content) <> 'object' THEN
+        fault := ROW(item_no, 'member_not_object', '/content', NULL::text)::item_fault; RETURN;
+    END IF;
+
+    IF v_category <> 'business' THEN
+        v_members := CASE v_category
+            WHEN 'entity_schema' THEN '{displayName, description, resourceName, fields}'::text[]
+            WHEN 'observation' THEN '{observerVersionId, contentVersionId, inputSetVersionId, startAt, endAt, timeZone}'
+            WHEN 'input_set' THEN '{members}'
+        END;
+        IF v_members IS NULL THEN
+            fault := ROW(item_no, 'unknown_category', '/category', NULL::text)::item_fault; RETURN;
+        ELSIF NOT has_exactly(v_content, v_members) THEN
+            fault := member_fault(item_no, v_content, '/content', v_members); RETURN;
+        END IF;
+    END IF;
+
+    IF v_category = 'observation' THEN
+        v_observer_id := v_content ->> 'observerVersionId';
+        v_content_id := v_content ->> 'contentVersionId';
+        v_input_set_id := v_content ->> 'inputSetVersionId';
+        v_start := v_content ->> 'startAt';
+        v_end := v_content ->> 'endAt';
+        parsed.start_at := parse_time(v_start);
+        -- An instant has the same text twice.
+        parsed.end_at := CASE v_end WHEN v_start THEN parsed.start_at ELSE parse_time(v_end) END;
+        IF is_id(v_observer_id) IS NOT TRUE THEN
+            fault := ROW(item_no, 'member_not_id', '/content/observerVersionId', NULL::text)::item_fault; RETURN;
+        ELSIF is_id(v_content_id) IS NOT TRUE THEN
+            fault := ROW(item_no, 'member_not_id', '/content/contentVersionId', NULL::text)::item_fault; RETURN;
+        ELSIF NOT is_id(v_input_set_id) THEN
+            fault := ROW(item_no, 'member_not_id', '/content/inputSetVersionId', NULL::text)::item_fault; RETURN;
+        ELSIF v_start IS NOT NULL AND parsed.start_at IS NULL THEN
+            fault := ROW(item_no, 'member_not_time', '/content/startAt', NULL::text)::item_fault; RETURN;
+        ELSIF v_end IS NOT NULL AND parsed.end_at IS NULL THEN
+            fault := ROW(item_no, 'member_not_time', '/content/endAt', NULL::text)::item_fault; RETURN;
+        ELSIF jsonb_typeof(v_content -> 'timeZone') NOT IN ('string', 'null') THEN
+            fault := ROW(item_no, 'member_not_string', '/content/timeZone', NULL::text)::item_fault; RETURN;
+        END IF;
+        v_content := jsonb_build_object(
+            'observerVersionId', lower(v_observer_id COLLATE "C"),
+            'contentVersionId', lower(v_content_id COLLATE "C"),
+            'inputSetVersionId', lower(v_input_set_id COLLATE "C"),
+            'startAt', format_time(parsed.start_at),
+            'endAt', format_time(parsed.end_at),
+            'timeZone', v_content -> 'timeZone');
+    ELSIF v_category = 'input_set' THEN
+        IF NOT is_id_array(v_content -> 'members') THEN
+            fault := ROW(item_no, 'member_not_ids', '/content/members', NULL::text)::item_fault; RETURN;
+        END IF;
+        v_content := jsonb_build_object('members', lower(v_content ->> 'members' COLLATE "C")::jsonb);
+    ELSIF v_category = 'entity_schema' THEN
+        IF jsonb_typeof(v_content -> 'displayName') <> 'string' THEN
+            fault := ROW(item_no, 'member_not_string', '/content/displayName', NULL::text)::item_fault; RETURN;
+        ELSIF jsonb_typeof(v_content -> 'description') <> 'string' THEN
+            fault := ROW(item_no, 'member_not_string', '/content/description', NULL::text)::item_fault; RETURN;
+        ELSIF jsonb_typeof(v_content -> 'resourceName') <> 'string' THEN
+            fault := ROW(item_no, 'member_not_string', '/content/resourceName', NULL::text)::item_fault; RETURN;
+        ELSIF jsonb_typeof(v_content -> 'fields') <> 'object' THEN
+            fault := ROW(item_no, 'member_not_object', '/content/fields', NULL::text)::item_fault; RETURN;
+        END IF;
+    END IF;
+
+    parsed := ROW(item_no, true, v_entity_id::uuid, parsed.version_id, v_previous_id::uuid, v_category, v_schema_id::uuid, v_content, parsed.start_at, parsed.end_at)::item;
+    IF NOT is_v7(parsed.entity_id) THEN
+        fault := ROW(item_no, 'entity_not_v7', '/entityId', NULL::text)::item_fault;
+    ELSIF NOT is_v7(parsed.version_id) THEN
+        fault := ROW(item_no, 'version_not_v7', '/versionId', NULL::text)::item_fault;
+    ELSIF NOT is_v7(parsed.previous_version_id) THEN
+        fault := ROW(item_no, 'version_not_v7', '/previousVersionId', NULL::text)::item_fault;
+    ELSIF NOT is_v7(parsed.schema_version_id) THEN
+        fault := ROW(item_no, 'version_not_v7', '/schemaVersionId', NULL::text)::item_fault;
+    ELSIF (v_category = 'business') = (v_schema_id IS NULL) THEN
+        fault := ROW(item_no, 'schema_misplaced', '/schemaVersionId', NULL::text)::item_fault;
+    END IF;
+END
+$body$;
+
+CREATE OR REPLACE FUNCTION everwas_internal.read_items(
+    versions jsonb,
+    stop_at_malformed boolean,
+    OUT items item[],
+    OUT faults item_fault[]
+) RETURNS record
+LANGUAGE plpgsql STABLE SECURITY INVOKER
+AS $body$
+#variable_conflict use_variable
+DECLARE
+    v_read record;
+BEGIN
+    FOR v_no IN 1..jsonb_array_length(versions) LOOP
+        v_read := read_item(versions -> v_no - 1, v_no);
+        items[v_no] := v_read.parsed;
+        IF (v_read.fault).kind IS NOT NULL THEN
+            faults := array_append(faults, v_read.fault);
+            EXIT WHEN stop_at_malformed AND NOT (v_read.parsed).is_well_formed;
+        END IF;
+    END LOOP;
+END
+$body$;
+
+-- ==== internal/rules/stored
+-- Stored versions as items, so that audits and upkeep use the rules that saving does.
+
+-- Stored versions, seen as items.
+CREATE TYPE examination AS (
+    last_version_id uuid, items item[], refs resolved_reference[], faults item_fault[]
+);
+
+-- Stored versions as items, with what their keys need.
+CREATE OR REPLACE FUNCTION everwas_internal.stored_items(
+    version_ids uuid[]
+) RETURNS item[]
+LANGUAGE plpgsql STABLE SECURITY INVOKER
+AS $body$
+#variable_conflict use_variable
+BEGIN
+    RETURN ARRAY(
+        SELECT ROW(i.no, true, v.entity_id, v.version_id, NULL, v.category, v.schema_version_id, v.content, NULL, NULL)::item
+        FROM unnest(version_ids) WITH ORDINALITY i (id, no), version_by_id(i.id) v);
+END
+$body$;
+
+-- Puts stored versions through the rules that they met on their way in. It takes as many of them,
+-- from the first, as fit in memory together; last_version_id says where it stopped.
+CREATE OR REPLACE FUNCTION everwas_internal.examine_stored(
+    version_ids uuid[]
+) RETURNS examination
+LANGUAGE plpgsql STABLE SECURITY INVOKER
+AS $body$
+#variable_conflict use_variable
+DECLARE
+    v_versions jsonb[] := '{}';
+    v_version jsonb;
+    v_bytes bigint := 0;
+    v_items item[];
+    v_judged item[];
+    v_faults item_fault[];
+    v_found findings;
+    v_resolved record;
+    v_refs resolved_reference[];
+    v_has_retired constant boolean := EXISTS (SELECT FROM everwas.retired_fields);
+BEGIN
+    FOR v_version IN
+        SELECT version_json(v.entity_id, v.version_id, v.previous_version_id, v.category, v.schema_version_id,
+                            v.content)
+        FROM unnest(version_ids) id, version_by_id(id) v
+    LOOP
+        v_versions := array_append(v_versions, v_version);
+        v_bytes := v_bytes + pg_column_size(v_version);
+        EXIT WHEN v_bytes > 10485760;
+    END LOOP;
+
+    SELECT * INTO v_items, v_faults FROM read_items(to_jsonb(v_versions), stop_at_malformed => false);
+    v_judged := v_items;
+    IF v_has_retired THEN
+        v_judged := drop_retired_fields(v_items, NULL);
+    END IF;
+    v_found := examine_content(v_judged, NULL, NULL, v_has_retired);
+    v_resolved := resolve_references(v_found.refs, v_judged, NULL);
+    v_refs := v_resolved.refs;
+    IF EXISTS (SELECT FROM unfinished_retirements()) THEN
+        -- A field that is still stored keeps its references until its turn comes.
+        v_refs := (resolve_references((examine_content(v_items, NULL, NULL, false)).refs, v_items, NULL)).refs;
+    END IF;
+
+    v_faults := v_faults || v_found.faults || check_succession(v_judged, NULL, NULL) || ARRAY(
+        -- A target may have been deleted since.
+        SELECT f FROM unnest(v_resolved.faults) f WHERE f.kind <> 'deleted_target'
+        UNION ALL
+        SELECT ROW(i.item_no, 'not_stored_form', NULL, NULL::text)::item_fault FROM unnest(v_items) i
+        WHERE i.content <> v_versions[i.item_no] -> 'content'
+        UNION ALL
+        SELECT ROW(i.item_no, 'retired_stored', NULL, NULL::text)::item_fault
+        FROM unnest(v_items) i,
+            LATERAL (SELECT coalesce((SELECT s.entity_id FROM version_by_id(i.schema_version_id) s),
+                                     i.entity_id)) t (id)
+        WHERE v_has_retired
+          AND i.content <> CASE i.category WHEN 'entity_schema' THEN without_retired_fields(i.content, i.category, t.id)
+                                ELSE (v_judged[i.item_no]).content END
+          AND NOT EXISTS (SELECT FROM unfinished_retirements() u WHERE u.schema_id = t.id));
+    RETURN ROW(version_ids[cardinality(v_items)], v_items, v_refs, v_faults)::examination;
+END
+$body$;
+
+-- ==== internal/locks/calls
+-- The calls that changed something: their seqs, their time, who made them and why.
+
+CREATE OR REPLACE FUNCTION everwas_internal.read_context(
+    setting text
+) RETURNS jsonb
 LANGUAGE plpgsql STABLE STRICT SECURITY INVOKER
 AS $body$
 #variable_conflict use_variable
 DECLARE
-    v_offset text;
-    v_time timestamptz;
+    v_context jsonb;
 BEGIN
-    IF written COLLATE "C" !~ ('^[0-9]{4}-(?:0[1-9]|1[0-2])-(?:0[1-9]|[12][0-9]|3[01])'
-                               '[Tt ](?:[01][0-9]|2[0-3]):[0-5][0-9]:[0-5][0-9](?:[.][0-9]+)?'
-                               '(?:[Zz]|[+-](?:0[0-9]|1[0-5])(?::?[0-5][0-9])?)$')
-       OR written LIKE '0000%' THEN
-        RETURN NULL;
+    BEGIN
+        v_context := CASE WHEN octet_length(setting) <= 4096 THEN setting END::jsonb;
+    EXCEPTION WHEN data_exception OR program_limit_exceeded THEN
+        NULL;
+    END;
+    -- Spaces can double its length when it is read back, but only a number such as 1e99999 does more.
+    IF jsonb_typeof(v_context) IS DISTINCT FROM 'object'
+        OR octet_length(v_context::text) > 2 * 4096 THEN
+        PERFORM raise_problem(problem('bad_context', NULL::text));
     END IF;
-    IF substr(written, 9, 2) COLLATE "C" > '28' THEN
-        IF substr(written, 9, 2)::integer
-           > extract(day FROM (left(written, 8) || '01')::date + interval '1 month -1 day') THEN
-            RETURN NULL;
-        END IF;
-    END IF;
-    -- The sixth digit of a fraction is character 26, and an offset follows.
-    IF octet_length(written) > 27 THEN
-        v_offset := ltrim(substr(written, 21), '0123456789');
-        written := left(written, least(26, octet_length(written) - octet_length(v_offset))) || v_offset;
-    END IF;
-    v_time := written::timestamptz;
-    RETURN CASE WHEN v_time >= '0001-01-01 00:00Z' AND v_time < '10000-01-01 00:00Z' THEN v_time END;
+    RETURN v_context;
 END
 $body$;
 
--- internal/values/server_time_zones.sql.j2
--- The server lists every file in its folder of zones. Those that are none, such as posix/UTC, start in lower case.
-CREATE FUNCTION everwas_internal.server_time_zones() RETURNS SETOF text
-LANGUAGE sql STABLE AS $body$
-SELECT z.name FROM pg_timezone_names z
-WHERE z.name COLLATE "C" ~ '^[A-Z]' AND z.name <> 'Factory'
+-- Numbers a call that writes `most` rows, or fewer, records who made it and why, and wakes the feed's readers when
+-- it commits. Its rows may use the seqs from base_seq + 1 to base_seq + most. A parallel writer cannot know its place
+-- in the feed yet, so it gets a block of negative numbers, which finish_call places.
+CREATE OR REPLACE FUNCTION everwas_internal.announce_change(
+    most integer,
+    OUT base_seq bigint,
+    OUT recorded_at timestamptz
+) RETURNS record
+LANGUAGE plpgsql VOLATILE SECURITY INVOKER
+AS $body$
+#variable_conflict use_variable
+BEGIN
+    recorded_at := clock_timestamp();
+    IF current_setting('everwas.turn', true) IN ('shared', 'whole') THEN
+        base_seq := nextval('everwas.provisional_blocks') * 67108864 - 4611686018427387904;
+        recorded_at := advance_clock(recorded_at);
+    ELSE
+        SELECT l.seq, l.recorded_at INTO base_seq, recorded_at FROM latest_change(recorded_at) l;
+    END IF;
+    INSERT INTO everwas.calls (first_seq, last_seq, saved_by, context)
+    VALUES (base_seq + 1, base_seq + most, caller_role(),
+            read_context(nullif(current_setting('everwas.context', true), '')));
+    NOTIFY everwas;
+END
 $body$;
 
--- internal/values/version_json.sql.j2
--- A version as it is submitted.
-CREATE FUNCTION everwas_internal.version_json(
+-- The call that wrote the row with this seq; none for a row of format 1.
+CREATE FUNCTION everwas_internal.call_of(
+    row_seq bigint
+) RETURNS SETOF everwas.calls
+LANGUAGE sql STABLE AS $body$
+SELECT * FROM (SELECT * FROM everwas.calls c WHERE c.first_seq <= row_seq ORDER BY c.first_seq DESC LIMIT 1) c
+WHERE c.last_seq >= row_seq
+$body$;
+
+-- Whether none of a call's rows is left.
+CREATE OR REPLACE FUNCTION everwas_internal.is_spent_call(
+    first_seq bigint,
+    last_seq bigint
+) RETURNS boolean
+LANGUAGE plpgsql STABLE SECURITY INVOKER
+AS $body$
+#variable_conflict use_variable
+BEGIN
+    RETURN NOT EXISTS (SELECT FROM everwas.versions v WHERE v.seq BETWEEN first_seq AND last_seq)
+       AND NOT EXISTS (SELECT FROM everwas.removals r WHERE r.seq BETWEEN first_seq AND last_seq);
+END
+$body$;
+
+-- After a call has deleted the rows with these seqs. Beside other writers, which of their calls are spent is known only
+-- at commit.
+CREATE OR REPLACE FUNCTION everwas_internal.note_deleted_rows(
+    base_seq bigint,
+    seqs bigint[]
+) RETURNS void
+LANGUAGE plpgsql VOLATILE SECURITY INVOKER
+AS $body$
+#variable_conflict use_variable
+DECLARE
+    v_thinned constant bigint[] := ARRAY(SELECT DISTINCT c.first_seq FROM unnest(seqs) seq, call_of(seq) c);
+BEGIN
+    IF current_setting('everwas.turn', true) = 'shared' THEN
+        UPDATE everwas.calls c SET thinned_calls = v_thinned WHERE c.first_seq = base_seq + 1;
+    ELSE
+        PERFORM drop_spent_calls(v_thinned);
+    END IF;
+END
+$body$;
+
+-- A context goes with the last row that was written with it.
+CREATE OR REPLACE FUNCTION everwas_internal.drop_spent_calls(
+    first_seqs bigint[]
+) RETURNS void
+LANGUAGE plpgsql VOLATILE SECURITY INVOKER
+AS $body$
+#variable_conflict use_variable
+BEGIN
+    DELETE FROM everwas.calls c WHERE c.first_seq = ANY (first_seqs) AND is_spent_call(c.first_seq, c.last_seq);
+END
+$body$;
+
+-- The calls whose context should have gone with their last row. A parallel writer's go when it commits.
+CREATE FUNCTION everwas_internal.spent_contexts() RETURNS SETOF bigint
+LANGUAGE sql STABLE AS $body$
+SELECT c.first_seq FROM everwas.calls c
+WHERE CASE WHEN c.context IS NOT NULL THEN is_spent_call(c.first_seq, c.last_seq) END
+  AND c.first_seq NOT IN (SELECT unnest(t.thinned_calls) FROM everwas.calls t)
+$body$;
+
+-- ==== internal/locks/claims
+-- Claims, which are locks on things that may not exist yet.
+
+-- Waits for every other writer that has claimed one of these ids, and makes later ones wait for this one. A job calls
+-- it for the entities and versions that it reads to decide what it saves.
+--
+-- An insert waits for whoever has inserted the same key and not yet ended, even if they have deleted it again.
+-- Advisory locks would do the same, but a large batch would use up the server's memory for locks.
+CREATE OR REPLACE FUNCTION everwas_internal.claim(
+    ids uuid[]
+) RETURNS void
+LANGUAGE plpgsql VOLATILE SECURITY INVOKER
+AS $body$
+#variable_conflict use_variable
+DECLARE
+    v_rows tid[];
+BEGIN
+    IF current_setting('everwas.turn', true) = 'shared' THEN
+        WITH made AS (
+            INSERT INTO everwas.claims AS c (id)
+            SELECT DISTINCT i.id FROM unnest(ids) i (id) WHERE i.id IS NOT NULL ORDER BY i.id RETURNING c.ctid)
+        SELECT array_agg(m.ctid) INTO v_rows FROM made m;
+        DELETE FROM everwas.claims c WHERE c.ctid = ANY (v_rows);
+    END IF;
+END
+$body$;
+
+-- The id by which something without one is claimed. Values that jsonb takes as equal, such as 1 and 1.0, have the same.
+CREATE FUNCTION everwas_internal.claim_on(
+    scope text,
+    value jsonb
+) RETURNS uuid
+LANGUAGE sql STABLE AS $body$
+SELECT encode(int8send(hashtextextended(scope, 0)) || int8send(jsonb_hash_extended(value, 0)), 'hex')::uuid
+$body$;
+
+-- For a job that looks a type up by its name, and makes it if there is none.
+CREATE OR REPLACE FUNCTION everwas_internal.lock_type_name(
+    resource_name text
+) RETURNS void
+LANGUAGE plpgsql VOLATILE STRICT SECURITY INVOKER
+AS $body$
+#variable_conflict use_variable
+BEGIN
+    PERFORM claim(ARRAY[claim_on('type', to_jsonb(resource_name))]);
+END
+$body$;
+
+-- For a job that looks other things up by these values, and makes them if there are none. No unique index would notice
+-- a second one that an old snapshot misses.
+CREATE OR REPLACE FUNCTION everwas_internal.lock_lookups(
+    scope text,
+    looked_up jsonb
+) RETURNS void
+LANGUAGE plpgsql VOLATILE SECURITY INVOKER
+AS $body$
+#variable_conflict use_variable
+BEGIN
+    IF current_setting('everwas.turn', true) = 'shared' THEN
+        PERFORM claim(ARRAY(SELECT claim_on(scope, v) FROM jsonb_array_elements(looked_up) v));
+        PERFORM require_fresh_snapshot();
+    END IF;
+END
+$body$;
+
+-- For a job that finds entities by their unique keys, to decide what it saves.
+CREATE OR REPLACE FUNCTION everwas_internal.lock_keys(
+    keys item_key[]
+) RETURNS void
+LANGUAGE plpgsql VOLATILE SECURITY INVOKER
+AS $body$
+#variable_conflict use_variable
+BEGIN
+    IF current_setting('everwas.turn', true) = 'shared' THEN
+        PERFORM claim(ARRAY(SELECT claim_on(k.index_id::text, k.key) FROM unnest(keys) k WHERE k.is_unique));
+        PERFORM claim(ARRAY(SELECT h.entity_id FROM unnest(keys) k, key_holder(k.index_id, k.key) h));
+    END IF;
+END
+$body$;
+
+-- ==== internal/locks/clock
+-- Keeping seqs and times from going back, whatever the server's clock does.
+
+-- What the next seq must be above, and what the next time must not be below.
+--
+-- The clock keeps a seq from being used again after an older backup is restored. The rest keeps both rising when
+-- the clock is set back: the last rows for serial writers, and the sequences for parallel ones.
+CREATE FUNCTION everwas_internal.latest_change(
+    now timestamptz
+) RETURNS TABLE (seq bigint, recorded_at timestamptz)
+LANGUAGE sql STABLE AS $body$
+SELECT greatest(max(l.seq), (extract(epoch FROM now) * 1000000)::bigint), greatest(max(l.recorded_at), now)
+FROM ((SELECT v.seq, v.recorded_at FROM everwas.versions v ORDER BY v.seq DESC LIMIT 1)
+      UNION ALL
+      (SELECT r.seq, r.recorded_at FROM everwas.removals r ORDER BY r.seq DESC LIMIT 1)
+      UNION ALL
+      SELECT pg_sequence_last_value('everwas.last_feed_seq'),
+             'epoch'::timestamptz + pg_sequence_last_value('everwas.last_recorded_microsecond') * interval '1 us') l
+$body$;
+
+-- The later of this time and the last that was given here, which no later save then goes below.
+CREATE OR REPLACE FUNCTION everwas_internal.advance_clock(
+    at timestamptz
+) RETURNS timestamptz
+LANGUAGE plpgsql VOLATILE STRICT SECURITY INVOKER
+AS $body$
+#variable_conflict use_variable
+DECLARE
+    v_micros bigint := extract(epoch FROM at) * 1000000;
+BEGIN
+    PERFORM pg_advisory_xact_lock(28559150731977078);
+    v_micros := setval('everwas.last_recorded_microsecond',
+                       greatest(v_micros, pg_sequence_last_value('everwas.last_recorded_microsecond'), 1));
+    -- The rollback frees the lock at once, and leaves the sequence.
+    RAISE no_data_found;
+EXCEPTION WHEN no_data_found THEN
+    RETURN 'epoch'::timestamptz + v_micros * interval '1 us';
+END
+$body$;
+
+-- Parallel writers go by the sequences alone, so these must be past whatever came in by another way.
+CREATE OR REPLACE FUNCTION everwas_internal.catch_up_sequences(
+    at timestamptz
+) RETURNS void
+LANGUAGE plpgsql VOLATILE SECURITY INVOKER
+AS $body$
+#variable_conflict use_variable
+BEGIN
+    PERFORM setval('everwas.last_feed_seq', l.seq), advance_clock(greatest(l.recorded_at, at))
+    FROM latest_change(statement_timestamp()) l;
+END
+$body$;
+
+-- ==== internal/locks/deleting
+-- What a deletion locks, beside other writers.
+
+-- Waits for whoever is saving this entity, a reference to it, or an entity of it as a type.
+CREATE OR REPLACE FUNCTION everwas_internal.lock_for_deletion(
+    entity_id uuid
+) RETURNS void
+LANGUAGE plpgsql VOLATILE SECURITY INVOKER
+AS $body$
+#variable_conflict use_variable
+BEGIN
+    IF current_setting('everwas.turn', true) = 'shared' THEN
+        PERFORM lock_type_name((SELECT e.resource_name FROM entity_by_id(entity_id) e));
+        PERFORM claim(ARRAY[entity_id]);
+        PERFORM FROM everwas.versions v WHERE v.entity_id = entity_id ORDER BY v.ordinal FOR UPDATE;
+    END IF;
+END
+$body$;
+
+-- ==== internal/locks/feed
+-- The order of the feed, which is that of the commits. Only here do a parallel writer's provisional seqs show.
+
+CREATE TYPE feed_row AS (
+    seq bigint, kind text, path text, entity_id uuid, version_id uuid, previous_version_id uuid, category text,
+    schema_version_id uuid, recorded_at timestamptz, content jsonb, row_seq bigint
+);
+
+-- Runs as a parallel writer commits: gives its call a place in the feed, and drops the contexts that it has left
+-- without rows. Before this lock, two writers could each see the other's row, and neither drop it.
+CREATE OR REPLACE FUNCTION everwas_internal.finish_call() RETURNS trigger
+LANGUAGE plpgsql VOLATILE SECURITY DEFINER
+SET search_path = everwas_internal, pg_catalog, pg_temp
+SET timezone = 'UTC'
+SET datestyle = 'ISO, YMD'
+SET standard_conforming_strings = on
+SET plan_cache_mode = force_generic_plan
+SET enable_seqscan = off
+SET enable_bitmapscan = off
+SET max_parallel_workers_per_gather = 0
+SET jit = off
+SET work_mem = '32MB'
+AS $body$
+#variable_conflict use_variable
+DECLARE
+    -- After SET CONSTRAINTS, this runs in the middle of a call.
+    v_guards constant text := coalesce(current_setting('everwas.writing', true), '');
+    v_own constant bigint := pg_current_xact_id()::text::bigint;
+    v_first bigint;
+    v_last bigint;
+BEGIN
+    PERFORM pg_advisory_xact_lock(28559150731977077), set_config('everwas.writing', 'on', true);
+    IF TG_OP = 'INSERT' THEN
+        v_first := greatest(pg_sequence_last_value('everwas.last_feed_seq'),
+                            (extract(epoch FROM clock_timestamp()) * 1000000)::bigint) + 1;
+        v_last := setval('everwas.last_feed_seq', v_first + (NEW.last_seq - NEW.first_seq));
+        UPDATE everwas.calls c SET feed_seq = v_first WHERE c.first_seq = NEW.first_seq;
+    ELSE
+        -- Under an old snapshot, this fails if another writer has deleted rows of the same call.
+        UPDATE everwas.calls c SET saved_by = c.saved_by
+        WHERE c.first_seq = ANY (NEW.thinned_calls) AND c.context IS NOT NULL;
+        PERFORM drop_spent_calls(NEW.thinned_calls);
+        UPDATE everwas.calls c SET thinned_calls = NULL WHERE c.first_seq = NEW.first_seq;
+    END IF;
+    IF current_setting('transaction_isolation') IN ('repeatable read', 'serializable') THEN
+        PERFORM setval('everwas.earlier_committer', s.last_value) FROM everwas.last_committer s
+            WHERE s.last_value <> v_own;
+    END IF;
+    PERFORM setval('everwas.last_committer', v_own),
+            set_config('everwas.writing', v_guards, true);
+    RETURN NULL;
+END
+$body$;
+
+CREATE CONSTRAINT TRIGGER finish_call AFTER INSERT OR UPDATE OF thinned_calls ON everwas.calls
+    DEFERRABLE INITIALLY DEFERRED FOR EACH ROW
+    WHEN (NEW.first_seq < 0 AND (NEW.feed_seq IS NULL OR NEW.thinned_calls IS NOT NULL))
+    EXECUTE FUNCTION finish_call();
+ALTER TABLE everwas.calls ENABLE ALWAYS TRIGGER finish_call;
+
+-- The place in the feed of the row with this seq. A parallel writer's has none until it commits.
+CREATE OR REPLACE FUNCTION everwas_internal.feed_seq_of(
+    row_seq bigint
+) RETURNS bigint
+LANGUAGE plpgsql STABLE STRICT SECURITY INVOKER
+AS $body$
+#variable_conflict use_variable
+BEGIN
+    IF row_seq >= 0 THEN
+        RETURN row_seq;
+    END IF;
+    RETURN (SELECT c.feed_seq + (row_seq - c.first_seq) FROM call_of(row_seq) c);
+END
+$body$;
+
+-- The change feed after a seq, or in reverse before one. row_seq is the seq in the row's own table.
+CREATE OR REPLACE FUNCTION everwas_internal.read_feed(
+    start_seq bigint,
+    most integer,
+    descending boolean
+) RETURNS SETOF feed_row
+LANGUAGE plpgsql STABLE SECURITY INVOKER
+SET enable_sort = off
+SET enable_incremental_sort = off
+AS $body$
+#variable_conflict use_variable
+DECLARE
+    v_end constant bigint := 2000000000000000000;
+    v_low constant bigint := CASE WHEN descending THEN 1 ELSE least(greatest(start_seq, 0), v_end) + 1 END;
+    v_high constant bigint := CASE WHEN descending AND start_seq <> 0 THEN least(greatest(start_seq, 0), v_end) - 1
+                                   ELSE v_end END;
+BEGIN
+    IF descending THEN
+        RETURN QUERY
+        (SELECT v.seq, 'saved', NULL, v.entity_id, v.version_id, v.previous_version_id, v.category, v.schema_version_id, v.recorded_at, v.content, v.seq
+         FROM everwas.versions v WHERE v.seq BETWEEN v_low AND v_high ORDER BY v.seq DESC LIMIT most)
+        UNION ALL
+        (SELECT r.seq, CASE WHEN r.path IS NULL THEN 'deleted' ELSE 'retired' END, r.path COLLATE "default",
+                r.entity_id, NULL, NULL, NULL, NULL, r.recorded_at, NULL, r.seq
+         FROM everwas.removals r WHERE r.seq BETWEEN v_low AND v_high ORDER BY r.seq DESC LIMIT most)
+        UNION ALL
+        -- The rows of parallel writers, call by call. A call has only versions, or only removals.
+        (SELECT f.*
+         FROM (SELECT c.feed_seq - c.first_seq AS shift, c.first_seq, c.last_seq FROM everwas.calls c
+               WHERE c.feed_seq BETWEEN (SELECT coalesce(max(b.feed_seq), 0) FROM everwas.calls b
+                                         WHERE b.feed_seq <= v_low) AND v_high
+               ORDER BY c.feed_seq DESC OFFSET 0) c,
+              LATERAL ((SELECT v.seq + c.shift, 'saved', NULL, v.entity_id, v.version_id, v.previous_version_id, v.category, v.schema_version_id, v.recorded_at, v.content, v.seq
+                        FROM everwas.versions v WHERE v.seq BETWEEN greatest(c.first_seq, v_low - c.shift) AND least(c.last_seq, v_high - c.shift) ORDER BY v.seq DESC LIMIT most)
+                       UNION ALL
+                       (SELECT r.seq + c.shift, CASE WHEN r.path IS NULL THEN 'deleted' ELSE 'retired' END, r.path COLLATE "default",
+                               r.entity_id, NULL, NULL, NULL, NULL, r.recorded_at, NULL, r.seq
+                        FROM everwas.removals r WHERE r.seq BETWEEN greatest(c.first_seq, v_low - c.shift) AND least(c.last_seq, v_high - c.shift) ORDER BY r.seq DESC LIMIT most)) f
+         LIMIT most)
+        ORDER BY 1 DESC LIMIT most;
+    ELSE
+        RETURN QUERY
+        (SELECT v.seq, 'saved', NULL, v.entity_id, v.version_id, v.previous_version_id, v.category, v.schema_version_id, v.recorded_at, v.content, v.seq
+         FROM everwas.versions v WHERE v.seq BETWEEN v_low AND v_high ORDER BY v.seq ASC LIMIT most)
+        UNION ALL
+        (SELECT r.seq, CASE WHEN r.path IS NULL THEN 'deleted' ELSE 'retired' END, r.path COLLATE "default",
+                r.entity_id, NULL, NULL, NULL, NULL, r.recorded_at, NULL, r.seq
+         FROM everwas.removals r WHERE r.seq BETWEEN v_low AND v_high ORDER BY r.seq ASC LIMIT most)
+        UNION ALL
+        -- The rows of parallel writers, call by call. A call has only versions, or only removals.
+        (SELECT f.*
+         FROM (SELECT c.feed_seq - c.first_seq AS shift, c.first_seq, c.last_seq FROM everwas.calls c
+               WHERE c.feed_seq BETWEEN (SELECT coalesce(max(b.feed_seq), 0) FROM everwas.calls b
+                                         WHERE b.feed_seq <= v_low) AND v_high
+               ORDER BY c.feed_seq ASC OFFSET 0) c,
+              LATERAL ((SELECT v.seq + c.shift, 'saved', NULL, v.entity_id, v.version_id, v.previous_version_id, v.category, v.schema_version_id, v.recorded_at, v.content, v.seq
+                        FROM everwas.versions v WHERE v.seq BETWEEN greatest(c.first_seq, v_low - c.shift) AND least(c.last_seq, v_high - c.shift) ORDER BY v.seq ASC LIMIT most)
+                       UNION ALL
+                       (SELECT r.seq + c.shift, CASE WHEN r.path IS NULL THEN 'deleted' ELSE 'retired' END, r.path COLLATE "default",
+                               r.entity_id, NULL, NULL, NULL, NULL, r.recorded_at, NULL, r.seq
+                        FROM everwas.removals r WHERE r.seq BETWEEN greatest(c.first_seq, v_low - c.shift) AND least(c.last_seq, v_high - c.shift) ORDER BY r.seq ASC LIMIT most)) f
+         LIMIT most)
+        ORDER BY 1 ASC LIMIT most;
+    END IF;
+END
+$body$;
+
+-- Whether the row with this seq is missing from the feed. Only this transaction's own may still wait for their place.
+CREATE FUNCTION everwas_internal.has_lost_its_place(
+    row_seq bigint
+) RETURNS boolean
+LANGUAGE sql STABLE AS $body$
+SELECT feed_seq_of(row_seq) IS NULL AND NOT awaits_its_place(row_seq)
+$body$;
+
+CREATE OR REPLACE FUNCTION everwas_internal.awaits_its_place(
+    row_seq bigint
+) RETURNS boolean
+LANGUAGE plpgsql STABLE SECURITY INVOKER
+AS $body$
+#variable_conflict use_variable
+BEGIN
+    RETURN pg_current_xact_id_if_assigned() IS NOT NULL AND EXISTS (SELECT FROM call_of(row_seq));
+END
+$body$;
+
+-- All versions, each with its seq in the feed, in that order. Only the rows of parallel writers need sorting.
+CREATE FUNCTION everwas_internal.placed_versions() RETURNS SETOF version_row
+LANGUAGE sql STABLE AS $body$
+SELECT * FROM (
+    (SELECT v.version_id, v.entity_id, v.ordinal, v.previous_version_id, v.schema_version_id, v.category,
+            v.recorded_at, v.content, v.seq AS seq
+     FROM everwas.versions v WHERE v.seq >= 0 ORDER BY v.seq)
+    UNION ALL
+    (SELECT v.version_id, v.entity_id, v.ordinal, v.previous_version_id, v.schema_version_id, v.category,
+            v.recorded_at, v.content, feed_seq_of(v.seq) AS seq
+     FROM everwas.versions v WHERE v.seq < 0 ORDER BY feed_seq_of(v.seq))
+    ) v ORDER BY v.seq
+$body$;
+
+-- Likewise for calls.
+CREATE FUNCTION everwas_internal.placed_calls() RETURNS TABLE (first_seq bigint, last_seq bigint, saved_by text, context jsonb)
+LANGUAGE sql STABLE AS $body$
+SELECT feed_seq_of(c.first_seq), feed_seq_of(c.last_seq), c.saved_by, c.context FROM everwas.calls c ORDER BY 1
+$body$;
+
+-- ==== internal/locks/saving
+-- What a save locks, beside other writers: first what it writes, and then what its judgement rests on.
+
+-- Before items are judged, so that no one else changes their chains meanwhile.
+CREATE OR REPLACE FUNCTION everwas_internal.lock_items(
+    items item[]
+) RETURNS void
+LANGUAGE plpgsql VOLATILE SECURITY INVOKER
+AS $body$
+#variable_conflict use_variable
+DECLARE
+    v_names uuid[];
+    v_ids uuid[];
+BEGIN
+    IF NOT current_setting('everwas.turn', true) = 'shared' THEN
+        RETURN;
+    END IF;
+    SELECT array_agg(claim_on('type', i.content -> 'resourceName')) FILTER (WHERE i.category = 'entity_schema'),
+           array_agg(i.entity_id) || array_agg(i.version_id)
+    INTO v_names, v_ids FROM unnest(items) i
+    -- Writers often send their type again. That writes nothing, and need only be kept from deletion.
+    WHERE CASE WHEN i.category = 'entity_schema' THEN (
+        SELECT v.entity_id = i.entity_id FROM everwas.versions v WHERE v.version_id = i.version_id FOR KEY SHARE)
+    END IS NOT TRUE;
+    IF v_names IS NOT NULL THEN
+        PERFORM claim(v_names);
+    END IF;
+    PERFORM claim(v_ids);
+END
+$body$;
+
+-- Locks the types, targets and keys that a judgement rests on, and says whether it stands. If not, the caller judges
+-- again, and passes this one as `earlier`. A refusal may rest on a writer who is under way, so it stands only once
+-- it has come twice. Locking comes after judging, because only then is it known what to lock.
+CREATE OR REPLACE FUNCTION everwas_internal.lock_grounds(
+    judged judgement,
+    earlier judgement
+) RETURNS boolean
+LANGUAGE plpgsql VOLATILE SECURITY INVOKER
+AS $body$
+#variable_conflict use_variable
+BEGIN
+    IF NOT current_setting('everwas.turn', true) = 'shared' OR judged = earlier THEN
+        RETURN true;
+    END IF;
+    RETURN hold_grounds(judged.items, judged.refs, judged.keys) AND judged.faults = '{}';
+END
+$body$;
+
+-- Returns whether the grounds are as the judgement assumes: all there, and no key another entity's.
+CREATE OR REPLACE FUNCTION everwas_internal.hold_grounds(
+    items item[],
+    refs resolved_reference[],
+    keys item_key[]
+) RETURNS boolean
+LANGUAGE plpgsql VOLATILE SECURITY INVOKER
+AS $body$
+#variable_conflict use_variable
+DECLARE
+    v_stands boolean;
+    v_own_ids jsonb;
+    v_holders uuid[];
+BEGIN
+    -- Versions, since their rows really go: an entity's row is only updated, which such a lock can miss.
+    -- The batch's own are claimed. It counts, where EXISTS would stop before all is locked.
+    SELECT count(*) = 0 INTO v_stands
+    FROM (SELECT i.schema_version_id FROM unnest(items) i UNION ALL SELECT r.target_version_id FROM unnest(refs) r
+          EXCEPT SELECT i.version_id FROM unnest(items) i OFFSET 0) g (id)
+    WHERE g.id IS NOT NULL AND (SELECT true FROM everwas.versions v WHERE v.version_id = g.id FOR KEY SHARE) IS NULL;
+
+    IF keys IS NOT NULL THEN
+        v_own_ids := (SELECT jsonb_object_agg(i.entity_id, true) FROM unnest(items) i);
+        -- A key that stays among the claimed entities needs no claim, which could deadlock with put_entities.
+        PERFORM claim(ARRAY(
+            SELECT claim_on(k.index_id::text, k.key) FROM unnest(keys) k
+            WHERE k.is_unique AND ((items[k.item_no]).previous_version_id IS NULL
+                OR (SELECT v_own_ids ? h.entity_id::text FROM key_holder(k.index_id, k.key) h) IS NOT TRUE)));
+        v_holders := ARRAY(SELECT h.version_id FROM unnest(keys) k, key_holder(k.index_id, k.key) h
+                           WHERE k.is_unique AND NOT v_own_ids ? h.entity_id::text);
+        IF v_holders <> '{}' THEN
+            -- A holder may be giving its key up.
+            PERFORM FROM everwas.index_keys k WHERE k.version_id = ANY (v_holders) FOR KEY SHARE;
+            RETURN false;
+        END IF;
+    END IF;
+    RETURN v_stands;
+END
+$body$;
+
+-- After writing: the two ways to have been overtaken that no constraint notices.
+CREATE OR REPLACE FUNCTION everwas_internal.confirm_written(
+    judged judgement,
+    accepted integer
+) RETURNS void
+LANGUAGE plpgsql VOLATILE SECURITY INVOKER
+AS $body$
+#variable_conflict use_variable
+DECLARE
+    v_items item[];
+    v_probes tid[];
+BEGIN
+    IF NOT (current_setting('everwas.turn', true) = 'shared' AND current_setting('transaction_isolation') IN ('repeatable read', 'serializable')) THEN
+        RETURN;
+    END IF;
+    v_items := judged.items;
+    -- A retry writes nothing, but must not be confirmed once its entity is gone.
+    PERFORM FROM everwas.versions v WHERE v.version_id = ANY (ARRAY(
+        SELECT (v_items[p.item_no]).version_id FROM unnest(judged.placements[:accepted]) p WHERE NOT p.is_new))
+    FOR KEY SHARE;
+
+    -- A version id that was saved and deleted since is in another table. This insert fails on such a row.
+    PERFORM set_config('everwas.writing', 'on', true);
+    WITH made AS (
+        INSERT INTO everwas.version_tombstones AS t (version_id, entity_id)
+        SELECT (v_items[p.item_no]).version_id, (v_items[p.item_no]).entity_id
+        FROM unnest(judged.placements[:accepted]) p WHERE p.is_new
+        ON CONFLICT DO NOTHING RETURNING t.ctid)
+    SELECT array_agg(m.ctid) INTO v_probes FROM made m;
+    DELETE FROM everwas.version_tombstones t WHERE t.ctid = ANY (v_probes);
+    PERFORM set_config('everwas.writing', '', true);
+END
+$body$;
+
+-- ==== internal/locks/turns
+-- Whose turn it is. A writer has the whole store, or in parallel mode may share it with others.
+
+CREATE FUNCTION everwas_internal.writer_mode() RETURNS SETOF text
+LANGUAGE sql STABLE AS $body$
+SELECT CASE WHEN w.is_parallel THEN 'parallel' ELSE 'serial' END FROM everwas.writer_turn w ORDER BY w.turn DESC LIMIT 1
+$body$;
+
+-- Every writer starts here, with the first three locks of the order in README.md. They last until its transaction ends.
+-- may_share is for a job that goes on to lock all that it reads and writes.
+CREATE OR REPLACE FUNCTION everwas_internal.take_writer_lock(
+    is_remedy boolean DEFAULT false,
+    may_share boolean DEFAULT false
+) RETURNS void
+LANGUAGE plpgsql VOLATILE SECURITY INVOKER
+AS $body$
+#variable_conflict use_variable
+DECLARE
+    v_turn text;
+BEGIN
+    PERFORM check_gate(is_remedy);
+    LOCK TABLE everwas.writer_turn IN ROW SHARE MODE;
+    SELECT set_config('everwas.turn',
+                      CASE WHEN m.mode = 'serial' THEN m.mode WHEN may_share THEN 'shared' ELSE 'whole' END, true)
+    INTO v_turn FROM writer_mode() m (mode);
+
+    IF v_turn = 'shared' THEN
+        PERFORM pg_advisory_xact_lock_shared(28559150731977075);
+        IF current_setting('transaction_isolation') IN ('repeatable read', 'serializable') THEN
+            -- This fails if the snapshot misses a writer who had the whole store.
+            PERFORM FROM everwas.writer_turn w ORDER BY w.turn DESC LIMIT 1 FOR KEY SHARE;
+        END IF;
+        RETURN;
+    END IF;
+    PERFORM pg_advisory_xact_lock(28559150731977075);
+    UPDATE everwas.writer_turn w SET turn = w.turn + 1 WHERE w.turn = (SELECT max(l.turn) FROM everwas.writer_turn l);
+    IF v_turn = 'whole' THEN
+        PERFORM require_fresh_snapshot();
+    END IF;
+END
+$body$;
+
+-- Fails if the snapshot may miss a parallel writer's commit. They commit one at a time, so the last one tells.
+CREATE OR REPLACE FUNCTION everwas_internal.require_fresh_snapshot() RETURNS void
+LANGUAGE plpgsql VOLATILE SECURITY INVOKER
+AS $body$
+#variable_conflict use_variable
+DECLARE
+    v_last xid8;
+BEGIN
+    IF NOT current_setting('transaction_isolation') IN ('repeatable read', 'serializable') THEN
+        RETURN;
+    END IF;
+    v_last := (SELECT s.last_value::text::xid8 FROM everwas.last_committer s);
+    -- After SET CONSTRAINTS, that can be this transaction.
+    IF v_last = pg_current_xact_id() THEN
+        v_last := (SELECT s.last_value::text::xid8 FROM everwas.earlier_committer s);
+    END IF;
+    IF NOT pg_visible_in_snapshot(v_last, pg_current_snapshot()) THEN
+        PERFORM pg_xact_status(v_last);
+        RAISE serialization_failure USING MESSAGE = 'could not serialize access due to another writer of the store';
+    END IF;
+EXCEPTION WHEN invalid_parameter_value THEN
+    -- An id from the future came with a dump of another server.
+    NULL;
+END
+$body$;
+
+-- Before a job compares what it was given with what is stored, to learn whether it has anything to do. Among parallel
+-- writers that waits for no one, so a job that finds work must take the writer lock, and compare again.
+CREATE OR REPLACE FUNCTION everwas_internal.lock_for_comparing() RETURNS void
+LANGUAGE plpgsql VOLATILE SECURITY INVOKER
+AS $body$
+#variable_conflict use_variable
+BEGIN
+    IF (SELECT * FROM writer_mode()) = 'serial' THEN
+        PERFORM take_writer_lock();
+    END IF;
+END
+$body$;
+
+CREATE OR REPLACE FUNCTION everwas_internal.change_writer_mode(
+    mode text
+) RETURNS void
+LANGUAGE plpgsql VOLATILE SECURITY INVOKER
+AS $body$
+#variable_conflict use_variable
+BEGIN
+    IF (mode IN ('serial', 'parallel')) IS NOT TRUE THEN
+        PERFORM raise_problem(problem('bad_writer_mode', NULL::text));
+    ELSIF mode = (SELECT * FROM writer_mode()) AND NOT current_setting('transaction_isolation') IN ('repeatable read', 'serializable') THEN
+        RETURN;
+    END IF;
+    LOCK TABLE everwas.writer_turn IN EXCLUSIVE MODE;
+    PERFORM take_writer_lock();
+    -- What this transaction has saved must be in the feed before what it saves next.
+    SET CONSTRAINTS everwas.finish_call IMMEDIATE;
+    SET CONSTRAINTS everwas.finish_call DEFERRED;
+    PERFORM catch_up_sequences(NULL);
+    UPDATE everwas.writer_turn w SET is_parallel = mode = 'parallel' WHERE w.turn >= 0;
+END
+$body$;
+
+-- ==== save/create_entity
+-- Saving the first version of a business entity.
+
+CREATE OR REPLACE FUNCTION everwas.create_entity(
+    resource_name text,
+    content jsonb,
+    version_id uuid DEFAULT NULL,
+    entity_id uuid DEFAULT NULL,
+    schema_version_id uuid DEFAULT NULL
+) RETURNS SETOF everwas.version
+LANGUAGE plpgsql VOLATILE SECURITY DEFINER
+SET search_path = everwas_internal, pg_catalog, pg_temp
+SET timezone = 'UTC'
+SET datestyle = 'ISO, YMD'
+SET standard_conforming_strings = on
+SET plan_cache_mode = force_generic_plan
+SET enable_seqscan = off
+SET enable_bitmapscan = off
+SET max_parallel_workers_per_gather = 0
+SET jit = off
+SET work_mem = '32MB'
+AS $body$
+#variable_conflict use_variable
+-- Part of Everwas: an upgrade replaces this routine.
+BEGIN
+PERFORM check_rights('everwas.create_entity(text, jsonb, uuid, uuid, uuid)');
+BEGIN
+    PERFORM take_writer_lock(may_share => true);
+    IF resource_name IS NULL THEN PERFORM raise_problem(problem('null_argument', 'resource_name'::text)); END IF;
+    RETURN NEXT save_one(entity_id, version_id, NULL, 'business', require_type(resource_name), content,
+                         schema_version_id);
+END;
+END
+$body$;
+COMMENT ON ROUTINE everwas.create_entity(text, jsonb, uuid, uuid, uuid) IS
+    'Saves a business entity, by the type''s current Schema version unless another is named. With the ids given, a repeat is a retry.';
+
+-- ==== save/judge
+-- Judging a batch by all the rules. A new rule for saving joins in `judge`.
+
+-- Judges items by one snapshot. With skip_deleted, leaving one out changes what later ones see, so it judges again
+-- until that settles.
+CREATE OR REPLACE FUNCTION everwas_internal.settled_judgement(
+    items item[],
+    read_faults item_fault[],
+    skip_deleted boolean
+) RETURNS judgement
+LANGUAGE plpgsql STABLE SECURITY INVOKER
+AS $body$
+#variable_conflict use_variable
+DECLARE
+    v_judged record;
+    v_faults item_fault[];
+    v_excuses item_fault[] := '{}';
+    v_assumed item_fault[];
+BEGIN
+    LOOP
+        v_judged := judge(items, v_excuses);
+        v_faults := '{}'::item_fault[] || read_faults || v_judged.faults;
+        EXIT WHEN NOT skip_deleted OR cardinality(v_faults) = 0;
+        v_assumed := v_excuses;
+        v_excuses := find_excuses(v_judged.items, v_judged.placements, v_judged.refs);
+        EXIT WHEN v_excuses = v_assumed;
+    END LOOP;
+    RETURN ROW(v_judged.items, v_judged.placements, v_judged.refs, v_judged.keys, v_faults, v_excuses)::judgement;
+END
+$body$;
+
+-- Applies every rule that depends on the store, as if the items with an excuse were left out.
+CREATE OR REPLACE FUNCTION everwas_internal.judge(
+    arrived item[],
+    excuses item_fault[],
+    OUT items item[],
+    OUT placements placement[],
+    OUT refs resolved_reference[],
+    OUT keys item_key[],
+    OUT faults item_fault[]
+) RETURNS record
+LANGUAGE plpgsql STABLE SECURITY INVOKER
+AS $body$
+#variable_conflict use_variable
+DECLARE
+    v_is_left_out boolean[];
+    v_excuse item_fault;
+    v_placed record;
+    v_resolved record;
+    v_positions jsonb;
+    v_has_types boolean;
+    v_has_successors boolean;
+    v_has_retired boolean;
+    v_has_indexes boolean;
+    v_found findings;
+BEGIN
+    FOREACH v_excuse IN ARRAY excuses LOOP
+        v_is_left_out[v_excuse.item_no] := true;
+    END LOOP;
+
+    -- Items find each other through this map, not by joins, whose plans could be quadratic.
+    -- Of equal keys the last stays, so going backwards keeps each id's first item.
+    SELECT jsonb_object_agg((arrived[n]).version_id, n) FILTER (WHERE v_is_left_out[n] IS NULL),
+           bool_or((arrived[n]).category = 'entity_schema'),
+           bool_or((arrived[n]).previous_version_id IS NOT NULL),
+           EXISTS (SELECT FROM everwas.retired_fields), EXISTS (SELECT FROM everwas.type_indexes)
+    INTO v_positions, v_has_types, v_has_successors, v_has_retired, v_has_indexes
+    FROM generate_series(cardinality(arrived), 1, -1) n;
+
+    items := arrived;
+    IF v_has_retired THEN
+        items := drop_retired_fields(arrived, v_positions);
+    END IF;
+    v_placed := place_items(items, v_positions, v_is_left_out);
+    placements := v_placed.placements;
+    v_found := examine_content(items, v_positions, placements, v_has_retired);
+    faults := v_placed.faults || v_found.faults;
+    IF v_found.refs IS NOT NULL THEN
+        v_resolved := resolve_references(v_found.refs, items, v_positions);
+        refs := v_resolved.refs;
+        faults := faults || v_resolved.faults;
+    END IF;
+    IF v_has_successors THEN
+        faults := faults || check_succession(items, v_positions, placements);
+    END IF;
+    IF v_has_types THEN
+        faults := faults || check_types(items, placements);
+    END IF;
+    IF v_has_indexes THEN
+        keys := nullif(keys_of(items, ARRAY(SELECT p.item_no FROM unnest(placements) p WHERE p.is_new), v_positions),
+                       '{}');
+    END IF;
+    IF keys IS NOT NULL THEN
+        faults := faults || check_keys(keys, items, v_positions);
+    END IF;
+END
+$body$;
+
+-- For skip_deleted: the faults that leave an item out instead of rejecting it, because they come from
+-- something deleted or left out. One pass in item order follows a chain of any length.
+CREATE OR REPLACE FUNCTION everwas_internal.find_excuses(
+    items item[],
+    placements placement[],
+    refs resolved_reference[]
+) RETURNS item_fault[]
+LANGUAGE plpgsql STABLE SECURITY INVOKER
+AS $body$
+#variable_conflict use_variable
+DECLARE
+    -- Each version id of the batch has a slot: true while it is left out, and false once it is saved.
+    v_slots constant jsonb := (SELECT jsonb_object_agg(i.version_id, i.item_no) FROM unnest(items) i);
+    v_is_left_out boolean[] := array_fill(NULL::boolean, ARRAY[cardinality(items)]);
+    v_excuses item_fault[] := '{}';
+    v_own_slot integer;
+    v_exists boolean;
+    v_is_excused boolean;
+    v_row record;
+BEGIN
+    FOR v_row IN
+        SELECT n.item_no, n.kind, (v_slots -> n.id::text)::integer AS slot,
+               CASE WHEN n.kind IS NULL THEN (SELECT true FROM version_by_id(n.id)) END AS is_stored,
+               CASE n.kind
+                   WHEN 'entity_deleted' THEN (SELECT e.deleted_at IS NOT NULL FROM entity_by_id(n.id) e)
+                   ELSE (SELECT true FROM tombstone_by_id(n.id))
+               END AS is_deleted
+        FROM (
+            -- A row without a fault opens each item.
+            SELECT i.item_no, NULL, i.version_id FROM unnest(items) i
+            UNION ALL SELECT i.item_no, 'entity_deleted', i.entity_id FROM unnest(items) i
+            UNION ALL SELECT i.item_no, 'unknown_schema', i.schema_version_id FROM unnest(items) i
+            UNION ALL SELECT i.item_no, 'wrong_previous', i.previous_version_id FROM unnest(items) i
+            UNION ALL SELECT r.item_no, 'unknown_target', r.target_version_id FROM unnest(refs) r
+        ) n (item_no, kind, id)
+        WHERE n.id IS NOT NULL
+        ORDER BY n.item_no, n.kind NULLS FIRST
+    LOOP
+        IF v_row.kind IS NULL THEN
+            IF v_own_slot IS NOT NULL THEN
+                v_is_left_out[v_own_slot] := v_is_excused AND NOT v_exists;
+            END IF;
+            v_own_slot := v_row.slot;
+            v_exists := v_row.is_stored IS TRUE OR v_is_left_out[v_own_slot] IS FALSE;
+            -- The repeat of an item that is left out was taken for a retry, so its references are not known
+            -- yet. Presume that it goes too; the next judgement examines it.
+            v_is_excused := NOT v_exists AND v_is_left_out[v_own_slot] IS TRUE AND (placements[v_row.item_no]).is_retry;
+            IF v_is_excused THEN
+                v_excuses := array_append(v_excuses, ROW(v_row.item_no, 'unknown_target', NULL, NULL::text)::item_fault);
+            END IF;
+        -- A retry is accepted whatever has happened to its targets.
+        ELSIF (CASE v_row.kind WHEN 'entity_deleted' THEN v_row.is_deleted
+               ELSE NOT v_exists AND (v_row.is_deleted OR v_is_left_out[v_row.slot]) END) THEN
+            IF v_row.kind = 'unknown_target' AND v_row.is_deleted THEN
+                v_row.kind := 'deleted_target';
+            END IF;
+            v_excuses := array_append(v_excuses, ROW(v_row.item_no, v_row.kind, NULL, NULL)::item_fault);
+            v_is_excused := true;
+        END IF;
+    END LOOP;
+    RETURN v_excuses;
+END
+$body$;
+
+-- ==== save/new_id
+-- Ids for callers that make their own versions.
+
+CREATE OR REPLACE FUNCTION everwas.new_id() RETURNS uuid
+LANGUAGE plpgsql VOLATILE SECURITY DEFINER
+SET search_path = everwas_internal, pg_catalog, pg_temp
+SET timezone = 'UTC'
+SET datestyle = 'ISO, YMD'
+SET standard_conforming_strings = on
+SET plan_cache_mode = force_generic_plan
+SET enable_seqscan = off
+SET enable_bitmapscan = off
+SET max_parallel_workers_per_gather = 0
+SET jit = off
+SET work_mem = '32MB'
+AS $body$
+#variable_conflict use_variable
+-- Part of Everwas: an upgrade replaces this routine.
+BEGIN
+    PERFORM check_gate();
+    RETURN make_id();
+END
+$body$;
+COMMENT ON ROUTINE everwas.new_id() IS
+    'A new UUIDv7.';
+
+-- ==== save/observe
+-- Saving an observation.
+
+CREATE OR REPLACE FUNCTION everwas.observe(
+    observer_version_id uuid,
+    content_version_id uuid,
+    start_at timestamptz,
+    end_at timestamptz DEFAULT NULL,
+    time_zone text DEFAULT NULL,
+    input_set_version_id uuid DEFAULT NULL,
+    version_id uuid DEFAULT NULL,
+    entity_id uuid DEFAULT NULL
+) RETURNS SETOF everwas.version
+LANGUAGE plpgsql VOLATILE SECURITY DEFINER
+SET search_path = everwas_internal, pg_catalog, pg_temp
+SET timezone = 'UTC'
+SET datestyle = 'ISO, YMD'
+SET standard_conforming_strings = on
+SET plan_cache_mode = force_generic_plan
+SET enable_seqscan = off
+SET enable_bitmapscan = off
+SET max_parallel_workers_per_gather = 0
+SET jit = off
+SET work_mem = '32MB'
+AS $body$
+#variable_conflict use_variable
+-- Part of Everwas: an upgrade replaces this routine.
+BEGIN
+PERFORM check_rights('everwas.observe(uuid, uuid, timestamptz, timestamptz, text, uuid, uuid, uuid)');
+BEGIN
+    PERFORM take_writer_lock(may_share => true);
+    RETURN NEXT save_one(entity_id, version_id, NULL, 'observation', NULL, jsonb_build_object(
+        'observerVersionId', observer_version_id, 'contentVersionId', content_version_id,
+        'inputSetVersionId', input_set_version_id,
+        'startAt', format_time(start_at), 'endAt', format_time(end_at), 'timeZone', time_zone));
+END;
+END
+$body$;
+COMMENT ON ROUTINE everwas.observe(uuid, uuid, timestamptz, timestamptz, text, uuid, uuid, uuid) IS
+    'Saves an observation. Either time may be NULL. With the ids given, a repeat is a retry.';
+
+-- ==== save/save
+-- The way in for every version: read, lock, judge, write.
+
+-- The caller holds the writer lock, and has checked the array's size. Where it made the versions from a list of its
+-- own, callers_nos has their numbers in that list, for a problem's index.
+--
+-- Each item is judged as if all before it were accepted. That is true up to the first fault, which
+-- is all that matters, so the result is that of saving one at a time without a loop over items.
+CREATE OR REPLACE FUNCTION everwas_internal.save(
+    versions jsonb,
+    atomic boolean,
+    skip_deleted boolean,
+    callers_nos integer[] DEFAULT NULL
+) RETURNS jsonb
+LANGUAGE plpgsql VOLATILE SECURITY INVOKER
+AS $body$
+#variable_conflict use_variable
+DECLARE
+    v_read record;
+    v_judged judgement;
+    v_items item[];
+    v_earlier judgement;
+    v_rejected item_fault;
+    v_problem jsonb;
+    v_count integer;
+    v_recorded_at text;
+    v_placed placement;
+    v_receipts jsonb[] := '{}';
+BEGIN
+    v_read := read_items(versions, stop_at_malformed => true);
+    IF NOT (v_read.items[cardinality(v_read.items)]).is_well_formed THEN
+        PERFORM raise_problem(item_problem(v_read.faults[cardinality(v_read.faults)], v_read.items, callers_nos));
+    END IF;
+
+    PERFORM lock_items(v_read.items);
+    LOOP
+        v_judged := settled_judgement(v_read.items, v_read.faults, skip_deleted);
+        EXIT WHEN lock_grounds(v_judged, v_earlier);
+        v_earlier := v_judged;
+    END LOOP;
+    v_items := v_judged.items;
+
+    IF cardinality(v_judged.faults) > 0 THEN
+        SELECT f.* INTO v_rejected FROM first_faults(v_judged.faults) f
+        WHERE (f.item_no, f.kind) NOT IN (SELECT e.item_no, e.kind FROM unnest(v_judged.excuses) e)
+        ORDER BY f.item_no LIMIT 1;
+    END IF;
+    IF v_rejected.kind IS NOT NULL THEN
+        v_problem := item_problem(v_rejected, v_items, callers_nos);
+        IF atomic THEN
+            PERFORM raise_problem(v_problem);
+        END IF;
+        PERFORM warn_of_problem(v_problem);
+    END IF;
+
+    v_count := coalesce(v_rejected.item_no - 1, cardinality(v_items));
+    IF current_setting('everwas.turn', true) = 'shared' AND current_setting('transaction_isolation') IN ('repeatable read', 'serializable') THEN
+        DECLARE
+            v_schema text;
+        BEGIN
+            v_recorded_at := format_time(write_items(v_items, v_judged.placements, v_judged.refs, v_judged.keys, v_count));
+        EXCEPTION WHEN unique_violation THEN
+            GET STACKED DIAGNOSTICS v_schema = SCHEMA_NAME;
+            IF v_schema = 'everwas' THEN
+                RAISE serialization_failure USING MESSAGE = 'could not serialize access due to another writer of the store';
+            END IF;
+            RAISE;
+        END;
+    ELSE
+        v_recorded_at := format_time(write_items(v_items, v_judged.placements, v_judged.refs, v_judged.keys, v_count));
+    END IF;
+    PERFORM confirm_written(v_judged, v_count);
+
+    FOREACH v_placed IN ARRAY v_judged.placements[:v_count] LOOP
+        v_receipts := array_append(v_receipts, jsonb_build_object(
+            'versionId', (v_items[v_placed.item_no]).version_id::text,
+            'recordedAt', CASE WHEN v_placed.is_new OR v_placed.is_retry
+                               THEN coalesce(format_time(v_placed.first_recorded_at), v_recorded_at) END,
+            'created', v_placed.is_new,
+            'skipped', NOT (v_placed.is_new OR v_placed.is_retry)));
+    END LOOP;
+    RETURN jsonb_build_object('problem', v_problem, 'versions', v_receipts);
+END
+$body$;
+
+-- Saves one version and returns it as stored. Ids that are not given are those of the version's
+-- first save, or else new. Business content gets its Schema version in the same way.
+CREATE OR REPLACE FUNCTION everwas_internal.save_one(
     entity_id uuid,
     version_id uuid,
     previous_version_id uuid,
     category text,
-    schema_version_id uuid,
-    content jsonb
-) RETURNS jsonb
-LANGUAGE sql STABLE AS $body$
-SELECT jsonb_build_object(
-    'entityId', entity_id, 'versionId', version_id, 'previousVersionId', previous_version_id,
-    'category', category, 'schemaVersionId', schema_version_id, 'content', content)
+    schema_id uuid,
+    content jsonb,
+    schema_version_id uuid DEFAULT NULL
+) RETURNS everwas.version
+LANGUAGE plpgsql VOLATILE SECURITY INVOKER
+AS $body$
+#variable_conflict use_variable
+DECLARE
+    v_first everwas.versions;
+    v_versions jsonb;
+BEGIN
+    IF version_id IS NOT NULL THEN
+        PERFORM claim(ARRAY[entity_id, version_id]);
+        SELECT * INTO v_first FROM version_by_id(version_id);
+        schema_version_id := coalesce(
+            schema_version_id,
+            (SELECT s.version_id FROM version_by_id(v_first.schema_version_id) s WHERE s.entity_id = schema_id));
+    END IF;
+    IF coalesce(schema_id, schema_version_id) IS NOT NULL THEN
+        schema_version_id := require_schema_version(schema_id, schema_version_id);
+    END IF;
+    version_id := coalesce(version_id, make_id());
+    entity_id := coalesce(entity_id, v_first.entity_id, make_id());
+    v_versions := jsonb_build_array(version_json(entity_id, version_id, previous_version_id, category,
+                                                 schema_version_id, content));
+    PERFORM check_submission(v_versions);
+    PERFORM save(v_versions, atomic => true, skip_deleted => false);
+    RETURN require_version(version_id, 'version_id');
+END
 $body$;
 
--- keys/define_index.sql.j2
+-- ==== save/submit
+-- Saving a batch of versions that the caller has made.
+
+CREATE OR REPLACE FUNCTION everwas.submit(
+    versions jsonb,
+    atomic boolean DEFAULT false,
+    skip_deleted boolean DEFAULT false
+) RETURNS jsonb
+LANGUAGE plpgsql VOLATILE SECURITY DEFINER
+SET search_path = everwas_internal, pg_catalog, pg_temp
+SET timezone = 'UTC'
+SET datestyle = 'ISO, YMD'
+SET standard_conforming_strings = on
+SET plan_cache_mode = force_generic_plan
+SET enable_seqscan = off
+SET enable_bitmapscan = off
+SET max_parallel_workers_per_gather = 0
+SET jit = off
+SET work_mem = '32MB'
+AS $body$
+#variable_conflict use_variable
+-- Part of Everwas: an upgrade replaces this routine.
+BEGIN
+PERFORM check_rights('everwas.submit(jsonb, boolean, boolean)');
+BEGIN
+    PERFORM take_writer_lock(may_share => true);
+    -- An argument that comes from a table may be compressed, which would hide its size.
+    versions := versions #> '{}';
+    PERFORM check_submission(versions);
+    RETURN save(versions, atomic IS TRUE, skip_deleted IS TRUE);
+END;
+END
+$body$;
+COMMENT ON ROUTINE everwas.submit(jsonb, boolean, boolean) IS
+    'Saves an array of versions in order, up to the first that breaks a rule, and returns their receipts and the problem. With atomic, it raises the problem and saves nothing. With skip_deleted, it leaves out what rests on something deleted.';
+
+-- ==== save/update_entity
+-- Saving an entity's next version.
+
+CREATE OR REPLACE FUNCTION everwas.update_entity(
+    previous_version_id uuid,
+    content jsonb,
+    version_id uuid DEFAULT NULL,
+    schema_version_id uuid DEFAULT NULL
+) RETURNS SETOF everwas.version
+LANGUAGE plpgsql VOLATILE SECURITY DEFINER
+SET search_path = everwas_internal, pg_catalog, pg_temp
+SET timezone = 'UTC'
+SET datestyle = 'ISO, YMD'
+SET standard_conforming_strings = on
+SET plan_cache_mode = force_generic_plan
+SET enable_seqscan = off
+SET enable_bitmapscan = off
+SET max_parallel_workers_per_gather = 0
+SET jit = off
+SET work_mem = '32MB'
+AS $body$
+#variable_conflict use_variable
+-- Part of Everwas: an upgrade replaces this routine.
+BEGIN
+PERFORM check_rights('everwas.update_entity(uuid, jsonb, uuid, uuid)');
+DECLARE
+    v_entity everwas.entities;
+BEGIN
+    PERFORM take_writer_lock(may_share => true);
+    PERFORM claim(ARRAY[(SELECT p.entity_id FROM version_by_id(previous_version_id) p), version_id]);
+    v_entity := require_entity((require_version(previous_version_id, 'previous_version_id')).entity_id);
+    RETURN NEXT save_one(v_entity.entity_id, version_id, previous_version_id, v_entity.category, v_entity.schema_id,
+                         content, schema_version_id);
+END;
+END
+$body$;
+COMMENT ON ROUTINE everwas.update_entity(uuid, jsonb, uuid, uuid) IS
+    'Saves an entity''s next version, of any category; business content by the type''s current Schema version, unless another is named. With version_id given, a repeat is a retry.';
+
+-- ==== save/write
+-- Writing the accepted items, with every row that derives from them.
+
+-- Writes the new items among the first `accepted`, and returns the time of the save.
+-- Existing rows change by upsert, because an UPDATE with a join could keep a plan made for empty tables.
+CREATE OR REPLACE FUNCTION everwas_internal.write_items(
+    items item[],
+    placements placement[],
+    refs resolved_reference[],
+    keys item_key[],
+    accepted integer
+) RETURNS timestamptz
+LANGUAGE plpgsql VOLATILE SECURITY INVOKER
+AS $body$
+#variable_conflict use_variable
+DECLARE
+    v_new integer[];
+    -- Each new item is the head of a new entity, the head of an older one, or superseded in this batch.
+    v_new_heads integer[];
+    v_next_heads integer[];
+    v_superseded integer[];
+    v_types jsonb;
+    v_replaced uuid[];
+    v_restricts boolean;
+    v_change record;
+BEGIN
+    WITH saved AS (
+        SELECT p.item_no, p.prior_no, p.entity_exists FROM unnest(placements) p WHERE p.is_new AND p.item_no <= accepted
+    ), marked AS (
+        SELECT s.*, s.item_no IN (SELECT l.prior_no FROM saved l WHERE l.prior_no IS NOT NULL) AS is_superseded
+        FROM saved s OFFSET 0
+    )
+    SELECT array_agg(m.item_no),
+           array_agg(m.item_no) FILTER (WHERE NOT m.is_superseded AND NOT m.entity_exists),
+           array_agg(m.item_no) FILTER (WHERE NOT m.is_superseded AND m.entity_exists),
+           array_agg(m.item_no) FILTER (WHERE m.is_superseded),
+           (SELECT jsonb_object_agg(t.id, t.entity_id) FROM (
+                SELECT (items[s.item_no]).version_id, (items[s.item_no]).entity_id
+                FROM saved s WHERE (items[s.item_no]).category = 'entity_schema'
+                UNION ALL
+                SELECT v.version_id, v.entity_id
+                FROM (SELECT DISTINCT (items[s.item_no]).schema_version_id AS id FROM saved s) d, version_by_id(d.id) v
+            ) t (id, entity_id)),
+           EXISTS (SELECT FROM (SELECT unnest(refs)) r (ref) WHERE (r.ref).restricts)
+    INTO v_new, v_new_heads, v_next_heads, v_superseded, v_types, v_restricts
+    FROM marked m;
+    IF v_new IS NULL THEN
+        RETURN NULL;
+    END IF;
+
+    PERFORM set_config('everwas.writing', 'on', true);
+    v_change := announce_change(v_new[cardinality(v_new)]);
+    IF v_new_heads IS NOT NULL THEN
+        INSERT INTO everwas.entities (entity_id, category, schema_id, resource_name, current_version_id, current_ordinal)
+        SELECT (items[n]).entity_id, (items[n]).category,
+               CASE (items[n]).category WHEN 'business' THEN (v_types ->> (items[n]).schema_version_id::text)::uuid END,
+               CASE (items[n]).category WHEN 'entity_schema' THEN (items[n]).content ->> 'resourceName' END,
+               (items[n]).version_id, (placements[n]).ordinal
+        FROM unnest(v_new_heads) n;
+    END IF;
+
+    INSERT INTO everwas.versions (
+        version_id, entity_id, ordinal, previous_version_id, schema_version_id, category, recorded_at, content, seq)
+    SELECT (items[n]).version_id, (items[n]).entity_id, (placements[n]).ordinal, (items[n]).previous_version_id,
+           (items[n]).schema_version_id, (items[n]).category, v_change.recorded_at, (items[n]).content,
+           v_change.base_seq + n
+    FROM unnest(v_new) n;
+
+    IF refs IS NOT NULL THEN
+        INSERT INTO everwas.version_references (version_id, path, target_version_id, target_entity_id)
+        SELECT (items[r.item_no]).version_id, r.path, r.target_version_id, r.target_entity_id
+        FROM unnest(refs) r WHERE r.item_no <= accepted AND (placements[r.item_no]).is_new;
+
+        INSERT INTO everwas.current_observations (entity_id, version_id, content_schema_id, fact_range, content_version_id)
+        SELECT entity_id, version_id, content_schema_id, fact_range, content_version_id FROM observation_rows(items, refs) o WHERE (o.item_no IN (SELECT unnest(v_new_heads))) IS TRUE;
+    END IF;
+
+    IF v_superseded IS NOT NULL THEN
+        INSERT INTO everwas.superseded_observations (entity_id, version_id, content_schema_id, fact_range, content_version_id, superseded_at)
+        SELECT entity_id, version_id, content_schema_id, fact_range, content_version_id, v_change.recorded_at FROM observation_rows(items, refs) o WHERE (o.item_no IN (SELECT unnest(v_superseded))) IS TRUE;
+    END IF;
+
+    IF v_next_heads IS NOT NULL THEN
+        INSERT INTO everwas.entities (entity_id, category, schema_id, resource_name, current_version_id, current_ordinal)
+        SELECT (items[n]).entity_id, (items[n]).category,
+               CASE (items[n]).category WHEN 'business' THEN (v_types ->> (items[n]).schema_version_id::text)::uuid END,
+               CASE (items[n]).category WHEN 'entity_schema' THEN (items[n]).content ->> 'resourceName' END,
+               (items[n]).version_id, (placements[n]).ordinal
+        FROM unnest(v_next_heads) n
+        ON CONFLICT ON CONSTRAINT pk_entities DO UPDATE
+        SET current_version_id = excluded.current_version_id, current_ordinal = excluded.current_ordinal;
+
+        INSERT INTO everwas.superseded_observations (entity_id, version_id, content_schema_id, fact_range, content_version_id, superseded_at)
+        SELECT entity_id, version_id, content_schema_id, fact_range, content_version_id, v_change.recorded_at
+        FROM unnest(v_next_heads) n,
+             LATERAL (SELECT * FROM everwas.current_observations c WHERE c.entity_id = (items[n]).entity_id OFFSET 0) o
+        WHERE (items[n]).category = 'observation';
+
+        INSERT INTO everwas.current_observations (entity_id, version_id, content_schema_id, fact_range, content_version_id)
+        SELECT entity_id, version_id, content_schema_id, fact_range, content_version_id FROM observation_rows(items, refs) o WHERE (o.item_no IN (SELECT unnest(v_next_heads))) IS TRUE
+        ON CONFLICT ON CONSTRAINT pk_current_observations DO UPDATE
+        SET version_id = excluded.version_id, content_schema_id = excluded.content_schema_id,
+            fact_range = excluded.fact_range, content_version_id = excluded.content_version_id;
+
+        v_replaced := ARRAY(SELECT (items[n]).previous_version_id FROM unnest(v_new) n
+                            WHERE (items[n]).category = 'business');
+        DELETE FROM everwas.index_keys k WHERE k.version_id = ANY (v_replaced);
+        DELETE FROM everwas.restraints r WHERE r.version_id = ANY (v_replaced);
+    END IF;
+
+    IF keys IS NOT NULL THEN
+        INSERT INTO everwas.index_keys (version_id, index_id, width, key, entity_id, tie_break)
+        SELECT version_id, index_id, width, key, entity_id, tie_break FROM key_rows(keys, items) k WHERE (k.item_no IN (SELECT unnest(v_new_heads || v_next_heads))) IS TRUE;
+    END IF;
+    IF v_restricts THEN
+        INSERT INTO everwas.restraints (version_id, path, target_version_id)
+        SELECT r.version_id, r.path, r.target_version_id FROM restraint_rows(items, refs) r
+        WHERE (r.item_no IN (SELECT unnest(v_new_heads || v_next_heads))) IS TRUE;
+    END IF;
+    PERFORM set_config('everwas.writing', '', true);
+    RETURN v_change.recorded_at;
+END
+$body$;
+
+-- ==== types/define_type
+-- Declaring a type, which is safe to do at every start of an application.
+
+CREATE OR REPLACE FUNCTION everwas.define_type(
+    resource_name text,
+    fields jsonb,
+    display_name text DEFAULT NULL,
+    description text DEFAULT NULL,
+    revert boolean DEFAULT true
+) RETURNS uuid
+LANGUAGE plpgsql VOLATILE SECURITY DEFINER
+SET search_path = everwas_internal, pg_catalog, pg_temp
+SET timezone = 'UTC'
+SET datestyle = 'ISO, YMD'
+SET standard_conforming_strings = on
+SET plan_cache_mode = force_generic_plan
+SET enable_seqscan = off
+SET enable_bitmapscan = off
+SET max_parallel_workers_per_gather = 0
+SET jit = off
+SET work_mem = '32MB'
+AS $body$
+#variable_conflict use_variable
+-- Part of Everwas: an upgrade replaces this routine.
+BEGIN
+PERFORM check_rights('everwas.define_type(text, jsonb, text, text, boolean)');
+DECLARE
+    v_current everwas.versions;
+    v_given jsonb;
+    v_equal_id uuid;
+BEGIN
+    PERFORM check_gate();
+    IF resource_name IS NULL THEN PERFORM raise_problem(problem('null_argument', 'resource_name'::text)); END IF;
+    IF fields IS NULL THEN PERFORM raise_problem(problem('null_argument', 'fields'::text)); END IF;
+    PERFORM lock_for_comparing();
+    v_given := jsonb_strip_nulls(jsonb_build_object('displayName', display_name, 'description', description))
+               || jsonb_build_object('resourceName', resource_name, 'fields', fields);
+    v_equal_id := equal_schema_version(v_given, any_version => revert IS FALSE);
+    IF v_equal_id IS NULL THEN
+        PERFORM take_writer_lock(may_share => true), lock_type_name(resource_name);
+        v_equal_id := equal_schema_version(v_given, any_version => revert IS FALSE);
+    END IF;
+    IF v_equal_id IS NOT NULL THEN
+        RETURN v_equal_id;
+    END IF;
+    SELECT v.* INTO v_current FROM everwas.entities e, version_by_id(e.current_version_id) v
+    WHERE e.resource_name = resource_name;
+    RETURN (save_one(v_current.entity_id, NULL, v_current.version_id, 'entity_schema', NULL, without_retired_fields(
+        coalesce(v_current.content, jsonb_build_object('displayName', resource_name, 'description', resource_name))
+            || v_given,
+        'entity_schema', v_current.entity_id))).version_id;
+END;
+END
+$body$;
+COMMENT ON ROUTINE everwas.define_type(text, jsonb, text, text, boolean) IS
+    'Makes the type or, if anything differs, its next Schema version, and returns the id of the current one. Without revert, an earlier one that is equal is returned instead, and nothing is saved. Retired fields are dropped first. display_name and description keep their value, at first the resource name.';
+
+-- ==== types/equal_types
+-- Finding the Schema version that a definition already has.
+
+-- The current Schema version, or the newest of any, that the given members of a type's content would not change.
+CREATE OR REPLACE FUNCTION everwas_internal.equal_schema_version(
+    given jsonb,
+    any_version boolean
+) RETURNS uuid
+LANGUAGE plpgsql STABLE SECURITY INVOKER
+AS $body$
+#variable_conflict use_variable
+BEGIN
+    RETURN (
+        SELECT v.version_id
+        FROM everwas.entities t, LATERAL (
+            SELECT * FROM everwas.versions v WHERE v.entity_id = t.entity_id
+            ORDER BY v.ordinal DESC LIMIT CASE WHEN NOT any_version THEN 1 END) v
+        WHERE t.resource_name = given ->> 'resourceName'
+          AND without_retired_fields(v.content || given, v.category, t.entity_id)
+              = without_retired_fields(v.content, v.category, t.entity_id)
+        LIMIT 1);
+END
+$body$;
+
+-- ==== types/fields_of
+-- Turning a JSON Schema, as Pydantic or Zod writes it, into a type's fields.
+
+CREATE OR REPLACE FUNCTION everwas.fields_of(
+    json_schema jsonb
+) RETURNS jsonb
+LANGUAGE plpgsql STABLE SECURITY DEFINER
+SET search_path = everwas_internal, pg_catalog, pg_temp
+SET timezone = 'UTC'
+SET datestyle = 'ISO, YMD'
+SET standard_conforming_strings = on
+SET plan_cache_mode = force_generic_plan
+SET enable_seqscan = off
+SET enable_bitmapscan = off
+SET max_parallel_workers_per_gather = 0
+SET jit = off
+SET work_mem = '32MB'
+AS $body$
+#variable_conflict use_variable
+-- Part of Everwas: an upgrade replaces this routine.
+DECLARE
+    v_definition jsonb;
+BEGIN
+    PERFORM check_gate();
+    IF json_schema IS NULL THEN PERFORM raise_problem(problem('null_argument', 'json_schema'::text)); END IF;
+    v_definition := definition_of(json_schema, json_schema, '#', 1);
+    IF v_definition ->> 'type' <> 'object' THEN
+        PERFORM refuse_keyword('anything but an object with properties', '#');
+    END IF;
+    RETURN v_definition -> 'fields';
+END
+$body$;
+COMMENT ON ROUTINE everwas.fields_of(jsonb) IS
+    'The fields for define_type, from the JSON Schema of an object. It refuses an assertion that a type cannot keep.';
+
+-- A field's definition, all but `required`, from its JSON Schema. Keywords that are not named here are annotations.
+CREATE OR REPLACE FUNCTION everwas_internal.definition_of(
+    schema jsonb,
+    root jsonb,
+    path text,
+    depth integer
+) RETURNS jsonb
+LANGUAGE plpgsql STABLE SECURITY INVOKER
+AS $body$
+#variable_conflict use_variable
+DECLARE
+    v_is_nullable boolean;
+    v_types text[];
+    v_type text;
+    v_definition jsonb;
+    v_name text;
+    v_bytes bigint := 0;
+    v_names text[] := '{}';
+    v_fields jsonb[] := '{}';
+    v_unusable record;
+BEGIN
+    -- Each level of fields takes two levels of content.
+    IF depth > 64 / 2 THEN
+        PERFORM refuse_keyword('a $ref that leads to itself, or so deep a nesting', path);
+    END IF;
+    SELECT * INTO schema, v_is_nullable FROM flat_schema(schema, root, path);
+    PERFORM refuse_keyword(k, path) FROM unnest(ARRAY['not', 'if', 'then', 'else', 'dependentSchemas', 'dependentRequired', 'dependencies', 'patternProperties', 'minProperties', 'maxProperties', 'prefixItems', 'additionalItems', 'contains', 'minContains', 'maxContains', 'unevaluatedItems', '$dynamicRef', '$recursiveRef', 'formatMinimum', 'formatMaximum', 'gt', 'ge', 'lt', 'le', 'max_digits', 'multiple_of']) k WHERE schema ? k;
+    PERFORM refuse_keyword(k, path) FROM unnest(ARRAY['additionalProperties', 'unevaluatedProperties']) k
+    WHERE schema -> k NOT IN ('true', '{}') AND NOT (schema -> k = 'false' AND schema ? 'properties');
+    IF schema -> 'propertyNames' <> '{"type": "string"}' THEN
+        PERFORM refuse_keyword('propertyNames', path);
+    ELSIF schema ? 'const' THEN
+        schema := schema || jsonb_build_object('enum', jsonb_build_array(schema -> 'const'));
+    END IF;
+
+    v_types := ARRAY(
+        SELECT DISTINCT t #>> '{}' FROM jsonb_path_query(schema, CASE WHEN schema ? 'type' THEN '$.type[*]'::jsonpath
+                                                                      ELSE '$.enum[*].type()' END) t);
+    v_is_nullable := v_is_nullable OR v_types = '{}'
+        OR ('null' = ANY (v_types) AND coalesce(schema -> 'enum' @> 'null', true));
+    v_type := CASE WHEN v_types = '{}' THEN 'json' WHEN cardinality(array_remove(v_types, 'null')) = 1
+                   THEN (array_remove(v_types, 'null'))[1] END;
+    IF v_type IS NULL OR v_type NOT IN ('string', 'boolean', 'integer', 'number', 'object', 'array', 'json') THEN
+        PERFORM refuse_keyword('this type', path);
+    ELSIF v_type = 'object' AND NOT schema ? 'properties' THEN
+        v_type := 'json';
+    END IF;
+    IF schema ? 'enum' THEN
+        schema := schema
+            || jsonb_build_object('enum', jsonb_path_query_array(schema, '$.enum[*] ? (@.type() != "null")'));
+    END IF;
+    IF jsonb_typeof(schema -> 'x-everwas-reference') = 'object' THEN
+        v_type := 'reference';
+        schema := schema - 'format' || (schema -> 'x-everwas-reference');
+    END IF;
+
+    v_definition := jsonb_build_object('type', v_type, 'nullable', v_is_nullable) || (
+        SELECT coalesce(jsonb_object_agg(k, schema -> k), '{}') FROM unnest(ARRAY['enum', 'minLength', 'maxLength', 'pattern', 'format', 'minimum', 'maximum', 'exclusiveMinimum', 'exclusiveMaximum', 'multipleOf', 'minItems', 'maxItems', 'uniqueItems', 'to', 'onDelete']) k
+        WHERE schema ? k);
+    v_unusable := unusable_constraint(v_definition);
+    IF v_unusable.key IS NOT NULL THEN
+        PERFORM refuse_keyword(format('this %s, which must be %s,', v_unusable.key, v_unusable.needs), path);
+    ELSIF v_type = 'array' THEN
+        RETURN v_definition || jsonb_build_object(
+            'items', definition_of(coalesce(schema -> 'items', '{}'), root, path || '/items', depth + 1));
+    ELSIF v_type <> 'object' THEN
+        PERFORM refuse_keyword(k, path) FROM unnest(ARRAY['properties', 'items', 'required']) k
+            WHERE schema -> k <> '[]';
+        RETURN v_definition;
+    ELSIF jsonb_typeof(schema -> 'properties') <> 'object' THEN
+        PERFORM refuse_keyword('these properties', path);
+    END IF;
+
+    PERFORM refuse_keyword('required, of a property that is not described,', path)
+    FROM jsonb_path_query(schema, '$.required[*]') r WHERE NOT schema -> 'properties' ? (r #>> '{}');
+    FOR v_name IN SELECT jsonb_object_keys(schema -> 'properties') LOOP
+        v_names := array_append(v_names, v_name);
+        v_fields := array_append(v_fields,
+            definition_of(schema #> ARRAY['properties', v_name], root, child_path(path || '/properties', v_name),
+                          depth + 1)
+            || jsonb_build_object('required', coalesce(schema -> 'required' ? v_name, false)));
+        v_bytes := v_bytes + pg_column_size(v_fields[cardinality(v_fields)]);
+        IF v_bytes > 1 * 1024 * 1024 THEN
+            PERFORM refuse_keyword('more than 1 MiB of fields', path);
+        END IF;
+    END LOOP;
+    RETURN v_definition || jsonb_build_object(
+        'fields', (SELECT coalesce(jsonb_object_agg(f.name, f.definition), '{}')
+                   FROM unnest(v_names, v_fields) f (name, definition)));
+END
+$body$;
+
+-- A JSON Schema with its local $ref, and an allOf of one, or an anyOf or oneOf of one and null, merged into it.
+-- also_null says that such a branch allowed null.
+CREATE OR REPLACE FUNCTION everwas_internal.flat_schema(
+    INOUT schema jsonb,
+    root jsonb,
+    path text,
+    OUT also_null boolean
+) RETURNS record
+LANGUAGE plpgsql STABLE SECURITY INVOKER
+AS $body$
+#variable_conflict use_variable
+DECLARE
+    v_keyword text;
+    v_branches jsonb;
+    v_inner jsonb;
+BEGIN
+    also_null := false;
+    FOR v_merges IN 0..20 LOOP
+        schema := CASE WHEN schema = 'true' THEN '{}' ELSE schema END;
+        IF jsonb_typeof(schema) IS DISTINCT FROM 'object' THEN
+            PERFORM refuse_keyword(coalesce(v_keyword, 'a schema that is no object'), path);
+        END IF;
+        v_keyword := (SELECT k FROM unnest(ARRAY['$ref', 'allOf', 'anyOf', 'oneOf']) k WHERE schema ? k LIMIT 1);
+        IF v_keyword IS NULL THEN
+            RETURN;
+        ELSIF v_keyword = '$ref' THEN
+            v_inner := root #> parse_pointer(substring(schema ->> '$ref' FROM '^#(/.*|)$'), '$ref');
+        ELSE
+            v_branches := jsonb_path_query_array(
+                schema -> v_keyword, 'strict $[*] ? (!(@.type == "null") || (@.type == "null") is unknown)',
+                silent => true);
+            also_null := also_null OR v_branches <> schema -> v_keyword;
+            v_inner := CASE WHEN jsonb_array_length(v_branches) = 1 AND NOT (also_null AND v_keyword = 'allOf')
+                            THEN v_branches -> 0 END;
+        END IF;
+        v_inner := CASE WHEN v_inner = 'true' THEN '{}' ELSE v_inner END;
+        schema := schema - v_keyword - ARRAY['title', 'description', 'default', 'examples'];
+        -- Two values for one keyword would both have to hold.
+        IF jsonb_typeof(v_inner) IS DISTINCT FROM 'object' OR schema || v_inner <> v_inner || schema THEN
+            PERFORM refuse_keyword('this ' || v_keyword, path);
+        END IF;
+        schema := schema || v_inner;
+    END LOOP;
+    PERFORM refuse_keyword('a $ref that leads to itself', path);
+END
+$body$;
+
+CREATE OR REPLACE FUNCTION everwas_internal.refuse_keyword(
+    keyword text,
+    path text
+) RETURNS void
+LANGUAGE plpgsql STABLE SECURITY INVOKER
+AS $body$
+#variable_conflict use_variable
+BEGIN
+    PERFORM raise_problem(problem('bad_json_schema', keyword, path));
+END
+$body$;
+
+-- ==== delete/delete
+-- The way out for every entity.
+
+-- Deletes live entities that nothing else restrains. The caller holds the writer lock.
+CREATE OR REPLACE FUNCTION everwas_internal.delete_entities(
+    entity_ids uuid[]
+) RETURNS void
+LANGUAGE plpgsql VOLATILE STRICT SECURITY INVOKER
+AS $body$
+#variable_conflict use_variable
+DECLARE
+    v_change record;
+    v_version_ids uuid[];
+    v_seqs bigint[];
+BEGIN
+    PERFORM set_config('everwas.writing', 'on', true);
+    v_change := announce_change(cardinality(entity_ids));
+    SELECT array_agg(v.version_id), array_agg(v.seq) INTO v_version_ids, v_seqs
+    FROM everwas.versions v WHERE v.entity_id = ANY (entity_ids);
+
+    DELETE FROM everwas.current_observations o WHERE o.entity_id = ANY (entity_ids);
+    -- Some foreign keys would cascade, but not under session_replication_role = replica.
+    DELETE FROM everwas.version_references t WHERE t.version_id = ANY (v_version_ids);
+    DELETE FROM everwas.superseded_observations t WHERE t.version_id = ANY (v_version_ids);
+    DELETE FROM everwas.index_keys t WHERE t.version_id = ANY (v_version_ids);
+    DELETE FROM everwas.restraints t WHERE t.version_id = ANY (v_version_ids);
+    WITH deleted AS (
+        DELETE FROM everwas.versions v WHERE v.entity_id = ANY (entity_ids) RETURNING v.version_id, v.entity_id
+    )
+    INSERT INTO everwas.version_tombstones (version_id, entity_id) SELECT d.version_id, d.entity_id FROM deleted d;
+    UPDATE everwas.entities e
+    SET category = NULL, schema_id = NULL, resource_name = NULL, current_version_id = NULL, current_ordinal = NULL,
+        deleted_at = v_change.recorded_at
+    WHERE e.entity_id = ANY (entity_ids);
+
+    -- The names of a type's indexed and retired fields are part of its content.
+    DELETE FROM everwas.type_indexes x WHERE x.schema_id = ANY (entity_ids);
+    DELETE FROM everwas.retired_fields f WHERE f.schema_id = ANY (entity_ids);
+    WITH retirements AS (DELETE FROM everwas.removals r WHERE r.entity_id = ANY (entity_ids) RETURNING r.seq)
+    SELECT v_seqs || array_agg(r.seq) INTO v_seqs FROM retirements r;
+    INSERT INTO everwas.removals (seq, entity_id, recorded_at)
+    SELECT v_change.base_seq + d.place, d.id, v_change.recorded_at
+    FROM unnest(entity_ids) WITH ORDINALITY d (id, place);
+
+    PERFORM note_deleted_rows(v_change.base_seq, v_seqs);
+    PERFORM set_config('everwas.writing', '', true);
+END
+$body$;
+
+-- ==== delete/delete_entity
+-- Deleting one entity for good.
+
+CREATE OR REPLACE FUNCTION everwas.delete_entity(
+    entity_id uuid
+) RETURNS void
+LANGUAGE plpgsql VOLATILE SECURITY DEFINER
+SET search_path = everwas_internal, pg_catalog, pg_temp
+SET timezone = 'UTC'
+SET datestyle = 'ISO, YMD'
+SET standard_conforming_strings = on
+SET plan_cache_mode = force_generic_plan
+SET enable_seqscan = off
+SET enable_bitmapscan = off
+SET max_parallel_workers_per_gather = 0
+SET jit = off
+SET work_mem = '32MB'
+AS $body$
+#variable_conflict use_variable
+-- Part of Everwas: an upgrade replaces this routine.
+BEGIN
+PERFORM check_rights('everwas.delete_entity(uuid)');
+DECLARE
+    v_referrer uuid;
+BEGIN
+    PERFORM take_writer_lock(may_share => true);
+    PERFORM lock_for_deletion(entity_id);
+    IF (require_entity(entity_id, may_be_deleted => true)).deleted_at IS NOT NULL THEN
+        RETURN;
+    ELSIF EXISTS (SELECT FROM everwas.entities e WHERE e.schema_id = entity_id) THEN
+        PERFORM raise_problem(problem('type_in_use', NULL::text));
+    END IF;
+    v_referrer := (SELECT * FROM restraining_versions(entity_id) LIMIT 1);
+    IF v_referrer IS NOT NULL THEN
+        PERFORM raise_problem(problem('restricted', v_referrer::text));
+    END IF;
+    IF current_setting('everwas.turn', true) = 'shared' AND current_setting('transaction_isolation') IN ('repeatable read', 'serializable') THEN
+        DECLARE
+            v_schema text;
+        BEGIN
+            PERFORM delete_entities(ARRAY[entity_id]);
+        EXCEPTION WHEN foreign_key_violation THEN
+            GET STACKED DIAGNOSTICS v_schema = SCHEMA_NAME;
+            IF v_schema = 'everwas' THEN
+                RAISE serialization_failure USING MESSAGE = 'could not serialize access due to another writer of the store';
+            END IF;
+            RAISE;
+        END;
+    ELSE
+        PERFORM delete_entities(ARRAY[entity_id]);
+    END IF;
+END;
+END
+$body$;
+COMMENT ON ROUTINE everwas.delete_entity(uuid) IS
+    'Deletes every version of the entity for good, leaving tombstones. Deleting again succeeds.';
+
+-- ==== delete/forget
+-- Deleting the observations of a range, in batches.
+
+CREATE TYPE forgetting AS (
+    last_key sort_key, observations_deleted bigint, contents_deleted bigint, restricted bigint, just_kept uuid[],
+    is_done boolean
+);
+
+CREATE OR REPLACE PROCEDURE everwas.forget(
+    from_at timestamptz,
+    to_at timestamptz,
+    resource_name text DEFAULT NULL,
+    containing jsonb DEFAULT NULL,
+    matching jsonpath DEFAULT NULL,
+    referring_to uuid DEFAULT NULL,
+    observer_id uuid DEFAULT NULL,
+    batch_size integer DEFAULT 1000,
+    dry_run boolean DEFAULT false,
+    INOUT observations_deleted bigint DEFAULT NULL,
+    INOUT contents_deleted bigint DEFAULT NULL,
+    INOUT contents_kept bigint DEFAULT NULL,
+    context jsonb DEFAULT NULL,
+    observer_ids uuid[] DEFAULT NULL
+)
+LANGUAGE plpgsql AS $body$
+-- Part of Everwas: an upgrade replaces this routine.
+DECLARE
+    v_run everwas_internal.forgetting;
+    v_kept pg_catalog.uuid[];
+    v_id pg_catalog.uuid;
+BEGIN
+    WHILE v_run.is_done IS NOT TRUE LOOP
+        IF dry_run THEN
+            v_run := everwas_internal.forget_dry_run(from_at, to_at, resource_name, containing, matching, referring_to, observer_id, batch_size, observer_ids);
+        ELSE
+            COMMIT; SET TRANSACTION ISOLATION LEVEL READ COMMITTED;
+            IF context IS NOT NULL THEN
+                PERFORM pg_catalog.set_config('everwas.context', context::pg_catalog.text, true);
+            END IF;
+            v_run := everwas_internal.forget_batch(from_at, to_at, resource_name, containing, matching, referring_to, observer_id, batch_size, v_run, observer_ids);
+        END IF;
+        -- One by one is done in place, where || would copy all that is there each time.
+        FOREACH v_id IN ARRAY v_run.just_kept LOOP
+            v_kept := pg_catalog.array_append(v_kept, v_id);
+        END LOOP;
+    END LOOP;
+    observations_deleted := v_run.observations_deleted;
+    contents_deleted := v_run.contents_deleted;
+    contents_kept := everwas_internal.count_live(v_kept);
+END
+$body$;
+COMMENT ON ROUTINE everwas.forget(timestamptz, timestamptz, text, jsonb, jsonpath, uuid, uuid, integer, boolean, bigint, bigint, bigint, jsonb, uuid[]) IS
+    'Deletes the observations that list_observations would return, and their contents unless something else refers to them. context stands in for the setting everwas.context, which SET LOCAL cannot carry past a commit.';
+
+-- It goes from the newest observation back, because references lead back too. That keeps most plans to one batch.
+CREATE OR REPLACE FUNCTION everwas_internal.forget_batch(
+    from_at timestamptz,
+    to_at timestamptz,
+    resource_name text,
+    containing jsonb,
+    matching jsonpath,
+    referring_to uuid,
+    observer_id uuid,
+    batch_size integer,
+    run forgetting,
+    observer_ids uuid[] DEFAULT NULL
+) RETURNS forgetting
+LANGUAGE plpgsql VOLATILE SECURITY DEFINER
+SET search_path = everwas_internal, pg_catalog, pg_temp
+SET timezone = 'UTC'
+SET datestyle = 'ISO, YMD'
+SET standard_conforming_strings = on
+SET plan_cache_mode = force_generic_plan
+SET enable_seqscan = off
+SET enable_bitmapscan = off
+SET max_parallel_workers_per_gather = 0
+SET jit = off
+SET work_mem = '32MB'
+AS $body$
+#variable_conflict use_variable
+BEGIN
+PERFORM check_rights('everwas_internal.forget_batch(timestamptz, timestamptz, text, jsonb, jsonpath, uuid, uuid, integer, forgetting, uuid[])');
+DECLARE
+    v_wanted selection;
+    v_size integer;
+    v_keys sort_key[];
+    v_plan record;
+BEGIN
+    PERFORM take_writer_lock();
+    v_wanted := require_selection(from_at, to_at, resource_name, containing, matching, referring_to, observer_id,
+                                  observer_ids);
+    v_size := require_batch_size(batch_size);
+    v_keys := ARRAY(SELECT ROW(lower(o.fact_range), o.entity_id)::sort_key
+                    FROM find_observations(v_wanted, run.last_key, true, v_size) o);
+    SELECT * INTO v_plan FROM plan_forgetting(ARRAY(SELECT k.entity_id FROM unnest(v_keys) k), v_wanted);
+    PERFORM delete_entities(nullif(v_plan.observations || v_plan.contents, '{}'));
+
+    run.last_key := v_keys[cardinality(v_keys)];
+    run.observations_deleted := coalesce(run.observations_deleted, 0) + cardinality(v_plan.observations);
+    run.contents_deleted := coalesce(run.contents_deleted, 0) + cardinality(v_plan.contents);
+    run.restricted := coalesce(run.restricted, 0) + v_plan.restricted;
+    run.just_kept := v_plan.kept;
+    run.is_done := cardinality(v_keys) < v_size;
+    RAISE NOTICE 'forget: % observations and % contents deleted', run.observations_deleted, run.contents_deleted;
+    IF run.is_done AND run.restricted > 0 THEN
+        PERFORM warn_of_problem(problem('left_restricted', run.restricted::text));
+    END IF;
+    RETURN run;
+EXCEPTION WHEN data_exception OR undefined_object OR feature_not_supported OR statement_too_complex THEN
+    IF matching IS NULL THEN
+        RAISE;
+    END IF;
+    PERFORM raise_problem(problem('bad_matching', NULL::text));
+END;
+END
+$body$;
+
+CREATE OR REPLACE FUNCTION everwas_internal.forget_dry_run(
+    from_at timestamptz,
+    to_at timestamptz,
+    resource_name text,
+    containing jsonb,
+    matching jsonpath,
+    referring_to uuid,
+    observer_id uuid,
+    batch_size integer,
+    observer_ids uuid[]
+) RETURNS forgetting
+LANGUAGE plpgsql STABLE SECURITY DEFINER
+SET search_path = everwas_internal, pg_catalog, pg_temp
+SET timezone = 'UTC'
+SET datestyle = 'ISO, YMD'
+SET standard_conforming_strings = on
+SET plan_cache_mode = force_generic_plan
+SET enable_seqscan = off
+SET enable_bitmapscan = off
+SET max_parallel_workers_per_gather = 0
+SET jit = off
+SET work_mem = '32MB'
+AS $body$
+#variable_conflict use_variable
+DECLARE
+    v_wanted selection;
+    v_plan record;
+BEGIN
+    PERFORM check_gate(), require_batch_size(batch_size);
+    v_wanted := require_selection(from_at, to_at, resource_name, containing, matching, referring_to, observer_id,
+                                  observer_ids);
+    SELECT * INTO v_plan
+    FROM plan_forgetting(ARRAY(SELECT o.entity_id FROM find_observations(v_wanted, NULL, true, NULL) o), v_wanted);
+    IF v_plan.restricted > 0 THEN
+        PERFORM warn_of_problem(problem('left_restricted', v_plan.restricted::text));
+    END IF;
+    RETURN ROW(NULL, cardinality(v_plan.observations), cardinality(v_plan.contents), v_plan.restricted, v_plan.kept, true)::forgetting;
+EXCEPTION WHEN data_exception OR undefined_object OR feature_not_supported OR statement_too_complex THEN
+    IF matching IS NULL THEN
+        RAISE;
+    END IF;
+    PERFORM raise_problem(problem('bad_matching', NULL::text));
+END
+$body$;
+
+-- A content that one batch kept may have been kept again, or gone, in a later one.
+CREATE OR REPLACE FUNCTION everwas_internal.count_live(
+    entity_ids uuid[]
+) RETURNS bigint
+LANGUAGE plpgsql STABLE SECURITY DEFINER
+SET search_path = everwas_internal, pg_catalog, pg_temp
+SET timezone = 'UTC'
+SET datestyle = 'ISO, YMD'
+SET standard_conforming_strings = on
+SET plan_cache_mode = force_generic_plan
+SET enable_seqscan = off
+SET enable_bitmapscan = off
+SET max_parallel_workers_per_gather = 0
+SET jit = off
+SET work_mem = '32MB'
+AS $body$
+#variable_conflict use_variable
+BEGIN
+    RETURN (SELECT count(*) FROM (SELECT DISTINCT unnest(entity_ids)) i (id), entity_by_id(i.id) e
+            WHERE e.deleted_at IS NULL);
+END
+$body$;
+
+-- ==== delete/forgetting_plan
+-- Which contents go with the observations that forget deletes.
+
+-- What goes with some observations of a selection, and how many of those are restricted and stay.
+--
+-- Once its last observation is gone, nothing says that a content was to be forgotten. So its fate is settled
+-- now: the plan takes in whatever else of the selection refers to it, however far that leads. That makes the
+-- result the same for any batch size, and after an interruption.
+CREATE OR REPLACE FUNCTION everwas_internal.plan_forgetting(
+    batch uuid[],
+    wanted selection,
+    OUT observations uuid[],
+    OUT contents uuid[],
+    OUT kept uuid[],
+    OUT restricted integer
+) RETURNS record
+LANGUAGE plpgsql STABLE SECURITY INVOKER
+AS $body$
+#variable_conflict use_variable
+DECLARE
+    v_restricted uuid[];
+    v_undecided uuid[];
+    v_observations uuid[];
+    v_contents uuid[];
+BEGIN
+    SELECT coalesce(array_agg(o.id) FILTER (WHERE NOT o.is_restricted), '{}'),
+           array_agg(o.id) FILTER (WHERE o.is_restricted)
+    INTO observations, v_restricted
+    FROM (SELECT id, EXISTS (SELECT FROM restraining_versions(id)) AS is_restricted FROM unnest(batch) id OFFSET 0) o;
+
+    -- A content that another observation has too will have its turn with that one, or stay with it.
+    SELECT coalesce(array_agg(c.id) FILTER (WHERE c.is_held IS NULL), '{}'),
+           coalesce(array_agg(c.id) FILTER (WHERE c.is_held), '{}'),
+           array_agg(c.id) FILTER (WHERE NOT c.is_held)
+    INTO contents, kept, v_undecided
+    FROM (SELECT id, (SELECT r.observes OR NOT may_be_forgotten(r.entity_id, r.category, wanted)
+                      FROM other_referrers(id) r WHERE r.entity_id NOT IN (SELECT unnest(observations))
+                      LIMIT 1) AS is_held
+          FROM contents_of(observations) id OFFSET 0) c;
+    restricted := 0;
+    IF v_undecided IS NULL AND v_restricted IS NULL THEN
+        RETURN;
+    END IF;
+
+    WITH RECURSIVE reached (id, category) AS (
+        (SELECT unnest(v_undecided), 'business' UNION ALL SELECT unnest(v_restricted), 'observation')
+        UNION
+        SELECT n.id, n.category FROM reached e, LATERAL (
+            SELECT id, 'business' FROM contents_of(ARRAY[e.id]) id WHERE e.category = 'observation'
+            UNION ALL
+            SELECT k.entity_id, k.category FROM keepers_of(e.id, e.category) k
+            WHERE k.entity_id NOT IN (SELECT unnest(observations))
+              AND NOT EXISTS (SELECT FROM keepers_of(e.id, e.category) s
+                              WHERE NOT may_be_forgotten(s.entity_id, s.category, wanted) OFFSET 0)
+        ) n (id, category)
+    )
+    SELECT array_agg(e.id) FILTER (WHERE e.category = 'observation'),
+           array_agg(e.id) FILTER (WHERE e.category = 'business')
+    INTO v_observations, v_contents
+    FROM reached e;
+
+    -- What something outside the plan keeps stays, and so does all that it keeps in turn.
+    WITH RECURSIVE staying (id) AS (
+        SELECT e.id
+        FROM (SELECT unnest(v_contents), 'business'
+              UNION ALL SELECT unnest(v_observations), 'observation') e (id, category)
+        WHERE EXISTS (
+            SELECT FROM keepers_of(e.id, e.category) k
+            WHERE k.entity_id NOT IN (SELECT unnest(observations || contents || v_observations || v_contents)) OFFSET 0)
+        UNION
+        SELECT r.target_entity_id
+        FROM staying s, LATERAL (SELECT v.version_id FROM everwas.versions v WHERE v.entity_id = s.id OFFSET 0) v,
+             references_of(v.version_id) r
+        WHERE r.target_entity_id IN (SELECT unnest(v_contents))
+           OR (r.target_entity_id IN (SELECT unnest(v_observations)) AND EXISTS (
+                   SELECT FROM everwas.restraints x WHERE x.version_id = r.version_id AND x.path = r.path OFFSET 0))
+    )
+    SELECT observations || ARRAY(SELECT unnest(v_observations) EXCEPT SELECT s.id FROM staying s),
+           ARRAY(SELECT unnest(contents || v_contents) EXCEPT SELECT s.id FROM staying s),
+           ARRAY(SELECT unnest(kept) EXCEPT SELECT unnest(v_contents)
+                 UNION (SELECT unnest(v_contents) INTERSECT SELECT s.id FROM staying s)),
+           (SELECT count(*) FROM (SELECT unnest(v_restricted) INTERSECT SELECT s.id FROM staying s) r)
+    INTO observations, contents, kept, restricted;
+END
+$body$;
+
+-- The live entities that any version of these observations has as its content.
+CREATE FUNCTION everwas_internal.contents_of(
+    observation_ids uuid[]
+) RETURNS SETOF uuid
+LANGUAGE sql STABLE AS $body$
+SELECT DISTINCT e.entity_id
+FROM unnest(observation_ids) o (id),
+     LATERAL (SELECT v.version_id FROM everwas.versions v WHERE v.entity_id = o.id OFFSET 0) v,
+     reference_at(v.version_id, '/content/contentVersionId') r,
+     entity_by_id(r.target_entity_id) e
+WHERE e.deleted_at IS NULL
+$body$;
+
+-- The other entities that refer to this one, once for each reference.
+CREATE FUNCTION everwas_internal.other_referrers(
+    id uuid
+) RETURNS TABLE (entity_id uuid, category text, observes boolean)
+LANGUAGE sql STABLE AS $body$
+SELECT v.entity_id, v.category, v.category = 'observation' AND r.path = '/content/contentVersionId'
+FROM everwas.version_references r, version_by_id(r.version_id) v
+WHERE r.target_entity_id = id AND v.entity_id <> id OFFSET 0
+$body$;
+
+-- The entities that keep this one from being forgotten, unless they go too: any referrer of a content, and those
+-- that restrict the deletion of an observation.
+CREATE FUNCTION everwas_internal.keepers_of(
+    id uuid,
+    of_category text
+) RETURNS TABLE (entity_id uuid, category text)
+LANGUAGE sql STABLE AS $body$
+SELECT r.entity_id, r.category FROM other_referrers(id) r WHERE of_category = 'business'
+UNION ALL
+SELECT v.entity_id, v.category FROM restraining_versions(id) r, version_by_id(r) v WHERE of_category = 'observation'
+OFFSET 0
+$body$;
+
+-- Whether an entity is an observation of the selection, or could go as the content of one. For that, its first
+-- observation decides: if that one stays, so does the content.
+CREATE OR REPLACE FUNCTION everwas_internal.may_be_forgotten(
+    entity_id uuid,
+    category text,
+    wanted selection
+) RETURNS boolean
+LANGUAGE plpgsql STABLE SECURITY INVOKER
+AS $body$
+#variable_conflict use_variable
+DECLARE
+    v_filters constant filters := wanted.filters;
+    v_observation_id uuid := entity_id;
+BEGIN
+    IF category <> 'observation' THEN
+        v_observation_id := (SELECT r.entity_id FROM other_referrers(entity_id) r WHERE r.observes LIMIT 1);
+    END IF;
+    RETURN EXISTS (
+        SELECT FROM (SELECT * FROM everwas.current_observations o WHERE o.entity_id = v_observation_id OFFSET 0) o
+        WHERE o.fact_range && tstzrange(wanted.from_at, wanted.to_at)
+          AND o.content_schema_id = coalesce(wanted.schema_id, o.content_schema_id)
+          AND (v_filters.observer_ids IS NULL OR (
+              SELECT r.target_entity_id FROM reference_at(o.version_id, '/content/observerVersionId') r
+          ) = ANY (v_filters.observer_ids))
+          AND (NOT num_nonnulls(v_filters.containing, v_filters.matching, v_filters.referring_to) > 0 OR (
+              SELECT (v_filters.containing IS NULL OR observed.content @> v_filters.containing)
+                  AND (v_filters.matching IS NULL OR observed.content @@ v_filters.matching)
+                  AND (v_filters.referring_to IS NULL OR (SELECT true FROM references_of(observed.version_id) r
+                                                              WHERE r.target_entity_id = v_filters.referring_to LIMIT 1))
+              FROM version_by_id(o.content_version_id) observed)));
+END
+$body$;
+
+-- ==== keys/define_index
+-- Indexing a type by some of its fields.
+
 CREATE OR REPLACE FUNCTION everwas.define_index(
     resource_name text,
     paths text[],
@@ -4989,6 +4932,8 @@ SET enable_incremental_sort = off
 AS $body$
 #variable_conflict use_variable
 -- Part of Everwas: an upgrade replaces this routine.
+BEGIN
+PERFORM check_rights('everwas.define_index(text, text[], boolean)');
 DECLARE
     v_schema_id uuid;
     v_index_id bigint;
@@ -4997,11 +4942,11 @@ DECLARE
     v_keys item_key[];
     v_fault item_fault;
 BEGIN
-    PERFORM check_rights('everwas.define_index(text, text[], boolean)');
     PERFORM check_gate();
     IF resource_name IS NULL THEN PERFORM raise_problem(problem('null_argument', 'resource_name'::text)); END IF;
     IF paths IS NULL THEN PERFORM raise_problem(problem('null_argument', 'paths'::text)); END IF;
-    IF (SELECT * FROM writer_mode()) = 'parallel' AND has_index(resource_name, paths, is_unique) THEN
+    PERFORM lock_for_comparing();
+    IF has_index(resource_name, paths, is_unique) THEN
         RETURN;
     END IF;
     PERFORM take_writer_lock();
@@ -5031,12 +4976,32 @@ BEGIN
         v_last_id := (v_items[cardinality(v_items)]).entity_id;
     END LOOP;
     PERFORM set_config('everwas.writing', '', true);
+END;
 END
 $body$;
 COMMENT ON ROUTINE everwas.define_index(text, text[], boolean) IS
     'Indexes the current versions of a type by up to four fields. A repeat changes nothing, and a unique index stays unique.';
 
--- keys/drop_index.sql.j2
+-- Whether define_index has nothing to do.
+CREATE OR REPLACE FUNCTION everwas_internal.has_index(
+    resource_name text,
+    paths text[],
+    is_unique boolean
+) RETURNS boolean
+LANGUAGE plpgsql STABLE SECURITY INVOKER
+AS $body$
+#variable_conflict use_variable
+DECLARE
+    v_schema_id constant uuid := require_type(resource_name);
+    v_index_id constant bigint := index_id_of(v_schema_id, as_index_paths(paths));
+BEGIN
+    RETURN EXISTS (SELECT FROM index_by_id(v_index_id) x WHERE x.is_unique OR is_unique IS NOT TRUE);
+END
+$body$;
+
+-- ==== keys/drop_index
+-- Dropping an index.
+
 CREATE OR REPLACE FUNCTION everwas.drop_index(
     resource_name text,
     paths text[]
@@ -5056,19 +5021,23 @@ AS $body$
 #variable_conflict use_variable
 -- Part of Everwas: an upgrade replaces this routine.
 BEGIN
-    PERFORM check_rights('everwas.drop_index(text, text[])');
+PERFORM check_rights('everwas.drop_index(text, text[])');
+BEGIN
     PERFORM take_writer_lock();
     IF resource_name IS NULL THEN PERFORM raise_problem(problem('null_argument', 'resource_name'::text)); END IF;
     IF paths IS NULL THEN PERFORM raise_problem(problem('null_argument', 'paths'::text)); END IF;
     PERFORM set_config('everwas.writing', 'on', true);
     PERFORM drop_indexes(ARRAY[index_id_of(require_type(resource_name), as_index_paths(paths))]);
     PERFORM set_config('everwas.writing', '', true);
+END;
 END
 $body$;
 COMMENT ON ROUTINE everwas.drop_index(text, text[]) IS
     'Drops the type''s index on these paths. Dropping it again succeeds.';
 
--- keys/find_entity.sql.j2
+-- ==== keys/find_entity
+-- Finding one entity by the values of its fields.
+
 CREATE OR REPLACE FUNCTION everwas.find_entity(
     resource_name text,
     key jsonb
@@ -5138,301 +5107,6 @@ $body$;
 COMMENT ON ROUTINE everwas.find_entity(text, jsonb) IS
     'The one current version whose fields have the values in key, or no row. A reference is given as its target''s entity id, or any version id of it.';
 
--- keys/internal/as_index_paths.sql.j2
-CREATE OR REPLACE FUNCTION everwas_internal.as_index_paths(
-    paths text[]
-) RETURNS text[]
-LANGUAGE plpgsql STABLE SECURITY INVOKER
-AS $body$
-#variable_conflict use_variable
-BEGIN
-    paths := ARRAY(SELECT as_pointer(p) FROM unnest(paths) p);
-    IF cardinality(paths) NOT BETWEEN 1 AND 4
-       OR cardinality(paths) <> (SELECT count(DISTINCT p) FROM unnest(paths) p) THEN
-        PERFORM raise_problem(problem('bad_index_paths', NULL::text));
-    END IF;
-    RETURN paths;
-END
-$body$;
-
--- keys/internal/as_pointer.sql.j2
--- A top-level field may be given by its name.
-CREATE FUNCTION everwas_internal.as_pointer(
-    field text
-) RETURNS text
-LANGUAGE sql STABLE AS $body$
-SELECT CASE WHEN starts_with(field, '/') THEN field ELSE child_path('', field) END
-$body$;
-
--- keys/internal/best_index.sql.j2
--- The index that narrows a search most: its first `width` paths have plain values in `given`, and with
--- `next_path`, that one follows them.
-CREATE FUNCTION everwas_internal.best_index(
-    of_schema_id uuid,
-    given jsonb,
-    next_path text
-) RETURNS TABLE (index_id bigint, paths text[], width integer, is_unique boolean)
-LANGUAGE sql STABLE AS $body$
-SELECT x.index_id, x.paths, w.width, x.is_unique AND cardinality(x.paths) = w.width + (next_path IS NOT NULL)::integer
-FROM everwas.type_indexes x, generate_series(0, cardinality(x.paths)) w (width)
-WHERE x.schema_id = of_schema_id
-  AND CASE WHEN next_path IS NULL THEN w.width > 0 ELSE x.paths[w.width + 1] = next_path END
-  AND NOT EXISTS (SELECT FROM unnest(x.paths[:w.width]) p
-                  WHERE coalesce(jsonb_typeof(given #> parse_pointer(p, 'paths')), 'object') IN ('object', 'array'))
-ORDER BY 4 DESC, w.width DESC LIMIT 1
-$body$;
-
--- keys/internal/check_keys.sql.j2
--- The keys that are too long, or that another entity has when their item's turn comes. A key's holder is the last
--- item before it with that key, or else a stored version, unless the holder's own next version has come by then.
-CREATE OR REPLACE FUNCTION everwas_internal.check_keys(
-    keys item_key[],
-    items item[],
-    positions jsonb
-) RETURNS item_fault[]
-LANGUAGE plpgsql STABLE SECURITY INVOKER
-AS $body$
-#variable_conflict use_variable
-DECLARE
-    -- Of equal keys the last stays, so going backwards keeps the first item that follows each version.
-    v_successors constant jsonb := (
-        SELECT jsonb_object_agg((items[k.item_no]).previous_version_id, k.item_no ORDER BY k.item_no DESC)
-        FROM unnest(keys) k WHERE (items[k.item_no]).previous_version_id IS NOT NULL);
-BEGIN
-    RETURN ARRAY(
-        SELECT ROW(k.item_no, 'key_too_long', '/content' || x.paths[k.width], array_to_string(x.paths, ', ')::text)::item_fault
-        FROM unnest(keys) k, index_by_id(k.index_id) x
-        WHERE CASE WHEN octet_length(k.key::text) > 1000 / 2 THEN is_key_too_long(k.key) END
-        UNION ALL
-        SELECT ROW(h.item_no, 'key_taken', '/content' || x.paths[h.width], entity_of(h.version_id, h.item_no, items, positions)::text)::item_fault
-        FROM (
-            SELECT k.item_no, k.index_id, k.width, coalesce(
-                (items[lag(k.item_no) OVER same_key]).version_id,
-                (SELECT s.version_id FROM key_holder(k.index_id, k.key) s)) AS version_id
-            FROM unnest(keys) k WHERE k.is_unique
-            -- The hash spares the sort nearly all comparing of keys, which is slow.
-            WINDOW same_key AS (PARTITION BY jsonb_hash(k.key), k.index_id, k.key ORDER BY k.item_no) OFFSET 0
-        ) h, index_by_id(h.index_id) x
-        WHERE h.version_id IS NOT NULL AND ((v_successors -> h.version_id::text)::integer <= h.item_no) IS NOT TRUE);
-END
-$body$;
-
--- keys/internal/drop_indexes.sql.j2
-CREATE OR REPLACE FUNCTION everwas_internal.drop_indexes(
-    index_ids bigint[]
-) RETURNS void
-LANGUAGE plpgsql VOLATILE SECURITY INVOKER
-AS $body$
-#variable_conflict use_variable
-BEGIN
-    DELETE FROM everwas.index_keys k WHERE k.index_id = ANY (index_ids) AND k.key IS NOT NULL;
-    DELETE FROM everwas.type_indexes x WHERE x.index_id = ANY (index_ids);
-END
-$body$;
-
--- keys/internal/field_kind.sql.j2
--- How a Schema version compares the field that the names lead to: as a reference, by its format, or by its type.
--- NULL if it has no such field outside arrays.
-CREATE OR REPLACE FUNCTION everwas_internal.field_kind(
-    schema_content jsonb,
-    names text[]
-) RETURNS text
-LANGUAGE plpgsql STABLE SECURITY INVOKER
-AS $body$
-#variable_conflict use_variable
-DECLARE
-    v_place constant text[] := find_definition(schema_content, names);
-BEGIN
-    IF cardinality(v_place) = 2 * cardinality(names) THEN
-        RETURN coalesce(schema_content #>> (v_place || '{format}'), schema_content #>> (v_place || '{type}'));
-    END IF;
-    RETURN NULL;
-END
-$body$;
-
--- keys/internal/has_index.sql.j2
--- Whether define_index has nothing to do.
-CREATE OR REPLACE FUNCTION everwas_internal.has_index(
-    resource_name text,
-    paths text[],
-    is_unique boolean
-) RETURNS boolean
-LANGUAGE plpgsql STABLE SECURITY INVOKER
-AS $body$
-#variable_conflict use_variable
-DECLARE
-    v_schema_id constant uuid := require_type(resource_name);
-    v_index_id constant bigint := index_id_of(v_schema_id, as_index_paths(paths));
-BEGIN
-    RETURN EXISTS (SELECT FROM index_by_id(v_index_id) x WHERE x.is_unique OR is_unique IS NOT TRUE);
-END
-$body$;
-
--- keys/internal/index_by_id.sql.j2
--- For joins, like version_by_id.
-CREATE FUNCTION everwas_internal.index_by_id(
-    id bigint
-) RETURNS SETOF everwas.type_indexes
-LANGUAGE sql STABLE AS $body$
-SELECT * FROM everwas.type_indexes x WHERE x.index_id = id OFFSET 0
-$body$;
-
--- keys/internal/index_id_of.sql.j2
--- It derives from what the index is, so that a restored store has the same.
-CREATE FUNCTION everwas_internal.index_id_of(
-    schema_id uuid,
-    paths text[]
-) RETURNS bigint
-LANGUAGE sql STABLE AS $body$
-SELECT ('x' || encode(substr(sha256(convert_to(schema_id || to_jsonb(paths)::text, 'UTF8')), 1, 8),
-                      'hex'))::bit(64)::bigint
-$body$;
-
--- keys/internal/is_key_too_long.sql.j2
--- The second limit is that of a B-tree, which only a json value of many small parts reaches first.
-CREATE OR REPLACE FUNCTION everwas_internal.is_key_too_long(
-    key jsonb
-) RETURNS boolean
-LANGUAGE plpgsql STABLE SECURITY INVOKER
-AS $body$
-#variable_conflict use_variable
-BEGIN
-    RETURN (SELECT sum(octet_length(part)) > 1000 OR pg_column_size(key) > 2500
-            FROM jsonb_array_elements_text(key) part);
-END
-$body$;
-
--- keys/internal/key_holder.sql.j2
--- The current version that has a unique key.
-CREATE FUNCTION everwas_internal.key_holder(
-    of_index_id bigint,
-    unique_key jsonb
-) RETURNS SETOF everwas.index_keys
-LANGUAGE sql STABLE AS $body$
-SELECT * FROM everwas.index_keys k
-WHERE k.index_id = of_index_id AND k.key = unique_key AND k.tie_break = '00000000-0000-0000-0000-000000000000'::uuid OFFSET 0
-$body$;
-
--- keys/internal/key_part.sql.j2
--- A value as keys compare it. jsonb sorts strings before numbers, booleans, arrays and objects, so {} stands
--- for no value and comes last. A time gets a fixed width, since …00Z would sort after …00.5Z. The items are for
--- a reference to an earlier one of them.
-CREATE FUNCTION everwas_internal.key_part(
-    value jsonb,
-    kind text,
-    seen_by integer DEFAULT NULL,
-    items item[] DEFAULT NULL,
-    positions jsonb DEFAULT NULL
-) RETURNS jsonb
-LANGUAGE sql STABLE AS $body$
-SELECT CASE
-    WHEN kind IS NULL OR value IS NULL OR value = 'null' THEN '{}'
-    WHEN jsonb_typeof(value) IN ('object', 'array') THEN jsonb_build_array(value)
-    WHEN kind = 'date-time' THEN
-        coalesce(to_jsonb(to_char(parse_time(value #>> '{}'), 'YYYY-MM-DD"T"HH24:MI:SS.US"Z"')), value)
-    WHEN kind NOT IN ('uuid', 'reference') OR NOT is_id(value #>> '{}') THEN value
-    WHEN kind = 'uuid' THEN to_jsonb((value #>> '{}')::uuid)
-    ELSE to_jsonb(coalesce(entity_of((value #>> '{}')::uuid, seen_by, items, positions), (value #>> '{}')::uuid))
-END
-$body$;
-
--- keys/internal/key_rows.sql.j2
--- The rows of index_keys for these keys.
-CREATE FUNCTION everwas_internal.key_rows(
-    keys item_key[],
-    items item[]
-) RETURNS TABLE (item_no integer, version_id uuid, index_id bigint, width integer, key jsonb, entity_id uuid, tie_break uuid)
-LANGUAGE sql STABLE AS $body$
-SELECT k.item_no, (items[k.item_no]).version_id, k.index_id, k.width, k.key, (items[k.item_no]).entity_id,
-       CASE WHEN k.is_unique THEN '00000000-0000-0000-0000-000000000000'::uuid ELSE (items[k.item_no]).entity_id END
-FROM unnest(keys) k
-$body$;
-
--- keys/internal/keys_in_index.sql.j2
--- The keys in one index of some items that name the same Schema version.
-CREATE OR REPLACE FUNCTION everwas_internal.keys_in_index(
-    type_index everwas.type_indexes,
-    schema_content jsonb,
-    items item[],
-    item_nos integer[],
-    positions jsonb
-) RETURNS item_key[]
-LANGUAGE plpgsql STABLE SECURITY INVOKER
-AS $body$
-#variable_conflict use_variable
-DECLARE
-    v_index_id constant bigint := type_index.index_id;
-    v_names text[];
-    v_kind text;
-    v_is_unique boolean;
-    v_value jsonb;
-    v_key jsonb;
-    v_keys item_key[] := '{}';
-    v_count constant integer := cardinality(item_nos);
-BEGIN
-    FOR v_width IN 1..cardinality(type_index.paths) LOOP
-        v_names := parse_pointer(type_index.paths[v_width], 'paths');
-        v_kind := field_kind(schema_content, v_names);
-        v_is_unique := type_index.is_unique AND v_width = cardinality(type_index.paths);
-        FOR v_no IN 1..v_count LOOP
-            v_value := (items[item_nos[v_no]]).content #> v_names;
-            v_key := jsonb_build_array(key_part(v_value, v_kind, item_nos[v_no], items, positions));
-            IF v_width > 1 THEN
-                v_key := (v_keys[(v_width - 2) * v_count + v_no]).key || v_key;
-            END IF;
-            v_keys := array_append(v_keys,
-                ROW(item_nos[v_no], v_index_id, v_width, v_key, v_is_unique AND NOT v_key @> '[{}]')::item_key);
-        END LOOP;
-    END LOOP;
-    RETURN v_keys;
-END
-$body$;
-
--- keys/internal/keys_of.sql.j2
--- The keys of the business items among these, in every index of their types, or only in one.
-CREATE OR REPLACE FUNCTION everwas_internal.keys_of(
-    items item[],
-    item_nos integer[],
-    positions jsonb,
-    only_index_id bigint DEFAULT NULL
-) RETURNS item_key[]
-LANGUAGE plpgsql STABLE SECURITY INVOKER
-AS $body$
-#variable_conflict use_variable
-BEGIN
-    RETURN ARRAY(
-        SELECT unnest(keys_in_index(x.type_index, s.content, items, g.item_nos, positions))
-        FROM (SELECT (items[n]).schema_version_id, array_agg(n) AS item_nos, max(n) AS last_no
-              FROM unnest(item_nos) n WHERE (items[n]).category = 'business' GROUP BY 1) g,
-             known_version(g.schema_version_id, g.last_no, items, positions) s,
-             LATERAL (SELECT x AS type_index FROM everwas.type_indexes x
-                      WHERE x.schema_id = s.entity_id AND x.index_id = coalesce(only_index_id, x.index_id) OFFSET 0) x);
-END
-$body$;
-
--- keys/internal/leading_keys.sql.j2
--- The leading parts that the keys of an index can have, for versions whose fields have these values. There are
--- several only where Schema versions differ in how they compare a field.
-CREATE OR REPLACE FUNCTION everwas_internal.leading_keys(
-    fields key_field[],
-    values_by_field jsonb
-) RETURNS jsonb[]
-LANGUAGE plpgsql STABLE SECURITY INVOKER
-AS $body$
-#variable_conflict use_variable
-DECLARE
-    v_keys jsonb[] := ARRAY['[]'::jsonb];
-    v_field key_field;
-BEGIN
-    FOREACH v_field IN ARRAY fields LOOP
-        v_keys := ARRAY(SELECT DISTINCT k.key || jsonb_build_array(key_part(values_by_field #> v_field.names, s.value))
-                        FROM unnest(v_keys) k (key), jsonb_each_text(v_field.kinds) s);
-    END LOOP;
-    RETURN v_keys;
-END
-$body$;
-
--- keys/internal/leaf_paths.sql.j2
 -- The pointers to an object's members, and for those that are objects with members of their own, to theirs.
 CREATE OR REPLACE FUNCTION everwas_internal.leaf_paths(
     object jsonb,
@@ -5455,70 +5129,50 @@ BEGIN
 END
 $body$;
 
--- keys/internal/require_key_field.sql.j2
--- A field that can be indexed, sorted by or looked up.
-CREATE OR REPLACE FUNCTION everwas_internal.require_key_field(
-    schema_id uuid,
-    field text,
-    argument text
-) RETURNS key_field
+-- ==== keys/indexes
+-- What names an index, and dropping one.
+
+CREATE OR REPLACE FUNCTION everwas_internal.as_index_paths(
+    paths text[]
+) RETURNS text[]
 LANGUAGE plpgsql STABLE SECURITY INVOKER
 AS $body$
 #variable_conflict use_variable
-DECLARE
-    v_field key_field;
-    v_is_usable boolean;
 BEGIN
-    v_field.path := as_pointer(field);
-    v_field.names := parse_pointer(v_field.path, argument);
-    SELECT jsonb_object_agg(s.version_id, s.kind), (array_agg(s.kind ORDER BY s.ordinal DESC))[1],
-           bool_or(s.kind NOT IN ('object', 'array'))
-    INTO v_field.kinds, v_field.kind, v_is_usable
-    FROM (SELECT v.version_id, v.ordinal,
-                 field_kind(without_retired_fields(v.content, v.category, schema_id), v_field.names) AS kind
-          FROM everwas.versions v WHERE v.entity_id = schema_id OFFSET 0) s
-    WHERE s.kind IS NOT NULL;
-    IF v_is_usable IS NOT TRUE THEN
-        PERFORM raise_problem(problem('not_a_key_field', v_field.path, '/content' || v_field.path));
+    paths := ARRAY(SELECT as_pointer(p) FROM unnest(paths) p);
+    IF cardinality(paths) NOT BETWEEN 1 AND 4
+       OR cardinality(paths) <> (SELECT count(DISTINCT p) FROM unnest(paths) p) THEN
+        PERFORM raise_problem(problem('bad_index_paths', NULL::text));
     END IF;
-    RETURN v_field;
+    RETURN paths;
 END
 $body$;
 
--- keys/internal/stored_items.sql.j2
--- Stored versions as items, with what their keys need.
-CREATE OR REPLACE FUNCTION everwas_internal.stored_items(
-    version_ids uuid[]
-) RETURNS item[]
-LANGUAGE plpgsql STABLE SECURITY INVOKER
+-- It derives from what the index is, so that a restored store has the same.
+CREATE FUNCTION everwas_internal.index_id_of(
+    schema_id uuid,
+    paths text[]
+) RETURNS bigint
+LANGUAGE sql STABLE AS $body$
+SELECT ('x' || encode(substr(sha256(convert_to(schema_id || to_jsonb(paths)::text, 'UTF8')), 1, 8),
+                      'hex'))::bit(64)::bigint
+$body$;
+
+CREATE OR REPLACE FUNCTION everwas_internal.drop_indexes(
+    index_ids bigint[]
+) RETURNS void
+LANGUAGE plpgsql VOLATILE SECURITY INVOKER
 AS $body$
 #variable_conflict use_variable
 BEGIN
-    RETURN ARRAY(
-        SELECT ROW(i.no, true, v.entity_id, v.version_id, NULL, v.category, v.schema_version_id, v.content, NULL,
-                   NULL)::item
-        FROM unnest(version_ids) WITH ORDINALITY i (id, no), version_by_id(i.id) v);
+    DELETE FROM everwas.index_keys k WHERE k.index_id = ANY (index_ids) AND k.key IS NOT NULL;
+    DELETE FROM everwas.type_indexes x WHERE x.index_id = ANY (index_ids);
 END
 $body$;
 
--- keys/internal/stored_key_part.sql.j2
-CREATE OR REPLACE FUNCTION everwas_internal.stored_key_part(
-    field key_field,
-    schema_version_id uuid,
-    content jsonb
-) RETURNS jsonb
-LANGUAGE plpgsql STABLE SECURITY INVOKER
-AS $body$
-#variable_conflict use_variable
-DECLARE
-    v_value constant jsonb := content #> field.names;
-    v_kind constant text := field.kinds ->> schema_version_id::text;
-BEGIN
-    RETURN key_part(v_value, v_kind);
-END
-$body$;
+-- ==== keys/list_indexes
+-- Listing the indexes.
 
--- keys/list_indexes.sql.j2
 CREATE OR REPLACE FUNCTION everwas.list_indexes(
     resource_name text DEFAULT NULL
 ) RETURNS SETOF everwas.listed_index
@@ -5549,7 +5203,9 @@ $body$;
 COMMENT ON ROUTINE everwas.list_indexes(text) IS
     'The indexes of one type, or of all.';
 
--- keys/put_entities.sql.j2
+-- ==== keys/put_entities
+-- Saving contents by their unique keys, whether or not their entities exist.
+
 CREATE OR REPLACE FUNCTION everwas.put_entities(
     resource_name text,
     key text[],
@@ -5570,6 +5226,8 @@ SET work_mem = '32MB'
 AS $body$
 #variable_conflict use_variable
 -- Part of Everwas: an upgrade replaces this routine.
+BEGIN
+PERFORM check_rights('everwas.put_entities(text, text[], jsonb, uuid)');
 DECLARE
     v_schema_id uuid;
     v_index everwas.type_indexes;
@@ -5585,7 +5243,6 @@ DECLARE
     v_version_ids uuid[];
     v_outcomes text[];
 BEGIN
-    PERFORM check_rights('everwas.put_entities(text, text[], jsonb, uuid)');
     PERFORM take_writer_lock(may_share => true);
     IF resource_name IS NULL THEN PERFORM raise_problem(problem('null_argument', 'resource_name'::text)); END IF;
     IF key IS NULL THEN PERFORM raise_problem(problem('null_argument', 'key'::text)); END IF;
@@ -5605,16 +5262,11 @@ BEGIN
 
     v_has_retired := EXISTS (SELECT FROM everwas.retired_fields f WHERE f.schema_id = v_schema_id);
     v_items := ARRAY(
-        SELECT ROW(c.no, true, NULL, NULL, NULL, 'business', schema_version_id,
-                   CASE WHEN v_has_retired THEN without_retired_fields(c.content, 'business', v_schema_id)
-                        ELSE c.content END,
-                   NULL, NULL)::item
+        SELECT ROW(c.no, true, NULL, NULL, NULL, 'business', schema_version_id, CASE WHEN v_has_retired THEN without_retired_fields(c.content, 'business', v_schema_id)
+                            ELSE c.content END, NULL, NULL)::item
         FROM jsonb_array_elements(contents) WITH ORDINALITY c (content, no));
     v_keys := keys_of(v_items, ARRAY(SELECT generate_subscripts(v_items, 1)), NULL, v_index.index_id);
-    IF current_setting('everwas.turn', true) = 'shared' THEN
-        PERFORM claim(ARRAY(SELECT claim_on(k.index_id::text, k.key) FROM unnest(v_keys) k WHERE k.is_unique));
-        PERFORM claim(ARRAY(SELECT h.entity_id FROM unnest(v_keys) k, key_holder(k.index_id, k.key) h));
-    END IF;
+    PERFORM lock_keys(v_keys);
 
     FOR v_row IN
         SELECT k.item_no, k.is_unique, k.first_no, v.entity_id, v.version_id, v.content
@@ -5656,555 +5308,104 @@ BEGIN
     END IF;
     RETURN QUERY SELECT v.entity_id, v.version_id, v.previous_version_id, v.category, v.schema_version_id, v.recorded_at, v.content, p.outcome
         FROM unnest(v_version_ids, v_outcomes) p (id, outcome), version_by_id(p.id) v;
+END;
 END
 $body$;
 COMMENT ON ROUTINE everwas.put_entities(text, text[], jsonb, uuid) IS
     'For each content in order: makes the entity that has its key, saves its next version, or leaves an equal one alone. key is the paths of a unique index. All or nothing.';
 
--- questions/changes.sql.j2
-CREATE OR REPLACE FUNCTION everwas.changes(
-    after bigint DEFAULT 0,
-    page_size integer DEFAULT NULL
-) RETURNS SETOF everwas.change
-LANGUAGE plpgsql STABLE SECURITY DEFINER
-SET search_path = everwas_internal, pg_catalog, pg_temp
-SET timezone = 'UTC'
-SET datestyle = 'ISO, YMD'
-SET standard_conforming_strings = on
-SET plan_cache_mode = force_generic_plan
-SET enable_seqscan = off
-SET enable_bitmapscan = off
-SET max_parallel_workers_per_gather = 0
-SET jit = off
-SET work_mem = '32MB'
-AS $body$
-#variable_conflict use_variable
--- Part of Everwas: an upgrade replaces this routine.
-BEGIN
-    PERFORM check_gate(), check_page_size(page_size);
-    RETURN QUERY SELECT f.seq, f.kind, f.path, f.entity_id, f.version_id, f.previous_version_id, f.category, f.schema_version_id, f.recorded_at, f.content
-        FROM read_feed(coalesce(after, 0), page_size, false) f;
-END
-$body$;
-COMMENT ON ROUTINE everwas.changes(bigint, integer) IS
-    'What was saved, deleted or retired after a seq, in commit order. Pass the last seq to go on.';
+-- ==== keys/searching
+-- Searching by fields: how a field compares, and which index can narrow the search.
 
--- questions/internal/bucket_starts.sql.j2
--- The start of every bucket that overlaps the range, and of the next one.
---
--- It works by setting the zone, which ends with the function. AT TIME ZONE would read a name such
--- as CET as an abbreviation, without summer time.
-CREATE OR REPLACE FUNCTION everwas_internal.bucket_starts(
-    from_at timestamptz,
-    to_at timestamptz,
-    bucket text,
-    time_zone text,
-    day_start time,
-    step interval DEFAULT NULL
-) RETURNS timestamptz[]
+-- A field of a type as keys see it. kinds maps each Schema version's id to its field_kind; kind is that of the newest.
+CREATE TYPE key_field AS (path text, names text[], kinds jsonb, kind text);
+
+-- A field that can be indexed, sorted by or looked up.
+CREATE OR REPLACE FUNCTION everwas_internal.require_key_field(
+    schema_id uuid,
+    field text,
+    argument text
+) RETURNS key_field
 LANGUAGE plpgsql STABLE SECURITY INVOKER
-SET timezone = 'UTC'
 AS $body$
 #variable_conflict use_variable
 DECLARE
-    v_step interval;
-    v_steps numeric;
-    v_starts timestamptz[];
+    v_field key_field;
+    v_is_usable boolean;
 BEGIN
-    IF bucket NOT IN ('hour', 'day', 'week', 'month') THEN
-        PERFORM raise_problem(problem('bad_bucket', NULL::text));
-    ELSIF NOT is_time_zone(time_zone) THEN
-        PERFORM raise_problem(problem('bad_zone_argument', NULL::text));
-    ELSIF day_start = '24:00' THEN
-        PERFORM raise_problem(problem('bad_day_start', NULL::text));
-    ELSIF step <= '0' OR date_trunc('month', step) <> '0' OR num_nonnulls(step, bucket) = 2 THEN
-        PERFORM raise_problem(problem('bad_step', NULL::text));
-    ELSIF step IS NOT NULL THEN
-        v_steps := ceil((extract(epoch FROM to_at) - extract(epoch FROM from_at)) / extract(epoch FROM step));
-        IF v_steps > 100000 THEN
-            PERFORM raise_problem(problem('too_many_buckets', NULL::text));
-        END IF;
-        -- The last bucket ends with the range, so no step is taken past it.
-        RETURN ARRAY(SELECT from_at + step * n FROM generate_series(0, v_steps::integer - 1) n) || to_at;
-    ELSIF bucket IS NULL THEN
-        RETURN ARRAY[from_at, to_at];
+    v_field.path := as_pointer(field);
+    v_field.names := parse_pointer(v_field.path, argument);
+    SELECT jsonb_object_agg(s.version_id, s.kind), (array_agg(s.kind ORDER BY s.ordinal DESC))[1],
+           bool_or(s.kind NOT IN ('object', 'array'))
+    INTO v_field.kinds, v_field.kind, v_is_usable
+    FROM (SELECT v.version_id, v.ordinal,
+                 field_kind(without_retired_fields(v.content, v.category, schema_id), v_field.names) AS kind
+          FROM everwas.versions v WHERE v.entity_id = schema_id OFFSET 0) s
+    WHERE s.kind IS NOT NULL;
+    IF v_is_usable IS NOT TRUE THEN
+        PERFORM raise_problem(problem('not_a_key_field', v_field.path, '/content' || v_field.path));
     END IF;
-    v_step := '1 ' || bucket;
-    IF from_at < '4000-01-01 BC' OR to_at > '200000-01-01' OR to_at > from_at + v_step * 100100 THEN
-        PERFORM raise_problem(problem('too_many_buckets', NULL::text));
-    END IF;
-    BEGIN
-        PERFORM set_config('timezone', time_zone, true);
-    EXCEPTION WHEN invalid_parameter_value THEN
-        -- The store may know the name from another server.
-        PERFORM raise_problem(problem('bad_zone_argument', NULL::text));
-    END;
-
-    IF bucket = 'hour' THEN
-        -- An hour begins when the clock shows a full one, or jumps into another. Clocks jump on quarter hours.
-        v_starts := ARRAY(
-            SELECT DISTINCT c.at
-            FROM generate_series(date_bin('15 min', from_at, '2000-01-01Z') - interval '3 hours',
-                                 to_at + interval '3 hours', '15 min') q (at),
-                 LATERAL (SELECT q.at - (q.at::timestamp - date_trunc('hour', q.at::timestamp))
-                          UNION ALL SELECT q.at) c (at)
-            WHERE c.at::timestamp = date_trunc('hour', c.at::timestamp)
-               OR date_trunc('hour', c.at::timestamp)
-                  <> date_trunc('hour', (c.at - interval '1 microsecond')::timestamp)
-            ORDER BY 1);
-    ELSE
-        -- Of a local time that comes twice, a cast gives the second. The offset of the day before gives the first.
-        v_starts := ARRAY(
-            SELECT DISTINCT CASE
-                WHEN e.at::timestamp = l.at THEN least(e.at, l.at::timestamptz) ELSE l.at::timestamptz END
-            FROM generate_series(date_trunc(bucket, from_at::timestamp) - 2 * v_step, to_at::timestamp + 2 * v_step,
-                                 v_step) d (midnight),
-                 LATERAL (SELECT d.midnight + day_start) l (at),
-                 LATERAL (SELECT extract(timezone FROM l.at::timestamptz - interval '24 hours')) z (seconds),
-                 LATERAL (SELECT (l.at - z.seconds * interval '1 second') AT TIME ZONE INTERVAL '0') e (at)
-            ORDER BY 1);
-    END IF;
-
-    v_starts := v_starts[width_bucket(from_at, v_starts):width_bucket(to_at - interval '1 microsecond', v_starts) + 1];
-    IF cardinality(v_starts) - 1 > 100000 THEN
-        PERFORM raise_problem(problem('too_many_buckets', NULL::text));
-    END IF;
-    RETURN v_starts;
+    RETURN v_field;
 END
 $body$;
 
--- questions/internal/column_format.sql.j2
--- A view's expression for a field, given its name, the path of its reference, and the number of its join.
--- A later Schema version may change the field's type; its values then show as NULL.
-CREATE FUNCTION everwas_internal.column_format(
-    type text
-) RETURNS text
+CREATE OR REPLACE FUNCTION everwas_internal.stored_key_part(
+    field key_field,
+    schema_version_id uuid,
+    content jsonb
+) RETURNS jsonb
+LANGUAGE plpgsql STABLE SECURITY INVOKER
+AS $body$
+#variable_conflict use_variable
+DECLARE
+    v_value constant jsonb := content #> field.names;
+    v_kind constant text := field.kinds ->> schema_version_id::text;
+BEGIN
+    RETURN key_part(v_value, v_kind);
+END
+$body$;
+
+-- The index that narrows a search most: its first `width` paths have plain values in `given`, and with
+-- `next_path`, that one follows them.
+CREATE FUNCTION everwas_internal.best_index(
+    of_schema_id uuid,
+    given jsonb,
+    next_path text
+) RETURNS TABLE (index_id bigint, paths text[], width integer, is_unique boolean)
 LANGUAGE sql STABLE AS $body$
-SELECT CASE type
-    WHEN 'string' THEN $$v.content ->> %1$L$$
-    WHEN 'number' THEN $$CASE jsonb_typeof(v.content -> %1$L) WHEN 'number' THEN (v.content -> %1$L)::numeric END$$
-    WHEN 'boolean' THEN $$CASE jsonb_typeof(v.content -> %1$L) WHEN 'boolean' THEN (v.content -> %1$L)::boolean END$$
-    WHEN 'date' THEN $$CASE (SELECT s.content -> 'fields' -> %1$L ->> 'format' FROM everwas.versions s WHERE s.version_id = v.schema_version_id) WHEN 'date' THEN (v.content ->> %1$L)::date END$$
-    -- A cast alone would round the fraction, where the store cuts it.
-    WHEN 'date-time' THEN $$CASE (SELECT s.content -> 'fields' -> %1$L ->> 'format' FROM everwas.versions s WHERE s.version_id = v.schema_version_id) WHEN 'date-time' THEN $$
-        || $$(left(v.content ->> %1$L, 19) || coalesce(substring(v.content ->> %1$L FROM '[.][0-9]{1,6}'), '') $$
-        || $$|| substring(v.content ->> %1$L FROM '^.{19}[.0-9]*(.*)'))::timestamptz END$$
-    WHEN 'reference' THEN $$(SELECT r.target_version_id FROM everwas.version_references r $$
-        || $$WHERE r.version_id = v.version_id AND r.path = %2$L)$$
-    WHEN 'entity' THEN $$r%3$s.target_entity_id$$
-    ELSE $$v.content -> %1$L$$
-END
+SELECT x.index_id, x.paths, w.width, x.is_unique AND cardinality(x.paths) = w.width + (next_path IS NOT NULL)::integer
+FROM everwas.type_indexes x, generate_series(0, cardinality(x.paths)) w (width)
+WHERE x.schema_id = of_schema_id
+  AND CASE WHEN next_path IS NULL THEN w.width > 0 ELSE x.paths[w.width + 1] = next_path END
+  AND NOT EXISTS (SELECT FROM unnest(x.paths[:w.width]) p
+                  WHERE coalesce(jsonb_typeof(given #> parse_pointer(p, 'paths')), 'object') IN ('object', 'array'))
+ORDER BY 4 DESC, w.width DESC LIMIT 1
 $body$;
 
--- questions/internal/free_column_name.sql.j2
-CREATE OR REPLACE FUNCTION everwas_internal.free_column_name(
-    wanted text,
-    taken text[]
-) RETURNS text
+-- The leading parts that the keys of an index can have, for versions whose fields have these values. There are
+-- several only where Schema versions differ in how they compare a field.
+CREATE OR REPLACE FUNCTION everwas_internal.leading_keys(
+    fields key_field[],
+    values_by_field jsonb
+) RETURNS jsonb[]
 LANGUAGE plpgsql STABLE SECURITY INVOKER
 AS $body$
 #variable_conflict use_variable
 DECLARE
-    v_name text := wanted::name;
-    v_suffix integer := 1;
+    v_keys jsonb[] := ARRAY['[]'::jsonb];
+    v_field key_field;
 BEGIN
-    WHILE v_name = ANY (taken) LOOP
-        v_suffix := v_suffix + 1;
-        -- A name holds 63 bytes, and the cast cuts between characters. The padding leaves room for the suffix.
-        v_name := substr(('_____' || wanted)::name, 6) || '_' || v_suffix;
+    FOREACH v_field IN ARRAY fields LOOP
+        v_keys := ARRAY(SELECT DISTINCT k.key || jsonb_build_array(key_part(values_by_field #> v_field.names, s.value))
+                        FROM unnest(v_keys) k (key), jsonb_each_text(v_field.kinds) s);
     END LOOP;
-    RETURN v_name;
+    RETURN v_keys;
 END
 $body$;
 
--- questions/internal/read_feed.sql.j2
--- The change feed after a seq, or in reverse before one. row_seq is the seq in the row's own table.
-CREATE OR REPLACE FUNCTION everwas_internal.read_feed(
-    start_seq bigint,
-    most integer,
-    descending boolean
-) RETURNS SETOF feed_row
-LANGUAGE plpgsql STABLE SECURITY INVOKER
-SET enable_sort = off
-SET enable_incremental_sort = off
-AS $body$
-#variable_conflict use_variable
-DECLARE
-    v_end constant bigint := 2000000000000000000;
-    v_low constant bigint := CASE WHEN descending THEN 1 ELSE least(greatest(start_seq, 0), v_end) + 1 END;
-    v_high constant bigint := CASE WHEN descending AND start_seq <> 0 THEN least(greatest(start_seq, 0), v_end) - 1
-                                   ELSE v_end END;
-BEGIN
-    IF descending THEN
-        RETURN QUERY
-        (SELECT v.seq, 'saved', NULL, v.entity_id, v.version_id, v.previous_version_id, v.category, v.schema_version_id, v.recorded_at, v.content, v.seq
-         FROM everwas.versions v WHERE v.seq BETWEEN v_low AND v_high ORDER BY v.seq DESC LIMIT most)
-        UNION ALL
-        (SELECT r.seq, CASE WHEN r.path IS NULL THEN 'deleted' ELSE 'retired' END, r.path COLLATE "default",
-                r.entity_id, NULL, NULL, NULL, NULL, r.recorded_at, NULL, r.seq
-         FROM everwas.removals r WHERE r.seq BETWEEN v_low AND v_high ORDER BY r.seq DESC LIMIT most)
-        UNION ALL
-        -- The rows of parallel writers, call by call. A call has only versions, or only removals.
-        (SELECT f.*
-         FROM (SELECT c.feed_seq - c.first_seq AS shift, c.first_seq, c.last_seq FROM everwas.calls c
-               WHERE c.feed_seq BETWEEN (SELECT coalesce(max(b.feed_seq), 0) FROM everwas.calls b
-                                         WHERE b.feed_seq <= v_low) AND v_high
-               ORDER BY c.feed_seq DESC OFFSET 0) c,
-              LATERAL ((SELECT v.seq + c.shift, 'saved', NULL, v.entity_id, v.version_id, v.previous_version_id, v.category, v.schema_version_id, v.recorded_at, v.content, v.seq
-                        FROM everwas.versions v WHERE v.seq BETWEEN greatest(c.first_seq, v_low - c.shift) AND least(c.last_seq, v_high - c.shift) ORDER BY v.seq DESC LIMIT most)
-                       UNION ALL
-                       (SELECT r.seq + c.shift, CASE WHEN r.path IS NULL THEN 'deleted' ELSE 'retired' END, r.path COLLATE "default",
-                               r.entity_id, NULL, NULL, NULL, NULL, r.recorded_at, NULL, r.seq
-                        FROM everwas.removals r WHERE r.seq BETWEEN greatest(c.first_seq, v_low - c.shift) AND least(c.last_seq, v_high - c.shift) ORDER BY r.seq DESC LIMIT most)) f
-         LIMIT most)
-        ORDER BY 1 DESC LIMIT most;
-    ELSE
-        RETURN QUERY
-        (SELECT v.seq, 'saved', NULL, v.entity_id, v.version_id, v.previous_version_id, v.category, v.schema_version_id, v.recorded_at, v.content, v.seq
-         FROM everwas.versions v WHERE v.seq BETWEEN v_low AND v_high ORDER BY v.seq ASC LIMIT most)
-        UNION ALL
-        (SELECT r.seq, CASE WHEN r.path IS NULL THEN 'deleted' ELSE 'retired' END, r.path COLLATE "default",
-                r.entity_id, NULL, NULL, NULL, NULL, r.recorded_at, NULL, r.seq
-         FROM everwas.removals r WHERE r.seq BETWEEN v_low AND v_high ORDER BY r.seq ASC LIMIT most)
-        UNION ALL
-        -- The rows of parallel writers, call by call. A call has only versions, or only removals.
-        (SELECT f.*
-         FROM (SELECT c.feed_seq - c.first_seq AS shift, c.first_seq, c.last_seq FROM everwas.calls c
-               WHERE c.feed_seq BETWEEN (SELECT coalesce(max(b.feed_seq), 0) FROM everwas.calls b
-                                         WHERE b.feed_seq <= v_low) AND v_high
-               ORDER BY c.feed_seq ASC OFFSET 0) c,
-              LATERAL ((SELECT v.seq + c.shift, 'saved', NULL, v.entity_id, v.version_id, v.previous_version_id, v.category, v.schema_version_id, v.recorded_at, v.content, v.seq
-                        FROM everwas.versions v WHERE v.seq BETWEEN greatest(c.first_seq, v_low - c.shift) AND least(c.last_seq, v_high - c.shift) ORDER BY v.seq ASC LIMIT most)
-                       UNION ALL
-                       (SELECT r.seq + c.shift, CASE WHEN r.path IS NULL THEN 'deleted' ELSE 'retired' END, r.path COLLATE "default",
-                               r.entity_id, NULL, NULL, NULL, NULL, r.recorded_at, NULL, r.seq
-                        FROM everwas.removals r WHERE r.seq BETWEEN greatest(c.first_seq, v_low - c.shift) AND least(c.last_seq, v_high - c.shift) ORDER BY r.seq ASC LIMIT most)) f
-         LIMIT most)
-        ORDER BY 1 ASC LIMIT most;
-    END IF;
-END
-$body$;
+-- ==== read/entity_id_of
+-- From any id to its entity.
 
--- questions/observed_range.sql.j2
-CREATE OR REPLACE FUNCTION everwas.observed_range(
-    from_at timestamptz,
-    to_at timestamptz,
-    resource_name text
-) RETURNS tstzrange
-LANGUAGE plpgsql STABLE SECURITY DEFINER
-SET search_path = everwas_internal, pg_catalog, pg_temp
-SET timezone = 'UTC'
-SET datestyle = 'ISO, YMD'
-SET standard_conforming_strings = on
-SET plan_cache_mode = force_generic_plan
-SET enable_seqscan = off
-SET enable_bitmapscan = on
-SET max_parallel_workers_per_gather = 0
-SET jit = off
-SET work_mem = '32MB'
-AS $body$
-#variable_conflict use_variable
--- Part of Everwas: an upgrade replaces this routine.
-DECLARE
-    v_schema_id uuid;
-BEGIN
-    PERFORM check_gate(), check_range(from_at, to_at);
-    IF resource_name IS NULL THEN PERFORM raise_problem(problem('null_argument', 'resource_name'::text)); END IF;
-    v_schema_id := require_type(resource_name);
-    RETURN (SELECT tstzrange(min(lower(o.fact_range)), max(upper(o.fact_range)), '[]')
-            FROM everwas.current_observations o
-            WHERE o.content_schema_id = v_schema_id AND o.fact_range && tstzrange(from_at, to_at)
-            HAVING count(*) > 0);
-END
-$body$;
-COMMENT ON ROUTINE everwas.observed_range(timestamptz, timestamptz, text) IS
-    'The least closed range that holds those of a type''s observations that overlap [from_at, to_at), or NULL.';
-
--- questions/summarize.sql.j2
-CREATE OR REPLACE FUNCTION everwas.summarize(
-    from_at timestamptz,
-    to_at timestamptz,
-    resource_name text,
-    group_by text DEFAULT NULL,
-    bucket text DEFAULT NULL,
-    time_zone text DEFAULT 'UTC',
-    day_start time DEFAULT '00:00',
-    containing jsonb DEFAULT NULL,
-    matching jsonpath DEFAULT NULL,
-    referring_to uuid DEFAULT NULL,
-    observer_id uuid DEFAULT NULL,
-    during text DEFAULT NULL,
-    during_containing jsonb DEFAULT NULL,
-    during_observer_id uuid DEFAULT NULL,
-    observer_ids uuid[] DEFAULT NULL,
-    during_observer_ids uuid[] DEFAULT NULL,
-    step interval DEFAULT NULL
-) RETURNS SETOF everwas.summary_row
-LANGUAGE plpgsql STABLE SECURITY DEFINER
-SET search_path = everwas_internal, pg_catalog, pg_temp
-SET timezone = 'UTC'
-SET datestyle = 'ISO, YMD'
-SET standard_conforming_strings = on
-SET plan_cache_mode = force_generic_plan
-SET enable_seqscan = off
-SET enable_bitmapscan = on
-SET max_parallel_workers_per_gather = 0
-SET jit = off
-SET work_mem = '32MB'
-AS $body$
-#variable_conflict use_variable
--- Part of Everwas: an upgrade replaces this routine.
-DECLARE
-    v_range tstzrange;
-    v_starts timestamptz[];
-    v_names text[];
-    -- Names such as -1 and 01 find an element for #>, but not in a JSON pointer.
-    v_not_indexes integer[];
-    v_schema_id uuid;
-    v_filters filters;
-    v_during_id uuid;
-    v_during_filters filters;
-BEGIN
-    PERFORM check_gate(), check_range(from_at, to_at);
-    IF resource_name IS NULL THEN PERFORM raise_problem(problem('null_argument', 'resource_name'::text)); END IF;
-    IF during IS NULL AND num_nonnulls(during_containing, during_observer_id, during_observer_ids) > 0 THEN
-        PERFORM raise_problem(problem('during_missing', NULL::text));
-    END IF;
-    v_range := tstzrange(from_at, to_at);
-    v_starts := bucket_starts(from_at, to_at, bucket, coalesce(time_zone, 'UTC'), coalesce(day_start, '00:00'), step);
-    v_names := parse_pointer(group_by, 'group_by');
-    v_not_indexes := ARRAY(SELECT n FROM generate_subscripts(v_names, 1) n WHERE v_names[n] ~ '^([[:space:]+-]|0.)');
-    v_schema_id := require_type(resource_name);
-    v_filters := require_filters(containing, matching, referring_to, observer_id, observer_ids);
-    v_during_id := require_type(during);
-    v_during_filters := require_filters(during_containing, NULL, NULL, during_observer_id, during_observer_ids);
-
-    RETURN QUERY
-    -- The arrays come from subqueries: width_bucket would copy a variable's array at every call.
-    WITH buckets AS MATERIALIZED (
-        SELECT v_starts AS starts
-    ), kept AS MATERIALIZED (
-        SELECT coalesce(range_agg(p.period), '{}') AS periods, array_agg(lower(p.period)) AS starts,
-               array_agg(upper(p.period)) AS ends, array_agg(p.earlier) AS earlier
-        FROM (
-            SELECT m.period,
-                coalesce(sum(upper(m.period) - lower(m.period)) OVER (ROWS BETWEEN UNBOUNDED PRECEDING AND 1 PRECEDING),
-                         '0') AS earlier
-            FROM unnest((
-                SELECT range_agg(o.fact_range * v_range) FROM everwas.current_observations o
-                WHERE o.content_schema_id = v_during_id AND o.fact_range && v_range AND NOT upper_inc(o.fact_range)
-                  AND (v_during_filters.observer_ids IS NULL OR (
-                      SELECT r.target_entity_id FROM reference_at(o.version_id, '/content/observerVersionId') r
-                  ) = ANY (v_during_filters.observer_ids))
-                  AND (NOT num_nonnulls(v_during_filters.containing, v_during_filters.matching, v_during_filters.referring_to) > 0 OR (
-                      SELECT (v_during_filters.containing IS NULL OR observed.content @> v_during_filters.containing)
-                          AND (v_during_filters.matching IS NULL OR observed.content @@ v_during_filters.matching)
-                          AND (v_during_filters.referring_to IS NULL OR (SELECT true FROM references_of(observed.version_id) r
-                                                                      WHERE r.target_entity_id = v_during_filters.referring_to LIMIT 1))
-                      FROM version_by_id(o.content_version_id) observed))
-            )) m (period)
-        ) p
-    ), observed AS (
-        SELECT o.fact_range * v_range AS period, o.content_version_id,
-               CASE WHEN cardinality(v_not_indexes) = 0
-                      OR NOT EXISTS (SELECT FROM unnest(v_not_indexes) n
-                                     WHERE jsonb_typeof(c.content #> v_names[:n - 1]) = 'array')
-                    THEN c.content #>> v_names END AS value
-        FROM everwas.current_observations o
-        LEFT JOIN version_by_id(CASE WHEN group_by IS NOT NULL OR num_nonnulls(v_filters.containing, v_filters.matching, v_filters.referring_to) > 0
-                                     THEN o.content_version_id END) c ON true
-        WHERE o.content_schema_id = v_schema_id AND o.fact_range && v_range
-          AND (during IS NULL OR o.fact_range && (SELECT k.periods FROM kept k))
-          AND (v_filters.observer_ids IS NULL OR (
-    SELECT r.target_entity_id FROM reference_at(o.version_id, '/content/observerVersionId') r
-) = ANY (v_filters.observer_ids))
-          AND (v_filters.containing IS NULL OR c.content @> v_filters.containing)
-          AND (v_filters.matching IS NULL OR c.content @@ v_filters.matching)
-          AND (v_filters.referring_to IS NULL OR (SELECT true FROM references_of(c.version_id) r
-                                                      WHERE r.target_entity_id = v_filters.referring_to LIMIT 1))
-        OFFSET 0
-    ), spread AS (
-        SELECT o.period,
-               CASE WHEN octet_length(o.value) = 36
-                    THEN coalesce((SELECT r.target_entity_id::text
-                                   FROM reference_at(o.content_version_id, '/content' || group_by) r), o.value)
-                    ELSE o.value END COLLATE "C" AS key,
-               generate_series(
-                   width_bucket(lower(o.period), (SELECT b.starts FROM buckets b)),
-                   width_bucket(CASE WHEN upper_inc(o.period) THEN upper(o.period)
-                                     ELSE upper(o.period) - interval '1 microsecond' END,
-                                (SELECT b.starts FROM buckets b))) AS bucket_no
-        FROM observed o
-    ), clipped AS (
-        SELECT s.bucket_no, s.key, s.period * tstzrange(v_starts[s.bucket_no], v_starts[s.bucket_no + 1]) AS period
-        FROM spread s
-    ), grouped AS (
-        SELECT c.bucket_no, c.key, count(*) AS observations,
-               range_agg(c.period) FILTER (WHERE NOT upper_inc(c.period)) AS periods
-        FROM clipped c
-        WHERE during IS NULL OR c.period && (SELECT k.periods FROM kept k)
-        GROUP BY c.bucket_no, c.key
-    )
-    SELECT v_starts[g.bucket_no], g.key COLLATE "default", g.observations,
-           (SELECT coalesce(in_hours(t.total), '0') FROM (
-                SELECT sum(CASE WHEN during IS NULL THEN upper(p) - lower(p) ELSE
-                    (SELECT coalesce(((SELECT k.earlier FROM kept k))[n]
-                                     + (least(upper(p), ((SELECT k.ends FROM kept k))[n]) - ((SELECT k.starts FROM kept k))[n]), '0')
-                     FROM width_bucket(upper(p), (SELECT k.starts FROM kept k)) n)
-                    - (SELECT coalesce(((SELECT k.earlier FROM kept k))[n]
-                                       + (least(lower(p), ((SELECT k.ends FROM kept k))[n]) - ((SELECT k.starts FROM kept k))[n]), '0')
-                       FROM width_bucket(lower(p), (SELECT k.starts FROM kept k)) n) END)
-                FROM unnest(g.periods) p) t (total)) AS covered
-    FROM grouped g
-    ORDER BY g.bucket_no, 4 DESC, g.key;
-EXCEPTION WHEN data_exception OR undefined_object OR feature_not_supported OR statement_too_complex THEN
-    IF matching IS NULL THEN
-        RAISE;
-    END IF;
-    PERFORM raise_problem(problem('bad_matching', NULL::text));
-END
-$body$;
-COMMENT ON ROUTINE everwas.summarize(timestamptz, timestamptz, text, text, text, text, time, jsonb, jsonpath, uuid, uuid, text, jsonb, uuid, uuid[], uuid[], interval) IS
-    'How many observations of a type there are in the range, and how much time they cover, for each bucket and key. during keeps only the time that a second type''s observations cover. step, in place of bucket, makes buckets of one length from from_at on.';
-
--- questions/trace.sql.j2
-CREATE OR REPLACE FUNCTION everwas.trace(
-    version_id uuid,
-    max_depth integer DEFAULT 10
-) RETURNS SETOF everwas.trace_step
-LANGUAGE plpgsql STABLE SECURITY DEFINER
-SET search_path = everwas_internal, pg_catalog, pg_temp
-SET timezone = 'UTC'
-SET datestyle = 'ISO, YMD'
-SET standard_conforming_strings = on
-SET plan_cache_mode = force_generic_plan
-SET enable_seqscan = off
-SET enable_bitmapscan = off
-SET max_parallel_workers_per_gather = 0
-SET jit = off
-SET work_mem = '32MB'
-AS $body$
-#variable_conflict use_variable
--- Part of Everwas: an upgrade replaces this routine.
-DECLARE
-    v_level uuid[] := ARRAY[version_id];
-    v_next uuid[];
-    v_step everwas.trace_step;
-    -- The versions reached so far, as a hash table. A recursive query would visit one again at each depth that it has.
-    v_reached text[] := array_fill(''::text, ARRAY[4096], ARRAY[0]);
-    v_slot integer;
-BEGIN
-    PERFORM check_gate();
-    IF max_depth < 1 THEN
-        PERFORM raise_problem(problem('not_positive', 'max_depth'::text));
-    END IF;
-    PERFORM require_version(version_id, 'version_id');
-    FOR v_depth IN 1..coalesce(max_depth, 10) LOOP
-        v_next := '{}';
-        FOR v_step IN
-            SELECT v_depth, r.version_id, r.path, r.target_version_id, r.target_entity_id,
-                   EXISTS (SELECT FROM tombstone_by_id(r.target_version_id))
-            FROM unnest(v_level) id, references_of(id) r
-            ORDER BY r.version_id, r.path
-        LOOP
-            RETURN NEXT v_step;
-            v_slot := uuid_hash(v_step.target_version_id) & 4095;
-            CONTINUE WHEN strpos(v_reached[v_slot], v_step.target_version_id::text) > 0;
-            v_reached[v_slot] := v_reached[v_slot] || v_step.target_version_id;
-            v_next := array_append(v_next, v_step.target_version_id);
-        END LOOP;
-        EXIT WHEN v_next = '{}';
-        v_level := v_next;
-    END LOOP;
-END
-$body$;
-COMMENT ON ROUTINE everwas.trace(uuid, integer) IS
-    'What a version rests on: every reference that can be reached from it, at its least depth.';
-
--- questions/view_sql.sql.j2
-CREATE OR REPLACE FUNCTION everwas.view_sql(
-    resource_name text,
-    entity_ids boolean DEFAULT false
-) RETURNS text
-LANGUAGE plpgsql STABLE SECURITY DEFINER
-SET search_path = everwas_internal, pg_catalog, pg_temp
-SET timezone = 'UTC'
-SET datestyle = 'ISO, YMD'
-SET standard_conforming_strings = on
-SET plan_cache_mode = force_generic_plan
-SET enable_seqscan = off
-SET enable_bitmapscan = off
-SET max_parallel_workers_per_gather = 0
-SET jit = off
-SET work_mem = '32MB'
-AS $body$
-#variable_conflict use_variable
--- Part of Everwas: an upgrade replaces this routine.
-DECLARE
-    v_schema_id uuid;
-    v_field record;
-    -- The last six are system columns, which a table made from the view could not have.
-    v_taken text[] := ARRAY['id', 'version_id', 'recorded_at', 'tableoid', 'xmin', 'cmin', 'xmax', 'cmax', 'ctid'];
-    v_column text;
-    v_columns text[] := '{}';
-    v_joins text := '';
-BEGIN
-    PERFORM check_gate();
-    IF resource_name IS NULL THEN PERFORM raise_problem(problem('null_argument', 'resource_name'::text)); END IF;
-    v_schema_id := require_type(resource_name);
-    FOR v_field IN
-        WITH fields AS (
-            SELECT f.key AS name, min(v.ordinal) AS ordinal, bool_or(f.value ->> 'type' = 'reference') AS refers, CASE
-                WHEN every(f.value ->> 'type' IN ('integer', 'number')) THEN 'number'
-                WHEN every(f.value ->> 'type' = 'reference') THEN 'reference'
-                WHEN every(f.value @> '{"format": "date"}') THEN 'date'
-                WHEN every(f.value @> '{"format": "date-time"}') THEN 'date-time'
-                WHEN every(f.value ->> 'type' IN ('string', 'reference')) THEN 'string'
-                WHEN every(f.value ->> 'type' = 'boolean') THEN 'boolean'
-                ELSE 'json'
-            END AS type
-            FROM everwas.versions v,
-                 jsonb_each(without_retired_fields(v.content, v.category, v_schema_id) -> 'fields') f
-            WHERE v.entity_id = v_schema_id
-            GROUP BY f.key
-        )
-        SELECT c.*, count(*) OVER () AS column_count FROM (
-            SELECT f.name, f.ordinal, f.type, f.name AS wanted FROM fields f
-            UNION ALL
-            SELECT f.name, f.ordinal, 'entity', f.name || '_id' FROM fields f WHERE entity_ids AND f.refers
-        ) c
-        -- Names that fit go first, so that a shortened one never takes theirs.
-        ORDER BY c.type = 'entity', c.wanted <> c.wanted::name::text OR c.wanted = ANY (v_taken || ''::text),
-                 c.ordinal, c.name COLLATE "C"
-    LOOP
-        IF v_field.column_count > 1597 THEN
-            PERFORM raise_problem(problem('too_many_columns', NULL::text));
-        END IF;
-        v_column := free_column_name(coalesce(nullif(v_field.wanted, ''), 'field'), v_taken);
-        v_taken := v_taken || v_column;
-        -- A join, which the planner can enter from either side, and drops when the column is not used.
-        IF v_field.type = 'entity' THEN
-            v_joins := v_joins || format(
-                E'\nLEFT JOIN everwas.version_references r%1$s '
-                'ON r%1$s.version_id = v.version_id AND r%1$s.path = %2$L',
-                cardinality(v_columns), child_path('/content', v_field.name));
-        END IF;
-        v_columns := v_columns || format(
-            column_format(v_field.type) || ' AS "%4$s"',
-            v_field.name, child_path('/content', v_field.name), cardinality(v_columns), replace(v_column, '"', '""'));
-    END LOOP;
-    RETURN format(
-        E'SELECT %s\nFROM everwas.entities e\n'
-        'JOIN everwas.versions v ON v.version_id = e.current_version_id AND v.entity_id = e.entity_id%s\n'
-        'WHERE e.schema_id = %L',
-        array_to_string('e.entity_id AS id, v.version_id, v.recorded_at'::text || v_columns, E',\n       '),
-        v_joins, v_schema_id);
-END
-$body$;
-COMMENT ON ROUTINE everwas.view_sql(text, boolean) IS
-    'A SELECT of the type''s current entities, with a typed column for each top-level field of any of its Schema versions. entity_ids appends FIELD_id, the target''s entity, for each reference.';
-
--- read/entity_id_of.sql.j2
 CREATE OR REPLACE FUNCTION everwas.entity_id_of(
     any_id uuid
 ) RETURNS uuid
@@ -6239,7 +5440,9 @@ $body$;
 COMMENT ON ROUTINE everwas.entity_id_of(uuid) IS
     'The entity that an entity id or a version id belongs to, also once it is deleted.';
 
--- read/get_entity.sql.j2
+-- ==== read/get_entity
+-- Reading an entity, now or as of a time.
+
 CREATE OR REPLACE FUNCTION everwas.get_entity(
     entity_id uuid,
     as_of timestamptz DEFAULT NULL,
@@ -6278,7 +5481,9 @@ $body$;
 COMMENT ON ROUTINE everwas.get_entity(uuid, timestamptz, text) IS
     'The entity''s current version, or the one that was current at as_of. With resource_name, an entity of another type is not found.';
 
--- read/get_version.sql.j2
+-- ==== read/get_version
+-- Reading one version.
+
 CREATE OR REPLACE FUNCTION everwas.get_version(
     version_id uuid
 ) RETURNS SETOF everwas.version
@@ -6304,668 +5509,9 @@ $body$;
 COMMENT ON ROUTINE everwas.get_version(uuid) IS
     'That version.';
 
--- read/internal/as_predicate.sql.j2
--- `@@` needs a predicate, and says nothing of a path that ends in a filter, such as $ ? (@.a == 1). That is
--- read as exists(…). PostgreSQL prints such a path from $ to a bracket that is not a method's.
-CREATE OR REPLACE FUNCTION everwas_internal.as_predicate(
-    matching jsonpath
-) RETURNS jsonpath
-LANGUAGE plpgsql STABLE STRICT SECURITY INVOKER
-AS $body$
-#variable_conflict use_variable
-DECLARE
-    v_without_strings constant text := regexp_replace(matching::text, '"([^"\\]|\\.)*"', '', 'g');
-BEGIN
-    IF v_without_strings ~ '^(strict )?\$.*\)$' AND v_without_strings !~ '\.[a-z_]+\([^()]*\)$' THEN
-        RETURN (regexp_replace(matching::text, '^(strict )?', '\1exists(') || ')')::jsonpath;
-    END IF;
-    RETURN matching;
-END
-$body$;
+-- ==== read/list_entities
+-- Listing entities, page by page.
 
--- read/internal/check_page_size.sql.j2
-CREATE OR REPLACE FUNCTION everwas_internal.check_page_size(
-    page_size integer
-) RETURNS void
-LANGUAGE plpgsql STABLE SECURITY INVOKER
-AS $body$
-#variable_conflict use_variable
-BEGIN
-    IF page_size NOT BETWEEN 1 AND 1000 THEN
-        PERFORM raise_problem(problem('bad_page_size', NULL::text));
-    END IF;
-END
-$body$;
-
--- read/internal/check_range.sql.j2
-CREATE OR REPLACE FUNCTION everwas_internal.check_range(
-    from_at timestamptz,
-    to_at timestamptz
-) RETURNS void
-LANGUAGE plpgsql STABLE SECURITY INVOKER
-AS $body$
-#variable_conflict use_variable
-BEGIN
-    IF from_at IS NULL THEN PERFORM raise_problem(problem('null_argument', 'from_at'::text)); END IF;
-    IF to_at IS NULL THEN PERFORM raise_problem(problem('null_argument', 'to_at'::text)); END IF;
-    IF from_at >= to_at THEN
-        PERFORM raise_problem(problem('empty_range', NULL::text));
-    END IF;
-END
-$body$;
-
--- read/internal/entities_by_index.sql.j2
--- The first entities that pass the filters, of those whose keys begin with `prefix` and whose next part and id lie
--- between low and high. Without a next part, only the ids count.
-CREATE OR REPLACE FUNCTION everwas_internal.entities_by_index(
-    index_id bigint,
-    is_unique boolean,
-    prefix jsonb,
-    low sorted_entity,
-    high sorted_entity,
-    descending boolean,
-    wanted filters,
-    most integer
-) RETURNS SETOF sorted_entity
-LANGUAGE plpgsql STABLE SECURITY INVOKER
-SET enable_sort = off
-SET enable_incremental_sort = off
-AS $body$
-#variable_conflict use_variable
-DECLARE
-    v_low constant jsonb := prefix || CASE WHEN low.part IS NULL THEN '[]' ELSE jsonb_build_array(low.part) END;
-    v_high constant jsonb := prefix || CASE WHEN high.part IS NULL THEN '[]' ELSE jsonb_build_array(high.part) END;
-    -- A key that must be unique has the nil UUID in the place of its entity's id.
-    v_low_id constant uuid := CASE WHEN is_unique AND NOT v_low @> '[{}]' THEN '00000000-0000-0000-0000-000000000000'::uuid ELSE low.entity_id END;
-BEGIN
-    IF descending THEN
-        RETURN QUERY
-        SELECT k.key -> jsonb_array_length(prefix), k.entity_id
-        FROM (SELECT * FROM everwas.index_keys k
-              WHERE k.index_id = index_id AND k.key IS NOT NULL
-                AND (k.key, k.tie_break) >= (v_low, v_low_id) AND (k.key, k.tie_break) <= (v_high, high.entity_id)
-              ORDER BY k.key DESC, k.tie_break DESC OFFSET 0) k
-        WHERE (k.key, k.entity_id) > (v_low, low.entity_id) AND (k.key, k.entity_id) < (v_high, high.entity_id)
-          AND (NOT num_nonnulls(wanted.containing, wanted.matching, wanted.referring_to) > 0 OR (
-              SELECT (wanted.containing IS NULL OR v.content @> wanted.containing)
-                  AND (wanted.matching IS NULL OR v.content @@ wanted.matching)
-                  AND (wanted.referring_to IS NULL OR (SELECT true FROM references_of(v.version_id) r
-                                                              WHERE r.target_entity_id = wanted.referring_to LIMIT 1))
-              FROM version_by_id(k.version_id) v))
-        LIMIT most;
-    ELSE
-        RETURN QUERY
-        SELECT k.key -> jsonb_array_length(prefix), k.entity_id
-        FROM (SELECT * FROM everwas.index_keys k
-              WHERE k.index_id = index_id AND k.key IS NOT NULL
-                AND (k.key, k.tie_break) >= (v_low, v_low_id) AND (k.key, k.tie_break) <= (v_high, high.entity_id)
-              ORDER BY k.key ASC, k.tie_break ASC OFFSET 0) k
-        WHERE (k.key, k.entity_id) > (v_low, low.entity_id) AND (k.key, k.entity_id) < (v_high, high.entity_id)
-          AND (NOT num_nonnulls(wanted.containing, wanted.matching, wanted.referring_to) > 0 OR (
-              SELECT (wanted.containing IS NULL OR v.content @> wanted.containing)
-                  AND (wanted.matching IS NULL OR v.content @@ wanted.matching)
-                  AND (wanted.referring_to IS NULL OR (SELECT true FROM references_of(v.version_id) r
-                                                              WHERE r.target_entity_id = wanted.referring_to LIMIT 1))
-              FROM version_by_id(k.version_id) v))
-        LIMIT most;
-    END IF;
-END
-$body$;
-
--- read/internal/entities_of_type.sql.j2
--- A type's entities after an id, in order. A row comparison, where an equality would do, keeps the planner off the
--- primary key.
-CREATE FUNCTION everwas_internal.entities_of_type(
-    type_id uuid,
-    after_id uuid
-) RETURNS SETOF everwas.entities
-LANGUAGE sql STABLE AS $body$
-SELECT * FROM everwas.entities e
-WHERE (e.schema_id, e.entity_id) > (type_id, after_id) AND e.schema_id <= type_id
-ORDER BY e.schema_id, e.entity_id OFFSET 0
-$body$;
-
--- read/internal/find_by_keys.sql.j2
--- The first entities of a type between low and high: in the order of a field, or of their ids. It is for a list
--- that is sorted or reversed, or that an index can narrow.
-CREATE OR REPLACE FUNCTION everwas_internal.find_by_keys(
-    schema_id uuid,
-    order_by key_field,
-    low sorted_entity,
-    high sorted_entity,
-    descending boolean,
-    wanted filters,
-    as_of timestamptz,
-    most integer
-) RETURNS SETOF sorted_entity
-LANGUAGE plpgsql STABLE SECURITY INVOKER
-AS $body$
-#variable_conflict use_variable
-DECLARE
-    v_index record;
-    v_fields key_field[];
-BEGIN
-    SELECT * INTO v_index FROM best_index(schema_id, wanted.containing, order_by.path) WHERE as_of IS NULL;
-    IF FOUND THEN
-        v_fields := ARRAY(
-            SELECT require_key_field(schema_id, p, 'containing') FROM unnest(v_index.paths[:v_index.width]) p);
-        RETURN QUERY
-        SELECT e.*
-        FROM unnest(leading_keys(v_fields, wanted.containing)) l (prefix),
-             entities_by_index(v_index.index_id, v_index.is_unique, l.prefix, low, high, descending, wanted, most) e
-        ORDER BY CASE WHEN descending THEN e END DESC, e LIMIT most;
-    ELSIF order_by.path IS NOT NULL THEN
-        RETURN QUERY
-        SELECT (s.entity).* FROM (
-            SELECT ROW(stored_key_part(order_by, v.schema_version_id, v.content), v.entity_id)::sorted_entity AS entity
-            FROM entities_of_type(schema_id, '00000000-0000-0000-0000-000000000000'::uuid) e, version_as_of(e.entity_id, as_of) v
-            WHERE (wanted.containing IS NULL OR v.content @> wanted.containing)
-              AND (wanted.matching IS NULL OR v.content @@ wanted.matching)
-              AND (wanted.referring_to IS NULL OR (SELECT true FROM references_of(v.version_id) r
-                                                          WHERE r.target_entity_id = wanted.referring_to LIMIT 1))
-            OFFSET 0) s
-        WHERE s.entity > low AND s.entity < high
-        ORDER BY CASE WHEN descending THEN s.entity END DESC, s.entity LIMIT most;
-    ELSE
-        RETURN QUERY
-        SELECT NULL::jsonb, v.entity_id FROM (
-            SELECT e.entity_id FROM everwas.entities e
-            WHERE (e.schema_id, e.entity_id) < (schema_id, high.entity_id) AND e.schema_id >= schema_id
-            ORDER BY e.schema_id DESC, e.entity_id DESC OFFSET 0) e, version_as_of(e.entity_id, as_of) v
-        WHERE (wanted.containing IS NULL OR v.content @> wanted.containing)
-          AND (wanted.matching IS NULL OR v.content @@ wanted.matching)
-          AND (wanted.referring_to IS NULL OR (SELECT true FROM references_of(v.version_id) r
-                                                      WHERE r.target_entity_id = wanted.referring_to LIMIT 1))
-        LIMIT most;
-    END IF;
-END
-$body$;
-
--- read/internal/find_observations.sql.j2
--- The first `most` observations after a sort key, in order or in reverse. Sorting all that overlap the range
--- would cost more the wider it is. So those that start inside come from an index that has them in order,
--- and only those that are under way at from_at may need a sort.
-CREATE OR REPLACE FUNCTION everwas_internal.find_observations(
-    wanted selection,
-    after sort_key,
-    descending boolean,
-    most integer
-) RETURNS SETOF observation_row
-LANGUAGE plpgsql STABLE SECURITY INVOKER
-SET enable_sort = off
-SET enable_incremental_sort = off
-AS $body$
-#variable_conflict use_variable
-DECLARE
-    v_filters constant filters := wanted.filters;
-    v_past constant boolean := wanted.as_of IS NOT NULL;
-    v_from constant sort_key := ROW(wanted.from_at, '00000000-0000-0000-0000-000000000000'::uuid);
-    v_is_inside boolean;
-    v_low sort_key;
-    v_high sort_key;
-    v_count integer;
-BEGIN
-    FOREACH v_is_inside IN ARRAY ARRAY[descending, NOT descending] LOOP
-        v_low := CASE WHEN v_is_inside THEN v_from ELSE ROW('-infinity', '00000000-0000-0000-0000-000000000000'::uuid)::sort_key END;
-        v_high := CASE WHEN v_is_inside THEN ROW(wanted.to_at, '00000000-0000-0000-0000-000000000000'::uuid)::sort_key ELSE v_from END;
-        IF after.start_at IS NOT NULL AND descending THEN
-            v_high := least(v_high, after);
-        ELSIF after.start_at IS NOT NULL THEN
-            v_low := greatest(v_low, after);
-        END IF;
-        CONTINUE WHEN v_low >= v_high;
-
-        IF v_is_inside OR is_walk_quicker(wanted, v_low, v_high, descending, most) THEN
-            RETURN QUERY
-            SELECT entity_id, version_id, content_schema_id, fact_range, content_version_id FROM (
-                SELECT * FROM observations_by_start(wanted.schema_id, v_past, v_low, v_high, descending) o
-                WHERE v_is_inside OR o.fact_range @> wanted.from_at OFFSET 0
-            ) o
-            WHERE (wanted.as_of IS NULL OR ((o.superseded_at IS NULL OR o.superseded_at > wanted.as_of)
-                                            AND wanted.as_of >= (SELECT v.recorded_at FROM version_by_id(o.version_id) v)))
-              AND (v_filters.observer_ids IS NULL OR (
-                  SELECT r.target_entity_id FROM reference_at(o.version_id, '/content/observerVersionId') r
-              ) = ANY (v_filters.observer_ids))
-              AND (NOT num_nonnulls(v_filters.containing, v_filters.matching, v_filters.referring_to) > 0 OR (
-                  SELECT (v_filters.containing IS NULL OR observed.content @> v_filters.containing)
-                      AND (v_filters.matching IS NULL OR observed.content @@ v_filters.matching)
-                      AND (v_filters.referring_to IS NULL OR (SELECT true FROM references_of(observed.version_id) r
-                                                                  WHERE r.target_entity_id = v_filters.referring_to LIMIT 1))
-                  FROM version_by_id(o.content_version_id) observed))
-            LIMIT most;
-        ELSE
-            RETURN QUERY
-            SELECT entity_id, version_id, content_schema_id, fact_range, content_version_id FROM (
-                SELECT o.* FROM observations_at(wanted.schema_id, v_past, wanted.from_at) o,
-                                LATERAL (SELECT ROW(lower(o.fact_range), o.entity_id)::sort_key) k (key)
-                WHERE k.key > v_low AND k.key < v_high
-                ORDER BY CASE WHEN descending THEN k.key END DESC, k.key OFFSET 0
-            ) o
-            WHERE (wanted.as_of IS NULL OR ((o.superseded_at IS NULL OR o.superseded_at > wanted.as_of)
-                                            AND wanted.as_of >= (SELECT v.recorded_at FROM version_by_id(o.version_id) v)))
-              AND (v_filters.observer_ids IS NULL OR (
-                  SELECT r.target_entity_id FROM reference_at(o.version_id, '/content/observerVersionId') r
-              ) = ANY (v_filters.observer_ids))
-              AND (NOT num_nonnulls(v_filters.containing, v_filters.matching, v_filters.referring_to) > 0 OR (
-                  SELECT (v_filters.containing IS NULL OR observed.content @> v_filters.containing)
-                      AND (v_filters.matching IS NULL OR observed.content @@ v_filters.matching)
-                      AND (v_filters.referring_to IS NULL OR (SELECT true FROM references_of(observed.version_id) r
-                                                                  WHERE r.target_entity_id = v_filters.referring_to LIMIT 1))
-                  FROM version_by_id(o.content_version_id) observed))
-            LIMIT most;
-        END IF;
-        GET DIAGNOSTICS v_count = ROW_COUNT;
-        most := most - v_count;
-        EXIT WHEN most = 0;
-    END LOOP;
-END
-$body$;
-
--- read/internal/is_walk_quicker.sql.j2
--- A page of the periods that are under way at from_at comes from sorting them all, or from walking the
--- starts between two keys. The first is slow if they are many, and the second if they are far apart. So this
--- tries both, with a budget that grows, until one of them would be done.
-CREATE OR REPLACE FUNCTION everwas_internal.is_walk_quicker(
-    wanted selection,
-    low sort_key,
-    high sort_key,
-    descending boolean,
-    most integer
-) RETURNS boolean
-LANGUAGE plpgsql STABLE SECURITY INVOKER
-AS $body$
-#variable_conflict use_variable
-DECLARE
-    v_past constant boolean := wanted.as_of IS NOT NULL;
-    v_budget bigint := 4 * most;
-BEGIN
-    WHILE v_budget = (
-        SELECT count(*) FROM (SELECT FROM observations_at(wanted.schema_id, v_past, wanted.from_at) LIMIT v_budget) o
-    ) LOOP
-        IF (SELECT count(*) < v_budget OR count(*) FILTER (WHERE o.fact_range @> wanted.from_at) >= most
-            FROM (SELECT * FROM observations_by_start(wanted.schema_id, v_past, low, high, descending)
-                  LIMIT v_budget) o) THEN
-            RETURN true;
-        END IF;
-        v_budget := 4 * v_budget;
-    END LOOP;
-    RETURN false;
-END
-$body$;
-
--- read/internal/list_by_keys.sql.j2
--- The part of list_entities that uses keys.
-CREATE OR REPLACE FUNCTION everwas_internal.list_by_keys(
-    schema_id uuid,
-    order_by text,
-    descending boolean,
-    at_least jsonb,
-    below jsonb,
-    wanted filters,
-    as_of timestamptz,
-    page_size integer,
-    after text
-) RETURNS SETOF everwas.listed_entity
-LANGUAGE plpgsql STABLE SECURITY INVOKER
-SET enable_sort = off
-SET enable_incremental_sort = off
-AS $body$
-#variable_conflict use_variable
-DECLARE
-    v_field key_field;
-    v_sorting jsonb;
-    v_last sorted_entity;
-    v_low sorted_entity := ROW(NULL, '00000000-0000-0000-0000-000000000000'::uuid);
-    v_high sorted_entity := ROW(NULL, 'ffffffff-ffff-ffff-ffff-ffffffffffff'::uuid);
-BEGIN
-    IF order_by IS NOT NULL THEN
-        v_field := require_key_field(schema_id, order_by, 'order_by');
-        v_low.part := CASE WHEN at_least IS NULL THEN 'null' ELSE key_part(at_least, v_field.kind) END;
-        -- Without a bound, the entities that have no value are listed too.
-        v_high := ROW(key_part(below, v_field.kind),
-                      CASE WHEN coalesce(at_least, below) IS NULL THEN 'ffffffff-ffff-ffff-ffff-ffffffffffff'::uuid ELSE '00000000-0000-0000-0000-000000000000'::uuid END);
-    END IF;
-    -- An index alone changes no cursor.
-    IF order_by IS NOT NULL OR descending THEN
-        v_sorting := jsonb_build_array(v_field.path, descending);
-        v_last := read_sorted_cursor(v_sorting, after);
-    ELSIF after IS NOT NULL THEN
-        v_last.entity_id := (read_cursor('entities', after)).last_id;
-    END IF;
-    IF order_by IS NULL THEN
-        v_last.part := NULL;
-    END IF;
-    IF after IS NOT NULL AND descending THEN
-        v_high := least(v_high, v_last);
-    ELSIF after IS NOT NULL THEN
-        v_low := greatest(v_low, v_last);
-    END IF;
-
-    RETURN QUERY
-    WITH found AS MATERIALIZED (
-        SELECT q.*, row_number() OVER () AS row_no FROM (
-            SELECT * FROM find_by_keys(schema_id, v_field, v_low, v_high, descending, wanted, as_of, page_size + 1)
-        ) q
-    )
-    SELECT v.entity_id, v.version_id, v.previous_version_id, v.category, v.schema_version_id, v.recorded_at, v.content,
-           (SELECT CASE WHEN v_sorting IS NULL THEN write_cursor('entities', f.entity_id) ELSE write_sorted_cursor(v_sorting, ROW(f.part, f.entity_id)) END FROM found f WHERE f.row_no = page_size AND (SELECT count(*) FROM found) > page_size)
-    FROM found f, version_as_of(f.entity_id, as_of) v
-    WHERE f.row_no <= page_size OR page_size IS NULL;END
-$body$;
-
--- read/internal/observations_at.sql.j2
--- The observations whose range holds a moment, in no order; with `past`, the superseded versions too.
--- The index can start with the type only in a branch where it is certain that there is one.
-CREATE FUNCTION everwas_internal.observations_at(
-    schema_id uuid,
-    past boolean,
-    moment timestamptz
-) RETURNS SETOF superseded_row
-LANGUAGE sql STABLE AS $body$
-SELECT entity_id, version_id, content_schema_id, fact_range, content_version_id, NULL::timestamptz
-FROM everwas.current_observations o WHERE o.content_schema_id = schema_id AND o.fact_range @> moment
-UNION ALL
-SELECT entity_id, version_id, content_schema_id, fact_range, content_version_id, o.superseded_at
-FROM everwas.superseded_observations o WHERE past AND o.content_schema_id = schema_id AND o.fact_range @> moment
-UNION ALL
-SELECT entity_id, version_id, content_schema_id, fact_range, content_version_id, NULL::timestamptz
-FROM everwas.current_observations o WHERE schema_id IS NULL AND o.fact_range @> moment
-UNION ALL
-SELECT entity_id, version_id, content_schema_id, fact_range, content_version_id, o.superseded_at
-FROM everwas.superseded_observations o WHERE past AND schema_id IS NULL AND o.fact_range @> moment
-OFFSET 0
-$body$;
-
--- read/internal/observations_by_start.sql.j2
--- The observations between two sort keys, in order or in reverse; with `past`, the superseded versions too.
--- Only the branches for these arguments run, and each reads its index no further than the caller does.
-CREATE FUNCTION everwas_internal.observations_by_start(
-    schema_id uuid,
-    past boolean,
-    low sort_key,
-    high sort_key,
-    descending boolean
-) RETURNS SETOF superseded_row
-LANGUAGE sql STABLE AS $body$
-(SELECT entity_id, version_id, content_schema_id, fact_range, content_version_id, superseded_at FROM (
-    (
-        SELECT lower(o.fact_range) AS start_at, entity_id, version_id, content_schema_id, fact_range, content_version_id,
-               NULL::timestamptz AS superseded_at
-        FROM everwas.current_observations o
-        WHERE NOT descending AND o.content_schema_id = schema_id
-          AND lower(o.fact_range) IS NOT NULL
-          AND (lower(o.fact_range), o.entity_id) > (low.start_at, low.entity_id)
-          AND (lower(o.fact_range), o.entity_id) < (high.start_at, high.entity_id)
-        ORDER BY lower(o.fact_range) ASC, o.entity_id ASC)
-    UNION ALL (
-        SELECT lower(o.fact_range) AS start_at, entity_id, version_id, content_schema_id, fact_range, content_version_id,
-               NULL::timestamptz AS superseded_at
-        FROM everwas.current_observations o
-        WHERE NOT descending AND schema_id IS NULL AND upper(o.fact_range) IS NOT NULL
-          AND lower(o.fact_range) IS NOT NULL
-          AND (lower(o.fact_range), o.entity_id) > (low.start_at, low.entity_id)
-          AND (lower(o.fact_range), o.entity_id) < (high.start_at, high.entity_id)
-        ORDER BY lower(o.fact_range) ASC, o.entity_id ASC)
-    UNION ALL (
-        SELECT lower(o.fact_range) AS start_at, entity_id, version_id, content_schema_id, fact_range, content_version_id,
-               o.superseded_at AS superseded_at
-        FROM everwas.superseded_observations o
-        WHERE NOT descending AND past AND o.content_schema_id = schema_id
-          AND lower(o.fact_range) IS NOT NULL
-          AND (lower(o.fact_range), o.entity_id) > (low.start_at, low.entity_id)
-          AND (lower(o.fact_range), o.entity_id) < (high.start_at, high.entity_id)
-        ORDER BY lower(o.fact_range) ASC, o.entity_id ASC)
-    UNION ALL (
-        SELECT lower(o.fact_range) AS start_at, entity_id, version_id, content_schema_id, fact_range, content_version_id,
-               o.superseded_at AS superseded_at
-        FROM everwas.superseded_observations o
-        WHERE NOT descending AND past AND schema_id IS NULL AND upper(o.fact_range) IS NOT NULL
-          AND lower(o.fact_range) IS NOT NULL
-          AND (lower(o.fact_range), o.entity_id) > (low.start_at, low.entity_id)
-          AND (lower(o.fact_range), o.entity_id) < (high.start_at, high.entity_id)
-        ORDER BY lower(o.fact_range) ASC, o.entity_id ASC)
-) o ORDER BY o.start_at ASC, o.entity_id ASC)
-UNION ALL
-(SELECT entity_id, version_id, content_schema_id, fact_range, content_version_id, superseded_at FROM (
-    (
-        SELECT lower(o.fact_range) AS start_at, entity_id, version_id, content_schema_id, fact_range, content_version_id,
-               NULL::timestamptz AS superseded_at
-        FROM everwas.current_observations o
-        WHERE descending AND o.content_schema_id = schema_id
-          AND lower(o.fact_range) IS NOT NULL
-          AND (lower(o.fact_range), o.entity_id) > (low.start_at, low.entity_id)
-          AND (lower(o.fact_range), o.entity_id) < (high.start_at, high.entity_id)
-        ORDER BY lower(o.fact_range) DESC, o.entity_id DESC)
-    UNION ALL (
-        SELECT lower(o.fact_range) AS start_at, entity_id, version_id, content_schema_id, fact_range, content_version_id,
-               NULL::timestamptz AS superseded_at
-        FROM everwas.current_observations o
-        WHERE descending AND schema_id IS NULL AND upper(o.fact_range) IS NOT NULL
-          AND lower(o.fact_range) IS NOT NULL
-          AND (lower(o.fact_range), o.entity_id) > (low.start_at, low.entity_id)
-          AND (lower(o.fact_range), o.entity_id) < (high.start_at, high.entity_id)
-        ORDER BY lower(o.fact_range) DESC, o.entity_id DESC)
-    UNION ALL (
-        SELECT lower(o.fact_range) AS start_at, entity_id, version_id, content_schema_id, fact_range, content_version_id,
-               o.superseded_at AS superseded_at
-        FROM everwas.superseded_observations o
-        WHERE descending AND past AND o.content_schema_id = schema_id
-          AND lower(o.fact_range) IS NOT NULL
-          AND (lower(o.fact_range), o.entity_id) > (low.start_at, low.entity_id)
-          AND (lower(o.fact_range), o.entity_id) < (high.start_at, high.entity_id)
-        ORDER BY lower(o.fact_range) DESC, o.entity_id DESC)
-    UNION ALL (
-        SELECT lower(o.fact_range) AS start_at, entity_id, version_id, content_schema_id, fact_range, content_version_id,
-               o.superseded_at AS superseded_at
-        FROM everwas.superseded_observations o
-        WHERE descending AND past AND schema_id IS NULL AND upper(o.fact_range) IS NOT NULL
-          AND lower(o.fact_range) IS NOT NULL
-          AND (lower(o.fact_range), o.entity_id) > (low.start_at, low.entity_id)
-          AND (lower(o.fact_range), o.entity_id) < (high.start_at, high.entity_id)
-        ORDER BY lower(o.fact_range) DESC, o.entity_id DESC)
-) o ORDER BY o.start_at DESC, o.entity_id DESC)
-OFFSET 0
-$body$;
-
--- read/internal/read_cursor.sql.j2
--- Without a cursor, last_id is below every id.
-CREATE OR REPLACE FUNCTION everwas_internal.read_cursor(
-    list text,
-    after text,
-    OUT last_id uuid,
-    OUT last_at timestamptz
-) RETURNS record
-LANGUAGE plpgsql STABLE SECURITY INVOKER
-AS $body$
-#variable_conflict use_variable
-BEGIN
-    last_id := '00000000-0000-0000-0000-000000000000'::uuid;
-    IF after IS NOT NULL THEN
-        last_id := CASE WHEN is_id(split_part(after, '_', 2)) THEN split_part(after, '_', 2)::uuid END;
-        last_at := parse_time(split_part(after, '_', 3));
-        IF last_id IS NULL OR after <> write_cursor(list, last_id, last_at)
-            OR (last_at IS NOT NULL) <> (list IN ('observations', 'reversed')) THEN
-            PERFORM raise_problem(problem('bad_cursor', NULL::text));
-        END IF;
-    END IF;
-END
-$body$;
-
--- read/internal/read_sorted_cursor.sql.j2
-CREATE OR REPLACE FUNCTION everwas_internal.read_sorted_cursor(
-    sorting jsonb,
-    after text
-) RETURNS sorted_entity
-LANGUAGE plpgsql STABLE STRICT SECURITY INVOKER
-AS $body$
-#variable_conflict use_variable
-DECLARE
-    v_last sorted_entity;
-BEGIN
-    BEGIN
-        v_last := ROW(convert_from(decode(split_part(after, '_', 3), 'hex'), 'UTF8')::jsonb -> 1,
-                      split_part(after, '_', 2)::uuid);
-    EXCEPTION WHEN data_exception OR program_limit_exceeded THEN
-        NULL;
-    END;
-    IF after IS DISTINCT FROM write_sorted_cursor(sorting, v_last) OR v_last.part IS NULL THEN
-        PERFORM raise_problem(problem('bad_cursor', NULL::text));
-    END IF;
-    RETURN v_last;
-END
-$body$;
-
--- read/internal/require_entity.sql.j2
-CREATE OR REPLACE FUNCTION everwas_internal.require_entity(
-    entity_id uuid,
-    may_be_deleted boolean DEFAULT false
-) RETURNS everwas.entities
-LANGUAGE plpgsql STABLE SECURITY INVOKER
-AS $body$
-#variable_conflict use_variable
-DECLARE
-    v_entity everwas.entities;
-BEGIN
-    IF entity_id IS NULL THEN PERFORM raise_problem(problem('null_argument', 'entity_id'::text)); END IF;
-    SELECT * INTO v_entity FROM entity_by_id(entity_id);
-    IF NOT FOUND THEN
-        PERFORM raise_problem(problem('no_such_entity', entity_id::text));
-    ELSIF v_entity.deleted_at IS NOT NULL AND NOT may_be_deleted THEN
-        PERFORM raise_problem(problem('entity_gone', entity_id::text));
-    END IF;
-    RETURN v_entity;
-END
-$body$;
-
--- read/internal/require_filters.sql.j2
-CREATE OR REPLACE FUNCTION everwas_internal.require_filters(
-    containing jsonb,
-    matching jsonpath,
-    referring_to uuid,
-    observer_id uuid DEFAULT NULL,
-    observer_ids uuid[] DEFAULT NULL
-) RETURNS filters
-LANGUAGE plpgsql STABLE SECURITY INVOKER
-AS $body$
-#variable_conflict use_variable
-BEGIN
-    IF num_nonnulls(referring_to, observer_id, observer_ids) > 0 THEN
-        observer_ids := CASE WHEN observer_ids IS NOT NULL THEN ARRAY(SELECT unnest(observer_ids)) END;
-        PERFORM require_entity(id, may_be_deleted => true)
-        FROM unnest(ARRAY[referring_to, observer_id] || observer_ids) id WHERE id IS NOT NULL;
-    END IF;
-    RETURN ROW(containing, as_predicate(matching), referring_to, CASE
-        WHEN observer_id IS NULL THEN observer_ids
-        WHEN observer_ids IS NULL OR observer_id = ANY (observer_ids) THEN ARRAY[observer_id]
-        ELSE '{}' END);
-END
-$body$;
-
--- read/internal/require_selection.sql.j2
-CREATE OR REPLACE FUNCTION everwas_internal.require_selection(
-    from_at timestamptz,
-    to_at timestamptz,
-    resource_name text,
-    containing jsonb,
-    matching jsonpath,
-    referring_to uuid,
-    observer_id uuid,
-    observer_ids uuid[],
-    as_of timestamptz DEFAULT NULL
-) RETURNS selection
-LANGUAGE plpgsql STABLE SECURITY INVOKER
-AS $body$
-#variable_conflict use_variable
-BEGIN
-    PERFORM check_range(from_at, to_at);
-    RETURN ROW(from_at, to_at, require_type(resource_name),
-               require_filters(containing, matching, referring_to, observer_id, observer_ids), as_of);
-END
-$body$;
-
--- read/internal/require_type.sql.j2
--- The id of the type with this name; NULL for no name.
-CREATE OR REPLACE FUNCTION everwas_internal.require_type(
-    resource_name text
-) RETURNS uuid
-LANGUAGE plpgsql STABLE STRICT SECURITY INVOKER
-AS $body$
-#variable_conflict use_variable
-DECLARE
-    v_schema_id constant uuid := (SELECT e.entity_id FROM everwas.entities e WHERE e.resource_name = resource_name);
-BEGIN
-    IF v_schema_id IS NULL THEN
-        PERFORM raise_problem(problem('no_such_type', resource_name::text));
-    END IF;
-    RETURN v_schema_id;
-END
-$body$;
-
--- read/internal/require_version.sql.j2
-CREATE OR REPLACE FUNCTION everwas_internal.require_version(
-    version_id uuid,
-    argument text
-) RETURNS everwas.version
-LANGUAGE plpgsql STABLE SECURITY INVOKER
-AS $body$
-#variable_conflict use_variable
-DECLARE
-    v_version everwas.version;
-BEGIN
-    IF version_id IS NULL THEN
-        PERFORM raise_problem(problem('null_argument', argument::text));
-    END IF;
-    SELECT v.entity_id, v.version_id, v.previous_version_id, v.category, v.schema_version_id, v.recorded_at, v.content INTO v_version FROM version_by_id(version_id) v;
-    IF FOUND THEN
-        RETURN v_version;
-    ELSIF EXISTS (SELECT FROM tombstone_by_id(version_id)) THEN
-        PERFORM raise_problem(problem('version_gone', version_id::text));
-    END IF;
-    PERFORM raise_problem(problem('no_such_version', version_id::text));
-END
-$body$;
-
--- read/internal/version_as_of.sql.j2
--- The version of an entity that was current at `as_of`, or is now. The first branch that finds one decides.
-CREATE FUNCTION everwas_internal.version_as_of(
-    id uuid,
-    as_of timestamptz
-) RETURNS SETOF everwas.versions
-LANGUAGE sql STABLE AS $body$
-(SELECT * FROM everwas.versions v WHERE as_of IS NULL AND v.entity_id = id ORDER BY v.ordinal DESC LIMIT 1)
-UNION ALL
-(SELECT * FROM everwas.versions v
- WHERE as_of IS NOT NULL AND v.entity_id = id AND v.ordinal > 1 AND v.recorded_at <= as_of
- ORDER BY v.recorded_at DESC, v.ordinal DESC LIMIT 1)
-UNION ALL
-SELECT * FROM everwas.versions v
-WHERE as_of IS NOT NULL AND v.entity_id = id AND v.ordinal = 1 AND v.recorded_at <= as_of
-LIMIT 1
-$body$;
-
--- read/internal/write_cursor.sql.j2
--- A cursor is the list's name and the sort key of the last row that was returned.
-CREATE FUNCTION everwas_internal.write_cursor(
-    list text,
-    last_id uuid,
-    last_at timestamptz DEFAULT NULL
-) RETURNS text
-LANGUAGE sql STABLE AS $body$
-SELECT concat_ws('_', list, last_id, format_time(last_at))
-$body$;
-
--- read/internal/write_sorted_cursor.sql.j2
--- The cursor of a sorted list. `sorting` says by what, so that it fits no list in another order.
-CREATE FUNCTION everwas_internal.write_sorted_cursor(
-    sorting jsonb,
-    last sorted_entity
-) RETURNS text
-LANGUAGE sql STABLE AS $body$
-SELECT 'sorted_' || last.entity_id || '_' || encode(convert_to(jsonb_build_array(sorting, last.part)::text, 'UTF8'),
-                                                    'hex')
-$body$;
-
--- read/list_entities.sql.j2
 CREATE OR REPLACE FUNCTION everwas.list_entities(
     category text DEFAULT NULL,
     resource_name text DEFAULT NULL,
@@ -7140,7 +5686,9 @@ $body$;
 COMMENT ON ROUTINE everwas.list_entities(text, text, integer, text, timestamptz, jsonb, jsonpath, uuid, text, boolean, jsonb, jsonb) IS
     'Current versions, by entity id. The filters test their content. Those of one type can be sorted by a field, which at_least and below then bound.';
 
--- read/list_observations.sql.j2
+-- ==== read/list_observations
+-- Listing the observations of a range, page by page.
+
 CREATE OR REPLACE FUNCTION everwas.list_observations(
     from_at timestamptz,
     to_at timestamptz,
@@ -7181,7 +5729,7 @@ BEGIN
     RETURN QUERY
     WITH found AS MATERIALIZED (
         SELECT q.*, row_number() OVER () AS row_no FROM (
-            SELECT * FROM find_observations(v_wanted, ROW(v_after.last_at, v_after.last_id), descending IS TRUE, page_size + 1)
+            SELECT * FROM find_observations(v_wanted, ROW(v_after.last_at, v_after.last_id)::sort_key, descending IS TRUE, page_size + 1)
         ) q
     )
     SELECT v.entity_id, v.version_id, v.previous_version_id, v.category, v.schema_version_id, v.recorded_at, v.content, f.fact_range,
@@ -7199,7 +5747,9 @@ $body$;
 COMMENT ON ROUTINE everwas.list_observations(timestamptz, timestamptz, text, integer, text, timestamptz, jsonb, jsonpath, uuid, uuid, boolean, uuid[]) IS
     'Current observations that overlap [from_at, to_at), by start and then entity id, each with the content that it points to. resource_name is that content''s type, and the filters test that content.';
 
--- read/list_references.sql.j2
+-- ==== read/list_references
+-- Following a version's references.
+
 CREATE OR REPLACE FUNCTION everwas.list_references(
     version_id uuid
 ) RETURNS SETOF everwas.listed_reference
@@ -7231,7 +5781,9 @@ $body$;
 COMMENT ON ROUTINE everwas.list_references(uuid) IS
     'What a version refers to: each target''s content, and the current version of its entity. They are NULL once deleted.';
 
--- read/list_referrers.sql.j2
+-- ==== read/list_referrers
+-- Following references backwards.
+
 CREATE OR REPLACE FUNCTION everwas.list_referrers(
     entity_id uuid,
     versions text DEFAULT 'current',
@@ -7287,7 +5839,9 @@ $body$;
 COMMENT ON ROUTINE everwas.list_referrers(uuid, text, integer, text) IS
     'The versions that refer to any version of the entity, which may be a deleted one, by version id. versions is current (only the referrers'' current versions) or all.';
 
--- read/list_versions.sql.j2
+-- ==== read/list_versions
+-- Reading an entity's whole chain.
+
 CREATE OR REPLACE FUNCTION everwas.list_versions(
     entity_id uuid
 ) RETURNS SETOF everwas.version
@@ -7314,70 +5868,224 @@ $body$;
 COMMENT ON ROUTINE everwas.list_versions(uuid) IS
     'The entity''s whole chain, from the first version to the current one.';
 
--- retire/internal/drop_retired_fields.sql.j2
--- Items whose business content has lost its retired fields.
-CREATE OR REPLACE FUNCTION everwas_internal.drop_retired_fields(
-    items item[],
-    positions jsonb
-) RETURNS item[]
+-- ==== read/sorted_lists
+-- The lists of entities that are sorted by a field, reversed, or narrowed by an index.
+
+-- An entity with the value that its list is sorted by.
+CREATE TYPE sorted_entity AS (part jsonb, entity_id uuid);
+
+-- The part of list_entities that uses keys.
+CREATE OR REPLACE FUNCTION everwas_internal.list_by_keys(
+    schema_id uuid,
+    order_by text,
+    descending boolean,
+    at_least jsonb,
+    below jsonb,
+    wanted filters,
+    as_of timestamptz,
+    page_size integer,
+    after text
+) RETURNS SETOF everwas.listed_entity
 LANGUAGE plpgsql STABLE SECURITY INVOKER
+SET enable_sort = off
+SET enable_incremental_sort = off
 AS $body$
 #variable_conflict use_variable
+DECLARE
+    v_field key_field;
+    v_sorting jsonb;
+    v_last sorted_entity;
+    v_low sorted_entity := ROW(NULL, '00000000-0000-0000-0000-000000000000'::uuid)::sorted_entity;
+    v_high sorted_entity := ROW(NULL, 'ffffffff-ffff-ffff-ffff-ffffffffffff'::uuid)::sorted_entity;
 BEGIN
-    RETURN ARRAY(
-        SELECT ROW(i.item_no, i.is_well_formed, i.entity_id, i.version_id, i.previous_version_id, i.category,
-                   i.schema_version_id,
-                   CASE WHEN i.category = 'business' THEN without_retired_fields(i.content, i.category, (
-                            SELECT s.entity_id FROM known_version(i.schema_version_id, i.item_no, items, positions) s))
-                        ELSE i.content END,
-                   i.start_at, i.end_at)::item
-        FROM unnest(items) i);
-END
+    IF order_by IS NOT NULL THEN
+        v_field := require_key_field(schema_id, order_by, 'order_by');
+        v_low.part := CASE WHEN at_least IS NULL THEN 'null' ELSE key_part(at_least, v_field.kind) END;
+        -- Without a bound, the entities that have no value are listed too.
+        v_high := ROW(key_part(below, v_field.kind), CASE WHEN coalesce(at_least, below) IS NULL THEN 'ffffffff-ffff-ffff-ffff-ffffffffffff'::uuid
+                              ELSE '00000000-0000-0000-0000-000000000000'::uuid END)::sorted_entity;
+    END IF;
+    -- An index alone changes no cursor.
+    IF order_by IS NOT NULL OR descending THEN
+        v_sorting := jsonb_build_array(v_field.path, descending);
+        v_last := read_sorted_cursor(v_sorting, after);
+    ELSIF after IS NOT NULL THEN
+        v_last.entity_id := (read_cursor('entities', after)).last_id;
+    END IF;
+    IF order_by IS NULL THEN
+        v_last.part := NULL;
+    END IF;
+    IF after IS NOT NULL AND descending THEN
+        v_high := least(v_high, v_last);
+    ELSIF after IS NOT NULL THEN
+        v_low := greatest(v_low, v_last);
+    END IF;
+
+    RETURN QUERY
+    WITH found AS MATERIALIZED (
+        SELECT q.*, row_number() OVER () AS row_no FROM (
+            SELECT * FROM find_by_keys(schema_id, v_field, v_low, v_high, descending, wanted, as_of, page_size + 1)
+        ) q
+    )
+    SELECT v.entity_id, v.version_id, v.previous_version_id, v.category, v.schema_version_id, v.recorded_at, v.content,
+           (SELECT CASE WHEN v_sorting IS NULL THEN write_cursor('entities', f.entity_id) ELSE write_sorted_cursor(v_sorting, ROW(f.part, f.entity_id)::sorted_entity) END FROM found f WHERE f.row_no = page_size AND (SELECT count(*) FROM found) > page_size)
+    FROM found f, version_as_of(f.entity_id, as_of) v
+    WHERE f.row_no <= page_size OR page_size IS NULL;END
 $body$;
 
--- retire/internal/find_definition.sql.j2
--- Follows names into a Schema version's content. Returns the place of the field's definition; an
--- empty array if the names lead into a json field; and NULL if no content could hold them.
-CREATE OR REPLACE FUNCTION everwas_internal.find_definition(
-    schema_content jsonb,
-    names text[]
-) RETURNS text[]
+-- The first entities of a type between low and high: in the order of a field, or of their ids. It is for a list
+-- that is sorted or reversed, or that an index can narrow.
+CREATE OR REPLACE FUNCTION everwas_internal.find_by_keys(
+    schema_id uuid,
+    order_by key_field,
+    low sorted_entity,
+    high sorted_entity,
+    descending boolean,
+    wanted filters,
+    as_of timestamptz,
+    most integer
+) RETURNS SETOF sorted_entity
 LANGUAGE plpgsql STABLE SECURITY INVOKER
 AS $body$
 #variable_conflict use_variable
 DECLARE
-    v_definition jsonb := schema_content || '{"type": "object"}';
-    v_place text[] := '{}';
-    v_step text[];
+    v_index record;
+    v_fields key_field[];
 BEGIN
-    FOR v_no IN 1..cardinality(names) LOOP
-        IF v_definition ->> 'type' = 'json' THEN
-            RETURN '{}';
-        END IF;
-        v_step := CASE
-            WHEN v_definition ->> 'type' = 'object' AND jsonb_typeof(v_definition -> 'fields') = 'object' THEN
-                ARRAY['fields', names[v_no]]
-            WHEN v_definition ->> 'type' = 'array' AND names[v_no] = '*' AND v_no < cardinality(names) THEN
-                ARRAY['items']
-        END;
-        v_definition := v_definition #> v_step;
-        IF v_definition IS NULL THEN
-            RETURN NULL;
-        END IF;
-        v_place := v_place || v_step;
-    END LOOP;
-    RETURN nullif(v_place, '{}');
+    SELECT * INTO v_index FROM best_index(schema_id, wanted.containing, order_by.path) WHERE as_of IS NULL;
+    IF FOUND THEN
+        v_fields := ARRAY(
+            SELECT require_key_field(schema_id, p, 'containing') FROM unnest(v_index.paths[:v_index.width]) p);
+        RETURN QUERY
+        SELECT e.*
+        FROM unnest(leading_keys(v_fields, wanted.containing)) l (prefix),
+             entities_by_index(v_index.index_id, v_index.is_unique, l.prefix, low, high, descending, wanted, most) e
+        ORDER BY CASE WHEN descending THEN e END DESC, e LIMIT most;
+    ELSIF order_by.path IS NOT NULL THEN
+        RETURN QUERY
+        SELECT (s.entity).* FROM (
+            SELECT ROW(stored_key_part(order_by, v.schema_version_id, v.content), v.entity_id)::sorted_entity AS entity
+            FROM entities_of_type(schema_id, '00000000-0000-0000-0000-000000000000'::uuid) e, version_as_of(e.entity_id, as_of) v
+            WHERE (wanted.containing IS NULL OR v.content @> wanted.containing)
+              AND (wanted.matching IS NULL OR v.content @@ wanted.matching)
+              AND (wanted.referring_to IS NULL OR (SELECT true FROM references_of(v.version_id) r
+                                                          WHERE r.target_entity_id = wanted.referring_to LIMIT 1))
+            OFFSET 0) s
+        WHERE s.entity > low AND s.entity < high
+        ORDER BY CASE WHEN descending THEN s.entity END DESC, s.entity LIMIT most;
+    ELSE
+        RETURN QUERY
+        SELECT NULL::jsonb, v.entity_id FROM (
+            SELECT e.entity_id FROM everwas.entities e
+            WHERE (e.schema_id, e.entity_id) < (schema_id, high.entity_id) AND e.schema_id >= schema_id
+            ORDER BY e.schema_id DESC, e.entity_id DESC OFFSET 0) e, version_as_of(e.entity_id, as_of) v
+        WHERE (wanted.containing IS NULL OR v.content @> wanted.containing)
+          AND (wanted.matching IS NULL OR v.content @@ wanted.matching)
+          AND (wanted.referring_to IS NULL OR (SELECT true FROM references_of(v.version_id) r
+                                                      WHERE r.target_entity_id = wanted.referring_to LIMIT 1))
+        LIMIT most;
+    END IF;
 END
 $body$;
 
--- retire/internal/finish_retirement.sql.j2
--- Removes the definition, and announces the retirement. It takes no caller's word that the field is gone, and
--- returns false if it is not.
-CREATE OR REPLACE FUNCTION everwas_internal.finish_retirement(
-    resource_name text,
-    path text
-) RETURNS boolean
-LANGUAGE plpgsql VOLATILE SECURITY DEFINER
+-- The first entities that pass the filters, of those whose keys begin with `prefix` and whose next part and id lie
+-- between low and high. Without a next part, only the ids count.
+CREATE OR REPLACE FUNCTION everwas_internal.entities_by_index(
+    index_id bigint,
+    is_unique boolean,
+    prefix jsonb,
+    low sorted_entity,
+    high sorted_entity,
+    descending boolean,
+    wanted filters,
+    most integer
+) RETURNS SETOF sorted_entity
+LANGUAGE plpgsql STABLE SECURITY INVOKER
+SET enable_sort = off
+SET enable_incremental_sort = off
+AS $body$
+#variable_conflict use_variable
+DECLARE
+    v_low constant jsonb := prefix || CASE WHEN low.part IS NULL THEN '[]' ELSE jsonb_build_array(low.part) END;
+    v_high constant jsonb := prefix || CASE WHEN high.part IS NULL THEN '[]' ELSE jsonb_build_array(high.part) END;
+    -- A key that must be unique has the nil UUID in the place of its entity's id.
+    v_low_id constant uuid := CASE WHEN is_unique AND NOT v_low @> '[{}]' THEN '00000000-0000-0000-0000-000000000000'::uuid ELSE low.entity_id END;
+BEGIN
+    IF descending THEN
+        RETURN QUERY
+        SELECT k.key -> jsonb_array_length(prefix), k.entity_id
+        FROM (SELECT * FROM everwas.index_keys k
+              WHERE k.index_id = index_id AND k.key IS NOT NULL
+                AND (k.key, k.tie_break) >= (v_low, v_low_id) AND (k.key, k.tie_break) <= (v_high, high.entity_id)
+              ORDER BY k.key DESC, k.tie_break DESC OFFSET 0) k
+        WHERE (k.key, k.entity_id) > (v_low, low.entity_id) AND (k.key, k.entity_id) < (v_high, high.entity_id)
+          AND (NOT num_nonnulls(wanted.containing, wanted.matching, wanted.referring_to) > 0 OR (
+              SELECT (wanted.containing IS NULL OR v.content @> wanted.containing)
+                  AND (wanted.matching IS NULL OR v.content @@ wanted.matching)
+                  AND (wanted.referring_to IS NULL OR (SELECT true FROM references_of(v.version_id) r
+                                                              WHERE r.target_entity_id = wanted.referring_to LIMIT 1))
+              FROM version_by_id(k.version_id) v))
+        LIMIT most;
+    ELSE
+        RETURN QUERY
+        SELECT k.key -> jsonb_array_length(prefix), k.entity_id
+        FROM (SELECT * FROM everwas.index_keys k
+              WHERE k.index_id = index_id AND k.key IS NOT NULL
+                AND (k.key, k.tie_break) >= (v_low, v_low_id) AND (k.key, k.tie_break) <= (v_high, high.entity_id)
+              ORDER BY k.key ASC, k.tie_break ASC OFFSET 0) k
+        WHERE (k.key, k.entity_id) > (v_low, low.entity_id) AND (k.key, k.entity_id) < (v_high, high.entity_id)
+          AND (NOT num_nonnulls(wanted.containing, wanted.matching, wanted.referring_to) > 0 OR (
+              SELECT (wanted.containing IS NULL OR v.content @> wanted.containing)
+                  AND (wanted.matching IS NULL OR v.content @@ wanted.matching)
+                  AND (wanted.referring_to IS NULL OR (SELECT true FROM references_of(v.version_id) r
+                                                              WHERE r.target_entity_id = wanted.referring_to LIMIT 1))
+              FROM version_by_id(k.version_id) v))
+        LIMIT most;
+    END IF;
+END
+$body$;
+
+-- The cursor of a sorted list. `sorting` says by what, so that it fits no list in another order.
+CREATE FUNCTION everwas_internal.write_sorted_cursor(
+    sorting jsonb,
+    last sorted_entity
+) RETURNS text
+LANGUAGE sql STABLE AS $body$
+SELECT 'sorted_' || last.entity_id || '_' || encode(convert_to(jsonb_build_array(sorting, last.part)::text, 'UTF8'),
+                                                    'hex')
+$body$;
+
+CREATE OR REPLACE FUNCTION everwas_internal.read_sorted_cursor(
+    sorting jsonb,
+    after text
+) RETURNS sorted_entity
+LANGUAGE plpgsql STABLE STRICT SECURITY INVOKER
+AS $body$
+#variable_conflict use_variable
+DECLARE
+    v_last sorted_entity;
+BEGIN
+    BEGIN
+        v_last := ROW(convert_from(decode(split_part(after, '_', 3), 'hex'), 'UTF8')::jsonb -> 1, split_part(after, '_', 2)::uuid)::sorted_entity;
+    EXCEPTION WHEN data_exception OR program_limit_exceeded THEN
+        NULL;
+    END;
+    IF after IS DISTINCT FROM write_sorted_cursor(sorting, v_last) OR v_last.part IS NULL THEN
+        PERFORM raise_problem(problem('bad_cursor', NULL::text));
+    END IF;
+    RETURN v_last;
+END
+$body$;
+
+-- ==== history/audit_log
+-- The whole store's changes, with who made them and why.
+
+CREATE OR REPLACE FUNCTION everwas.audit_log(
+    after bigint DEFAULT 0,
+    page_size integer DEFAULT NULL,
+    descending boolean DEFAULT false
+) RETURNS SETOF everwas.audit_entry
+LANGUAGE plpgsql STABLE SECURITY DEFINER
 SET search_path = everwas_internal, pg_catalog, pg_temp
 SET timezone = 'UTC'
 SET datestyle = 'ISO, YMD'
@@ -7390,34 +6098,557 @@ SET jit = off
 SET work_mem = '32MB'
 AS $body$
 #variable_conflict use_variable
-DECLARE
-    v_run retiring;
-    v_change record;
+-- Part of Everwas: an upgrade replaces this routine.
 BEGIN
-    PERFORM check_rights('everwas_internal.finish_retirement(text, text)');
-    PERFORM check_gate();
-    v_run := require_retirable(resource_name, path, NULL);
-    -- Once the retirement is recorded no version arrives with the field, so the search need not hold writers up.
-    IF NOT EXISTS (SELECT FROM everwas.retired_fields f WHERE f.schema_id = v_run.schema_id AND f.path = path)
-       OR EXISTS (SELECT FROM versions_with_field(v_run.schema_id, v_run.names)) THEN
-        RETURN false;
-    END IF;
+    PERFORM check_gate(), check_page_size(page_size);
+    RETURN QUERY
+    SELECT f.seq, f.kind, f.path, f.entity_id, f.version_id, f.previous_version_id, f.category, f.schema_version_id, f.recorded_at, f.content, c.saved_by, c.context
+    FROM read_feed(coalesce(after, 0), page_size, descending IS TRUE) f LEFT JOIN call_of(f.row_seq) c ON true;
+END
+$body$;
+COMMENT ON ROUTINE everwas.audit_log(bigint, integer, boolean) IS
+    'The rows of changes, with who made each and why. With descending, the newest come first, from before that seq.';
 
-    PERFORM take_writer_lock();
-    PERFORM set_config('everwas.writing', 'on', true);
-    UPDATE everwas.versions v SET content = without_definition(v.content, v_run.names)
-    WHERE v.entity_id = v_run.schema_id AND v.content <> without_definition(v.content, v_run.names);
-    IF EXISTS (SELECT FROM unfinished_retirements() u WHERE u.schema_id = v_run.schema_id AND u.path = path) THEN
-        v_change := announce_change(1);
-        INSERT INTO everwas.removals (seq, entity_id, recorded_at, path)
-        VALUES (v_change.base_seq + 1, v_run.schema_id, v_change.recorded_at, path);
+-- ==== history/changes
+-- The feed, for programs that follow the store.
+
+CREATE OR REPLACE FUNCTION everwas.changes(
+    after bigint DEFAULT 0,
+    page_size integer DEFAULT NULL
+) RETURNS SETOF everwas.change
+LANGUAGE plpgsql STABLE SECURITY DEFINER
+SET search_path = everwas_internal, pg_catalog, pg_temp
+SET timezone = 'UTC'
+SET datestyle = 'ISO, YMD'
+SET standard_conforming_strings = on
+SET plan_cache_mode = force_generic_plan
+SET enable_seqscan = off
+SET enable_bitmapscan = off
+SET max_parallel_workers_per_gather = 0
+SET jit = off
+SET work_mem = '32MB'
+AS $body$
+#variable_conflict use_variable
+-- Part of Everwas: an upgrade replaces this routine.
+BEGIN
+    PERFORM check_gate(), check_page_size(page_size);
+    RETURN QUERY SELECT f.seq, f.kind, f.path, f.entity_id, f.version_id, f.previous_version_id, f.category, f.schema_version_id, f.recorded_at, f.content
+        FROM read_feed(coalesce(after, 0), page_size, false) f;
+END
+$body$;
+COMMENT ON ROUTINE everwas.changes(bigint, integer) IS
+    'What was saved, deleted or retired after a seq, in commit order. Pass the last seq to go on.';
+
+-- ==== history/diff
+-- Comparing two versions.
+
+CREATE OR REPLACE FUNCTION everwas.diff(
+    from_version_id uuid,
+    to_version_id uuid
+) RETURNS SETOF everwas.difference
+LANGUAGE plpgsql STABLE SECURITY DEFINER
+SET search_path = everwas_internal, pg_catalog, pg_temp
+SET timezone = 'UTC'
+SET datestyle = 'ISO, YMD'
+SET standard_conforming_strings = on
+SET plan_cache_mode = force_generic_plan
+SET enable_seqscan = off
+SET enable_bitmapscan = off
+SET max_parallel_workers_per_gather = 0
+SET jit = off
+SET work_mem = '32MB'
+AS $body$
+#variable_conflict use_variable
+-- Part of Everwas: an upgrade replaces this routine.
+DECLARE
+    v_from everwas.version;
+    v_to everwas.version;
+BEGIN
+    PERFORM check_gate();
+    v_from := require_version(from_version_id, 'from_version_id');
+    v_to := require_version(to_version_id, 'to_version_id');
+    RETURN QUERY SELECT * FROM differences(v_from.content, v_to.content);
+END
+$body$;
+COMMENT ON ROUTINE everwas.diff(uuid, uuid) IS
+    'Where the contents of two versions differ. Objects are compared member by member, and all else whole. An absent member is NULL.';
+
+-- ==== history/differences
+-- Where two contents differ.
+
+CREATE FUNCTION everwas_internal.differences(
+    earlier jsonb,
+    later jsonb
+) RETURNS SETOF everwas.difference
+LANGUAGE sql STABLE AS $body$
+WITH RECURSIVE places (path, before, after, are_objects) AS (
+    SELECT '', earlier, later, true
+    UNION ALL
+    SELECT child_path(p.path, m.key), m.before, m.after,
+           (jsonb_typeof(m.before) = 'object' AND jsonb_typeof(m.after) = 'object') IS TRUE
+    FROM (SELECT * FROM places p WHERE p.are_objects OFFSET 0) p,
+         LATERAL (SELECT key, b.value, a.value FROM jsonb_each(p.before) b FULL JOIN jsonb_each(p.after) a USING (key)
+                  OFFSET 0) m (key, before, after)
+    WHERE m.before IS DISTINCT FROM m.after
+)
+SELECT p.path, p.before, p.after FROM places p WHERE NOT p.are_objects ORDER BY p.path COLLATE "C"
+$body$;
+
+-- ==== history/history
+-- One entity's changes, with who made them and why.
+
+CREATE OR REPLACE FUNCTION everwas.history(
+    entity_id uuid
+) RETURNS SETOF everwas.history_entry
+LANGUAGE plpgsql STABLE SECURITY DEFINER
+SET search_path = everwas_internal, pg_catalog, pg_temp
+SET timezone = 'UTC'
+SET datestyle = 'ISO, YMD'
+SET standard_conforming_strings = on
+SET plan_cache_mode = force_generic_plan
+SET enable_seqscan = off
+SET enable_bitmapscan = off
+SET max_parallel_workers_per_gather = 0
+SET jit = off
+SET work_mem = '32MB'
+AS $body$
+#variable_conflict use_variable
+-- Part of Everwas: an upgrade replaces this routine.
+DECLARE
+    v_deleted_at timestamptz;
+BEGIN
+    PERFORM check_gate();
+    v_deleted_at := (require_entity(entity_id, may_be_deleted => true)).deleted_at;
+    IF v_deleted_at IS NOT NULL THEN
+        RETURN QUERY
+        SELECT NULL::integer, NULL::uuid, v_deleted_at, c.saved_by, c.context, NULL::jsonb
+        FROM (SELECT max(r.seq) AS seq FROM everwas.removals r
+              WHERE r.entity_id = entity_id AND r.path IS NULL OFFSET 0) r
+        LEFT JOIN call_of(r.seq) c ON true;
+        RETURN;
     END IF;
-    PERFORM set_config('everwas.writing', '', true);
-    RETURN true;
+    RETURN QUERY
+    SELECT v.ordinal, v.version_id, v.recorded_at, c.saved_by, c.context, to_jsonb(ARRAY(
+        SELECT to_jsonb(d) - CASE WHEN d.before IS NULL THEN 'before' WHEN d.after IS NULL THEN 'after' ELSE '' END
+        FROM differences(coalesce(p.content, '{}'), v.content) d))
+    FROM everwas.versions v LEFT JOIN version_by_id(v.previous_version_id) p ON true LEFT JOIN call_of(v.seq) c ON true
+    WHERE v.entity_id = entity_id
+    ORDER BY v.ordinal;
+END
+$body$;
+COMMENT ON ROUTINE everwas.history(uuid) IS
+    'Who saved each version of an entity, why, and what it changed. A deleted entity has one row, for its deletion.';
+
+-- ==== questions/observed_range
+-- When a type's observations begin and end.
+
+CREATE OR REPLACE FUNCTION everwas.observed_range(
+    from_at timestamptz,
+    to_at timestamptz,
+    resource_name text
+) RETURNS tstzrange
+LANGUAGE plpgsql STABLE SECURITY DEFINER
+SET search_path = everwas_internal, pg_catalog, pg_temp
+SET timezone = 'UTC'
+SET datestyle = 'ISO, YMD'
+SET standard_conforming_strings = on
+SET plan_cache_mode = force_generic_plan
+SET enable_seqscan = off
+SET enable_bitmapscan = on
+SET max_parallel_workers_per_gather = 0
+SET jit = off
+SET work_mem = '32MB'
+AS $body$
+#variable_conflict use_variable
+-- Part of Everwas: an upgrade replaces this routine.
+DECLARE
+    v_schema_id uuid;
+BEGIN
+    PERFORM check_gate(), check_range(from_at, to_at);
+    IF resource_name IS NULL THEN PERFORM raise_problem(problem('null_argument', 'resource_name'::text)); END IF;
+    v_schema_id := require_type(resource_name);
+    RETURN (SELECT tstzrange(min(lower(o.fact_range)), max(upper(o.fact_range)), '[]')
+            FROM everwas.current_observations o
+            WHERE o.content_schema_id = v_schema_id AND o.fact_range && tstzrange(from_at, to_at)
+            HAVING count(*) > 0);
+END
+$body$;
+COMMENT ON ROUTINE everwas.observed_range(timestamptz, timestamptz, text) IS
+    'The least closed range that holds those of a type''s observations that overlap [from_at, to_at), or NULL.';
+
+-- ==== questions/summarize
+-- Counting observations, and the time that they cover.
+
+CREATE OR REPLACE FUNCTION everwas.summarize(
+    from_at timestamptz,
+    to_at timestamptz,
+    resource_name text,
+    group_by text DEFAULT NULL,
+    bucket text DEFAULT NULL,
+    time_zone text DEFAULT 'UTC',
+    day_start time DEFAULT '00:00',
+    containing jsonb DEFAULT NULL,
+    matching jsonpath DEFAULT NULL,
+    referring_to uuid DEFAULT NULL,
+    observer_id uuid DEFAULT NULL,
+    during text DEFAULT NULL,
+    during_containing jsonb DEFAULT NULL,
+    during_observer_id uuid DEFAULT NULL,
+    observer_ids uuid[] DEFAULT NULL,
+    during_observer_ids uuid[] DEFAULT NULL,
+    step interval DEFAULT NULL
+) RETURNS SETOF everwas.summary_row
+LANGUAGE plpgsql STABLE SECURITY DEFINER
+SET search_path = everwas_internal, pg_catalog, pg_temp
+SET timezone = 'UTC'
+SET datestyle = 'ISO, YMD'
+SET standard_conforming_strings = on
+SET plan_cache_mode = force_generic_plan
+SET enable_seqscan = off
+SET enable_bitmapscan = on
+SET max_parallel_workers_per_gather = 0
+SET jit = off
+SET work_mem = '32MB'
+AS $body$
+#variable_conflict use_variable
+-- Part of Everwas: an upgrade replaces this routine.
+DECLARE
+    v_range tstzrange;
+    v_starts timestamptz[];
+    v_names text[];
+    -- Names such as -1 and 01 find an element for #>, but not in a JSON pointer.
+    v_not_indexes integer[];
+    v_schema_id uuid;
+    v_filters filters;
+    v_during_id uuid;
+    v_during_filters filters;
+BEGIN
+    PERFORM check_gate(), check_range(from_at, to_at);
+    IF resource_name IS NULL THEN PERFORM raise_problem(problem('null_argument', 'resource_name'::text)); END IF;
+    IF during IS NULL AND num_nonnulls(during_containing, during_observer_id, during_observer_ids) > 0 THEN
+        PERFORM raise_problem(problem('during_missing', NULL::text));
+    END IF;
+    v_range := tstzrange(from_at, to_at);
+    v_starts := bucket_starts(from_at, to_at, bucket, coalesce(time_zone, 'UTC'), coalesce(day_start, '00:00'), step);
+    v_names := parse_pointer(group_by, 'group_by');
+    v_not_indexes := ARRAY(SELECT n FROM generate_subscripts(v_names, 1) n WHERE v_names[n] ~ '^([[:space:]+-]|0.)');
+    v_schema_id := require_type(resource_name);
+    v_filters := require_filters(containing, matching, referring_to, observer_id, observer_ids);
+    v_during_id := require_type(during);
+    v_during_filters := require_filters(during_containing, NULL, NULL, during_observer_id, during_observer_ids);
+
+    RETURN QUERY
+    -- The arrays come from subqueries: width_bucket would copy a variable's array at every call.
+    WITH buckets AS MATERIALIZED (
+        SELECT v_starts AS starts
+    ), kept AS MATERIALIZED (
+        SELECT coalesce(range_agg(p.period), '{}') AS periods, array_agg(lower(p.period)) AS starts,
+               array_agg(upper(p.period)) AS ends, array_agg(p.earlier) AS earlier
+        FROM (
+            SELECT m.period,
+                coalesce(sum(upper(m.period) - lower(m.period)) OVER (ROWS BETWEEN UNBOUNDED PRECEDING AND 1 PRECEDING),
+                         '0') AS earlier
+            FROM unnest((
+                SELECT range_agg(o.fact_range * v_range) FROM everwas.current_observations o
+                WHERE o.content_schema_id = v_during_id AND o.fact_range && v_range AND NOT upper_inc(o.fact_range)
+                  AND (v_during_filters.observer_ids IS NULL OR (
+                      SELECT r.target_entity_id FROM reference_at(o.version_id, '/content/observerVersionId') r
+                  ) = ANY (v_during_filters.observer_ids))
+                  AND (NOT num_nonnulls(v_during_filters.containing, v_during_filters.matching, v_during_filters.referring_to) > 0 OR (
+                      SELECT (v_during_filters.containing IS NULL OR observed.content @> v_during_filters.containing)
+                          AND (v_during_filters.matching IS NULL OR observed.content @@ v_during_filters.matching)
+                          AND (v_during_filters.referring_to IS NULL OR (SELECT true FROM references_of(observed.version_id) r
+                                                                      WHERE r.target_entity_id = v_during_filters.referring_to LIMIT 1))
+                      FROM version_by_id(o.content_version_id) observed))
+            )) m (period)
+        ) p
+    ), observed AS (
+        SELECT o.fact_range * v_range AS period, o.content_version_id,
+               CASE WHEN cardinality(v_not_indexes) = 0
+                      OR NOT EXISTS (SELECT FROM unnest(v_not_indexes) n
+                                     WHERE jsonb_typeof(c.content #> v_names[:n - 1]) = 'array')
+                    THEN c.content #>> v_names END AS value
+        FROM everwas.current_observations o
+        LEFT JOIN version_by_id(CASE WHEN group_by IS NOT NULL OR num_nonnulls(v_filters.containing, v_filters.matching, v_filters.referring_to) > 0
+                                     THEN o.content_version_id END) c ON true
+        WHERE o.content_schema_id = v_schema_id AND o.fact_range && v_range
+          AND (during IS NULL OR o.fact_range && (SELECT k.periods FROM kept k))
+          AND (v_filters.observer_ids IS NULL OR (
+    SELECT r.target_entity_id FROM reference_at(o.version_id, '/content/observerVersionId') r
+) = ANY (v_filters.observer_ids))
+          AND (v_filters.containing IS NULL OR c.content @> v_filters.containing)
+          AND (v_filters.matching IS NULL OR c.content @@ v_filters.matching)
+          AND (v_filters.referring_to IS NULL OR (SELECT true FROM references_of(c.version_id) r
+                                                      WHERE r.target_entity_id = v_filters.referring_to LIMIT 1))
+        OFFSET 0
+    ), spread AS (
+        SELECT o.period,
+               CASE WHEN octet_length(o.value) = 36
+                    THEN coalesce((SELECT r.target_entity_id::text
+                                   FROM reference_at(o.content_version_id, '/content' || group_by) r), o.value)
+                    ELSE o.value END COLLATE "C" AS key,
+               generate_series(
+                   width_bucket(lower(o.period), (SELECT b.starts FROM buckets b)),
+                   width_bucket(CASE WHEN upper_inc(o.period) THEN upper(o.period)
+                                     ELSE upper(o.period) - interval '1 microsecond' END,
+                                (SELECT b.starts FROM buckets b))) AS bucket_no
+        FROM observed o
+    ), clipped AS (
+        SELECT s.bucket_no, s.key, s.period * tstzrange(v_starts[s.bucket_no], v_starts[s.bucket_no + 1]) AS period
+        FROM spread s
+    ), grouped AS (
+        SELECT c.bucket_no, c.key, count(*) AS observations,
+               range_agg(c.period) FILTER (WHERE NOT upper_inc(c.period)) AS periods
+        FROM clipped c
+        WHERE during IS NULL OR c.period && (SELECT k.periods FROM kept k)
+        GROUP BY c.bucket_no, c.key
+    )
+    SELECT v_starts[g.bucket_no], g.key COLLATE "default", g.observations,
+           (SELECT coalesce(in_hours(t.total), '0') FROM (
+                SELECT sum(CASE WHEN during IS NULL THEN upper(p) - lower(p) ELSE
+                    (SELECT coalesce(((SELECT k.earlier FROM kept k))[n]
+                                     + (least(upper(p), ((SELECT k.ends FROM kept k))[n]) - ((SELECT k.starts FROM kept k))[n]), '0')
+                     FROM width_bucket(upper(p), (SELECT k.starts FROM kept k)) n)
+                    - (SELECT coalesce(((SELECT k.earlier FROM kept k))[n]
+                                       + (least(lower(p), ((SELECT k.ends FROM kept k))[n]) - ((SELECT k.starts FROM kept k))[n]), '0')
+                       FROM width_bucket(lower(p), (SELECT k.starts FROM kept k)) n) END)
+                FROM unnest(g.periods) p) t (total)) AS covered
+    FROM grouped g
+    ORDER BY g.bucket_no, 4 DESC, g.key;
+EXCEPTION WHEN data_exception OR undefined_object OR feature_not_supported OR statement_too_complex THEN
+    IF matching IS NULL THEN
+        RAISE;
+    END IF;
+    PERFORM raise_problem(problem('bad_matching', NULL::text));
+END
+$body$;
+COMMENT ON ROUTINE everwas.summarize(timestamptz, timestamptz, text, text, text, text, time, jsonb, jsonpath, uuid, uuid, text, jsonb, uuid, uuid[], uuid[], interval) IS
+    'How many observations of a type there are in the range, and how much time they cover, for each bucket and key. during keeps only the time that a second type''s observations cover. step, in place of bucket, makes buckets of one length from from_at on.';
+
+-- ==== questions/trace
+-- What a version rests on.
+
+CREATE OR REPLACE FUNCTION everwas.trace(
+    version_id uuid,
+    max_depth integer DEFAULT 10
+) RETURNS SETOF everwas.trace_step
+LANGUAGE plpgsql STABLE SECURITY DEFINER
+SET search_path = everwas_internal, pg_catalog, pg_temp
+SET timezone = 'UTC'
+SET datestyle = 'ISO, YMD'
+SET standard_conforming_strings = on
+SET plan_cache_mode = force_generic_plan
+SET enable_seqscan = off
+SET enable_bitmapscan = off
+SET max_parallel_workers_per_gather = 0
+SET jit = off
+SET work_mem = '32MB'
+AS $body$
+#variable_conflict use_variable
+-- Part of Everwas: an upgrade replaces this routine.
+DECLARE
+    v_level uuid[] := ARRAY[version_id];
+    v_next uuid[];
+    v_step everwas.trace_step;
+    -- The versions reached so far, as a hash table. A recursive query would visit one again at each depth that it has.
+    v_reached text[] := array_fill(''::text, ARRAY[4096], ARRAY[0]);
+    v_slot integer;
+BEGIN
+    PERFORM check_gate();
+    IF max_depth < 1 THEN
+        PERFORM raise_problem(problem('not_positive', 'max_depth'::text));
+    END IF;
+    PERFORM require_version(version_id, 'version_id');
+    FOR v_depth IN 1..coalesce(max_depth, 10) LOOP
+        v_next := '{}';
+        FOR v_step IN
+            SELECT v_depth, r.version_id, r.path, r.target_version_id, r.target_entity_id,
+                   EXISTS (SELECT FROM tombstone_by_id(r.target_version_id))
+            FROM unnest(v_level) id, references_of(id) r
+            ORDER BY r.version_id, r.path
+        LOOP
+            RETURN NEXT v_step;
+            v_slot := uuid_hash(v_step.target_version_id) & 4095;
+            CONTINUE WHEN strpos(v_reached[v_slot], v_step.target_version_id::text) > 0;
+            v_reached[v_slot] := v_reached[v_slot] || v_step.target_version_id;
+            v_next := array_append(v_next, v_step.target_version_id);
+        END LOOP;
+        EXIT WHEN v_next = '{}';
+        v_level := v_next;
+    END LOOP;
+END
+$body$;
+COMMENT ON ROUTINE everwas.trace(uuid, integer) IS
+    'What a version rests on: every reference that can be reached from it, at its least depth.';
+
+-- ==== questions/view_sql
+-- The SQL of a view that shows a type as a table.
+
+CREATE OR REPLACE FUNCTION everwas.view_sql(
+    resource_name text,
+    entity_ids boolean DEFAULT false
+) RETURNS text
+LANGUAGE plpgsql STABLE SECURITY DEFINER
+SET search_path = everwas_internal, pg_catalog, pg_temp
+SET timezone = 'UTC'
+SET datestyle = 'ISO, YMD'
+SET standard_conforming_strings = on
+SET plan_cache_mode = force_generic_plan
+SET enable_seqscan = off
+SET enable_bitmapscan = off
+SET max_parallel_workers_per_gather = 0
+SET jit = off
+SET work_mem = '32MB'
+AS $body$
+#variable_conflict use_variable
+-- Part of Everwas: an upgrade replaces this routine.
+DECLARE
+    v_schema_id uuid;
+    v_field record;
+    -- The last six are system columns, which a table made from the view could not have.
+    v_taken text[] := ARRAY['id', 'version_id', 'recorded_at', 'tableoid', 'xmin', 'cmin', 'xmax', 'cmax', 'ctid'];
+    v_column text;
+    v_columns text[] := '{}';
+    v_joins text := '';
+BEGIN
+    PERFORM check_gate();
+    IF resource_name IS NULL THEN PERFORM raise_problem(problem('null_argument', 'resource_name'::text)); END IF;
+    v_schema_id := require_type(resource_name);
+    FOR v_field IN
+        WITH fields AS (
+            SELECT f.key AS name, min(v.ordinal) AS ordinal, bool_or(f.value ->> 'type' = 'reference') AS refers, CASE
+                WHEN every(f.value ->> 'type' IN ('integer', 'number')) THEN 'number'
+                WHEN every(f.value ->> 'type' = 'reference') THEN 'reference'
+                WHEN every(f.value @> '{"format": "date"}') THEN 'date'
+                WHEN every(f.value @> '{"format": "date-time"}') THEN 'date-time'
+                WHEN every(f.value ->> 'type' IN ('string', 'reference')) THEN 'string'
+                WHEN every(f.value ->> 'type' = 'boolean') THEN 'boolean'
+                ELSE 'json'
+            END AS type
+            FROM everwas.versions v,
+                 jsonb_each(without_retired_fields(v.content, v.category, v_schema_id) -> 'fields') f
+            WHERE v.entity_id = v_schema_id
+            GROUP BY f.key
+        )
+        SELECT c.*, count(*) OVER () AS column_count FROM (
+            SELECT f.name, f.ordinal, f.type, f.name AS wanted FROM fields f
+            UNION ALL
+            SELECT f.name, f.ordinal, 'entity', f.name || '_id' FROM fields f WHERE entity_ids AND f.refers
+        ) c
+        -- Names that fit go first, so that a shortened one never takes theirs.
+        ORDER BY c.type = 'entity', c.wanted <> c.wanted::name::text OR c.wanted = ANY (v_taken || ''::text),
+                 c.ordinal, c.name COLLATE "C"
+    LOOP
+        IF v_field.column_count > 1597 THEN
+            PERFORM raise_problem(problem('too_many_columns', NULL::text));
+        END IF;
+        v_column := free_column_name(coalesce(nullif(v_field.wanted, ''), 'field'), v_taken);
+        v_taken := v_taken || v_column;
+        -- A join, which the planner can enter from either side, and drops when the column is not used.
+        IF v_field.type = 'entity' THEN
+            v_joins := v_joins || format(
+                E'\nLEFT JOIN everwas.version_references r%1$s '
+                'ON r%1$s.version_id = v.version_id AND r%1$s.path = %2$L',
+                cardinality(v_columns), child_path('/content', v_field.name));
+        END IF;
+        v_columns := v_columns || format(
+            column_format(v_field.type) || ' AS "%4$s"',
+            v_field.name, child_path('/content', v_field.name), cardinality(v_columns), replace(v_column, '"', '""'));
+    END LOOP;
+    RETURN format(
+        E'SELECT %s\nFROM everwas.entities e\n'
+        'JOIN everwas.versions v ON v.version_id = e.current_version_id AND v.entity_id = e.entity_id%s\n'
+        'WHERE e.schema_id = %L',
+        array_to_string('e.entity_id AS id, v.version_id, v.recorded_at'::text || v_columns, E',\n       '),
+        v_joins, v_schema_id);
+END
+$body$;
+COMMENT ON ROUTINE everwas.view_sql(text, boolean) IS
+    'A SELECT of the type''s current entities, with a typed column for each top-level field of any of its Schema versions. entity_ids appends FIELD_id, the target''s entity, for each reference.';
+
+-- A view's expression for a field, given its name, the path of its reference, and the number of its join.
+-- A later Schema version may change the field's type; its values then show as NULL.
+CREATE FUNCTION everwas_internal.column_format(
+    type text
+) RETURNS text
+LANGUAGE sql STABLE AS $body$
+SELECT CASE type
+    WHEN 'string' THEN $$v.content ->> %1$L$$
+    WHEN 'number' THEN $$CASE jsonb_typeof(v.content -> %1$L) WHEN 'number' THEN (v.content -> %1$L)::numeric END$$
+    WHEN 'boolean' THEN $$CASE jsonb_typeof(v.content -> %1$L) WHEN 'boolean' THEN (v.content -> %1$L)::boolean END$$
+    WHEN 'date' THEN $$CASE (SELECT s.content -> 'fields' -> %1$L ->> 'format' FROM everwas.versions s WHERE s.version_id = v.schema_version_id) WHEN 'date' THEN (v.content ->> %1$L)::date END$$
+    -- A cast alone would round the fraction, where the store cuts it.
+    WHEN 'date-time' THEN $$CASE (SELECT s.content -> 'fields' -> %1$L ->> 'format' FROM everwas.versions s WHERE s.version_id = v.schema_version_id) WHEN 'date-time' THEN $$
+        || $$(left(v.content ->> %1$L, 19) || coalesce(substring(v.content ->> %1$L FROM '[.][0-9]{1,6}'), '') $$
+        || $$|| substring(v.content ->> %1$L FROM '^.{19}[.0-9]*(.*)'))::timestamptz END$$
+    WHEN 'reference' THEN $$(SELECT r.target_version_id FROM everwas.version_references r $$
+        || $$WHERE r.version_id = v.version_id AND r.path = %2$L)$$
+    WHEN 'entity' THEN $$r%3$s.target_entity_id$$
+    ELSE $$v.content -> %1$L$$
 END
 $body$;
 
--- retire/internal/require_retirable.sql.j2
+CREATE OR REPLACE FUNCTION everwas_internal.free_column_name(
+    wanted text,
+    taken text[]
+) RETURNS text
+LANGUAGE plpgsql STABLE SECURITY INVOKER
+AS $body$
+#variable_conflict use_variable
+DECLARE
+    v_name text := wanted::name;
+    v_suffix integer := 1;
+BEGIN
+    WHILE v_name = ANY (taken) LOOP
+        v_suffix := v_suffix + 1;
+        -- A name holds 63 bytes, and the cast cuts between characters. The padding leaves room for the suffix.
+        v_name := substr(('_____' || wanted)::name, 6) || '_' || v_suffix;
+    END LOOP;
+    RETURN v_name;
+END
+$body$;
+
+-- ==== retire/retire_field
+-- Removing one field from a type's whole history, in batches.
+
+CREATE TYPE retiring AS (
+    schema_id uuid, names text[], batch_size integer, last_version_id uuid, versions_changed bigint, is_done boolean
+);
+
+CREATE OR REPLACE PROCEDURE everwas.retire_field(
+    resource_name text,
+    path text,
+    batch_size integer DEFAULT 1000,
+    dry_run boolean DEFAULT false,
+    INOUT versions_changed bigint DEFAULT NULL,
+    context jsonb DEFAULT NULL
+)
+LANGUAGE plpgsql AS $body$
+-- Part of Everwas: an upgrade replaces this routine.
+DECLARE
+    v_run everwas_internal.retiring;
+BEGIN
+    IF dry_run THEN
+        versions_changed := everwas_internal.retire_dry_run(resource_name, path, batch_size);
+        RETURN;
+    END IF;
+    LOOP
+        COMMIT; SET TRANSACTION ISOLATION LEVEL READ COMMITTED;
+        IF context IS NOT NULL THEN
+            PERFORM pg_catalog.set_config('everwas.context', context::pg_catalog.text, true);
+        END IF;
+        IF v_run.is_done THEN
+            EXIT WHEN everwas_internal.finish_retirement(resource_name, path);
+            v_run := NULL;
+        END IF;
+        v_run := everwas_internal.retire_batch(resource_name, path, batch_size, v_run);
+    END LOOP;
+    versions_changed := v_run.versions_changed;
+END
+$body$;
+COMMENT ON ROUTINE everwas.retire_field(text, text, integer, boolean, bigint, jsonb) IS
+    'Removes one field from a type''s whole history, and from every version that arrives later. It counts the business versions that had the field.';
+
 -- Checks the arguments of retire_field, and starts its run.
 CREATE OR REPLACE FUNCTION everwas_internal.require_retirable(
     resource_name text,
@@ -7447,7 +6678,33 @@ BEGIN
 END
 $body$;
 
--- retire/internal/retire_batch.sql.j2
+CREATE OR REPLACE FUNCTION everwas_internal.retire_dry_run(
+    resource_name text,
+    path text,
+    batch_size integer
+) RETURNS bigint
+LANGUAGE plpgsql STABLE SECURITY DEFINER
+SET search_path = everwas_internal, pg_catalog, pg_temp
+SET timezone = 'UTC'
+SET datestyle = 'ISO, YMD'
+SET standard_conforming_strings = on
+SET plan_cache_mode = force_generic_plan
+SET enable_seqscan = off
+SET enable_bitmapscan = off
+SET max_parallel_workers_per_gather = 0
+SET jit = off
+SET work_mem = '32MB'
+AS $body$
+#variable_conflict use_variable
+DECLARE
+    v_run retiring;
+BEGIN
+    PERFORM check_gate();
+    v_run := require_retirable(resource_name, path, batch_size);
+    RETURN (SELECT count(*) FROM versions_with_field(v_run.schema_id, v_run.names));
+END
+$body$;
+
 -- The first call records the retirement. Each later one takes the type's next versions, until there are none.
 CREATE OR REPLACE FUNCTION everwas_internal.retire_batch(
     resource_name text,
@@ -7470,6 +6727,8 @@ SET enable_sort = off
 SET enable_incremental_sort = off
 AS $body$
 #variable_conflict use_variable
+BEGIN
+PERFORM check_rights('everwas_internal.retire_batch(text, text, integer, retiring)');
 DECLARE
     v_checked retiring;
     v_ids uuid[];
@@ -7477,7 +6736,6 @@ DECLARE
     v_damaged item_fault;
     v_changed uuid[];
 BEGIN
-    PERFORM check_rights('everwas_internal.retire_batch(text, text, integer, retiring)');
     PERFORM take_writer_lock();
     v_checked := require_retirable(resource_name, path, batch_size);
     PERFORM set_config('everwas.writing', 'on', true);
@@ -7557,16 +6815,17 @@ BEGIN
     END IF;
     PERFORM set_config('everwas.writing', '', true);
     RETURN run;
+END;
 END
 $body$;
 
--- retire/internal/retire_dry_run.sql.j2
-CREATE OR REPLACE FUNCTION everwas_internal.retire_dry_run(
+-- Removes the definition, and announces the retirement. It takes no caller's word that the field is gone, and
+-- returns false if it is not.
+CREATE OR REPLACE FUNCTION everwas_internal.finish_retirement(
     resource_name text,
-    path text,
-    batch_size integer
-) RETURNS bigint
-LANGUAGE plpgsql STABLE SECURITY DEFINER
+    path text
+) RETURNS boolean
+LANGUAGE plpgsql VOLATILE SECURITY DEFINER
 SET search_path = everwas_internal, pg_catalog, pg_temp
 SET timezone = 'UTC'
 SET datestyle = 'ISO, YMD'
@@ -7579,23 +6838,35 @@ SET jit = off
 SET work_mem = '32MB'
 AS $body$
 #variable_conflict use_variable
+BEGIN
+PERFORM check_rights('everwas_internal.finish_retirement(text, text)');
 DECLARE
     v_run retiring;
+    v_change record;
 BEGIN
     PERFORM check_gate();
-    v_run := require_retirable(resource_name, path, batch_size);
-    RETURN (SELECT count(*) FROM versions_with_field(v_run.schema_id, v_run.names));
+    v_run := require_retirable(resource_name, path, NULL);
+    -- Once the retirement is recorded no version arrives with the field, so the search need not hold writers up.
+    IF NOT EXISTS (SELECT FROM everwas.retired_fields f WHERE f.schema_id = v_run.schema_id AND f.path = path)
+       OR EXISTS (SELECT FROM versions_with_field(v_run.schema_id, v_run.names)) THEN
+        RETURN false;
+    END IF;
+
+    PERFORM take_writer_lock();
+    PERFORM set_config('everwas.writing', 'on', true);
+    UPDATE everwas.versions v SET content = without_definition(v.content, v_run.names)
+    WHERE v.entity_id = v_run.schema_id AND v.content <> without_definition(v.content, v_run.names);
+    IF EXISTS (SELECT FROM unfinished_retirements() u WHERE u.schema_id = v_run.schema_id AND u.path = path) THEN
+        v_change := announce_change(1);
+        INSERT INTO everwas.removals (seq, entity_id, recorded_at, path)
+        VALUES (v_change.base_seq + 1, v_run.schema_id, v_change.recorded_at, path);
+    END IF;
+    PERFORM set_config('everwas.writing', '', true);
+    RETURN true;
+END;
 END
 $body$;
 
--- retire/internal/unfinished_retirements.sql.j2
-CREATE FUNCTION everwas_internal.unfinished_retirements() RETURNS SETOF everwas.retired_fields
-LANGUAGE sql STABLE AS $body$
-SELECT * FROM everwas.retired_fields f
-WHERE NOT EXISTS (SELECT FROM everwas.removals r WHERE r.entity_id = f.schema_id AND r.path = f.path OFFSET 0)
-$body$;
-
--- retire/internal/versions_with_field.sql.j2
 CREATE FUNCTION everwas_internal.versions_with_field(
     schema_id uuid,
     names text[]
@@ -7608,671 +6879,595 @@ FROM everwas.versions s,
 WHERE s.entity_id = schema_id AND without_field(v.content, names) <> v.content
 $body$;
 
--- retire/internal/without_definition.sql.j2
--- A Schema version's content without the definition of the field that the names lead to. Elements that differed
--- only in that field become equal, so the arrays above it lose uniqueItems.
-CREATE OR REPLACE FUNCTION everwas_internal.without_definition(
-    schema_content jsonb,
-    names text[]
-) RETURNS jsonb
+-- ==== writers/set_writers
+-- Choosing whether writers take turns.
+
+CREATE OR REPLACE FUNCTION everwas.set_writers(
+    mode text
+) RETURNS void
+LANGUAGE plpgsql VOLATILE SECURITY DEFINER
+SET search_path = everwas_internal, pg_catalog, pg_temp
+SET timezone = 'UTC'
+SET datestyle = 'ISO, YMD'
+SET standard_conforming_strings = on
+SET plan_cache_mode = force_generic_plan
+SET enable_seqscan = off
+SET enable_bitmapscan = off
+SET max_parallel_workers_per_gather = 0
+SET jit = off
+SET work_mem = '32MB'
+AS $body$
+#variable_conflict use_variable
+-- Part of Everwas: an upgrade replaces this routine.
+BEGIN
+PERFORM check_rights('everwas.set_writers(text)');
+BEGIN
+    PERFORM check_gate();
+    PERFORM change_writer_mode(mode);
+END;
+END
+$body$;
+COMMENT ON ROUTINE everwas.set_writers(text) IS
+    'Chooses whether writers take turns (serial, the default), or wait only for those that they conflict with (parallel). A change waits for all writers.';
+
+-- ==== writers/writers
+-- Showing who writes, and who waits.
+
+-- It runs with its caller's rights, so that PostgreSQL shows as much of other sessions as that role may see.
+CREATE OR REPLACE FUNCTION everwas.writers() RETURNS SETOF everwas.writer
+LANGUAGE plpgsql STABLE SECURITY INVOKER
+SET search_path = everwas_internal, pg_catalog, pg_temp
+SET timezone = 'UTC'
+SET datestyle = 'ISO, YMD'
+SET standard_conforming_strings = on
+SET plan_cache_mode = force_generic_plan
+SET enable_seqscan = off
+SET enable_bitmapscan = off
+SET max_parallel_workers_per_gather = 0
+SET jit = off
+SET work_mem = '32MB'
+AS $body$
+#variable_conflict use_variable
+-- Part of Everwas: an upgrade replaces this routine.
+BEGIN
+    PERFORM pg_stat_clear_snapshot();
+    RETURN QUERY
+    SELECT a.pid, a.usename::text COLLATE "default", a.application_name, a.state, bool_or(NOT l.granted),
+           coalesce(max(l.waitstart), a.xact_start), pg_blocking_pids(a.pid)
+    FROM pg_locks l JOIN pg_stat_activity a ON a.pid = l.pid
+    WHERE a.datname = current_database()
+    GROUP BY a.pid, a.usename, a.application_name, a.state, a.xact_start
+    HAVING bool_or(l.locktype = 'advisory' AND l.objsubid = 1
+                   AND l.classid::bigint << 32 | l.objid::bigint = 28559150731977075)
+    ORDER BY 5, 6, 1;
+END
+$body$;
+COMMENT ON ROUTINE everwas.writers() IS
+    'The sessions that hold the writers'' lock or wait for it. since is when the wait began, or else the transaction. For another role''s session, that and state need pg_read_all_stats.';
+
+-- ==== format/format_version
+-- The format that the store has.
+
+CREATE OR REPLACE FUNCTION everwas.format_version() RETURNS integer
+LANGUAGE plpgsql STABLE SECURITY DEFINER
+SET search_path = everwas_internal, pg_catalog, pg_temp
+SET timezone = 'UTC'
+SET datestyle = 'ISO, YMD'
+SET standard_conforming_strings = on
+SET plan_cache_mode = force_generic_plan
+SET enable_seqscan = off
+SET enable_bitmapscan = off
+SET max_parallel_workers_per_gather = 0
+SET jit = off
+SET work_mem = '32MB'
+AS $body$
+#variable_conflict use_variable
+-- Part of Everwas: an upgrade replaces this routine.
+BEGIN
+    RETURN (SELECT max(s.step) FROM everwas.format_steps s WHERE s.applied_at IS NOT NULL);
+END
+$body$;
+COMMENT ON ROUTINE everwas.format_version() IS
+    'The last format step that was applied in full.';
+
+-- ==== format/last_breaking_step
+-- The oldest client that the store works with.
+
+CREATE OR REPLACE FUNCTION everwas.last_breaking_step() RETURNS integer
+LANGUAGE plpgsql STABLE SECURITY DEFINER
+SET search_path = everwas_internal, pg_catalog, pg_temp
+SET timezone = 'UTC'
+SET datestyle = 'ISO, YMD'
+SET standard_conforming_strings = on
+SET plan_cache_mode = force_generic_plan
+SET enable_seqscan = off
+SET enable_bitmapscan = off
+SET max_parallel_workers_per_gather = 0
+SET jit = off
+SET work_mem = '32MB'
+AS $body$
+#variable_conflict use_variable
+-- Part of Everwas: an upgrade replaces this routine.
+BEGIN
+    RETURN (SELECT max(s.step) FROM everwas.format_steps s WHERE s.breaking);
+END
+$body$;
+COMMENT ON ROUTINE everwas.last_breaking_step() IS
+    'The last format step that older clients cannot work with. A client made for this step or a later one may connect.';
+
+-- ==== rights/grants
+-- The grants on the store's routines and tables, which the installer sets and verify checks.
+
+CREATE FUNCTION everwas_internal.grantee_name(
+    grantee oid
+) RETURNS text
+LANGUAGE sql STABLE AS $body$
+SELECT CASE grantee WHEN 0 THEN 'PUBLIC' ELSE grantee::regrole::text END
+$body$;
+
+-- Who, besides the owner, was granted a right to write one of the store's tables.
+CREATE FUNCTION everwas_internal.table_writers() RETURNS TABLE (written regclass, grantee oid, is_reader boolean)
+LANGUAGE sql STABLE AS $body$
+SELECT DISTINCT c.oid, a.grantee, a.grantee = 0 OR pg_has_role(a.grantee, to_regrole('everwas_reader'), 'MEMBER')
+FROM pg_class c, aclexplode(c.relacl) a
+WHERE c.relnamespace = 'everwas'::regnamespace AND c.relname = ANY (ARRAY['format_steps', 'entities', 'versions', 'version_tombstones', 'current_observations', 'version_references', 'superseded_observations', 'retired_fields', 'removals', 'writer_turn', 'time_zones', 'staged_records', 'calls', 'claims', 'type_indexes', 'index_keys', 'restraints'])
+  AND a.grantee <> c.relowner AND a.privilege_type IN ('INSERT', 'UPDATE', 'DELETE', 'TRUNCATE', 'TRIGGER')
+$body$;
+
+-- The public routines of an earlier release whose signature this one no longer has.
+CREATE FUNCTION everwas_internal.outdated_routines() RETURNS TABLE (name text, routine regprocedure)
+LANGUAGE sql STABLE AS $body$
+SELECT p.proname, p.oid FROM pg_proc p
+WHERE p.pronamespace = 'everwas'::regnamespace AND strpos(p.prosrc, '-- Part of Everwas: an upgrade replaces this routine.') > 0
+  AND p.oid NOT IN (SELECT g.routine FROM granted_routines() g)
+$body$;
+
+-- Gives a routine exactly the grants of another. Without a source, only its owner may call it.
+CREATE OR REPLACE FUNCTION everwas_internal.copy_rights(
+    source regprocedure,
+    heir regprocedure
+) RETURNS void
+LANGUAGE plpgsql VOLATILE SECURITY INVOKER
+AS $body$
+#variable_conflict use_variable
+DECLARE
+    v_grant record;
+BEGIN
+    FOR v_grant IN
+        SELECT p.oid = heir AS is_revoked, grantee_name(a.grantee) AS grantee, a.is_grantable
+        FROM pg_proc p, aclexplode(coalesce(p.proacl, acldefault('f', p.proowner))) a
+        WHERE p.oid IN (source, heir) AND a.grantee <> p.proowner
+        ORDER BY 1 DESC
+    LOOP
+        EXECUTE format(CASE WHEN v_grant.is_revoked THEN 'REVOKE ALL ON ROUTINE %s FROM %s CASCADE'
+                            WHEN v_grant.is_grantable THEN 'GRANT EXECUTE ON ROUTINE %s TO %s WITH GRANT OPTION'
+                            ELSE 'GRANT EXECUTE ON ROUTINE %s TO %s' END, heir, v_grant.grantee);
+    END LOOP;
+END
+$body$;
+
+-- What is wrong with the store's rights or routines. Installing again mends all of it.
+CREATE OR REPLACE FUNCTION everwas_internal.rights_faults() RETURNS SETOF text
+LANGUAGE plpgsql STABLE SECURITY INVOKER
+SET search_path = everwas_internal, pg_catalog, pg_temp
+SET timezone = 'UTC'
+SET datestyle = 'ISO, YMD'
+SET standard_conforming_strings = on
+SET plan_cache_mode = force_generic_plan
+SET enable_seqscan = off
+SET enable_bitmapscan = off
+SET max_parallel_workers_per_gather = 0
+SET jit = off
+SET work_mem = '32MB'
+AS $body$
+#variable_conflict use_variable
+BEGIN
+    RETURN QUERY
+    SELECT format('The routine %s is missing', g.name) FROM granted_routines() g WHERE g.routine IS NULL
+    UNION ALL
+    SELECT format('Readers may call %s, which writes', g.routine::regproc)
+    FROM granted_routines() g WHERE g.writes AND is_open_to_readers(g.routine)
+    UNION ALL
+    SELECT format('%s may write the table %s', grantee_name(w.grantee), w.written)
+    FROM table_writers() w WHERE w.is_reader
+    UNION ALL
+    SELECT format('%s was granted every routine', grantee_name(e.grantee)) FROM (
+        SELECT a.grantee FROM pg_proc p, aclexplode(p.proacl) a
+        WHERE p.pronamespace = to_regnamespace('everwas_internal') AND p.proname = 'save' AND a.grantee <> p.proowner) e
+    UNION ALL
+    SELECT 'The rights of the roles were stripped'
+    WHERE EXISTS (SELECT FROM pg_namespace n JOIN pg_proc p ON p.pronamespace = n.oid AND p.proname = 'save'
+                  WHERE n.nspname = 'everwas_internal'
+                    AND (has_function_privilege('public', p.oid, 'EXECUTE')
+                         OR NOT EXISTS (SELECT FROM aclexplode(n.nspacl) a WHERE a.grantee = to_regrole('everwas_admin'))));
+END
+$body$;
+
+-- Every routine of this release that a role may call; `routine` is NULL for one that is missing.
+CREATE FUNCTION everwas_internal.granted_routines() RETURNS TABLE (name text, routine regprocedure, role text, writes boolean, serves text)
+LANGUAGE sql STABLE AS $body$
+VALUES
+    ('create_entity', to_regprocedure('everwas.create_entity(text, jsonb, uuid, uuid, uuid)'),
+     'everwas_writer', true, NULL),
+    ('new_id', to_regprocedure('everwas.new_id()'),
+     'everwas_reader', false, NULL),
+    ('observe', to_regprocedure('everwas.observe(uuid, uuid, timestamptz, timestamptz, text, uuid, uuid, uuid)'),
+     'everwas_writer', true, NULL),
+    ('submit', to_regprocedure('everwas.submit(jsonb, boolean, boolean)'),
+     'everwas_writer', true, NULL),
+    ('update_entity', to_regprocedure('everwas.update_entity(uuid, jsonb, uuid, uuid)'),
+     'everwas_writer', true, NULL),
+    ('define_type', to_regprocedure('everwas.define_type(text, jsonb, text, text, boolean)'),
+     'everwas_writer', true, NULL),
+    ('fields_of', to_regprocedure('everwas.fields_of(jsonb)'),
+     'everwas_reader', false, NULL),
+    ('delete_entity', to_regprocedure('everwas.delete_entity(uuid)'),
+     'everwas_writer', true, NULL),
+    ('forget', to_regprocedure('everwas.forget(timestamptz, timestamptz, text, jsonb, jsonpath, uuid, uuid, integer, boolean, bigint, bigint, bigint, jsonb, uuid[])'),
+     'everwas_admin', true, NULL),
+    ('forget_batch', to_regprocedure('everwas_internal.forget_batch(timestamptz, timestamptz, text, jsonb, jsonpath, uuid, uuid, integer, forgetting, uuid[])'),
+     'everwas_admin', true, 'forget'),
+    ('forget_dry_run', to_regprocedure('everwas_internal.forget_dry_run(timestamptz, timestamptz, text, jsonb, jsonpath, uuid, uuid, integer, uuid[])'),
+     'everwas_admin', false, 'forget'),
+    ('count_live', to_regprocedure('everwas_internal.count_live(uuid[])'),
+     'everwas_admin', false, 'forget'),
+    ('define_index', to_regprocedure('everwas.define_index(text, text[], boolean)'),
+     'everwas_writer', true, NULL),
+    ('drop_index', to_regprocedure('everwas.drop_index(text, text[])'),
+     'everwas_admin', true, NULL),
+    ('find_entity', to_regprocedure('everwas.find_entity(text, jsonb)'),
+     'everwas_reader', false, NULL),
+    ('list_indexes', to_regprocedure('everwas.list_indexes(text)'),
+     'everwas_reader', false, NULL),
+    ('put_entities', to_regprocedure('everwas.put_entities(text, text[], jsonb, uuid)'),
+     'everwas_writer', true, NULL),
+    ('entity_id_of', to_regprocedure('everwas.entity_id_of(uuid)'),
+     'everwas_reader', false, NULL),
+    ('get_entity', to_regprocedure('everwas.get_entity(uuid, timestamptz, text)'),
+     'everwas_reader', false, NULL),
+    ('get_version', to_regprocedure('everwas.get_version(uuid)'),
+     'everwas_reader', false, NULL),
+    ('list_entities', to_regprocedure('everwas.list_entities(text, text, integer, text, timestamptz, jsonb, jsonpath, uuid, text, boolean, jsonb, jsonb)'),
+     'everwas_reader', false, NULL),
+    ('list_observations', to_regprocedure('everwas.list_observations(timestamptz, timestamptz, text, integer, text, timestamptz, jsonb, jsonpath, uuid, uuid, boolean, uuid[])'),
+     'everwas_reader', false, NULL),
+    ('list_references', to_regprocedure('everwas.list_references(uuid)'),
+     'everwas_reader', false, NULL),
+    ('list_referrers', to_regprocedure('everwas.list_referrers(uuid, text, integer, text)'),
+     'everwas_reader', false, NULL),
+    ('list_versions', to_regprocedure('everwas.list_versions(uuid)'),
+     'everwas_reader', false, NULL),
+    ('audit_log', to_regprocedure('everwas.audit_log(bigint, integer, boolean)'),
+     'everwas_reader', false, NULL),
+    ('changes', to_regprocedure('everwas.changes(bigint, integer)'),
+     'everwas_reader', false, NULL),
+    ('diff', to_regprocedure('everwas.diff(uuid, uuid)'),
+     'everwas_reader', false, NULL),
+    ('history', to_regprocedure('everwas.history(uuid)'),
+     'everwas_reader', false, NULL),
+    ('observed_range', to_regprocedure('everwas.observed_range(timestamptz, timestamptz, text)'),
+     'everwas_reader', false, NULL),
+    ('summarize', to_regprocedure('everwas.summarize(timestamptz, timestamptz, text, text, text, text, time, jsonb, jsonpath, uuid, uuid, text, jsonb, uuid, uuid[], uuid[], interval)'),
+     'everwas_reader', false, NULL),
+    ('trace', to_regprocedure('everwas.trace(uuid, integer)'),
+     'everwas_reader', false, NULL),
+    ('view_sql', to_regprocedure('everwas.view_sql(text, boolean)'),
+     'everwas_reader', false, NULL),
+    ('retire_field', to_regprocedure('everwas.retire_field(text, text, integer, boolean, bigint, jsonb)'),
+     'everwas_admin', true, NULL),
+    ('retire_dry_run', to_regprocedure('everwas_internal.retire_dry_run(text, text, integer)'),
+     'everwas_admin', false, 'retire_field'),
+    ('retire_batch', to_regprocedure('everwas_internal.retire_batch(text, text, integer, retiring)'),
+     'everwas_admin', true, 'retire_field'),
+    ('finish_retirement', to_regprocedure('everwas_internal.finish_retirement(text, text)'),
+     'everwas_admin', true, 'retire_field'),
+    ('set_writers', to_regprocedure('everwas.set_writers(text)'),
+     'everwas_admin', true, NULL),
+    ('writers', to_regprocedure('everwas.writers()'),
+     'everwas_writer', false, NULL),
+    ('format_version', to_regprocedure('everwas.format_version()'),
+     'everwas_reader', false, NULL),
+    ('last_breaking_step', to_regprocedure('everwas.last_breaking_step()'),
+     'everwas_reader', false, NULL),
+    ('rebuild', to_regprocedure('everwas.rebuild(integer, bigint)'),
+     'everwas_admin', true, NULL),
+    ('rebuild_batch', to_regprocedure('everwas_internal.rebuild_batch(integer, rebuilding)'),
+     'everwas_admin', true, 'rebuild'),
+    ('stats', to_regprocedure('everwas.stats()'),
+     'everwas_admin', false, NULL),
+    ('verify', to_regprocedure('everwas.verify()'),
+     'everwas_admin', false, NULL),
+    ('export', to_regprocedure('everwas.export()'),
+     'everwas_admin', false, NULL),
+    ('restore', to_regprocedure('everwas.restore(regclass)'),
+     'everwas_admin', true, NULL),
+    ('begin_restore', to_regprocedure('everwas_internal.begin_restore(regclass)'),
+     'everwas_admin', true, 'restore'),
+    ('stage_records', to_regprocedure('everwas_internal.stage_records(text[], bigint)'),
+     'everwas_admin', true, 'restore'),
+    ('restore_staged', to_regprocedure('everwas_internal.restore_staged()'),
+     'everwas_admin', true, 'restore'),
+    ('activity_observers', to_regprocedure('everwas.activity_observers()'),
+     'everwas_reader', false, NULL),
+    ('activity_periods', to_regprocedure('everwas.activity_periods(timestamptz, timestamptz, text)'),
+     'everwas_reader', false, NULL),
+    ('activity_report', to_regprocedure('everwas.activity_report(timestamptz, timestamptz, text, text, text, time, text, text)'),
+     'everwas_reader', false, NULL),
+    ('activity_unwatched_days', to_regprocedure('everwas.activity_unwatched_days(timestamptz, timestamptz, text, time, text)'),
+     'everwas_reader', false, NULL),
+    ('add_category', to_regprocedure('everwas.add_category(text, text, boolean)'),
+     'everwas_writer', true, NULL),
+    ('add_privacy_rule', to_regprocedure('everwas.add_privacy_rule(text, text, boolean, bigint, integer, jsonb)'),
+     'everwas_admin', true, NULL),
+    ('count_private', to_regprocedure('everwas_internal.count_private(text, text)'),
+     'everwas_admin', false, 'add_privacy_rule'),
+    ('privacy_batch', to_regprocedure('everwas_internal.privacy_batch(text, text, integer, applying)'),
+     'everwas_admin', true, 'add_privacy_rule'),
+    ('matching_buckets', to_regprocedure('everwas.matching_buckets(text, text, text)'),
+     'everwas_reader', false, NULL),
+    ('record_events', to_regprocedure('everwas.record_events(jsonb, jsonb, boolean)'),
+     'everwas_writer', true, NULL),
+    ('rename_device', to_regprocedure('everwas.rename_device(text, text, text)'),
+     'everwas_writer', true, NULL),
+    ('search_activity', to_regprocedure('everwas.search_activity(text, timestamptz, timestamptz, integer, text, boolean)'),
+     'everwas_reader', false, NULL)
+$body$;
+
+-- ==== audit/chains
+-- Auditing how stored versions hang together.
+
+-- The faults in how stored versions hang together, which saving rules out by construction.
+CREATE OR REPLACE FUNCTION everwas_internal.check_chains(
+    items item[],
+    refs resolved_reference[]
+) RETURNS item_fault[]
+LANGUAGE plpgsql STABLE SECURITY INVOKER
+SET enable_sort = off
+SET enable_incremental_sort = off
+AS $body$
+#variable_conflict use_variable
+BEGIN
+    RETURN ARRAY(SELECT ROW(j.item_no, j.fault, j.path, NULL)::item_fault FROM (
+        SELECT i.item_no, NULL AS path, CASE
+            WHEN CASE WHEN v.previous_version_id IS NULL THEN v.ordinal <> 1
+                      ELSE (SELECT p.entity_id = v.entity_id AND p.ordinal = v.ordinal::bigint - 1
+                                   AND (feed_seq_of(p.seq) < feed_seq_of(v.seq)) IS NOT FALSE
+                            FROM version_by_id(v.previous_version_id) p) IS NOT TRUE END THEN 'broken_chain'
+            WHEN EXISTS (SELECT FROM tombstone_by_id(v.version_id))
+              OR EXISTS (SELECT FROM everwas.version_tombstones t WHERE t.entity_id = v.entity_id OFFSET 0) THEN
+                  'stored_and_deleted'
+            WHEN feed_seq_of(v.seq) NOT BETWEEN 1 AND 1000000000000000000 OR NOT isfinite(v.recorded_at)
+              OR has_lost_its_place(v.seq)
+              OR v.recorded_at < (SELECT p.recorded_at FROM version_by_id(v.previous_version_id) p)
+              OR v.recorded_at < (SELECT s.recorded_at FROM version_by_id(v.schema_version_id) s)
+              OR EXISTS (SELECT FROM everwas.removals r WHERE r.seq = v.seq OFFSET 0) THEN 'out_of_order'
+            WHEN (SELECT has_lost_versions(e.entity_id, (SELECT l.ordinal FROM version_as_of(v.entity_id, NULL) l))
+                  FROM entity_by_id(v.entity_id) e WHERE e.current_ordinal > v.ordinal) THEN 'versions_lost'
+        END AS fault
+        FROM unnest(items) i, version_by_id(i.version_id) v
+        UNION ALL
+        SELECT r.item_no, r.path, 'refers_forward'
+        FROM unnest(refs) r, version_by_id((items[r.item_no]).version_id) v, version_by_id(r.target_version_id) t
+        WHERE feed_seq_of(t.seq) >= feed_seq_of(v.seq) OR t.recorded_at > v.recorded_at
+        OFFSET 0
+    ) j WHERE j.fault IS NOT NULL);
+END
+$body$;
+
+-- Whether an entity's row remembers versions after the last one that is stored. Two columns must
+-- agree on that; where only one is off, the row itself is what is damaged.
+CREATE FUNCTION everwas_internal.has_lost_versions(
+    id uuid,
+    last_ordinal integer
+) RETURNS boolean
+LANGUAGE sql STABLE AS $body$
+SELECT EXISTS (
+    SELECT FROM entity_by_id(id) e
+    WHERE e.current_ordinal > coalesce(last_ordinal, 0)
+      AND NOT EXISTS (SELECT FROM version_by_id(e.current_version_id)))
+$body$;
+
+-- ==== audit/entities
+-- Auditing the table entities against the versions and tombstones, and mending it.
+
+CREATE TYPE entity_row AS (
+    entity_id uuid, category text, schema_id uuid, resource_name text, current_version_id uuid,
+    deleted_at timestamptz, current_ordinal integer
+);
+
+-- What a batch of an audit found. Besides damage, each holds the derived rows that need mending, as they should be.
+CREATE TYPE entity_audit AS (
+    next_id uuid, damage everwas.fault[], entities entity_row[],
+    stray_entities uuid[], stray_observations uuid[], stray_removals uuid[], missing_removals uuid[]
+);
+
+-- Compares the entities from `first_id` on with what their versions and tombstones say.
+-- next_id is NULL after the last entity.
+CREATE OR REPLACE FUNCTION everwas_internal.audit_entities(
+    first_id uuid,
+    batch_size integer
+) RETURNS entity_audit
+LANGUAGE plpgsql STABLE SECURITY INVOKER
+SET enable_sort = off
+SET enable_incremental_sort = off
+AS $body$
+#variable_conflict use_variable
+DECLARE
+    v_audit entity_audit;
+    v_damaged uuid[];
+BEGIN
+    v_audit.next_id := least(
+        (SELECT t.entity_id FROM everwas.entities t WHERE t.entity_id > first_id
+         ORDER BY t.entity_id OFFSET batch_size - 1 LIMIT 1),
+        (SELECT t.entity_id FROM everwas.versions t WHERE t.entity_id > first_id
+         ORDER BY t.entity_id OFFSET batch_size - 1 LIMIT 1));
+
+    WITH ids AS (
+        SELECT t.entity_id FROM everwas.entities t WHERE t.entity_id BETWEEN first_id AND coalesce(v_audit.next_id, 'ffffffff-ffff-ffff-ffff-ffffffffffff'::uuid)
+    AND t.entity_id IS DISTINCT FROM v_audit.next_id
+        UNION
+        SELECT t.entity_id FROM everwas.versions t WHERE t.entity_id BETWEEN first_id AND coalesce(v_audit.next_id, 'ffffffff-ffff-ffff-ffff-ffffffffffff'::uuid)
+    AND t.entity_id IS DISTINCT FROM v_audit.next_id
+        UNION
+        SELECT t.entity_id FROM everwas.version_tombstones t WHERE t.entity_id BETWEEN first_id AND coalesce(v_audit.next_id, 'ffffffff-ffff-ffff-ffff-ffffffffffff'::uuid)
+    AND t.entity_id IS DISTINCT FROM v_audit.next_id
+        UNION
+        SELECT t.entity_id FROM everwas.current_observations t WHERE t.entity_id BETWEEN first_id AND coalesce(v_audit.next_id, 'ffffffff-ffff-ffff-ffff-ffffffffffff'::uuid)
+    AND t.entity_id IS DISTINCT FROM v_audit.next_id
+        UNION
+        SELECT t.entity_id FROM everwas.removals t WHERE t.entity_id BETWEEN first_id AND coalesce(v_audit.next_id, 'ffffffff-ffff-ffff-ffff-ffffffffffff'::uuid)
+    AND t.entity_id IS DISTINCT FROM v_audit.next_id
+        
+    ), facts AS (
+        SELECT i.entity_id, l.category, l.version_id, l.ordinal,
+               ROW(e.entity_id, e.category, e.schema_id, e.resource_name, e.current_version_id, e.deleted_at, e.current_ordinal)::entity_row AS actual,
+               CASE l.category
+                   WHEN 'business' THEN
+                       coalesce((SELECT s.entity_id FROM version_by_id(l.schema_version_id) s),
+                                e.schema_id) END AS schema_id,
+               CASE l.category WHEN 'entity_schema' THEN l.content ->> 'resourceName' END AS resource_name,
+               EXISTS (SELECT FROM everwas.version_tombstones t
+                       WHERE t.entity_id = i.entity_id OFFSET 0) AS has_tombstones,
+               EXISTS (SELECT FROM everwas.current_observations o
+                       WHERE o.entity_id = i.entity_id OFFSET 0) AS has_observation,
+               (SELECT r.recorded_at FROM everwas.removals r
+                WHERE r.entity_id = i.entity_id AND r.path IS NULL) AS removed_at
+        FROM ids i LEFT JOIN entity_by_id(i.entity_id) e ON true LEFT JOIN version_as_of(i.entity_id, NULL) l ON true
+        OFFSET 0
+    ), judged AS (
+        SELECT f.*, CASE
+            WHEN f.version_id IS NULL AND f.has_tombstones THEN 'deleted'
+            WHEN f.version_id IS NULL THEN CASE WHEN (f.actual).current_ordinal IS NULL AND f.removed_at IS NULL THEN
+                'absent' ELSE 'lost' END
+            -- audit_versions names these.
+            WHEN f.has_tombstones THEN 'damaged'
+            WHEN (f.actual).current_ordinal > f.ordinal AND has_lost_versions(f.entity_id, f.ordinal) THEN 'damaged'
+            ELSE 'live'
+        END AS state
+        FROM facts f OFFSET 0
+    ), compared AS (
+        SELECT j.*, ROW(j.entity_id, j.category, j.schema_id, j.resource_name, j.version_id, CASE j.state WHEN 'deleted' THEN coalesce(j.removed_at, (j.actual).deleted_at, now()) END, j.ordinal)::entity_row AS expected
+        FROM judged j WHERE j.state <> 'damaged'
+    )
+    SELECT array_agg(ROW('versions_lost', c.entity_id, (c.actual).current_version_id, problem('versions_lost') ->> 'detail')::everwas.fault)
+               FILTER (WHERE c.state = 'lost'),
+           array_agg(c.expected) FILTER (WHERE c.state IN ('live', 'deleted') AND c.expected IS DISTINCT FROM c.actual),
+           array_agg(c.entity_id) FILTER (WHERE c.state = 'absent' AND (c.actual).entity_id IS NOT NULL),
+           array_agg(c.entity_id)
+               FILTER (WHERE c.state <> 'lost' AND c.has_observation AND c.category IS DISTINCT FROM 'observation'),
+           array_agg(c.entity_id) FILTER (WHERE c.state = 'live' AND c.removed_at IS NOT NULL),
+           array_agg(c.entity_id) FILTER (WHERE c.state = 'deleted' AND c.removed_at IS NULL)
+    INTO v_audit.damage, v_audit.entities, v_audit.stray_entities, v_audit.stray_observations, v_audit.stray_removals,
+         v_audit.missing_removals
+    FROM compared c;
+
+    -- Where a row differs from a damaged version, the row may be the one that is right.
+    v_damaged := entities_of_damaged(ARRAY(
+        SELECT x.current_version_id FROM unnest(v_audit.entities) x, entity_by_id(x.entity_id)
+        WHERE x.deleted_at IS NULL));
+    IF cardinality(v_damaged) > 0 THEN
+        v_audit.entities := ARRAY(SELECT x FROM unnest(v_audit.entities) x WHERE x.entity_id <> ALL (v_damaged));
+        v_audit.stray_observations := ARRAY(SELECT id FROM unnest(v_audit.stray_observations) id
+                                            WHERE id <> ALL (v_damaged));
+    END IF;
+    RETURN v_audit;
+END
+$body$;
+
+-- The entities of those among these versions that are damaged.
+CREATE OR REPLACE FUNCTION everwas_internal.entities_of_damaged(
+    version_ids uuid[]
+) RETURNS uuid[]
 LANGUAGE plpgsql STABLE SECURITY INVOKER
 AS $body$
 #variable_conflict use_variable
 DECLARE
-    v_place constant text[] := find_definition(schema_content, names);
-    v_no integer;
+    v_stored examination;
+    v_entity_ids uuid[] := '{}';
 BEGIN
-    IF v_place IS NULL THEN
-        RETURN schema_content;
-    END IF;
-    FOREACH v_no IN ARRAY array_positions(names, '*') LOOP
-        schema_content := schema_content
-            #- coalesce(nullif(find_definition(schema_content, names[:v_no - 1]) || '{uniqueItems}', '{uniqueItems}'),
-                        '{}');
+    WHILE cardinality(version_ids) > 0 LOOP
+        v_stored := examine_stored(version_ids);
+        v_entity_ids := v_entity_ids || ARRAY(
+            SELECT v.entity_id
+            FROM unnest(v_stored.faults || check_chains(v_stored.items, v_stored.refs)) f,
+                 version_by_id(version_ids[f.item_no]) v);
+        version_ids := version_ids[cardinality(v_stored.items) + 1:];
     END LOOP;
-    RETURN schema_content #- v_place;
+    RETURN v_entity_ids;
 END
 $body$;
 
--- retire/internal/without_field.sql.j2
--- Content without the member that the names lead to. In an array, * stands for every element.
-CREATE OR REPLACE FUNCTION everwas_internal.without_field(
-    value jsonb,
-    names text[]
-) RETURNS jsonb
-LANGUAGE plpgsql STABLE STRICT SECURITY INVOKER
-AS $body$
-#variable_conflict use_variable
-BEGIN
-    IF jsonb_typeof(value) = 'object' AND value ? names[1] THEN
-        RETURN CASE cardinality(names) WHEN 1 THEN value - names[1]
-               ELSE jsonb_set(value, names[:1], without_field(value -> names[1], names[2:])) END;
-    ELSIF jsonb_typeof(value) = 'array' AND names[1] = '*' AND cardinality(names) > 1 THEN
-        RETURN to_jsonb(ARRAY(SELECT without_field(e.element, names[2:]) FROM jsonb_array_elements(value) e (element)));
-    END IF;
-    RETURN value;
-END
-$body$;
-
--- retire/internal/without_retired_fields.sql.j2
--- The content of a type's business version or Schema version, without any of its retired fields.
-CREATE OR REPLACE FUNCTION everwas_internal.without_retired_fields(
-    content jsonb,
-    category text,
-    schema_id uuid
-) RETURNS jsonb
-LANGUAGE plpgsql STABLE SECURITY INVOKER
+-- Writes what audit_entities found, and returns how many rows that was.
+CREATE OR REPLACE FUNCTION everwas_internal.mend_entities(
+    audit entity_audit
+) RETURNS bigint
+LANGUAGE plpgsql VOLATILE SECURITY INVOKER
 AS $body$
 #variable_conflict use_variable
 DECLARE
-    v_names text[];
+    v_change record;
 BEGIN
-    FOR v_names IN SELECT f.names FROM everwas.retired_fields f WHERE f.schema_id = schema_id LOOP
-        content := CASE category
-            WHEN 'business' THEN without_field(content, v_names)
-            WHEN 'entity_schema' THEN without_definition(content, v_names)
-            ELSE content END;
-    END LOOP;
-    RETURN content;
+    PERFORM set_config('everwas.writing', 'on', true);
+    DELETE FROM everwas.current_observations o WHERE o.entity_id = ANY (audit.stray_observations);
+    DELETE FROM everwas.removals r WHERE r.entity_id = ANY (audit.stray_removals) AND r.path IS NULL;
+    -- A reference to a stray entity is wrong too. It is derived again with its version.
+    DELETE FROM everwas.version_references r WHERE r.target_entity_id = ANY (audit.stray_entities);
+    DELETE FROM everwas.entities e WHERE e.entity_id = ANY (audit.stray_entities);
+
+    -- A name may sit on the wrong row, whose own turn is yet to come.
+    UPDATE everwas.entities e SET resource_name = NULL
+    WHERE e.resource_name = ANY (ARRAY(SELECT x.resource_name FROM unnest(audit.entities) x));
+    INSERT INTO everwas.entities (
+        entity_id, category, schema_id, resource_name, current_version_id, deleted_at, current_ordinal)
+    SELECT * FROM unnest(audit.entities)
+    ON CONFLICT ON CONSTRAINT pk_entities DO UPDATE
+    SET category = excluded.category, schema_id = excluded.schema_id, resource_name = excluded.resource_name,
+        current_version_id = excluded.current_version_id, deleted_at = excluded.deleted_at,
+        current_ordinal = excluded.current_ordinal;
+
+    IF audit.missing_removals IS NOT NULL THEN
+        v_change := announce_change(cardinality(audit.missing_removals));
+        INSERT INTO everwas.removals (seq, entity_id, recorded_at)
+        SELECT v_change.base_seq + m.place, m.id, e.deleted_at
+        FROM unnest(audit.missing_removals) WITH ORDINALITY m (id, place), entity_by_id(m.id) e;
+    END IF;
+    PERFORM set_config('everwas.writing', '', true);
+    RETURN coalesce(cardinality(audit.entities), 0)
+         + coalesce(cardinality(audit.stray_entities || audit.stray_observations || audit.stray_removals
+                                || audit.missing_removals), 0);
 END
 $body$;
 
--- retire/retire_field.sql.j2
-CREATE OR REPLACE PROCEDURE everwas.retire_field(
-    resource_name text,
-    path text,
+-- ==== audit/rebuild
+-- Mending what the audits find, in batches.
+
+-- What a procedure carries from one batch to the next.
+CREATE TYPE rebuilding AS (has_entities boolean, next_id uuid, rows_mended bigint, is_done boolean);
+
+CREATE OR REPLACE PROCEDURE everwas.rebuild(
     batch_size integer DEFAULT 1000,
-    dry_run boolean DEFAULT false,
-    INOUT versions_changed bigint DEFAULT NULL,
-    context jsonb DEFAULT NULL
+    INOUT rows_mended bigint DEFAULT NULL
 )
 LANGUAGE plpgsql AS $body$
 -- Part of Everwas: an upgrade replaces this routine.
 DECLARE
-    v_run everwas_internal.retiring;
+    v_run everwas_internal.rebuilding;
 BEGIN
-    IF dry_run THEN
-        versions_changed := everwas_internal.retire_dry_run(resource_name, path, batch_size);
-        RETURN;
-    END IF;
-    LOOP
+    WHILE v_run.is_done IS NOT TRUE LOOP
         COMMIT; SET TRANSACTION ISOLATION LEVEL READ COMMITTED;
-        IF context IS NOT NULL THEN
-            PERFORM pg_catalog.set_config('everwas.context', context::pg_catalog.text, true);
-        END IF;
-        IF v_run.is_done THEN
-            EXIT WHEN everwas_internal.finish_retirement(resource_name, path);
-            v_run := NULL;
-        END IF;
-        v_run := everwas_internal.retire_batch(resource_name, path, batch_size, v_run);
+        v_run := everwas_internal.rebuild_batch(batch_size, v_run);
     END LOOP;
-    versions_changed := v_run.versions_changed;
+    rows_mended := v_run.rows_mended;
 END
 $body$;
-COMMENT ON ROUTINE everwas.retire_field(text, text, integer, boolean, bigint, jsonb) IS
-    'Removes one field from a type''s whole history, and from every version that arrives later. It counts the business versions that had the field.';
+COMMENT ON ROUTINE everwas.rebuild(integer, bigint) IS
+    'Mends every derived row from the versions and tombstones. It warns of a damaged version, and leaves it and its rows alone.';
 
--- save/internal/check_submission.sql.j2
--- The size limit is on the text, but making the text is slow, and 1e131071 is 8 bytes in and 131,072
--- out. So this bounds it from the binary size first. Text takes at most 6 bytes for each binary one,
--- numbers aside; binary takes at most 8 for each byte of text.
-CREATE OR REPLACE FUNCTION everwas_internal.check_submission(
-    versions jsonb
-) RETURNS void
-LANGUAGE plpgsql STABLE SECURITY INVOKER
-AS $body$
-#variable_conflict use_variable
-DECLARE
-    v_numbers jsonb;
-    v_digits bigint := 0;
-BEGIN
-    IF pg_column_size(versions) > 83886080 THEN
-        PERFORM raise_problem(problem('too_large', NULL::text));
-    END IF;
-    -- The walks stop at a depth that the stack can bear. Whatever is deeper is refused for its depth.
-    v_numbers := jsonb_path_query_array(coalesce(versions, '[]'), 'strict $.**{0 to 1000} ? (@.type() == "number")');
-    FOR v_no IN 0..jsonb_array_length(v_numbers) - 1 LOOP
-        v_digits := v_digits + octet_length(v_numbers ->> v_no);
-        EXIT WHEN v_digits > 10485760;
-    END LOOP;
-    IF v_digits > 10485760 OR (
-        pg_column_size(versions) * 6 + v_digits > 10485760
-        AND NOT versions @? 'strict $.**{1001}'
-        AND octet_length(versions::text) > 10485760
-    ) THEN
-        PERFORM raise_problem(problem('too_large', NULL::text));
-    END IF;
-    IF jsonb_typeof(versions) IS DISTINCT FROM 'array' OR versions = '[]' THEN
-        PERFORM raise_problem(problem('not_an_array', NULL::text));
-    END IF;
-END
-$body$;
-
--- save/internal/check_types.sql.j2
--- The rules for new Schema versions that look beyond their entity: the name is free, and no field is retired.
-CREATE OR REPLACE FUNCTION everwas_internal.check_types(
-    items item[],
-    placements placement[]
-) RETURNS item_fault[]
-LANGUAGE plpgsql STABLE SECURITY INVOKER
-AS $body$
-#variable_conflict use_variable
-BEGIN
-    RETURN ARRAY(
-        WITH schemas AS (
-            SELECT i.item_no, i.entity_id, i.previous_version_id, i.content, i.content ->> 'resourceName' AS name,
-                   bool_or((placements[i.item_no]).is_new) OVER (
-                       PARTITION BY i.content ->> 'resourceName' ORDER BY i.item_no
-                       ROWS BETWEEN UNBOUNDED PRECEDING AND 1 PRECEDING) AS is_named_earlier
-            FROM unnest(items) i
-            WHERE i.category = 'entity_schema' AND NOT (placements[i.item_no]).is_retry
-        )
-        SELECT ROW(s.item_no, 'resource_name_taken', '/content/resourceName', s.name::text)::item_fault
-        FROM schemas s
-        WHERE s.previous_version_id IS NULL
-          AND (s.is_named_earlier OR (SELECT true FROM everwas.entities e WHERE e.resource_name = s.name))
-        UNION ALL
-        SELECT ROW(s.item_no, 'retired_declared', '/content/fields', r.path::text)::item_fault
-        FROM schemas s, LATERAL (SELECT * FROM everwas.retired_fields f WHERE f.schema_id = s.entity_id OFFSET 0) r
-        WHERE without_definition(s.content, r.names) <> s.content);
-END
-$body$;
-
--- save/internal/find_excuses.sql.j2
--- For skip_deleted: the faults that leave an item out instead of rejecting it, because they come from
--- something deleted or left out. One pass in item order follows a chain of any length.
-CREATE OR REPLACE FUNCTION everwas_internal.find_excuses(
-    items item[],
-    placements placement[],
-    refs resolved_reference[]
-) RETURNS item_fault[]
-LANGUAGE plpgsql STABLE SECURITY INVOKER
-AS $body$
-#variable_conflict use_variable
-DECLARE
-    -- Each version id of the batch has a slot: true while it is left out, and false once it is saved.
-    v_slots constant jsonb := (SELECT jsonb_object_agg(i.version_id, i.item_no) FROM unnest(items) i);
-    v_is_left_out boolean[] := array_fill(NULL::boolean, ARRAY[cardinality(items)]);
-    v_excuses item_fault[] := '{}';
-    v_own_slot integer;
-    v_exists boolean;
-    v_is_excused boolean;
-    v_row record;
-BEGIN
-    FOR v_row IN
-        SELECT n.item_no, n.kind, (v_slots -> n.id::text)::integer AS slot,
-               CASE WHEN n.kind IS NULL THEN (SELECT true FROM version_by_id(n.id)) END AS is_stored,
-               CASE n.kind
-                   WHEN 'entity_deleted' THEN (SELECT e.deleted_at IS NOT NULL FROM entity_by_id(n.id) e)
-                   ELSE (SELECT true FROM tombstone_by_id(n.id))
-               END AS is_deleted
-        FROM (
-            -- A row without a fault opens each item.
-            SELECT i.item_no, NULL, i.version_id FROM unnest(items) i
-            UNION ALL SELECT i.item_no, 'entity_deleted', i.entity_id FROM unnest(items) i
-            UNION ALL SELECT i.item_no, 'unknown_schema', i.schema_version_id FROM unnest(items) i
-            UNION ALL SELECT i.item_no, 'wrong_previous', i.previous_version_id FROM unnest(items) i
-            UNION ALL SELECT r.item_no, 'unknown_target', r.target_version_id FROM unnest(refs) r
-        ) n (item_no, kind, id)
-        WHERE n.id IS NOT NULL
-        ORDER BY n.item_no, n.kind NULLS FIRST
-    LOOP
-        IF v_row.kind IS NULL THEN
-            IF v_own_slot IS NOT NULL THEN
-                v_is_left_out[v_own_slot] := v_is_excused AND NOT v_exists;
-            END IF;
-            v_own_slot := v_row.slot;
-            v_exists := v_row.is_stored IS TRUE OR v_is_left_out[v_own_slot] IS FALSE;
-            -- The repeat of an item that is left out was taken for a retry, so its references are not known
-            -- yet. Presume that it goes too; the next judgement examines it.
-            v_is_excused := NOT v_exists AND v_is_left_out[v_own_slot] IS TRUE AND (placements[v_row.item_no]).is_retry;
-            IF v_is_excused THEN
-                v_excuses := array_append(v_excuses, ROW(v_row.item_no, 'unknown_target', NULL, NULL::text)::item_fault);
-            END IF;
-        -- A retry is accepted whatever has happened to its targets.
-        ELSIF (CASE v_row.kind WHEN 'entity_deleted' THEN v_row.is_deleted
-               ELSE NOT v_exists AND (v_row.is_deleted OR v_is_left_out[v_row.slot]) END) THEN
-            IF v_row.kind = 'unknown_target' AND v_row.is_deleted THEN
-                v_row.kind := 'deleted_target';
-            END IF;
-            v_excuses := array_append(v_excuses, ROW(v_row.item_no, v_row.kind, NULL, NULL)::item_fault);
-            v_is_excused := true;
-        END IF;
-    END LOOP;
-    RETURN v_excuses;
-END
-$body$;
-
--- save/internal/is_same_content.sql.j2
--- Whether content that is not equal to an item's is still the same value: an input set in another
--- order, or content that differs only in retired fields.
-CREATE OR REPLACE FUNCTION everwas_internal.is_same_content(
-    arrived item,
-    other jsonb
-) RETURNS boolean
-LANGUAGE plpgsql STABLE SECURITY INVOKER
-AS $body$
-#variable_conflict use_variable
-DECLARE
-    v_schema_id constant uuid := coalesce((SELECT s.entity_id FROM version_by_id(arrived.schema_version_id) s),
-                                          arrived.entity_id);
-BEGIN
-    IF arrived.category = 'input_set' THEN
-        RETURN ARRAY(SELECT m FROM jsonb_array_elements_text(arrived.content -> 'members') m ORDER BY m COLLATE "C")
-             = ARRAY(SELECT m FROM jsonb_array_elements_text(other -> 'members') m ORDER BY m COLLATE "C");
-    END IF;
-    RETURN without_retired_fields(arrived.content, arrived.category, v_schema_id)
-         = without_retired_fields(other, arrived.category, v_schema_id);
-END
-$body$;
-
--- save/internal/item_problem.sql.j2
-CREATE FUNCTION everwas_internal.item_problem(
-    fault item_fault,
-    items item[],
-    callers_nos integer[] DEFAULT NULL
-) RETURNS jsonb
-LANGUAGE sql STABLE AS $body$
-SELECT problem(fault.kind, fault.subject, fault.path) || jsonb_strip_nulls(jsonb_build_object(
-    'index', coalesce(callers_nos[fault.item_no], fault.item_no) - 1, 'versionId', (items[fault.item_no]).version_id))
-$body$;
-
--- save/internal/judge.sql.j2
--- Applies every rule that depends on the store, as if the items with an excuse were left out.
-CREATE OR REPLACE FUNCTION everwas_internal.judge(
-    arrived item[],
-    excuses item_fault[],
-    OUT items item[],
-    OUT placements placement[],
-    OUT refs resolved_reference[],
-    OUT keys item_key[],
-    OUT faults item_fault[]
-) RETURNS record
-LANGUAGE plpgsql STABLE SECURITY INVOKER
-AS $body$
-#variable_conflict use_variable
-DECLARE
-    v_is_left_out boolean[];
-    v_excuse item_fault;
-    v_placed record;
-    v_resolved record;
-    v_positions jsonb;
-    v_has_types boolean;
-    v_has_successors boolean;
-    v_has_retired boolean;
-    v_has_indexes boolean;
-    v_found findings;
-BEGIN
-    FOREACH v_excuse IN ARRAY excuses LOOP
-        v_is_left_out[v_excuse.item_no] := true;
-    END LOOP;
-
-    -- Items find each other through this map, not by joins, whose plans could be quadratic.
-    -- Of equal keys the last stays, so going backwards keeps each id's first item.
-    SELECT jsonb_object_agg((arrived[n]).version_id, n) FILTER (WHERE v_is_left_out[n] IS NULL),
-           bool_or((arrived[n]).category = 'entity_schema'),
-           bool_or((arrived[n]).previous_version_id IS NOT NULL),
-           EXISTS (SELECT FROM everwas.retired_fields), EXISTS (SELECT FROM everwas.type_indexes)
-    INTO v_positions, v_has_types, v_has_successors, v_has_retired, v_has_indexes
-    FROM generate_series(cardinality(arrived), 1, -1) n;
-
-    items := arrived;
-    IF v_has_retired THEN
-        items := drop_retired_fields(arrived, v_positions);
-    END IF;
-    v_placed := place_items(items, v_positions, v_is_left_out);
-    placements := v_placed.placements;
-    v_found := examine_content(items, v_positions, placements, v_has_retired);
-    faults := v_placed.faults || v_found.faults;
-    IF v_found.refs IS NOT NULL THEN
-        v_resolved := resolve_references(v_found.refs, items, v_positions);
-        refs := v_resolved.refs;
-        faults := faults || v_resolved.faults;
-    END IF;
-    IF v_has_successors THEN
-        faults := faults || check_succession(items, v_positions, placements);
-    END IF;
-    IF v_has_types THEN
-        faults := faults || check_types(items, placements);
-    END IF;
-    IF v_has_indexes THEN
-        keys := nullif(keys_of(items, ARRAY(SELECT p.item_no FROM unnest(placements) p WHERE p.is_new), v_positions),
-                       '{}');
-    END IF;
-    IF keys IS NOT NULL THEN
-        faults := faults || check_keys(keys, items, v_positions);
-    END IF;
-END
-$body$;
-
--- save/internal/observation_rows.sql.j2
--- The rows of current_observations or superseded_observations for these items, from their references.
--- content_schema_id is NULL where the content is deleted.
-CREATE FUNCTION everwas_internal.observation_rows(
-    items item[],
-    refs resolved_reference[]
-) RETURNS TABLE (item_no integer, entity_id uuid, version_id uuid, content_schema_id uuid, fact_range tstzrange, content_version_id uuid)
-LANGUAGE sql STABLE AS $body$
-SELECT r.item_no, (items[r.item_no]).entity_id, (items[r.item_no]).version_id,
-       (SELECT s.entity_id FROM version_by_id(r.target_schema_version_id) s),
-       fact_range((items[r.item_no]).start_at, (items[r.item_no]).end_at), r.target_version_id
-FROM unnest(refs) r
-WHERE r.path = '/content/contentVersionId' AND (items[r.item_no]).category = 'observation'
-$body$;
-
--- save/internal/place_items.sql.j2
--- Finds each item's place in its entity's chain, or that it is a retry. Its faults are those of ids
--- that are deleted or taken, and of a previous version that is not the current one.
-CREATE OR REPLACE FUNCTION everwas_internal.place_items(
-    items item[],
-    positions jsonb,
-    is_left_out boolean[],
-    OUT placements placement[],
-    OUT faults item_fault[]
-) RETURNS record
-LANGUAGE plpgsql STABLE SECURITY INVOKER
-AS $body$
-#variable_conflict use_variable
-BEGIN
-    WITH repeated AS (
-        SELECT i.*, CASE WHEN (positions -> i.version_id::text)::integer < i.item_no
-                         THEN items[(positions -> i.version_id::text)::integer] END AS twin
-        FROM unnest(items) i OFFSET 0
-    ), looked_up AS (
-        SELECT i.item_no, i.entity_id, i.previous_version_id, s.recorded_at AS first_recorded_at,
-               e.current_version_id, e.current_ordinal,
-               s.version_id IS NOT NULL OR (i.twin).item_no IS NOT NULL AS is_known,
-               is_left_out[i.item_no] IS TRUE AS is_left_out,
-               CASE
-                   WHEN e.deleted_at IS NOT NULL THEN 'entity_deleted'
-                   WHEN s.version_id IS NULL AND (SELECT true FROM tombstone_by_id(i.version_id)) THEN
-                       'version_deleted'
-                   WHEN s.version_id IS NOT NULL THEN CASE
-                       WHEN (i.entity_id, i.previous_version_id, i.category, i.schema_version_id) IS DISTINCT FROM
-                            (s.entity_id, s.previous_version_id, s.category,
-                             s.schema_version_id)
-                         OR (i.content <> s.content
-                             AND NOT is_same_content(items[i.item_no], s.content))
-                       THEN 'version_differs' END
-                   WHEN (i.twin).item_no IS NOT NULL THEN CASE
-                       WHEN (i.entity_id, i.previous_version_id, i.category, i.schema_version_id) IS DISTINCT FROM
-                            ((i.twin).entity_id, (i.twin).previous_version_id, (i.twin).category,
-                             (i.twin).schema_version_id)
-                         OR (i.content <> (i.twin).content
-                             AND NOT is_same_content(items[i.item_no], (i.twin).content))
-                       THEN 'version_differs' END
-               END AS fault
-        FROM repeated i
-        LEFT JOIN version_by_id(i.version_id) s ON true
-        LEFT JOIN entity_by_id(i.entity_id) e ON true
-        OFFSET 0
-    ), chained AS (
-        SELECT l.*, max(l.item_no) FILTER (WHERE NOT (l.is_known OR l.is_left_out)) OVER earlier AS prior_no,
-                    count(*) FILTER (WHERE NOT (l.is_known OR l.is_left_out)) OVER earlier AS prior_count
-        FROM looked_up l
-        WINDOW earlier AS (PARTITION BY l.entity_id ORDER BY l.item_no ROWS BETWEEN UNBOUNDED PRECEDING AND 1 PRECEDING)
-    ), headed AS (
-        SELECT c.*, coalesce((items[c.prior_no]).version_id, c.current_version_id) AS head FROM chained c
-        ORDER BY c.item_no
-    )
-    SELECT array_agg(ROW(h.item_no, h.is_known AND h.fault IS NULL, NOT (h.is_known OR h.is_left_out),
-                         h.first_recorded_at,
-                         coalesce(h.current_ordinal, 0) + h.prior_count + 1, h.prior_no,
-                         h.current_version_id IS NOT NULL)::placement),
-           array_agg(CASE
-               WHEN h.fault IS NOT NULL THEN ROW(h.item_no, h.fault, NULL, NULL)::item_fault
-               WHEN h.previous_version_id IS NULL
-                   OR entity_of(h.previous_version_id, h.item_no, items, positions) = h.entity_id THEN
-                   ROW(h.item_no, 'stale_previous', '/previousVersionId', h.head::text)::item_fault
-               ELSE ROW(h.item_no, 'wrong_previous', '/previousVersionId', NULL::text)::item_fault
-           END) FILTER (WHERE h.fault IS NOT NULL OR (NOT h.is_known AND h.previous_version_id IS DISTINCT FROM h.head))
-    INTO placements, faults
-    FROM headed h;
-END
-$body$;
-
--- save/internal/restraint_rows.sql.j2
--- The rows of restraints for these items. An entity's references to itself never keep it.
-CREATE FUNCTION everwas_internal.restraint_rows(
-    items item[],
-    refs resolved_reference[]
-) RETURNS TABLE (item_no integer, version_id uuid, path text, target_version_id uuid)
-LANGUAGE sql STABLE AS $body$
-SELECT r.item_no, (items[r.item_no]).version_id, r.path, r.target_version_id
-FROM unnest(refs) r WHERE r.restricts AND r.target_entity_id <> (items[r.item_no]).entity_id
-$body$;
-
--- save/internal/save.sql.j2
--- The one way in for versions. The caller holds the writer lock, and has checked the array's size. Where it made
--- the versions from a list of its own, callers_nos has their numbers in that list, for a problem's index.
---
--- Each item is judged as if all before it were accepted. That is true up to the first fault, which
--- is all that matters, so the result is that of saving one at a time without a loop over items.
-CREATE OR REPLACE FUNCTION everwas_internal.save(
-    versions jsonb,
-    atomic boolean,
-    skip_deleted boolean,
-    callers_nos integer[] DEFAULT NULL
-) RETURNS jsonb
-LANGUAGE plpgsql VOLATILE SECURITY INVOKER
-AS $body$
-#variable_conflict use_variable
-DECLARE
-    v_read record;
-    v_judged judgement;
-    v_items item[];
-    v_held judgement;
-    v_rejected item_fault;
-    v_problem jsonb;
-    v_count integer;
-    v_recorded_at text;
-    v_placed placement;
-    v_receipts jsonb[] := '{}';
-BEGIN
-    v_read := read_items(versions, stop_at_malformed => true);
-    IF NOT (v_read.items[cardinality(v_read.items)]).is_well_formed THEN
-        PERFORM raise_problem(item_problem(v_read.faults[cardinality(v_read.faults)], v_read.items, callers_nos));
-    END IF;
-
-    IF current_setting('everwas.turn', true) = 'shared' THEN
-        PERFORM claim_items(v_read.items);
-    END IF;
-    -- Beside other writers, a judgement counts once its grounds are locked and have not changed. A refusal may
-    -- rest on a writer who is under way, so it is waited for and judged again too.
-    LOOP
-        v_judged := settled_judgement(v_read.items, v_read.faults, skip_deleted);
-        EXIT WHEN (current_setting('everwas.turn', true) = 'shared') IS NOT TRUE OR v_judged = v_held;
-        EXIT WHEN hold_grounds(v_judged.items, v_judged.refs, v_judged.keys) AND v_judged.faults = '{}';
-        v_held := v_judged;
-    END LOOP;
-    v_items := v_judged.items;
-
-    IF cardinality(v_judged.faults) > 0 THEN
-        SELECT f.* INTO v_rejected FROM first_faults(v_judged.faults) f
-        WHERE (f.item_no, f.kind) NOT IN (SELECT e.item_no, e.kind FROM unnest(v_judged.excuses) e)
-        ORDER BY f.item_no LIMIT 1;
-    END IF;
-    IF v_rejected.kind IS NOT NULL THEN
-        v_problem := item_problem(v_rejected, v_items, callers_nos);
-        IF atomic THEN
-            PERFORM raise_problem(v_problem);
-        END IF;
-        PERFORM warn_of_problem(v_problem);
-    END IF;
-
-    v_count := coalesce(v_rejected.item_no - 1, cardinality(v_items));
-    v_recorded_at := format_time(CASE WHEN current_setting('everwas.turn', true) = 'shared' AND current_setting('transaction_isolation') IN ('repeatable read', 'serializable')
-        THEN write_unless_overtaken(v_items, v_judged.placements, v_judged.refs, v_judged.keys, v_count)
-        ELSE write_items(v_items, v_judged.placements, v_judged.refs, v_judged.keys, v_count) END);
-    FOREACH v_placed IN ARRAY v_judged.placements[:v_count] LOOP
-        v_receipts := array_append(v_receipts, jsonb_build_object(
-            'versionId', (v_items[v_placed.item_no]).version_id::text,
-            'recordedAt', CASE WHEN v_placed.is_new OR v_placed.is_retry
-                               THEN coalesce(format_time(v_placed.first_recorded_at), v_recorded_at) END,
-            'created', v_placed.is_new,
-            'skipped', NOT (v_placed.is_new OR v_placed.is_retry)));
-    END LOOP;
-    RETURN jsonb_build_object('problem', v_problem, 'versions', v_receipts);
-END
-$body$;
-
--- save/internal/settled_judgement.sql.j2
--- Judges items by one snapshot. With skip_deleted, leaving one out changes what later ones see, so it judges again
--- until that settles.
-CREATE OR REPLACE FUNCTION everwas_internal.settled_judgement(
-    items item[],
-    read_faults item_fault[],
-    skip_deleted boolean
-) RETURNS judgement
-LANGUAGE plpgsql STABLE SECURITY INVOKER
-AS $body$
-#variable_conflict use_variable
-DECLARE
-    v_judged record;
-    v_faults item_fault[];
-    v_excuses item_fault[] := '{}';
-    v_assumed item_fault[];
-BEGIN
-    LOOP
-        v_judged := judge(items, v_excuses);
-        v_faults := '{}'::item_fault[] || read_faults || v_judged.faults;
-        EXIT WHEN NOT skip_deleted OR cardinality(v_faults) = 0;
-        v_assumed := v_excuses;
-        v_excuses := find_excuses(v_judged.items, v_judged.placements, v_judged.refs);
-        EXIT WHEN v_excuses = v_assumed;
-    END LOOP;
-    RETURN ROW(v_judged.items, v_judged.placements, v_judged.refs, v_judged.keys, v_faults, v_excuses)::judgement;
-END
-$body$;
-
--- save/internal/write_items.sql.j2
--- Writes the new items among the first `accepted`, and returns the time of the save.
--- Existing rows change by upsert, because an UPDATE with a join could keep a plan made for empty tables.
-CREATE OR REPLACE FUNCTION everwas_internal.write_items(
-    items item[],
-    placements placement[],
-    refs resolved_reference[],
-    keys item_key[],
-    accepted integer
-) RETURNS timestamptz
-LANGUAGE plpgsql VOLATILE SECURITY INVOKER
-AS $body$
-#variable_conflict use_variable
-DECLARE
-    v_new integer[];
-    -- Each new item is the head of a new entity, the head of an older one, or superseded in this batch.
-    v_new_heads integer[];
-    v_next_heads integer[];
-    v_superseded integer[];
-    v_types jsonb;
-    v_replaced uuid[];
-    v_restricts boolean;
-    v_change record;
-BEGIN
-    WITH saved AS (
-        SELECT p.item_no, p.prior_no, p.entity_exists FROM unnest(placements) p WHERE p.is_new AND p.item_no <= accepted
-    ), marked AS (
-        SELECT s.*, s.item_no IN (SELECT l.prior_no FROM saved l WHERE l.prior_no IS NOT NULL) AS is_superseded
-        FROM saved s OFFSET 0
-    )
-    SELECT array_agg(m.item_no),
-           array_agg(m.item_no) FILTER (WHERE NOT m.is_superseded AND NOT m.entity_exists),
-           array_agg(m.item_no) FILTER (WHERE NOT m.is_superseded AND m.entity_exists),
-           array_agg(m.item_no) FILTER (WHERE m.is_superseded),
-           (SELECT jsonb_object_agg(t.id, t.entity_id) FROM (
-                SELECT (items[s.item_no]).version_id, (items[s.item_no]).entity_id
-                FROM saved s WHERE (items[s.item_no]).category = 'entity_schema'
-                UNION ALL
-                SELECT v.version_id, v.entity_id
-                FROM (SELECT DISTINCT (items[s.item_no]).schema_version_id AS id FROM saved s) d, version_by_id(d.id) v
-            ) t (id, entity_id)),
-           EXISTS (SELECT FROM (SELECT unnest(refs)) r (ref) WHERE (r.ref).restricts)
-    INTO v_new, v_new_heads, v_next_heads, v_superseded, v_types, v_restricts
-    FROM marked m;
-    IF v_new IS NULL THEN
-        RETURN NULL;
-    END IF;
-
-    PERFORM set_config('everwas.writing', 'on', true);
-    v_change := announce_change(v_new[cardinality(v_new)]);
-    IF v_new_heads IS NOT NULL THEN
-        INSERT INTO everwas.entities (entity_id, category, schema_id, resource_name, current_version_id, current_ordinal)
-        SELECT (items[n]).entity_id, (items[n]).category,
-               CASE (items[n]).category WHEN 'business' THEN (v_types ->> (items[n]).schema_version_id::text)::uuid END,
-               CASE (items[n]).category WHEN 'entity_schema' THEN (items[n]).content ->> 'resourceName' END,
-               (items[n]).version_id, (placements[n]).ordinal
-        FROM unnest(v_new_heads) n;
-    END IF;
-
-    INSERT INTO everwas.versions (
-        version_id, entity_id, ordinal, previous_version_id, schema_version_id, category, recorded_at, content, seq)
-    SELECT (items[n]).version_id, (items[n]).entity_id, (placements[n]).ordinal, (items[n]).previous_version_id,
-           (items[n]).schema_version_id, (items[n]).category, v_change.recorded_at, (items[n]).content,
-           v_change.base_seq + n
-    FROM unnest(v_new) n;
-
-    IF refs IS NOT NULL THEN
-        INSERT INTO everwas.version_references (version_id, path, target_version_id, target_entity_id)
-        SELECT (items[r.item_no]).version_id, r.path, r.target_version_id, r.target_entity_id
-        FROM unnest(refs) r WHERE r.item_no <= accepted AND (placements[r.item_no]).is_new;
-
-        INSERT INTO everwas.current_observations (entity_id, version_id, content_schema_id, fact_range, content_version_id)
-        SELECT entity_id, version_id, content_schema_id, fact_range, content_version_id FROM observation_rows(items, refs) o WHERE (o.item_no IN (SELECT unnest(v_new_heads))) IS TRUE;
-    END IF;
-
-    IF v_superseded IS NOT NULL THEN
-        INSERT INTO everwas.superseded_observations (entity_id, version_id, content_schema_id, fact_range, content_version_id, superseded_at)
-        SELECT entity_id, version_id, content_schema_id, fact_range, content_version_id, v_change.recorded_at FROM observation_rows(items, refs) o WHERE (o.item_no IN (SELECT unnest(v_superseded))) IS TRUE;
-    END IF;
-
-    IF v_next_heads IS NOT NULL THEN
-        INSERT INTO everwas.entities (entity_id, category, schema_id, resource_name, current_version_id, current_ordinal)
-        SELECT (items[n]).entity_id, (items[n]).category,
-               CASE (items[n]).category WHEN 'business' THEN (v_types ->> (items[n]).schema_version_id::text)::uuid END,
-               CASE (items[n]).category WHEN 'entity_schema' THEN (items[n]).content ->> 'resourceName' END,
-               (items[n]).version_id, (placements[n]).ordinal
-        FROM unnest(v_next_heads) n
-        ON CONFLICT ON CONSTRAINT pk_entities DO UPDATE
-        SET current_version_id = excluded.current_version_id, current_ordinal = excluded.current_ordinal;
-
-        INSERT INTO everwas.superseded_observations (entity_id, version_id, content_schema_id, fact_range, content_version_id, superseded_at)
-        SELECT entity_id, version_id, content_schema_id, fact_range, content_version_id, v_change.recorded_at
-        FROM unnest(v_next_heads) n,
-             LATERAL (SELECT * FROM everwas.current_observations c WHERE c.entity_id = (items[n]).entity_id OFFSET 0) o
-        WHERE (items[n]).category = 'observation';
-
-        INSERT INTO everwas.current_observations (entity_id, version_id, content_schema_id, fact_range, content_version_id)
-        SELECT entity_id, version_id, content_schema_id, fact_range, content_version_id FROM observation_rows(items, refs) o WHERE (o.item_no IN (SELECT unnest(v_next_heads))) IS TRUE
-        ON CONFLICT ON CONSTRAINT pk_current_observations DO UPDATE
-        SET version_id = excluded.version_id, content_schema_id = excluded.content_schema_id,
-            fact_range = excluded.fact_range, content_version_id = excluded.content_version_id;
-
-        v_replaced := ARRAY(SELECT (items[n]).previous_version_id FROM unnest(v_new) n
-                            WHERE (items[n]).category = 'business');
-        DELETE FROM everwas.index_keys k WHERE k.version_id = ANY (v_replaced);
-        DELETE FROM everwas.restraints r WHERE r.version_id = ANY (v_replaced);
-    END IF;
-
-    IF keys IS NOT NULL THEN
-        INSERT INTO everwas.index_keys (version_id, index_id, width, key, entity_id, tie_break)
-        SELECT version_id, index_id, width, key, entity_id, tie_break FROM key_rows(keys, items) k WHERE (k.item_no IN (SELECT unnest(v_new_heads || v_next_heads))) IS TRUE;
-    END IF;
-    IF v_restricts THEN
-        INSERT INTO everwas.restraints (version_id, path, target_version_id)
-        SELECT r.version_id, r.path, r.target_version_id FROM restraint_rows(items, refs) r
-        WHERE (r.item_no IN (SELECT unnest(v_new_heads || v_next_heads))) IS TRUE;
-    END IF;
-    PERFORM set_config('everwas.writing', '', true);
-    RETURN v_change.recorded_at;
-END
-$body$;
-
--- save/submit.sql.j2
-CREATE OR REPLACE FUNCTION everwas.submit(
-    versions jsonb,
-    atomic boolean DEFAULT false,
-    skip_deleted boolean DEFAULT false
-) RETURNS jsonb
+-- Entities go first, because the other derived rows have foreign keys to them.
+CREATE OR REPLACE FUNCTION everwas_internal.rebuild_batch(
+    batch_size integer,
+    run rebuilding
+) RETURNS rebuilding
 LANGUAGE plpgsql VOLATILE SECURITY DEFINER
 SET search_path = everwas_internal, pg_catalog, pg_temp
 SET timezone = 'UTC'
@@ -8286,110 +7481,108 @@ SET jit = off
 SET work_mem = '32MB'
 AS $body$
 #variable_conflict use_variable
--- Part of Everwas: an upgrade replaces this routine.
 BEGIN
-    PERFORM check_rights('everwas.submit(jsonb, boolean, boolean)');
-    PERFORM take_writer_lock(may_share => true);
-    -- An argument that comes from a table may be compressed, which would hide its size.
-    versions := versions #> '{}';
-    PERFORM check_submission(versions);
-    RETURN save(versions, atomic IS TRUE, skip_deleted IS TRUE);
-END
-$body$;
-COMMENT ON ROUTINE everwas.submit(jsonb, boolean, boolean) IS
-    'Saves an array of versions in order, up to the first that breaks a rule, and returns their receipts and the problem. With atomic, it raises the problem and saves nothing. With skip_deleted, it leaves out what rests on something deleted.';
-
--- shortcuts/create_entity.sql.j2
-CREATE OR REPLACE FUNCTION everwas.create_entity(
-    resource_name text,
-    content jsonb,
-    version_id uuid DEFAULT NULL,
-    entity_id uuid DEFAULT NULL,
-    schema_version_id uuid DEFAULT NULL
-) RETURNS SETOF everwas.version
-LANGUAGE plpgsql VOLATILE SECURITY DEFINER
-SET search_path = everwas_internal, pg_catalog, pg_temp
-SET timezone = 'UTC'
-SET datestyle = 'ISO, YMD'
-SET standard_conforming_strings = on
-SET plan_cache_mode = force_generic_plan
-SET enable_seqscan = off
-SET enable_bitmapscan = off
-SET max_parallel_workers_per_gather = 0
-SET jit = off
-SET work_mem = '32MB'
-AS $body$
-#variable_conflict use_variable
--- Part of Everwas: an upgrade replaces this routine.
-BEGIN
-    PERFORM check_rights('everwas.create_entity(text, jsonb, uuid, uuid, uuid)');
-    PERFORM take_writer_lock(may_share => true);
-    IF resource_name IS NULL THEN PERFORM raise_problem(problem('null_argument', 'resource_name'::text)); END IF;
-    RETURN NEXT save_one(entity_id, version_id, NULL, 'business', require_type(resource_name), content,
-                         schema_version_id);
-END
-$body$;
-COMMENT ON ROUTINE everwas.create_entity(text, jsonb, uuid, uuid, uuid) IS
-    'Saves a business entity, by the type''s current Schema version unless another is named. With the ids given, a repeat is a retry.';
-
--- shortcuts/define_type.sql.j2
-CREATE OR REPLACE FUNCTION everwas.define_type(
-    resource_name text,
-    fields jsonb,
-    display_name text DEFAULT NULL,
-    description text DEFAULT NULL,
-    revert boolean DEFAULT true
-) RETURNS uuid
-LANGUAGE plpgsql VOLATILE SECURITY DEFINER
-SET search_path = everwas_internal, pg_catalog, pg_temp
-SET timezone = 'UTC'
-SET datestyle = 'ISO, YMD'
-SET standard_conforming_strings = on
-SET plan_cache_mode = force_generic_plan
-SET enable_seqscan = off
-SET enable_bitmapscan = off
-SET max_parallel_workers_per_gather = 0
-SET jit = off
-SET work_mem = '32MB'
-AS $body$
-#variable_conflict use_variable
--- Part of Everwas: an upgrade replaces this routine.
+PERFORM check_rights('everwas_internal.rebuild_batch(integer, rebuilding)');
 DECLARE
-    v_current everwas.versions;
-    v_given jsonb;
-    v_equal_id uuid;
+    v_first_id constant uuid := coalesce(run.next_id, '00000000-0000-0000-0000-000000000000'::uuid);
+    v_entities entity_audit;
+    v_versions version_audit;
+    v_fault everwas.fault;
+    v_spent bigint[];
 BEGIN
-    PERFORM check_rights('everwas.define_type(text, jsonb, text, text, boolean)');
+    -- Before the lock, since it reads every call. One that is spent stays so.
+    IF run IS NULL THEN
+        v_spent := ARRAY(SELECT * FROM spent_contexts());
+    END IF;
+    PERFORM take_writer_lock(is_remedy => true);
+    IF v_spent IS NOT NULL THEN
+        PERFORM set_config('everwas.writing', 'on', true);
+        PERFORM drop_spent_calls(v_spent);
+        PERFORM set_config('everwas.writing', '', true);
+        run.rows_mended := cardinality(v_spent);
+    END IF;
+    IF run.has_entities THEN
+        v_versions := audit_versions(v_first_id, require_batch_size(batch_size));
+        run := ROW(true, v_versions.next_id, run.rows_mended + mend_versions(v_versions), v_versions.next_id IS NULL)::rebuilding;
+    ELSE
+        v_entities := audit_entities(v_first_id, require_batch_size(batch_size));
+        run := ROW(v_entities.next_id IS NULL, v_entities.next_id, coalesce(run.rows_mended, 0) + mend_entities(v_entities), false)::rebuilding;
+    END IF;
+    FOR v_fault IN SELECT * FROM unnest(v_entities.damage || v_versions.damage) LOOP
+        RAISE WARNING 'rebuild cannot mend the version % of the entity %: %', v_fault.version_id, v_fault.entity_id,
+            v_fault.detail;
+    END LOOP;
+    RAISE NOTICE 'rebuild: % rows mended, at % %', run.rows_mended,
+        CASE WHEN run.has_entities THEN 'version' ELSE 'entity' END, coalesce(run.next_id, v_first_id);
+    RETURN run;
+END;
+END
+$body$;
+
+-- ==== audit/stats
+-- Counts and sizes.
+
+CREATE OR REPLACE FUNCTION everwas.stats() RETURNS jsonb
+LANGUAGE plpgsql STABLE SECURITY DEFINER
+SET search_path = everwas_internal, pg_catalog, pg_temp
+SET timezone = 'UTC'
+SET datestyle = 'ISO, YMD'
+SET standard_conforming_strings = on
+SET plan_cache_mode = force_generic_plan
+SET enable_seqscan = on
+SET enable_bitmapscan = off
+SET max_parallel_workers_per_gather = 0
+SET jit = off
+SET work_mem = '32MB'
+AS $body$
+#variable_conflict use_variable
+-- Part of Everwas: an upgrade replaces this routine.
+BEGIN
     PERFORM check_gate();
-    IF resource_name IS NULL THEN PERFORM raise_problem(problem('null_argument', 'resource_name'::text)); END IF;
-    IF fields IS NULL THEN PERFORM raise_problem(problem('null_argument', 'fields'::text)); END IF;
-    v_given := jsonb_strip_nulls(jsonb_build_object('displayName', display_name, 'description', description))
-               || jsonb_build_object('resourceName', resource_name, 'fields', fields);
-    IF (SELECT * FROM writer_mode()) = 'parallel' THEN
-        v_equal_id := equal_schema_version(v_given, any_version => revert IS FALSE);
-    END IF;
-    IF v_equal_id IS NULL THEN
-        PERFORM take_writer_lock(may_share => true), claim_type_name(resource_name);
-        v_equal_id := equal_schema_version(v_given, any_version => revert IS FALSE);
-    END IF;
-    IF v_equal_id IS NOT NULL THEN
-        RETURN v_equal_id;
-    END IF;
-    SELECT v.* INTO v_current FROM everwas.entities e, version_by_id(e.current_version_id) v
-    WHERE e.resource_name = resource_name;
-    RETURN (save_one(v_current.entity_id, NULL, v_current.version_id, 'entity_schema', NULL, without_retired_fields(
-        coalesce(v_current.content, jsonb_build_object('displayName', resource_name, 'description', resource_name))
-            || v_given,
-        'entity_schema', v_current.entity_id))).version_id;
+    RETURN (
+        WITH counted AS (
+            SELECT v.category, v.schema_version_id, count(*) FILTER (WHERE v.ordinal = 1) AS entities,
+                   count(*) AS versions, sum(pg_column_size(v.content)) AS bytes
+            FROM everwas.versions v GROUP BY v.category, v.schema_version_id
+        )
+        SELECT jsonb_build_object(
+            'formatVersion', everwas.format_version(), 'writers', (SELECT * FROM writer_mode()),
+            'categories', (
+                SELECT jsonb_object_agg(n.name, (SELECT jsonb_build_object('entities', coalesce(sum(c.entities), 0), 'versions', coalesce(sum(c.versions), 0),
+                   'contentBytes', coalesce(sum(c.bytes), 0)) FROM counted c WHERE c.category = n.name))
+                FROM unnest(ARRAY['entity_schema', 'business', 'observation', 'input_set']) n (name)),
+            'types', (
+                SELECT coalesce(jsonb_object_agg(t.resource_name, t.totals), '{}') FROM (
+                    SELECT c.resource_name, jsonb_build_object('entities', coalesce(sum(c.entities), 0), 'versions', coalesce(sum(c.versions), 0),
+                                                               'contentBytes', coalesce(sum(c.bytes), 0)) AS totals
+                    FROM (SELECT e.resource_name, c.entities, c.versions, c.bytes
+                          FROM counted c, version_by_id(c.schema_version_id) s, entity_by_id(s.entity_id) e
+                          UNION ALL
+                          SELECT e.resource_name, 0, 0, 0 FROM everwas.entities e) c
+                    WHERE c.resource_name IS NOT NULL GROUP BY c.resource_name) t),
+            'tombstones', (
+                SELECT jsonb_build_object('entities', count(DISTINCT t.entity_id), 'versions', count(*))
+                FROM everwas.version_tombstones t),
+            'tables', (
+                SELECT jsonb_object_agg(c.relname,
+                    jsonb_build_object('tableBytes', pg_table_size(c.oid), 'indexBytes', pg_indexes_size(c.oid)))
+                FROM pg_class c
+                WHERE c.relnamespace = 'everwas'::regnamespace AND c.relkind = 'r' AND c.relpersistence = 'p'),
+            'indexes', ARRAY(
+                SELECT jsonb_build_object('resourceName', x.resource_name, 'paths', x.paths, 'isUnique', x.is_unique)
+                FROM everwas.list_indexes() x),
+            'unfinishedRetirements', ARRAY(
+                SELECT jsonb_build_object('resourceName', t.resource_name, 'path', u.path)
+                FROM unfinished_retirements() u, entity_by_id(u.schema_id) t ORDER BY t.resource_name, u.path)));
 END
 $body$;
-COMMENT ON ROUTINE everwas.define_type(text, jsonb, text, text, boolean) IS
-    'Makes the type or, if anything differs, its next Schema version, and returns the id of the current one. Without revert, an earlier one that is equal is returned instead, and nothing is saved. Retired fields are dropped first. display_name and description keep their value, at first the resource name.';
+COMMENT ON ROUTINE everwas.stats() IS
+    'Counts and sizes: for each category and type, of tombstones, and of each table. Also the format version, the writers'' mode, indexes and unfinished retirements.';
 
--- shortcuts/fields_of.sql.j2
-CREATE OR REPLACE FUNCTION everwas.fields_of(
-    json_schema jsonb
-) RETURNS jsonb
+-- ==== audit/verify
+-- Reporting what the audits find.
+
+CREATE OR REPLACE FUNCTION everwas.verify() RETURNS SETOF everwas.fault
 LANGUAGE plpgsql STABLE SECURITY DEFINER
 SET search_path = everwas_internal, pg_catalog, pg_temp
 SET timezone = 'UTC'
@@ -8405,373 +7598,327 @@ AS $body$
 #variable_conflict use_variable
 -- Part of Everwas: an upgrade replaces this routine.
 DECLARE
-    v_definition jsonb;
+    v_entities entity_audit;
+    v_versions version_audit;
 BEGIN
-    PERFORM check_gate();
-    IF json_schema IS NULL THEN PERFORM raise_problem(problem('null_argument', 'json_schema'::text)); END IF;
-    v_definition := definition_of(json_schema, json_schema, '#', 1);
-    IF v_definition ->> 'type' <> 'object' THEN
-        PERFORM refuse_keyword('anything but an object with properties', '#');
-    END IF;
-    RETURN v_definition -> 'fields';
+    v_entities.next_id := '00000000-0000-0000-0000-000000000000'::uuid;
+    v_versions.next_id := '00000000-0000-0000-0000-000000000000'::uuid;
+    RETURN QUERY
+    SELECT 'rights', NULL::uuid, NULL::uuid, (f.detail || '; installing Everwas again mends it.') COLLATE "default"
+    FROM rights_faults() f (detail);
+
+    WHILE v_entities.next_id IS NOT NULL LOOP
+        v_entities := audit_entities(v_entities.next_id, 2000);
+        RETURN QUERY
+        SELECT * FROM unnest(v_entities.damage)
+        UNION ALL SELECT 'entities', e.entity_id, e.current_version_id, 'The row is missing, or differs from what its versions or tombstones say; CALL everwas.rebuild() mends it.'
+            FROM unnest(v_entities.entities) e
+        UNION ALL SELECT 'entities', id, NULL, 'The row has neither versions nor tombstones; CALL everwas.rebuild() mends it.'
+            FROM unnest(v_entities.stray_entities) id
+        UNION ALL SELECT 'current_observations', id, NULL, 'The row is for something that is not a live observation; CALL everwas.rebuild() mends it.'
+            FROM unnest(v_entities.stray_observations) id
+        UNION ALL SELECT 'removals', id, NULL, 'The change feed is wrong about whether the entity was deleted; CALL everwas.rebuild() mends it.'
+            FROM unnest(v_entities.stray_removals || v_entities.missing_removals) id;
+    END LOOP;
+
+    WHILE v_versions.next_id IS NOT NULL LOOP
+        v_versions := audit_versions(v_versions.next_id, 2000);
+        RETURN QUERY
+        SELECT * FROM unnest(v_versions.damage)
+        UNION ALL SELECT 'version_references', (SELECT v.entity_id FROM version_by_id(r.version_id) v), r.version_id,
+                         format('The row for %s is missing, wrong or extra; CALL everwas.rebuild() mends it.',
+                                r.path COLLATE "default")
+            FROM unnest(v_versions.refs) r
+        UNION ALL SELECT 'index_keys', v.entity_id, r.version_id, 'A row is missing, wrong or extra; CALL everwas.rebuild() mends it.'
+            FROM unnest(v_versions.index_keys) r LEFT JOIN version_by_id(r.version_id) v ON true
+        UNION ALL SELECT 'restraints', v.entity_id, r.version_id, 'A row is missing, wrong or extra; CALL everwas.rebuild() mends it.'
+            FROM unnest(v_versions.restraints) r LEFT JOIN version_by_id(r.version_id) v ON true
+        UNION ALL SELECT 'current_observations', o.entity_id, o.version_id, 'The row is missing, or differs from what its version says; CALL everwas.rebuild() mends it.'
+            FROM unnest(v_versions.current_observations) o
+        UNION ALL SELECT 'superseded_observations', o.entity_id, o.version_id, 'The row is missing, or differs from what its version says; CALL everwas.rebuild() mends it.'
+            FROM unnest(v_versions.superseded_observations) o;
+    END LOOP;
+
+    RETURN QUERY
+    SELECT 'calls', NULL::uuid, NULL::uuid, 'A context has outlived its versions; CALL everwas.rebuild() mends it.'
+    FROM spent_contexts();
 END
 $body$;
-COMMENT ON ROUTINE everwas.fields_of(jsonb) IS
-    'The fields for define_type, from the JSON Schema of an object. It refuses an assertion that a type cannot keep.';
+COMMENT ON ROUTINE everwas.verify() IS
+    'One row for each fault in the store, and none for a sound one. It only reads, from one snapshot.';
 
--- shortcuts/internal/definition_of.sql.j2
--- A field's definition, all but `required`, from its JSON Schema. Keywords that are not named here are annotations.
-CREATE OR REPLACE FUNCTION everwas_internal.definition_of(
-    schema jsonb,
-    root jsonb,
-    path text,
-    depth integer
-) RETURNS jsonb
+-- ==== audit/versions
+-- Auditing stored versions and the rows that derive from them, and mending those rows.
+
+CREATE TYPE reference_row AS (version_id uuid, path text COLLATE "C", target_version_id uuid, target_entity_id uuid);
+CREATE TYPE key_row AS (
+    version_id uuid, index_id bigint, width integer, key jsonb, entity_id uuid, tie_break uuid
+);
+CREATE TYPE restraint_row AS (version_id uuid, path text COLLATE "C", target_version_id uuid);
+
+-- As entity_audit.
+CREATE TYPE version_audit AS (
+    next_id uuid, damage everwas.fault[], refs reference_row[],
+    current_observations observation_row[], superseded_observations superseded_row[],
+    index_keys key_row[], restraints restraint_row[]
+);
+
+-- Examines the versions from `first_id` on, and compares the rows that derive from them with what
+-- they should be. A damaged version is named, and its derived rows are left out of the comparison.
+-- next_id is NULL after the last version.
+CREATE OR REPLACE FUNCTION everwas_internal.audit_versions(
+    first_id uuid,
+    batch_size integer
+) RETURNS version_audit
 LANGUAGE plpgsql STABLE SECURITY INVOKER
+SET enable_sort = off
+SET enable_incremental_sort = off
 AS $body$
 #variable_conflict use_variable
 DECLARE
-    v_is_nullable boolean;
-    v_types text[];
-    v_type text;
-    v_definition jsonb;
-    v_name text;
-    v_bytes bigint := 0;
-    v_names text[] := '{}';
-    v_fields jsonb[] := '{}';
-    v_unusable record;
+    v_ids constant uuid[] := ARRAY(
+        SELECT v.version_id FROM everwas.versions v WHERE v.version_id >= first_id ORDER BY v.version_id
+        LIMIT batch_size + 1::bigint);
+    v_stored examination;
+    v_items item[];
+    v_refs resolved_reference[];
+    v_faults item_fault[];
+    v_damaged uuid[];
+    v_current_nos integer[];
+    v_keys record;
+    v_restraints record;
+    v_audit version_audit;
 BEGIN
-    -- Each level of fields takes two levels of content.
-    IF depth > 64 / 2 THEN
-        PERFORM refuse_keyword('a $ref that leads to itself, or so deep a nesting', path);
+    IF cardinality(v_ids) > 0 THEN
+        v_stored := examine_stored(v_ids[:batch_size]);
+        v_items := v_stored.items;
+        v_refs := v_stored.refs;
+        v_audit.next_id := v_ids[cardinality(v_items) + 1];
+        v_faults := v_stored.faults || check_chains(v_items, v_refs);
     END IF;
-    SELECT * INTO schema, v_is_nullable FROM flat_schema(schema, root, path);
-    PERFORM refuse_keyword(k, path) FROM unnest(ARRAY['not', 'if', 'then', 'else', 'dependentSchemas', 'dependentRequired', 'dependencies', 'patternProperties', 'minProperties', 'maxProperties', 'prefixItems', 'additionalItems', 'contains', 'minContains', 'maxContains', 'unevaluatedItems', '$dynamicRef', '$recursiveRef', 'formatMinimum', 'formatMaximum', 'gt', 'ge', 'lt', 'le', 'max_digits', 'multiple_of']) k WHERE schema ? k;
-    PERFORM refuse_keyword(k, path) FROM unnest(ARRAY['additionalProperties', 'unevaluatedProperties']) k
-    WHERE schema -> k NOT IN ('true', '{}') AND NOT (schema -> k = 'false' AND schema ? 'properties');
-    IF schema -> 'propertyNames' <> '{"type": "string"}' THEN
-        PERFORM refuse_keyword('propertyNames', path);
-    ELSIF schema ? 'const' THEN
-        schema := schema || jsonb_build_object('enum', jsonb_build_array(schema -> 'const'));
-    END IF;
+    v_damaged := ARRAY(SELECT v_ids[f.item_no] FROM unnest(v_faults) f);
 
-    v_types := ARRAY(
-        SELECT DISTINCT t #>> '{}' FROM jsonb_path_query(schema, CASE WHEN schema ? 'type' THEN '$.type[*]'::jsonpath
-                                                                      ELSE '$.enum[*].type()' END) t);
-    v_is_nullable := v_is_nullable OR v_types = '{}'
-        OR ('null' = ANY (v_types) AND coalesce(schema -> 'enum' @> 'null', true));
-    v_type := CASE WHEN v_types = '{}' THEN 'json' WHEN cardinality(array_remove(v_types, 'null')) = 1
-                   THEN (array_remove(v_types, 'null'))[1] END;
-    IF v_type IS NULL OR v_type NOT IN ('string', 'boolean', 'integer', 'number', 'object', 'array', 'json') THEN
-        PERFORM refuse_keyword('this type', path);
-    ELSIF v_type = 'object' AND NOT schema ? 'properties' THEN
-        v_type := 'json';
+    IF EXISTS (SELECT FROM everwas.type_indexes) OR EXISTS (SELECT FROM unnest(v_refs) r WHERE r.restricts) THEN
+        v_current_nos := ARRAY(
+            SELECT i.item_no FROM unnest(v_items) i
+            WHERE i.category = 'business' AND i.version_id NOT IN (SELECT unnest(v_damaged))
+              AND i.version_id = (SELECT e.current_version_id FROM entity_by_id(i.entity_id) e));
     END IF;
-    IF schema ? 'enum' THEN
-        schema := schema
-            || jsonb_build_object('enum', jsonb_path_query_array(schema, '$.enum[*] ? (@.type() != "null")'));
-    END IF;
-    IF jsonb_typeof(schema -> 'x-everwas-reference') = 'object' THEN
-        v_type := 'reference';
-        schema := schema - 'format' || (schema -> 'x-everwas-reference');
-    END IF;
+    v_keys := audit_keys(v_items, v_current_nos, v_damaged, first_id, v_audit.next_id);
+    v_restraints := audit_restraints(v_items, v_refs, v_current_nos, v_damaged, first_id, v_audit.next_id);
+    v_audit.index_keys := v_keys.mended;
+    v_audit.restraints := v_restraints.mended;
+    v_audit.damage := as_damage(v_faults || v_keys.faults || v_restraints.faults, v_ids);
 
-    v_definition := jsonb_build_object('type', v_type, 'nullable', v_is_nullable) || (
-        SELECT coalesce(jsonb_object_agg(k, schema -> k), '{}') FROM unnest(ARRAY['enum', 'minLength', 'maxLength', 'pattern', 'format', 'minimum', 'maximum', 'exclusiveMinimum', 'exclusiveMaximum', 'multipleOf', 'minItems', 'maxItems', 'uniqueItems', 'to', 'onDelete']) k
-        WHERE schema ? k);
-    v_unusable := unusable_constraint(v_definition);
-    IF v_unusable.key IS NOT NULL THEN
-        PERFORM refuse_keyword(format('this %s, which must be %s,', v_unusable.key, v_unusable.needs), path);
-    ELSIF v_type = 'array' THEN
-        RETURN v_definition || jsonb_build_object(
-            'items', definition_of(coalesce(schema -> 'items', '{}'), root, path || '/items', depth + 1));
-    ELSIF v_type <> 'object' THEN
-        PERFORM refuse_keyword(k, path) FROM unnest(ARRAY['properties', 'items', 'required']) k
-            WHERE schema -> k <> '[]';
-        RETURN v_definition;
-    ELSIF jsonb_typeof(schema -> 'properties') <> 'object' THEN
-        PERFORM refuse_keyword('these properties', path);
-    END IF;
+    WITH expected AS (
+        SELECT (v_items[r.item_no]).version_id, r.path COLLATE "C", r.target_version_id, r.target_entity_id
+        FROM unnest(v_refs) r
+    ), actual AS (
+        SELECT * FROM everwas.version_references r WHERE r.version_id BETWEEN first_id AND coalesce(v_audit.next_id, 'ffffffff-ffff-ffff-ffff-ffffffffffff'::uuid)
+    AND r.version_id IS DISTINCT FROM v_audit.next_id
+    )
+    SELECT array_agg(ROW(coalesce(e.version_id, a.version_id), coalesce(e.path, a.path), e.target_version_id, e.target_entity_id)::reference_row)
+    INTO v_audit.refs
+    FROM expected e FULL JOIN actual a ON a.version_id = e.version_id AND a.path = e.path
+    WHERE (e.target_version_id, e.target_entity_id) IS DISTINCT FROM (a.target_version_id, a.target_entity_id)
+      AND coalesce(e.version_id, a.version_id) NOT IN (SELECT unnest(v_damaged));
 
-    PERFORM refuse_keyword('required, of a property that is not described,', path)
-    FROM jsonb_path_query(schema, '$.required[*]') r WHERE NOT schema -> 'properties' ? (r #>> '{}');
-    FOR v_name IN SELECT jsonb_object_keys(schema -> 'properties') LOOP
-        v_names := array_append(v_names, v_name);
-        v_fields := array_append(v_fields,
-            definition_of(schema #> ARRAY['properties', v_name], root, child_path(path || '/properties', v_name),
-                          depth + 1)
-            || jsonb_build_object('required', coalesce(schema -> 'required' ? v_name, false)));
-        v_bytes := v_bytes + pg_column_size(v_fields[cardinality(v_fields)]);
-        IF v_bytes > 1 * 1024 * 1024 THEN
-            PERFORM refuse_keyword('more than 1 MiB of fields', path);
-        END IF;
-    END LOOP;
-    RETURN v_definition || jsonb_build_object(
-        'fields', (SELECT coalesce(jsonb_object_agg(f.name, f.definition), '{}')
-                   FROM unnest(v_names, v_fields) f (name, definition)));
+    WITH expected AS (
+        SELECT o.entity_id, o.version_id,
+               -- The type of deleted content is known only from the row itself.
+               coalesce(o.content_schema_id,
+                   (SELECT * FROM noted_type(o.entity_id, o.version_id, o.content_version_id)),
+                   '00000000-0000-0000-0000-000000000000'::uuid) AS content_schema_id,
+               o.fact_range, o.content_version_id,
+               (SELECT n.recorded_at FROM version_by_id(o.version_id) v, LATERAL (
+                    SELECT n.recorded_at FROM everwas.versions n
+                    WHERE n.entity_id = v.entity_id AND n.ordinal > v.ordinal
+                    ORDER BY n.ordinal LIMIT 1) n) AS superseded_at
+        FROM observation_rows(v_items, v_refs) o
+        WHERE o.version_id NOT IN (SELECT unnest(v_damaged))
+    ), superseded AS (
+        SELECT entity_id, version_id, content_schema_id, fact_range, content_version_id, superseded_at FROM everwas.superseded_observations s
+        WHERE s.version_id BETWEEN first_id AND coalesce(v_audit.next_id, 'ffffffff-ffff-ffff-ffff-ffffffffffff'::uuid)
+    AND s.version_id IS DISTINCT FROM v_audit.next_id
+          AND s.version_id NOT IN (SELECT unnest(v_damaged))
+    )
+    SELECT ARRAY(SELECT ROW(e.entity_id, e.version_id, e.content_schema_id, e.fact_range, e.content_version_id)::observation_row
+                 FROM expected e
+                 WHERE e.superseded_at IS NULL
+                   AND NOT EXISTS (SELECT FROM everwas.current_observations c WHERE c.entity_id = e.entity_id
+                                   AND (c.version_id, c.content_schema_id, c.fact_range, c.content_version_id)
+                                       IS NOT DISTINCT FROM (e.version_id, e.content_schema_id, e.fact_range,
+                                                             e.content_version_id) OFFSET 0)),
+           ARRAY(SELECT ROW(coalesce(e.entity_id, s.entity_id), coalesce(e.version_id, s.version_id), e.content_schema_id, e.fact_range, e.content_version_id, e.superseded_at)::superseded_row
+                 FROM (SELECT * FROM expected x WHERE x.superseded_at IS NOT NULL) e
+                 FULL JOIN superseded s ON s.version_id = e.version_id
+                 WHERE ROW(e.*) IS DISTINCT FROM ROW(s.*))
+    INTO v_audit.current_observations, v_audit.superseded_observations;
+    RETURN v_audit;
 END
 $body$;
 
--- shortcuts/internal/equal_schema_version.sql.j2
--- The current Schema version, or the newest of any, that the given members of a type's content would not change.
-CREATE OR REPLACE FUNCTION everwas_internal.equal_schema_version(
-    given jsonb,
-    any_version boolean
-) RETURNS uuid
+CREATE OR REPLACE FUNCTION everwas_internal.as_damage(
+    faults item_fault[],
+    version_ids uuid[]
+) RETURNS everwas.fault[]
 LANGUAGE plpgsql STABLE SECURITY INVOKER
 AS $body$
 #variable_conflict use_variable
 BEGIN
-    RETURN (
-        SELECT v.version_id
-        FROM everwas.entities t, LATERAL (
-            SELECT * FROM everwas.versions v WHERE v.entity_id = t.entity_id
-            ORDER BY v.ordinal DESC LIMIT CASE WHEN NOT any_version THEN 1 END) v
-        WHERE t.resource_name = given ->> 'resourceName'
-          AND without_retired_fields(v.content || given, v.category, t.entity_id)
-              = without_retired_fields(v.content, v.category, t.entity_id)
-        LIMIT 1);
+    RETURN ARRAY(
+        SELECT ROW(coalesce(p.problem ->> 'rule', f.kind), v.entity_id, v.version_id, p.problem ->> 'detail')::everwas.fault
+        FROM first_faults(faults) f, version_by_id(version_ids[f.item_no]) v,
+             problem(f.kind, f.subject, f.path) p (problem));
 END
 $body$;
 
--- shortcuts/internal/flat_schema.sql.j2
--- A JSON Schema with its local $ref, and an allOf of one, or an anyOf or oneOf of one and null, merged into it.
--- also_null says that such a branch allowed null.
-CREATE OR REPLACE FUNCTION everwas_internal.flat_schema(
-    INOUT schema jsonb,
-    root jsonb,
-    path text,
-    OUT also_null boolean
+-- The type that was noted for an observation's content when this version of it was saved.
+CREATE FUNCTION everwas_internal.noted_type(
+    observation_id uuid,
+    id uuid,
+    content_id uuid
+) RETURNS SETOF uuid
+LANGUAGE sql STABLE AS $body$
+SELECT s.content_schema_id FROM everwas.superseded_observations s WHERE s.version_id = id
+UNION ALL
+SELECT c.content_schema_id FROM everwas.current_observations c
+WHERE c.entity_id = observation_id AND (c.version_id = id OR c.content_version_id = content_id)
+LIMIT 1
+$body$;
+
+-- Compares index_keys, for the versions from first_id to before next_id, with the keys of those items that are
+-- current and sound. `mended` has the rows as they should be; an extra one has no key.
+CREATE OR REPLACE FUNCTION everwas_internal.audit_keys(
+    items item[],
+    current_nos integer[],
+    damaged uuid[],
+    first_id uuid,
+    next_id uuid,
+    OUT mended key_row[],
+    OUT faults item_fault[]
 ) RETURNS record
 LANGUAGE plpgsql STABLE SECURITY INVOKER
 AS $body$
 #variable_conflict use_variable
 DECLARE
-    v_keyword text;
-    v_branches jsonb;
-    v_inner jsonb;
+    v_keys constant item_key[] := keys_of(items, current_nos, NULL);
+    v_missing item_key[];
 BEGIN
-    also_null := false;
-    FOR v_merges IN 0..20 LOOP
-        schema := CASE WHEN schema = 'true' THEN '{}' ELSE schema END;
-        IF jsonb_typeof(schema) IS DISTINCT FROM 'object' THEN
-            PERFORM refuse_keyword(coalesce(v_keyword, 'a schema that is no object'), path);
-        END IF;
-        v_keyword := (SELECT k FROM unnest(ARRAY['$ref', 'allOf', 'anyOf', 'oneOf']) k WHERE schema ? k LIMIT 1);
-        IF v_keyword IS NULL THEN
-            RETURN;
-        ELSIF v_keyword = '$ref' THEN
-            v_inner := root #> parse_pointer(substring(schema ->> '$ref' FROM '^#(/.*|)$'), '$ref');
-        ELSE
-            v_branches := jsonb_path_query_array(
-                schema -> v_keyword, 'strict $[*] ? (!(@.type == "null") || (@.type == "null") is unknown)',
-                silent => true);
-            also_null := also_null OR v_branches <> schema -> v_keyword;
-            v_inner := CASE WHEN jsonb_array_length(v_branches) = 1 AND NOT (also_null AND v_keyword = 'allOf')
-                            THEN v_branches -> 0 END;
-        END IF;
-        v_inner := CASE WHEN v_inner = 'true' THEN '{}' ELSE v_inner END;
-        schema := schema - v_keyword - ARRAY['title', 'description', 'default', 'examples'];
-        -- Two values for one keyword would both have to hold.
-        IF jsonb_typeof(v_inner) IS DISTINCT FROM 'object' OR schema || v_inner <> v_inner || schema THEN
-            PERFORM refuse_keyword('this ' || v_keyword, path);
-        END IF;
-        schema := schema || v_inner;
-    END LOOP;
-    PERFORM refuse_keyword('a $ref that leads to itself', path);
+    WITH actual AS (
+        SELECT version_id, index_id, width, key, entity_id, tie_break FROM everwas.index_keys k
+        WHERE k.version_id BETWEEN first_id AND coalesce(next_id, 'ffffffff-ffff-ffff-ffff-ffffffffffff'::uuid)
+    AND k.version_id IS DISTINCT FROM next_id AND k.version_id NOT IN (SELECT unnest(damaged))
+    )
+    SELECT array_agg(ROW(coalesce(e.version_id, a.version_id), coalesce(e.index_id, a.index_id), coalesce(e.width, a.width), e.key, e.entity_id, e.tie_break)::key_row),
+           array_agg(ROW(e.item_no, e.index_id, e.width, e.key, e.tie_break = '00000000-0000-0000-0000-000000000000'::uuid)::item_key)
+               FILTER (WHERE e.item_no IS NOT NULL)
+    INTO mended, v_missing
+    FROM key_rows(v_keys, items) e FULL JOIN actual a USING (version_id, index_id, width)
+    WHERE (e.key, e.entity_id, e.tie_break) IS DISTINCT FROM (a.key, a.entity_id, a.tie_break);
+    IF v_missing IS NULL THEN
+        RETURN;
+    END IF;
+
+    -- A row in the way of a missing one may be wrong itself. Only one that is right makes a duplicate.
+    faults := ARRAY(
+        SELECT f FROM unnest(check_keys(v_missing, items, NULL)) f
+        WHERE f.kind <> 'key_taken' OR NOT EXISTS (
+            SELECT FROM unnest(v_missing) k, key_holder(k.index_id, k.key) h
+            WHERE k.item_no = f.item_no
+              AND f.subject IS NOT DISTINCT FROM entity_of(h.version_id, NULL, NULL, NULL)::text
+              AND k.key NOT IN (
+                  SELECT r.key
+                  FROM entity_by_id(h.entity_id) e,
+                       unnest(keys_of(stored_items(ARRAY[e.current_version_id]), '{1}', NULL, k.index_id)) r
+                  WHERE e.current_version_id = h.version_id)));
+    mended := ARRAY(SELECT m FROM unnest(mended) m
+                    WHERE m.version_id NOT IN (SELECT (items[f.item_no]).version_id FROM unnest(faults) f));
 END
 $body$;
 
--- shortcuts/internal/make_id.sql.j2
-CREATE OR REPLACE FUNCTION everwas_internal.make_id(
-    at timestamptz DEFAULT NULL
-) RETURNS uuid
-LANGUAGE plpgsql VOLATILE SECURITY INVOKER
-AS $body$
-#variable_conflict use_variable
-DECLARE
-    v_micros constant bigint := greatest(extract(epoch FROM coalesce(at, clock_timestamp())), 0) * 1000000;
-BEGIN
-    -- Milliseconds, the version digit, and 12 bits of the millisecond's fraction. A random UUID gives the rest,
-    -- with its variant.
-    RETURN encode(int8send((v_micros / 1000) << 16 | x'7000'::integer | (v_micros % 1000) * 4096 / 1000)
-                  || substr(uuid_send(gen_random_uuid()), 9), 'hex')::uuid;
-END
-$body$;
-
--- shortcuts/internal/refuse_keyword.sql.j2
-CREATE OR REPLACE FUNCTION everwas_internal.refuse_keyword(
-    keyword text,
-    path text
-) RETURNS void
+-- Like audit_keys, for restraints. An extra row has no target.
+CREATE OR REPLACE FUNCTION everwas_internal.audit_restraints(
+    items item[],
+    refs resolved_reference[],
+    current_nos integer[],
+    damaged uuid[],
+    first_id uuid,
+    next_id uuid,
+    OUT mended restraint_row[],
+    OUT faults item_fault[]
+) RETURNS record
 LANGUAGE plpgsql STABLE SECURITY INVOKER
 AS $body$
 #variable_conflict use_variable
 BEGIN
-    PERFORM raise_problem(problem('bad_json_schema', keyword, path));
+    WITH expected AS (
+        SELECT r.item_no, r.version_id, r.path COLLATE "C", r.target_version_id,
+               EXISTS (SELECT FROM tombstone_by_id(r.target_version_id)) AS is_gone
+        FROM restraint_rows(items, refs) r WHERE r.item_no IN (SELECT unnest(current_nos))
+    ), actual AS (
+        SELECT * FROM everwas.restraints r
+        WHERE r.version_id BETWEEN first_id AND coalesce(next_id, 'ffffffff-ffff-ffff-ffff-ffffffffffff'::uuid)
+    AND r.version_id IS DISTINCT FROM next_id AND r.version_id NOT IN (SELECT unnest(damaged))
+    )
+    SELECT array_agg(ROW(version_id, path, e.target_version_id)::restraint_row) FILTER (WHERE e.is_gone IS NOT TRUE),
+           array_agg(ROW(e.item_no, 'restricted_target_gone', e.path, NULL::text)::item_fault) FILTER (WHERE e.is_gone)
+    INTO mended, faults
+    FROM expected e FULL JOIN actual a USING (version_id, path)
+    WHERE e.is_gone OR e.target_version_id IS DISTINCT FROM a.target_version_id;
 END
 $body$;
 
--- shortcuts/internal/require_schema_version.sql.j2
--- The Schema version that a caller names, or else the type's current one.
-CREATE OR REPLACE FUNCTION everwas_internal.require_schema_version(
-    schema_id uuid,
-    schema_version_id uuid
-) RETURNS uuid
-LANGUAGE plpgsql STABLE SECURITY INVOKER
-AS $body$
-#variable_conflict use_variable
-DECLARE
-    v_type everwas.entities;
-BEGIN
-    SELECT * INTO v_type FROM entity_by_id(schema_id);
-    IF schema_version_id IS NULL THEN
-        RETURN v_type.current_version_id;
-    ELSIF NOT EXISTS (SELECT FROM version_by_id(schema_version_id) s WHERE s.entity_id = schema_id) THEN
-        PERFORM raise_problem(problem('schema_of_other_type', coalesce(v_type.resource_name, 'the entity')::text));
-    END IF;
-    RETURN schema_version_id;
-END
-$body$;
-
--- shortcuts/internal/save_one.sql.j2
--- Saves one version and returns it as stored. Ids that are not given are those of the version's
--- first save, or else new. Business content gets its Schema version in the same way.
-CREATE OR REPLACE FUNCTION everwas_internal.save_one(
-    entity_id uuid,
-    version_id uuid,
-    previous_version_id uuid,
-    category text,
-    schema_id uuid,
-    content jsonb,
-    schema_version_id uuid DEFAULT NULL
-) RETURNS everwas.version
+-- Writes what audit_versions found, and returns how many rows that was. An extra row has only its key.
+CREATE OR REPLACE FUNCTION everwas_internal.mend_versions(
+    audit version_audit
+) RETURNS bigint
 LANGUAGE plpgsql VOLATILE SECURITY INVOKER
 AS $body$
 #variable_conflict use_variable
-DECLARE
-    v_first everwas.versions;
-    v_versions jsonb;
 BEGIN
-    IF version_id IS NOT NULL THEN
-        PERFORM claim(ARRAY[entity_id, version_id]);
-        SELECT * INTO v_first FROM version_by_id(version_id);
-        schema_version_id := coalesce(
-            schema_version_id,
-            (SELECT s.version_id FROM version_by_id(v_first.schema_version_id) s WHERE s.entity_id = schema_id));
-    END IF;
-    IF coalesce(schema_id, schema_version_id) IS NOT NULL THEN
-        schema_version_id := require_schema_version(schema_id, schema_version_id);
-    END IF;
-    version_id := coalesce(version_id, make_id());
-    entity_id := coalesce(entity_id, v_first.entity_id, make_id());
-    v_versions := jsonb_build_array(version_json(entity_id, version_id, previous_version_id, category,
-                                                 schema_version_id, content));
-    PERFORM check_submission(v_versions);
-    PERFORM save(v_versions, atomic => true, skip_deleted => false);
-    RETURN require_version(version_id, 'version_id');
+    PERFORM set_config('everwas.writing', 'on', true);
+    DELETE FROM everwas.version_references r
+    WHERE r.version_id = ANY (ARRAY(SELECT x.version_id FROM unnest(audit.refs) x))
+      AND ((r.version_id, r.path) IN (SELECT x.version_id, x.path FROM unnest(audit.refs) x)) IS TRUE;
+    INSERT INTO everwas.version_references (version_id, path, target_version_id, target_entity_id)
+    SELECT * FROM unnest(audit.refs) x WHERE x.target_version_id IS NOT NULL;
+
+    DELETE FROM everwas.superseded_observations s
+    WHERE s.version_id = ANY (ARRAY(SELECT x.version_id FROM unnest(audit.superseded_observations) x));
+    INSERT INTO everwas.superseded_observations (entity_id, version_id, content_schema_id, fact_range, content_version_id, superseded_at)
+    SELECT * FROM unnest(audit.superseded_observations) x WHERE x.superseded_at IS NOT NULL;
+
+    DELETE FROM everwas.current_observations o
+    WHERE o.entity_id = ANY (ARRAY(SELECT x.entity_id FROM unnest(audit.current_observations) x));
+    INSERT INTO everwas.current_observations (entity_id, version_id, content_schema_id, fact_range, content_version_id)
+    SELECT * FROM unnest(audit.current_observations);
+
+    DELETE FROM everwas.restraints r WHERE r.ctid = ANY (ARRAY(
+        SELECT s.ctid FROM unnest(audit.restraints) x, LATERAL (
+            SELECT s.ctid FROM everwas.restraints s WHERE s.version_id = x.version_id AND s.path = x.path OFFSET 0) s));
+    INSERT INTO everwas.restraints (version_id, path, target_version_id)
+    SELECT * FROM unnest(audit.restraints) x WHERE x.target_version_id IS NOT NULL;
+
+    -- A wrong row that has the key of a right one goes too. It is derived again in its own turn.
+    DELETE FROM everwas.index_keys k WHERE k.ctid = ANY (ARRAY(
+        SELECT s.ctid FROM unnest(audit.index_keys) x, LATERAL (
+            SELECT s.ctid FROM everwas.index_keys s
+            WHERE s.version_id = x.version_id AND s.index_id = x.index_id AND s.width = x.width
+            UNION ALL
+            SELECT s.ctid FROM everwas.index_keys s
+            WHERE s.index_id = x.index_id AND s.key = x.key AND s.tie_break = x.tie_break OFFSET 0) s));
+    INSERT INTO everwas.index_keys (version_id, index_id, width, key, entity_id, tie_break) SELECT * FROM unnest(audit.index_keys) x WHERE x.key IS NOT NULL;
+    PERFORM set_config('everwas.writing', '', true);
+    RETURN coalesce(cardinality(audit.refs), 0) + coalesce(cardinality(audit.current_observations), 0)
+         + coalesce(cardinality(audit.superseded_observations), 0)
+         + coalesce(cardinality(audit.restraints), 0) + coalesce(cardinality(audit.index_keys), 0);
 END
 $body$;
 
--- shortcuts/new_id.sql.j2
-CREATE OR REPLACE FUNCTION everwas.new_id() RETURNS uuid
-LANGUAGE plpgsql VOLATILE SECURITY DEFINER
-SET search_path = everwas_internal, pg_catalog, pg_temp
-SET timezone = 'UTC'
-SET datestyle = 'ISO, YMD'
-SET standard_conforming_strings = on
-SET plan_cache_mode = force_generic_plan
-SET enable_seqscan = off
-SET enable_bitmapscan = off
-SET max_parallel_workers_per_gather = 0
-SET jit = off
-SET work_mem = '32MB'
-AS $body$
-#variable_conflict use_variable
--- Part of Everwas: an upgrade replaces this routine.
-BEGIN
-    PERFORM check_gate();
-    RETURN make_id();
-END
-$body$;
-COMMENT ON ROUTINE everwas.new_id() IS
-    'A new UUIDv7.';
+-- ==== transfer/export
+-- Writing the whole store as JSON records.
 
--- shortcuts/observe.sql.j2
-CREATE OR REPLACE FUNCTION everwas.observe(
-    observer_version_id uuid,
-    content_version_id uuid,
-    start_at timestamptz,
-    end_at timestamptz DEFAULT NULL,
-    time_zone text DEFAULT NULL,
-    input_set_version_id uuid DEFAULT NULL,
-    version_id uuid DEFAULT NULL,
-    entity_id uuid DEFAULT NULL
-) RETURNS SETOF everwas.version
-LANGUAGE plpgsql VOLATILE SECURITY DEFINER
-SET search_path = everwas_internal, pg_catalog, pg_temp
-SET timezone = 'UTC'
-SET datestyle = 'ISO, YMD'
-SET standard_conforming_strings = on
-SET plan_cache_mode = force_generic_plan
-SET enable_seqscan = off
-SET enable_bitmapscan = off
-SET max_parallel_workers_per_gather = 0
-SET jit = off
-SET work_mem = '32MB'
-AS $body$
-#variable_conflict use_variable
--- Part of Everwas: an upgrade replaces this routine.
-BEGIN
-    PERFORM check_rights('everwas.observe(uuid, uuid, timestamptz, timestamptz, text, uuid, uuid, uuid)');
-    PERFORM take_writer_lock(may_share => true);
-    RETURN NEXT save_one(entity_id, version_id, NULL, 'observation', NULL, jsonb_build_object(
-        'observerVersionId', observer_version_id, 'contentVersionId', content_version_id,
-        'inputSetVersionId', input_set_version_id,
-        'startAt', format_time(start_at), 'endAt', format_time(end_at), 'timeZone', time_zone));
-END
-$body$;
-COMMENT ON ROUTINE everwas.observe(uuid, uuid, timestamptz, timestamptz, text, uuid, uuid, uuid) IS
-    'Saves an observation. Either time may be NULL. With the ids given, a repeat is a retry.';
-
--- shortcuts/update_entity.sql.j2
-CREATE OR REPLACE FUNCTION everwas.update_entity(
-    previous_version_id uuid,
-    content jsonb,
-    version_id uuid DEFAULT NULL,
-    schema_version_id uuid DEFAULT NULL
-) RETURNS SETOF everwas.version
-LANGUAGE plpgsql VOLATILE SECURITY DEFINER
-SET search_path = everwas_internal, pg_catalog, pg_temp
-SET timezone = 'UTC'
-SET datestyle = 'ISO, YMD'
-SET standard_conforming_strings = on
-SET plan_cache_mode = force_generic_plan
-SET enable_seqscan = off
-SET enable_bitmapscan = off
-SET max_parallel_workers_per_gather = 0
-SET jit = off
-SET work_mem = '32MB'
-AS $body$
-#variable_conflict use_variable
--- Part of Everwas: an upgrade replaces this routine.
-DECLARE
-    v_entity everwas.entities;
-BEGIN
-    PERFORM check_rights('everwas.update_entity(uuid, jsonb, uuid, uuid)');
-    PERFORM take_writer_lock(may_share => true);
-    IF current_setting('everwas.turn', true) = 'shared' THEN
-        PERFORM claim(ARRAY[(SELECT p.entity_id FROM version_by_id(previous_version_id) p), version_id]);
-    END IF;
-    v_entity := require_entity((require_version(previous_version_id, 'previous_version_id')).entity_id);
-    RETURN NEXT save_one(v_entity.entity_id, version_id, previous_version_id, v_entity.category, v_entity.schema_id,
-                         content, schema_version_id);
-END
-$body$;
-COMMENT ON ROUTINE everwas.update_entity(uuid, jsonb, uuid, uuid) IS
-    'Saves an entity''s next version, of any category; business content by the type''s current Schema version, unless another is named. With version_id given, a repeat is a retry.';
-
--- transfer/export.sql.j2
 CREATE OR REPLACE FUNCTION everwas.export() RETURNS SETOF jsonb
 LANGUAGE plpgsql STABLE SECURITY DEFINER
 SET search_path = everwas_internal, pg_catalog, pg_temp
@@ -8803,17 +7950,13 @@ BEGIN
     SELECT version_json(v.entity_id, v.version_id, v.previous_version_id, v.category, v.schema_version_id, v.content)
            || jsonb_strip_nulls(jsonb_build_object(
                'record', 'version', 'ordinal', v.ordinal, 'recordedAt', format_time(v.recorded_at),
-               'seq', v.feed_seq,
+               'seq', v.seq,
                'contentSchemaId', (
                    SELECT coalesce((SELECT * FROM noted_type(v.entity_id, v.version_id, t.version_id)), '00000000-0000-0000-0000-000000000000'::uuid)
                    FROM reference_at(v.version_id, '/content/contentVersionId') r,
                         tombstone_by_id(r.target_version_id) t
                    WHERE v.category = 'observation')))
-    -- Only the rows of parallel writers need sorting.
-    FROM ((SELECT v.*, v.seq AS feed_seq FROM everwas.versions v WHERE v.seq >= 0 ORDER BY v.seq)
-          UNION ALL
-          (SELECT v.*, feed_seq_of(v.seq) AS feed_seq FROM everwas.versions v WHERE v.seq < 0 ORDER BY feed_seq)) v
-    ORDER BY v.feed_seq;
+    FROM placed_versions() v;
     GET DIAGNOSTICS v_count = ROW_COUNT;
     v_counts := v_counts || jsonb_strip_nulls(jsonb_build_object('version', nullif(v_count, 0)));
 
@@ -8845,9 +7988,9 @@ BEGIN
     v_counts := v_counts || jsonb_strip_nulls(jsonb_build_object('index', nullif(v_count, 0)));
 
     RETURN QUERY
-    SELECT jsonb_build_object('record', 'call', 'firstSeq', feed_seq_of(c.first_seq),
-                              'lastSeq', feed_seq_of(c.last_seq), 'savedBy', c.saved_by, 'context', c.context)
-    FROM everwas.calls c ORDER BY coalesce(c.feed_seq, c.first_seq);
+    SELECT jsonb_build_object('record', 'call', 'firstSeq', c.first_seq, 'lastSeq', c.last_seq,
+                              'savedBy', c.saved_by, 'context', c.context)
+    FROM placed_calls() c;
     GET DIAGNOSTICS v_count = ROW_COUNT;
     v_counts := v_counts || jsonb_strip_nulls(jsonb_build_object('call', nullif(v_count, 0)));
 
@@ -8857,183 +8000,9 @@ $body$;
 COMMENT ON ROUTINE everwas.export() IS
     'The whole store, from one snapshot, as the records that restore loads.';
 
--- transfer/internal/begin_restore.sql.j2
-CREATE OR REPLACE FUNCTION everwas_internal.begin_restore(
-    records regclass
-) RETURNS void
-LANGUAGE plpgsql VOLATILE SECURITY DEFINER
-SET search_path = everwas_internal, pg_catalog, pg_temp
-SET timezone = 'UTC'
-SET datestyle = 'ISO, YMD'
-SET standard_conforming_strings = on
-SET plan_cache_mode = force_generic_plan
-SET enable_seqscan = off
-SET enable_bitmapscan = off
-SET max_parallel_workers_per_gather = 0
-SET jit = off
-SET work_mem = '32MB'
-AS $body$
-#variable_conflict use_variable
-BEGIN
-    PERFORM check_rights('everwas_internal.begin_restore(regclass)');
-    PERFORM take_writer_lock();
-    IF records IS NULL THEN PERFORM raise_problem(problem('null_argument', 'records'::text)); END IF;
-    IF NOT EXISTS (SELECT FROM pg_attribute a JOIN pg_class c ON c.oid = a.attrelid
-                   WHERE c.oid = records AND c.relkind IN ('r', 'p', 'v', 'm', 'f') AND a.attnum > 0
-                     AND NOT a.attisdropped) THEN
-        PERFORM raise_problem(problem('bad_export', 'records must be a table or view with one column.'::text));
-    END IF;
-    PERFORM require_empty_store();
-    TRUNCATE everwas.staged_records;
-END
-$body$;
+-- ==== transfer/loading
+-- Copying a staged export into the tables.
 
--- transfer/internal/check_not_ahead.sql.j2
--- Every later save would have to come after a time or a seq in the future. Returns the latest time.
-CREATE OR REPLACE FUNCTION everwas_internal.check_not_ahead() RETURNS timestamptz
-LANGUAGE plpgsql STABLE SECURITY INVOKER
-SET enable_seqscan = on
-AS $body$
-#variable_conflict use_variable
-DECLARE
-    -- A day allows for a clock that is off.
-    v_limit constant timestamptz := clock_timestamp() + interval '1 day';
-    v_seq bigint;
-    v_latest timestamptz;
-BEGIN
-    SELECT min(c.seq)
-        FILTER (WHERE c.recorded_at > v_limit OR c.seq NOT BETWEEN 1 AND extract(epoch FROM v_limit) * 1000000),
-           max(c.recorded_at)
-    INTO v_seq, v_latest
-    FROM (SELECT seq, recorded_at FROM everwas.versions
-          UNION ALL SELECT seq, recorded_at FROM everwas.removals
-          UNION ALL SELECT first_seq, NULL FROM everwas.calls) c;
-    IF v_seq < 1 THEN
-        PERFORM refuse_line(line_with('seq', v_seq::text), 'Its seq is missing or malformed.');
-    ELSIF v_seq IS NOT NULL THEN
-        PERFORM refuse_line(line_with('seq', v_seq::text),
-                            'Its recordedAt or seq is more than a day ahead of this server''s clock.');
-    END IF;
-    RETURN v_latest;
-END
-$body$;
-
--- transfer/internal/check_noted_types.sql.j2
--- An audit cannot derive a contentSchemaId. It names a type, which may be deleted too, or is the nil UUID.
-CREATE OR REPLACE FUNCTION everwas_internal.check_noted_types() RETURNS void
-LANGUAGE plpgsql STABLE SECURITY INVOKER
-SET enable_seqscan = on
-AS $body$
-#variable_conflict use_variable
-DECLARE
-    v_line_no bigint;
-BEGIN
-    SELECT min(s.line_no) INTO v_line_no
-    FROM (SELECT s.line_no, (s.record ->> 'contentSchemaId')::uuid AS type_id,
-                 s.record #>> '{content,contentVersionId}' AS content_id
-          FROM everwas.staged_records s WHERE s.record ->> 'category' = 'observation' OR s.record ? 'contentSchemaId'
-          OFFSET 0) s
-    LEFT JOIN tombstone_by_id(CASE WHEN is_id(s.content_id) THEN s.content_id::uuid END) t ON true
-    WHERE (t.entity_id IS NULL) <> (s.type_id IS NULL)
-       OR (s.type_id <> '00000000-0000-0000-0000-000000000000'::uuid AND NOT EXISTS (
-               SELECT FROM entity_by_id(s.type_id) e
-               WHERE e.category = 'entity_schema' OR (e.deleted_at IS NOT NULL AND e.entity_id <> t.entity_id)));
-    IF v_line_no IS NOT NULL THEN
-        PERFORM refuse_line(v_line_no, 'Exactly an observation of deleted content has a contentSchemaId, '
-                                       'which is the id of that content''s type.');
-    END IF;
-END
-$body$;
-
--- transfer/internal/check_staged.sql.j2
--- Checks that the staged export is whole, and returns its counts of changes.
-CREATE OR REPLACE FUNCTION everwas_internal.check_staged() RETURNS jsonb
-LANGUAGE plpgsql STABLE SECURITY INVOKER
-SET enable_seqscan = on
-AS $body$
-#variable_conflict use_variable
-DECLARE
-    v_found jsonb;
-    v_header jsonb;
-    v_end jsonb;
-    v_counts jsonb;
-BEGIN
-    SELECT jsonb_object_agg(k.kind, k.records), (array_agg(k.sample) FILTER (WHERE k.kind = 'header'))[1],
-           (array_agg(k.sample) FILTER (WHERE k.kind = 'end'))[1]
-    INTO v_found, v_header, v_end
-    FROM (SELECT coalesce(s.record ->> 'record', '') AS kind, count(*) AS records,
-                 (array_agg(s.record) FILTER (WHERE s.record ->> 'record' IN ('header', 'end')))[1] AS sample
-          FROM everwas.staged_records s GROUP BY 1) k;
-    v_counts := '{"version": 0, "deletion": 0, "retirement": 0}' || (v_found - 'header' - 'end');
-
-    IF v_found -> 'header' IS DISTINCT FROM '1' THEN
-        PERFORM raise_problem(problem('bad_export', 'it needs exactly one header record, as everwas export writes it.'::text));
-    ELSIF (v_header -> 'everwasExport' IN ('1', '2')) IS NOT TRUE THEN
-        PERFORM raise_problem(problem('bad_export', 'its format is not one that this release knows; upgrade the store first.'::text));
-    ELSIF v_found -> 'end' IS DISTINCT FROM '1' THEN
-        PERFORM raise_problem(problem('bad_export', 'it needs exactly one closing record; the file may be cut short.'::text));
-    ELSIF v_counts IS DISTINCT FROM v_end -> 'counts'
-        OR v_counts - ARRAY['version', 'deletion', 'retirement', 'call', 'index'] <> '{}' THEN
-        PERFORM raise_problem(problem('bad_export', 'its records are not those that its closing record counts.'::text));
-    END IF;
-    RETURN v_counts - 'call' - 'index';
-END
-$body$;
-
--- transfer/internal/is_index_paths.sql.j2
-CREATE FUNCTION everwas_internal.is_index_paths(
-    paths jsonb
-) RETURNS boolean
-LANGUAGE sql STABLE AS $body$
-SELECT paths @@ 'strict $.size() >= 1 && $.size() <= 4'
-   AND NOT paths @? '$[*] ? (@.type() != "string" || !(@ like_regex "^/") || @ like_regex "~([^01]|$)")'
-$body$;
-
--- transfer/internal/learn_time_zones.sql.j2
--- Servers differ in the zones that they know: a newer Debian lacks old names such as Asia/Calcutta. So a restored
--- store knows those of its export too, if they are in one of IANA's areas or among its names without one.
-CREATE OR REPLACE FUNCTION everwas_internal.learn_time_zones() RETURNS void
-LANGUAGE plpgsql VOLATILE SECURITY INVOKER
-SET enable_seqscan = on
-AS $body$
-#variable_conflict use_variable
-BEGIN
-    INSERT INTO everwas.time_zones (name)
-    SELECT z.name
-    FROM (SELECT DISTINCT v.content ->> 'timeZone' FROM everwas.versions v WHERE v.category = 'observation') z (name)
-    WHERE z.name COLLATE "C" ~ (
-        '^((Africa|America|Antarctica|Arctic|Asia|Atlantic|Australia|Brazil|Canada|Chile|Etc|Europe|Indian|Mexico|'
-        'Pacific|US)(/[A-Z][A-Za-z0-9_+-]{0,30}){1,2}|[CEMW]ET|[EHM]ST|EST5EDT|CST6CDT|MST7MDT|PST8PDT|GMT[+-]?0|Cuba|'
-        'Egypt|Eire|GB|GB-Eire|Greenwich|Hongkong|Iceland|Iran|Israel|Jamaica|Japan|Kwajalein|Libya|NZ|NZ-CHAT|Navajo|'
-        'PRC|Poland|Portugal|ROC|ROK|Singapore|Turkey|UCT|Universal|W-SU|Zulu|'
-        -- Format 1 took this file of conda's for a zone.
-        'build/etc/localtime)$')
-    ON CONFLICT DO NOTHING;
-END
-$body$;
-
--- transfer/internal/line_with.sql.j2
--- The last staged line that has this value: as the named member if any has, or else anywhere among its ids.
-CREATE OR REPLACE FUNCTION everwas_internal.line_with(
-    member text,
-    value text
-) RETURNS bigint
-LANGUAGE plpgsql STABLE SECURITY INVOKER
-SET enable_seqscan = on
-AS $body$
-#variable_conflict use_variable
-BEGIN
-    RETURN (
-        SELECT coalesce(max(s.line_no) FILTER (WHERE s.record ->> member = value), max(s.line_no))
-        FROM everwas.staged_records s
-        WHERE value IN (s.record ->> 'entityId', s.record ->> 'versionId', s.record ->> 'previousVersionId',
-                        s.record ->> 'schemaVersionId', s.record ->> 'seq', s.record ->> 'firstSeq',
-                        s.record #>> '{content,resourceName}')
-           OR s.record -> 'versionIds' ? value);
-END
-$body$;
-
--- transfer/internal/load_staged.sql.j2
 -- Copies the staged records into the tables, unchecked but for their constraints.
 CREATE OR REPLACE FUNCTION everwas_internal.load_staged() RETURNS void
 LANGUAGE plpgsql VOLATILE SECURITY INVOKER
@@ -9102,8 +8071,7 @@ BEGIN
             v_recorded_at := parse_time(v_written_time);
         END IF;
         v_batch := array_append(v_batch,
-            ROW(v_row.version_id, v_row.entity_id, v_row.ordinal, v_row.previous_id, v_row.schema_id,
-                                             v_row.category, v_recorded_at, v_row.content, v_row.seq)::version_row);
+            ROW(v_row.version_id, v_row.entity_id, v_row.ordinal, v_row.previous_id, v_row.schema_id, v_row.category, v_recorded_at, v_row.content, v_row.seq)::version_row);
         v_bytes := v_bytes + pg_column_size(v_batch[cardinality(v_batch)]);
         IF v_bytes > 1000000 THEN
             INSERT INTO everwas.versions (
@@ -9125,7 +8093,105 @@ BEGIN
 END
 $body$;
 
--- transfer/internal/malformed_member.sql.j2
+-- Servers differ in the zones that they know: a newer Debian lacks old names such as Asia/Calcutta. So a restored
+-- store knows those of its export too, if they are in one of IANA's areas or among its names without one.
+CREATE OR REPLACE FUNCTION everwas_internal.learn_time_zones() RETURNS void
+LANGUAGE plpgsql VOLATILE SECURITY INVOKER
+SET enable_seqscan = on
+AS $body$
+#variable_conflict use_variable
+BEGIN
+    INSERT INTO everwas.time_zones (name)
+    SELECT z.name
+    FROM (SELECT DISTINCT v.content ->> 'timeZone' FROM everwas.versions v WHERE v.category = 'observation') z (name)
+    WHERE z.name COLLATE "C" ~ (
+        '^((Africa|America|Antarctica|Arctic|Asia|Atlantic|Australia|Brazil|Canada|Chile|Etc|Europe|Indian|Mexico|'
+        'Pacific|US)(/[A-Z][A-Za-z0-9_+-]{0,30}){1,2}|[CEMW]ET|[EHM]ST|EST5EDT|CST6CDT|MST7MDT|PST8PDT|GMT[+-]?0|Cuba|'
+        'Egypt|Eire|GB|GB-Eire|Greenwich|Hongkong|Iceland|Iran|Israel|Jamaica|Japan|Kwajalein|Libya|NZ|NZ-CHAT|Navajo|'
+        'PRC|Poland|Portugal|ROC|ROK|Singapore|Turkey|UCT|Universal|W-SU|Zulu|'
+        -- Format 1 took this file of conda's for a zone.
+        'build/etc/localtime)$')
+    ON CONFLICT DO NOTHING;
+END
+$body$;
+
+-- ==== transfer/refusals
+-- Why an export cannot be restored, and on which line.
+
+CREATE OR REPLACE FUNCTION everwas_internal.refuse_line(
+    line_no bigint,
+    cause text
+) RETURNS void
+LANGUAGE plpgsql STABLE SECURITY INVOKER
+AS $body$
+#variable_conflict use_variable
+BEGIN
+    PERFORM raise_problem(problem('bad_export', concat('see line ' || line_no || '. ', cause)::text));
+END
+$body$;
+
+-- The last staged line that has this value: as the named member if any has, or else anywhere among its ids.
+CREATE OR REPLACE FUNCTION everwas_internal.line_with(
+    member text,
+    value text
+) RETURNS bigint
+LANGUAGE plpgsql STABLE SECURITY INVOKER
+SET enable_seqscan = on
+AS $body$
+#variable_conflict use_variable
+BEGIN
+    RETURN (
+        SELECT coalesce(max(s.line_no) FILTER (WHERE s.record ->> member = value), max(s.line_no))
+        FROM everwas.staged_records s
+        WHERE value IN (s.record ->> 'entityId', s.record ->> 'versionId', s.record ->> 'previousVersionId',
+                        s.record ->> 'schemaVersionId', s.record ->> 'seq', s.record ->> 'firstSeq',
+                        s.record #>> '{content,resourceName}')
+           OR s.record -> 'versionIds' ? value);
+END
+$body$;
+
+-- Checks that the staged export is whole, and returns its counts of changes.
+CREATE OR REPLACE FUNCTION everwas_internal.check_staged() RETURNS jsonb
+LANGUAGE plpgsql STABLE SECURITY INVOKER
+SET enable_seqscan = on
+AS $body$
+#variable_conflict use_variable
+DECLARE
+    v_found jsonb;
+    v_header jsonb;
+    v_end jsonb;
+    v_counts jsonb;
+BEGIN
+    SELECT jsonb_object_agg(k.kind, k.records), (array_agg(k.sample) FILTER (WHERE k.kind = 'header'))[1],
+           (array_agg(k.sample) FILTER (WHERE k.kind = 'end'))[1]
+    INTO v_found, v_header, v_end
+    FROM (SELECT coalesce(s.record ->> 'record', '') AS kind, count(*) AS records,
+                 (array_agg(s.record) FILTER (WHERE s.record ->> 'record' IN ('header', 'end')))[1] AS sample
+          FROM everwas.staged_records s GROUP BY 1) k;
+    v_counts := '{"version": 0, "deletion": 0, "retirement": 0}' || (v_found - 'header' - 'end');
+
+    IF v_found -> 'header' IS DISTINCT FROM '1' THEN
+        PERFORM raise_problem(problem('bad_export', 'it needs exactly one header record, as everwas export writes it.'::text));
+    ELSIF (v_header -> 'everwasExport' IN ('1', '2')) IS NOT TRUE THEN
+        PERFORM raise_problem(problem('bad_export', 'its format is not one that this release knows; upgrade the store first.'::text));
+    ELSIF v_found -> 'end' IS DISTINCT FROM '1' THEN
+        PERFORM raise_problem(problem('bad_export', 'it needs exactly one closing record; the file may be cut short.'::text));
+    ELSIF v_counts IS DISTINCT FROM v_end -> 'counts'
+        OR v_counts - ARRAY['version', 'deletion', 'retirement', 'call', 'index'] <> '{}' THEN
+        PERFORM raise_problem(problem('bad_export', 'its records are not those that its closing record counts.'::text));
+    END IF;
+    RETURN v_counts - 'call' - 'index';
+END
+$body$;
+
+CREATE FUNCTION everwas_internal.is_index_paths(
+    paths jsonb
+) RETURNS boolean
+LANGUAGE sql STABLE AS $body$
+SELECT paths @@ 'strict $.size() >= 1 && $.size() <= 4'
+   AND NOT paths @? '$[*] ? (@.type() != "string" || !(@ like_regex "^/") || @ like_regex "~([^01]|$)")'
+$body$;
+
 -- The member of an export's record that cannot be loaded, if any. It is asked only after a load has failed.
 CREATE OR REPLACE FUNCTION everwas_internal.malformed_member(
     line jsonb
@@ -9169,153 +8235,64 @@ BEGIN
 END
 $body$;
 
--- transfer/internal/parse_record.sql.j2
--- An editor may have added a byte-order mark, or blank lines.
-CREATE FUNCTION everwas_internal.parse_record(
-    line text
-) RETURNS jsonb
-LANGUAGE sql STABLE AS $body$
-SELECT CASE WHEN starts_with(line, U&'\FEFF') THEN substr(line, 2)
-            WHEN starts_with(line, '{') OR line !~ '^[ \t\r\n]*$' THEN line END::jsonb
-$body$;
-
--- transfer/internal/refuse_line.sql.j2
-CREATE OR REPLACE FUNCTION everwas_internal.refuse_line(
-    line_no bigint,
-    cause text
-) RETURNS void
+-- Every later save would have to come after a time or a seq in the future. Returns the latest time.
+CREATE OR REPLACE FUNCTION everwas_internal.check_not_ahead() RETURNS timestamptz
 LANGUAGE plpgsql STABLE SECURITY INVOKER
-AS $body$
-#variable_conflict use_variable
-BEGIN
-    PERFORM raise_problem(problem('bad_export', concat('see line ' || line_no || '. ', cause)::text));
-END
-$body$;
-
--- transfer/internal/require_empty_store.sql.j2
-CREATE OR REPLACE FUNCTION everwas_internal.require_empty_store() RETURNS void
-LANGUAGE plpgsql STABLE SECURITY INVOKER
-AS $body$
-#variable_conflict use_variable
-BEGIN
-    IF EXISTS (SELECT FROM everwas.entities) THEN
-        PERFORM raise_problem(problem('store_not_empty', NULL::text));
-    END IF;
-END
-$body$;
-
--- transfer/internal/restore_staged.sql.j2
--- Loads the versions, tombstones and retirements. All else is derived as in a rebuild, whose audit
--- is the one that verify makes.
-CREATE OR REPLACE FUNCTION everwas_internal.restore_staged() RETURNS jsonb
-LANGUAGE plpgsql VOLATILE SECURITY DEFINER
-SET search_path = everwas_internal, pg_catalog, pg_temp
-SET timezone = 'UTC'
-SET datestyle = 'ISO, YMD'
-SET standard_conforming_strings = on
-SET plan_cache_mode = force_generic_plan
-SET enable_seqscan = off
-SET enable_bitmapscan = off
-SET max_parallel_workers_per_gather = 0
-SET jit = off
-SET work_mem = '32MB'
+SET enable_seqscan = on
 AS $body$
 #variable_conflict use_variable
 DECLARE
-    v_counts jsonb;
-    v_entities entity_audit;
-    v_versions version_audit;
-    v_fault everwas.fault;
-    v_constraint text;
-    v_detail text;
+    -- A day allows for a clock that is off.
+    v_limit constant timestamptz := clock_timestamp() + interval '1 day';
+    v_seq bigint;
     v_latest timestamptz;
 BEGIN
-    PERFORM check_rights('everwas_internal.restore_staged()');
-    PERFORM take_writer_lock(), require_empty_store();
-    v_counts := check_staged();
-    BEGIN
-        PERFORM load_staged();
-    EXCEPTION WHEN data_exception OR integrity_constraint_violation OR program_limit_exceeded THEN
-        -- The error's own text could quote content.
-        GET STACKED DIAGNOSTICS v_constraint = CONSTRAINT_NAME, v_detail = PG_EXCEPTION_DETAIL;
-        PERFORM refuse_line(m.line_no, format('Its %s is missing or malformed.', m.name))
-        FROM (SELECT s.line_no, malformed_member(s.record) AS name FROM everwas.staged_records s OFFSET 0) m
-        WHERE m.name IS NOT NULL;
-        PERFORM refuse_line(line_with(NULL, substring(v_detail FROM '\)=\(([^,)]*)')),
-                            coalesce('It breaks the constraint ' || nullif(v_constraint, '') || '.',
-                                     'A record is malformed.'));
-    END;
-    v_latest := check_not_ahead();
-    PERFORM learn_time_zones();
-
-    v_entities.next_id := '00000000-0000-0000-0000-000000000000'::uuid;
-    v_versions.next_id := '00000000-0000-0000-0000-000000000000'::uuid;
-    WHILE v_entities.next_id IS NOT NULL AND v_fault.detail IS NULL LOOP
-        v_entities := audit_entities(v_entities.next_id, 2000);
-        v_fault := v_entities.damage[1];
-        PERFORM mend_entities(v_entities);
-    END LOOP;
-    WHILE v_versions.next_id IS NOT NULL AND v_fault.detail IS NULL LOOP
-        v_versions := audit_versions(v_versions.next_id, 2000);
-        v_fault := v_versions.damage[1];
-        PERFORM mend_versions(v_versions);
-    END LOOP;
-    IF v_fault.detail IS NOT NULL THEN
-        PERFORM refuse_line(
-            coalesce(line_with('versionId', v_fault.version_id::text), line_with('entityId', v_fault.entity_id::text)),
-            'It is unsound. ' || v_fault.detail);
+    SELECT min(c.seq)
+        FILTER (WHERE c.recorded_at > v_limit OR c.seq NOT BETWEEN 1 AND extract(epoch FROM v_limit) * 1000000),
+           max(c.recorded_at)
+    INTO v_seq, v_latest
+    FROM (SELECT seq, recorded_at FROM everwas.versions
+          UNION ALL SELECT seq, recorded_at FROM everwas.removals
+          UNION ALL SELECT first_seq, NULL FROM everwas.calls) c;
+    IF v_seq < 1 THEN
+        PERFORM refuse_line(line_with('seq', v_seq::text), 'Its seq is missing or malformed.');
+    ELSIF v_seq IS NOT NULL THEN
+        PERFORM refuse_line(line_with('seq', v_seq::text),
+                            'Its recordedAt or seq is more than a day ahead of this server''s clock.');
     END IF;
-
-    PERFORM check_noted_types();
-    -- Of what parallel writers saved, the last row need not have the latest time.
-    PERFORM catch_up_sequences(v_latest);
-    TRUNCATE everwas.staged_records;
-    NOTIFY everwas;
-    RETURN v_counts;
+    RETURN v_latest;
 END
 $body$;
 
--- transfer/internal/stage_records.sql.j2
-CREATE OR REPLACE FUNCTION everwas_internal.stage_records(
-    lines text[],
-    lines_before bigint
-) RETURNS void
-LANGUAGE plpgsql VOLATILE SECURITY DEFINER
-SET search_path = everwas_internal, pg_catalog, pg_temp
-SET timezone = 'UTC'
-SET datestyle = 'ISO, YMD'
-SET standard_conforming_strings = on
-SET plan_cache_mode = force_generic_plan
-SET enable_seqscan = off
-SET enable_bitmapscan = off
-SET max_parallel_workers_per_gather = 0
-SET jit = off
-SET work_mem = '32MB'
+-- An audit cannot derive a contentSchemaId. It names a type, which may be deleted too, or is the nil UUID.
+CREATE OR REPLACE FUNCTION everwas_internal.check_noted_types() RETURNS void
+LANGUAGE plpgsql STABLE SECURITY INVOKER
+SET enable_seqscan = on
 AS $body$
 #variable_conflict use_variable
 DECLARE
-    v_line text;
-    v_line_no bigint := lines_before;
+    v_line_no bigint;
 BEGIN
-    PERFORM check_rights('everwas_internal.stage_records(text[], bigint)');
-    INSERT INTO everwas.staged_records (line_no, record)
-    SELECT lines_before + l.no, l.record
-    FROM (SELECT l.no, parse_record(l.line) FROM unnest(lines) WITH ORDINALITY l (line, no) OFFSET 0) l (no, record)
-    WHERE l.record IS NOT NULL;
-EXCEPTION WHEN data_exception OR program_limit_exceeded THEN
-    BEGIN
-        FOREACH v_line IN ARRAY lines LOOP
-            v_line_no := v_line_no + 1;
-            PERFORM parse_record(v_line);
-        END LOOP;
-    EXCEPTION WHEN data_exception OR program_limit_exceeded THEN
-        PERFORM refuse_line(v_line_no, 'It is not JSON that PostgreSQL can store; the file may be cut short.');
-    END;
-    RAISE;
+    SELECT min(s.line_no) INTO v_line_no
+    FROM (SELECT s.line_no, (s.record ->> 'contentSchemaId')::uuid AS type_id,
+                 s.record #>> '{content,contentVersionId}' AS content_id
+          FROM everwas.staged_records s WHERE s.record ->> 'category' = 'observation' OR s.record ? 'contentSchemaId'
+          OFFSET 0) s
+    LEFT JOIN tombstone_by_id(CASE WHEN is_id(s.content_id) THEN s.content_id::uuid END) t ON true
+    WHERE (t.entity_id IS NULL) <> (s.type_id IS NULL)
+       OR (s.type_id <> '00000000-0000-0000-0000-000000000000'::uuid AND NOT EXISTS (
+               SELECT FROM entity_by_id(s.type_id) e
+               WHERE e.category = 'entity_schema' OR (e.deleted_at IS NOT NULL AND e.entity_id <> t.entity_id)));
+    IF v_line_no IS NOT NULL THEN
+        PERFORM refuse_line(v_line_no, 'Exactly an observation of deleted content has a contentSchemaId, '
+                                       'which is the id of that content''s type.');
+    END IF;
 END
 $body$;
 
--- transfer/restore.sql.j2
+-- ==== transfer/restore
+-- Reading an export into an empty store: stage its lines, load them, and audit the result.
+
 -- It runs with its caller's rights: reading a caller's table or view as the owner would run the caller's code as
 -- the owner.
 CREATE OR REPLACE FUNCTION everwas.restore(
@@ -9359,614 +8336,1855 @@ $body$;
 COMMENT ON ROUTINE everwas.restore(regclass) IS
     'Loads an export into an empty store, checks it as verify does, and returns its counts. records is a table of one text or jsonb column, with one record a row.';
 
--- writers/internal/advance_clock.sql.j2
--- The later of this time and the last that was given here, which no later save then goes below.
-CREATE OR REPLACE FUNCTION everwas_internal.advance_clock(
-    at timestamptz
-) RETURNS timestamptz
-LANGUAGE plpgsql VOLATILE STRICT SECURITY INVOKER
-AS $body$
-#variable_conflict use_variable
-DECLARE
-    v_micros bigint := extract(epoch FROM at) * 1000000;
-BEGIN
-    PERFORM pg_advisory_xact_lock(28559150731977078);
-    v_micros := setval('everwas.last_recorded_microsecond',
-                       greatest(v_micros, pg_sequence_last_value('everwas.last_recorded_microsecond'), 1));
-    -- The rollback frees the lock at once, and leaves the sequence.
-    RAISE no_data_found;
-EXCEPTION WHEN no_data_found THEN
-    RETURN 'epoch'::timestamptz + v_micros * interval '1 us';
-END
-$body$;
-
--- writers/internal/announce_change.sql.j2
--- Numbers a call that writes `most` rows, or fewer, records who made it and why, and wakes the feed's readers when
--- it commits. Its rows may use the seqs from base_seq + 1 to base_seq + most. A parallel writer cannot know its place
--- in the feed yet, so it gets a block of negative numbers, which finish_call places.
-CREATE OR REPLACE FUNCTION everwas_internal.announce_change(
-    most integer,
-    OUT base_seq bigint,
-    OUT recorded_at timestamptz
-) RETURNS record
-LANGUAGE plpgsql VOLATILE SECURITY INVOKER
+CREATE OR REPLACE FUNCTION everwas_internal.begin_restore(
+    records regclass
+) RETURNS void
+LANGUAGE plpgsql VOLATILE SECURITY DEFINER
+SET search_path = everwas_internal, pg_catalog, pg_temp
+SET timezone = 'UTC'
+SET datestyle = 'ISO, YMD'
+SET standard_conforming_strings = on
+SET plan_cache_mode = force_generic_plan
+SET enable_seqscan = off
+SET enable_bitmapscan = off
+SET max_parallel_workers_per_gather = 0
+SET jit = off
+SET work_mem = '32MB'
 AS $body$
 #variable_conflict use_variable
 BEGIN
-    recorded_at := clock_timestamp();
-    IF current_setting('everwas.turn', true) IN ('shared', 'whole') THEN
-        base_seq := nextval('everwas.provisional_blocks') * 67108864 - 4611686018427387904;
-        recorded_at := advance_clock(recorded_at);
-    ELSE
-        SELECT l.seq, l.recorded_at INTO base_seq, recorded_at FROM latest_change(recorded_at) l;
+PERFORM check_rights('everwas_internal.begin_restore(regclass)');
+BEGIN
+    PERFORM take_writer_lock();
+    IF records IS NULL THEN PERFORM raise_problem(problem('null_argument', 'records'::text)); END IF;
+    IF NOT EXISTS (SELECT FROM pg_attribute a JOIN pg_class c ON c.oid = a.attrelid
+                   WHERE c.oid = records AND c.relkind IN ('r', 'p', 'v', 'm', 'f') AND a.attnum > 0
+                     AND NOT a.attisdropped) THEN
+        PERFORM raise_problem(problem('bad_export', 'records must be a table or view with one column.'::text));
     END IF;
-    INSERT INTO everwas.calls (first_seq, last_seq, saved_by, context)
-    VALUES (base_seq + 1, base_seq + most, caller_role(),
-            read_context(nullif(current_setting('everwas.context', true), '')));
-    NOTIFY everwas;
+    PERFORM require_empty_store();
+    TRUNCATE everwas.staged_records;
+END;
 END
 $body$;
 
--- writers/internal/catch_up_sequences.sql.j2
--- Parallel writers go by the sequences alone, so these must be past whatever came in by another way.
-CREATE OR REPLACE FUNCTION everwas_internal.catch_up_sequences(
-    at timestamptz
-) RETURNS void
-LANGUAGE plpgsql VOLATILE SECURITY INVOKER
+CREATE OR REPLACE FUNCTION everwas_internal.require_empty_store() RETURNS void
+LANGUAGE plpgsql STABLE SECURITY INVOKER
 AS $body$
 #variable_conflict use_variable
 BEGIN
-    PERFORM setval('everwas.last_feed_seq', l.seq), advance_clock(greatest(l.recorded_at, at))
-    FROM latest_change(statement_timestamp()) l;
-END
-$body$;
-
--- writers/internal/claim.sql.j2
--- Waits for every other writer that has claimed one of these ids, and makes later ones wait for this one.
---
--- An insert waits for whoever has inserted the same key and not yet ended, even if they have deleted it again.
--- Advisory locks would do the same, but a large batch would use up the server's memory for locks.
-CREATE OR REPLACE FUNCTION everwas_internal.claim(
-    ids uuid[]
-) RETURNS void
-LANGUAGE plpgsql VOLATILE SECURITY INVOKER
-AS $body$
-#variable_conflict use_variable
-DECLARE
-    v_rows tid[];
-BEGIN
-    IF current_setting('everwas.turn', true) = 'shared' THEN
-        WITH made AS (
-            INSERT INTO everwas.claims AS c (id)
-            SELECT DISTINCT i.id FROM unnest(ids) i (id) WHERE i.id IS NOT NULL ORDER BY i.id RETURNING c.ctid)
-        SELECT array_agg(m.ctid) INTO v_rows FROM made m;
-        DELETE FROM everwas.claims c WHERE c.ctid = ANY (v_rows);
+    IF EXISTS (SELECT FROM everwas.entities) THEN
+        PERFORM raise_problem(problem('store_not_empty', NULL::text));
     END IF;
 END
 $body$;
 
--- writers/internal/claim_items.sql.j2
--- Before a shared turn judges items, so that no one else changes their chains meanwhile.
-CREATE OR REPLACE FUNCTION everwas_internal.claim_items(
-    items item[]
+CREATE OR REPLACE FUNCTION everwas_internal.stage_records(
+    lines text[],
+    lines_before bigint
 ) RETURNS void
-LANGUAGE plpgsql VOLATILE SECURITY INVOKER
+LANGUAGE plpgsql VOLATILE SECURITY DEFINER
+SET search_path = everwas_internal, pg_catalog, pg_temp
+SET timezone = 'UTC'
+SET datestyle = 'ISO, YMD'
+SET standard_conforming_strings = on
+SET plan_cache_mode = force_generic_plan
+SET enable_seqscan = off
+SET enable_bitmapscan = off
+SET max_parallel_workers_per_gather = 0
+SET jit = off
+SET work_mem = '32MB'
 AS $body$
 #variable_conflict use_variable
+BEGIN
+PERFORM check_rights('everwas_internal.stage_records(text[], bigint)');
 DECLARE
-    v_names uuid[];
-    v_ids uuid[];
+    v_line text;
+    v_line_no bigint := lines_before;
 BEGIN
-    SELECT array_agg(claim_on('type', i.content -> 'resourceName')) FILTER (WHERE i.category = 'entity_schema'),
-           array_agg(i.entity_id) || array_agg(i.version_id)
-    INTO v_names, v_ids FROM unnest(items) i
-    -- Writers often send their type again. That writes nothing, and need only be kept from deletion.
-    WHERE CASE WHEN i.category = 'entity_schema' THEN (
-        SELECT v.entity_id = i.entity_id FROM everwas.versions v WHERE v.version_id = i.version_id FOR KEY SHARE)
-    END IS NOT TRUE;
-    IF v_names IS NOT NULL THEN
-        PERFORM claim(v_names);
-    END IF;
-    PERFORM claim(v_ids);
-END
-$body$;
-
--- writers/internal/claim_on.sql.j2
--- The id by which something without one is claimed. Values that jsonb takes as equal, such as 1 and 1.0, have the same.
-CREATE FUNCTION everwas_internal.claim_on(
-    scope text,
-    value jsonb
-) RETURNS uuid
-LANGUAGE sql STABLE AS $body$
-SELECT encode(int8send(hashtextextended(scope, 0)) || int8send(jsonb_hash_extended(value, 0)), 'hex')::uuid
-$body$;
-
--- writers/internal/claim_type_name.sql.j2
-CREATE OR REPLACE FUNCTION everwas_internal.claim_type_name(
-    resource_name text
-) RETURNS void
-LANGUAGE plpgsql VOLATILE STRICT SECURITY INVOKER
-AS $body$
-#variable_conflict use_variable
-BEGIN
-    PERFORM claim(ARRAY[claim_on('type', to_jsonb(resource_name))]);
-END
-$body$;
-
--- writers/internal/delete_unless_overtaken.sql.j2
--- delete_entities for a shared turn whose snapshot may be old. What it has not seen, the foreign keys have.
-CREATE OR REPLACE FUNCTION everwas_internal.delete_unless_overtaken(
-    entity_ids uuid[]
-) RETURNS void
-LANGUAGE plpgsql VOLATILE SECURITY INVOKER
-AS $body$
-#variable_conflict use_variable
-DECLARE
-    v_schema text;
-BEGIN
-    PERFORM delete_entities(entity_ids);
-EXCEPTION WHEN foreign_key_violation THEN
-    GET STACKED DIAGNOSTICS v_schema = SCHEMA_NAME;
-    IF v_schema = 'everwas' THEN
-        RAISE serialization_failure USING MESSAGE = 'could not serialize access due to another writer of the store';
-    END IF;
+    INSERT INTO everwas.staged_records (line_no, record)
+    SELECT lines_before + l.no, l.record
+    FROM (SELECT l.no, parse_record(l.line) FROM unnest(lines) WITH ORDINALITY l (line, no) OFFSET 0) l (no, record)
+    WHERE l.record IS NOT NULL;
+EXCEPTION WHEN data_exception OR program_limit_exceeded THEN
+    BEGIN
+        FOREACH v_line IN ARRAY lines LOOP
+            v_line_no := v_line_no + 1;
+            PERFORM parse_record(v_line);
+        END LOOP;
+    EXCEPTION WHEN data_exception OR program_limit_exceeded THEN
+        PERFORM refuse_line(v_line_no, 'It is not JSON that PostgreSQL can store; the file may be cut short.');
+    END;
     RAISE;
+END;
 END
 $body$;
 
--- writers/internal/feed_seq_of.sql.j2
--- The place in the feed of the row with this seq. A parallel writer's has none until it commits.
-CREATE OR REPLACE FUNCTION everwas_internal.feed_seq_of(
-    row_seq bigint
+-- An editor may have added a byte-order mark, or blank lines.
+CREATE FUNCTION everwas_internal.parse_record(
+    line text
+) RETURNS jsonb
+LANGUAGE sql STABLE AS $body$
+SELECT CASE WHEN starts_with(line, U&'\FEFF') THEN substr(line, 2)
+            WHEN starts_with(line, '{') OR line !~ '^[ \t\r\n]*$' THEN line END::jsonb
+$body$;
+
+-- Loads the versions, tombstones and retirements. All else is derived as in a rebuild, whose audit
+-- is the one that verify makes.
+CREATE OR REPLACE FUNCTION everwas_internal.restore_staged() RETURNS jsonb
+LANGUAGE plpgsql VOLATILE SECURITY DEFINER
+SET search_path = everwas_internal, pg_catalog, pg_temp
+SET timezone = 'UTC'
+SET datestyle = 'ISO, YMD'
+SET standard_conforming_strings = on
+SET plan_cache_mode = force_generic_plan
+SET enable_seqscan = off
+SET enable_bitmapscan = off
+SET max_parallel_workers_per_gather = 0
+SET jit = off
+SET work_mem = '32MB'
+AS $body$
+#variable_conflict use_variable
+BEGIN
+PERFORM check_rights('everwas_internal.restore_staged()');
+DECLARE
+    v_counts jsonb;
+    v_entities entity_audit;
+    v_versions version_audit;
+    v_fault everwas.fault;
+    v_constraint text;
+    v_detail text;
+    v_latest timestamptz;
+BEGIN
+    PERFORM take_writer_lock(), require_empty_store();
+    v_counts := check_staged();
+    BEGIN
+        PERFORM load_staged();
+    EXCEPTION WHEN data_exception OR integrity_constraint_violation OR program_limit_exceeded THEN
+        -- The error's own text could quote content.
+        GET STACKED DIAGNOSTICS v_constraint = CONSTRAINT_NAME, v_detail = PG_EXCEPTION_DETAIL;
+        PERFORM refuse_line(m.line_no, format('Its %s is missing or malformed.', m.name))
+        FROM (SELECT s.line_no, malformed_member(s.record) AS name FROM everwas.staged_records s OFFSET 0) m
+        WHERE m.name IS NOT NULL;
+        PERFORM refuse_line(line_with(NULL, substring(v_detail FROM '\)=\(([^,)]*)')),
+                            coalesce('It breaks the constraint ' || nullif(v_constraint, '') || '.',
+                                     'A record is malformed.'));
+    END;
+    v_latest := check_not_ahead();
+    PERFORM learn_time_zones();
+
+    v_entities.next_id := '00000000-0000-0000-0000-000000000000'::uuid;
+    v_versions.next_id := '00000000-0000-0000-0000-000000000000'::uuid;
+    WHILE v_entities.next_id IS NOT NULL AND v_fault.detail IS NULL LOOP
+        v_entities := audit_entities(v_entities.next_id, 2000);
+        v_fault := v_entities.damage[1];
+        PERFORM mend_entities(v_entities);
+    END LOOP;
+    WHILE v_versions.next_id IS NOT NULL AND v_fault.detail IS NULL LOOP
+        v_versions := audit_versions(v_versions.next_id, 2000);
+        v_fault := v_versions.damage[1];
+        PERFORM mend_versions(v_versions);
+    END LOOP;
+    IF v_fault.detail IS NOT NULL THEN
+        PERFORM refuse_line(
+            coalesce(line_with('versionId', v_fault.version_id::text), line_with('entityId', v_fault.entity_id::text)),
+            'It is unsound. ' || v_fault.detail);
+    END IF;
+
+    PERFORM check_noted_types();
+    -- Of what parallel writers saved, the last row need not have the latest time.
+    PERFORM catch_up_sequences(v_latest);
+    TRUNCATE everwas.staged_records;
+    NOTIFY everwas;
+    RETURN v_counts;
+END;
+END
+$body$;
+
+-- ==== upgrade/steps
+-- Converting data for a step, and recording the step at the end.
+
+-- Each batch of a step's conversion starts here. It takes turns with other installers and with rebuild, and may write.
+CREATE OR REPLACE FUNCTION everwas_internal.begin_conversion_batch() RETURNS void
+LANGUAGE plpgsql VOLATILE SECURITY INVOKER
+SET search_path = everwas_internal, pg_catalog, pg_temp
+SET timezone = 'UTC'
+SET datestyle = 'ISO, YMD'
+SET standard_conforming_strings = on
+SET plan_cache_mode = force_generic_plan
+SET enable_seqscan = off
+SET enable_bitmapscan = off
+SET max_parallel_workers_per_gather = 0
+SET jit = off
+SET work_mem = '32MB'
+AS $body$
+#variable_conflict use_variable
+BEGIN
+    PERFORM pg_advisory_xact_lock(28559150731977076), take_writer_lock(is_remedy => true);
+    PERFORM set_config('everwas.writing', 'on', true);
+END
+$body$;
+
+-- Records the steps that have begun, which opens the gate. Returns the format version.
+CREATE OR REPLACE FUNCTION everwas_internal.finish_upgrade() RETURNS integer
+LANGUAGE plpgsql VOLATILE SECURITY INVOKER
+SET search_path = everwas_internal, pg_catalog, pg_temp
+SET timezone = 'UTC'
+SET datestyle = 'ISO, YMD'
+SET standard_conforming_strings = on
+SET plan_cache_mode = force_generic_plan
+SET enable_seqscan = off
+SET enable_bitmapscan = off
+SET max_parallel_workers_per_gather = 0
+SET jit = off
+SET work_mem = '32MB'
+AS $body$
+#variable_conflict use_variable
+DECLARE
+    v_fault everwas.fault;
+BEGIN
+    IF EXISTS (SELECT FROM everwas.format_steps s WHERE s.applied_at IS NULL AND s.converts_data) THEN
+        SELECT * INTO v_fault FROM everwas.verify() LIMIT 1;
+        IF FOUND THEN
+            RAISE data_corrupted USING MESSAGE = format(
+                'The upgrade is not recorded, because everwas.verify() finds faults; '
+                'mend them and run it again. The first is in entity %s: %s',
+                v_fault.entity_id, v_fault.detail);
+        END IF;
+    END IF;
+    UPDATE everwas.format_steps s SET applied_at = now() WHERE s.applied_at IS NULL;
+    IF FOUND THEN
+        -- A writer whose snapshot is older than the upgrade must fail, as after any other write.
+        PERFORM take_writer_lock();
+    END IF;
+    RETURN everwas.format_version();
+END
+$body$;
+
+-- ==== activity/row_types
+-- The row types that activity's files share.
+
+-- Patterns and searches ignore case in any alphabet, whatever the database's own locale.
+DO $$
+BEGIN
+    EXECUTE format('CREATE COLLATION any_alphabet FROM pg_catalog.%I', (
+        SELECT w.name
+        FROM unnest(ARRAY['pg_c_utf8', 'C.utf8', 'C.UTF-8', 'und-x-icu', 'en_US.utf8', 'en_US.UTF-8', 'C'])
+             WITH ORDINALITY w (name, place)
+        WHERE to_regcollation(format('pg_catalog.%I', w.name)) IS NOT NULL ORDER BY w.place LIMIT 1));
+END
+$$;
+
+-- bucket and host are as ActivityWatch named them. The device is the host that it has now.
+CREATE TYPE observer AS (observer_id uuid, version_id uuid, bucket text, host text, device text);
+
+-- An observation, or the part of it that counts.
+CREATE TYPE stretch AS (observer_id uuid, observation_id uuid, start_at timestamptz, end_at timestamptz, content jsonb);
+
+CREATE TYPE doing AS (
+    device text COLLATE "C", start_at timestamptz, end_at timestamptz, app text COLLATE "C", title text COLLATE "C",
+    url text COLLATE "C", observation_id uuid, browser text COLLATE "C"
+);
+
+-- The privacy rules of each action, as one regular expression.
+CREATE TYPE privacy_rules AS (hide text, skip text);
+
+-- ==== activity/activity_observers
+-- Listing the buckets.
+
+CREATE OR REPLACE FUNCTION everwas.activity_observers() RETURNS SETOF everwas.activity_observer
+LANGUAGE plpgsql STABLE SECURITY DEFINER
+SET search_path = everwas_internal, pg_catalog, pg_temp
+SET timezone = 'UTC'
+SET datestyle = 'ISO, YMD'
+SET standard_conforming_strings = on
+SET plan_cache_mode = force_generic_plan
+SET enable_seqscan = off
+SET enable_bitmapscan = off
+SET max_parallel_workers_per_gather = 0
+SET jit = off
+SET work_mem = '32MB'
+AS $body$
+#variable_conflict use_variable
+-- Part of Everwas: an upgrade replaces this routine.
+BEGIN
+    PERFORM check_gate();
+    RETURN QUERY SELECT o.*, last_start(o.observer_id) FROM typed_observers() o ORDER BY o.device, o.bucket, o.host;
+END
+$body$;
+COMMENT ON ROUTINE everwas.activity_observers() IS
+    'Each ActivityWatch bucket that the store knows: its device, the bucket and host that it came with, the type of its events, and the starts of the first and the last.';
+
+-- The start of an observer's newest observation. A correction has a later id than its start, and is passed over.
+CREATE OR REPLACE FUNCTION everwas_internal.last_start(
+    observer_id uuid
+) RETURNS timestamptz
+LANGUAGE plpgsql STABLE SECURITY INVOKER
+SET enable_sort = off
+SET enable_incremental_sort = off
+AS $body$
+#variable_conflict use_variable
+DECLARE
+    v_row record;
+    v_last timestamptz;
+BEGIN
+    FOR v_row IN SELECT * FROM observed_by(observer_id, true) LOOP
+        v_last := greatest(v_last, v_row.start_at);
+        EXIT WHEN ('x' || left(replace(v_row.version_id::text, '-', ''), 12))::bit(48)::bigint
+                  <= extract(epoch FROM v_last) * 1000;
+    END LOOP;
+    RETURN v_last;
+END
+$body$;
+
+-- ==== activity/activity_periods
+-- The timeline.
+
+CREATE OR REPLACE FUNCTION everwas.activity_periods(
+    from_at timestamptz,
+    to_at timestamptz,
+    device text DEFAULT NULL
+) RETURNS SETOF everwas.activity_period
+LANGUAGE plpgsql STABLE SECURITY DEFINER
+SET search_path = everwas_internal, pg_catalog, pg_temp
+SET timezone = 'UTC'
+SET datestyle = 'ISO, YMD'
+SET standard_conforming_strings = on
+SET plan_cache_mode = force_generic_plan
+SET enable_seqscan = off
+SET enable_bitmapscan = off
+SET max_parallel_workers_per_gather = 0
+SET jit = off
+SET work_mem = '32MB'
+AS $body$
+#variable_conflict use_variable
+-- Part of Everwas: an upgrade replaces this routine.
+BEGIN
+    PERFORM check_gate(), check_range(from_at, to_at);
+    RETURN QUERY
+    SELECT p.device, p.start_at, p.end_at, p.app, p.title, p.url, domain_of(p.url), p.category, p.observation_id
+    FROM categorized_doings(from_at, to_at, device, true, true) p
+    ORDER BY p.start_at, p.end_at, p.observation_id;
+END
+$body$;
+COMMENT ON ROUTINE everwas.activity_periods(timestamptz, timestamptz, text) IS
+    'What the person was doing, by start: windows with their gaps filled and without away time, split by the tabs under way, and entries by hand.';
+
+-- ==== activity/activity_report
+-- Totals of time.
+
+CREATE OR REPLACE FUNCTION everwas.activity_report(
+    from_at timestamptz,
+    to_at timestamptz,
+    group_by text DEFAULT NULL,
+    bucket text DEFAULT NULL,
+    time_zone text DEFAULT 'UTC',
+    day_start time DEFAULT '00:00',
+    device text DEFAULT NULL,
+    category text DEFAULT NULL
+) RETURNS SETOF everwas.activity_total
+LANGUAGE plpgsql STABLE SECURITY DEFINER
+SET search_path = everwas_internal, pg_catalog, pg_temp
+SET timezone = 'UTC'
+SET datestyle = 'ISO, YMD'
+SET standard_conforming_strings = on
+SET plan_cache_mode = force_generic_plan
+SET enable_seqscan = off
+SET enable_bitmapscan = off
+SET max_parallel_workers_per_gather = 0
+SET jit = off
+SET work_mem = '32MB'
+AS $body$
+#variable_conflict use_variable
+-- Part of Everwas: an upgrade replaces this routine.
+DECLARE
+    v_starts timestamptz[];
+    v_needs_categories constant boolean := category IS NOT NULL OR group_by IS NOT DISTINCT FROM 'category';
+BEGIN
+    PERFORM check_gate(), check_range(from_at, to_at);
+    IF group_by NOT IN ('app', 'title', 'domain', 'category', 'device') THEN
+        PERFORM raise_problem(problem('bad_group_by', NULL::text));
+    END IF;
+    v_starts := bucket_starts(from_at, to_at, bucket, coalesce(time_zone, 'UTC'), coalesce(day_start, '00:00'));
+    RETURN QUERY
+    -- The array comes from a subquery: width_bucket would copy a variable's array at every call.
+    WITH buckets AS MATERIALIZED (
+        SELECT v_starts AS starts
+    ), spread AS (
+        SELECT p.start_at, p.end_at,
+               CASE group_by WHEN 'app' THEN p.app WHEN 'title' THEN p.title WHEN 'domain' THEN domain_of(p.url)
+                             WHEN 'category' THEN p.category WHEN 'device' THEN p.device END COLLATE "C" AS key,
+               generate_series(width_bucket(p.start_at, (SELECT b.starts FROM buckets b)),
+                               width_bucket(p.end_at - interval '1 microsecond',
+                                            (SELECT b.starts FROM buckets b))) AS no
+        FROM categorized_doings(from_at, to_at, device, v_needs_categories OR group_by IS NOT DISTINCT FROM 'domain',
+                                v_needs_categories) p
+        WHERE category IS NULL OR starts_with(coalesce(p.category, '') || '/', rtrim(category, '/') || '/')
+    ), grouped AS (
+        SELECT s.no, s.key,
+               range_agg(tstzrange(greatest(s.start_at, v_starts[s.no]),
+                                   least(s.end_at, v_starts[s.no + 1]))) AS periods
+        FROM spread s GROUP BY s.no, s.key
+    )
+    SELECT v_starts[g.no], g.key COLLATE "default",
+           (SELECT in_hours(t.total) FROM (SELECT sum(upper(p) - lower(p)) FROM unnest(g.periods) p) t (total))
+    FROM grouped g
+    ORDER BY g.no, 3 DESC, g.key;
+END
+$body$;
+COMMENT ON ROUTINE everwas.activity_report(timestamptz, timestamptz, text, text, text, time, text, text) IS
+    'The time that activity_periods covers, for each bucket and key. group_by is app, title, domain, category or device. category keeps that one and those below it; as empty text, it keeps what has none.';
+
+-- ==== activity/activity_unwatched_days
+-- The days whose windows a report leaves out.
+
+CREATE OR REPLACE FUNCTION everwas.activity_unwatched_days(
+    from_at timestamptz,
+    to_at timestamptz,
+    time_zone text DEFAULT 'UTC',
+    day_start time DEFAULT '00:00',
+    device text DEFAULT NULL
+) RETURNS SETOF everwas.unwatched_day
+LANGUAGE plpgsql STABLE SECURITY DEFINER
+SET search_path = everwas_internal, pg_catalog, pg_temp
+SET timezone = 'UTC'
+SET datestyle = 'ISO, YMD'
+SET standard_conforming_strings = on
+SET plan_cache_mode = force_generic_plan
+SET enable_seqscan = off
+SET enable_bitmapscan = off
+SET max_parallel_workers_per_gather = 0
+SET jit = off
+SET work_mem = '32MB'
+AS $body$
+#variable_conflict use_variable
+-- Part of Everwas: an upgrade replaces this routine.
+DECLARE
+    v_starts timestamptz[];
+    v_windows_id constant uuid := (SELECT t.entity_id FROM everwas.entities t WHERE t.resource_name = 'app-windows');
+    v_away_id constant uuid := (SELECT t.entity_id FROM everwas.entities t WHERE t.resource_name = 'afk-status');
+BEGIN
+    PERFORM check_gate(), check_range(from_at, to_at);
+    v_starts := bucket_starts(from_at, to_at, 'day', coalesce(time_zone, 'UTC'), coalesce(day_start, '00:00'));
+    RETURN QUERY
+    SELECT w.device, lower(d.day)
+    FROM (SELECT w.device, w.away_ids, array_agg(w.observer_id) AS window_ids FROM watched_observers() w
+          WHERE w.device = coalesce(device, w.device) GROUP BY w.device, w.away_ids) w,
+         (SELECT tstzrange(v_starts[n], v_starts[n + 1]) FROM generate_series(1, cardinality(v_starts) - 1) n) d (day)
+    WHERE CASE WHEN NOT EXISTS (SELECT FROM everwas.current_observations o
+                                WHERE o.content_schema_id = v_away_id AND o.fact_range && d.day
+                                  AND (SELECT r.target_entity_id FROM reference_at(o.version_id, '/content/observerVersionId') r) = ANY (w.away_ids) OFFSET 0)
+               THEN EXISTS (SELECT FROM everwas.current_observations o
+                            WHERE o.content_schema_id = v_windows_id AND o.fact_range && d.day
+                              AND (SELECT r.target_entity_id FROM reference_at(o.version_id, '/content/observerVersionId') r) = ANY (w.window_ids) OFFSET 0) END
+    ORDER BY 1, 2;
+END
+$body$;
+COMMENT ON ROUTINE everwas.activity_unwatched_days(timestamptz, timestamptz, text, time, text) IS
+    'The days on which a device has windows that do not count, because its away observers know nothing of that day.';
+
+-- ==== activity/add_category
+-- Adding a rule for a category.
+
+CREATE OR REPLACE FUNCTION everwas.add_category(
+    name text,
+    pattern text,
+    ignore_case boolean DEFAULT true
+) RETURNS uuid
+LANGUAGE plpgsql VOLATILE SECURITY DEFINER
+SET search_path = everwas_internal, pg_catalog, pg_temp
+SET timezone = 'UTC'
+SET datestyle = 'ISO, YMD'
+SET standard_conforming_strings = on
+SET plan_cache_mode = force_generic_plan
+SET enable_seqscan = off
+SET enable_bitmapscan = off
+SET max_parallel_workers_per_gather = 0
+SET jit = off
+SET work_mem = '32MB'
+AS $body$
+#variable_conflict use_variable
+-- Part of Everwas: an upgrade replaces this routine.
+BEGIN
+PERFORM check_rights('everwas.add_category(text, text, boolean)');
+BEGIN
+    PERFORM take_writer_lock(), require_pattern(pattern);
+    IF name IS NULL OR name ~ '(^|/)\s*(/|$)' THEN
+        PERFORM raise_problem(problem('bad_category_name', NULL::text));
+    END IF;
+    RETURN ensure_rule('{
+        "resourceName": "activity-categories", "displayName": "Categories",
+        "description": "A rule that puts activity into a category.",
+        "fields": {"name": {"type": "string", "nullable": false, "required": true},
+                   "pattern": {"type": "string", "nullable": false, "required": true},
+                   "ignoreCase": {"type": "boolean", "nullable": false, "required": false}}}',
+        jsonb_build_object('name', name, 'pattern', pattern, 'ignoreCase', ignore_case IS NOT FALSE));
+END;
+END
+$body$;
+COMMENT ON ROUTINE everwas.add_category(text, text, boolean) IS
+    'Checks and saves a rule for a category, unless an equal one is there, and returns its entity''s id. A category can have several rules.';
+
+-- ==== activity/add_privacy_rule
+-- Adding a privacy rule, and applying it to what is stored, in batches.
+
+CREATE TYPE applying AS (schema_id uuid, last_id uuid, matched bigint, restricted bigint, is_done boolean);
+
+CREATE OR REPLACE PROCEDURE everwas.add_privacy_rule(
+    pattern text,
+    action text DEFAULT 'hide',
+    dry_run boolean DEFAULT false,
+    INOUT events_matched bigint DEFAULT NULL,
+    batch_size integer DEFAULT 1000,
+    context jsonb DEFAULT NULL
+)
+LANGUAGE plpgsql AS $body$
+-- Part of Everwas: an upgrade replaces this routine.
+DECLARE
+    v_run everwas_internal.applying;
+BEGIN
+    IF dry_run THEN
+        events_matched := everwas_internal.count_private(pattern, action);
+        RETURN;
+    END IF;
+    WHILE v_run.is_done IS NOT TRUE LOOP
+        COMMIT; SET TRANSACTION ISOLATION LEVEL READ COMMITTED;
+        IF context IS NOT NULL THEN
+            PERFORM pg_catalog.set_config('everwas.context', context::pg_catalog.text, true);
+        END IF;
+        v_run := everwas_internal.privacy_batch(pattern, action, batch_size, v_run);
+    END LOOP;
+    events_matched := v_run.matched;
+END
+$body$;
+COMMENT ON ROUTINE everwas.add_privacy_rule(text, text, boolean, bigint, integer, jsonb) IS
+    'Checks and saves a privacy rule, whose action is hide or skip, and applies it to what is stored.';
+
+-- Returns the rule's regular expression.
+CREATE OR REPLACE FUNCTION everwas_internal.require_privacy_rule(
+    pattern text,
+    action text
+) RETURNS text
+LANGUAGE plpgsql STABLE SECURITY INVOKER
+AS $body$
+#variable_conflict use_variable
+BEGIN
+    IF action NOT IN ('hide', 'skip') THEN
+        PERFORM raise_problem(problem('bad_action', NULL::text));
+    END IF;
+    RETURN require_pattern(comparable(pattern));
+END
+$body$;
+
+CREATE OR REPLACE FUNCTION everwas_internal.count_private(
+    pattern text,
+    action text
 ) RETURNS bigint
+LANGUAGE plpgsql STABLE SECURITY DEFINER
+SET search_path = everwas_internal, pg_catalog, pg_temp
+SET timezone = 'UTC'
+SET datestyle = 'ISO, YMD'
+SET standard_conforming_strings = on
+SET plan_cache_mode = force_generic_plan
+SET enable_seqscan = off
+SET enable_bitmapscan = off
+SET max_parallel_workers_per_gather = 0
+SET jit = off
+SET work_mem = '32MB'
+AS $body$
+#variable_conflict use_variable
+DECLARE
+    v_regex text;
+BEGIN
+    PERFORM check_gate();
+    v_regex := require_privacy_rule(pattern, action);
+    RETURN (SELECT count(*)
+            FROM event_types() t, entities_of_type(t, '00000000-0000-0000-0000-000000000000'::uuid) e, has_private_version(e.entity_id, v_regex));
+END
+$body$;
+
+CREATE FUNCTION everwas_internal.has_private_version(
+    id uuid,
+    regex text
+) RETURNS SETOF boolean
+LANGUAGE sql STABLE AS $body$
+SELECT true FROM everwas.versions v WHERE v.entity_id = id AND is_private(v.content, regex) LIMIT 1
+$body$;
+
+-- The first call saves the rule, so that nothing more arrives. Each later one takes the next contents of a type.
+CREATE OR REPLACE FUNCTION everwas_internal.privacy_batch(
+    pattern text,
+    action text,
+    batch_size integer,
+    run applying
+) RETURNS applying
+LANGUAGE plpgsql VOLATILE SECURITY DEFINER
+SET search_path = everwas_internal, pg_catalog, pg_temp
+SET timezone = 'UTC'
+SET datestyle = 'ISO, YMD'
+SET standard_conforming_strings = on
+SET plan_cache_mode = force_generic_plan
+SET enable_seqscan = off
+SET enable_bitmapscan = off
+SET max_parallel_workers_per_gather = 0
+SET jit = off
+SET work_mem = '32MB'
+SET enable_sort = off
+SET enable_incremental_sort = off
+AS $body$
+#variable_conflict use_variable
+BEGIN
+PERFORM check_rights('everwas_internal.privacy_batch(text, text, integer, applying)');
+DECLARE
+    v_regex text;
+    v_ids uuid[];
+    v_private uuid[];
+BEGIN
+    PERFORM take_writer_lock();
+    v_regex := require_privacy_rule(pattern, action);
+    action := coalesce(action, 'hide');
+    batch_size := require_batch_size(batch_size);
+    IF run.schema_id IS NULL THEN
+        PERFORM ensure_rule('{
+            "resourceName": "activity-privacy-rules", "displayName": "Privacy rules",
+            "description": "A rule that keeps text, or whole events, out of the store.",
+            "fields": {"pattern": {"type": "string", "nullable": false, "required": true},
+                       "action": {"type": "string", "nullable": false, "required": true, "enum": ["hide", "skip"]}}}',
+            jsonb_build_object('pattern', pattern, 'action', action));
+        run := ROW('00000000-0000-0000-0000-000000000000'::uuid, NULL, 0, 0, false)::applying;
+    ELSE
+        v_ids := ARRAY(SELECT e.entity_id FROM entities_of_type(run.schema_id, run.last_id) e LIMIT batch_size);
+        v_private := ARRAY(SELECT id FROM unnest(v_ids) id, has_private_version(id, v_regex));
+        run.last_id := v_ids[batch_size];
+        run.matched := run.matched + cardinality(v_private);
+        IF v_private <> '{}' THEN
+            run.restricted := run.restricted + remove_private(v_private, v_regex, action);
+        END IF;
+        RAISE NOTICE 'add_privacy_rule: % events matched', run.matched;
+    END IF;
+
+    IF run.last_id IS NULL THEN
+        run.schema_id := (SELECT t FROM event_types() t WHERE t > run.schema_id ORDER BY t LIMIT 1);
+        run.last_id := '00000000-0000-0000-0000-000000000000'::uuid;
+        run.is_done := run.schema_id IS NULL;
+    END IF;
+    IF run.is_done AND run.restricted > 0 THEN
+        PERFORM warn_of_problem(problem('private_but_restricted', run.restricted::text));
+    END IF;
+    RETURN run;
+END;
+END
+$body$;
+
+-- Deletes contents of which some version matches a privacy rule, and returns how many had to stay. An observation
+-- of one goes too if the rule skips what it saw. Any other gets a next version, with a content that is clean.
+CREATE OR REPLACE FUNCTION everwas_internal.remove_private(
+    content_ids uuid[],
+    regex text,
+    action text
+) RETURNS integer
+LANGUAGE plpgsql VOLATILE SECURITY INVOKER
+AS $body$
+#variable_conflict use_variable
+DECLARE
+    v_row record;
+    v_content_version_id uuid;
+    v_versions jsonb[];
+    v_doomed uuid[];
+    v_free uuid[];
+BEGIN
+    FOR v_row IN
+        SELECT o.entity_id, o.version_id, o.content, c.schema_version_id, c.content AS seen,
+               is_private(c.content, regex) AS is_private, (o.content ->> 'startAt')::timestamptz AS start_at,
+               EXISTS (SELECT FROM restraining_versions(o.entity_id)) AS is_restricted
+        FROM unnest(content_ids) id,
+             LATERAL (SELECT * FROM everwas.version_references r WHERE r.target_entity_id = id OFFSET 0) r,
+             version_by_id(r.version_id) o, entity_by_id(o.entity_id) e, version_by_id(r.target_version_id) c
+        WHERE r.path = '/content/contentVersionId' AND o.category = 'observation'
+          AND e.current_version_id = o.version_id
+    LOOP
+        IF action = 'skip' AND v_row.is_private AND NOT v_row.is_restricted THEN
+            v_doomed := array_append(v_doomed, v_row.entity_id);
+            CONTINUE;
+        END IF;
+        v_content_version_id := make_id(v_row.start_at);
+        v_versions := v_versions || ARRAY[
+            version_json(make_id(v_row.start_at), v_content_version_id, NULL, 'business', v_row.schema_version_id,
+                         CASE WHEN v_row.is_private THEN hidden(v_row.seen, regex) ELSE v_row.seen END),
+            version_json(v_row.entity_id, make_id(v_row.start_at), v_row.version_id, 'observation', NULL,
+                         v_row.content || jsonb_build_object('contentVersionId', v_content_version_id))];
+    END LOOP;
+    IF v_versions IS NOT NULL THEN
+        PERFORM save(to_jsonb(v_versions), atomic => true, skip_deleted => true);
+    END IF;
+    v_free := ARRAY(SELECT id FROM unnest(content_ids) id WHERE NOT EXISTS (SELECT FROM restraining_versions(id)));
+    PERFORM delete_entities(nullif(v_doomed || v_free, '{}'));
+    RETURN cardinality(content_ids) - cardinality(v_free);
+END
+$body$;
+
+-- ==== activity/categories
+-- Putting what the person was doing into categories.
+
+-- For each of these texts that a rule matches: the category that wins, and its place among the rules.
+-- It takes one rule at a time, because PostgreSQL keeps only 32 compiled regular expressions.
+CREATE OR REPLACE FUNCTION everwas_internal.categorize(
+    texts text[]
+) RETURNS TABLE (matched text, place bigint, category text)
+LANGUAGE plpgsql STABLE SECURITY INVOKER
+AS $body$
+#variable_conflict use_variable
+DECLARE
+    v_rule record;
+    v_matched text[];
+BEGIN
+    FOR v_rule IN
+        SELECT r.name, row_number()
+            OVER (ORDER BY cardinality(string_to_array(r.name, '/')) DESC, r.name COLLATE "C" DESC) AS place,
+               CASE WHEN r.content @> '{"ignoreCase": true}' OR r.pattern LIKE '(?i)%' THEN '(?i)' ELSE '' END
+                   || rule_regex(r.pattern) AS regex
+        FROM (SELECT r.content, r.content ->> 'name' AS name, r.content ->> 'pattern' AS pattern
+              FROM rules_of('activity-categories') r) r
+        ORDER BY place
+    LOOP
+        IF v_rule.regex IS NULL OR v_rule.name IS NULL THEN
+            PERFORM warn_of_problem(problem('unusable_category', v_rule.name));
+            CONTINUE;
+        END IF;
+        SELECT array_agg(t.value) FILTER (WHERE t.matches), array_agg(t.value) FILTER (WHERE NOT t.matches)
+        INTO v_matched, texts
+        FROM (SELECT u.value, u.value COLLATE any_alphabet ~ v_rule.regex AS matches
+              FROM (SELECT unnest(texts)) u (value) OFFSET 0) t;
+        RETURN QUERY SELECT unnest(v_matched), v_rule.place, v_rule.name;
+    END LOOP;
+END
+$body$;
+
+-- Each distinct text is matched once, however often it was on the screen.
+CREATE OR REPLACE FUNCTION everwas_internal.categorized_doings(
+    from_at timestamptz,
+    to_at timestamptz,
+    device text,
+    with_urls boolean,
+    with_categories boolean
+) RETURNS SETOF everwas.activity_period
+LANGUAGE plpgsql STABLE SECURITY INVOKER
+AS $body$
+#variable_conflict use_variable
+BEGIN
+    IF device IS NOT NULL AND NOT EXISTS (SELECT FROM observers() o WHERE o.device = device) THEN
+        PERFORM raise_problem(problem('no_such_device', device::text));
+    END IF;
+    RETURN QUERY
+    WITH done AS MATERIALIZED (
+        SELECT * FROM doings(from_at, to_at, device, with_urls)
+    ), winners AS MATERIALIZED (
+        -- A map, and not a join, whose plan would rest on a guess at the number of rows.
+        SELECT jsonb_object_agg(c.matched, c.place) AS places, jsonb_object_agg(c.place, c.category) AS names
+        FROM categorize(ARRAY(SELECT DISTINCT unnest(ARRAY[d.app, d.title, d.url]) FROM done d)) c
+        WHERE with_categories
+    )
+    SELECT d.device COLLATE "default", d.start_at, d.end_at, d.app COLLATE "default", d.title COLLATE "default",
+           d.url COLLATE "default", NULL::text,
+           (SELECT w.names FROM winners w) ->> least(
+               (SELECT w.places FROM winners w) -> d.app, (SELECT w.places FROM winners w) -> d.title,
+               (SELECT w.places FROM winners w) -> d.url)::text,
+           d.observation_id
+    FROM done d;
+END
+$body$;
+
+-- ==== activity/events
+-- Events on their way in: reading them, and telling a new one from a copy.
+
+-- An event on its way in. `given` is its content as it came, and `content` what may be stored.
+-- ids: of its content entity and version, and of its observation and that one's version.
+CREATE TYPE event AS (
+    event_no integer, start_at timestamptz, end_at timestamptz, given jsonb, content jsonb, is_hidden boolean,
+    outcome text, ids uuid[], other_ids uuid[]
+);
+
+-- Parses events, and settles what needs no look at the stored ones: the privacy rules, and a running stopwatch.
+CREATE OR REPLACE FUNCTION everwas_internal.read_events(
+    events jsonb,
+    resource_name text
+) RETURNS event[]
+LANGUAGE plpgsql STABLE SECURITY INVOKER
+AS $body$
+#variable_conflict use_variable
+DECLARE
+    v_rules privacy_rules;
+    v_any_rule text;
+    v_json jsonb;
+    v_event event;
+    v_events event[] := '{}';
+BEGIN
+    IF resource_name <> 'afk-status' THEN
+        v_rules := read_privacy_rules();
+        v_any_rule := nullif(concat_ws('|', v_rules.hide, v_rules.skip), '');
+    END IF;
+    FOR v_no IN 1..jsonb_array_length(events) LOOP
+        v_json := events -> v_no - 1;
+        v_event := ROW(v_no, parse_time(v_json ->> 'startAt'), parse_time(v_json ->> 'endAt'), v_json -> 'content', v_json -> 'content', false, NULL, as_ids(v_json -> 'ids'), as_ids(v_json -> 'otherIds'))::event;
+        IF (v_event.start_at <= v_event.end_at AND jsonb_typeof(v_event.content) = 'object'
+            AND cardinality(v_event.ids) IN (0, 4) AND v_event.other_ids IS NOT NULL) IS NOT TRUE THEN
+            PERFORM raise_problem(problem('bad_event') || jsonb_build_object('index', v_no - 1));
+        END IF;
+
+        IF resource_name = 'stopwatch' AND v_event.content @> '{"running": true}' THEN
+            v_event.outcome := 'running';
+        ELSIF is_private(v_event.content, v_any_rule) THEN
+            IF is_private(v_event.content, v_rules.skip) THEN
+                v_event.outcome := 'skipped';
+            ELSE
+                v_event.content := hidden(v_event.content, v_rules.hide);
+                v_event.is_hidden := true;
+            END IF;
+        END IF;
+        v_events := array_append(v_events, v_event);
+    END LOOP;
+    RETURN v_events;
+END
+$body$;
+
+-- A JSON array of ids, which may be absent. NULL if it is anything else.
+CREATE OR REPLACE FUNCTION everwas_internal.as_ids(
+    list jsonb
+) RETURNS uuid[]
+LANGUAGE plpgsql STABLE SECURITY INVOKER
+AS $body$
+#variable_conflict use_variable
+DECLARE
+    v_id text;
+    v_ids uuid[] := '{}';
+BEGIN
+    IF jsonb_typeof(list) <> 'array' THEN
+        RETURN NULL;
+    END IF;
+    FOR v_no IN 0..coalesce(jsonb_array_length(list), 0) - 1 LOOP
+        v_id := list ->> v_no;
+        IF is_id(v_id) IS NOT TRUE THEN
+            RETURN NULL;
+        END IF;
+        v_ids := array_append(v_ids, v_id::uuid);
+    END LOOP;
+    RETURN v_ids;
+END
+$body$;
+
+-- What becomes of each event that is still open, oldest first, which keeps the indexes dense. Of the copies of one
+-- event, the longest counts. It grows an observation only past the end of every version of that, so that a user's
+-- correction is not undone.
+CREATE OR REPLACE FUNCTION everwas_internal.judge_events(
+    events event[],
+    source jsonb,
+    correct_ends boolean
+) RETURNS TABLE (event_no integer, outcome text, entity_id uuid, version_id uuid, content jsonb)
+LANGUAGE plpgsql STABLE SECURITY INVOKER
+AS $body$
+#variable_conflict use_variable
+DECLARE
+    v_type_id constant uuid := (SELECT t.entity_id FROM everwas.entities t WHERE t.resource_name = source #>> '{type,resourceName}');
+    v_own_id constant uuid := (
+        SELECT o.observer_id FROM observers() o WHERE o.bucket = source ->> 'bucket' AND o.host = source ->> 'host'
+        LIMIT 1);
+    v_observer_ids constant uuid[] := ARRAY(SELECT * FROM observers_like(source ->> 'bucket', source ->> 'host'));
+BEGIN
+    RETURN QUERY
+    WITH matched AS (
+        SELECT e.event_no, e.start_at, e.end_at, s.entity_id, v.version_id, v.content,
+               CASE WHEN s.entity_id IS NULL THEN without_blanks(e.given) END AS data,
+               s.entity_id IS NOT NULL AND NOT EXISTS (
+                   SELECT FROM version_by_id((v.content ->> 'contentVersionId')::uuid)) AS is_deleted,
+               (SELECT max((l.content ->> 'endAt')::timestamptz) FROM everwas.versions l
+                WHERE l.entity_id = s.entity_id AND (l.version_id = v.version_id OR NOT correct_ends)) AS stored_end
+        FROM unnest(events) e
+        LEFT JOIN same_event(e, v_type_id, v_own_id, v_observer_ids) s ON true
+        LEFT JOIN version_by_id(s.current_version_id) v ON true
+        WHERE e.outcome IS NULL
+        OFFSET 0
+    )
+    SELECT m.event_no, CASE
+               WHEN m.is_deleted THEN 'deleted'
+               WHEN row_number() OVER copies > 1 THEN
+                   CASE WHEN m.end_at < greatest(first_value(m.end_at) OVER copies, m.stored_end) THEN 'shorter'
+                        ELSE 'already_there' END
+               WHEN m.entity_id IS NULL THEN 'added'
+               WHEN m.end_at > m.stored_end THEN 'grown'
+               WHEN m.end_at < m.stored_end THEN CASE WHEN correct_ends THEN 'shrunk' ELSE 'shorter' END
+               ELSE 'already_there'
+           END, m.entity_id, m.version_id, m.content
+    FROM matched m
+    WINDOW copies AS (PARTITION BY m.start_at, m.entity_id, m.data ORDER BY m.end_at DESC, m.event_no)
+    ORDER BY m.start_at;
+END
+$body$;
+
+-- The observation that is the same event as this one: by one of its ids, or else by its type, start and data, among
+-- those of some observers. Only another observer's is compared without what was hidden or retired; ids tell
+-- an observer's own apart, where there are any.
+CREATE FUNCTION everwas_internal.same_event(
+    e event,
+    type_id uuid,
+    own_observer_id uuid,
+    observer_ids uuid[]
+) RETURNS TABLE (entity_id uuid, current_version_id uuid)
+LANGUAGE sql STABLE AS $body$
+(SELECT k.entity_id, k.current_version_id
+ FROM (SELECT unnest(e.ids[3:3] || e.other_ids)) i (id), entity_by_id(i.id) k
+ WHERE k.deleted_at IS NOT NULL OR EXISTS (
+     SELECT FROM everwas.current_observations o
+     WHERE o.entity_id = k.entity_id AND (o.content_schema_id = type_id OR i.id = e.ids[3]) OFFSET 0)
+ ORDER BY k.deleted_at NULLS FIRST LIMIT 1)
+UNION ALL
+SELECT o.entity_id, o.version_id
+FROM (SELECT o.*, (SELECT r.target_entity_id FROM reference_at(o.version_id, '/content/observerVersionId') r) AS observer_id
+      FROM everwas.current_observations o WHERE o.content_schema_id = type_id AND lower(o.fact_range) = e.start_at
+      OFFSET 0) o,
+     version_by_id(o.content_version_id) c
+WHERE o.observer_id = ANY (observer_ids)
+  AND (without_blanks(c.content) = without_blanks(e.given)
+       OR ((o.observer_id IS DISTINCT FROM own_observer_id OR cardinality(e.ids) = 0)
+           AND without_blanks(c.content) = without_blanks(without_retired_fields(e.content, 'business', type_id))))
+LIMIT 1
+$body$;
+
+-- Content as the identity of events sees it. A CSV file has an empty cell for a missing key, for null and for "".
+CREATE OR REPLACE FUNCTION everwas_internal.without_blanks(
+    content jsonb
+) RETURNS jsonb
+LANGUAGE plpgsql STABLE SECURITY INVOKER
+AS $body$
+#variable_conflict use_variable
+BEGIN
+    IF NOT content @? '$.**{1 to 2} ? (@ == "" || @ == null)' THEN
+        RETURN content;
+    END IF;
+    RETURN (
+        SELECT coalesce(jsonb_object_agg(m.key, m.value), '{}')
+        FROM (SELECT m.key, CASE WHEN m.key = 'extra' AND jsonb_typeof(m.value) = 'object'
+                                 THEN nullif(without_blanks(m.value), '{}') ELSE m.value END AS value
+              FROM jsonb_each(content) m) m
+        WHERE m.value NOT IN ('""', 'null'));
+END
+$body$;
+
+-- ==== activity/matching_buckets
+-- The other names that a bucket's events may have come under.
+
+CREATE OR REPLACE FUNCTION everwas.matching_buckets(
+    bucket text,
+    host text,
+    resource_name text
+) RETURNS SETOF everwas.bucket_name
+LANGUAGE plpgsql STABLE SECURITY DEFINER
+SET search_path = everwas_internal, pg_catalog, pg_temp
+SET timezone = 'UTC'
+SET datestyle = 'ISO, YMD'
+SET standard_conforming_strings = on
+SET plan_cache_mode = force_generic_plan
+SET enable_seqscan = off
+SET enable_bitmapscan = off
+SET max_parallel_workers_per_gather = 0
+SET jit = off
+SET work_mem = '32MB'
+AS $body$
+#variable_conflict use_variable
+-- Part of Everwas: an upgrade replaces this routine.
+BEGIN
+    PERFORM check_gate();
+    IF bucket IS NULL THEN PERFORM raise_problem(problem('null_argument', 'bucket'::text)); END IF;
+    IF host IS NULL THEN PERFORM raise_problem(problem('null_argument', 'host'::text)); END IF;
+    IF resource_name IS NULL THEN PERFORM raise_problem(problem('null_argument', 'resource_name'::text)); END IF;
+    RETURN QUERY
+    SELECT DISTINCT o.bucket, o.host FROM typed_observers() o
+    WHERE o.observer_id IN (SELECT * FROM observers_like(bucket, host))
+      -- Once all its events are deleted, only the name that a file without one got can say what its type was.
+      AND coalesce(o.resource_name, substring(o.bucket FROM '^(?:csv|json):([a-z0-9-]+):'),
+                   resource_name) = resource_name
+      AND o.bucket IS NOT NULL AND o.host IS NOT NULL;
+END
+$body$;
+COMMENT ON ROUTINE everwas.matching_buckets(text, text, text) IS
+    'The names under which the store may have, or have had, the events of this bucket. An importer sends the ids that an event would have under each as otherIds.';
+
+-- ==== activity/observers
+-- Observers, which stand for ActivityWatch's buckets, and the devices that they belong to.
+
+CREATE OR REPLACE FUNCTION everwas_internal.observers() RETURNS SETOF observer
+LANGUAGE plpgsql STABLE SECURITY INVOKER
+AS $body$
+#variable_conflict use_variable
+BEGIN
+    RETURN QUERY
+    SELECT e.entity_id, c.version_id, f.content ->> 'bucket', f.content ->> 'host',
+           coalesce(c.content ->> 'host', 'unknown')
+    FROM entities_of_type((SELECT t.entity_id FROM everwas.entities t WHERE t.resource_name = 'activity-observers'), '00000000-0000-0000-0000-000000000000'::uuid) e,
+         version_by_id(e.current_version_id) c,
+         LATERAL (SELECT f.content FROM everwas.versions f
+                  WHERE f.entity_id = e.entity_id AND f.ordinal = 1 OFFSET 0) f;
+END
+$body$;
+
+-- Each observer with the type and the start of its first observation, or NULLs if it has none.
+CREATE OR REPLACE FUNCTION everwas_internal.typed_observers() RETURNS TABLE (observer_id uuid, device text, bucket text, host text, resource_name text, first_at timestamptz)
+LANGUAGE plpgsql STABLE SECURITY INVOKER
+SET enable_sort = off
+SET enable_incremental_sort = off
+AS $body$
+#variable_conflict use_variable
+BEGIN
+    RETURN QUERY
+    SELECT o.observer_id, o.device, o.bucket, o.host, t.resource_name, f.start_at
+    FROM observers() o
+    LEFT JOIN LATERAL (SELECT * FROM observed_by(o.observer_id, false) LIMIT 1) f ON true
+    LEFT JOIN entity_by_id(f.content_schema_id) t ON true;
+END
+$body$;
+
+-- An observer's observations by their version ids, in order or in reverse. An imported id starts with its event's
+-- start, so this finds the first or the last at once, whatever other observers have. With an equality,
+-- the primary key would give the order too, and might be chosen.
+CREATE FUNCTION everwas_internal.observed_by(
+    id uuid,
+    descending boolean
+) RETURNS TABLE (version_id uuid, content_schema_id uuid, start_at timestamptz)
+LANGUAGE sql STABLE AS $body$
+SELECT r.version_id, o.content_schema_id, lower(o.fact_range)
+FROM (
+    (SELECT r.version_id, r.path FROM everwas.version_references r
+     WHERE NOT descending AND r.target_entity_id BETWEEN id AND id
+     ORDER BY r.target_entity_id ASC, r.version_id ASC)
+    UNION ALL
+    (SELECT r.version_id, r.path FROM everwas.version_references r
+     WHERE descending AND r.target_entity_id BETWEEN id AND id
+     ORDER BY r.target_entity_id DESC, r.version_id DESC)
+    OFFSET 0
+) r, version_by_id(r.version_id) v,
+  LATERAL (SELECT * FROM everwas.current_observations o WHERE o.entity_id = v.entity_id OFFSET 0) o
+WHERE r.path = '/content/observerVersionId' AND o.fact_range IS NOT NULL
+$body$;
+
+-- The device that a bucket's events belong to. A new bucket follows its host, if all of that was renamed.
+CREATE OR REPLACE FUNCTION everwas_internal.device_of(
+    bucket text,
+    host text
+) RETURNS text
+LANGUAGE plpgsql STABLE SECURITY INVOKER
+AS $body$
+#variable_conflict use_variable
+BEGIN
+    RETURN (
+        SELECT coalesce(min(o.device) FILTER (WHERE o.bucket = bucket),
+                        CASE WHEN host <> 'unknown' AND min(o.device) = max(o.device)
+                             THEN min(o.device) END,
+                        host)
+        FROM observers() o WHERE o.host = host);
+END
+$body$;
+
+-- The observers whose events can be the same as this bucket's: their devices are equal, or one is unknown.
+CREATE FUNCTION everwas_internal.observers_like(
+    of_bucket text,
+    of_host text
+) RETURNS SETOF uuid
+LANGUAGE sql STABLE AS $body$
+SELECT o.observer_id FROM observers() o, device_of(of_bucket, of_host) d (device)
+WHERE o.device = d.device OR o.host = of_host OR 'unknown' IN (o.device, d.device)
+$body$;
+
+-- The observers whose windows count only while someone is there: their device has an away observer. A phone has
+-- none of its own, though its host is often unknown, like that of a computer's CSV files.
+CREATE FUNCTION everwas_internal.watched_observers() RETURNS TABLE (observer_id uuid, device text, away_ids uuid[])
+LANGUAGE sql STABLE AS $body$
+WITH known AS MATERIALIZED (SELECT * FROM typed_observers())
+SELECT w.observer_id, w.device, array_agg(a.observer_id)
+FROM known w JOIN known a ON a.device = w.device AND a.resource_name = 'afk-status'
+WHERE w.resource_name = 'app-windows' AND w.bucket NOT LIKE 'aw-watcher-android%' AND w.bucket NOT LIKE 'aw-android%'
+GROUP BY w.observer_id, w.device
+$body$;
+
+-- The current version of the source's observer, after making it if there is none.
+CREATE OR REPLACE FUNCTION everwas_internal.ensure_observer(
+    source jsonb
+) RETURNS uuid
+LANGUAGE plpgsql VOLATILE SECURITY INVOKER
+AS $body$
+#variable_conflict use_variable
+DECLARE
+    v_bucket constant text := source ->> 'bucket';
+    v_host constant text := source ->> 'host';
+    v_version_id uuid := (SELECT o.version_id FROM observers() o WHERE o.bucket = v_bucket AND o.host = v_host LIMIT 1);
+    v_device text;
+    v_schema_version_id uuid;
+    v_ids record;
+BEGIN
+    IF v_version_id IS NULL THEN
+        PERFORM lock_lookups('observer', jsonb_build_array(ARRAY[v_bucket, v_host]));
+        v_version_id := (SELECT o.version_id FROM observers() o WHERE o.bucket = v_bucket AND o.host = v_host LIMIT 1);
+    END IF;
+    IF v_version_id IS NOT NULL THEN
+        RETURN v_version_id;
+    END IF;
+    v_device := device_of(v_bucket, v_host);
+    -- This content is part of the format.
+    v_schema_version_id := ensure_type('{
+        "resourceName": "activity-observers", "displayName": "activity-observers",
+        "description": "An ActivityWatch bucket on a host.",
+        "fields": {"bucket": {"type": "string", "nullable": true, "required": false},
+                   "host": {"type": "string", "nullable": true, "required": false},
+                   "extra": {"type": "json", "nullable": true, "required": false}}}', source #> '{ids,observerType}');
+    v_ids := unused_ids(source #> '{ids,observer}');
+    SELECT o.version_id INTO v_version_id
+    FROM everwas.create_entity('activity-observers', jsonb_build_object('bucket', v_bucket, 'host', v_host),
+                               v_ids.version_id, v_ids.entity_id, v_schema_version_id) o;
+    RETURN move_observer(v_version_id, v_device);
+END
+$body$;
+
+-- Returns the observer's version that has this device.
+CREATE OR REPLACE FUNCTION everwas_internal.move_observer(
+    version_id uuid,
+    device text
+) RETURNS uuid
+LANGUAGE plpgsql VOLATILE SECURITY INVOKER
+AS $body$
+#variable_conflict use_variable
+DECLARE
+    v_current constant everwas.version := require_version(version_id, 'version_id');
+BEGIN
+    IF v_current.content ->> 'host' = device THEN
+        RETURN version_id;
+    END IF;
+    RETURN (SELECT n.version_id
+            FROM everwas.update_entity(version_id, v_current.content || jsonb_build_object('host', device)) n);
+END
+$body$;
+
+-- ==== activity/own_types
+-- The types that activity keeps in the store: for events, observers and rules.
+
+-- The Schema version that has this content, after making the type if there is none of its name.
+CREATE OR REPLACE FUNCTION everwas_internal.ensure_type(
+    content jsonb,
+    ids jsonb DEFAULT NULL
+) RETURNS uuid
+LANGUAGE plpgsql VOLATILE SECURITY INVOKER
+AS $body$
+#variable_conflict use_variable
+DECLARE
+    v_version_id uuid := equal_schema_version(content, any_version => true);
+    v_ids record;
+BEGIN
+    IF v_version_id IS NULL THEN
+        PERFORM lock_type_name(content ->> 'resourceName');
+        v_version_id := equal_schema_version(content, any_version => true);
+    END IF;
+    IF v_version_id IS NOT NULL THEN
+        RETURN v_version_id;
+    ELSIF (SELECT t.entity_id FROM everwas.entities t WHERE t.resource_name = content ->> 'resourceName') IS NOT NULL THEN
+        PERFORM raise_problem(problem('name_in_use', (content ->> 'resourceName')::text));
+    END IF;
+    v_ids := unused_ids(ids);
+    v_version_id := coalesce(v_ids.version_id, make_id());
+    PERFORM everwas.submit(atomic => true, versions => jsonb_build_array(
+        version_json(coalesce(v_ids.entity_id, make_id()), v_version_id, NULL, 'entity_schema', NULL, content)));
+    RETURN v_version_id;
+END
+$body$;
+
+-- The first of some pairs of an entity id and a version id that is new to the store. Deleted ids stay deleted, so
+-- the successor of a type or an observer takes the next. Without one, both are NULL.
+CREATE OR REPLACE FUNCTION everwas_internal.unused_ids(
+    pairs jsonb,
+    OUT entity_id uuid,
+    OUT version_id uuid
+) RETURNS record
+LANGUAGE plpgsql STABLE SECURITY INVOKER
+AS $body$
+#variable_conflict use_variable
+BEGIN
+    SELECT (p.pair ->> 0)::uuid, (p.pair ->> 1)::uuid INTO entity_id, version_id
+    FROM jsonb_path_query(pairs, 'strict $[*]', silent => true) p (pair)
+    WHERE CASE WHEN is_id_array(p.pair) THEN NOT EXISTS (SELECT FROM entity_by_id((p.pair ->> 0)::uuid)) END
+    LIMIT 1;
+END
+$body$;
+
+-- Saves a rule unless an equal one is there, and returns its entity's id. Its type is made if there is none.
+CREATE OR REPLACE FUNCTION everwas_internal.ensure_rule(
+    type_content jsonb,
+    content jsonb
+) RETURNS uuid
+LANGUAGE plpgsql VOLATILE SECURITY INVOKER
+AS $body$
+#variable_conflict use_variable
+DECLARE
+    v_name constant text := type_content ->> 'resourceName';
+    v_entity_id constant uuid := (SELECT r.entity_id FROM rules_of(v_name) r WHERE r.content = content LIMIT 1);
+BEGIN
+    IF v_entity_id IS NOT NULL THEN
+        RETURN v_entity_id;
+    ELSIF NOT EXISTS (SELECT FROM everwas.entities t WHERE t.resource_name = v_name) THEN
+        PERFORM ensure_type(type_content);
+    END IF;
+    RETURN (SELECT r.entity_id FROM everwas.create_entity(v_name, content) r);
+END
+$body$;
+
+-- The current versions of a type of rules.
+CREATE FUNCTION everwas_internal.rules_of(
+    type_name text
+) RETURNS TABLE (entity_id uuid, content jsonb)
+LANGUAGE sql STABLE AS $body$
+SELECT v.entity_id, v.content
+FROM entities_of_type((SELECT t.entity_id FROM everwas.entities t WHERE t.resource_name = type_name), '00000000-0000-0000-0000-000000000000'::uuid) e, version_by_id(e.current_version_id) v
+$body$;
+
+-- The types that recording has made, but for the away status, which has no text of the person's.
+CREATE FUNCTION everwas_internal.event_types() RETURNS SETOF uuid
+LANGUAGE sql STABLE AS $body$
+SELECT t.entity_id FROM everwas.entities t
+WHERE (t.resource_name IN ('app-windows', 'browser-tabs', 'editor-activity', 'stopwatch', 'input-activity')
+       OR t.resource_name LIKE 'aw-%')
+  AND EXISTS (SELECT FROM everwas.versions s
+              WHERE s.entity_id = t.entity_id AND s.content #>> '{fields,extra,type}' = 'json' OFFSET 0)
+UNION
+SELECT t.entity_id FROM typed_observers() o JOIN everwas.entities t ON t.resource_name = o.resource_name
+WHERE o.resource_name <> 'afk-status'
+$body$;
+
+-- ==== activity/privacy
+-- What a privacy rule matches, and what it leaves of an event.
+
+-- Storing an event that a rule was meant to keep out cannot be undone, so an unusable rule stops everything.
+CREATE OR REPLACE FUNCTION everwas_internal.read_privacy_rules() RETURNS privacy_rules
+LANGUAGE plpgsql STABLE SECURITY INVOKER
+AS $body$
+#variable_conflict use_variable
+DECLARE
+    v_rule record;
+    v_rules privacy_rules;
+BEGIN
+    FOR v_rule IN
+        SELECT r.*, r.content ->> 'action' AS action, rule_regex(comparable(r.content ->> 'pattern')) AS regex
+        FROM rules_of('activity-privacy-rules') r
+    LOOP
+        IF v_rule.regex IS NULL OR (v_rule.action IN ('hide', 'skip')) IS NOT TRUE THEN
+            PERFORM raise_problem(problem('unusable_privacy_rule', concat_ws(', ', v_rule.content ->> 'pattern', v_rule.entity_id)::text));
+        ELSIF v_rule.action = 'hide' THEN
+            v_rules.hide := concat_ws('|', v_rules.hide, v_rule.regex);
+        ELSE
+            v_rules.skip := concat_ws('|', v_rules.skip, v_rule.regex);
+        END IF;
+    END LOOP;
+    RETURN v_rules;
+END
+$body$;
+
+-- Whether a privacy rule's regular expression matches any text in an event's content.
+CREATE OR REPLACE FUNCTION everwas_internal.is_private(
+    content jsonb,
+    regex text
+) RETURNS boolean
+LANGUAGE plpgsql STABLE STRICT SECURITY INVOKER
+AS $body$
+#variable_conflict use_variable
+DECLARE
+    v_texts jsonb := jsonb_path_query_array(content, 'strict $.** ? (@.type() == "string")');
+    v_text text;
+    v_decoded text;
+BEGIN
+    -- A watcher's own keys are text too.
+    IF content ? 'extra' THEN
+        v_texts := v_texts || jsonb_path_query_array(
+            content, 'strict $.extra.** ? (@.type() == "object").keyvalue().key ? (@ != "hiddenByRule")');
+    END IF;
+    FOR v_no IN 0..jsonb_array_length(v_texts) - 1 LOOP
+        v_text := v_texts ->> v_no;
+        -- A URL inside a URL is encoded twice, and a query has + for a space.
+        FOR v_decodings IN 0..3 LOOP
+            IF comparable(v_text) COLLATE any_alphabet ~* regex THEN
+                RETURN true;
+            END IF;
+            v_decoded := CASE WHEN v_text COLLATE "C" ~ '%[0-9A-Fa-f][0-9A-Fa-f]' THEN percent_decoded(v_text)
+                              WHEN v_text LIKE '%=%+%' THEN replace(v_text, '+', ' ') END;
+            EXIT WHEN v_decoded IS NULL;
+            v_text := CASE WHEN v_decoded = v_text THEN replace(v_text, '+', ' ') ELSE v_decoded END;
+        END LOOP;
+    END LOOP;
+    RETURN false;
+END
+$body$;
+
+-- An event's content without its text, but for an app that the rule does not match. The mark keeps a window from
+-- taking a tab's url.
+CREATE OR REPLACE FUNCTION everwas_internal.hidden(
+    content jsonb,
+    regex text
+) RETURNS jsonb
+LANGUAGE plpgsql STABLE SECURITY INVOKER
+AS $body$
+#variable_conflict use_variable
+BEGIN
+    RETURN (
+        SELECT coalesce(jsonb_object_agg(m.key, m.value), '{}') FROM jsonb_each(content) m
+        WHERE jsonb_typeof(m.value) IN ('number', 'boolean')
+           OR (m.key = 'app' AND jsonb_typeof(m.value) = 'string' AND NOT is_private(m.value, regex))
+    ) || '{"extra": {"hiddenByRule": true}}'::jsonb;
+END
+$body$;
+
+-- ==== activity/record_events
+-- Recording a bucket's events.
+
+CREATE OR REPLACE FUNCTION everwas.record_events(
+    source jsonb,
+    events jsonb,
+    correct_ends boolean DEFAULT false
+) RETURNS SETOF everwas.recorded_event
+LANGUAGE plpgsql VOLATILE SECURITY DEFINER
+SET search_path = everwas_internal, pg_catalog, pg_temp
+SET timezone = 'UTC'
+SET datestyle = 'ISO, YMD'
+SET standard_conforming_strings = on
+SET plan_cache_mode = force_generic_plan
+SET enable_seqscan = off
+SET enable_bitmapscan = off
+SET max_parallel_workers_per_gather = 0
+SET jit = off
+SET work_mem = '32MB'
+AS $body$
+#variable_conflict use_variable
+-- Part of Everwas: an upgrade replaces this routine.
+BEGIN
+PERFORM check_rights('everwas.record_events(jsonb, jsonb, boolean)');
+DECLARE
+    v_events event[];
+    v_event event;
+    v_judged record;
+    v_schema_version_id uuid;
+    v_observer_version_id uuid;
+    v_versions jsonb[];
+    v_event_nos integer[];
+    v_receipts jsonb;
+BEGIN
+    PERFORM take_writer_lock(may_share => true);
+    IF (source @@ '$.bucket.type() == "string" && $.host.type() == "string" && $.type.resourceName.type() == "string"'
+        AND jsonb_typeof(source) = 'object' AND jsonb_typeof(source -> 'type') = 'object') IS NOT TRUE THEN
+        PERFORM raise_problem(problem('bad_source', NULL::text));
+    ELSIF events = '[]' THEN
+        RETURN;
+    END IF;
+    events := events #> '{}';
+    PERFORM check_submission(events);
+    v_events := read_events(events, source #>> '{type,resourceName}');
+    PERFORM lock_lookups(source #>> '{type,resourceName}', (SELECT jsonb_agg(e.start_at) FROM unnest(v_events) e));
+
+    FOR v_judged IN SELECT * FROM judge_events(v_events, source, correct_ends IS TRUE) LOOP
+        v_event := v_events[v_judged.event_no];
+        v_event.outcome := v_judged.outcome;
+        v_events[v_judged.event_no] := v_event;
+        CONTINUE WHEN v_judged.outcome NOT IN ('added', 'grown', 'shrunk');
+        IF cardinality(v_event.ids) = 0 THEN
+            v_event.ids := ARRAY(SELECT make_id(v_event.start_at) FROM generate_series(1, 4));
+        END IF;
+
+        IF v_judged.outcome = 'added' THEN
+            IF v_schema_version_id IS NULL THEN
+                v_schema_version_id := ensure_type(source -> 'type', source #> '{ids,type}');
+                v_observer_version_id := ensure_observer(source);
+            END IF;
+            v_event_nos := array_append(v_event_nos, v_event.event_no);
+            v_versions := array_append(v_versions, version_json(
+                v_event.ids[1], v_event.ids[2], NULL, 'business', v_schema_version_id, v_event.content));
+            v_judged.content := jsonb_build_object(
+                'observerVersionId', v_observer_version_id, 'contentVersionId', v_event.ids[2],
+                'inputSetVersionId', NULL, 'startAt', events -> v_event.event_no - 1 -> 'startAt', 'timeZone', NULL);
+        END IF;
+        v_event_nos := array_append(v_event_nos, v_event.event_no);
+        v_versions := array_append(v_versions, version_json(
+            coalesce(v_judged.entity_id, v_event.ids[3]), v_event.ids[4], v_judged.version_id, 'observation', NULL,
+            v_judged.content || jsonb_build_object('endAt', events -> v_event.event_no - 1 -> 'endAt')));
+    END LOOP;
+
+    IF v_versions IS NOT NULL THEN
+        v_receipts := save(to_jsonb(v_versions), atomic => true, skip_deleted => true,
+                           callers_nos => v_event_nos) -> 'versions';
+    END IF;
+    -- An observation cannot grow once its observer is deleted.
+    RETURN QUERY
+    SELECT e.event_no - 1,
+           CASE WHEN e.event_no IN (SELECT r.event_no FROM unnest(v_event_nos) WITH ORDINALITY r (event_no, place)
+                                    WHERE v_receipts -> r.place::integer - 1 -> 'skipped' = 'true')
+                THEN 'deleted' ELSE e.outcome END,
+           e.is_hidden
+    FROM unnest(v_events) e;
+END;
+END
+$body$;
+COMMENT ON ROUTINE everwas.record_events(jsonb, jsonb, boolean) IS
+    'Records one bucket''s events, all or nothing, and says what became of each: added, grown, already_there, shorter, deleted, skipped or running. With correct_ends, a shorter copy wins too, and is shrunk.';
+
+-- ==== activity/rename_device
+-- Renaming a device, or joining two.
+
+CREATE OR REPLACE FUNCTION everwas.rename_device(
+    old_name text,
+    new_name text,
+    bucket text DEFAULT NULL
+) RETURNS integer
+LANGUAGE plpgsql VOLATILE SECURITY DEFINER
+SET search_path = everwas_internal, pg_catalog, pg_temp
+SET timezone = 'UTC'
+SET datestyle = 'ISO, YMD'
+SET standard_conforming_strings = on
+SET plan_cache_mode = force_generic_plan
+SET enable_seqscan = off
+SET enable_bitmapscan = off
+SET max_parallel_workers_per_gather = 0
+SET jit = off
+SET work_mem = '32MB'
+AS $body$
+#variable_conflict use_variable
+-- Part of Everwas: an upgrade replaces this routine.
+BEGIN
+PERFORM check_rights('everwas.rename_device(text, text, text)');
+DECLARE
+    v_count integer;
+BEGIN
+    PERFORM take_writer_lock();
+    IF old_name IS NULL THEN PERFORM raise_problem(problem('null_argument', 'old_name'::text)); END IF;
+    IF new_name IS NULL THEN PERFORM raise_problem(problem('null_argument', 'new_name'::text)); END IF;
+    IF btrim(new_name) = '' THEN
+        PERFORM raise_problem(problem('blank_argument', 'new_name'::text));
+    END IF;
+    SELECT count(move_observer(o.version_id, new_name)) INTO v_count
+    FROM observers() o WHERE o.device = old_name AND (bucket IS NULL OR o.bucket = bucket);
+    IF v_count = 0 THEN
+        PERFORM raise_problem(problem('no_such_device', concat(old_name, ' and the bucket ' || bucket)::text));
+    END IF;
+    RETURN v_count;
+END;
+END
+$body$;
+COMMENT ON ROUTINE everwas.rename_device(text, text, text) IS
+    'Moves a device''s observers, or only those of one bucket, to another, and returns how many that was. Later imports follow.';
+
+-- ==== activity/search_activity
+-- Searching the text of events.
+
+CREATE OR REPLACE FUNCTION everwas.search_activity(
+    text text,
+    from_at timestamptz DEFAULT '-infinity',
+    to_at timestamptz DEFAULT 'infinity',
+    page_size integer DEFAULT NULL,
+    after text DEFAULT NULL,
+    is_pattern boolean DEFAULT false
+) RETURNS SETOF everwas.found_activity
+LANGUAGE plpgsql STABLE SECURITY DEFINER
+SET search_path = everwas_internal, pg_catalog, pg_temp
+SET timezone = 'UTC'
+SET datestyle = 'ISO, YMD'
+SET standard_conforming_strings = on
+SET plan_cache_mode = force_generic_plan
+SET enable_seqscan = off
+SET enable_bitmapscan = off
+SET max_parallel_workers_per_gather = 0
+SET jit = off
+SET work_mem = '32MB'
+SET enable_sort = off
+SET enable_incremental_sort = off
+AS $body$
+#variable_conflict use_variable
+-- Part of Everwas: an upgrade replaces this routine.
+DECLARE
+    v_regex text;
+    -- As it is inside JSON text, which is the quickest thing to search.
+    v_escaped text;
+    v_is_ascii boolean;
+    v_after record;
+    v_high sort_key;
+    v_type_ids uuid[];
+BEGIN
+    PERFORM check_gate(), check_page_size(page_size);
+    from_at := coalesce(from_at, '-infinity');
+    to_at := coalesce(to_at, 'infinity');
+    PERFORM check_range(from_at, to_at);
+    IF coalesce(text, '') = '' THEN
+        PERFORM raise_problem(problem('blank_argument', 'text'::text));
+    END IF;
+    v_regex := CASE WHEN is_pattern THEN require_pattern(comparable(text)) END;
+    text := folded(text);
+    v_escaped := substr(left(to_jsonb(text)::text, -1), 2);
+    v_is_ascii := octet_length(text) = length(text);
+    v_after := read_cursor('reversed', after);
+    v_type_ids := ARRAY(SELECT * FROM event_types());
+    v_high := ROW(to_at, '00000000-0000-0000-0000-000000000000'::uuid)::sort_key;
+    IF after IS NOT NULL THEN
+        v_high := least(v_high, ROW(v_after.last_at, v_after.last_id)::sort_key);
+    END IF;
+
+    RETURN QUERY
+    WITH found AS MATERIALIZED (
+        SELECT q.*, row_number() OVER () AS row_no FROM (
+            SELECT o.*, upper(o.fact_range) - lower(o.fact_range) AS length, c.content
+            FROM (SELECT * FROM observations_by_start(NULL, false, ROW(from_at, '00000000-0000-0000-0000-000000000000'::uuid)::sort_key, v_high, true) o
+                  WHERE o.content_schema_id = ANY (v_type_ids) OFFSET 0) o, version_by_id(o.content_version_id) c
+            WHERE CASE WHEN is_pattern THEN is_private(c.content, v_regex)
+                       WHEN strpos(CASE WHEN v_is_ascii THEN lower(c.content::text COLLATE "C")
+                                        ELSE folded(c.content::text) COLLATE "C" END, v_escaped) > 0 THEN EXISTS (
+                           SELECT FROM jsonb_path_query(c.content, 'strict $.** ? (@.type() == "string")') s
+                           WHERE strpos(folded(s #>> '{}'), text) > 0) END
+            LIMIT page_size + 1
+        ) q
+    )
+    SELECT coalesce((SELECT s.content ->> 'host'
+                     FROM entity_by_id((SELECT r.target_entity_id FROM reference_at(f.version_id, '/content/observerVersionId') r)) e,
+                          version_by_id(e.current_version_id) s), 'unknown'),
+           lower(f.fact_range), in_hours(f.length), (SELECT t.resource_name FROM entity_by_id(f.content_schema_id) t),
+           f.content, f.entity_id,
+           (SELECT write_cursor('reversed', f.entity_id, lower(f.fact_range)) FROM found f WHERE f.row_no = page_size AND (SELECT count(*) FROM found) > page_size)
+    FROM found f
+    WHERE f.row_no <= page_size OR page_size IS NULL;END
+$body$;
+COMMENT ON ROUTINE everwas.search_activity(text, timestamptz, timestamptz, integer, text, boolean) IS
+    'The events that start in a range and have some text, in any case, newest first. With is_pattern, those that a privacy rule with this pattern would match.';
+
+-- Text in lower case, for a search. Most is ASCII, for which there is a much quicker way.
+CREATE OR REPLACE FUNCTION everwas_internal.folded(
+    value text
+) RETURNS text
 LANGUAGE plpgsql STABLE STRICT SECURITY INVOKER
 AS $body$
 #variable_conflict use_variable
 BEGIN
-    IF row_seq >= 0 THEN
-        RETURN row_seq;
-    END IF;
-    RETURN (SELECT c.feed_seq + (row_seq - c.first_seq) FROM call_of(row_seq) c);
+    RETURN CASE WHEN octet_length(value) = length(value) THEN lower(value COLLATE "C") COLLATE "default"
+                ELSE comparable(lower(value COLLATE any_alphabet) COLLATE "default") END;
 END
 $body$;
 
--- writers/internal/finish_call.sql.j2
--- Runs as a parallel writer commits: gives its call a place in the feed, and drops the contexts that it has left
--- without rows. Before this lock, two writers could each see the other's row, and neither drop it.
-CREATE OR REPLACE FUNCTION everwas_internal.finish_call() RETURNS trigger
-LANGUAGE plpgsql VOLATILE SECURITY DEFINER
-SET search_path = everwas_internal, pg_catalog, pg_temp
-SET timezone = 'UTC'
-SET datestyle = 'ISO, YMD'
-SET standard_conforming_strings = on
-SET plan_cache_mode = force_generic_plan
-SET enable_seqscan = off
-SET enable_bitmapscan = off
-SET max_parallel_workers_per_gather = 0
-SET jit = off
-SET work_mem = '32MB'
-AS $body$
-#variable_conflict use_variable
-DECLARE
-    -- After SET CONSTRAINTS, this runs in the middle of a call.
-    v_guards constant text := coalesce(current_setting('everwas.writing', true), '');
-    v_own constant bigint := pg_current_xact_id()::text::bigint;
-    v_first bigint;
-    v_last bigint;
-BEGIN
-    PERFORM pg_advisory_xact_lock(28559150731977077), set_config('everwas.writing', 'on', true);
-    IF TG_OP = 'INSERT' THEN
-        v_first := greatest(pg_sequence_last_value('everwas.last_feed_seq'),
-                            (extract(epoch FROM clock_timestamp()) * 1000000)::bigint) + 1;
-        v_last := setval('everwas.last_feed_seq', v_first + (NEW.last_seq - NEW.first_seq));
-        UPDATE everwas.calls c SET feed_seq = v_first WHERE c.first_seq = NEW.first_seq;
-    ELSE
-        -- Under an old snapshot, this fails if another writer has deleted rows of the same call.
-        UPDATE everwas.calls c SET saved_by = c.saved_by
-        WHERE c.first_seq = ANY (NEW.thinned_calls) AND c.context IS NOT NULL;
-        PERFORM drop_spent_calls(NEW.thinned_calls);
-        UPDATE everwas.calls c SET thinned_calls = NULL WHERE c.first_seq = NEW.first_seq;
-    END IF;
-    IF current_setting('transaction_isolation') IN ('repeatable read', 'serializable') THEN
-        PERFORM setval('everwas.earlier_committer', s.last_value) FROM everwas.last_committer s
-            WHERE s.last_value <> v_own;
-    END IF;
-    PERFORM setval('everwas.last_committer', v_own),
-            set_config('everwas.writing', v_guards, true);
-    RETURN NULL;
-END
-$body$;
+-- ==== activity/tabs
+-- Which tab a browser's window was showing.
 
--- writers/internal/hold_for_deletion.sql.j2
--- In a shared turn, waits for whoever is saving this entity, a reference to it, or an entity of it as a type.
-CREATE OR REPLACE FUNCTION everwas_internal.hold_for_deletion(
-    entity_id uuid
-) RETURNS void
-LANGUAGE plpgsql VOLATILE SECURITY INVOKER
+-- The browser that an application's name, or that part of a bucket's, stands for; NULL for any other.
+CREATE OR REPLACE FUNCTION everwas_internal.browser_of(
+    name text
+) RETURNS text
+LANGUAGE plpgsql STABLE STRICT SECURITY INVOKER
 AS $body$
 #variable_conflict use_variable
 BEGIN
-    PERFORM claim_type_name((SELECT e.resource_name FROM entity_by_id(entity_id) e));
-    PERFORM claim(ARRAY[entity_id]);
-    PERFORM FROM everwas.versions v WHERE v.entity_id = entity_id ORDER BY v.ordinal FOR UPDATE;
+    RETURN (
+        SELECT b.browser FROM (VALUES
+            ('firefox', 'firefox\w*|nightly|librewolf|waterfox|floorp|zen'), ('chrome', 'chrome|chromium'),
+            ('brave', 'brave'), ('edge', 'edge|msedge'), ('opera', 'opera'), ('vivaldi', 'vivaldi'),
+            ('safari', 'safari'), ('arc', 'arc'), ('yandex', 'yandex')) b (browser, names)
+        WHERE name COLLATE "C" ~* ('\m(' || b.names || ')\M') LIMIT 1);
 END
 $body$;
 
--- writers/internal/hold_grounds.sql.j2
--- Locks the types, targets and keys that a judgement rests on, and says whether they are as it assumes: all there,
--- and no key another entity's. Locking comes after judging, because only then is it known what they are.
-CREATE OR REPLACE FUNCTION everwas_internal.hold_grounds(
-    items item[],
-    refs resolved_reference[],
-    keys item_key[]
-) RETURNS boolean
-LANGUAGE plpgsql VOLATILE SECURITY INVOKER
-AS $body$
-#variable_conflict use_variable
-DECLARE
-    v_stands boolean;
-    v_own_ids jsonb;
-    v_holders uuid[];
-BEGIN
-    -- Versions, since their rows really go: an entity's row is only updated, which such a lock can miss.
-    -- The batch's own are claimed. It counts, where EXISTS would stop before all is locked.
-    SELECT count(*) = 0 INTO v_stands
-    FROM (SELECT i.schema_version_id FROM unnest(items) i UNION ALL SELECT r.target_version_id FROM unnest(refs) r
-          EXCEPT SELECT i.version_id FROM unnest(items) i OFFSET 0) g (id)
-    WHERE g.id IS NOT NULL AND (SELECT true FROM everwas.versions v WHERE v.version_id = g.id FOR KEY SHARE) IS NULL;
-
-    IF keys IS NOT NULL THEN
-        v_own_ids := (SELECT jsonb_object_agg(i.entity_id, true) FROM unnest(items) i);
-        -- A key that stays among the claimed entities needs no claim, which could deadlock with put_entities.
-        PERFORM claim(ARRAY(
-            SELECT claim_on(k.index_id::text, k.key) FROM unnest(keys) k
-            WHERE k.is_unique AND ((items[k.item_no]).previous_version_id IS NULL
-                OR (SELECT v_own_ids ? h.entity_id::text FROM key_holder(k.index_id, k.key) h) IS NOT TRUE)));
-        v_holders := ARRAY(SELECT h.version_id FROM unnest(keys) k, key_holder(k.index_id, k.key) h
-                           WHERE k.is_unique AND NOT v_own_ids ? h.entity_id::text);
-        IF v_holders <> '{}' THEN
-            -- A holder may be giving its key up.
-            PERFORM FROM everwas.index_keys k WHERE k.version_id = ANY (v_holders) FOR KEY SHARE;
-            RETURN false;
-        END IF;
-    END IF;
-    RETURN v_stands;
-END
-$body$;
-
--- writers/internal/latest_change.sql.j2
--- What the next seq must be above, and what the next time must not be below.
---
--- The clock keeps a seq from being used again after an older backup is restored. The rest keeps both rising when
--- the clock is set back: the last rows for serial writers, and the sequences for parallel ones.
-CREATE FUNCTION everwas_internal.latest_change(
-    now timestamptz
-) RETURNS TABLE (seq bigint, recorded_at timestamptz)
-LANGUAGE sql STABLE AS $body$
-SELECT greatest(max(l.seq), (extract(epoch FROM now) * 1000000)::bigint), greatest(max(l.recorded_at), now)
-FROM ((SELECT v.seq, v.recorded_at FROM everwas.versions v ORDER BY v.seq DESC LIMIT 1)
-      UNION ALL
-      (SELECT r.seq, r.recorded_at FROM everwas.removals r ORDER BY r.seq DESC LIMIT 1)
-      UNION ALL
-      SELECT pg_sequence_last_value('everwas.last_feed_seq'),
-             'epoch'::timestamptz + pg_sequence_last_value('everwas.last_recorded_microsecond') * interval '1 us') l
-$body$;
-
--- writers/internal/require_fresh_snapshot.sql.j2
--- Fails if the snapshot may miss a parallel writer's commit. They commit one at a time, so the last one tells.
-CREATE OR REPLACE FUNCTION everwas_internal.require_fresh_snapshot() RETURNS void
-LANGUAGE plpgsql VOLATILE SECURITY INVOKER
-AS $body$
-#variable_conflict use_variable
-DECLARE
-    v_last xid8;
-BEGIN
-    IF NOT current_setting('transaction_isolation') IN ('repeatable read', 'serializable') THEN
-        RETURN;
-    END IF;
-    v_last := (SELECT s.last_value::text::xid8 FROM everwas.last_committer s);
-    -- After SET CONSTRAINTS, that can be this transaction.
-    IF v_last = pg_current_xact_id() THEN
-        v_last := (SELECT s.last_value::text::xid8 FROM everwas.earlier_committer s);
-    END IF;
-    IF NOT pg_visible_in_snapshot(v_last, pg_current_snapshot()) THEN
-        PERFORM pg_xact_status(v_last);
-        RAISE serialization_failure USING MESSAGE = 'could not serialize access due to another writer of the store';
-    END IF;
-EXCEPTION WHEN invalid_parameter_value THEN
-    -- An id from the future came with a dump of another server.
-    NULL;
-END
-$body$;
-
--- writers/internal/take_writer_lock.sql.j2
--- Every writer starts here. Its locks last until its transaction ends, and it takes them in this order:
---
--- 1. The ledger, which an upgrade takes exclusively.
--- 2. The table writer_turn, which set_writers takes exclusively, so that the mode stays as it is read here.
--- 3. The writers' advisory lock. In parallel mode, saving and deleting share it, so that a transaction can do both.
---    All else has the whole store, and needs nothing of 4 to 6.
--- 4. Claims on what a call looks up before it knows its entities: a type's name, a key to put, an event's start.
--- 5. Claims on the entities and versions that it writes, so that each has one writer.
--- 6. Locks on the rows that its judgement rests on, which keep them from being deleted, and claims on new keys.
--- 7. At commit, the feed's lock, which makes the order of the feed that of the commits.
-CREATE OR REPLACE FUNCTION everwas_internal.take_writer_lock(
-    is_remedy boolean DEFAULT false,
-    may_share boolean DEFAULT false
-) RETURNS void
-LANGUAGE plpgsql VOLATILE SECURITY INVOKER
-AS $body$
-#variable_conflict use_variable
-DECLARE
-    v_turn text;
-BEGIN
-    PERFORM check_gate(is_remedy);
-    LOCK TABLE everwas.writer_turn IN ROW SHARE MODE;
-    SELECT set_config('everwas.turn',
-                      CASE WHEN m.mode = 'serial' THEN m.mode WHEN may_share THEN 'shared' ELSE 'whole' END, true)
-    INTO v_turn FROM writer_mode() m (mode);
-
-    IF v_turn = 'shared' THEN
-        PERFORM pg_advisory_xact_lock_shared(28559150731977075);
-        IF current_setting('transaction_isolation') IN ('repeatable read', 'serializable') THEN
-            -- This fails if the snapshot misses a writer who had the whole store.
-            PERFORM FROM everwas.writer_turn w ORDER BY w.turn DESC LIMIT 1 FOR KEY SHARE;
-        END IF;
-        RETURN;
-    END IF;
-    PERFORM pg_advisory_xact_lock(28559150731977075);
-    UPDATE everwas.writer_turn w SET turn = w.turn + 1 WHERE w.turn = (SELECT max(l.turn) FROM everwas.writer_turn l);
-    IF v_turn = 'whole' THEN
-        PERFORM require_fresh_snapshot();
-    END IF;
-END
-$body$;
-
--- writers/internal/write_unless_overtaken.sql.j2
--- write_items for a shared turn whose snapshot may be old. What it has not seen, the unique indexes have.
-CREATE OR REPLACE FUNCTION everwas_internal.write_unless_overtaken(
-    items item[],
-    placements placement[],
-    refs resolved_reference[],
-    keys item_key[],
-    accepted integer
-) RETURNS timestamptz
-LANGUAGE plpgsql VOLATILE SECURITY INVOKER
-AS $body$
-#variable_conflict use_variable
-DECLARE
-    v_recorded_at timestamptz;
-    v_probes tid[];
-BEGIN
-    -- A retry writes nothing, but must not be confirmed once its entity is gone.
-    PERFORM FROM everwas.versions v
-    WHERE v.version_id = ANY (ARRAY(SELECT i.version_id FROM unnest(items[:accepted]) i)) FOR KEY SHARE;
-    v_recorded_at := write_items(items, placements, refs, keys, accepted);
-
-    -- A version id that was saved and deleted since is in another table. This insert fails on such a row.
-    PERFORM set_config('everwas.writing', 'on', true);
-    WITH made AS (
-        INSERT INTO everwas.version_tombstones AS t (version_id, entity_id)
-        SELECT (items[p.item_no]).version_id, (items[p.item_no]).entity_id
-        FROM unnest(placements) p WHERE p.is_new AND p.item_no <= accepted
-        ON CONFLICT DO NOTHING RETURNING t.ctid)
-    SELECT array_agg(m.ctid) INTO v_probes FROM made m;
-    DELETE FROM everwas.version_tombstones t WHERE t.ctid = ANY (v_probes);
-    PERFORM set_config('everwas.writing', '', true);
-    RETURN v_recorded_at;
-EXCEPTION WHEN unique_violation THEN
-    RAISE serialization_failure USING MESSAGE = 'could not serialize access due to another writer of the store';
-END
-$body$;
-
--- writers/internal/writer_mode.sql.j2
-CREATE FUNCTION everwas_internal.writer_mode() RETURNS SETOF text
-LANGUAGE sql STABLE AS $body$
-SELECT CASE WHEN w.is_parallel THEN 'parallel' ELSE 'serial' END FROM everwas.writer_turn w ORDER BY w.turn DESC LIMIT 1
-$body$;
-
--- writers/set_writers.sql.j2
-CREATE OR REPLACE FUNCTION everwas.set_writers(
-    mode text
-) RETURNS void
-LANGUAGE plpgsql VOLATILE SECURITY DEFINER
-SET search_path = everwas_internal, pg_catalog, pg_temp
-SET timezone = 'UTC'
-SET datestyle = 'ISO, YMD'
-SET standard_conforming_strings = on
-SET plan_cache_mode = force_generic_plan
-SET enable_seqscan = off
-SET enable_bitmapscan = off
-SET max_parallel_workers_per_gather = 0
-SET jit = off
-SET work_mem = '32MB'
-AS $body$
-#variable_conflict use_variable
--- Part of Everwas: an upgrade replaces this routine.
-BEGIN
-    PERFORM check_rights('everwas.set_writers(text)');
-    PERFORM check_gate();
-    IF (mode IN ('serial', 'parallel')) IS NOT TRUE THEN
-        PERFORM raise_problem(problem('bad_writer_mode', NULL::text));
-    ELSIF mode = (SELECT * FROM writer_mode()) AND NOT current_setting('transaction_isolation') IN ('repeatable read', 'serializable') THEN
-        RETURN;
-    END IF;
-    LOCK TABLE everwas.writer_turn IN EXCLUSIVE MODE;
-    PERFORM take_writer_lock();
-    -- What this transaction has saved must be in the feed before what it saves next.
-    SET CONSTRAINTS everwas.finish_call IMMEDIATE;
-    SET CONSTRAINTS everwas.finish_call DEFERRED;
-    PERFORM catch_up_sequences(NULL);
-    UPDATE everwas.writer_turn w SET is_parallel = mode = 'parallel' WHERE w.turn >= 0;
-END
-$body$;
-COMMENT ON ROUTINE everwas.set_writers(text) IS
-    'Chooses whether writers take turns (serial, the default), or wait only for those that they conflict with (parallel). A change waits for all writers.';
-
--- writers/writers.sql.j2
--- It runs with its caller's rights, so that PostgreSQL shows as much of other sessions as that role may see.
-CREATE OR REPLACE FUNCTION everwas.writers() RETURNS SETOF everwas.writer
+-- Those of some tabs that a device's browser can have shown, by their start: from buckets that name that browser or
+-- none, on that device, or else on the unknown host. A device's own take over from their first event on.
+CREATE OR REPLACE FUNCTION everwas_internal.tabs_for(
+    tabs stretch[],
+    device text,
+    browser text
+) RETURNS stretch[]
 LANGUAGE plpgsql STABLE SECURITY INVOKER
-SET search_path = everwas_internal, pg_catalog, pg_temp
-SET timezone = 'UTC'
-SET datestyle = 'ISO, YMD'
-SET standard_conforming_strings = on
-SET plan_cache_mode = force_generic_plan
-SET enable_seqscan = off
-SET enable_bitmapscan = off
-SET max_parallel_workers_per_gather = 0
-SET jit = off
-SET work_mem = '32MB'
 AS $body$
 #variable_conflict use_variable
--- Part of Everwas: an upgrade replaces this routine.
 BEGIN
-    PERFORM pg_stat_clear_snapshot();
-    RETURN QUERY
-    SELECT a.pid, a.usename::text COLLATE "default", a.application_name, a.state, bool_or(NOT l.granted),
-           coalesce(max(l.waitstart), a.xact_start), pg_blocking_pids(a.pid)
-    FROM pg_locks l JOIN pg_stat_activity a ON a.pid = l.pid
-    WHERE a.datname = current_database()
-    GROUP BY a.pid, a.usename, a.application_name, a.state, a.xact_start
-    HAVING bool_or(l.locktype = 'advisory' AND l.objsubid = 1
-                   AND l.classid::bigint << 32 | l.objid::bigint = 28559150731977075)
-    ORDER BY 5, 6, 1;
+    RETURN ARRAY(
+        WITH sources AS (
+            SELECT o.observer_id, o.device = device AS is_own,
+                   min(o.first_at) FILTER (WHERE o.device = device) OVER () AS own_since
+            FROM typed_observers() o
+            WHERE o.resource_name = 'browser-tabs' AND o.device IN (device, 'unknown')
+              AND coalesce(browser_of(substring(o.bucket FROM '^aw-watcher-(?:android-)?web-([^_-]*)')),
+                           browser) = browser
+        )
+        SELECT ROW(t.observer_id, t.observation_id, t.start_at, CASE WHEN s.is_own THEN t.end_at ELSE least(t.end_at, s.own_since) END, t.content)::stretch
+        FROM unnest(tabs) t JOIN sources s ON s.observer_id = t.observer_id
+        WHERE s.is_own OR (t.start_at >= s.own_since) IS NOT TRUE
+        ORDER BY t.start_at);
 END
 $body$;
-COMMENT ON ROUTINE everwas.writers() IS
-    'The sessions that hold the writers'' lock or wait for it. since is when the wait began, or else the transaction. For another role''s session, that and state need pg_read_all_stats.';
 
--- format/internal/granted_routines.sql.j2
--- Every routine of this release that a role may call; `routine` is NULL for one that is missing.
-CREATE FUNCTION everwas_internal.granted_routines() RETURNS TABLE (name text, routine regprocedure, role text, writes boolean, serves text)
-LANGUAGE sql STABLE AS $body$
-VALUES
-    ('activity_observers', to_regprocedure('everwas.activity_observers()'),
-     'everwas_reader', false, NULL),
-    ('activity_periods', to_regprocedure('everwas.activity_periods(timestamptz, timestamptz, text)'),
-     'everwas_reader', false, NULL),
-    ('activity_report', to_regprocedure('everwas.activity_report(timestamptz, timestamptz, text, text, text, time, text, text)'),
-     'everwas_reader', false, NULL),
-    ('activity_unwatched_days', to_regprocedure('everwas.activity_unwatched_days(timestamptz, timestamptz, text, time, text)'),
-     'everwas_reader', false, NULL),
-    ('add_category', to_regprocedure('everwas.add_category(text, text, boolean)'),
-     'everwas_writer', true, NULL),
-    ('add_privacy_rule', to_regprocedure('everwas.add_privacy_rule(text, text, boolean, bigint, integer, jsonb)'),
-     'everwas_admin', true, NULL),
-    ('count_private', to_regprocedure('everwas_internal.count_private(text, text)'),
-     'everwas_admin', false, 'add_privacy_rule'),
-    ('privacy_batch', to_regprocedure('everwas_internal.privacy_batch(text, text, integer, applying)'),
-     'everwas_admin', true, 'add_privacy_rule'),
-    ('matching_buckets', to_regprocedure('everwas.matching_buckets(text, text, text)'),
-     'everwas_reader', false, NULL),
-    ('record_events', to_regprocedure('everwas.record_events(jsonb, jsonb, boolean)'),
-     'everwas_writer', true, NULL),
-    ('rename_device', to_regprocedure('everwas.rename_device(text, text, text)'),
-     'everwas_writer', true, NULL),
-    ('search_activity', to_regprocedure('everwas.search_activity(text, timestamptz, timestamptz, integer, text, boolean)'),
-     'everwas_reader', false, NULL),
-    ('rebuild_batch', to_regprocedure('everwas_internal.rebuild_batch(integer, rebuilding)'),
-     'everwas_admin', true, 'rebuild'),
-    ('rebuild', to_regprocedure('everwas.rebuild(integer, bigint)'),
-     'everwas_admin', true, NULL),
-    ('stats', to_regprocedure('everwas.stats()'),
-     'everwas_admin', false, NULL),
-    ('verify', to_regprocedure('everwas.verify()'),
-     'everwas_admin', false, NULL),
-    ('delete_entity', to_regprocedure('everwas.delete_entity(uuid)'),
-     'everwas_writer', true, NULL),
-    ('forget', to_regprocedure('everwas.forget(timestamptz, timestamptz, text, jsonb, jsonpath, uuid, uuid, integer, boolean, bigint, bigint, bigint, jsonb, uuid[])'),
-     'everwas_admin', true, NULL),
-    ('count_live', to_regprocedure('everwas_internal.count_live(uuid[])'),
-     'everwas_admin', false, 'forget'),
-    ('forget_batch', to_regprocedure('everwas_internal.forget_batch(timestamptz, timestamptz, text, jsonb, jsonpath, uuid, uuid, integer, forgetting, uuid[])'),
-     'everwas_admin', true, 'forget'),
-    ('forget_dry_run', to_regprocedure('everwas_internal.forget_dry_run(timestamptz, timestamptz, text, jsonb, jsonpath, uuid, uuid, integer, uuid[])'),
-     'everwas_admin', false, 'forget'),
-    ('format_version', to_regprocedure('everwas.format_version()'),
-     'everwas_reader', false, NULL),
-    ('last_breaking_step', to_regprocedure('everwas.last_breaking_step()'),
-     'everwas_reader', false, NULL),
-    ('audit_log', to_regprocedure('everwas.audit_log(bigint, integer, boolean)'),
-     'everwas_reader', false, NULL),
-    ('diff', to_regprocedure('everwas.diff(uuid, uuid)'),
-     'everwas_reader', false, NULL),
-    ('history', to_regprocedure('everwas.history(uuid)'),
-     'everwas_reader', false, NULL),
-    ('define_index', to_regprocedure('everwas.define_index(text, text[], boolean)'),
-     'everwas_writer', true, NULL),
-    ('drop_index', to_regprocedure('everwas.drop_index(text, text[])'),
-     'everwas_admin', true, NULL),
-    ('find_entity', to_regprocedure('everwas.find_entity(text, jsonb)'),
-     'everwas_reader', false, NULL),
-    ('list_indexes', to_regprocedure('everwas.list_indexes(text)'),
-     'everwas_reader', false, NULL),
-    ('put_entities', to_regprocedure('everwas.put_entities(text, text[], jsonb, uuid)'),
-     'everwas_writer', true, NULL),
-    ('changes', to_regprocedure('everwas.changes(bigint, integer)'),
-     'everwas_reader', false, NULL),
-    ('observed_range', to_regprocedure('everwas.observed_range(timestamptz, timestamptz, text)'),
-     'everwas_reader', false, NULL),
-    ('summarize', to_regprocedure('everwas.summarize(timestamptz, timestamptz, text, text, text, text, time, jsonb, jsonpath, uuid, uuid, text, jsonb, uuid, uuid[], uuid[], interval)'),
-     'everwas_reader', false, NULL),
-    ('trace', to_regprocedure('everwas.trace(uuid, integer)'),
-     'everwas_reader', false, NULL),
-    ('view_sql', to_regprocedure('everwas.view_sql(text, boolean)'),
-     'everwas_reader', false, NULL),
-    ('entity_id_of', to_regprocedure('everwas.entity_id_of(uuid)'),
-     'everwas_reader', false, NULL),
-    ('get_entity', to_regprocedure('everwas.get_entity(uuid, timestamptz, text)'),
-     'everwas_reader', false, NULL),
-    ('get_version', to_regprocedure('everwas.get_version(uuid)'),
-     'everwas_reader', false, NULL),
-    ('list_entities', to_regprocedure('everwas.list_entities(text, text, integer, text, timestamptz, jsonb, jsonpath, uuid, text, boolean, jsonb, jsonb)'),
-     'everwas_reader', false, NULL),
-    ('list_observations', to_regprocedure('everwas.list_observations(timestamptz, timestamptz, text, integer, text, timestamptz, jsonb, jsonpath, uuid, uuid, boolean, uuid[])'),
-     'everwas_reader', false, NULL),
-    ('list_references', to_regprocedure('everwas.list_references(uuid)'),
-     'everwas_reader', false, NULL),
-    ('list_referrers', to_regprocedure('everwas.list_referrers(uuid, text, integer, text)'),
-     'everwas_reader', false, NULL),
-    ('list_versions', to_regprocedure('everwas.list_versions(uuid)'),
-     'everwas_reader', false, NULL),
-    ('finish_retirement', to_regprocedure('everwas_internal.finish_retirement(text, text)'),
-     'everwas_admin', true, 'retire_field'),
-    ('retire_batch', to_regprocedure('everwas_internal.retire_batch(text, text, integer, retiring)'),
-     'everwas_admin', true, 'retire_field'),
-    ('retire_dry_run', to_regprocedure('everwas_internal.retire_dry_run(text, text, integer)'),
-     'everwas_admin', false, 'retire_field'),
-    ('retire_field', to_regprocedure('everwas.retire_field(text, text, integer, boolean, bigint, jsonb)'),
-     'everwas_admin', true, NULL),
-    ('submit', to_regprocedure('everwas.submit(jsonb, boolean, boolean)'),
-     'everwas_writer', true, NULL),
-    ('create_entity', to_regprocedure('everwas.create_entity(text, jsonb, uuid, uuid, uuid)'),
-     'everwas_writer', true, NULL),
-    ('define_type', to_regprocedure('everwas.define_type(text, jsonb, text, text, boolean)'),
-     'everwas_writer', true, NULL),
-    ('fields_of', to_regprocedure('everwas.fields_of(jsonb)'),
-     'everwas_reader', false, NULL),
-    ('new_id', to_regprocedure('everwas.new_id()'),
-     'everwas_reader', false, NULL),
-    ('observe', to_regprocedure('everwas.observe(uuid, uuid, timestamptz, timestamptz, text, uuid, uuid, uuid)'),
-     'everwas_writer', true, NULL),
-    ('update_entity', to_regprocedure('everwas.update_entity(uuid, jsonb, uuid, uuid)'),
-     'everwas_writer', true, NULL),
-    ('export', to_regprocedure('everwas.export()'),
-     'everwas_admin', false, NULL),
-    ('begin_restore', to_regprocedure('everwas_internal.begin_restore(regclass)'),
-     'everwas_admin', true, 'restore'),
-    ('restore_staged', to_regprocedure('everwas_internal.restore_staged()'),
-     'everwas_admin', true, 'restore'),
-    ('stage_records', to_regprocedure('everwas_internal.stage_records(text[], bigint)'),
-     'everwas_admin', true, 'restore'),
-    ('restore', to_regprocedure('everwas.restore(regclass)'),
-     'everwas_admin', true, NULL),
-    ('set_writers', to_regprocedure('everwas.set_writers(text)'),
-     'everwas_admin', true, NULL),
-    ('writers', to_regprocedure('everwas.writers()'),
-     'everwas_writer', false, NULL)
+-- Each window in parts: one with the url of each tab that is under way, and one for each stretch without a tab.
+-- Both arrays are in the order of their starts.
+CREATE OR REPLACE FUNCTION everwas_internal.split_by_tabs(
+    windows doing[],
+    tabs stretch[]
+) RETURNS SETOF doing
+LANGUAGE plpgsql STABLE SECURITY INVOKER
+AS $body$
+#variable_conflict use_variable
+DECLARE
+    v_window doing;
+    v_part doing;
+    v_tab stretch;
+    v_first integer := 1;
+    v_covered_to timestamptz;
+BEGIN
+    FOREACH v_window IN ARRAY windows LOOP
+        WHILE (tabs[v_first]).end_at <= v_window.start_at LOOP
+            v_first := v_first + 1;
+        END LOOP;
+        v_part := v_window;
+        v_covered_to := v_window.start_at;
+        FOR v_no IN v_first..cardinality(tabs) LOOP
+            v_tab := tabs[v_no];
+            EXIT WHEN v_tab.start_at >= v_window.end_at;
+            CONTINUE WHEN v_tab.end_at <= v_window.start_at;
+            IF v_tab.start_at > v_covered_to THEN
+                v_part.start_at := v_covered_to;
+                v_part.end_at := v_tab.start_at;
+                v_part.url := NULL;
+                RETURN NEXT v_part;
+            END IF;
+            v_part.start_at := greatest(v_tab.start_at, v_window.start_at);
+            v_part.end_at := least(v_tab.end_at, v_window.end_at);
+            v_part.url := nullif(v_tab.content ->> 'url', '');
+            RETURN NEXT v_part;
+            v_covered_to := greatest(v_covered_to, v_part.end_at);
+        END LOOP;
+        IF v_covered_to < v_window.end_at THEN
+            v_window.start_at := v_covered_to;
+            RETURN NEXT v_window;
+        END IF;
+    END LOOP;
+END
 $body$;
 
+-- ==== activity/texts
+-- Texts and addresses, and the patterns that rules try on them.
+
+-- Text without the differences that ignoring case leaves: how an accent is composed, and Greek's final sigma.
+CREATE FUNCTION everwas_internal.comparable(
+    value text
+) RETURNS text
+LANGUAGE sql STABLE AS $body$
+SELECT CASE WHEN octet_length(value) = length(value) THEN value ELSE replace(normalize(value), 'ς', 'σ') END
+$body$;
+
+-- A rule's pattern, which is in ActivityWatch's dialect, in PostgreSQL's. NULL if it is blank or unusable.
+CREATE FUNCTION everwas_internal.rule_regex(
+    pattern text
+) RETURNS text
+LANGUAGE sql STABLE AS $body$
+SELECT as_regex(nullif(regexp_replace(pattern, '^\(\?i\)', ''), ''), may_look_around => true)
+$body$;
+
+CREATE OR REPLACE FUNCTION everwas_internal.require_pattern(
+    pattern text
+) RETURNS text
+LANGUAGE plpgsql STABLE SECURITY INVOKER
+AS $body$
+#variable_conflict use_variable
+DECLARE
+    v_regex constant text := rule_regex(pattern);
+BEGIN
+    IF v_regex IS NULL THEN
+        PERFORM raise_problem(problem('bad_pattern', concat('"', pattern, '"')::text));
+    END IF;
+    RETURN v_regex;
+END
+$body$;
+
+-- Bytes that are no UTF-8 stay as they are.
+CREATE OR REPLACE FUNCTION everwas_internal.percent_decoded(
+    value text
+) RETURNS text
+LANGUAGE plpgsql STABLE SECURITY INVOKER
+AS $body$
+#variable_conflict use_variable
+BEGIN
+    RETURN (
+        SELECT string_agg(CASE WHEN m.part[1] IS NULL THEN m.part[2]
+                               ELSE convert_from(decode(replace(m.part[1], '%', ''), 'hex'), 'UTF8') END, ''
+                                   ORDER BY m.no)
+        FROM regexp_matches(value COLLATE "C", replace(
+            '((?:%0[1-9a-f]|%[1-7][0-9a-f]|%(?:c[2-9a-f]|d[0-9a-f])TAIL|%e0%[ab][0-9a-f]TAIL|%e[1-9a-cef]TAILTAIL'
+            '|%ed%[89][0-9a-f]TAIL|%f0%[9ab][0-9a-f]TAILTAIL|%f[1-3]TAILTAILTAIL|%f4%8[0-9a-f]TAILTAIL)+)|([^%]+|%)',
+            'TAIL', '%[89ab][0-9a-f]'), 'gi') WITH ORDINALITY m (part, no));
+END
+$body$;
+
+-- A URL's host name, in lower case and without www. Splitting takes a fifth of the time of a regular expression.
+CREATE OR REPLACE FUNCTION everwas_internal.domain_of(
+    url text
+) RETURNS text
+LANGUAGE plpgsql STABLE STRICT SECURITY INVOKER
+AS $body$
+#variable_conflict use_variable
+DECLARE
+    v_host text := lower(split_part(
+        split_part(split_part(split_part(split_part(url, '://', 2), '/', 1), '?', 1), '#', 1), '@',
+        -1) COLLATE any_alphabet);
+BEGIN
+    v_host := CASE
+        WHEN starts_with(v_host, '[') THEN split_part(v_host, ']', 1) || ']' ELSE split_part(v_host, ':', 1) END;
+    RETURN nullif(CASE WHEN starts_with(v_host, 'www.') THEN substr(v_host, 5) ELSE v_host END, '');
+END
+$body$;
+
+-- ==== activity/windows
+-- From observations to what the person was doing: gaps filled, and away time left out.
+
+-- A type's observations in a range, by observer, with the gaps that polling leaves filled. Where the next starts
+-- soon after the furthest end so far, the two meet in the middle. What lies just outside the range is read too, so
+-- that the range changes nothing.
+CREATE OR REPLACE FUNCTION everwas_internal.filled_observations(
+    resource_name text,
+    from_at timestamptz,
+    to_at timestamptz,
+    longest_gap interval DEFAULT interval '5 seconds'
+) RETURNS SETOF stretch
+LANGUAGE plpgsql STABLE SECURITY INVOKER
+SET enable_bitmapscan = on
+AS $body$
+#variable_conflict use_variable
+DECLARE
+    v_type_id constant uuid := (SELECT t.entity_id FROM everwas.entities t WHERE t.resource_name = resource_name);
+    -- No observation lies outside the years 0001 to 9999, and far beyond them a time would overflow.
+    v_around constant tstzrange := tstzrange(
+        least(greatest(from_at, '0001-01-01Z'), '10000-01-01Z') - 2 * longest_gap,
+        least(greatest(to_at, '0001-01-01Z'), '10000-01-01Z') + 2 * longest_gap);
+    v_next stretch;
+    -- The one with the furthest end so far, which the next may yet extend.
+    v_held stretch;
+BEGIN
+    FOR v_next IN
+        SELECT o.observer_id, o.entity_id, o.start_at, o.end_at, o.content FROM (
+            SELECT (SELECT r.target_entity_id FROM reference_at(o.version_id, '/content/observerVersionId') r) AS observer_id,
+                   o.entity_id, lower(o.fact_range) AS start_at, upper(o.fact_range) AS end_at,
+                   (SELECT c.content FROM version_by_id(o.content_version_id) c)
+            FROM everwas.current_observations o
+            WHERE o.content_schema_id = v_type_id AND o.fact_range && v_around OFFSET 0) o
+        ORDER BY o.observer_id, o.start_at, o.end_at, o.entity_id
+    LOOP
+        IF v_next.observer_id = v_held.observer_id THEN
+            IF v_next.end_at < v_held.end_at THEN
+                v_next.start_at := greatest(v_next.start_at, from_at);
+                v_next.end_at := least(v_next.end_at, to_at);
+                IF v_next.start_at < v_next.end_at THEN
+                    RETURN NEXT v_next;
+                END IF;
+                CONTINUE;
+            ELSIF v_next.start_at > v_held.end_at AND v_next.start_at <= v_held.end_at + longest_gap THEN
+                v_held.end_at := v_held.end_at + (v_next.start_at - v_held.end_at) / 2;
+                v_next.start_at := v_held.end_at;
+            END IF;
+        END IF;
+        IF v_held.observation_id IS NOT NULL THEN
+            v_held.start_at := greatest(v_held.start_at, from_at);
+            v_held.end_at := least(v_held.end_at, to_at);
+            IF v_held.start_at < v_held.end_at THEN
+                RETURN NEXT v_held;
+            END IF;
+        END IF;
+        v_held := v_next;
+    END LOOP;
+    IF v_held.observation_id IS NOT NULL THEN
+        v_held.start_at := greatest(v_held.start_at, from_at);
+        v_held.end_at := least(v_held.end_at, to_at);
+        IF v_held.start_at < v_held.end_at THEN
+            RETURN NEXT v_held;
+        END IF;
+    END IF;
+END
+$body$;
+
+-- The parts of windows during which someone was there. `browser` is set for those that may take a tab's url.
+CREATE OR REPLACE FUNCTION everwas_internal.active_windows(
+    from_at timestamptz,
+    to_at timestamptz,
+    device text
+) RETURNS SETOF doing
+LANGUAGE plpgsql STABLE SECURITY INVOKER
+AS $body$
+#variable_conflict use_variable
+DECLARE
+    v_present constant stretch[] := ARRAY(
+        SELECT s FROM filled_observations('afk-status', from_at, to_at) s WHERE s.content ->> 'status' = 'not-afk');
+    v_window stretch;
+    v_observer_id uuid;
+    v_away_ids uuid[];
+    -- The periods in which this observer's windows count, in order, and the first that does not end before this one.
+    v_starts timestamptz[];
+    v_ends timestamptz[];
+    v_first integer;
+    v_browsers jsonb := '{}';
+    v_doing doing;
+BEGIN
+    FOR v_window IN SELECT * FROM filled_observations('app-windows', from_at, to_at) LOOP
+        IF v_window.observer_id IS DISTINCT FROM v_observer_id THEN
+            v_observer_id := v_window.observer_id;
+            v_doing.device := coalesce((SELECT o.device FROM observers() o WHERE o.observer_id = v_observer_id),
+                                       'unknown');
+            v_away_ids := (SELECT w.away_ids FROM watched_observers() w WHERE w.observer_id = v_observer_id);
+            SELECT coalesce(array_agg(lower(p)), '{}'), array_agg(upper(p)), 1 INTO v_starts, v_ends, v_first
+            FROM unnest(CASE WHEN v_away_ids IS NULL THEN tstzmultirange(tstzrange(from_at, to_at)) ELSE (
+                SELECT range_agg(tstzrange(s.start_at, s.end_at)) FROM unnest(v_present) s
+                WHERE s.observer_id = ANY (v_away_ids)
+            ) END) p;
+        END IF;
+        CONTINUE WHEN v_doing.device <> device;
+
+        v_doing.observation_id := v_window.observation_id;
+        v_doing.app := v_window.content ->> 'app';
+        v_doing.title := v_window.content ->> 'title';
+        v_doing.url := nullif(v_window.content ->> 'url', '');
+        IF NOT v_browsers ? v_doing.app THEN
+            v_browsers := v_browsers || jsonb_build_object(v_doing.app, browser_of(v_doing.app));
+        END IF;
+        v_doing.browser := CASE WHEN v_doing.url IS NULL AND NOT v_window.content @> '{"extra": {"hiddenByRule": true}}'::jsonb
+                                THEN v_browsers ->> v_doing.app END;
+
+        -- Windows come nearly in order, so this moves little.
+        WHILE v_ends[v_first - 1] > v_window.start_at LOOP
+            v_first := v_first - 1;
+        END LOOP;
+        WHILE v_ends[v_first] <= v_window.start_at LOOP
+            v_first := v_first + 1;
+        END LOOP;
+        FOR v_no IN v_first..cardinality(v_starts) LOOP
+            EXIT WHEN v_starts[v_no] >= v_window.end_at;
+            v_doing.start_at := greatest(v_window.start_at, v_starts[v_no]);
+            v_doing.end_at := least(v_window.end_at, v_ends[v_no]);
+            RETURN NEXT v_doing;
+        END LOOP;
+    END LOOP;
+END
+$body$;
+
+-- What the person was doing: windows, split by tabs if urls are wanted, and entries by hand.
+CREATE FUNCTION everwas_internal.doings(
+    from_at timestamptz,
+    to_at timestamptz,
+    of_device text,
+    with_urls boolean
+) RETURNS SETOF doing
+LANGUAGE sql STABLE AS $body$
+WITH windows AS MATERIALIZED (
+    SELECT * FROM active_windows(from_at, to_at, of_device)
+)
+SELECT * FROM windows w WHERE w.browser IS NULL OR NOT with_urls
+UNION ALL
+SELECT p.*
+FROM (SELECT w.device, w.browser, array_agg(ROW(w.*)::doing ORDER BY w.start_at) AS windows
+      FROM windows w WHERE w.browser IS NOT NULL AND with_urls GROUP BY w.device, w.browser) b,
+     split_by_tabs(b.windows, tabs_for(
+         ARRAY(SELECT t FROM filled_observations('browser-tabs', from_at, to_at) t), b.device, b.browser)) p
+UNION ALL
+SELECT coalesce(o.device, 'unknown'), s.start_at, s.end_at, NULL, s.content ->> 'label', NULL,
+       s.observation_id, NULL
+FROM filled_observations('stopwatch', from_at, to_at, longest_gap => '0') s LEFT JOIN observers() o USING (observer_id)
+WHERE of_device IS NULL OR coalesce(o.device, 'unknown') = of_device
+$body$;
+
+-- ==== install
 -- These guard against the owner's accidents; no other role has the right to write.
 CREATE OR REPLACE TRIGGER guard BEFORE INSERT OR UPDATE OR DELETE OR TRUNCATE ON everwas.entities
     FOR EACH STATEMENT EXECUTE FUNCTION refuse_direct_write();
@@ -9992,12 +10210,6 @@ CREATE OR REPLACE TRIGGER guard BEFORE INSERT OR UPDATE OR DELETE OR TRUNCATE ON
     FOR EACH STATEMENT EXECUTE FUNCTION refuse_direct_write();
 CREATE OR REPLACE TRIGGER guard BEFORE INSERT OR UPDATE OR DELETE OR TRUNCATE ON everwas.restraints
     FOR EACH STATEMENT EXECUTE FUNCTION refuse_direct_write();
-
-CREATE CONSTRAINT TRIGGER finish_call AFTER INSERT OR UPDATE OF thinned_calls ON everwas.calls
-    DEFERRABLE INITIALLY DEFERRED FOR EACH ROW
-    WHEN (NEW.first_seq < 0 AND (NEW.feed_seq IS NULL OR NEW.thinned_calls IS NOT NULL))
-    EXECUTE FUNCTION finish_call();
-ALTER TABLE everwas.calls ENABLE ALWAYS TRIGGER finish_call;
 
 -- What a DBA granted or revoked stands. Default privileges do not, nor does anything that lets a reader write.
 DO $$

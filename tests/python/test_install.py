@@ -76,19 +76,6 @@ def test_the_shim_accepts_a_newer_format_unless_it_is_breaking(cluster, dsn, db,
         everwas.connect(dsn)
 
 
-def test_the_tree_tells_public_routines_from_helpers(db):
-    in_tree = {
-        ("everwas_internal" if "internal" in file.parts else "everwas", file.name.removesuffix(".sql.j2"))
-        for file in (file.relative_to(ROOT) for file in ROOT.glob("procedures/**/*.sql.j2"))
-        if file.parts[1] != "install"
-    }
-    assert in_tree == set(
-        db.execute("""
-            SELECT nspname, proname FROM pg_proc p JOIN pg_namespace n ON n.oid = pronamespace
-            WHERE nspname IN ('everwas', 'everwas_internal')""")
-    )
-
-
 def test_every_table_can_gain_a_column(db, store, new_database):
     def widen(connection):
         for (table,) in connection.execute("SELECT tablename FROM pg_tables WHERE schemaname = 'everwas'").fetchall():

@@ -1,0 +1,1 @@
+"""The templates of all SQL logic, and what renders them."""
