@@ -1,4 +1,4 @@
-"""Render the templates in this folder into sql/ and the manual's reference pages."""
+"""Render the templates in this folder into sql/, the manual's reference pages, and activity's types for Python."""
 
 import argparse
 import json
@@ -22,6 +22,7 @@ OUTPUTS = {
     "docs/sql-reference.md": "manual/sql-reference.md.j2",
     "docs/rules.md": "manual/rules.md.j2",
     "docs/activity-reference.md": "manual/activity-reference.md.j2",
+    "python_shim/everwas/client/activity_types.py": "activity/activity_types.py.j2",
 }
 
 
@@ -126,6 +127,7 @@ def render(root: Path) -> dict[Path, str]:
         problems=problems,
         # Quotes a problem's name, and fails the rendering on one that does not exist.
         kind={name: literal(name) for name in problems},
+        standard_types=read_table(folder / "activity/standard_types.toml"),
         layers=layers,
         routines=routines.values(),
         declare=lambda routine: routines.setdefault(routine.name, routine),

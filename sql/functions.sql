@@ -8812,13 +8812,8 @@ BEGIN
     IF name IS NULL OR name ~ '(^|/)\s*(/|$)' THEN
         PERFORM raise_problem(problem('bad_category_name', NULL::text));
     END IF;
-    RETURN ensure_rule('{
-        "resourceName": "activity-categories", "displayName": "Categories",
-        "description": "A rule that puts activity into a category.",
-        "fields": {"name": {"type": "string", "nullable": false, "required": true},
-                   "pattern": {"type": "string", "nullable": false, "required": true},
-                   "ignoreCase": {"type": "boolean", "nullable": false, "required": false}}}',
-        jsonb_build_object('name', name, 'pattern', pattern, 'ignoreCase', ignore_case IS NOT FALSE));
+    RETURN ensure_rule('{"resourceName": "activity-categories", "displayName": "Categories", "description": "A rule that puts activity into a category.", "fields": {"name": {"type": "string", "nullable": false, "required": true}, "pattern": {"type": "string", "nullable": false, "required": true}, "ignoreCase": {"type": "boolean", "nullable": false, "required": false}}}',
+                       jsonb_build_object('name', name, 'pattern', pattern, 'ignoreCase', ignore_case IS NOT FALSE));
 END;
 END
 $body$;
@@ -8945,12 +8940,8 @@ BEGIN
     action := coalesce(action, 'hide');
     batch_size := require_batch_size(batch_size);
     IF run.schema_id IS NULL THEN
-        PERFORM ensure_rule('{
-            "resourceName": "activity-privacy-rules", "displayName": "Privacy rules",
-            "description": "A rule that keeps text, or whole events, out of the store.",
-            "fields": {"pattern": {"type": "string", "nullable": false, "required": true},
-                       "action": {"type": "string", "nullable": false, "required": true, "enum": ["hide", "skip"]}}}',
-            jsonb_build_object('pattern', pattern, 'action', action));
+        PERFORM ensure_rule('{"resourceName": "activity-privacy-rules", "displayName": "Privacy rules", "description": "A rule that keeps text, or whole events, out of the store.", "fields": {"pattern": {"type": "string", "nullable": false, "required": true}, "action": {"type": "string", "nullable": false, "required": true, "enum": ["hide", "skip"]}}}',
+                            jsonb_build_object('pattern', pattern, 'action', action));
         run := ROW('00000000-0000-0000-0000-000000000000'::uuid, NULL, 0, 0, false)::applying;
     ELSE
         v_ids := ARRAY(SELECT e.entity_id FROM entities_of_type(run.schema_id, run.last_id) e LIMIT batch_size);
@@ -9400,7 +9391,8 @@ LANGUAGE sql STABLE AS $body$
 WITH known AS MATERIALIZED (SELECT * FROM typed_observers())
 SELECT w.observer_id, w.device, array_agg(a.observer_id)
 FROM known w JOIN known a ON a.device = w.device AND a.resource_name = 'afk-status'
-WHERE w.resource_name = 'app-windows' AND w.bucket NOT LIKE 'aw-watcher-android%' AND w.bucket NOT LIKE 'aw-android%'
+WHERE w.resource_name = 'app-windows'
+  AND w.bucket NOT LIKE 'aw-watcher-android%' AND w.bucket NOT LIKE 'aw-android%'
 GROUP BY w.observer_id, w.device
 $body$;
 
@@ -9427,13 +9419,7 @@ BEGIN
         RETURN v_version_id;
     END IF;
     v_device := device_of(v_bucket, v_host);
-    -- This content is part of the format.
-    v_schema_version_id := ensure_type('{
-        "resourceName": "activity-observers", "displayName": "activity-observers",
-        "description": "An ActivityWatch bucket on a host.",
-        "fields": {"bucket": {"type": "string", "nullable": true, "required": false},
-                   "host": {"type": "string", "nullable": true, "required": false},
-                   "extra": {"type": "json", "nullable": true, "required": false}}}', source #> '{ids,observerType}');
+    v_schema_version_id := ensure_type('{"resourceName": "activity-observers", "displayName": "activity-observers", "description": "An ActivityWatch bucket on a host.", "fields": {"bucket": {"type": "string", "nullable": true, "required": false}, "host": {"type": "string", "nullable": true, "required": false}, "extra": {"type": "json", "nullable": true, "required": false}}}', source #> '{ids,observerType}');
     v_ids := unused_ids(source #> '{ids,observer}');
     SELECT o.version_id INTO v_version_id
     FROM everwas.create_entity('activity-observers', jsonb_build_object('bucket', v_bucket, 'host', v_host),
@@ -9545,8 +9531,9 @@ $body$;
 CREATE FUNCTION everwas_internal.event_types() RETURNS SETOF uuid
 LANGUAGE sql STABLE AS $body$
 SELECT t.entity_id FROM everwas.entities t
-WHERE (t.resource_name IN ('app-windows', 'browser-tabs', 'editor-activity', 'stopwatch', 'input-activity')
+WHERE (t.resource_name = ANY (ARRAY['afk-status', 'app-windows', 'browser-tabs', 'editor-activity', 'stopwatch', 'input-activity'])
        OR t.resource_name LIKE 'aw-%')
+  AND t.resource_name <> 'afk-status'
   AND EXISTS (SELECT FROM everwas.versions s
               WHERE s.entity_id = t.entity_id AND s.content #>> '{fields,extra,type}' = 'json' OFFSET 0)
 UNION
@@ -10107,7 +10094,8 @@ AS $body$
 #variable_conflict use_variable
 DECLARE
     v_present constant stretch[] := ARRAY(
-        SELECT s FROM filled_observations('afk-status', from_at, to_at) s WHERE s.content ->> 'status' = 'not-afk');
+        SELECT s FROM filled_observations('afk-status', from_at, to_at) s
+        WHERE s.content ->> 'status' = 'not-afk');
     v_window stretch;
     v_observer_id uuid;
     v_away_ids uuid[];
@@ -10176,11 +10164,13 @@ SELECT p.*
 FROM (SELECT w.device, w.browser, array_agg(ROW(w.*)::doing ORDER BY w.start_at) AS windows
       FROM windows w WHERE w.browser IS NOT NULL AND with_urls GROUP BY w.device, w.browser) b,
      split_by_tabs(b.windows, tabs_for(
-         ARRAY(SELECT t FROM filled_observations('browser-tabs', from_at, to_at) t), b.device, b.browser)) p
+         ARRAY(SELECT t FROM filled_observations('browser-tabs', from_at, to_at) t),
+         b.device, b.browser)) p
 UNION ALL
 SELECT coalesce(o.device, 'unknown'), s.start_at, s.end_at, NULL, s.content ->> 'label', NULL,
        s.observation_id, NULL
-FROM filled_observations('stopwatch', from_at, to_at, longest_gap => '0') s LEFT JOIN observers() o USING (observer_id)
+FROM filled_observations('stopwatch', from_at, to_at, longest_gap => '0') s
+LEFT JOIN observers() o USING (observer_id)
 WHERE of_device IS NULL OR coalesce(o.device, 'unknown') = of_device
 $body$;
 

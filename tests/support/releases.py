@@ -95,7 +95,8 @@ def next_release(folder, converts=True):
         folder / "procedures/install/finish.sql.j2", "    INSERT", f"    PERFORM {_fails_at('routines')};\n    INSERT"
     )
     for path, text in render(folder).items():
-        path.write_text(text)
+        if path.suffix == ".sql":
+            path.write_text(text)
     return folder
 
 

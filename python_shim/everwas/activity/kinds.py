@@ -1,8 +1,4 @@
-"""The type that each kind of ActivityWatch bucket gets.
-
-Each has one fixed Schema version, whose id derives from its name. Changing a definition here
-would make every later import conflict with the stores that have it.
-"""
+"""The type that each kind of ActivityWatch bucket gets."""
 
 import difflib
 import re
@@ -12,6 +8,7 @@ from typing import Any
 
 from everwas.activity.events import storable
 from everwas.activity.items import UNKNOWN_HOST, Bucket, Options
+from everwas.client import activity_types
 from everwas.client.batch import type_content
 from everwas.client.errors import Invalid
 
@@ -43,27 +40,7 @@ class Kind:
         return content
 
 
-# A CSV file is of the first kind whose first field it has as a column.
-KINDS = {
-    "afkstatus": Kind("afk-status", "Whether someone was at the computer.", {"status": "string"}),
-    "currentwindow": Kind(
-        "app-windows", "The window in the foreground.", {"app": "string", "title": "string", "url": "string"}
-    ),
-    "web.tab.current": Kind(
-        "browser-tabs",
-        "The browser's active tab.",
-        {"url": "string", "title": "string", "audible": "boolean", "incognito": "boolean", "tabCount": "number"},
-    ),
-    "app.editor.activity": Kind(
-        "editor-activity", "The file being edited.", {"file": "string", "project": "string", "language": "string"}
-    ),
-    "general.stopwatch": Kind("stopwatch", "A timer started by hand.", {"label": "string", "running": "boolean"}),
-    "os.hid.input": Kind(
-        "input-activity",
-        "How much the keyboard and mouse were used.",
-        dict.fromkeys(["presses", "clicks", "deltaX", "deltaY", "scrollX", "scrollY"], "number"),
-    ),
-}
+KINDS = {bucket_type: Kind(*described) for bucket_type, described in activity_types.EVENTS.items()}
 
 
 def kind_of(bucket_type: str) -> Kind:

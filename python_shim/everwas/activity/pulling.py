@@ -15,7 +15,7 @@ from everwas.activity.read_json import bucket_of, read_events
 from everwas.activity.report import ImportReport, Refusal
 from everwas.activity.server import ActivityWatch
 from everwas.activity.spool import spool, unspool
-from everwas.client import Store
+from everwas.client import Store, activity_types
 from everwas.client.errors import Invalid
 
 TIMEOUT_SECONDS = 10.0
@@ -44,7 +44,7 @@ def pull(
             yield bucket
             since = newest.get((bucket.name, host if host and bucket.host == UNKNOWN_HOST else bucket.host))
             # A stopwatch can stop long after newer ones have.
-            is_stopwatch = kind_of(bucket.type).resource_name == "stopwatch"
+            is_stopwatch = kind_of(bucket.type).resource_name == activity_types.STOPWATCH
             yield from _events(server, bucket, None if is_stopwatch else since, timeout)
 
     return import_items(store, server.name, items(), host, on_refusal, report=report)

@@ -11,7 +11,7 @@ from everwas.activity.events import identity_of, storable
 from everwas.activity.ids import EPOCH, derived_ids
 from everwas.activity.items import UNKNOWN_HOST, Bucket, Event
 from everwas.activity.kinds import kind_of
-from everwas.client import Store, exact_json
+from everwas.client import Store, activity_types, exact_json
 
 # A type or an observer that was deleted takes the next of these ids.
 _GENERATIONS = 16
@@ -39,7 +39,7 @@ class Recorder:
             "type": self._kind.schema_content(),
             "ids": {
                 "type": _generations("type", self._kind.resource_name),
-                "observerType": _generations("type", "activity-observers"),
+                "observerType": _generations("type", activity_types.OBSERVERS),
                 "observer": _generations("observer", bucket.name, bucket.host),
             },
         }

@@ -2,7 +2,7 @@
 
 from uuid import UUID
 
-from everwas.client import Store
+from everwas.client import Store, activity_types
 from everwas.client.results import Version
 
 
@@ -22,4 +22,4 @@ def entities_of(store: Store, resource_name: str) -> list[Version]:
 
 def category_names(store: Store) -> list[str]:
     """By the age of their first rules."""
-    return list(dict.fromkeys(str(rule.content.get("name")) for rule in entities_of(store, "activity-categories")))
+    return list(dict.fromkeys(str(rule.content.get("name")) for rule in entities_of(store, activity_types.CATEGORIES)))

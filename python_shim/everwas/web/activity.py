@@ -7,6 +7,7 @@ from typing import Any
 from starlette.responses import RedirectResponse, Response
 
 from everwas import Invalid, NotFound
+from everwas.client import activity_types
 from everwas.client.activity_results import ActivityTotal, FoundActivity
 from everwas.client.results import Page
 from everwas.ui.activity_csv import found_csv, totals_csv
@@ -62,7 +63,13 @@ def overview(visit: Visit) -> Response:
         period=period,
         units=[Period.around(inside, unit) for unit in pictures.BUCKETS],
         has_activity=bool(observers),
-        devices=sorted({each.device for each in observers if each.resource_name in ("app-windows", "stopwatch")}),
+        devices=sorted(
+            {
+                each.device
+                for each in observers
+                if each.resource_name in (activity_types.WINDOWS, activity_types.STOPWATCH)
+            }
+        ),
     )
 
 

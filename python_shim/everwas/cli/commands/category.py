@@ -11,9 +11,9 @@ from everwas.activity.categories import read_categories
 from everwas.cli import options as o
 from everwas.cli.output import complain, print_result, print_results
 from everwas.cli.waiting import writing
+from everwas.client import activity_types
 from everwas.ui.lookups import entities_of
 
-_CATEGORIES = "activity-categories"
 category = o.group("Sort activity into categories, by rules that apply to the past too.")
 Name = Annotated[str, typer.Argument(metavar="NAME", help="Such as Work/Acme.")]
 
@@ -39,7 +39,8 @@ def list_categories(context: typer.Context, as_json: o.AsJson = False) -> None:
     """List the rules."""
     with connect(context.obj) as store:
         rules = sorted(
-            (rule.content for rule in entities_of(store, _CATEGORIES)), key=lambda rule: str(rule.get("name"))
+            (rule.content for rule in entities_of(store, activity_types.CATEGORIES)),
+            key=lambda rule: str(rule.get("name")),
         )
     print_results(
         rules,
@@ -53,7 +54,7 @@ def list_categories(context: typer.Context, as_json: o.AsJson = False) -> None:
 def remove_category(context: typer.Context, name: Name, as_json: o.AsJson = False) -> None:
     """Remove a category's rules. No activity is lost."""
     with writing(context.obj) as store:
-        rules = [rule for rule in entities_of(store, _CATEGORIES) if rule.content.get("name") == name]
+        rules = [rule for rule in entities_of(store, activity_types.CATEGORIES) if rule.content.get("name") == name]
         if not rules:
             raise NotFound(f"There is no category {name!r}; see everwas category list.")
         for rule in rules:
@@ -69,7 +70,7 @@ def import_categories(
     imported, has_failed = 0, False
     by_name = itertools.groupby(sorted(read_categories(file)), lambda rule: rule.name)
     with writing(context.obj) as store:
-        stored = entities_of(store, _CATEGORIES)
+        stored = entities_of(store, activity_types.CATEGORIES)
         for name, rules in by_name:
             try:
                 kept = {store.add_category(*rule) for rule in rules}

@@ -11,10 +11,10 @@ from everwas.cli.commands.search import print_found
 from everwas.cli.confirming import SHOWN_MATCHES, DryRun, Yes, confirm
 from everwas.cli.output import complain, print_result, print_results, working
 from everwas.cli.waiting import writing
+from everwas.client import activity_types
 from everwas.ui.clock import Clock
 from everwas.ui.lookups import entities_of
 
-_RULES = "activity-privacy-rules"
 private = o.group("Keep activity that matches a pattern out of the store.")
 
 Pattern = Annotated[str, typer.Argument(metavar="PATTERN", help="A regular expression, matched in any case.")]
@@ -56,7 +56,7 @@ def add_rule(
 def list_rules(context: typer.Context, as_json: o.AsJson = False) -> None:
     """List the rules."""
     with connect(context.obj) as store:
-        rules = [rule.content for rule in entities_of(store, _RULES)]
+        rules = [rule.content for rule in entities_of(store, activity_types.PRIVACY_RULES)]
     print_results(rules, as_json, ["ACTION", "PATTERN"], lambda rule: (rule.get("action"), rule.get("pattern")))
 
 
@@ -64,7 +64,9 @@ def list_rules(context: typer.Context, as_json: o.AsJson = False) -> None:
 def remove_rule(context: typer.Context, pattern: Pattern, as_json: o.AsJson = False) -> None:
     """Remove a rule. What it has removed stays gone."""
     with writing(context.obj) as store:
-        rules = [rule for rule in entities_of(store, _RULES) if rule.content.get("pattern") == pattern]
+        rules = [
+            rule for rule in entities_of(store, activity_types.PRIVACY_RULES) if rule.content.get("pattern") == pattern
+        ]
         if not rules:
             raise NotFound(f"No rule has the pattern {pattern!r}; see everwas private list.")
         for rule in rules:
