@@ -8501,6 +8501,62 @@ END;
 END
 $body$;
 
+-- ==== upgrade/forwarders
+-- Keeping users' views and functions working when a routine gains arguments.
+--
+-- They hold a routine by its OID, and to PostgreSQL one with more arguments is another routine. So the old one stays,
+-- under a name such as summarize_with_14_arguments, and passes each call on.
+
+-- Drops each outdated routine, or makes it a forwarder if something uses it.
+CREATE OR REPLACE FUNCTION everwas_internal.forward_outdated_routines() RETURNS void
+LANGUAGE plpgsql VOLATILE SECURITY INVOKER
+AS $body$
+#variable_conflict use_variable
+DECLARE
+    v_outdated constant regprocedure[] := ARRAY(SELECT o.routine FROM outdated_routines() o);
+    v_routine regprocedure;
+BEGIN
+    FOREACH v_routine IN ARRAY v_outdated LOOP
+        EXECUTE (SELECT format('ALTER ROUTINE %s RENAME TO %s_with_%s_arguments', v_routine, p.proname, p.pronargs)
+                 FROM pg_proc p WHERE p.oid = v_routine);
+    END LOOP;
+    -- Earlier forwarders go first. Else they would keep outdated routines in use, and calls would go along a chain.
+    PERFORM forward_to_newest(p.oid)
+    FROM pg_proc p JOIN granted_routines() g ON p.proname = format('%s_with_%s_arguments', g.name, p.pronargs)
+    WHERE p.pronamespace = 'everwas'::regnamespace AND p.prosqlbody IS NOT NULL;
+    FOREACH v_routine IN ARRAY v_outdated LOOP
+        BEGIN
+            EXECUTE format('DROP ROUTINE %s', v_routine);
+        EXCEPTION WHEN dependent_objects_still_exist THEN
+            PERFORM forward_to_newest(v_routine);
+        END;
+    END LOOP;
+END
+$body$;
+
+CREATE OR REPLACE FUNCTION everwas_internal.forward_to_newest(
+    forwarder regprocedure
+) RETURNS void
+LANGUAGE plpgsql VOLATILE SECURITY INVOKER
+AS $body$
+#variable_conflict use_variable
+DECLARE
+    v_old record;
+BEGIN
+    SELECT p.proname, regexp_replace(p.proname, '_with_[0-9]+_arguments$', '') AS newest,
+           CASE p.provolatile WHEN 'v' THEN 'VOLATILE' ELSE 'STABLE' END AS volatility,
+           (SELECT string_agg('$' || n, ', ') FROM generate_series(1, p.pronargs) n) AS passed
+    INTO v_old FROM pg_proc p WHERE p.oid = forwarder;
+    -- It runs with its caller's rights, so those on the newest routine decide.
+    EXECUTE format('CREATE OR REPLACE FUNCTION everwas.%I(%s) RETURNS %s LANGUAGE sql %s SECURITY INVOKER '
+                   'BEGIN ATOMIC SELECT * FROM everwas.%I(%s); END',
+                   v_old.proname, pg_get_function_arguments(forwarder), pg_get_function_result(forwarder),
+                   v_old.volatility, v_old.newest, v_old.passed);
+    EXECUTE format('COMMENT ON FUNCTION %s IS %L', forwarder,
+                   format('Passes calls from older views and functions on to everwas.%s.', v_old.newest));
+END
+$body$;
+
 -- ==== upgrade/steps
 -- Converting data for a step, and recording the step at the end.
 
@@ -10269,31 +10325,10 @@ BEGIN
 END
 $$;
 
--- A user's view or function holds a routine by its OID. So one that gained arguments stays for as long as something
--- uses it, under another name, and passes each call on.
+-- What is left to do once the routines are there.
 DO $$
-DECLARE
-    v_old record;
 BEGIN
-    FOR v_old IN
-        SELECT o.*, format('%s_with_%s_arguments', o.name, p.pronargs) AS new_name,
-               pg_get_function_arguments(p.oid) AS arguments, pg_get_function_result(p.oid) AS result,
-               CASE p.provolatile WHEN 'v' THEN 'VOLATILE' ELSE 'STABLE' END AS volatility,
-               (SELECT string_agg('$' || n, ', ') FROM generate_series(1, p.pronargs) n) AS passed
-        FROM outdated_routines() o JOIN pg_proc p ON p.oid = o.routine
-    LOOP
-        BEGIN
-            EXECUTE format('DROP ROUTINE %s', v_old.routine);
-        EXCEPTION WHEN dependent_objects_still_exist THEN
-            EXECUTE format('ALTER FUNCTION %s RENAME TO %I', v_old.routine, v_old.new_name);
-            -- It runs with its caller's rights, so those on the new routine decide.
-            EXECUTE format('CREATE OR REPLACE FUNCTION everwas.%I(%s) RETURNS %s LANGUAGE sql %s SECURITY INVOKER '
-                           'BEGIN ATOMIC SELECT * FROM everwas.%I(%s); END',
-                           v_old.new_name, v_old.arguments, v_old.result, v_old.volatility, v_old.name, v_old.passed);
-            EXECUTE format('COMMENT ON FUNCTION %s IS %L', v_old.routine,
-                           format('Passes calls from older views and functions on to everwas.%s.', v_old.name));
-        END;
-    END LOOP;
+    PERFORM forward_outdated_routines();
 
     INSERT INTO everwas.time_zones (name) SELECT * FROM server_time_zones() ON CONFLICT DO NOTHING;
     -- Format 1 took some other files for zones. One that is in use stays, so that its observations are still sound.
