@@ -55,10 +55,10 @@ def submit_all(connection, texts):
         connection.execute("SELECT everwas.submit(%s::jsonb, atomic => true)::text", [text])
 
 
-def format_1_store(cluster):
+def released_store(cluster, format_no):
     dsn = cluster.database()
     with tempfile.TemporaryDirectory() as folder:
-        cluster.install(dsn, released(Path(folder)))
+        cluster.install(dsn, released(Path(folder), format_no))
     return dsn
 
 

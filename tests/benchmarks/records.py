@@ -10,11 +10,11 @@ import everwas
 from tests.benchmarks import workload
 from tests.benchmarks.audited import PgHistory, PlainTable
 from tests.benchmarks.measure import (
-    format_1_store,
     load,
     new_store,
     payloads,
     print_rates,
+    released_store,
     seconds,
     spread,
     submit_all,
@@ -112,7 +112,7 @@ def reading(cluster):
 
 
 def upgrading(cluster):
-    connection = new_store(cluster, format_1_store(cluster))
+    connection = new_store(cluster, released_store(cluster, 1))
     load(connection, 0, 10**6)
     files = "SELECT array_agg(relfilenode) FROM pg_class WHERE relnamespace = 'everwas'::regnamespace AND relkind = 'r'"
     before = set(value(connection, files))
