@@ -23,15 +23,7 @@ through_all = pytest.mark.parametrize("lineage", [tuple(RELEASED_COMMITS)], ids=
 OWN_TESTS = {1: ["client", "questions"], 2: ["client", "history", "keys", "privacy", "typed_models"]}
 # The first lists the routines, of which there are more now, and the second calls a private one. The rest are slow, and
 # today's tests have them too.
-LEFT_OUT = [
-    "every_sql_function",
-    "test_rules",
-    "quarter_hours",
-    "type_checker",
-    "the_fixture",
-    "scrub",
-    "cost_the_same",
-]
+LEFT_OUT = ["every_sql_function", "test_rules", "quarter_hours", "type_checker", "the_fixture", "scrub", "cost_the_same"]
 
 FORWARDERS = r"""
     SELECT proname, pg_get_functiondef(oid) FROM pg_proc
@@ -101,6 +93,19 @@ def test_an_upgraded_store_still_holds_writers_to_its_rules(cluster, old_dsn, ol
     exported = "".join(store.export())
     assert ('"slow"' in exported, '"quick"' in exported) == (True, False)
     assert (store.stats()["writers"], store.verify()) == ("parallel", [])
+
+
+@through_all
+def test_forwarders_call_the_newest_routine(cluster, old_dsn, old_db, plain):
+    before = users_answers(old_db)
+    for release in (ROOT, plain):
+        cluster.install(old_dsn, release)
+        forwarders = dict(old_db.execute(FORWARDERS).fetchall())
+        called = {name: re.findall(r"everwas\.(\w+)\(", definition)[1:] for name, definition in forwarders.items()}
+        assert called == {name: [name.partition("_with_")[0]] for name in forwarders}
+        assert users_answers(old_db) == before
+    # Two releases have given it arguments, which is what makes a chain.
+    assert list(called.values()).count(["summarize"]) > 1
 
 
 @each_lineage
