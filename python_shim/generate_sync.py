@@ -25,6 +25,7 @@ _IRREGULAR = {
     "anext": "next",
     "asynccontextmanager": "contextmanager",
     "asynchronous": "synchronous",
+    "enter_async_context": "enter_context",
 }
 
 

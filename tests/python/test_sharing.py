@@ -14,7 +14,7 @@ from psycopg_pool import ConnectionPool
 
 import everwas
 from tests.support.cluster import connect, value
-from tests.support.concurrency import in_background
+from tests.support.concurrency import in_background, waiting
 from tests.support.data import thing
 
 
@@ -131,6 +131,47 @@ def test_a_lent_connection_in_a_pipeline_and_with_its_own_dumper(dsn, store):
             for streaming in (lambda: next(borrowed.export()), lambda: borrowed.restore([])):
                 with pytest.raises(everwas.Invalid, match="pipeline"):
                     streaming()
+    assert store.get_entity(saved.entity_id) == saved
+
+
+def test_threads_with_a_store_each_on_one_connection(dsn, store):
+    thing(store)
+
+    def work(n):
+        with store.context(actor=n), suppress(everwas.Invalid):
+            return everwas.Store(lent).create_entity("things", {"name": "fine" if n % 2 else n})
+
+    with connect(dsn, autocommit=False) as lent, ThreadPoolExecutor(6) as pool:
+        saved = list(pool.map(work, range(60)))[1::2]
+    assert [store.history(each.entity_id)[0].context["actor"] for each in saved] == list(range(1, 60, 2))
+
+
+def test_a_cancelled_task_leaves_the_transaction_as_it_was(dsn, store):
+    thing(store)
+
+    async def use():
+        async with await psycopg.AsyncConnection.connect(dsn) as lent:
+            borrowed = everwas.AsyncStore(lent)
+            with connect(dsn, autocommit=False) as other, store.context(actor="cancelled"):
+                thing(everwas.Store(other))
+                task = asyncio.create_task(borrowed.create_entity("things", {}))
+                await asyncio.to_thread(waiting, dsn)
+                task.cancel()
+                await asyncio.wait([task])
+            return await borrowed.create_entity("things", {})
+
+    assert store.history(asyncio.run(use()).entity_id)[0].context is None
+
+
+@pytest.mark.parametrize("autocommit", [False, True])
+def test_an_export_that_fails_keeps_what_was_saved_meanwhile(dsn, store, autocommit):
+    thing(store)
+    with connect(dsn, autocommit=autocommit) as lent:
+        borrowed = everwas.Store(lent)
+        next(lines := borrowed.export())
+        saved = thing(borrowed)
+        with pytest.raises(KeyError):
+            lines.throw(KeyError)
     assert store.get_entity(saved.entity_id) == saved
 
 

@@ -1,9 +1,7 @@
 """Typed models, the real SQLAlchemy and Django, and the pytest plugin."""
 
-import asyncio
 import enum
 import pickle
-import sqlite3
 import subprocess
 import sys
 from dataclasses import dataclass
@@ -12,12 +10,8 @@ from decimal import Decimal
 from typing import Annotated
 from uuid import UUID
 
-import psycopg
 import pytest
-import sqlalchemy
 from pydantic import BaseModel, Field
-from sqlalchemy.ext.asyncio import AsyncSession, create_async_engine
-from sqlalchemy.orm import Session
 
 import everwas
 from tests.support.data import thing
@@ -123,79 +117,6 @@ def test_a_reference_is_still_the_released_result():
     assert isinstance(everwas.Reference("/a", target), everwas.Reference)
     assert pickle.loads(pickle.dumps(everwas.Reference("/a", target))).target_version_id == target
     assert (everwas.Reference(), everwas.Reference(to="sites")) == (everwas.ReferenceTo(), everwas.ReferenceTo("sites"))
-
-
-def url(dsn):
-    return sqlalchemy.URL.create("postgresql+psycopg", query=psycopg.conninfo.conninfo_to_dict(dsn))
-
-
-@pytest.mark.parametrize("opened", [Session, sqlalchemy.Engine.connect])
-def test_sqlalchemy(dsn, store, opened):
-    engine, sites = sqlalchemy.create_engine(url(dsn)), store.model("sites", Site, unique=["code"])
-    with opened(engine) as session:
-        own = sites.using(session)
-        with session.begin():
-            everwas.Store(session).create_entity("sites", {"code": "A"})
-        own.create(Site("B"))
-        session.rollback()
-        own.create(Site("C"))
-        with pytest.raises(everwas.Conflict):
-            own.create(Site("A"))
-        session.commit()
-    engine.dispose()
-    assert [record.content.code for record in sites.list()] == ["A", "C"]
-
-
-@pytest.mark.parametrize("opened", [AsyncSession, lambda engine: engine.connect()])
-def test_asynchronous_sqlalchemy(dsn, store, opened):
-    async def use():
-        engine = create_async_engine(url(dsn))
-        async with opened(engine) as session:
-            sites = await everwas.AsyncStore(session).model("sites", Site)
-            await sites.create(Site("A"))
-            await session.commit()
-            await sites.create(Site("B"))
-            await session.rollback()
-            with pytest.raises(everwas.Invalid, match="needs psycopg 3"):
-                everwas.Store(session).new_id()
-            codes = [record.content.code async for record in sites.list()]
-        await engine.dispose()
-        return codes
-
-    assert asyncio.run(use()) == ["A"]
-
-
-DJANGO = """
-import contextlib, sys, django, everwas, psycopg
-from django.conf import settings
-from django.db import connection, transaction
-address = psycopg.conninfo.conninfo_to_dict(sys.argv[1])
-database = {"ENGINE": "django.db.backends.postgresql", "NAME": address.pop("dbname"), "OPTIONS": address}
-settings.configure(DATABASES={"default": database}, USE_TZ=True)
-django.setup()
-store = everwas.Store(connection)
-with transaction.atomic(), store.context(actor="u1"):
-    print(store.create_entity("things", {"name": "kept"}).content)
-    with contextlib.suppress(everwas.Invalid):
-        store.create_entity("things", {"name": 1})
-    with contextlib.suppress(KeyError), transaction.atomic():
-        store.create_entity("things", {"name": "undone"})
-        raise KeyError
-connection.close()
-store.create_entity("things", {"name": "alone"})
-"""
-
-
-def test_django(dsn, store):
-    thing(store, name="first")
-    assert subprocess.check_output([sys.executable, "-c", DJANGO, dsn], text=True) == "{'name': 'kept'}\n"
-    assert [version.content["name"] for version in store.list_entities("business")] == ["first", "kept", "alone"]
-
-
-def test_another_driver_is_told_what_is_needed():
-    for other in (sqlite3.connect(":memory:"), Session(sqlalchemy.create_engine("sqlite://")), "postgresql://"):
-        with pytest.raises(everwas.Invalid, match="needs psycopg 3"):
-            everwas.Store(other).new_id()
 
 
 def test_content_is_its_model_to_the_type_checker(tmp_path):

@@ -40,10 +40,11 @@ class Address:
 
 
 def commits_by_itself(connection: AnyConnection) -> bool:
-    return connection.autocommit and connection.pgconn.transaction_status not in (
-        TransactionStatus.INTRANS,
-        TransactionStatus.INERROR,
-    )
+    return connection.autocommit and not is_in_transaction(connection)
+
+
+def is_in_transaction(connection: AnyConnection) -> bool:
+    return connection.pgconn.transaction_status in (TransactionStatus.INTRANS, TransactionStatus.INERROR)
 
 
 def is_in_pipeline(connection: AnyConnection) -> bool:

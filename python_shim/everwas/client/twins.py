@@ -1,16 +1,20 @@
 """Pairs that differ only by Async or async_, so that one source can serve both clients."""
 
 from asyncio import Lock as AsyncLock
+from asyncio import Task, current_task
 from asyncio import sleep as async_sleep
 from asyncio import to_thread as async_call
 from collections.abc import AsyncIterable, AsyncIterator, Callable, Iterable, Iterator
 from operator import call
-from threading import Lock
+from threading import Lock, RLock
 from time import sleep
+from typing import Any
 
 __all__ = [
     "AsyncLock",
+    "AsyncRLock",
     "Lock",
+    "RLock",
     "async_call",
     "async_call_early",
     "async_each",
@@ -20,6 +24,26 @@ __all__ = [
     "each",
     "sleep",
 ]
+
+
+class AsyncRLock:
+    """A lock that its own task can take again."""
+
+    def __init__(self) -> None:
+        self._lock, self._depth = AsyncLock(), 0
+        self._holder: Task[Any] | None = None
+
+    async def __aenter__(self) -> None:
+        if not self._depth or self._holder is not current_task():
+            await self._lock.acquire()
+            self._holder = current_task()
+        self._depth += 1
+
+    async def __aexit__(self, *exception: object) -> None:
+        self._depth -= 1
+        if not self._depth:
+            self._holder = None
+            self._lock.release()
 
 
 def call_early(check: Callable[[], object]) -> None:

@@ -3,17 +3,28 @@
 import os
 from abc import ABC, abstractmethod
 from collections.abc import AsyncIterator
-from contextlib import AbstractAsyncContextManager, asynccontextmanager
+from contextlib import AbstractAsyncContextManager, AsyncExitStack, asynccontextmanager
 from dataclasses import dataclass, field
 from typing import Any
+from weakref import WeakKeyDictionary
 
 from psycopg import AsyncConnection, OperationalError
 from psycopg_pool import AsyncConnectionPool
 
 from everwas.client.errors import Unavailable
-from everwas.client.frameworks import async_driver_connection, check_framework
+from everwas.client.frameworks import async_driver_connection, async_flush, behind_proxy, check_framework
 from everwas.client.running import OWN_CONNECTION, Address, address_of
-from everwas.client.twins import AsyncLock, async_call
+from everwas.client.twins import AsyncLock, AsyncRLock, async_call
+
+_turns: WeakKeyDictionary[Any, AsyncRLock] = WeakKeyDictionary()
+
+
+def turn_on(shared: Any) -> AsyncRLock:
+    """The one lock of a connection or session, whichever stores and models use it.
+
+    A call is several statements. Mixed with another's, it could take that one's context, or roll its save back.
+    """
+    return _turns.get(shared) or _turns.setdefault(shared, AsyncRLock())
 
 
 async def async_connect(address: Address) -> AsyncConnection[Any]:
@@ -27,11 +38,17 @@ class AsyncSource(ABC):
 
     @abstractmethod
     def for_call(self) -> AbstractAsyncContextManager[AsyncConnection[Any]]:
-        """A connection that no other thread or task uses through this store meanwhile."""
+        """A connection that no other thread or task uses through a store meanwhile."""
 
     def for_job(self) -> AbstractAsyncContextManager[AsyncConnection[Any]]:
-        """A connection for something long, during which the store may be called again."""
+        """A connection for something long, during which the store may be called again.
+
+        If it is lent, the job shares it with those calls, and must take its turn on it.
+        """
         return self.for_call()
+
+    async def before_write(self) -> None:  # noqa: B027
+        """Let the application take its own locks first."""
 
     async def address(self) -> Address:
         async with self.for_call() as connection:
@@ -47,12 +64,12 @@ class AsyncLent(AsyncSource):
     is_lent = True
 
     def __init__(self, connection: AsyncConnection[Any]) -> None:
-        self._connection, self._turn = connection, AsyncLock()
+        self._connection = connection
 
     @asynccontextmanager
     async def for_call(self) -> AsyncIterator[AsyncConnection[Any]]:
-        async with self._turn, self.for_job() as connection:
-            yield connection
+        async with turn_on(self._connection):
+            yield self._connection
 
     @asynccontextmanager
     async def for_job(self) -> AsyncIterator[AsyncConnection[Any]]:
@@ -70,7 +87,24 @@ class AsyncFramework(AsyncSource):
 
     @asynccontextmanager
     async def for_call(self) -> AsyncIterator[AsyncConnection[Any]]:
-        yield await async_driver_connection(self._given)
+        # Two objects of the framework's can have one connection.
+        async with turn_on(behind_proxy(self._given)), self.for_job() as connection, turn_on(connection):
+            yield connection
+
+    @asynccontextmanager
+    async def for_job(self) -> AsyncIterator[AsyncConnection[Any]]:
+        given = behind_proxy(self._given)
+        async with AsyncExitStack() as stack:
+            # A session cannot be asked for its connection while it is still getting one.
+            async with turn_on(given):
+                connection = await stack.enter_async_context(async_driver_connection(given))
+            yield connection
+
+    async def before_write(self) -> None:
+        given = behind_proxy(self._given)
+        if hasattr(given, "autoflush"):
+            async with self.for_call():
+                await async_flush(given)
 
 
 def source_of(given: Any) -> AsyncSource:

@@ -6,14 +6,14 @@ from contextlib import asynccontextmanager, nullcontext
 from dataclasses import replace
 from typing import Any, Self, cast
 
-from psycopg import AsyncConnection, AsyncCursor
+from psycopg import AsyncConnection, AsyncCursor, DatabaseError
 from psycopg.rows import tuple_row
 
 from everwas.client import adapters, context, store_format
-from everwas.client.asynchronous.connections import AsyncFramework, source_of
+from everwas.client.asynchronous.connections import AsyncFramework, source_of, turn_on
 from everwas.client.calls import Call, Row, T, statement
-from everwas.client.errors import Error, Invalid, translated
-from everwas.client.running import commits_by_itself, forwarding_notices, is_in_pipeline
+from everwas.client.errors import Invalid, translated
+from everwas.client.running import commits_by_itself, forwarding_notices, is_in_pipeline, is_in_transaction
 from everwas.client.twins import async_call_early
 
 
@@ -49,7 +49,7 @@ class AsyncRunner:
         await self._check_format()
         with translated():
             borrowed = self._source.for_job() if call.commits else self._source.for_call()
-            async with borrowed as connection, self._guarded(connection, call):
+            async with borrowed as connection, turn_on(connection), self._guarded(connection, call):
                 outer = call.context and await self._swap_context(connection, call.context)
                 rows = await self._fetch(connection, call)
                 if call.context and self._source.is_lent:
@@ -60,6 +60,8 @@ class AsyncRunner:
     async def _write(self, call: Call[T]) -> T:
         if members := context.current():
             call = replace(call, context=members, needs_transaction=True)
+        with translated():
+            await self._source.before_write()
         return await self._run(call)
 
     async def _swap_context(self, connection: AsyncConnection[Any], members: str | None) -> str | None:
@@ -93,13 +95,14 @@ class AsyncRunner:
         elif not self._source.is_lent:
             yield
         else:
-            # An error aborts a transaction, whose COMMIT then rolls back without a word. A problem must not.
+            # An error aborts a transaction, whose COMMIT then rolls back without a word. A problem must not,
+            # and a cancelled task must not leave its context behind.
             await self._fetch(connection, statement("SAVEPOINT everwas"))
             try:
                 with translated():
                     yield
-            except Error:
-                if not connection.closed:
+            except BaseException as error:
+                if not isinstance(error, DatabaseError) and is_in_transaction(connection):
                     await self._fetch(connection, statement("ROLLBACK TO everwas"))
                     await self._fetch(connection, statement("RELEASE everwas"))
                 raise

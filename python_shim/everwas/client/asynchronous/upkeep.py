@@ -1,7 +1,7 @@
 """Maintenance."""
 
-from collections.abc import AsyncGenerator, AsyncIterable, Iterable
-from contextlib import suppress
+from collections.abc import AsyncGenerator, AsyncIterable, AsyncIterator, Iterable
+from contextlib import AsyncExitStack, asynccontextmanager, nullcontext
 from dataclasses import replace
 from typing import Any, Literal
 from uuid import uuid4
@@ -10,8 +10,10 @@ from psycopg import AsyncCursor, AsyncServerCursor
 from psycopg.rows import scalar_row
 
 from everwas.client import context
+from everwas.client.asynchronous.connections import turn_on
 from everwas.client.asynchronous.runner import AsyncRunner
 from everwas.client.calls import Call, Id, Moment, OnNotice, filters, many, moment, procedure, scalar, statement, void
+from everwas.client.errors import translated
 from everwas.client.results import Fault, Forgotten, Writer
 from everwas.client.twins import async_each
 
@@ -35,7 +37,7 @@ class AsyncUpkeep(AsyncRunner):
 
     async def set_writers(self, mode: Literal["serial", "parallel"]) -> None:
         """Choose whether writers take turns, or wait only for those that they conflict with."""
-        await self._run(void("set_writers", mode=mode))
+        await self._write(void("set_writers", mode=mode))
 
     async def writers(self) -> list[Writer]:
         """The sessions that hold the writers' lock or wait for it."""
@@ -99,22 +101,40 @@ class AsyncUpkeep(AsyncRunner):
 
     async def export(self) -> AsyncGenerator[str, None]:
         """Yield the whole store, from one snapshot, as lines of JSON without their line ends."""
-        async with (
-            self._job() as connection,
-            connection.transaction(),
-            AsyncServerCursor(connection, f"everwas_{uuid4().hex}", row_factory=scalar_row) as cursor,
-        ):
-            # A record can be ten mebibytes.
-            cursor.itersize = 25
-            # An export that is abandoned must not roll back what the caller wrote meanwhile.
-            with suppress(GeneratorExit):
-                async for line in await cursor.execute("SELECT record::text FROM everwas.export() record"):
-                    yield line
+        async with self._job() as connection:
+
+            @asynccontextmanager
+            async def step() -> AsyncIterator[None]:
+                """Others may write between the steps, and an export that fails or is abandoned must not undo that."""
+                async with turn_on(connection), connection.transaction() if self._source.is_lent else nullcontext():
+                    yield
+
+            opened = AsyncExitStack()
+            try:
+                async with turn_on(connection):
+                    await opened.enter_async_context(connection.transaction())
+                cursor = AsyncServerCursor(connection, f"everwas_{uuid4().hex}", row_factory=scalar_row)
+                await opened.enter_async_context(cursor)
+                async with step():
+                    await cursor.execute("SELECT record::text FROM everwas.export() record")
+                while True:
+                    async with step():
+                        # A record can be ten mebibytes.
+                        lines = await cursor.fetchmany(25)
+                    if not lines:
+                        return
+                    for line in lines:
+                        yield line
+            finally:
+                async with turn_on(connection):
+                    await opened.aclose()
 
     async def restore(self, lines: Iterable[str] | AsyncIterable[str]) -> dict[str, int]:
         """Load an export into an empty store, all or nothing, and return its counts."""
         restore: Call[dict[str, int]] = scalar("restore", records="pg_temp.everwas_restored_lines")
-        async with self._job() as connection, AsyncCursor(connection) as cursor:
+        with translated():
+            await self._source.before_write()
+        async with self._job() as connection, turn_on(connection), AsyncCursor(connection) as cursor:
             # Outside autocommit this statement opens the application's transaction, which the block then joins.
             await cursor.execute("SELECT", prepare=False)
             async with connection.transaction():

@@ -4,17 +4,28 @@
 import os
 from abc import ABC, abstractmethod
 from collections.abc import Iterator
-from contextlib import AbstractContextManager, contextmanager
+from contextlib import AbstractContextManager, ExitStack, contextmanager
 from dataclasses import dataclass, field
 from typing import Any
+from weakref import WeakKeyDictionary
 
 from psycopg import Connection, OperationalError
 from psycopg_pool import ConnectionPool
 
 from everwas.client.errors import Unavailable
-from everwas.client.frameworks import check_framework, driver_connection
+from everwas.client.frameworks import behind_proxy, check_framework, driver_connection, flush
 from everwas.client.running import OWN_CONNECTION, Address, address_of
-from everwas.client.twins import Lock, call
+from everwas.client.twins import Lock, RLock, call
+
+_turns: WeakKeyDictionary[Any, RLock] = WeakKeyDictionary()
+
+
+def turn_on(shared: Any) -> RLock:
+    """The one lock of a connection or session, whichever stores and models use it.
+
+    A call is several statements. Mixed with another's, it could take that one's context, or roll its save back.
+    """
+    return _turns.get(shared) or _turns.setdefault(shared, RLock())
 
 
 def connect(address: Address) -> Connection[Any]:
@@ -28,11 +39,17 @@ class Source(ABC):
 
     @abstractmethod
     def for_call(self) -> AbstractContextManager[Connection[Any]]:
-        """A connection that no other thread or task uses through this store meanwhile."""
+        """A connection that no other thread or task uses through a store meanwhile."""
 
     def for_job(self) -> AbstractContextManager[Connection[Any]]:
-        """A connection for something long, during which the store may be called again."""
+        """A connection for something long, during which the store may be called again.
+
+        If it is lent, the job shares it with those calls, and must take its turn on it.
+        """
         return self.for_call()
+
+    def before_write(self) -> None:  # noqa: B027
+        """Let the application take its own locks first."""
 
     def address(self) -> Address:
         with self.for_call() as connection:
@@ -48,12 +65,12 @@ class Lent(Source):
     is_lent = True
 
     def __init__(self, connection: Connection[Any]) -> None:
-        self._connection, self._turn = connection, Lock()
+        self._connection = connection
 
     @contextmanager
     def for_call(self) -> Iterator[Connection[Any]]:
-        with self._turn, self.for_job() as connection:
-            yield connection
+        with turn_on(self._connection):
+            yield self._connection
 
     @contextmanager
     def for_job(self) -> Iterator[Connection[Any]]:
@@ -71,7 +88,24 @@ class Framework(Source):
 
     @contextmanager
     def for_call(self) -> Iterator[Connection[Any]]:
-        yield driver_connection(self._given)
+        # Two objects of the framework's can have one connection.
+        with turn_on(behind_proxy(self._given)), self.for_job() as connection, turn_on(connection):
+            yield connection
+
+    @contextmanager
+    def for_job(self) -> Iterator[Connection[Any]]:
+        given = behind_proxy(self._given)
+        with ExitStack() as stack:
+            # A session cannot be asked for its connection while it is still getting one.
+            with turn_on(given):
+                connection = stack.enter_context(driver_connection(given))
+            yield connection
+
+    def before_write(self) -> None:
+        given = behind_proxy(self._given)
+        if hasattr(given, "autoflush"):
+            with self.for_call():
+                flush(given)
 
 
 def source_of(given: Any) -> Source:

@@ -13,11 +13,11 @@ from everwas.client.synchronous.runner import Runner
 class Keys(Runner):
     def define_index(self, resource_name: str, paths: Sequence[str], is_unique: bool = False) -> None:
         """Index the type's current versions by up to four fields. A repeat changes nothing."""
-        self._run(void("define_index", resource_name=resource_name, paths=listed(paths), is_unique=is_unique))
+        self._write(void("define_index", resource_name=resource_name, paths=listed(paths), is_unique=is_unique))
 
     def drop_index(self, resource_name: str, paths: Sequence[str]) -> None:
         """Drop the type's index on these paths."""
-        self._run(void("drop_index", resource_name=resource_name, paths=listed(paths)))
+        self._write(void("drop_index", resource_name=resource_name, paths=listed(paths)))
 
     def list_indexes(self, resource_name: str | None = None) -> list[Index]:
         """The indexes of one type, or of all."""

@@ -7,14 +7,14 @@ from contextlib import contextmanager, nullcontext
 from dataclasses import replace
 from typing import Any, Self, cast
 
-from psycopg import Connection, Cursor
+from psycopg import Connection, Cursor, DatabaseError
 from psycopg.rows import tuple_row
 
 from everwas.client import adapters, context, store_format
 from everwas.client.calls import Call, Row, T, statement
-from everwas.client.errors import Error, Invalid, translated
-from everwas.client.running import commits_by_itself, forwarding_notices, is_in_pipeline
-from everwas.client.synchronous.connections import Framework, source_of
+from everwas.client.errors import Invalid, translated
+from everwas.client.running import commits_by_itself, forwarding_notices, is_in_pipeline, is_in_transaction
+from everwas.client.synchronous.connections import Framework, source_of, turn_on
 from everwas.client.twins import call_early
 
 
@@ -50,7 +50,7 @@ class Runner:
         self._check_format()
         with translated():
             borrowed = self._source.for_job() if call.commits else self._source.for_call()
-            with borrowed as connection, self._guarded(connection, call):
+            with borrowed as connection, turn_on(connection), self._guarded(connection, call):
                 outer = call.context and self._swap_context(connection, call.context)
                 rows = self._fetch(connection, call)
                 if call.context and self._source.is_lent:
@@ -61,6 +61,8 @@ class Runner:
     def _write(self, call: Call[T]) -> T:
         if members := context.current():
             call = replace(call, context=members, needs_transaction=True)
+        with translated():
+            self._source.before_write()
         return self._run(call)
 
     def _swap_context(self, connection: Connection[Any], members: str | None) -> str | None:
@@ -94,13 +96,14 @@ class Runner:
         elif not self._source.is_lent:
             yield
         else:
-            # An error aborts a transaction, whose COMMIT then rolls back without a word. A problem must not.
+            # An error aborts a transaction, whose COMMIT then rolls back without a word. A problem must not,
+            # and a cancelled task must not leave its context behind.
             self._fetch(connection, statement("SAVEPOINT everwas"))
             try:
                 with translated():
                     yield
-            except Error:
-                if not connection.closed:
+            except BaseException as error:
+                if not isinstance(error, DatabaseError) and is_in_transaction(connection):
                     self._fetch(connection, statement("ROLLBACK TO everwas"))
                     self._fetch(connection, statement("RELEASE everwas"))
                 raise

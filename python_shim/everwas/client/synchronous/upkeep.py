@@ -1,8 +1,8 @@
 # Generated from ../asynchronous by `make generate`; do not edit.
 """Maintenance."""
 
-from collections.abc import Generator, Iterable
-from contextlib import suppress
+from collections.abc import Generator, Iterable, Iterator
+from contextlib import ExitStack, contextmanager, nullcontext
 from dataclasses import replace
 from typing import Any, Literal
 from uuid import uuid4
@@ -12,7 +12,9 @@ from psycopg.rows import scalar_row
 
 from everwas.client import context
 from everwas.client.calls import Call, Id, Moment, OnNotice, filters, many, moment, procedure, scalar, statement, void
+from everwas.client.errors import translated
 from everwas.client.results import Fault, Forgotten, Writer
+from everwas.client.synchronous.connections import turn_on
 from everwas.client.synchronous.runner import Runner
 from everwas.client.twins import each
 
@@ -36,7 +38,7 @@ class Upkeep(Runner):
 
     def set_writers(self, mode: Literal["serial", "parallel"]) -> None:
         """Choose whether writers take turns, or wait only for those that they conflict with."""
-        self._run(void("set_writers", mode=mode))
+        self._write(void("set_writers", mode=mode))
 
     def writers(self) -> list[Writer]:
         """The sessions that hold the writers' lock or wait for it."""
@@ -100,22 +102,40 @@ class Upkeep(Runner):
 
     def export(self) -> Generator[str, None, None]:
         """Yield the whole store, from one snapshot, as lines of JSON without their line ends."""
-        with (
-            self._job() as connection,
-            connection.transaction(),
-            ServerCursor(connection, f"everwas_{uuid4().hex}", row_factory=scalar_row) as cursor,
-        ):
-            # A record can be ten mebibytes.
-            cursor.itersize = 25
-            # An export that is abandoned must not roll back what the caller wrote meanwhile.
-            with suppress(GeneratorExit):
-                for line in cursor.execute("SELECT record::text FROM everwas.export() record"):
-                    yield line
+        with self._job() as connection:
+
+            @contextmanager
+            def step() -> Iterator[None]:
+                """Others may write between the steps, and an export that fails or is abandoned must not undo that."""
+                with turn_on(connection), connection.transaction() if self._source.is_lent else nullcontext():
+                    yield
+
+            opened = ExitStack()
+            try:
+                with turn_on(connection):
+                    opened.enter_context(connection.transaction())
+                cursor = ServerCursor(connection, f"everwas_{uuid4().hex}", row_factory=scalar_row)
+                opened.enter_context(cursor)
+                with step():
+                    cursor.execute("SELECT record::text FROM everwas.export() record")
+                while True:
+                    with step():
+                        # A record can be ten mebibytes.
+                        lines = cursor.fetchmany(25)
+                    if not lines:
+                        return
+                    for line in lines:
+                        yield line
+            finally:
+                with turn_on(connection):
+                    opened.close()
 
     def restore(self, lines: Iterable[str]) -> dict[str, int]:
         """Load an export into an empty store, all or nothing, and return its counts."""
         restore: Call[dict[str, int]] = scalar("restore", records="pg_temp.everwas_restored_lines")
-        with self._job() as connection, Cursor(connection) as cursor:
+        with translated():
+            self._source.before_write()
+        with self._job() as connection, turn_on(connection), Cursor(connection) as cursor:
             # Outside autocommit this statement opens the application's transaction, which the block then joins.
             cursor.execute("SELECT", prepare=False)
             with connection.transaction():
