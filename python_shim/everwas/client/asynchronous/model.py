@@ -14,7 +14,7 @@ if TYPE_CHECKING:
 
     from everwas.client.asynchronous.listing import AsyncListing
     from everwas.client.asynchronous.store import AsyncStore
-    from everwas.client.described import Described
+    from everwas.client.models.described import Described
 
 M = TypeVar("M")
 
@@ -40,15 +40,15 @@ class AsyncModel(Generic[M]):
 
     async def create(self, content: M, *, version_id: Id | None = None, entity_id: Id | None = None) -> Record[M]:
         ids = {"version_id": version_id, "entity_id": entity_id, "schema_version_id": self.schema_version_id}
-        return self._record(
-            await self._store.create_entity(self.resource_name, self._described.content_of(content), **ids)
-        )
+        stored, refusal = self._described.content_of(content)
+        return self._record(await self._store._refusing(refusal).create_entity(self.resource_name, stored, **ids))
 
     async def update(self, previous: Record[M] | Id, content: M, *, version_id: Id | None = None) -> Record[M]:
         """Save the version after `previous`, which is a record or its version id."""
         previous_id = previous.version_id if isinstance(previous, Record) else previous
         ids = {"version_id": version_id, "schema_version_id": self.schema_version_id}
-        return self._record(await self._store.update_entity(previous_id, self._described.content_of(content), **ids))
+        stored, refusal = self._described.content_of(content)
+        return self._record(await self._store._refusing(refusal).update_entity(previous_id, stored, **ids))
 
     @overload
     async def put(self, contents: M, *, key: Sequence[str] | None = None) -> Record[M]: ...
@@ -57,10 +57,12 @@ class AsyncModel(Generic[M]):
     async def put(self, contents: Any, *, key: Sequence[str] | None = None) -> Any:
         """Create or update one content or many, by the model's first unique key unless another is given."""
         is_one = isinstance(contents, self._described.model)
-        saved = await self._store.put_entities(
+        items = [self._described.content_of(each, n) for n, each in enumerate([contents] if is_one else contents)]
+        first_refusal = next((refusal for _, refusal in items if refusal), None)
+        saved = await self._store._refusing(first_refusal).put_entities(
             self.resource_name,
             self._key if key is None else key,
-            map(self._described.content_of, [contents] if is_one else contents),
+            [stored for stored, _ in items],
             schema_version_id=self.schema_version_id,
         )
         records = [self._record(version, version.outcome) for version in saved]
@@ -70,7 +72,7 @@ class AsyncModel(Generic[M]):
         return self._record(await self._store.get_entity(entity_id, as_of=as_of, resource_name=self.resource_name))
 
     async def find(self, **key: Any) -> Record[M] | None:
-        found = await self._store.find_entity(self.resource_name, key)
+        found = await self._store.find_entity(self.resource_name, self._described.storable(key))
         return self._record(found) if found else None
 
     async def page(
@@ -122,9 +124,12 @@ class AsyncModel(Generic[M]):
             await self._store.get_entity(entity_id, resource_name=self.resource_name)
 
     def _listing(self, **options: Any) -> "AsyncListing[Version]":
+        values = {name: options[name] for name in ("at_least", "below", "containing") if name in options}
+        options |= self._described.storable(values)
         return self._store.list_entities(resource_name=self.resource_name, **options)
 
     def _record(self, version: Version, outcome: str | None = None) -> Record[M]:
         assert version.schema_version_id
         ids = version.entity_id, version.version_id, version.previous_version_id, version.schema_version_id
-        return Record(*ids, version.recorded_at, self._described.instance_of(version.content), outcome)
+        content = self._described.instance_of(version.content, version.entity_id)
+        return Record(*ids, version.recorded_at, content, outcome)

@@ -34,7 +34,7 @@ class AsyncStore(AsyncWrites, AsyncReads, AsyncKeys, AsyncHistory, AsyncQuestion
     ) -> AsyncModel[M]:
         """Define a type from a Pydantic model or a dataclass. Each index is one field, or a tuple of them."""
         try:
-            from everwas.client.described import Described
+            from everwas.client.models.described import Described
         except ModuleNotFoundError as error:
             raise Invalid("Models need Pydantic; install Everwas with its extra, [pydantic].") from error
         described, exact = Described(model), self._exact_twin(self._source)

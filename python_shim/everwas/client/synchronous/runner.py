@@ -19,6 +19,8 @@ from everwas.client.twins import call_early
 
 
 class Runner:
+    _refusal: Invalid | None = None
+
     def __init__(self, connection: Any, *, decimals: bool = False, any_format: bool = False) -> None:
         """`connection` is psycopg's, or a pool of those, or a connection or session of SQLAlchemy's or Django's.
 
@@ -37,6 +39,14 @@ class Runner:
         twin._source, twin._decimals, twin._format_check = source_of(connection), True, None
         return twin
 
+    def _refusing(self, refusal: Invalid | None) -> Self:
+        """A store that takes each write back and raises this. A problem of the database's own then comes first."""
+        if refusal is None:
+            return self
+        twin = copy.copy(self)
+        twin._refusal = refusal
+        return twin
+
     def _check_format(self) -> None:
         if (check := self._format_check) is None:
             return
@@ -53,6 +63,8 @@ class Runner:
             with borrowed as connection, turn_on(connection), self._guarded(connection, call):
                 outer = call.context and self._swap_context(connection, call.context)
                 rows = self._fetch(connection, call)
+                if self._refusal:
+                    raise self._refusal
                 if call.context and self._source.is_lent:
                     self._swap_context(connection, outer)
         # Decoding may raise a rejection, and a pool must still commit what was saved before it.
@@ -89,7 +101,7 @@ class Runner:
             # Only then is that state known.
             self._fetch(connection, statement("SELECT"))
         if commits_by_itself(connection):
-            with connection.transaction() if call.needs_transaction else nullcontext():
+            with connection.transaction() if call.needs_transaction or self._refusal else nullcontext():
                 yield
         elif call.commits:
             raise Invalid("This commits as it goes, so it needs a connection in autocommit, outside any transaction.")
