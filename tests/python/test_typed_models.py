@@ -11,7 +11,7 @@ from typing import Annotated
 from uuid import UUID
 
 import pytest
-from pydantic import BaseModel, Field
+from pydantic import BaseModel, Field, TypeAdapter
 
 import everwas
 from tests.support.data import thing
@@ -116,6 +116,8 @@ def test_a_reference_is_still_the_released_result():
     assert everwas.Reference("/a", target) == everwas.Reference(path="/a", target_version_id=target)
     assert isinstance(everwas.Reference("/a", target), everwas.Reference)
     assert pickle.loads(pickle.dumps(everwas.Reference("/a", target))).target_version_id == target
+    validated = TypeAdapter(everwas.Reference).validate_python({"path": "/a", "target_version_id": str(target)})
+    assert validated == everwas.Reference("/a", target)
     assert (everwas.Reference(), everwas.Reference(to="sites")) == (everwas.ReferenceTo(), everwas.ReferenceTo("sites"))
 
 

@@ -57,7 +57,7 @@ class ReferenceTo:
 
 
 class _OrReferenceTo(type):
-    """`__new__` could not do this: it gets no arguments both from `Reference()`, a mark, and from pickle and copy."""
+    """`__new__` could not do this: it gets no arguments from `Reference()`, a mark, nor from Pydantic and pickle."""
 
     def __call__(cls, *arguments: Any, **named: Any) -> Any:
         has_target = len(arguments) > 1 or "target_version_id" in named
