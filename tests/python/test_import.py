@@ -148,8 +148,9 @@ def test_a_retired_title_does_not_come_back(store, db, load):
 
 def test_a_type_of_the_users_own_is_not_taken_over(store, load):
     store.define_type("app-windows", {})
-    with pytest.raises(everwas.Conflict, match="app-windows, which a type of your own has"):
+    with pytest.raises(everwas.Conflict, match="app-windows, which a type of your own has") as refused:
         load(export(bucket([event(0)])))
+    assert refused.value.rule == "ACTIVITY-1"
 
 
 def test_unstorable_characters_are_replaced_and_counted(dsn, store, file):

@@ -16,7 +16,7 @@ from everwas.activity.recording import Recorder
 from everwas.activity.report import Counts, ImportReport, Refusal
 from everwas.activity.saving import save_batch
 from everwas.client import Store
-from everwas.client.errors import Error, Invalid, Unavailable
+from everwas.client.errors import Error, Invalid, Unavailable, reworded
 
 T = TypeVar("T")
 
@@ -76,8 +76,8 @@ def import_items(
     except Error as error:
         saved = report.total.in_store - before
         if isinstance(error, Unavailable) and not saved:
-            raise Unavailable(f"{name}: {error.detail}") from error
-        raise type(error)(f"{name}: {error.detail} {saved} of its items are saved.") from error
+            raise reworded(error, f"{name}: {error.detail}") from error
+        raise reworded(error, f"{name}: {error.detail} {saved} of its items are saved.") from error
     return report
 
 

@@ -1,5 +1,6 @@
 """The store's problems as exceptions."""
 
+import copy
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from typing import Any, ClassVar
@@ -88,6 +89,13 @@ def from_problem(problem: Mapping[str, Any], saved: Sequence[Receipt] = ()) -> E
         constraint=problem.get("constraint"),
         holder_id=id_of("holderId"),
     )
+
+
+def reworded(error: Error, detail: str) -> Error:
+    """The same problem, with its rule and all its other members, in other words."""
+    other = copy.copy(error)
+    other.detail, other.args = detail, (detail,)
+    return other
 
 
 def cause_of(error: psycopg.Error) -> str:
