@@ -15,6 +15,7 @@ from everwas import Error
 from everwas.cli.commands import PANELS
 from everwas.cli.options import CommandWithoutRepeats, Group
 from everwas.cli.output import complain
+from everwas.cli.wording import for_the_command_line
 from everwas.client.errors import cause_of
 from everwas.client.store_format import FORMAT_VERSION
 from everwas.embedded.server import Server
@@ -90,7 +91,7 @@ def main() -> None:
     try:
         app(prog_name="everwas")
     except Error as error:
-        complain(str(error))
+        complain(str(for_the_command_line(error, sys.argv[1:])))
     except psycopg.errors.InsufficientPrivilege as error:
         # What the store or its installer raises itself says what to do.
         advice = "Connect as the owner, or ask for one of the everwas roles."
