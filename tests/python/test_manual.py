@@ -81,11 +81,14 @@ def test_python_examples(dsn):
 
 def test_the_tutorial_for_an_application(cluster, dsn, tmp_path):
     page = "docs/tutorial-application.md"
-    (declared, _), (served, _), (tried, shown) = blocks(page, "python")
+    (declared, _), (served, _), (tried, shown), (tests, _) = blocks(page, "python")
     (tmp_path / "register.py").write_text(declared + served)
     url = cluster.dsn.replace("/postgres?", f"/{conninfo_to_dict(dsn)['dbname']}?")
     environment = os.environ | {"DATABASE_URL": url}
     assert subprocess.check_output([sys.executable, "-c", tried], env=environment, cwd=tmp_path, text=True) == shown
+
+    (tmp_path / "test_register.py").write_text(tests)
+    assert "2 passed" in subprocess.check_output([sys.executable, "-m", "pytest", "-q"], cwd=tmp_path, text=True)
 
     [(slips, _)] = blocks(page, "sql")
     rules = re.findall(r'"rule": "(.*?)"', cluster.run("psql", "-X", "-d", dsn, input=slips).stderr)
