@@ -217,7 +217,7 @@ def test_methods_have_the_arguments_of_their_sql_functions(db):
     for name, arguments in described:
         plain, asynchronous = (inspect.signature(getattr(c, name)) for c in (everwas.Store, everwas.AsyncStore))
         assert list(plain.parameters) == list(asynchronous.parameters)
-        assert {p for p in plain.parameters if not p.startswith("on_")} == {"self", *arguments} - {"context"}, name
+        assert {p for p in plain.parameters if not p.startswith("on_")} == {"self", *arguments}, name
     assert inspect.signature(everwas.Store.get_entity).return_annotation is everwas.Version
 
 
@@ -254,3 +254,13 @@ def test_the_async_client(dsn, store, new_database):
                 await everwas.AsyncStore(empty).new_id()
 
     asyncio.run(use())
+
+
+def test_upkeep_takes_a_context(store):
+    observed_things(store, 1)
+    with store.context(actor="u1"):
+        store.retire_field("things", "/name", context={"reason": "private"})
+        store.forget("-infinity", "infinity", context={"reason": "old"})
+    contexts = {entry.kind: entry.context for entry in store.audit_log()}
+    assert contexts["retired"] == {"actor": "u1", "reason": "private"}
+    assert contexts["deleted"] == {"actor": "u1", "reason": "old"}

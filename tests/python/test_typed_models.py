@@ -90,6 +90,14 @@ def test_what_a_model_declares_holds_for_every_caller(store, slip, broken):
     assert refused.value.constraint == broken
 
 
+def test_a_batch_updates_a_record(store):
+    sites, batch = store.model("sites", Site), store.batch()
+    saved = sites.create(Site("A"))
+    batch.update_entity(saved, Site("B", Grade.FINE))
+    batch.submit()
+    assert sites.get(saved.entity_id).content == Site("B", Grade.FINE)
+
+
 def test_an_old_model_keeps_its_schema_version(store):
     @dataclass
     class Newer(Site):

@@ -10,7 +10,7 @@ from uuid import UUID
 from uuid_utils.compat import uuid7
 
 from everwas.client.calls import Id
-from everwas.client.results import Version
+from everwas.client.results import Record, Version
 
 Submitted = TypeVar("Submitted")
 
@@ -23,6 +23,9 @@ class Draft:
     version_id: UUID
     category: str
     schema_version_id: Id | None
+
+
+Previous = Draft | Version | Record[Any]
 
 
 def version_dict(
@@ -88,14 +91,13 @@ class Batch(Generic[Submitted]):
     ) -> Draft:
         return self._add("entity_schema", type_content(resource_name, fields, display_name, description))
 
-    def create_entity(self, schema_version_id: Id, content: Mapping[str, Any]) -> Draft:
+    def create_entity(self, schema_version_id: Id, content: Any) -> Draft:
         return self._add("business", content, schema_version_id)
 
-    def update_entity(
-        self, previous: Draft | Version, content: Mapping[str, Any], schema_version_id: Id | None = None
-    ) -> Draft:
+    def update_entity(self, previous: Previous, content: Any, schema_version_id: Id | None = None) -> Draft:
         """Add the version after `previous`, by the same Schema version unless another is given."""
-        return self._add(previous.category, content, schema_version_id or previous.schema_version_id, previous)
+        category = "business" if isinstance(previous, Record) else previous.category
+        return self._add(category, content, schema_version_id or previous.schema_version_id, previous)
 
     def observe(
         self,
@@ -122,7 +124,7 @@ class Batch(Generic[Submitted]):
         category: str,
         content: Mapping[str, Any],
         schema_version_id: Id | None = None,
-        previous: Draft | Version | None = None,
+        previous: Previous | None = None,
     ) -> Draft:
         draft = Draft(previous.entity_id if previous else uuid7(), uuid7(), category, schema_version_id)
         # A copy, so that a retry sends the same value whatever the caller does to the original.

@@ -21,6 +21,6 @@ def with_members(members: Mapping[str, Any]) -> Iterator[None]:
         _members.set(outer)
 
 
-def current() -> str | None:
-    members = _members.get()
+def current(added: Mapping[str, Any] | None = None) -> str | None:
+    members = {**(_members.get() or {}), **(added or {})}
     return exact_json.dumps(members).decode() if members else None

@@ -6,7 +6,6 @@ from datetime import time
 from typing import Any
 from uuid import UUID
 
-from everwas.client import context
 from everwas.client.activity_results import (
     ActivityObserver,
     ActivityPeriod,
@@ -30,6 +29,7 @@ from everwas.client.calls import (
     procedure,
     scalar,
 )
+from everwas.client.context import current as current_context
 from everwas.client.submission import json_items
 
 
@@ -132,10 +132,13 @@ class AsyncActivity(AsyncRunner):
         *,
         dry_run: bool = False,
         batch_size: int | None = None,
+        context: Mapping[str, Any] | None = None,
         on_notice: OnNotice | None = None,
         on_warning: OnNotice | None = None,
     ) -> int:
         """Check and save a privacy rule, apply it to what is stored, and return how many events it matched."""
         arguments = {"pattern": pattern, "action": action, "dry_run": dry_run, "batch_size": batch_size}
-        call = procedure("add_privacy_rule", lambda matched, *_: int(matched), **arguments, context=context.current())
+        call = procedure(
+            "add_privacy_rule", lambda matched, *_: int(matched), **arguments, context=current_context(context)
+        )
         return await self._run(replace(call, on_notice=on_notice, on_warning=on_warning))

@@ -1,6 +1,6 @@
 """Maintenance."""
 
-from collections.abc import AsyncGenerator, AsyncIterable, AsyncIterator, Iterable
+from collections.abc import AsyncGenerator, AsyncIterable, AsyncIterator, Iterable, Mapping
 from contextlib import AsyncExitStack, asynccontextmanager, nullcontext
 from dataclasses import replace
 from typing import Any, Literal
@@ -9,10 +9,10 @@ from uuid import uuid4
 from psycopg import AsyncCursor, AsyncServerCursor
 from psycopg.rows import scalar_row
 
-from everwas.client import context
 from everwas.client.asynchronous.connections import turn_on
 from everwas.client.asynchronous.runner import AsyncRunner
 from everwas.client.calls import Call, Id, Moment, OnNotice, filters, many, moment, procedure, scalar, statement, void
+from everwas.client.context import current as current_context
 from everwas.client.errors import translated
 from everwas.client.results import Fault, Forgotten, Writer
 from everwas.client.twins import async_each
@@ -63,6 +63,7 @@ class AsyncUpkeep(AsyncRunner):
         observer_ids: list[Id] | None = None,
         batch_size: int | None = None,
         dry_run: bool = False,
+        context: Mapping[str, Any] | None = None,
         on_notice: OnNotice | None = None,
         on_warning: OnNotice | None = None,
     ) -> Forgotten:
@@ -81,7 +82,7 @@ class AsyncUpkeep(AsyncRunner):
             observer_ids=observer_ids,
             batch_size=batch_size,
             dry_run=dry_run,
-            context=context.current(),
+            context=current_context(context),
         )
         return await self._run(replace(call, on_notice=on_notice, on_warning=on_warning))
 
@@ -92,11 +93,14 @@ class AsyncUpkeep(AsyncRunner):
         *,
         batch_size: int | None = None,
         dry_run: bool = False,
+        context: Mapping[str, Any] | None = None,
         on_notice: OnNotice | None = None,
     ) -> int:
         """Remove one field from a type's whole history, and return how many versions had it."""
         arguments = {"resource_name": resource_name, "path": path, "batch_size": batch_size, "dry_run": dry_run}
-        call = procedure("retire_field", lambda changed, *_: int(changed), **arguments, context=context.current())
+        call = procedure(
+            "retire_field", lambda changed, *_: int(changed), **arguments, context=current_context(context)
+        )
         return await self._run(replace(call, on_notice=on_notice))
 
     async def export(self) -> AsyncGenerator[str, None]:

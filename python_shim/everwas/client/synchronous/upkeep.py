@@ -1,7 +1,7 @@
 # Generated from ../asynchronous by `make generate`; do not edit.
 """Maintenance."""
 
-from collections.abc import Generator, Iterable, Iterator
+from collections.abc import Generator, Iterable, Iterator, Mapping
 from contextlib import ExitStack, contextmanager, nullcontext
 from dataclasses import replace
 from typing import Any, Literal
@@ -10,8 +10,8 @@ from uuid import uuid4
 from psycopg import Cursor, ServerCursor
 from psycopg.rows import scalar_row
 
-from everwas.client import context
 from everwas.client.calls import Call, Id, Moment, OnNotice, filters, many, moment, procedure, scalar, statement, void
+from everwas.client.context import current as current_context
 from everwas.client.errors import translated
 from everwas.client.results import Fault, Forgotten, Writer
 from everwas.client.synchronous.connections import turn_on
@@ -64,6 +64,7 @@ class Upkeep(Runner):
         observer_ids: list[Id] | None = None,
         batch_size: int | None = None,
         dry_run: bool = False,
+        context: Mapping[str, Any] | None = None,
         on_notice: OnNotice | None = None,
         on_warning: OnNotice | None = None,
     ) -> Forgotten:
@@ -82,7 +83,7 @@ class Upkeep(Runner):
             observer_ids=observer_ids,
             batch_size=batch_size,
             dry_run=dry_run,
-            context=context.current(),
+            context=current_context(context),
         )
         return self._run(replace(call, on_notice=on_notice, on_warning=on_warning))
 
@@ -93,11 +94,14 @@ class Upkeep(Runner):
         *,
         batch_size: int | None = None,
         dry_run: bool = False,
+        context: Mapping[str, Any] | None = None,
         on_notice: OnNotice | None = None,
     ) -> int:
         """Remove one field from a type's whole history, and return how many versions had it."""
         arguments = {"resource_name": resource_name, "path": path, "batch_size": batch_size, "dry_run": dry_run}
-        call = procedure("retire_field", lambda changed, *_: int(changed), **arguments, context=context.current())
+        call = procedure(
+            "retire_field", lambda changed, *_: int(changed), **arguments, context=current_context(context)
+        )
         return self._run(replace(call, on_notice=on_notice))
 
     def export(self) -> Generator[str, None, None]:
