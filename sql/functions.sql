@@ -402,6 +402,7 @@ DECLARE
         WHEN 'schema_of_other_type' THEN '{"status": 400, "rule": "SCHEMA-3", "constraint": null, "subject": null, "detail": "The schema_version_id is not a Schema version of %1$s; give one that define_type returned."}'
         WHEN 'bad_index_paths' THEN '{"status": 400, "rule": null, "constraint": null, "subject": null, "detail": "An index needs from 1 to 4 different paths, none of them NULL."}'
         WHEN 'not_a_key_field' THEN '{"status": 400, "rule": null, "constraint": null, "subject": null, "detail": "No Schema version of the type has a field %1$s that is neither an object, an array nor inside an array."}'
+        WHEN 'unfit_value' THEN '{"status": 400, "rule": null, "constraint": null, "subject": null, "detail": "No Schema version of the type can hold the value that was given for %2$s; give %1$s."}'
         WHEN 'bad_key' THEN '{"status": 400, "rule": null, "constraint": null, "subject": null, "detail": "The key must be a JSON object with the values of one or more fields."}'
         WHEN 'sorting_needs_type' THEN '{"status": 400, "rule": null, "constraint": null, "subject": null, "detail": "order_by and descending need a resource_name, and at_least and below need order_by."}'
         WHEN 'no_unique_index' THEN '{"status": 400, "rule": null, "constraint": null, "subject": null, "detail": "The type has no unique index on %1$s; make it with define_index first."}'
@@ -422,7 +423,9 @@ DECLARE
         WHEN 'left_restricted' THEN '{"status": 409, "rule": "REFERENCE-2", "constraint": null, "subject": null, "detail": "%1$s of the observations stay, because a field with onDelete restrict refers to them."}'
         WHEN 'several_found' THEN '{"status": 409, "rule": null, "constraint": null, "subject": null, "detail": "Several entities have that key; give more fields, or use list_entities."}'
         WHEN 'damaged_version' THEN '{"status": 409, "rule": null, "constraint": null, "subject": null, "detail": "The stored version %1$s breaks its Schema version; mend or delete it, then call again."}'
-        WHEN 'store_not_empty' THEN '{"status": 409, "rule": null, "constraint": null, "subject": null, "detail": "The store is not empty; restore into a newly installed one."}'
+        WHEN 'store_not_empty' THEN '{"status": 409, "rule": null, "constraint": null, "subject": null, "detail": "The store is not empty, and even deleted entities leave tombstones; restore into a new database or folder, such as with everwas --db NEW_FOLDER restore FILE."}'
+        WHEN 'rows_hidden' THEN '{"status": 409, "rule": null, "constraint": null, "subject": null, "detail": "Row-level security is forced on everwas.%1$s, so this job could miss rows; run ALTER TABLE everwas.%1$s NO FORCE ROW LEVEL SECURITY first."}'
+        WHEN 'no_longer_unique' THEN '{"status": 409, "rule": "UNIQUE-1", "constraint": null, "subject": null, "detail": "The index on %1$s is no longer unique, because some keys differed only in a retired field; change those entities, and call define_index again."}'
         WHEN 'bad_export' THEN '{"status": 400, "rule": null, "constraint": null, "subject": null, "detail": "The export cannot be restored, and nothing was loaded: %1$s"}'
         WHEN 'upgrading' THEN '{"status": 503, "rule": null, "constraint": null, "subject": null, "detail": "The store is being upgraded; try again shortly, or run everwas migrate if the upgrade was interrupted."}'
         WHEN 'not_stored_form' THEN '{"status": 409, "rule": null, "constraint": null, "subject": null, "detail": "An id or a time in the content is not in the form that the store writes."}'
@@ -701,6 +704,32 @@ BEGIN
                              routine::regproc),
             HINT = 'Install Everwas again, which mends them.';
     END IF;
+END
+$body$;
+
+-- For a job that must reach every row. The owner's routines obey a policy only where it is forced.
+CREATE OR REPLACE FUNCTION everwas_internal.check_no_row_is_hidden() RETURNS void
+LANGUAGE plpgsql STABLE SECURITY INVOKER
+AS $body$
+#variable_conflict use_variable
+BEGIN
+    IF row_security_active('everwas.format_steps'::regclass) THEN PERFORM raise_problem(problem('rows_hidden', 'format_steps'::text)); END IF;
+    IF row_security_active('everwas.entities'::regclass) THEN PERFORM raise_problem(problem('rows_hidden', 'entities'::text)); END IF;
+    IF row_security_active('everwas.versions'::regclass) THEN PERFORM raise_problem(problem('rows_hidden', 'versions'::text)); END IF;
+    IF row_security_active('everwas.version_tombstones'::regclass) THEN PERFORM raise_problem(problem('rows_hidden', 'version_tombstones'::text)); END IF;
+    IF row_security_active('everwas.current_observations'::regclass) THEN PERFORM raise_problem(problem('rows_hidden', 'current_observations'::text)); END IF;
+    IF row_security_active('everwas.version_references'::regclass) THEN PERFORM raise_problem(problem('rows_hidden', 'version_references'::text)); END IF;
+    IF row_security_active('everwas.superseded_observations'::regclass) THEN PERFORM raise_problem(problem('rows_hidden', 'superseded_observations'::text)); END IF;
+    IF row_security_active('everwas.retired_fields'::regclass) THEN PERFORM raise_problem(problem('rows_hidden', 'retired_fields'::text)); END IF;
+    IF row_security_active('everwas.removals'::regclass) THEN PERFORM raise_problem(problem('rows_hidden', 'removals'::text)); END IF;
+    IF row_security_active('everwas.writer_turn'::regclass) THEN PERFORM raise_problem(problem('rows_hidden', 'writer_turn'::text)); END IF;
+    IF row_security_active('everwas.time_zones'::regclass) THEN PERFORM raise_problem(problem('rows_hidden', 'time_zones'::text)); END IF;
+    IF row_security_active('everwas.staged_records'::regclass) THEN PERFORM raise_problem(problem('rows_hidden', 'staged_records'::text)); END IF;
+    IF row_security_active('everwas.calls'::regclass) THEN PERFORM raise_problem(problem('rows_hidden', 'calls'::text)); END IF;
+    IF row_security_active('everwas.claims'::regclass) THEN PERFORM raise_problem(problem('rows_hidden', 'claims'::text)); END IF;
+    IF row_security_active('everwas.type_indexes'::regclass) THEN PERFORM raise_problem(problem('rows_hidden', 'type_indexes'::text)); END IF;
+    IF row_security_active('everwas.index_keys'::regclass) THEN PERFORM raise_problem(problem('rows_hidden', 'index_keys'::text)); END IF;
+    IF row_security_active('everwas.restraints'::regclass) THEN PERFORM raise_problem(problem('rows_hidden', 'restraints'::text)); END IF;
 END
 $body$;
 
@@ -2857,7 +2886,7 @@ CREATE TYPE examination AS (
     last_version_id uuid, items item[], refs resolved_reference[], faults item_fault[]
 );
 
--- Stored versions as items, with what their keys need.
+-- Stored versions as items, with what their keys need. A field that is still being retired is left out.
 CREATE OR REPLACE FUNCTION everwas_internal.stored_items(
     version_ids uuid[]
 ) RETURNS item[]
@@ -2865,9 +2894,23 @@ LANGUAGE plpgsql STABLE SECURITY INVOKER
 AS $body$
 #variable_conflict use_variable
 BEGIN
-    RETURN ARRAY(
+    RETURN without_unfinished_retirements(ARRAY(
         SELECT ROW(i.no, true, v.entity_id, v.version_id, NULL, v.category, v.schema_version_id, v.content, NULL, NULL)::item
-        FROM unnest(version_ids) WITH ORDINALITY i (id, no), version_by_id(i.id) v);
+        FROM unnest(version_ids) WITH ORDINALITY i (id, no), version_by_id(i.id) v));
+END
+$body$;
+
+CREATE OR REPLACE FUNCTION everwas_internal.without_unfinished_retirements(
+    items item[]
+) RETURNS item[]
+LANGUAGE plpgsql STABLE SECURITY INVOKER
+AS $body$
+#variable_conflict use_variable
+BEGIN
+    IF EXISTS (SELECT FROM unfinished_retirements()) THEN
+        RETURN drop_retired_fields(items, NULL);
+    END IF;
+    RETURN items;
 END
 $body$;
 
@@ -4650,6 +4693,7 @@ AS $body$
 #variable_conflict use_variable
 BEGIN
 PERFORM check_rights('everwas_internal.forget_batch(timestamptz, timestamptz, text, jsonb, jsonpath, uuid, uuid, integer, forgetting, uuid[])');
+PERFORM check_no_row_is_hidden();
 DECLARE
     v_wanted selection;
     v_size integer;
@@ -4709,6 +4753,8 @@ SET jit = off
 SET work_mem = '32MB'
 AS $body$
 #variable_conflict use_variable
+BEGIN
+PERFORM check_no_row_is_hidden();
 DECLARE
     v_wanted selection;
     v_plan record;
@@ -4727,6 +4773,7 @@ EXCEPTION WHEN data_exception OR undefined_object OR feature_not_supported OR st
         RAISE;
     END IF;
     PERFORM raise_problem(problem('bad_matching', NULL::text));
+END;
 END
 $body$;
 
@@ -4748,8 +4795,11 @@ SET work_mem = '32MB'
 AS $body$
 #variable_conflict use_variable
 BEGIN
+PERFORM check_no_row_is_hidden();
+BEGIN
     RETURN (SELECT count(*) FROM (SELECT DISTINCT unnest(entity_ids)) i (id), entity_by_id(i.id) e
             WHERE e.deleted_at IS NULL);
+END;
 END
 $body$;
 
@@ -4927,8 +4977,6 @@ SET enable_bitmapscan = off
 SET max_parallel_workers_per_gather = 0
 SET jit = off
 SET work_mem = '32MB'
-SET enable_sort = off
-SET enable_incremental_sort = off
 AS $body$
 #variable_conflict use_variable
 -- Part of Everwas: an upgrade replaces this routine.
@@ -4936,11 +4984,7 @@ BEGIN
 PERFORM check_rights('everwas.define_index(text, text[], boolean)');
 DECLARE
     v_schema_id uuid;
-    v_index_id bigint;
-    v_last_id uuid := '00000000-0000-0000-0000-000000000000'::uuid;
-    v_items item[];
-    v_keys item_key[];
-    v_fault item_fault;
+    v_problem jsonb;
 BEGIN
     PERFORM check_gate();
     IF resource_name IS NULL THEN PERFORM raise_problem(problem('null_argument', 'resource_name'::text)); END IF;
@@ -4955,27 +4999,12 @@ BEGIN
     END IF;
     v_schema_id := require_type(resource_name);
     paths := as_index_paths(paths);
-    v_index_id := index_id_of(v_schema_id, paths);
     PERFORM require_key_field(v_schema_id, p, 'paths') FROM unnest(paths) p;
 
-    PERFORM set_config('everwas.writing', 'on', true);
-    PERFORM drop_indexes(ARRAY[v_index_id]);
-    INSERT INTO everwas.type_indexes (index_id, schema_id, paths, is_unique)
-    VALUES (v_index_id, v_schema_id, paths, is_unique IS TRUE);
-    LOOP
-        v_items := stored_items(ARRAY(SELECT e.current_version_id FROM entities_of_type(v_schema_id, v_last_id) e
-                                      LIMIT 100));
-        EXIT WHEN cardinality(v_items) = 0;
-        v_keys := keys_of(v_items, ARRAY(SELECT generate_subscripts(v_items, 1)), NULL, v_index_id);
-        SELECT f.* INTO v_fault
-        FROM first_faults(check_keys(v_keys, v_items, NULL)) f LIMIT 1;
-        IF FOUND THEN
-            PERFORM raise_problem(item_problem(v_fault, v_items) - 'index');
-        END IF;
-        INSERT INTO everwas.index_keys (version_id, index_id, width, key, entity_id, tie_break) SELECT version_id, index_id, width, key, entity_id, tie_break FROM key_rows(v_keys, v_items);
-        v_last_id := (v_items[cardinality(v_items)]).entity_id;
-    END LOOP;
-    PERFORM set_config('everwas.writing', '', true);
+    v_problem := fill_index(v_schema_id, paths, is_unique IS TRUE);
+    IF v_problem IS NOT NULL THEN
+        PERFORM raise_problem(v_problem);
+    END IF;
 END;
 END
 $body$;
@@ -5074,6 +5103,7 @@ BEGIN
         PERFORM raise_problem(problem('bad_key', NULL::text));
     END IF;
     v_fields := ARRAY(SELECT require_key_field(v_schema_id, p, 'key') FROM leaf_paths(key) p);
+    PERFORM check_fits_field(f, key #> f.names, is_bound => false) FROM unnest(v_fields) f;
     SELECT * INTO v_index FROM best_index(v_schema_id, key, NULL);
     IF FOUND THEN
         v_leading := leading_keys(ARRAY(
@@ -5130,7 +5160,7 @@ END
 $body$;
 
 -- ==== keys/indexes
--- What names an index, and dropping one.
+-- What names an index, and filling or dropping one.
 
 CREATE OR REPLACE FUNCTION everwas_internal.as_index_paths(
     paths text[]
@@ -5167,6 +5197,86 @@ AS $body$
 BEGIN
     DELETE FROM everwas.index_keys k WHERE k.index_id = ANY (index_ids) AND k.key IS NOT NULL;
     DELETE FROM everwas.type_indexes x WHERE x.index_id = ANY (index_ids);
+END
+$body$;
+
+-- Makes an index anew from the current versions. It stops at a key that is too long or taken, and returns that problem.
+CREATE OR REPLACE FUNCTION everwas_internal.fill_index(
+    schema_id uuid,
+    paths text[],
+    is_unique boolean
+) RETURNS jsonb
+LANGUAGE plpgsql VOLATILE SECURITY INVOKER
+SET enable_sort = off
+SET enable_incremental_sort = off
+AS $body$
+#variable_conflict use_variable
+DECLARE
+    v_index_id constant bigint := index_id_of(schema_id, paths);
+    v_last_id uuid := '00000000-0000-0000-0000-000000000000'::uuid;
+    v_items item[];
+    v_keys item_key[];
+    v_fault item_fault;
+BEGIN
+    PERFORM check_no_row_is_hidden();
+    PERFORM set_config('everwas.writing', 'on', true);
+    PERFORM drop_indexes(ARRAY[v_index_id]);
+    INSERT INTO everwas.type_indexes (index_id, schema_id, paths, is_unique)
+    VALUES (v_index_id, schema_id, paths, is_unique);
+    LOOP
+        v_items := stored_items(ARRAY(SELECT e.current_version_id FROM entities_of_type(schema_id, v_last_id) e
+                                      LIMIT 100));
+        EXIT WHEN cardinality(v_items) = 0;
+        v_keys := keys_of(v_items, ARRAY(SELECT generate_subscripts(v_items, 1)), NULL, v_index_id);
+        SELECT f.* INTO v_fault FROM first_faults(check_keys(v_keys, v_items, NULL)) f LIMIT 1;
+        EXIT WHEN FOUND;
+        INSERT INTO everwas.index_keys (version_id, index_id, width, key, entity_id, tie_break) SELECT version_id, index_id, width, key, entity_id, tie_break FROM key_rows(v_keys, v_items);
+        v_last_id := (v_items[cardinality(v_items)]).entity_id;
+    END LOOP;
+    PERFORM set_config('everwas.writing', '', true);
+    RETURN CASE WHEN v_fault.kind IS NOT NULL THEN item_problem(v_fault, v_items) - 'index' END;
+END
+$body$;
+
+-- The indexes on a json field from inside which a field is retired: any, or the one at this path.
+CREATE FUNCTION everwas_internal.indexes_above_retired_fields(
+    only_path text DEFAULT NULL
+) RETURNS SETOF everwas.type_indexes
+LANGUAGE sql STABLE AS $body$
+SELECT * FROM everwas.type_indexes x
+WHERE EXISTS (SELECT FROM everwas.retired_fields f, unnest(x.paths) p
+              WHERE f.schema_id = x.schema_id AND starts_with(f.path, p || '/')
+                AND f.path = coalesce(only_path, f.path))
+$body$;
+
+-- Takes retired fields out of an index's keys. Removing the data comes first, so where keys become equal, the index
+-- stops being unique.
+CREATE OR REPLACE FUNCTION everwas_internal.refill_index(
+    stale everwas.type_indexes
+) RETURNS void
+LANGUAGE plpgsql VOLATILE SECURITY INVOKER
+SET search_path = everwas_internal, pg_catalog, pg_temp
+SET timezone = 'UTC'
+SET datestyle = 'ISO, YMD'
+SET standard_conforming_strings = on
+SET plan_cache_mode = force_generic_plan
+SET enable_seqscan = off
+SET enable_bitmapscan = off
+SET max_parallel_workers_per_gather = 0
+SET jit = off
+SET work_mem = '32MB'
+AS $body$
+#variable_conflict use_variable
+DECLARE
+    v_problem jsonb := fill_index(stale.schema_id, stale.paths, stale.is_unique);
+BEGIN
+    IF v_problem IS NOT NULL AND stale.is_unique THEN
+        v_problem := fill_index(stale.schema_id, stale.paths, is_unique => false);
+        PERFORM warn_of_problem(problem('no_longer_unique', array_to_string(stale.paths, ', ')));
+    END IF;
+    IF v_problem IS NOT NULL THEN
+        PERFORM raise_problem(v_problem);
+    END IF;
 END
 $body$;
 
@@ -5318,7 +5428,8 @@ COMMENT ON ROUTINE everwas.put_entities(text, text[], jsonb, uuid) IS
 -- Searching by fields: how a field compares, and which index can narrow the search.
 
 -- A field of a type as keys see it. kinds maps each Schema version's id to its field_kind; kind is that of the newest.
-CREATE TYPE key_field AS (path text, names text[], kinds jsonb, kind text);
+-- retiring_from is the type, while a retirement from it is unfinished.
+CREATE TYPE key_field AS (path text, names text[], kinds jsonb, kind text, retiring_from uuid);
 
 -- A field that can be indexed, sorted by or looked up.
 CREATE OR REPLACE FUNCTION everwas_internal.require_key_field(
@@ -5345,7 +5456,45 @@ BEGIN
     IF v_is_usable IS NOT TRUE THEN
         PERFORM raise_problem(problem('not_a_key_field', v_field.path, '/content' || v_field.path));
     END IF;
+    IF v_field.kinds @? '$.* ? (@ == "json")' THEN
+        v_field.retiring_from := (SELECT u.schema_id FROM unfinished_retirements() u
+                                  WHERE u.schema_id = schema_id LIMIT 1);
+    END IF;
     RETURN v_field;
+END
+$body$;
+
+-- Refuses a key or a bound that the field cannot hold: jsonb would compare it all the same, as "600" below 7. A bound
+-- may also lie between two values, as a fraction does, or the start of a date or an id.
+CREATE OR REPLACE FUNCTION everwas_internal.check_fits_field(
+    field key_field,
+    value jsonb,
+    is_bound boolean
+) RETURNS void
+LANGUAGE plpgsql STABLE STRICT SECURITY INVOKER
+AS $body$
+#variable_conflict use_variable
+DECLARE
+    v_text constant text := CASE jsonb_typeof(value) WHEN 'string' THEN value #>> '{}' END;
+BEGIN
+    IF value <> 'null' AND NOT EXISTS (
+        SELECT FROM jsonb_each_text(field.kinds) k WHERE CASE
+            WHEN k.value = 'json' THEN true
+            WHEN k.value IN ('date', 'date-time') AND is_bound AND v_text ~ '^[0-9]{4}(-[0-9][0-9]){0,2}$' THEN true
+            WHEN k.value IN ('uuid', 'reference') AND is_bound AND v_text COLLATE "C" ~ '^[0-9a-f-]+$' THEN true
+            WHEN k.value IN ('date', 'date-time', 'uuid', 'reference') THEN
+                v_text IS NOT NULL AND broken_constraint(
+                    jsonb_build_object('format', replace(k.value, 'reference', 'uuid')), value) IS NULL
+            ELSE is_of_type(value, CASE WHEN k.value = 'integer' AND is_bound THEN 'number' ELSE k.value END)
+        END
+    ) THEN
+        PERFORM raise_problem(problem('unfit_value', CASE field.kind
+            WHEN 'date' THEN 'a date, such as "2026-10-06"'
+            WHEN 'date-time' THEN 'a time with an offset, such as "2026-10-06T09:00:00Z"'
+            WHEN 'uuid' THEN 'a UUID'
+            WHEN 'reference' THEN 'the id of an entity or a version'
+            ELSE 'a JSON ' || field.kind END, '/content' || field.path));
+    END IF;
 END
 $body$;
 
@@ -5358,7 +5507,9 @@ LANGUAGE plpgsql STABLE SECURITY INVOKER
 AS $body$
 #variable_conflict use_variable
 DECLARE
-    v_value constant jsonb := content #> field.names;
+    v_value constant jsonb := CASE WHEN field.retiring_from IS NULL THEN content
+                                   ELSE without_retired_fields(content, 'business', field.retiring_from)
+                              END #> field.names;
     v_kind constant text := field.kinds ->> schema_version_id::text;
 BEGIN
     RETURN key_part(v_value, v_kind);
@@ -5900,6 +6051,7 @@ DECLARE
 BEGIN
     IF order_by IS NOT NULL THEN
         v_field := require_key_field(schema_id, order_by, 'order_by');
+        PERFORM check_fits_field(v_field, b, is_bound => true) FROM unnest(ARRAY[at_least, below]) b;
         v_low.part := CASE WHEN at_least IS NULL THEN 'null' ELSE key_part(at_least, v_field.kind) END;
         -- Without a bound, the entities that have no value are listed too.
         v_high := ROW(key_part(below, v_field.kind), CASE WHEN coalesce(at_least, below) IS NULL THEN 'ffffffff-ffff-ffff-ffff-ffffffffffff'::uuid
@@ -6696,12 +6848,15 @@ SET jit = off
 SET work_mem = '32MB'
 AS $body$
 #variable_conflict use_variable
+BEGIN
+PERFORM check_no_row_is_hidden();
 DECLARE
     v_run retiring;
 BEGIN
     PERFORM check_gate();
     v_run := require_retirable(resource_name, path, batch_size);
     RETURN (SELECT count(*) FROM versions_with_field(v_run.schema_id, v_run.names));
+END;
 END
 $body$;
 
@@ -6729,6 +6884,7 @@ AS $body$
 #variable_conflict use_variable
 BEGIN
 PERFORM check_rights('everwas_internal.retire_batch(text, text, integer, retiring)');
+PERFORM check_no_row_is_hidden();
 DECLARE
     v_checked retiring;
     v_ids uuid[];
@@ -6745,6 +6901,8 @@ BEGIN
         PERFORM drop_indexes(ARRAY(
             SELECT x.index_id FROM everwas.type_indexes x, unnest(x.paths) p
             WHERE x.schema_id = v_checked.schema_id AND starts_with(p || '/', path || '/')));
+        PERFORM refill_index(x) FROM indexes_above_retired_fields(path) x WHERE x.schema_id = v_checked.schema_id;
+        PERFORM set_config('everwas.writing', 'on', true);
     END IF;
     IF run.schema_id IS DISTINCT FROM v_checked.schema_id THEN
         PERFORM set_config('everwas.writing', '', true);
@@ -6840,6 +6998,7 @@ AS $body$
 #variable_conflict use_variable
 BEGIN
 PERFORM check_rights('everwas_internal.finish_retirement(text, text)');
+PERFORM check_no_row_is_hidden();
 DECLARE
     v_run retiring;
     v_change record;
@@ -7483,6 +7642,7 @@ AS $body$
 #variable_conflict use_variable
 BEGIN
 PERFORM check_rights('everwas_internal.rebuild_batch(integer, rebuilding)');
+PERFORM check_no_row_is_hidden();
 DECLARE
     v_first_id constant uuid := coalesce(run.next_id, '00000000-0000-0000-0000-000000000000'::uuid);
     v_entities entity_audit;
@@ -7802,7 +7962,7 @@ LANGUAGE plpgsql STABLE SECURITY INVOKER
 AS $body$
 #variable_conflict use_variable
 DECLARE
-    v_keys constant item_key[] := keys_of(items, current_nos, NULL);
+    v_keys constant item_key[] := keys_of(without_unfinished_retirements(items), current_nos, NULL);
     v_missing item_key[];
 BEGIN
     WITH actual AS (
@@ -8354,6 +8514,7 @@ AS $body$
 #variable_conflict use_variable
 BEGIN
 PERFORM check_rights('everwas_internal.begin_restore(regclass)');
+PERFORM check_no_row_is_hidden();
 BEGIN
     PERFORM take_writer_lock();
     IF records IS NULL THEN PERFORM raise_problem(problem('null_argument', 'records'::text)); END IF;
@@ -8398,6 +8559,7 @@ AS $body$
 #variable_conflict use_variable
 BEGIN
 PERFORM check_rights('everwas_internal.stage_records(text[], bigint)');
+PERFORM check_no_row_is_hidden();
 DECLARE
     v_line text;
     v_line_no bigint := lines_before;
@@ -8447,6 +8609,7 @@ AS $body$
 #variable_conflict use_variable
 BEGIN
 PERFORM check_rights('everwas_internal.restore_staged()');
+PERFORM check_no_row_is_hidden();
 DECLARE
     v_counts jsonb;
     v_entities entity_audit;
@@ -8944,6 +9107,8 @@ SET jit = off
 SET work_mem = '32MB'
 AS $body$
 #variable_conflict use_variable
+BEGIN
+PERFORM check_no_row_is_hidden();
 DECLARE
     v_regex text;
 BEGIN
@@ -8951,6 +9116,7 @@ BEGIN
     v_regex := require_privacy_rule(pattern, action);
     RETURN (SELECT count(*)
             FROM event_types() t, entities_of_type(t, '00000000-0000-0000-0000-000000000000'::uuid) e, has_private_version(e.entity_id, v_regex));
+END;
 END
 $body$;
 
@@ -8986,6 +9152,7 @@ AS $body$
 #variable_conflict use_variable
 BEGIN
 PERFORM check_rights('everwas_internal.privacy_batch(text, text, integer, applying)');
+PERFORM check_no_row_is_hidden();
 DECLARE
     v_regex text;
     v_ids uuid[];
@@ -10335,6 +10502,11 @@ BEGIN
     DELETE FROM everwas.time_zones z
     WHERE CASE WHEN z.name !~ '^[A-Z]' THEN NOT EXISTS (
         SELECT FROM everwas.versions v WHERE v.category = 'observation' AND v.content ->> 'timeZone' = z.name) END;
+
+    -- Format 2 left a field that was retired from inside a json field in the keys of that one.
+    IF current_setting('everwas.begun_step') = '2' THEN
+        PERFORM refill_index(x) FROM indexes_above_retired_fields() x;
+    END IF;
 
     -- With no data to convert the upgrade ends here, and no caller ever sees the gate closed.
     IF NOT EXISTS (SELECT FROM everwas.format_steps WHERE applied_at IS NULL AND converts_data) THEN

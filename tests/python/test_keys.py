@@ -241,3 +241,31 @@ def test_the_list_command_sorts(dsn, store):
     keyed_store(store)
     listed = json_lines(dsn, "list", "--type", "tools", "--order-by", "serial", "--descending", "--at-least", "b")
     assert [version["content"]["serial"] for version in listed] == ["c", "b"]
+
+
+@pytest.mark.parametrize(
+    ("definition", "key", "bound", "unfit"),
+    [
+        (field("number"), 7, 0.5, "600"),
+        (field("integer"), 7, 0.5, True),
+        (field("string"), "7", "", 7),
+        (field("boolean"), True, False, "true"),
+        (field("string", format="date"), "2026-03-01", "2026-03", "1 March"),
+        (field("string", format="date-time"), "2026-03-01T12:00:00Z", "2026-03-01", "2026-03-01T12:00:00"),
+        (field("string", format="uuid"), "0195f000-0000-7000-8000-000000000000", "0", "none"),
+    ],
+)
+def test_a_key_or_bound_that_no_schema_version_can_hold_is_refused(store, definition, key, bound, unfit):
+    store.define_type("values", {"value": definition})
+    saved = store.create_entity("values", {"value": key})
+    reads = [
+        lambda given: store.find_entity("values", {"value": given}),
+        lambda given: list(store.list_entities(None, "values", order_by="value", at_least=given)),
+        lambda given: list(store.list_entities(None, "values", order_by="value", below=given)),
+    ]
+    assert [reads[0](key), reads[1](bound), reads[2](bound)] == [saved, [saved], []]
+    for read in reads:
+        with pytest.raises(everwas.Invalid, match="can hold the value that was given for /content/value"):
+            read(unfit)
+    store.define_type("values", {"value": field("json")})
+    assert reads[0](unfit) is None

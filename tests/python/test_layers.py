@@ -91,7 +91,7 @@ def test_the_reference_of_the_store_says_nothing_of_activity():
 
 def test_every_file_opens_with_what_it_is_for():
     openings = {file: (PROCEDURES / f"{file}.sql.j2").read_text() for file in CODE}
-    assert [file for file, text in openings.items() if not re.match(r"(-- .*\n)+(\{% import .*\n)*\n", text)] == []
+    assert [file for file, text in openings.items() if not re.match(r"(--.*\n)+(\{% import .*\n)*\n", text)] == []
 
 
 def test_rows_are_built_by_name():

@@ -23,7 +23,15 @@ through_all = pytest.mark.parametrize("lineage", [tuple(RELEASED_COMMITS)], ids=
 OWN_TESTS = {1: ["client", "questions"], 2: ["client", "history", "keys", "privacy", "typed_models"]}
 # The first lists the routines, of which there are more now, and the second calls a private one. The rest are slow, and
 # today's tests have them too.
-LEFT_OUT = ["every_sql_function", "test_rules", "quarter_hours", "type_checker", "the_fixture", "scrub", "cost_the_same"]
+LEFT_OUT = [
+    "every_sql_function",
+    "test_rules",
+    "quarter_hours",
+    "type_checker",
+    "the_fixture",
+    "scrub",
+    "cost_the_same",
+]
 
 FORWARDERS = r"""
     SELECT proname, pg_get_functiondef(oid) FROM pg_proc
