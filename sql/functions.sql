@@ -30,7 +30,7 @@
 -- retire            removing a field from a type's history
 --                     retire_field
 -- writers           choosing and watching the writers
---                     set_writers, writers
+--                     notifies, set_writers, writers
 -- format            which format the store has
 --                     format_version, last_breaking_step
 -- rights            who was granted what
@@ -730,6 +730,7 @@ BEGIN
     IF row_security_active('everwas.type_indexes'::regclass) THEN PERFORM raise_problem(problem('rows_hidden', 'type_indexes'::text)); END IF;
     IF row_security_active('everwas.index_keys'::regclass) THEN PERFORM raise_problem(problem('rows_hidden', 'index_keys'::text)); END IF;
     IF row_security_active('everwas.restraints'::regclass) THEN PERFORM raise_problem(problem('rows_hidden', 'restraints'::text)); END IF;
+    IF row_security_active('everwas.thinned_calls'::regclass) THEN PERFORM raise_problem(problem('rows_hidden', 'thinned_calls'::text)); END IF;
 END
 $body$;
 
@@ -3016,7 +3017,11 @@ AS $body$
 BEGIN
     recorded_at := clock_timestamp();
     IF current_setting('everwas.turn', true) IN ('shared', 'whole') THEN
-        base_seq := nextval('everwas.provisional_blocks') * 67108864 - 4611686018427387904;
+        -- Logical replication carries the rows, but not the sequences.
+        IF (SELECT * FROM last_used_block()) > coalesce(pg_sequence_last_value('everwas.provisional_blocks'), 0) THEN
+            PERFORM catch_up_sequences(NULL);
+        END IF;
+        base_seq := nextval('everwas.provisional_blocks') * 67108864 + -4611686018427387904;
         recorded_at := advance_clock(recorded_at);
     ELSE
         SELECT l.seq, l.recorded_at INTO base_seq, recorded_at FROM latest_change(recorded_at) l;
@@ -3024,7 +3029,18 @@ BEGIN
     INSERT INTO everwas.calls (first_seq, last_seq, saved_by, context)
     VALUES (base_seq + 1, base_seq + most, caller_role(),
             read_context(nullif(current_setting('everwas.context', true), '')));
-    NOTIFY everwas;
+    PERFORM wake_followers();
+END
+$body$;
+
+CREATE OR REPLACE FUNCTION everwas_internal.wake_followers() RETURNS void
+LANGUAGE plpgsql VOLATILE SECURITY INVOKER
+AS $body$
+#variable_conflict use_variable
+BEGIN
+    IF current_setting('everwas.notifies')::boolean THEN
+        NOTIFY everwas;
+    END IF;
 END
 $body$;
 
@@ -3051,27 +3067,54 @@ BEGIN
 END
 $body$;
 
--- After a call has deleted the rows with these seqs. Beside other writers, which of their calls are spent is known only
--- at commit.
+-- After a call has deleted the rows with these seqs. Their calls are looked at once, when it commits: beside other
+-- writers it is known only then which are spent, and each earlier look would step over the same dead rows again.
 CREATE OR REPLACE FUNCTION everwas_internal.note_deleted_rows(
-    base_seq bigint,
     seqs bigint[]
 ) RETURNS void
 LANGUAGE plpgsql VOLATILE SECURITY INVOKER
 AS $body$
 #variable_conflict use_variable
-DECLARE
-    v_thinned constant bigint[] := ARRAY(SELECT DISTINCT c.first_seq FROM unnest(seqs) seq, call_of(seq) c);
 BEGIN
-    IF current_setting('everwas.turn', true) = 'shared' THEN
-        UPDATE everwas.calls c SET thinned_calls = v_thinned WHERE c.first_seq = base_seq + 1;
-    ELSE
-        PERFORM drop_spent_calls(v_thinned);
-    END IF;
+    INSERT INTO everwas.thinned_calls (first_seq, transaction_id)
+    SELECT DISTINCT c.first_seq, pg_current_xact_id() FROM unnest(seqs) seq, call_of(seq) c ON CONFLICT DO NOTHING;
 END
 $body$;
 
--- A context goes with the last row that was written with it.
+-- A context goes with the last row that was written with it. Without the lock, two writers could each see the other's
+-- row, and neither drop it.
+CREATE OR REPLACE FUNCTION everwas_internal.drop_thinned_call() RETURNS trigger
+LANGUAGE plpgsql VOLATILE SECURITY DEFINER
+SET search_path = everwas_internal, pg_catalog, pg_temp
+SET timezone = 'UTC'
+SET datestyle = 'ISO, YMD'
+SET standard_conforming_strings = on
+SET plan_cache_mode = force_generic_plan
+SET enable_seqscan = off
+SET enable_bitmapscan = off
+SET max_parallel_workers_per_gather = 0
+SET jit = off
+SET work_mem = '32MB'
+AS $body$
+#variable_conflict use_variable
+DECLARE
+    -- After SET CONSTRAINTS, this runs in the middle of a call.
+    v_guards constant text := coalesce(current_setting('everwas.writing', true), '');
+BEGIN
+    PERFORM pg_advisory_xact_lock(28559150731977077), set_config('everwas.writing', 'on', true);
+    -- Under an old snapshot, this fails if another writer has deleted rows of the same call.
+    UPDATE everwas.calls c SET saved_by = c.saved_by WHERE c.first_seq = NEW.first_seq AND c.context IS NOT NULL;
+    PERFORM drop_spent_calls(ARRAY[NEW.first_seq]);
+    DELETE FROM everwas.thinned_calls t WHERE t.ctid = NEW.ctid;
+    PERFORM set_config('everwas.writing', v_guards, true);
+    RETURN NULL;
+END
+$body$;
+
+CREATE CONSTRAINT TRIGGER drop_thinned_call AFTER INSERT ON everwas.thinned_calls DEFERRABLE INITIALLY DEFERRED
+    FOR EACH ROW EXECUTE FUNCTION drop_thinned_call();
+ALTER TABLE everwas.thinned_calls ENABLE ALWAYS TRIGGER drop_thinned_call;
+
 CREATE OR REPLACE FUNCTION everwas_internal.drop_spent_calls(
     first_seqs bigint[]
 ) RETURNS void
@@ -3083,12 +3126,27 @@ BEGIN
 END
 $body$;
 
--- The calls whose context should have gone with their last row. A parallel writer's go when it commits.
+-- The calls that will go when this transaction commits.
+CREATE OR REPLACE FUNCTION everwas_internal.doomed_calls() RETURNS SETOF bigint
+LANGUAGE plpgsql STABLE SECURITY INVOKER
+AS $body$
+#variable_conflict use_variable
+BEGIN
+    -- A standby cannot read an unlogged table, and has no transaction that writes.
+    IF pg_current_xact_id_if_assigned() IS NOT NULL THEN
+        RETURN QUERY
+        SELECT c.first_seq FROM everwas.thinned_calls t, call_of(t.first_seq) c
+        WHERE t.transaction_id = pg_current_xact_id_if_assigned() AND is_spent_call(c.first_seq, c.last_seq);
+    END IF;
+END
+$body$;
+
+-- The calls whose context should have gone with their last row.
 CREATE FUNCTION everwas_internal.spent_contexts() RETURNS SETOF bigint
 LANGUAGE sql STABLE AS $body$
 SELECT c.first_seq FROM everwas.calls c
 WHERE CASE WHEN c.context IS NOT NULL THEN is_spent_call(c.first_seq, c.last_seq) END
-  AND c.first_seq NOT IN (SELECT unnest(t.thinned_calls) FROM everwas.calls t)
+  AND c.first_seq NOT IN (SELECT * FROM doomed_calls())
 $body$;
 
 -- ==== internal/locks/claims
@@ -3097,26 +3155,50 @@ $body$;
 -- Waits for every other writer that has claimed one of these ids, and makes later ones wait for this one. A job calls
 -- it for the entities and versions that it reads to decide what it saves.
 --
--- An insert waits for whoever has inserted the same key and not yet ended, even if they have deleted it again.
--- Advisory locks would do the same, but a large batch would use up the server's memory for locks.
+-- An insert waits for whoever has inserted the same key and not yet ended. Advisory locks would do the same, but a
+-- large batch would use up the server's memory for locks. The rows stay until the commit, because a transaction that
+-- deleted them at once would have to step over all its dead ones each time that it claimed the same id again.
 CREATE OR REPLACE FUNCTION everwas_internal.claim(
     ids uuid[]
 ) RETURNS void
 LANGUAGE plpgsql VOLATILE SECURITY INVOKER
 AS $body$
 #variable_conflict use_variable
-DECLARE
-    v_rows tid[];
 BEGIN
     IF current_setting('everwas.turn', true) = 'shared' THEN
         WITH made AS (
             INSERT INTO everwas.claims AS c (id)
-            SELECT DISTINCT i.id FROM unnest(ids) i (id) WHERE i.id IS NOT NULL ORDER BY i.id RETURNING c.ctid)
-        SELECT array_agg(m.ctid) INTO v_rows FROM made m;
-        DELETE FROM everwas.claims c WHERE c.ctid = ANY (v_rows);
+            SELECT DISTINCT i.id FROM unnest(ids) i (id) WHERE i.id IS NOT NULL ORDER BY i.id
+            ON CONFLICT DO NOTHING RETURNING c.ctid)
+        INSERT INTO everwas.claims (id, claimed_rows)
+        SELECT gen_random_uuid(), array_agg(m.ctid) FROM made m HAVING count(*) > 0;
     END IF;
 END
 $body$;
+
+CREATE OR REPLACE FUNCTION everwas_internal.release_claims() RETURNS trigger
+LANGUAGE plpgsql VOLATILE SECURITY DEFINER
+SET search_path = everwas_internal, pg_catalog, pg_temp
+SET timezone = 'UTC'
+SET datestyle = 'ISO, YMD'
+SET standard_conforming_strings = on
+SET plan_cache_mode = force_generic_plan
+SET enable_seqscan = off
+SET enable_bitmapscan = off
+SET max_parallel_workers_per_gather = 0
+SET jit = off
+SET work_mem = '32MB'
+AS $body$
+#variable_conflict use_variable
+BEGIN
+    DELETE FROM everwas.claims c WHERE c.ctid = ANY (NEW.claimed_rows || NEW.ctid);
+    RETURN NULL;
+END
+$body$;
+
+CREATE CONSTRAINT TRIGGER release_claims AFTER INSERT ON everwas.claims DEFERRABLE INITIALLY DEFERRED
+    FOR EACH ROW WHEN (NEW.claimed_rows IS NOT NULL) EXECUTE FUNCTION release_claims();
+ALTER TABLE everwas.claims ENABLE ALWAYS TRIGGER release_claims;
 
 -- The id by which something without one is claimed. Values that jsonb takes as equal, such as 1 and 1.0, have the same.
 CREATE FUNCTION everwas_internal.claim_on(
@@ -3125,50 +3207,6 @@ CREATE FUNCTION everwas_internal.claim_on(
 ) RETURNS uuid
 LANGUAGE sql STABLE AS $body$
 SELECT encode(int8send(hashtextextended(scope, 0)) || int8send(jsonb_hash_extended(value, 0)), 'hex')::uuid
-$body$;
-
--- For a job that looks a type up by its name, and makes it if there is none.
-CREATE OR REPLACE FUNCTION everwas_internal.lock_type_name(
-    resource_name text
-) RETURNS void
-LANGUAGE plpgsql VOLATILE STRICT SECURITY INVOKER
-AS $body$
-#variable_conflict use_variable
-BEGIN
-    PERFORM claim(ARRAY[claim_on('type', to_jsonb(resource_name))]);
-END
-$body$;
-
--- For a job that looks other things up by these values, and makes them if there are none. No unique index would notice
--- a second one that an old snapshot misses.
-CREATE OR REPLACE FUNCTION everwas_internal.lock_lookups(
-    scope text,
-    looked_up jsonb
-) RETURNS void
-LANGUAGE plpgsql VOLATILE SECURITY INVOKER
-AS $body$
-#variable_conflict use_variable
-BEGIN
-    IF current_setting('everwas.turn', true) = 'shared' THEN
-        PERFORM claim(ARRAY(SELECT claim_on(scope, v) FROM jsonb_array_elements(looked_up) v));
-        PERFORM require_fresh_snapshot();
-    END IF;
-END
-$body$;
-
--- For a job that finds entities by their unique keys, to decide what it saves.
-CREATE OR REPLACE FUNCTION everwas_internal.lock_keys(
-    keys item_key[]
-) RETURNS void
-LANGUAGE plpgsql VOLATILE SECURITY INVOKER
-AS $body$
-#variable_conflict use_variable
-BEGIN
-    IF current_setting('everwas.turn', true) = 'shared' THEN
-        PERFORM claim(ARRAY(SELECT claim_on(k.index_id::text, k.key) FROM unnest(keys) k WHERE k.is_unique));
-        PERFORM claim(ARRAY(SELECT h.entity_id FROM unnest(keys) k, key_holder(k.index_id, k.key) h));
-    END IF;
-END
 $body$;
 
 -- ==== internal/locks/clock
@@ -3211,6 +3249,12 @@ EXCEPTION WHEN no_data_found THEN
 END
 $body$;
 
+CREATE FUNCTION everwas_internal.last_used_block() RETURNS SETOF bigint
+LANGUAGE sql STABLE AS $body$
+SELECT (c.first_seq - -4611686018427387904) / 67108864
+FROM everwas.calls c WHERE c.first_seq < 0 ORDER BY c.first_seq DESC LIMIT 1
+$body$;
+
 -- Parallel writers go by the sequences alone, so these must be past whatever came in by another way.
 CREATE OR REPLACE FUNCTION everwas_internal.catch_up_sequences(
     at timestamptz
@@ -3219,8 +3263,18 @@ LANGUAGE plpgsql VOLATILE SECURITY INVOKER
 AS $body$
 #variable_conflict use_variable
 BEGIN
-    PERFORM setval('everwas.last_feed_seq', l.seq), advance_clock(greatest(l.recorded_at, at))
+    PERFORM pg_advisory_xact_lock(28559150731977077);
+    PERFORM setval('everwas.last_feed_seq', greatest(l.seq, (
+                SELECT c.feed_seq + (c.last_seq - c.first_seq) FROM everwas.calls c WHERE c.feed_seq > 0
+                ORDER BY c.feed_seq DESC LIMIT 1))),
+            advance_clock(greatest(l.recorded_at, at, (SELECT f.recorded_at FROM read_feed(0, 1, true) f)))
     FROM latest_change(statement_timestamp()) l;
+    PERFORM setval('everwas.provisional_blocks', b.block) FROM last_used_block() b (block)
+    WHERE b.block > coalesce(pg_sequence_last_value('everwas.provisional_blocks'), 0);
+    -- As in advance_clock.
+    RAISE no_data_found;
+EXCEPTION WHEN no_data_found THEN
+    NULL;
 END
 $body$;
 
@@ -3236,9 +3290,13 @@ AS $body$
 #variable_conflict use_variable
 BEGIN
     IF current_setting('everwas.turn', true) = 'shared' THEN
-        PERFORM lock_type_name((SELECT e.resource_name FROM entity_by_id(entity_id) e));
+        PERFORM lock_type_name(e.resource_name), lock_type_for_change(e.resource_name) FROM entity_by_id(entity_id) e;
         PERFORM claim(ARRAY[entity_id]);
         PERFORM FROM everwas.versions v WHERE v.entity_id = entity_id ORDER BY v.ordinal FOR UPDATE;
+        -- Foreign keys notice a new referrer that an old snapshot misses, but this setting switches them off.
+        IF current_setting('session_replication_role') = 'replica' THEN
+            PERFORM require_fresh_snapshot();
+        END IF;
     END IF;
 END
 $body$;
@@ -3251,8 +3309,24 @@ CREATE TYPE feed_row AS (
     schema_version_id uuid, recorded_at timestamptz, content jsonb, row_seq bigint
 );
 
--- Runs as a parallel writer commits: gives its call a place in the feed, and drops the contexts that it has left
--- without rows. Before this lock, two writers could each see the other's row, and neither drop it.
+-- Gives a parallel writer's call the next place in the feed. One that came by logical replication has its place.
+CREATE OR REPLACE FUNCTION everwas_internal.place_at_end(
+    first_seq bigint
+) RETURNS void
+LANGUAGE plpgsql VOLATILE SECURITY INVOKER
+AS $body$
+#variable_conflict use_variable
+BEGIN
+    PERFORM pg_advisory_xact_lock(28559150731977077);
+    UPDATE everwas.calls c
+    SET feed_seq = setval('everwas.last_feed_seq', (c.last_seq - c.first_seq) + 1 + greatest(
+        pg_sequence_last_value('everwas.last_feed_seq'), (extract(epoch FROM clock_timestamp()) * 1000000)::bigint
+    )) - (c.last_seq - c.first_seq)
+    WHERE c.first_seq = first_seq AND c.feed_seq IS NULL;
+END
+$body$;
+
+-- Runs as a parallel writer commits.
 CREATE OR REPLACE FUNCTION everwas_internal.finish_call() RETURNS trigger
 LANGUAGE plpgsql VOLATILE SECURITY DEFINER
 SET search_path = everwas_internal, pg_catalog, pg_temp
@@ -3271,22 +3345,8 @@ DECLARE
     -- After SET CONSTRAINTS, this runs in the middle of a call.
     v_guards constant text := coalesce(current_setting('everwas.writing', true), '');
     v_own constant bigint := pg_current_xact_id()::text::bigint;
-    v_first bigint;
-    v_last bigint;
 BEGIN
-    PERFORM pg_advisory_xact_lock(28559150731977077), set_config('everwas.writing', 'on', true);
-    IF TG_OP = 'INSERT' THEN
-        v_first := greatest(pg_sequence_last_value('everwas.last_feed_seq'),
-                            (extract(epoch FROM clock_timestamp()) * 1000000)::bigint) + 1;
-        v_last := setval('everwas.last_feed_seq', v_first + (NEW.last_seq - NEW.first_seq));
-        UPDATE everwas.calls c SET feed_seq = v_first WHERE c.first_seq = NEW.first_seq;
-    ELSE
-        -- Under an old snapshot, this fails if another writer has deleted rows of the same call.
-        UPDATE everwas.calls c SET saved_by = c.saved_by
-        WHERE c.first_seq = ANY (NEW.thinned_calls) AND c.context IS NOT NULL;
-        PERFORM drop_spent_calls(NEW.thinned_calls);
-        UPDATE everwas.calls c SET thinned_calls = NULL WHERE c.first_seq = NEW.first_seq;
-    END IF;
+    PERFORM set_config('everwas.writing', 'on', true), place_at_end(NEW.first_seq);
     IF current_setting('transaction_isolation') IN ('repeatable read', 'serializable') THEN
         PERFORM setval('everwas.earlier_committer', s.last_value) FROM everwas.last_committer s
             WHERE s.last_value <> v_own;
@@ -3297,10 +3357,8 @@ BEGIN
 END
 $body$;
 
-CREATE CONSTRAINT TRIGGER finish_call AFTER INSERT OR UPDATE OF thinned_calls ON everwas.calls
-    DEFERRABLE INITIALLY DEFERRED FOR EACH ROW
-    WHEN (NEW.first_seq < 0 AND (NEW.feed_seq IS NULL OR NEW.thinned_calls IS NOT NULL))
-    EXECUTE FUNCTION finish_call();
+CREATE CONSTRAINT TRIGGER finish_call AFTER INSERT ON everwas.calls DEFERRABLE INITIALLY DEFERRED
+    FOR EACH ROW WHEN (NEW.first_seq < 0 AND NEW.feed_seq IS NULL) EXECUTE FUNCTION finish_call();
 ALTER TABLE everwas.calls ENABLE ALWAYS TRIGGER finish_call;
 
 -- The place in the feed of the row with this seq. A parallel writer's has none until it commits.
@@ -3421,7 +3479,236 @@ $body$;
 -- Likewise for calls.
 CREATE FUNCTION everwas_internal.placed_calls() RETURNS TABLE (first_seq bigint, last_seq bigint, saved_by text, context jsonb)
 LANGUAGE sql STABLE AS $body$
-SELECT feed_seq_of(c.first_seq), feed_seq_of(c.last_seq), c.saved_by, c.context FROM everwas.calls c ORDER BY 1
+SELECT feed_seq_of(c.first_seq), feed_seq_of(c.last_seq), c.saved_by, c.context FROM everwas.calls c
+WHERE c.first_seq NOT IN (SELECT * FROM doomed_calls()) ORDER BY 1
+$body$;
+
+-- ==== internal/locks/lost_places
+-- Giving a place in the feed back to the rows of a parallel writer, where the table of calls has lost it.
+
+-- The seqs of such rows, with a range for each call, the latest first.
+CREATE OR REPLACE FUNCTION everwas_internal.lost_places() RETURNS int8range[]
+LANGUAGE plpgsql STABLE SECURITY INVOKER
+AS $body$
+#variable_conflict use_variable
+BEGIN
+    RETURN ARRAY(
+        SELECT int8range(min(r.seq), max(r.seq), '[]')
+        FROM (SELECT v.seq FROM everwas.versions v WHERE v.seq < 0
+              UNION ALL SELECT r.seq FROM everwas.removals r WHERE r.seq < 0) r
+        WHERE has_lost_its_place(r.seq)
+        GROUP BY (r.seq - -4611686018427387904) / 67108864 ORDER BY 1 DESC);
+END
+$body$;
+
+-- The first seq in the feed that must come after the versions with these seqs.
+CREATE OR REPLACE FUNCTION everwas_internal.first_dependent(
+    first_seq bigint,
+    last_seq bigint
+) RETURNS bigint
+LANGUAGE plpgsql STABLE SECURITY INVOKER
+AS $body$
+#variable_conflict use_variable
+BEGIN
+    RETURN (
+        SELECT min(feed_seq_of(d.seq)) FROM everwas.versions v, LATERAL (
+            SELECT n.seq FROM everwas.versions n WHERE n.previous_version_id = v.version_id
+            UNION ALL
+            SELECT n.seq FROM everwas.versions n WHERE n.schema_version_id = v.version_id
+            UNION ALL
+            SELECT n.seq FROM everwas.version_references r, version_by_id(r.version_id) n
+            WHERE r.target_entity_id = v.entity_id AND r.target_version_id = v.version_id
+            UNION ALL
+            SELECT (SELECT x.seq FROM everwas.removals x WHERE x.entity_id = r.target_entity_id AND x.path IS NULL)
+            FROM references_of(v.version_id) r
+            OFFSET 0) d
+        WHERE v.seq BETWEEN first_seq AND last_seq);
+END
+$body$;
+
+-- The rows go to the end of the feed, so that no follower misses them, unless something there depends on them. Then
+-- they go into the last gap before that. There is one, since they once had a place. The caller has the whole store.
+CREATE OR REPLACE FUNCTION everwas_internal.place_again(
+    seqs int8range
+) RETURNS void
+LANGUAGE plpgsql VOLATILE SECURITY INVOKER
+AS $body$
+#variable_conflict use_variable
+DECLARE
+    v_call everwas.calls;
+    v_before bigint;
+    v_taken record;
+BEGIN
+    INSERT INTO everwas.calls (first_seq, last_seq, saved_by)
+    SELECT lower(seqs), upper(seqs) - 1, 'unknown' WHERE NOT EXISTS (SELECT FROM call_of(lower(seqs)));
+    SELECT * INTO v_call FROM call_of(lower(seqs));
+    v_before := first_dependent(v_call.first_seq, v_call.last_seq);
+    IF v_before IS NULL THEN
+        PERFORM catch_up_sequences(NULL);
+        PERFORM place_at_end(v_call.first_seq), wake_followers();
+        RETURN;
+    END IF;
+    v_before := v_before + 1;
+    LOOP
+        SELECT f.seq - coalesce(f.row_seq - c.first_seq, 0) AS first_seq,
+               f.seq + coalesce(c.last_seq - f.row_seq, 0) AS last_seq
+        INTO v_taken FROM read_feed(v_before, 1, true) f LEFT JOIN call_of(f.row_seq) c ON true;
+        EXIT WHEN (v_taken.last_seq >= v_before - 1 - (v_call.last_seq - v_call.first_seq)) IS NOT TRUE;
+        v_before := v_taken.first_seq;
+    END LOOP;
+    UPDATE everwas.calls c SET feed_seq = v_before - 1 - (c.last_seq - c.first_seq)
+    WHERE c.first_seq = v_call.first_seq AND c.feed_seq IS NULL;
+END
+$body$;
+
+-- ==== internal/locks/reading
+-- What a job locks before it reads the store to decide what it saves.
+
+-- For a job that looks a type up by its name, and makes it if there is none.
+CREATE OR REPLACE FUNCTION everwas_internal.lock_type_name(
+    resource_name text
+) RETURNS void
+LANGUAGE plpgsql VOLATILE STRICT SECURITY INVOKER
+AS $body$
+#variable_conflict use_variable
+BEGIN
+    PERFORM claim(ARRAY[claim_on('type', to_jsonb(resource_name))]);
+END
+$body$;
+
+-- For a job that saves under a type's current Schema version, which then stays the current one. This is no lock on a
+-- row, because a stream of writers who share such a lock would keep a change of the type waiting for ever.
+CREATE OR REPLACE FUNCTION everwas_internal.lock_current_type(
+    resource_name text
+) RETURNS void
+LANGUAGE plpgsql VOLATILE STRICT SECURITY INVOKER
+AS $body$
+#variable_conflict use_variable
+BEGIN
+    IF current_setting('everwas.turn', true) = 'shared' THEN
+        PERFORM pg_advisory_xact_lock_shared(1702258034, hashtext(resource_name) & 1023);
+        IF current_setting('transaction_isolation') IN ('repeatable read', 'serializable') THEN
+            -- This fails if the snapshot misses a change of the type.
+            PERFORM FROM everwas.entities t WHERE t.resource_name = resource_name FOR SHARE;
+        END IF;
+    END IF;
+END
+$body$;
+
+-- Before a type gets its next Schema version, or is deleted.
+CREATE OR REPLACE FUNCTION everwas_internal.lock_type_for_change(
+    resource_name text
+) RETURNS void
+LANGUAGE plpgsql VOLATILE STRICT SECURITY INVOKER
+AS $body$
+#variable_conflict use_variable
+BEGIN
+    PERFORM pg_advisory_xact_lock(1702258034, hashtext(resource_name) & 1023);
+END
+$body$;
+
+-- For a job that saves the next version of the entity that this is the id of, or a version of.
+CREATE OR REPLACE FUNCTION everwas_internal.lock_for_next_version(
+    any_id uuid,
+    next_version_id uuid
+) RETURNS void
+LANGUAGE plpgsql VOLATILE SECURITY INVOKER
+AS $body$
+#variable_conflict use_variable
+DECLARE
+    v_entity_id uuid;
+BEGIN
+    IF current_setting('everwas.turn', true) = 'shared' THEN
+        v_entity_id := coalesce((SELECT v.entity_id FROM version_by_id(any_id) v), any_id);
+        PERFORM lock_current_type(t.resource_name) FROM entity_by_id(v_entity_id) e, entity_by_id(e.schema_id) t;
+        PERFORM claim(ARRAY[v_entity_id, next_version_id]);
+    END IF;
+END
+$body$;
+
+-- For a job that looks other things up by these values, and makes them if there are none. No unique index would notice
+-- a second one that an old snapshot misses.
+CREATE OR REPLACE FUNCTION everwas_internal.lock_lookups(
+    scope text,
+    looked_up jsonb
+) RETURNS void
+LANGUAGE plpgsql VOLATILE SECURITY INVOKER
+AS $body$
+#variable_conflict use_variable
+BEGIN
+    IF current_setting('everwas.turn', true) = 'shared' THEN
+        PERFORM claim(ARRAY(SELECT claim_on(scope, v) FROM jsonb_array_elements(looked_up) v));
+        PERFORM require_fresh_snapshot();
+    END IF;
+END
+$body$;
+
+-- For a job that learns only by reading which entities it must lock. It passes those that it has found, and those that
+-- it has locked so far, and reads again until this returns no more.
+CREATE OR REPLACE FUNCTION everwas_internal.lock_found(
+    found_ids uuid[],
+    locked_ids uuid[]
+) RETURNS uuid[]
+LANGUAGE plpgsql VOLATILE SECURITY INVOKER
+AS $body$
+#variable_conflict use_variable
+DECLARE
+    v_more uuid[];
+BEGIN
+    IF current_setting('everwas.turn', true) = 'shared' THEN
+        v_more := nullif(ARRAY(SELECT unnest(found_ids) EXCEPT SELECT unnest(locked_ids || NULL::uuid)), '{}');
+    END IF;
+    IF v_more IS NOT NULL THEN
+        PERFORM claim(v_more);
+        IF current_setting('transaction_isolation') IN ('repeatable read', 'serializable') THEN
+            -- This fails if the snapshot misses a next version or a deletion.
+            PERFORM FROM everwas.entities e WHERE e.entity_id = ANY (v_more) FOR SHARE;
+        END IF;
+    END IF;
+    RETURN v_more;
+END
+$body$;
+
+-- For a job that finds entities by their unique keys. While it waits for one holder, the key may pass to another.
+CREATE OR REPLACE FUNCTION everwas_internal.lock_keys(
+    keys item_key[]
+) RETURNS void
+LANGUAGE plpgsql VOLATILE SECURITY INVOKER
+AS $body$
+#variable_conflict use_variable
+DECLARE
+    v_locked uuid[];
+    v_more uuid[];
+BEGIN
+    IF current_setting('everwas.turn', true) = 'shared' THEN
+        PERFORM claim(ARRAY(SELECT claim_on(k.index_id::text, k.key) FROM unnest(keys) k WHERE k.is_unique));
+        LOOP
+            v_more := lock_found(ARRAY(SELECT h.entity_id FROM unnest(keys) k, key_holder(k.index_id, k.key) h),
+                                 v_locked);
+            EXIT WHEN v_more IS NULL;
+            v_locked := v_locked || v_more;
+        END LOOP;
+    END IF;
+END
+$body$;
+
+-- Keeps these versions from being deleted, and returns whether they are all still there. It locks versions, since
+-- their rows really go: an entity's row is only updated, which such a lock can miss.
+CREATE OR REPLACE FUNCTION everwas_internal.hold_versions(
+    version_ids uuid[]
+) RETURNS boolean
+LANGUAGE plpgsql VOLATILE SECURITY INVOKER
+AS $body$
+#variable_conflict use_variable
+BEGIN
+    IF NOT current_setting('everwas.turn', true) = 'shared' THEN
+        RETURN true;
+    END IF;
+    -- It counts, where EXISTS would stop before all is locked.
+    RETURN (SELECT count(*) = 0 FROM unnest(version_ids) id
+            WHERE id IS NOT NULL
+              AND (SELECT true FROM everwas.versions v WHERE v.version_id = id FOR KEY SHARE) IS NULL);
+END
 $body$;
 
 -- ==== internal/locks/saving
@@ -3436,20 +3723,24 @@ AS $body$
 #variable_conflict use_variable
 DECLARE
     v_names uuid[];
+    v_changed_types text[];
     v_ids uuid[];
 BEGIN
     IF NOT current_setting('everwas.turn', true) = 'shared' THEN
         RETURN;
     END IF;
     SELECT array_agg(claim_on('type', i.content -> 'resourceName')) FILTER (WHERE i.category = 'entity_schema'),
+           array_agg(i.content ->> 'resourceName')
+               FILTER (WHERE i.category = 'entity_schema' AND i.previous_version_id IS NOT NULL),
            array_agg(i.entity_id) || array_agg(i.version_id)
-    INTO v_names, v_ids FROM unnest(items) i
+    INTO v_names, v_changed_types, v_ids FROM unnest(items) i
     -- Writers often send their type again. That writes nothing, and need only be kept from deletion.
     WHERE CASE WHEN i.category = 'entity_schema' THEN (
         SELECT v.entity_id = i.entity_id FROM everwas.versions v WHERE v.version_id = i.version_id FOR KEY SHARE)
     END IS NOT TRUE;
     IF v_names IS NOT NULL THEN
         PERFORM claim(v_names);
+        PERFORM lock_type_for_change(n) FROM unnest(v_changed_types) n ORDER BY n;
     END IF;
     PERFORM claim(v_ids);
 END
@@ -3487,12 +3778,10 @@ DECLARE
     v_own_ids jsonb;
     v_holders uuid[];
 BEGIN
-    -- Versions, since their rows really go: an entity's row is only updated, which such a lock can miss.
-    -- The batch's own are claimed. It counts, where EXISTS would stop before all is locked.
-    SELECT count(*) = 0 INTO v_stands
-    FROM (SELECT i.schema_version_id FROM unnest(items) i UNION ALL SELECT r.target_version_id FROM unnest(refs) r
-          EXCEPT SELECT i.version_id FROM unnest(items) i OFFSET 0) g (id)
-    WHERE g.id IS NOT NULL AND (SELECT true FROM everwas.versions v WHERE v.version_id = g.id FOR KEY SHARE) IS NULL;
+    -- The batch's own versions are claimed.
+    v_stands := hold_versions(ARRAY(
+        SELECT i.schema_version_id FROM unnest(items) i UNION ALL SELECT r.target_version_id FROM unnest(refs) r
+        EXCEPT SELECT i.version_id FROM unnest(items) i));
 
     IF keys IS NOT NULL THEN
         v_own_ids := (SELECT jsonb_object_agg(i.entity_id, true) FROM unnest(items) i);
@@ -3547,12 +3836,80 @@ BEGIN
 END
 $body$;
 
+-- ==== internal/locks/settings
+-- The writers' two settings: their mode, and whether they send notifications.
+
+-- In the place of take_writer_lock, for a job that may change the settings.
+CREATE OR REPLACE FUNCTION everwas_internal.lock_writer_settings() RETURNS void
+LANGUAGE plpgsql VOLATILE SECURITY INVOKER
+AS $body$
+#variable_conflict use_variable
+BEGIN
+    PERFORM check_gate();
+    LOCK TABLE everwas.writer_turn IN EXCLUSIVE MODE;
+    PERFORM take_writer_lock();
+END
+$body$;
+
+CREATE OR REPLACE FUNCTION everwas_internal.change_writer_settings(
+    mode text,
+    notifies boolean
+) RETURNS void
+LANGUAGE plpgsql VOLATILE SECURITY INVOKER
+AS $body$
+#variable_conflict use_variable
+BEGIN
+    IF (mode IN ('serial', 'parallel')) IS NOT TRUE THEN
+        PERFORM raise_problem(problem('bad_writer_mode', NULL::text));
+    ELSIF (SELECT m.mode = mode AND m.notifies = coalesce(notifies, m.notifies) FROM writer_mode() m)
+          AND NOT current_setting('transaction_isolation') IN ('repeatable read', 'serializable') THEN
+        RETURN;
+    END IF;
+    PERFORM lock_writer_settings();
+    -- What this transaction has saved must be in the feed before what it saves next.
+    SET CONSTRAINTS everwas.finish_call IMMEDIATE;
+    SET CONSTRAINTS everwas.finish_call DEFERRED;
+    PERFORM catch_up_sequences(NULL);
+    UPDATE everwas.writer_turn w SET is_parallel = mode = 'parallel', notifies = coalesce(notifies, w.notifies)
+    WHERE w.turn >= 0;
+    -- A last notification tells those who wait that they must poll.
+    IF NOT notifies THEN
+        PERFORM wake_followers();
+    END IF;
+END
+$body$;
+
+-- Those that differ from a new store's, as members of an export's header.
+CREATE OR REPLACE FUNCTION everwas_internal.writer_settings() RETURNS jsonb
+LANGUAGE plpgsql STABLE SECURITY INVOKER
+AS $body$
+#variable_conflict use_variable
+BEGIN
+    RETURN (SELECT jsonb_strip_nulls(jsonb_build_object('writers', nullif(m.mode, 'serial'),
+                                                        'notify', nullif(m.notifies, true)))
+            FROM writer_mode() m);
+END
+$body$;
+
+CREATE OR REPLACE FUNCTION everwas_internal.adopt_writer_settings(
+    header jsonb
+) RETURNS void
+LANGUAGE plpgsql VOLATILE SECURITY INVOKER
+AS $body$
+#variable_conflict use_variable
+BEGIN
+    PERFORM change_writer_settings(coalesce(header ->> 'writers', m.mode), nullif(header -> 'notify' <> 'false', true))
+    FROM writer_mode() m;
+END
+$body$;
+
 -- ==== internal/locks/turns
 -- Whose turn it is. A writer has the whole store, or in parallel mode may share it with others.
 
-CREATE FUNCTION everwas_internal.writer_mode() RETURNS SETOF text
+CREATE FUNCTION everwas_internal.writer_mode() RETURNS TABLE (mode text, notifies boolean)
 LANGUAGE sql STABLE AS $body$
-SELECT CASE WHEN w.is_parallel THEN 'parallel' ELSE 'serial' END FROM everwas.writer_turn w ORDER BY w.turn DESC LIMIT 1
+SELECT CASE WHEN w.is_parallel THEN 'parallel' ELSE 'serial' END, w.notifies
+FROM everwas.writer_turn w ORDER BY w.turn DESC LIMIT 1
 $body$;
 
 -- Every writer starts here, with the first three locks of the order in README.md. They last until its transaction ends.
@@ -3566,12 +3923,14 @@ AS $body$
 #variable_conflict use_variable
 DECLARE
     v_turn text;
+    v_notifies text;
 BEGIN
     PERFORM check_gate(is_remedy);
     LOCK TABLE everwas.writer_turn IN ROW SHARE MODE;
     SELECT set_config('everwas.turn',
-                      CASE WHEN m.mode = 'serial' THEN m.mode WHEN may_share THEN 'shared' ELSE 'whole' END, true)
-    INTO v_turn FROM writer_mode() m (mode);
+                      CASE WHEN m.mode = 'serial' THEN m.mode WHEN may_share THEN 'shared' ELSE 'whole' END, true),
+           set_config('everwas.notifies', m.notifies::text, true)
+    INTO v_turn, v_notifies FROM writer_mode() m;
 
     IF v_turn = 'shared' THEN
         PERFORM pg_advisory_xact_lock_shared(28559150731977075);
@@ -3622,31 +3981,9 @@ LANGUAGE plpgsql VOLATILE SECURITY INVOKER
 AS $body$
 #variable_conflict use_variable
 BEGIN
-    IF (SELECT * FROM writer_mode()) = 'serial' THEN
+    IF (SELECT m.mode FROM writer_mode() m) = 'serial' THEN
         PERFORM take_writer_lock();
     END IF;
-END
-$body$;
-
-CREATE OR REPLACE FUNCTION everwas_internal.change_writer_mode(
-    mode text
-) RETURNS void
-LANGUAGE plpgsql VOLATILE SECURITY INVOKER
-AS $body$
-#variable_conflict use_variable
-BEGIN
-    IF (mode IN ('serial', 'parallel')) IS NOT TRUE THEN
-        PERFORM raise_problem(problem('bad_writer_mode', NULL::text));
-    ELSIF mode = (SELECT * FROM writer_mode()) AND NOT current_setting('transaction_isolation') IN ('repeatable read', 'serializable') THEN
-        RETURN;
-    END IF;
-    LOCK TABLE everwas.writer_turn IN EXCLUSIVE MODE;
-    PERFORM take_writer_lock();
-    -- What this transaction has saved must be in the feed before what it saves next.
-    SET CONSTRAINTS everwas.finish_call IMMEDIATE;
-    SET CONSTRAINTS everwas.finish_call DEFERRED;
-    PERFORM catch_up_sequences(NULL);
-    UPDATE everwas.writer_turn w SET is_parallel = mode = 'parallel' WHERE w.turn >= 0;
 END
 $body$;
 
@@ -3679,6 +4016,7 @@ PERFORM check_rights('everwas.create_entity(text, jsonb, uuid, uuid, uuid)');
 BEGIN
     PERFORM take_writer_lock(may_share => true);
     IF resource_name IS NULL THEN PERFORM raise_problem(problem('null_argument', 'resource_name'::text)); END IF;
+    PERFORM lock_current_type(resource_name);
     RETURN NEXT save_one(entity_id, version_id, NULL, 'business', require_type(resource_name), content,
                          schema_version_id);
 END;
@@ -4104,7 +4442,7 @@ DECLARE
     v_entity everwas.entities;
 BEGIN
     PERFORM take_writer_lock(may_share => true);
-    PERFORM claim(ARRAY[(SELECT p.entity_id FROM version_by_id(previous_version_id) p), version_id]);
+    PERFORM lock_for_next_version(previous_version_id, version_id);
     v_entity := require_entity((require_version(previous_version_id, 'previous_version_id')).entity_id);
     RETURN NEXT save_one(v_entity.entity_id, version_id, previous_version_id, v_entity.category, v_entity.schema_id,
                          content, schema_version_id);
@@ -4520,6 +4858,7 @@ DECLARE
     v_version_ids uuid[];
     v_seqs bigint[];
 BEGIN
+    PERFORM check_no_row_is_hidden();
     PERFORM set_config('everwas.writing', 'on', true);
     v_change := announce_change(cardinality(entity_ids));
     SELECT array_agg(v.version_id), array_agg(v.seq) INTO v_version_ids, v_seqs
@@ -4549,7 +4888,7 @@ BEGIN
     SELECT v_change.base_seq + d.place, d.id, v_change.recorded_at
     FROM unnest(entity_ids) WITH ORDINALITY d (id, place);
 
-    PERFORM note_deleted_rows(v_change.base_seq, v_seqs);
+    PERFORM note_deleted_rows(v_seqs);
     PERFORM set_config('everwas.writing', '', true);
 END
 $body$;
@@ -5356,6 +5695,7 @@ BEGIN
     PERFORM take_writer_lock(may_share => true);
     IF resource_name IS NULL THEN PERFORM raise_problem(problem('null_argument', 'resource_name'::text)); END IF;
     IF key IS NULL THEN PERFORM raise_problem(problem('null_argument', 'key'::text)); END IF;
+    PERFORM lock_current_type(resource_name);
     v_schema_id := require_type(resource_name);
     schema_version_id := require_schema_version(v_schema_id, schema_version_id);
     key := as_index_paths(key);
@@ -7038,11 +7378,38 @@ FROM everwas.versions s,
 WHERE s.entity_id = schema_id AND without_field(v.content, names) <> v.content
 $body$;
 
+-- ==== writers/notifies
+-- Telling a follower of the feed whether it must poll.
+
+CREATE OR REPLACE FUNCTION everwas.notifies() RETURNS boolean
+LANGUAGE plpgsql STABLE SECURITY DEFINER
+SET search_path = everwas_internal, pg_catalog, pg_temp
+SET timezone = 'UTC'
+SET datestyle = 'ISO, YMD'
+SET standard_conforming_strings = on
+SET plan_cache_mode = force_generic_plan
+SET enable_seqscan = off
+SET enable_bitmapscan = off
+SET max_parallel_workers_per_gather = 0
+SET jit = off
+SET work_mem = '32MB'
+AS $body$
+#variable_conflict use_variable
+-- Part of Everwas: an upgrade replaces this routine.
+BEGIN
+    PERFORM check_gate();
+    RETURN (SELECT m.notifies FROM writer_mode() m);
+END
+$body$;
+COMMENT ON ROUTINE everwas.notifies() IS
+    'Whether writers send a notification on the channel everwas when they commit.';
+
 -- ==== writers/set_writers
--- Choosing whether writers take turns.
+-- Choosing whether writers take turns, and whether they send notifications.
 
 CREATE OR REPLACE FUNCTION everwas.set_writers(
-    mode text
+    mode text,
+    notify boolean DEFAULT NULL
 ) RETURNS void
 LANGUAGE plpgsql VOLATILE SECURITY DEFINER
 SET search_path = everwas_internal, pg_catalog, pg_temp
@@ -7059,15 +7426,15 @@ AS $body$
 #variable_conflict use_variable
 -- Part of Everwas: an upgrade replaces this routine.
 BEGIN
-PERFORM check_rights('everwas.set_writers(text)');
+PERFORM check_rights('everwas.set_writers(text, boolean)');
 BEGIN
     PERFORM check_gate();
-    PERFORM change_writer_mode(mode);
+    PERFORM change_writer_settings(mode, notify);
 END;
 END
 $body$;
-COMMENT ON ROUTINE everwas.set_writers(text) IS
-    'Chooses whether writers take turns (serial, the default), or wait only for those that they conflict with (parallel). A change waits for all writers.';
+COMMENT ON ROUTINE everwas.set_writers(text, boolean) IS
+    'Chooses whether writers take turns (serial, the default), or wait only for those that they conflict with (parallel). With notify false, writers send no notifications, and followers of the feed must poll; NULL leaves that as it is. A change waits for all writers.';
 
 -- ==== writers/writers
 -- Showing who writes, and who waits.
@@ -7169,7 +7536,7 @@ CREATE FUNCTION everwas_internal.table_writers() RETURNS TABLE (written regclass
 LANGUAGE sql STABLE AS $body$
 SELECT DISTINCT c.oid, a.grantee, a.grantee = 0 OR pg_has_role(a.grantee, to_regrole('everwas_reader'), 'MEMBER')
 FROM pg_class c, aclexplode(c.relacl) a
-WHERE c.relnamespace = 'everwas'::regnamespace AND c.relname = ANY (ARRAY['format_steps', 'entities', 'versions', 'version_tombstones', 'current_observations', 'version_references', 'superseded_observations', 'retired_fields', 'removals', 'writer_turn', 'time_zones', 'staged_records', 'calls', 'claims', 'type_indexes', 'index_keys', 'restraints'])
+WHERE c.relnamespace = 'everwas'::regnamespace AND c.relname = ANY (ARRAY['format_steps', 'entities', 'versions', 'version_tombstones', 'current_observations', 'version_references', 'superseded_observations', 'retired_fields', 'removals', 'writer_turn', 'time_zones', 'staged_records', 'calls', 'claims', 'type_indexes', 'index_keys', 'restraints', 'thinned_calls'])
   AND a.grantee <> c.relowner AND a.privilege_type IN ('INSERT', 'UPDATE', 'DELETE', 'TRUNCATE', 'TRIGGER')
 $body$;
 
@@ -7320,7 +7687,9 @@ VALUES
      'everwas_admin', true, 'retire_field'),
     ('finish_retirement', to_regprocedure('everwas_internal.finish_retirement(text, text)'),
      'everwas_admin', true, 'retire_field'),
-    ('set_writers', to_regprocedure('everwas.set_writers(text)'),
+    ('notifies', to_regprocedure('everwas.notifies()'),
+     'everwas_reader', false, NULL),
+    ('set_writers', to_regprocedure('everwas.set_writers(text, boolean)'),
      'everwas_admin', true, NULL),
     ('writers', to_regprocedure('everwas.writers()'),
      'everwas_writer', false, NULL),
@@ -7649,17 +8018,23 @@ DECLARE
     v_versions version_audit;
     v_fault everwas.fault;
     v_spent bigint[];
+    v_lost int8range[];
+    v_seqs int8range;
 BEGIN
-    -- Before the lock, since it reads every call. One that is spent stays so.
+    -- Before the lock, since they read every call. One that is spent or lost stays so.
     IF run IS NULL THEN
         v_spent := ARRAY(SELECT * FROM spent_contexts());
+        v_lost := lost_places();
     END IF;
     PERFORM take_writer_lock(is_remedy => true);
     IF v_spent IS NOT NULL THEN
         PERFORM set_config('everwas.writing', 'on', true);
         PERFORM drop_spent_calls(v_spent);
+        FOREACH v_seqs IN ARRAY v_lost LOOP
+            PERFORM place_again(v_seqs);
+        END LOOP;
         PERFORM set_config('everwas.writing', '', true);
-        run.rows_mended := cardinality(v_spent);
+        run.rows_mended := cardinality(v_spent) + cardinality(v_lost);
     END IF;
     IF run.has_entities THEN
         v_versions := audit_versions(v_first_id, require_batch_size(batch_size));
@@ -7706,7 +8081,8 @@ BEGIN
             FROM everwas.versions v GROUP BY v.category, v.schema_version_id
         )
         SELECT jsonb_build_object(
-            'formatVersion', everwas.format_version(), 'writers', (SELECT * FROM writer_mode()),
+            'formatVersion', everwas.format_version(), 'writers', (SELECT m.mode FROM writer_mode() m),
+            'notify', everwas.notifies(),
             'categories', (
                 SELECT jsonb_object_agg(n.name, (SELECT jsonb_build_object('entities', coalesce(sum(c.entities), 0), 'versions', coalesce(sum(c.versions), 0),
                    'contentBytes', coalesce(sum(c.bytes), 0)) FROM counted c WHERE c.category = n.name))
@@ -7761,6 +8137,7 @@ DECLARE
     v_entities entity_audit;
     v_versions version_audit;
 BEGIN
+    PERFORM check_no_row_is_hidden();
     v_entities.next_id := '00000000-0000-0000-0000-000000000000'::uuid;
     v_versions.next_id := '00000000-0000-0000-0000-000000000000'::uuid;
     RETURN QUERY
@@ -7801,7 +8178,10 @@ BEGIN
 
     RETURN QUERY
     SELECT 'calls', NULL::uuid, NULL::uuid, 'A context has outlived its versions; CALL everwas.rebuild() mends it.'
-    FROM spent_contexts();
+    FROM spent_contexts()
+    UNION ALL
+    SELECT 'calls', r.entity_id, NULL, 'A removal has lost its place in the feed; CALL everwas.rebuild() mends it.'
+    FROM everwas.removals r WHERE has_lost_its_place(r.seq);
 END
 $body$;
 COMMENT ON ROUTINE everwas.verify() IS
@@ -8100,11 +8480,12 @@ DECLARE
     v_counts jsonb := '{"version": 0, "deletion": 0, "retirement": 0}';
     v_count bigint;
 BEGIN
-    PERFORM check_gate(is_remedy => true);
+    PERFORM check_gate(is_remedy => true), check_no_row_is_hidden();
     -- A store that has nothing but what format 1 had is written so that format 1 can read it.
     RETURN NEXT jsonb_build_object(
         'record', 'header', 'formatVersion', everwas.format_version(), 'everwasExport',
-        CASE WHEN EXISTS (SELECT FROM everwas.calls) OR EXISTS (SELECT FROM everwas.type_indexes) THEN 2 ELSE 1 END);
+        CASE WHEN EXISTS (SELECT FROM everwas.calls) OR EXISTS (SELECT FROM everwas.type_indexes) THEN 2 ELSE 1 END)
+        || writer_settings();
 
     RETURN QUERY
     SELECT version_json(v.entity_id, v.version_id, v.previous_version_id, v.category, v.schema_version_id, v.content)
@@ -8516,7 +8897,7 @@ BEGIN
 PERFORM check_rights('everwas_internal.begin_restore(regclass)');
 PERFORM check_no_row_is_hidden();
 BEGIN
-    PERFORM take_writer_lock();
+    PERFORM lock_writer_settings();
     IF records IS NULL THEN PERFORM raise_problem(problem('null_argument', 'records'::text)); END IF;
     IF NOT EXISTS (SELECT FROM pg_attribute a JOIN pg_class c ON c.oid = a.attrelid
                    WHERE c.oid = records AND c.relkind IN ('r', 'p', 'v', 'm', 'f') AND a.attnum > 0
@@ -8618,6 +8999,7 @@ DECLARE
     v_constraint text;
     v_detail text;
     v_latest timestamptz;
+    v_later_indexes everwas.type_indexes[];
 BEGIN
     PERFORM take_writer_lock(), require_empty_store();
     v_counts := check_staged();
@@ -8635,6 +9017,10 @@ BEGIN
     END;
     v_latest := check_not_ahead();
     PERFORM learn_time_zones();
+    -- Format 2 let a retirement make equal keys in a unique index, so such an index is filled as that does it now.
+    v_later_indexes := ARRAY(SELECT x FROM indexes_above_retired_fields() x);
+    PERFORM set_config('everwas.writing', 'on', true);
+    PERFORM drop_indexes(ARRAY(SELECT x.index_id FROM unnest(v_later_indexes) x));
 
     v_entities.next_id := '00000000-0000-0000-0000-000000000000'::uuid;
     v_versions.next_id := '00000000-0000-0000-0000-000000000000'::uuid;
@@ -8655,12 +9041,23 @@ BEGIN
     END IF;
 
     PERFORM check_noted_types();
+    PERFORM refill_index(x) FROM unnest(v_later_indexes) x;
     -- Of what parallel writers saved, the last row need not have the latest time.
     PERFORM catch_up_sequences(v_latest);
+    PERFORM wake_followers(), adopt_writer_settings(staged_header());
     TRUNCATE everwas.staged_records;
-    NOTIFY everwas;
     RETURN v_counts;
 END;
+END
+$body$;
+
+CREATE OR REPLACE FUNCTION everwas_internal.staged_header() RETURNS jsonb
+LANGUAGE plpgsql STABLE SECURITY INVOKER
+SET enable_seqscan = on
+AS $body$
+#variable_conflict use_variable
+BEGIN
+    RETURN (SELECT s.record FROM everwas.staged_records s WHERE s.record ->> 'record' = 'header' LIMIT 1);
 END
 $body$;
 

@@ -3,6 +3,7 @@
 import pytest
 
 import everwas
+from everwas.client.calls import Call
 from tests.support.cluster import connect, value
 from tests.support.data import ALWAYS, array_of, at, field, thing
 
@@ -94,6 +95,32 @@ def reading_many_types(store, size):
     ]
 
 
+def deleting_all_but_the_middle_of_a_call(store, size, mode="serial"):
+    store.set_writers(mode)
+    schema_version_id, batch = thing(store).schema_version_id, store.batch()
+    ids = [batch.create_entity(schema_version_id, {}).entity_id for _ in range(size)]
+    with store.context(why="one call"):
+        batch.submit()
+    doomed = ids[: size // 2] + ids[: size // 2 : -1]
+    return lambda: _in_one_statement(store, "SELECT everwas.delete_entity(unnest(%s::uuid[]))", doomed)
+
+
+def deleting_all_but_the_middle_of_a_parallel_call(store, size):
+    return deleting_all_but_the_middle_of_a_call(store, size, "parallel")
+
+
+def putting_one_key_again_and_again(store, size):
+    store.set_writers("parallel")
+    thing(store, name="same")
+    store.define_index("things", ["name"], is_unique=True)
+    put = "SELECT count(*) FROM unnest(%s::jsonb[]) c, everwas.put_entities('things', '{name}', c)"
+    return lambda: _in_one_statement(store, put, ['[{"name": "same"}]'] * size)
+
+
+def _in_one_statement(store, statement, values):
+    store._run(Call(statement, [values], list))
+
+
 @pytest.mark.parametrize(
     "prepare",
     [
@@ -105,6 +132,9 @@ def reading_many_types(store, size):
         paging_periods_under_way,
         retiring_beside_many_references,
         reading_many_types,
+        deleting_all_but_the_middle_of_a_call,
+        deleting_all_but_the_middle_of_a_parallel_call,
+        putting_one_key_again_and_again,
     ],
 )
 def test_ten_times_the_data(new_database, prepare):

@@ -6,7 +6,7 @@ import psycopg
 import pytest
 
 import everwas
-from tests.support.cluster import connect, value
+from tests.support.cluster import connect, temporary_cluster, value, wait_until
 from tests.support.concurrency import ISOLATIONS
 from tests.support.data import at, damage, keyed_store, thing, varied_store
 
@@ -139,10 +139,66 @@ def test_parallel_writers_come_after_serial_ones_whose_clock_was_ahead(db, store
     assert (names(store.changes()), store.verify()) == (["ahead", "later"], [])
 
 
-def test_verify_names_a_change_that_has_no_place_in_the_feed(db, store):
-    saved = thing(store)
-    damage(db, "UPDATE calls SET feed_seq = NULL WHERE feed_seq = (SELECT max(feed_seq) FROM calls)")
-    assert [fault.version_id for fault in store.verify()] == [saved.version_id]
+@pytest.mark.parametrize("loss", ["UPDATE calls SET feed_seq = NULL", "DELETE FROM calls"])
+@pytest.mark.parametrize("lost", [[0], [1], [2], [3], [4], [1, 2], [0, 1, 2, 3, 4]], ids=str)
+def test_rebuild_gives_a_change_its_place_in_the_feed_back(db, store, new_database, loss, lost):
+    gone = thing(store)
+    first = thing(store, link=gone.version_id)
+    store.update_entity(first.version_id, {})
+    store.delete_entity(gone.entity_id)
+    thing(store, link=first.version_id)
+    feed = list(store.changes())
+    damage(db, f"{loss} WHERE feed_seq IN ({', '.join(str(feed[n].seq) for n in lost)})")
+    assert {fault.entity_id for fault in store.verify()} == {feed[n].entity_id for n in lost}
+
+    assert (store.rebuild(), store.verify()) == (len(lost), [])
+    order = [change.version_id for change in store.changes()]
+    assert sorted(order, key=str) == sorted((change.version_id for change in feed), key=str)
+    assert order.index(first.version_id) < order.index(None)
+    with everwas.connect(new_database()) as restored:
+        assert restored.restore(store.export())["version"] == 4
+
+
+def test_a_logical_replica_has_the_same_feed_and_can_take_over():
+    with temporary_cluster(wal_level="logical") as cluster:
+        primary_dsn, replica_dsn = cluster.installed(), cluster.installed()
+        with connect(primary_dsn) as primary, connect(replica_dsn) as replica:
+            primary.execute("CREATE PUBLICATION store FOR TABLES IN SCHEMA everwas")
+            primary.execute("SELECT pg_create_logical_replication_slot('store', 'pgoutput')")
+            options = "create_slot = false, copy_data = false"
+            subscribe = f"CREATE SUBSCRIPTION store CONNECTION %L PUBLICATION store WITH ({options})"
+            replica.execute(value(replica, "SELECT format(%s, %s::text)", subscribe, primary_dsn))
+            old, new = everwas.Store(primary), everwas.Store(replica)
+            old.set_writers("parallel")
+            varied_store(old)
+            thing(old, name="last")
+            wait_until(lambda: list(new.list_entities(containing={"name": "last"})), "the replica")
+            replica.execute("ALTER SUBSCRIPTION store DISABLE")
+            feed = list(old.changes())
+            assert list(new.changes()) == feed
+            thing(new, name="next")
+            assert (names(new.changes(feed[-1].seq)), new.verify()) == (["next"], [])
+
+
+def test_writers_that_send_no_notification_can_be_prepared_and_an_export_remembers():
+    with temporary_cluster(max_prepared_transactions=1) as cluster:
+        dsn = cluster.installed()
+        with connect(dsn) as db, connect(dsn) as listener, connect(cluster.installed()) as restored:
+            store = everwas.Store(db)
+            listener.execute("LISTEN everwas")
+            db.execute("SELECT everwas.set_writers('serial', notify => false); SELECT everwas.set_writers('parallel')")
+            db.execute("BEGIN")
+            store.delete_entity(thing(store).entity_id)
+            db.execute("PREPARE TRANSACTION 'saved'")
+            db.execute("COMMIT PREPARED 'saved'")
+            db.execute("NOTIFY everwas, 'end'")
+            # The first tells followers to poll.
+            assert [notice.payload for notice in listener.notifies(stop_after=2)] == ["", "end"]
+            assert ([change.kind for change in store.changes()], store.verify()) == (["saved", "deleted"], [])
+
+            everwas.Store(restored).restore(store.export())
+            stats = everwas.Store(restored).stats()
+            assert (stats["writers"], stats["notify"]) == ("parallel", False)
 
 
 def test_the_feed_is_the_same_after_an_export_or_a_dump_and_goes_on(cluster, own_cluster, dsn, db, store, new_database):

@@ -6,7 +6,7 @@ import psycopg
 import pytest
 
 import everwas
-from tests.support.cluster import connect, value
+from tests.support.cluster import ROOT, connect, value
 from tests.support.data import ALWAYS, PUBLIC_TABLES, at, every_read, rows, thing, varied_store
 from tests.support.installers import INSTALLERS, dump, succeeds
 
@@ -39,6 +39,7 @@ READER = {
     "activity_report",
     "activity_unwatched_days",
     "search_activity",
+    "notifies",
 }
 WRITER = READER | {
     "record_events",
@@ -248,3 +249,28 @@ def test_a_writing_routine_that_was_granted_to_readers_refuses_them(cluster, dsn
     assert any("delete_entity" in fault.detail for fault in store.verify())
     cluster.install(dsn)
     assert store.verify() == []
+
+
+def test_a_job_that_must_reach_every_row_refuses_a_forced_policy(cluster, new_database):
+    role, dsn = f"owner_{uuid4().hex}", new_database("")
+    with connect(dsn) as db:
+        db.execute(f"CREATE ROLE {role} CREATEROLE; ALTER DATABASE {db.info.dbname} OWNER TO {role}")
+        cluster.psql(dsn, "-c", f"SET ROLE {role}", "-f", ROOT / "sql/install.sql")
+        store = everwas.Store(db)
+        hidden = thing(store, name="hidden")
+        before = rows(db)
+        db.execute("ALTER TABLE everwas.versions ENABLE ROW LEVEL SECURITY, FORCE ROW LEVEL SECURITY")
+        db.execute("CREATE POLICY some_rows ON everwas.versions USING (content ->> 'name' IS DISTINCT FROM 'hidden')")
+        for job in [
+            lambda: store.delete_entity(hidden.entity_id),
+            lambda: store.retire_field("things", "/name"),
+            lambda: store.define_index("things", ["name"]),
+            lambda: store.forget(*ALWAYS),
+            lambda: list(store.export()),
+            store.rebuild,
+            store.verify,
+        ]:
+            with pytest.raises(everwas.Conflict, match="NO FORCE ROW LEVEL SECURITY"):
+                job()
+        assert rows(db) == before
+        assert thing(store, name="shown").content == {"name": "shown"}
