@@ -9202,8 +9202,8 @@ CREATE TYPE doing AS (
     url text COLLATE "C", observation_id uuid, browser text COLLATE "C"
 );
 
--- The privacy rules of each action, as one regular expression.
-CREATE TYPE privacy_rules AS (hide text, skip text);
+-- The privacy rules of each action, and of both, as one regular expression.
+CREATE TYPE privacy_rules AS (hide text, skip text, either text);
 
 -- ==== activity/activity_observers
 -- Listing the buckets.
@@ -9483,7 +9483,7 @@ BEGIN
     IF action NOT IN ('hide', 'skip') THEN
         PERFORM raise_problem(problem('bad_action', NULL::text));
     END IF;
-    RETURN require_pattern(comparable(pattern));
+    RETURN directed(require_pattern(comparable(pattern)));
 END
 $body$;
 
@@ -9653,7 +9653,7 @@ BEGIN
         SELECT r.name, row_number()
             OVER (ORDER BY cardinality(string_to_array(r.name, '/')) DESC, r.name COLLATE "C" DESC) AS place,
                CASE WHEN r.content @> '{"ignoreCase": true}' OR r.pattern LIKE '(?i)%' THEN '(?i)' ELSE '' END
-                   || rule_regex(r.pattern) AS regex
+                   || directed(rule_regex(r.pattern)) AS regex
         FROM (SELECT r.content, r.content ->> 'name' AS name, r.content ->> 'pattern' AS pattern
               FROM rules_of('activity-categories') r) r
         ORDER BY place
@@ -9664,7 +9664,7 @@ BEGIN
         END IF;
         SELECT array_agg(t.value) FILTER (WHERE t.matches), array_agg(t.value) FILTER (WHERE NOT t.matches)
         INTO v_matched, texts
-        FROM (SELECT u.value, u.value COLLATE any_alphabet ~ v_rule.regex AS matches
+        FROM (SELECT u.value, as_read_by(v_rule.regex, u.value) COLLATE any_alphabet ~ v_rule.regex AS matches
               FROM (SELECT unnest(texts)) u (value) OFFSET 0) t;
         RETURN QUERY SELECT unnest(v_matched), v_rule.place, v_rule.name;
     END LOOP;
@@ -9715,25 +9715,20 @@ CREATE TYPE event AS (
     outcome text, ids uuid[], other_ids uuid[]
 );
 
--- Parses events, and settles what needs no look at the stored ones: the privacy rules, and a running stopwatch.
+-- What becomes of an event. The rest is its stored observation, if it has one.
+CREATE TYPE event_verdict AS (event_no integer, outcome text, entity_id uuid, version_id uuid, content jsonb);
+
 CREATE OR REPLACE FUNCTION everwas_internal.read_events(
-    events jsonb,
-    resource_name text
+    events jsonb
 ) RETURNS event[]
 LANGUAGE plpgsql STABLE SECURITY INVOKER
 AS $body$
 #variable_conflict use_variable
 DECLARE
-    v_rules privacy_rules;
-    v_any_rule text;
     v_json jsonb;
     v_event event;
     v_events event[] := '{}';
 BEGIN
-    IF resource_name <> 'afk-status' THEN
-        v_rules := read_privacy_rules();
-        v_any_rule := nullif(concat_ws('|', v_rules.hide, v_rules.skip), '');
-    END IF;
     FOR v_no IN 1..jsonb_array_length(events) LOOP
         v_json := events -> v_no - 1;
         v_event := ROW(v_no, parse_time(v_json ->> 'startAt'), parse_time(v_json ->> 'endAt'), v_json -> 'content', v_json -> 'content', false, NULL, as_ids(v_json -> 'ids'), as_ids(v_json -> 'otherIds'))::event;
@@ -9741,20 +9736,42 @@ BEGIN
             AND cardinality(v_event.ids) IN (0, 4) AND v_event.other_ids IS NOT NULL) IS NOT TRUE THEN
             PERFORM raise_problem(problem('bad_event') || jsonb_build_object('index', v_no - 1));
         END IF;
-
-        IF resource_name = 'stopwatch' AND v_event.content @> '{"running": true}' THEN
-            v_event.outcome := 'running';
-        ELSIF is_private(v_event.content, v_any_rule) THEN
-            IF is_private(v_event.content, v_rules.skip) THEN
-                v_event.outcome := 'skipped';
-            ELSE
-                v_event.content := hidden(v_event.content, v_rules.hide);
-                v_event.is_hidden := true;
-            END IF;
-        END IF;
         v_events := array_append(v_events, v_event);
     END LOOP;
     RETURN v_events;
+END
+$body$;
+
+-- Settles what needs no look at the stored events: the privacy rules, and a running stopwatch.
+CREATE OR REPLACE FUNCTION everwas_internal.screen_events(
+    events event[],
+    resource_name text
+) RETURNS event[]
+LANGUAGE plpgsql STABLE SECURITY INVOKER
+AS $body$
+#variable_conflict use_variable
+DECLARE
+    v_rules privacy_rules;
+    v_event event;
+BEGIN
+    IF resource_name <> 'afk-status' THEN
+        v_rules := read_privacy_rules();
+    END IF;
+    FOR v_no IN 1..cardinality(events) LOOP
+        v_event := events[v_no];
+        IF resource_name = 'stopwatch' AND v_event.content @> '{"running": true}' THEN
+            v_event.outcome := 'running';
+        ELSIF is_private(v_event.content, v_rules.either) IS NOT TRUE THEN
+            CONTINUE;
+        ELSIF is_private(v_event.content, v_rules.skip) THEN
+            v_event.outcome := 'skipped';
+        ELSE
+            v_event.content := hidden(v_event.content, v_rules.hide);
+            v_event.is_hidden := true;
+        END IF;
+        events[v_no] := v_event;
+    END LOOP;
+    RETURN events;
 END
 $body$;
 
@@ -9783,6 +9800,38 @@ BEGIN
 END
 $body$;
 
+-- Judges the events, once no other writer can change what the verdicts rest on: the observers, the type, and the
+-- observations that the events are copies of, with their contents.
+CREATE OR REPLACE FUNCTION everwas_internal.settled_verdicts(
+    events event[],
+    source jsonb,
+    correct_ends boolean
+) RETURNS event_verdict[]
+LANGUAGE plpgsql VOLATILE SECURITY INVOKER
+AS $body$
+#variable_conflict use_variable
+DECLARE
+    v_verdicts event_verdict[];
+    v_locked uuid[];
+    v_more uuid[];
+BEGIN
+    LOOP
+        CONTINUE WHEN NOT hold_versions(ARRAY(
+            SELECT e.current_version_id
+            FROM (SELECT * FROM observers_like(source ->> 'bucket', source ->> 'host')
+                  UNION ALL SELECT (SELECT t.entity_id FROM everwas.entities t WHERE t.resource_name = source #>> '{type,resourceName}')
+                 ) g (id), entity_by_id(g.id) e));
+        v_verdicts := ARRAY(SELECT j FROM judge_events(events, source, correct_ends) j);
+        v_more := lock_found(ARRAY(
+            SELECT unnest(ARRAY[j.entity_id, r.target_entity_id])
+            FROM unnest(v_verdicts) j, reference_at(j.version_id, '/content/contentVersionId') r), v_locked);
+        EXIT WHEN v_more IS NULL;
+        v_locked := v_locked || v_more;
+    END LOOP;
+    RETURN v_verdicts;
+END
+$body$;
+
 -- What becomes of each event that is still open, oldest first, which keeps the indexes dense. Of the copies of one
 -- event, the longest counts. It grows an observation only past the end of every version of that, so that a user's
 -- correction is not undone.
@@ -9790,7 +9839,7 @@ CREATE OR REPLACE FUNCTION everwas_internal.judge_events(
     events event[],
     source jsonb,
     correct_ends boolean
-) RETURNS TABLE (event_no integer, outcome text, entity_id uuid, version_id uuid, content jsonb)
+) RETURNS SETOF event_verdict
 LANGUAGE plpgsql STABLE SECURITY INVOKER
 AS $body$
 #variable_conflict use_variable
@@ -9878,6 +9927,65 @@ BEGIN
               FROM jsonb_each(content) m) m
         WHERE m.value NOT IN ('""', 'null'));
 END
+$body$;
+
+-- ==== activity/look_ahead
+-- Matching a pattern that looks ahead, in a time that grows only with the length of the text.
+--
+-- PostgreSQL tries a look-ahead anew at each place, but carries a look-behind along. So such a pattern is turned round,
+-- and tried on the reversed text: (?=.*bank) becomes (?<=knab.*).
+
+-- The regular expression to use, from one that as_regex has made.
+CREATE OR REPLACE FUNCTION everwas_internal.directed(
+    regex text
+) RETURNS text
+LANGUAGE plpgsql STABLE STRICT SECURITY INVOKER
+AS $body$
+#variable_conflict use_variable
+DECLARE
+    v_token text;
+    -- The last atom of the group under way, and all of that group before it, reversed.
+    v_atom text := '';
+    v_done text := '';
+    -- For each open group, how it opens and what came before it.
+    v_stack text[] := '{}';
+BEGIN
+    IF regex COLLATE "C" !~ '\(\?[=!]' THEN
+        RETURN regex;
+    END IF;
+    FOR v_token IN
+        SELECT (regexp_matches(regex COLLATE "C",
+            '\[(?:\\.|[^]\\])*\]|\\u....|\\.|\(\?(?::|<?[=!])|\{[0-9]+(?:,[0-9]*)?\}|.', 'g'))[1]
+    LOOP
+        IF v_token IN ('*', '+', '?') OR v_token LIKE '{_%' THEN
+            v_atom := v_atom || v_token;
+        ELSIF v_token LIKE '(%' THEN
+            v_stack := ARRAY[CASE v_token WHEN '(?=' THEN '(?<=' WHEN '(?!' THEN '(?<!'
+                                          ELSE replace(v_token, '<', '') END,
+                             v_atom || v_done] || v_stack;
+            v_atom := '';
+            v_done := '';
+        ELSIF v_token = ')' THEN
+            v_atom := v_stack[1] || v_atom || v_done || ')';
+            v_done := v_stack[2];
+            v_stack := v_stack[3:];
+        ELSE
+            v_done := v_atom || v_done;
+            v_atom := CASE v_token WHEN '^' THEN '$' WHEN '$' THEN '^' WHEN '\A' THEN '\Z' WHEN '\Z' THEN '\A'
+                                   WHEN '{' THEN '\{' ELSE v_token END;
+        END IF;
+    END LOOP;
+    RETURN v_atom || v_done || '(?#backwards)';
+END
+$body$;
+
+-- A text as a directed regular expression reads it.
+CREATE FUNCTION everwas_internal.as_read_by(
+    regex text,
+    value text
+) RETURNS text
+LANGUAGE sql STABLE AS $body$
+SELECT CASE WHEN regex LIKE '%(?#backwards)' THEN reverse(value) ELSE value END
 $body$;
 
 -- ==== activity/matching_buckets
@@ -10031,11 +10139,11 @@ DECLARE
     v_schema_version_id uuid;
     v_ids record;
 BEGIN
-    IF v_version_id IS NULL THEN
+    IF v_version_id IS NULL OR NOT hold_versions(ARRAY[v_version_id]) THEN
         PERFORM lock_lookups('observer', jsonb_build_array(ARRAY[v_bucket, v_host]));
         v_version_id := (SELECT o.version_id FROM observers() o WHERE o.bucket = v_bucket AND o.host = v_host LIMIT 1);
     END IF;
-    IF v_version_id IS NOT NULL THEN
+    IF v_version_id IS NOT NULL AND hold_versions(ARRAY[v_version_id]) THEN
         RETURN v_version_id;
     END IF;
     v_device := device_of(v_bucket, v_host);
@@ -10185,7 +10293,7 @@ BEGIN
             v_rules.skip := concat_ws('|', v_rules.skip, v_rule.regex);
         END IF;
     END LOOP;
-    RETURN v_rules;
+    RETURN ROW(directed(v_rules.hide), directed(v_rules.skip), directed(nullif(concat_ws('|', v_rules.hide, v_rules.skip), '')))::privacy_rules;
 END
 $body$;
 
@@ -10211,7 +10319,7 @@ BEGIN
         v_text := v_texts ->> v_no;
         -- A URL inside a URL is encoded twice, and a query has + for a space.
         FOR v_decodings IN 0..3 LOOP
-            IF comparable(v_text) COLLATE any_alphabet ~* regex THEN
+            IF as_read_by(regex, comparable(v_text)) COLLATE any_alphabet ~* regex THEN
                 RETURN true;
             END IF;
             v_decoded := CASE WHEN v_text COLLATE "C" ~ '%[0-9A-Fa-f][0-9A-Fa-f]' THEN percent_decoded(v_text)
@@ -10269,7 +10377,7 @@ PERFORM check_rights('everwas.record_events(jsonb, jsonb, boolean)');
 DECLARE
     v_events event[];
     v_event event;
-    v_judged record;
+    v_judged event_verdict;
     v_schema_version_id uuid;
     v_observer_version_id uuid;
     v_versions jsonb[];
@@ -10285,10 +10393,11 @@ BEGIN
     END IF;
     events := events #> '{}';
     PERFORM check_submission(events);
-    v_events := read_events(events, source #>> '{type,resourceName}');
+    v_events := read_events(events);
     PERFORM lock_lookups(source #>> '{type,resourceName}', (SELECT jsonb_agg(e.start_at) FROM unnest(v_events) e));
+    v_events := screen_events(v_events, source #>> '{type,resourceName}');
 
-    FOR v_judged IN SELECT * FROM judge_events(v_events, source, correct_ends IS TRUE) LOOP
+    FOREACH v_judged IN ARRAY settled_verdicts(v_events, source, correct_ends IS TRUE) LOOP
         v_event := v_events[v_judged.event_no];
         v_event.outcome := v_judged.outcome;
         v_events[v_judged.event_no] := v_event;
@@ -10531,19 +10640,28 @@ DECLARE
     v_window doing;
     v_part doing;
     v_tab stretch;
-    v_first integer := 1;
+    -- The tabs that have not ended yet, as a linked list from place 0, so that a long tab keeps no others in it.
+    v_next integer[];
+    v_before integer;
+    v_no integer;
     v_covered_to timestamptz;
 BEGIN
+    FOR v_place IN 0..cardinality(tabs) LOOP
+        v_next[v_place] := v_place + 1;
+    END LOOP;
     FOREACH v_window IN ARRAY windows LOOP
-        WHILE (tabs[v_first]).end_at <= v_window.start_at LOOP
-            v_first := v_first + 1;
-        END LOOP;
         v_part := v_window;
         v_covered_to := v_window.start_at;
-        FOR v_no IN v_first..cardinality(tabs) LOOP
+        v_before := 0;
+        LOOP
+            v_no := v_next[v_before];
             v_tab := tabs[v_no];
-            EXIT WHEN v_tab.start_at >= v_window.end_at;
-            CONTINUE WHEN v_tab.end_at <= v_window.start_at;
+            EXIT WHEN (v_tab.start_at < v_window.end_at) IS NOT TRUE;
+            IF v_tab.end_at <= v_window.start_at THEN
+                v_next[v_before] := v_next[v_no];
+                CONTINUE;
+            END IF;
+            v_before := v_no;
             IF v_tab.start_at > v_covered_to THEN
                 v_part.start_at := v_covered_to;
                 v_part.end_at := v_tab.start_at;

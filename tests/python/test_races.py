@@ -76,6 +76,10 @@ def give_up_key(store, known):
     return store.update_entity(known.tool.version_id, {"serial": "other"})
 
 
+def narrow_tools(store, known):
+    store.define_type("tools", TOOL | {"serial": field("string", enum=["old"])})
+
+
 def twins(store, known):
     return [thing(store, name="twin") for _ in range(2)]
 
@@ -109,6 +113,12 @@ RACES = {
     "a key given up, then put": (give_up_key, put(serial="old", link=None), None),
     "a key deleted, then taken": (delete("tool"), tool(serial="old"), None),
     "a key kept, then taken": (put(serial="old", link=None), tool(serial="old"), "UNIQUE-1"),
+    "a key changed, then put as it was": (put(serial="old", link=None), put(serial="old"), None),
+    "a key deleted, then put as it was": (delete("tool"), put(serial="old"), None),
+    "a narrower type, then a put": (narrow_tools, put(serial="new"), "FIELD-1"),
+    "a narrower type, then a new entity": (narrow_tools, tool(serial="new"), "FIELD-1"),
+    "a narrower type, then a next version": (narrow_tools, give_up_key, "FIELD-1"),
+    "a new entity, then a narrower type": (tool(serial="new"), narrow_tools, None),
     "deletion, then reference": (delete("thing"), refer("link"), "ENTITY-6"),
     "next version and deletion, then reference": (
         lambda s, k: (update(s, k), delete("thing")(s, k)),
@@ -136,7 +146,7 @@ RACES = {
     "writer, then a change of mode": (update, lambda s, k: (s.set_writers("serial"), s.set_writers("parallel")), None),
 }
 # What the second does not depend on may pass an old snapshot by, as if it had come first.
-INDEPENDENT = {"reference, then deletion", "next version, then retry"}
+INDEPENDENT = {"reference, then deletion", "next version, then retry", "a new entity, then a narrower type"}
 
 
 @pytest.mark.parametrize("isolation", ISOLATIONS)
@@ -240,3 +250,82 @@ def test_readers_never_wait(dsn, db, store, mode):
             begin_retirement(writer)
             writer.set_writers("parallel" if mode == "serial" else "serial")
             assert every_read(reader, seen) == before
+
+
+def test_a_put_follows_its_key_to_a_holder_that_is_being_deleted(dsn, db, store):
+    store.set_writers("parallel")
+    known, heir = prepared(store), store.create_entity("tools", {})
+    with connect(dsn) as deleter, connect(dsn) as putter:
+        with deleter.transaction():
+            with db.transaction():
+                batch = everwas.Store(db).batch()
+                batch.update_entity(known.tool, {})
+                batch.update_entity(heir, {"serial": "old"})
+                batch.submit()
+                deleted = in_background(everwas.Store(deleter).delete_entity, heir.entity_id)
+                waiting(dsn)
+                outcome = in_background(put(serial="old", link=None), everwas.Store(putter), known)
+                waiting(dsn, 2)
+            deleted.result()
+            waiting(dsn)
+        assert [saved.outcome for saved in outcome.result()] == ["created"]
+
+
+@pytest.mark.parametrize("race", ["restriction, then deletion", "first entity, then type deleted"])
+def test_a_deletion_without_foreign_keys_still_notices_what_its_snapshot_misses(db, store, mode, race):
+    (first, second, _), known = RACES[race], prepared(store)
+    db.execute("SET session_replication_role = replica; SET default_transaction_isolation = 'repeatable read'")
+    with pytest.raises(psycopg.errors.SerializationFailure), db.transaction():
+        db.execute("SELECT")
+        first(store, known)
+        second(everwas.Store(db), known)
+    assert store.verify() == []
+
+
+def record_without_ids(store, start, end):
+    name = {"resourceName": "app-windows", "displayName": "Windows", "description": "Windows"}
+    source = {"bucket": "windows", "host": "laptop", "type": name | {"fields": {"title": field("string")}}}
+    events = [{"startAt": at(start), "endAt": at(end), "content": {"title": f"from {start}"}}]
+    return [each.outcome for each in store.record_events(source, events)]
+
+
+def delete_observer(store):
+    store.delete_entity(store.activity_observers()[0].observer_id)
+
+
+def correct_end(store):
+    [observation] = store.list_observations(*ALWAYS)
+    store.update_entity(observation.version_id, observation.content | {"endAt": at(3)})
+
+
+@pytest.mark.parametrize("isolation", ISOLATIONS[:2])
+@pytest.mark.parametrize(
+    ("first", "period", "outcome", "observations"),
+    [(delete_observer, (5, 6), "added", 2), (correct_end, (0, 4), "grown", 1), (correct_end, (0, 2), "shorter", 1)],
+)
+def test_recording_decides_after_it_has_waited(dsn, db, store, mode, isolation, first, period, outcome, observations):
+    record_without_ids(store, 0, 1)
+    with connect(dsn) as other:
+        other.execute(f"SET default_transaction_isolation = '{isolation}'")
+        with db.transaction():
+            first(everwas.Store(db))
+            late = in_background(record_without_ids, everwas.Store(other), *period)
+            waiting(dsn)
+        if isinstance(late.exception(), psycopg.errors.SerializationFailure):
+            late = in_background(record_without_ids, everwas.Store(other), *period)
+        assert late.result() == [outcome]
+    assert len(list(store.list_observations(*ALWAYS))) == observations
+    assert len(list(store.list_entities(resource_name="app-windows"))) == observations
+
+
+def test_two_first_recordings_under_old_snapshots_make_one_observer(dsn, db, store, mode):
+    record_without_ids(store, 0, 1)
+    delete_observer(store)
+    with connect(dsn) as other:
+        other.execute("SET default_transaction_isolation = 'repeatable read'")
+        with db.transaction():
+            record_without_ids(everwas.Store(db), 2, 3)
+            late = in_background(record_without_ids, everwas.Store(other), 4, 5)
+            waiting(dsn)
+        assert isinstance(late.exception(), psycopg.errors.SerializationFailure)
+        assert (record_without_ids(everwas.Store(other), 4, 5), len(store.activity_observers())) == (["added"], 1)
