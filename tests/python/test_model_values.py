@@ -9,6 +9,7 @@ from ipaddress import IPv4Address
 from pathlib import Path
 from typing import Annotated, Any, Literal, NamedTuple
 from uuid import UUID, uuid4
+from zoneinfo import ZoneInfo
 
 import pydantic
 import pytest
@@ -82,6 +83,7 @@ KEPT = [
     (frozenset[timedelta], [1], "array"),
     (deque[int], [1, 2], "array"),
     (pydantic.RootModel[list[Hashed]], ["x"], "array"),
+    (create_model("Plain", __config__={"use_enum_values": True}, kind=Kind), {"kind": "cat"}, "object"),
     (Hashed, "x", "string"),
     (Annotated[str, pydantic.BeforeValidator(lambda text: text + uuid4().hex)], "x", "string"),
     (
@@ -195,6 +197,13 @@ def test_what_another_caller_spelt_differently_is_read(store):
     holders = store.model("holders", model)
     store.create_entity("holders", {"free": [Decimal("0.10")], "due": "2001-01-01", "secret": "x"})
     assert dict(holders.page().rows[0].content) == {"free": [0.1], "due": date(2001, 1, 1), "secret": "x"}
+
+
+@pytest.mark.parametrize("fold", [0, 1])
+def test_a_time_in_a_repeated_hour_is_saved(store, fold):
+    model, at = create_model("Holder", at=datetime), datetime(2026, 10, 25, 2, 30, tzinfo=ZoneInfo("Europe/Paris"))
+    saved = store.model("holders", model).create(model(at=at.replace(fold=fold)))
+    assert saved.content.at == datetime(2026, 10, 25, fold, 30, tzinfo=UTC)
 
 
 def test_a_dataclass_is_not_initialised_twice(store):

@@ -7,6 +7,7 @@ from collections.abc import Callable, Mapping
 from datetime import date, time
 from enum import Enum
 from functools import partial
+from operator import attrgetter
 from typing import Any
 
 from pydantic_core import SchemaValidator, core_schema
@@ -25,6 +26,21 @@ class MadeUp(Exception):
 
 def bare_validator(schema: Mapping[str, Any]) -> SchemaValidator:
     return SchemaValidator(_bare(dict(schema), {}))
+
+
+def runs_own_code(node: Any) -> bool:
+    """Whether validating by this core schema calls anything of the application's."""
+    if isinstance(node, list | tuple):
+        return any(map(runs_own_code, node))
+    if not isinstance(node, dict):
+        return False
+    function = node.get("function")
+    return (
+        (callable(function) and not _is_pydantics(function))
+        or bool(node.get("post_init") or node.get("custom_init"))
+        or node.get("default_factory") not in (None, list, dict, set)
+        or any(map(runs_own_code, node.values()))
+    )
 
 
 def _bare(node: Any, config: Node, name: str = "") -> Any:
@@ -77,8 +93,9 @@ def _rewritten(node: Node, config: Node, name: str) -> Any:
 
 
 def _is_pydantics(function: Any) -> bool:
-    """Those make a Path or a URL of its text."""
-    return str(getattr(getattr(function, "func", function), "__module__", "")).startswith("pydantic")
+    """Those make a Path or a URL of its text, and an attrgetter serves `use_enum_values`."""
+    module = str(getattr(getattr(function, "func", function), "__module__", ""))
+    return module.startswith("pydantic") or isinstance(function, attrgetter)
 
 
 def _model(cls: Any, validated: tuple[Node, Node | None, set[str]]) -> Any:

@@ -9,7 +9,7 @@ from pydantic import TypeAdapter, ValidationError
 from pydantic_core import PydanticSerializationError, SchemaValidator
 
 from everwas.client.errors import Conflict, Invalid
-from everwas.client.models.bare import MadeUp, bare_validator
+from everwas.client.models.bare import MadeUp, bare_validator, runs_own_code
 from everwas.client.models.json_schema import json_schema_of
 from everwas.client.models.values import Place, as_stored, differences, pointer, storable, with_floats
 
@@ -58,10 +58,13 @@ class Described(Generic[M]):
 
     def _read(self, stored: Any) -> M:
         """The model's own validation is used if it leaves the stored values alone, since it may also set others."""
-        checked = members = None
+        checked: M | None = None
+        members = None
         # A validator can raise anything.
         with suppress(Exception):
             checked = self._adapter.validate_python(with_floats(stored), **_BY_NAME)
+            if not self._runs_own_code:
+                return checked
             members = self._stored(checked)
         if checked is not None and members == stored:
             return checked
@@ -81,6 +84,10 @@ class Described(Generic[M]):
             respelt = self._stored(bare)
         is_kept = all(members[name] in (stored[name], respelt.get(name, ...)) for name in members if name in stored)
         return checked if is_kept else bare
+
+    @cached_property
+    def _runs_own_code(self) -> bool:
+        return runs_own_code(self._adapter.core_schema)
 
     @cached_property
     def _bare(self) -> SchemaValidator:

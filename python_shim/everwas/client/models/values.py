@@ -3,7 +3,7 @@
 from collections import deque
 from collections.abc import Iterator, Mapping
 from dataclasses import fields, is_dataclass
-from datetime import date
+from datetime import date, datetime, timezone
 from decimal import Decimal
 from enum import Enum
 from typing import Any
@@ -71,8 +71,14 @@ def differences(given: Any, read: Any, place: Place = ()) -> Iterator[tuple[Plac
     elif isinstance(given, list | tuple) and type(given) is type(read) and len(given) == len(read):
         for index, pair in enumerate(zip(given, read, strict=True)):
             yield from differences(*pair, (*place, index))
-    elif given != read:
+    elif _comparable(given) != _comparable(read):
         yield place, given, read
+
+
+def _comparable(value: Any) -> Any:
+    """To Python, a time in the hour that a zone repeats equals no time of another zone."""
+    is_moment = isinstance(value, datetime) and value.utcoffset() is not None
+    return value.replace(tzinfo=timezone(value.utcoffset())) if is_moment else value
 
 
 def _members(value: Any) -> Mapping[Any, Any] | None:
