@@ -6,7 +6,9 @@ import os
 
 from tests.support.cluster import connect, temporary_cluster, value
 
-NAMES = ["saving", "records", "activity", "costs", "importing", "memory", "scaling", "writers", "limits", "full"]
+NAMES = [
+    "saving", "records", "activity", "costs", "importing", "memory", "scaling", "writers", "tenants", "limits", "full"
+]  # fmt: skip
 
 parser = argparse.ArgumentParser(description=__doc__)
 parser.add_argument("names", nargs="*", metavar="NAME", help=f"of {', '.join(NAMES)}; by default the first")

@@ -67,7 +67,10 @@ class AsyncStore(AsyncWrites, AsyncReads, AsyncKeys, AsyncHistory, AsyncQuestion
                             async for change in follower.changes(after):
                                 after = change.seq
                                 yield change
-                            async for _ in own.notifies(timeout=poll_seconds, stop_after=1):
+                            # Switching notifications off sends a last one, which ends a long wait.
+                            must_poll = poll_seconds > POLL_SECONDS and not await follower.notifies()
+                            timeout = POLL_SECONDS if must_poll else poll_seconds
+                            async for _ in own.notifies(timeout=timeout, stop_after=1):
                                 pass
             except Unavailable as error:
                 outage.note(error)

@@ -35,9 +35,16 @@ class AsyncUpkeep(AsyncRunner):
         """Counts and sizes."""
         return await self._run(scalar("stats"))
 
-    async def set_writers(self, mode: Literal["serial", "parallel"]) -> None:
-        """Choose whether writers take turns, or wait only for those that they conflict with."""
-        await self._write(void("set_writers", mode=mode))
+    async def set_writers(self, mode: Literal["serial", "parallel"], notify: bool | None = None) -> None:
+        """Choose whether writers take turns, or wait only for those that they conflict with.
+
+        `notify` switches their notifications on or off, and None leaves that as it is.
+        """
+        await self._write(void("set_writers", mode=mode, notify=notify))
+
+    async def notifies(self) -> bool:
+        """Whether writers send a notification when they commit."""
+        return await self._run(scalar("notifies"))
 
     async def writers(self) -> list[Writer]:
         """The sessions that hold the writers' lock or wait for it."""

@@ -68,7 +68,10 @@ class Store(Writes, Reads, Keys, History, Questions, Upkeep, Activity):
                             for change in follower.changes(after):
                                 after = change.seq
                                 yield change
-                            for _ in own.notifies(timeout=poll_seconds, stop_after=1):
+                            # Switching notifications off sends a last one, which ends a long wait.
+                            must_poll = poll_seconds > POLL_SECONDS and not follower.notifies()
+                            timeout = POLL_SECONDS if must_poll else poll_seconds
+                            for _ in own.notifies(timeout=timeout, stop_after=1):
                                 pass
             except Unavailable as error:
                 outage.note(error)

@@ -36,9 +36,16 @@ class Upkeep(Runner):
         """Counts and sizes."""
         return self._run(scalar("stats"))
 
-    def set_writers(self, mode: Literal["serial", "parallel"]) -> None:
-        """Choose whether writers take turns, or wait only for those that they conflict with."""
-        self._write(void("set_writers", mode=mode))
+    def set_writers(self, mode: Literal["serial", "parallel"], notify: bool | None = None) -> None:
+        """Choose whether writers take turns, or wait only for those that they conflict with.
+
+        `notify` switches their notifications on or off, and None leaves that as it is.
+        """
+        self._write(void("set_writers", mode=mode, notify=notify))
+
+    def notifies(self) -> bool:
+        """Whether writers send a notification when they commit."""
+        return self._run(scalar("notifies"))
 
     def writers(self) -> list[Writer]:
         """The sessions that hold the writers' lock or wait for it."""
