@@ -1,0 +1,69 @@
+"""What is removed is gone from every table, cursor and export, and after a scrub from every file."""
+
+from itertools import chain
+from types import SimpleNamespace
+
+import pytest
+
+import everwas
+from everwas.embedded.scrub import scrub
+from everwas.embedded.server import Server
+from tests.support.canaries import Canaries, cursors, export, files, tables, text_columns
+from tests.support.cluster import connect
+from tests.support.removals import REMOVALS
+
+HOLDS_NO_USER_TEXT = {
+    "everwas.calls.saved_by": "a role's name",
+    "everwas.entities.category": "one of four words",
+    "everwas.staged_records.record": "is empty once a restore has returned",
+    "everwas.time_zones.name": "the server's zones",
+    "everwas.versions.category": "one of four words",
+}
+
+
+@pytest.fixture(scope="module", params=["serial", "parallel"])
+def found(request, tmp_path_factory):
+    """Where the canaries are before and after all removals, which share one store so that their features meet."""
+    folder, canaries = tmp_path_factory.mktemp("canaries") / "store", Canaries()
+    try:
+        with everwas.connect(folder) as store:
+            dsn = Server(folder).start()
+            store.set_writers(request.param)
+            runs = [means(store, name.replace("_", "-"), canaries.of(name)) for name, means in REMOVALS.items()]
+            for run in runs:
+                next(run)
+            with connect(dsn) as db:
+                db.execute("ANALYZE")
+                db.execute("CHECKPOINT")
+            found = SimpleNamespace(planted=set(canaries.places.values()), columns=text_columns(dsn))
+            found.before = canaries.search(chain(tables(dsn), cursors(dsn), export(dsn)))
+            found.in_files_before = canaries.search(files(folder))
+            for run in runs:
+                assert list(run) == []
+            found.after = canaries.search(chain(tables(dsn), cursors(dsn), export(dsn)))
+            found.faults = store.verify()
+        scrub(folder)
+        found.in_files_after = canaries.search(files(folder))
+    finally:
+        Server(folder).stop()
+    found.kept = {(owner, place) for owner, place in canaries.places.values() if place.startswith("kept ")}
+    return found
+
+
+def test_the_search_finds_canaries_wherever_text_can_be(found):
+    assert set(found.before) == set(found.in_files_before) == found.planted
+    sources = set().union(*found.before.values())
+    assert sources >= {"cursor", "export"}
+    assert found.columns - sources == set(HOLDS_NO_USER_TEXT), "plant a canary there, in tests/support/removals.py"
+
+
+@pytest.mark.parametrize("where", ["after", "in_files_after"])
+@pytest.mark.parametrize("means", REMOVALS)
+def test_only_what_must_stay_is_left(found, means, where):
+    left = {place: sources for place, sources in getattr(found, where).items() if place[0] == means}
+    assert {place: sources for place, sources in left.items() if place not in found.kept} == {}
+    assert set(left) == {place for place in found.kept if place[0] == means}
+
+
+def test_the_store_is_sound_afterwards(found):
+    assert found.faults == []

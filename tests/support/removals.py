@@ -1,0 +1,150 @@
+"""Each means of removal that the manual offers, with canaries in every place that it must clear.
+
+To add one, write a generator under `@removal`. It gets a store, a name for its type and `canary`. It plants its
+canaries, yields, and then removes them. Each `canary(place)` must be gone afterwards, but one whose place begins with
+"kept " must stay.
+"""
+
+from random import Random
+
+from tests.support.data import ALWAYS, array_of, at, field
+
+REMOVALS = {}
+# Too large for a row, and too random to be compressed out of sight.
+_BALLAST = Random(0).randbytes(6000).hex()
+FIELDS = {
+    "serial": field("string"),
+    "text": field("string"),
+    "long": field("string"),
+    "meta": field("json"),
+    "page": field("object", fields={"title": field("string"), "kept": field("string")}),
+    "tabs": array_of("object", fields={"title": field("string"), "kept": field("string")}),
+    "site": field("reference", onDelete="restrict"),
+}
+
+
+def removal(means):
+    REMOVALS[means.__name__] = means
+    return means
+
+
+def contents(canary, age):
+    """Content with a canary in each kind of place."""
+    return {
+        "serial": canary(f"{age} unique key"),
+        "text": canary(f"{age} text"),
+        "long": canary(f"{age} long text") + _BALLAST,
+        "meta": {"secret": {"deep": [canary(f"{age} json value")], canary(f"{age} json name"): 1}, "n": 1},
+        "page": {"title": canary(f"{age} nested field")},
+        "tabs": [{"title": canary(f"{age} element")}],
+    }
+
+
+def plant_record(store, name, canary, fields=FIELDS):
+    """A record with a past, keys, a restriction and a neighbour on either side, so that it ends a page."""
+    store.define_type(name, fields)
+    store.define_index(name, ["/serial"], is_unique=True)
+    store.define_index(name, ["/meta"], is_unique=True)
+    store.define_index(name, ["/text", "/page/title"])
+    site, _ = (
+        store.create_entity(name, {"serial": serial, "page": {"kept": canary(f"kept {serial}")}}) for serial in "az"
+    )
+    first = store.create_entity(name, contents(canary, "old"))
+    second = store.update_entity(first.version_id, contents(canary, "new") | {"site": site.version_id})
+    store.put_entities(name, ["/serial"], [second.content])
+    return site, second
+
+
+@removal
+def delete_entity(store, name, canary):
+    site, record = plant_record(store, name, canary)
+    with store.context(reason=canary("context")):
+        record = store.update_entity(record.version_id, record.content)
+        batch = store.put_entities(name, ["/serial"], [{"serial": canary(f"key of batch {n}")} for n in range(2)])
+    store.observe(site.version_id, record.version_id, at(0), at(1))
+    yield
+    with store.context(reason=canary("kept context of a deletion")):
+        for each in (record, *batch):
+            store.delete_entity(each.entity_id)
+
+
+@removal
+def delete_a_type(store, _, canary):
+    name, link, key, retired = map(canary, ["resource name", "reference's name", "key's name", "retired name"])
+    fields = {
+        link: field("reference", onDelete="restrict"),
+        key: field("string", enum=[canary("enum")], description=canary("field's description")),
+        retired: field("string"),
+    }
+    with store.context(reason=canary("context")):
+        schema = store.get_version(store.define_type(name, fields, canary("display name"), canary("description")))
+    store.define_index(name, [key], is_unique=True)
+    store.retire_field(name, f"/{retired}", context={"reason": canary("context of a retirement")})
+    target = store.create_entity(name, {key: canary("enum")})
+    holder = store.create_entity(name, {link: target.version_id})
+    yield
+    for each in (holder, target, schema):
+        store.delete_entity(each.entity_id)
+
+
+@removal
+def forget(store, name, canary):
+    site, record = plant_record(store, name, canary)
+    with store.context(reason=canary("context")):
+        earlier = store.create_entity(name, {"serial": canary("content before a correction")})
+        seen = store.observe(site.version_id, earlier.version_id, at(0), at(1))
+        store.update_entity(seen.version_id, seen.content | {"contentVersionId": record.version_id})
+    yield
+    store.forget(*ALWAYS, resource_name=name, batch_size=1)
+
+
+@removal
+def retire_field(store, name, canary):
+    text = field("string", description=canary("definition"))
+    _, record = plant_record(store, name, canary, FIELDS | {"text": text})
+    kept = {"kept": canary("kept neighbour")}
+    # Without its secret, this key is the same as the record's.
+    store.create_entity(name, {"meta": {"secret": canary("equal key"), "n": 1}, "page": kept, "tabs": [kept]})
+    yield
+    for path in ["/serial", "/long", "/meta/secret", "/page/title", "/tabs/*/title"]:
+        store.retire_field(name, path, batch_size=2)
+    store.retire_field(name, "/text")
+    store.update_entity(record.version_id, contents(canary, "late"))
+
+
+def _apply_rule(store, name, canary, action):
+    def record(start, end, title, **more):
+        content = {"app": "browser", "title": title, **more}
+        store.record_events(source, [{"startAt": at(start), "endAt": at(end), "content": content}])
+
+    def private(age):
+        extra = {"deep": [canary(f"{age} extra value")], canary(f"{age} extra name"): canary(f"{age} long") + _BALLAST}
+        return {"title": f"{name} {canary(f'{age} title')}", "url": canary(f"{age} url"), "extra": extra}
+
+    fields = {"app": field("string"), "title": field("string"), "url": field("string"), "extra": field("json")}
+    kind = {"resourceName": f"aw-{name}", "displayName": name, "description": name, "fields": fields}
+    source = {"bucket": name, "host": "desk", "type": kind}
+    for start, title in enumerate(["a", "z"]):
+        record(start, start + 1, f"{title} {canary('kept title')}")
+    store.define_index(f"aw-{name}", ["/title", "/url"])
+    # A hidden event keeps its observation, and that keeps its context.
+    with store.context(reason=canary("kept context" if action == "hide" else "context")):
+        record(2, 3, **private("stored"))
+        record(2, 4, **private("stored"))
+    record(4, 5, f"{name} {canary('title before a correction')}")
+    [seen] = store.list_observations(at(4), at(5), f"aw-{name}")
+    store.update_entity(seen.content["contentVersionId"], {"title": "corrected"})
+    yield
+    store.add_privacy_rule(name, action, batch_size=2)
+    record(2, 4, **private("stored"))
+    record(6, 7, **private("late"))
+
+
+@removal
+def hide_by_rule(store, name, canary):
+    yield from _apply_rule(store, name, canary, "hide")
+
+
+@removal
+def skip_by_rule(store, name, canary):
+    yield from _apply_rule(store, name, canary, "skip")
