@@ -1,140 +1,101 @@
-"""Eight parallel writers who get in each other's way, beside a follower, a standby, and crashes of the server."""
+"""Eight writers who run free and get in each other's way, beside a follower, a standby, and crashes of the server.
 
-import random
+They work in bursts, and some serial order must explain each.
+"""
+
 import threading
-import time
-from collections import Counter
-from contextlib import suppress
+from contextlib import closing, suppress
+from random import Random
 
 import psycopg
 import pytest
 
-import everwas
 from tests.support.cluster import connect, crash, standby_of, wait_until
 from tests.support.concurrency import ISOLATIONS, in_background
-from tests.support.data import SOAK, field
-from tests.support.model import Model
+from tests.support.data import SOAK
+from tests.support.referee import Referee
+from tests.support.rounds import next_round
+from tests.support.transactions import Session
+from tests.support.writer import Writer
 
-FIELDS = {"count": field("integer"), "link": field("reference"), "held": field("reference", onDelete="restrict")}
-MEMBERS = ["entityId", "versionId", "previousVersionId", "category", "schemaVersionId", "content"]
-CRASHES, COMMITS_BETWEEN = (10, 400) if SOAK else (1, 150)
-# The model needs what was deleted too, so a trigger of the test's keeps a copy, and the place of each call.
-WITNESS = """
-    CREATE TABLE public.saved (LIKE everwas.versions);
-    CREATE TABLE public.placed (LIKE everwas.calls);
-    CREATE FUNCTION public.witness() RETURNS trigger LANGUAGE plpgsql AS $$
-    BEGIN
-        EXECUTE format('INSERT INTO public.%I SELECT ($1).*', TG_ARGV[0]) USING NEW;
-        RETURN NULL;
-    END $$;
-    CREATE TRIGGER witness AFTER INSERT ON everwas.versions FOR EACH ROW EXECUTE FUNCTION public.witness('saved');
-    CREATE TRIGGER witness AFTER UPDATE OF feed_seq ON everwas.calls
-        FOR EACH ROW EXECUTE FUNCTION public.witness('placed')"""
-IN_FEED_ORDER = """
-    SELECT c.feed_seq + (r.seq - c.first_seq), r.entity_id::text, r.version FROM (
-        SELECT seq, entity_id, everwas_internal.version_json(
-            entity_id, version_id, previous_version_id, category, schema_version_id, content) AS version FROM saved
-        UNION ALL SELECT seq, entity_id, NULL FROM everwas.removals) r
-    LEFT JOIN placed c ON r.seq BETWEEN c.first_seq AND c.last_seq ORDER BY 1"""
+WRITERS = 8
+CRASHES, BURSTS_BETWEEN = (10, 12) if SOAK else (1, 6)
+MODES = ["parallel", "parallel", "serial", "parallel", "parallel"]
+NEXT_CHANGES = "SELECT seq, kind, entity_id::text, coalesce(version_id::text, path) FROM everwas.changes(%s, 7)"
 
 
-def act(store, chance, recent):
-    """One call on the few newest entities and the few keys that there are, so that writers often meet."""
-    some, other = chance.choice(recent[-12:]), chance.choice(recent[-12:])
-    content = {"count": chance.randrange(len(recent) // 4, len(recent) // 4 + 8)}
-    content |= chance.choice([{}, {"link": other.version_id}, {"link": other.version_id}, {"held": other.version_id}])
-    match chance.randrange(6):
-        case 0:
-            recent.append(store.create_entity("a", content))
-        case 1 | 2:
-            recent.append(store.update_entity(some.version_id, content))
-        case 3:
-            recent.extend(store.put_entities("a", ["count"], [content, {"count": content["count"] + 1}]))
-        case 4:
-            recent.append(store.create_entity("a", content, version_id=some.version_id))
-        case 5:
-            store.delete_entity(some.entity_id)
+class Follower:
+    """Reads the feed by always passing its last seq."""
+
+    def __init__(self, dsn):
+        self.dsn, self.rows, self.last_seq, self.checked, self.is_done = dsn, [], 0, 0, threading.Event()
+        self.reading = in_background(self._read)
+
+    def close(self):
+        self.is_done.set()
+        self.reading.result()
+
+    def _read(self):
+        while not self.is_done.wait(0.05):
+            with suppress(psycopg.OperationalError), connect(self.dsn) as db:
+                while not self.is_done.wait(0.02):
+                    while rows := db.execute(NEXT_CHANGES, [self.last_seq]).fetchall():
+                        self.rows += rows
+                        self.last_seq = rows[-1][0]
+
+    def check(self, referee):
+        """It has all of the feed, in order, and beyond that only what has been deleted since."""
+        feed = {row[:4] for row in referee.feed}
+        wait_until(lambda: self.last_seq >= max(feed, default=[0])[0] or self.reading.done(), "a follower")
+        rows = list(self.rows)
+        assert rows == sorted(set(rows))
+        assert feed <= set(rows)
+        assert all(referee.model.is_deleted(row[2]) for row in set(rows[self.checked :]) - feed)
+        self.checked = len(rows)
 
 
-def write(dsn, seed, recent, tally, done):
-    chance = random.Random(seed)
-    while not done.is_set():
-        with suppress(psycopg.OperationalError, everwas.Unavailable), connect(dsn) as db:
-            db.execute("SET deadlock_timeout = 20")
-            store = everwas.Store(db)
-            while not done.is_set():
-                db.execute(f"SET default_transaction_isolation = '{chance.choice([*ISOLATIONS, ISOLATIONS[0]])}'")
-                try:
-                    with db.transaction(force_rollback=chance.random() < 0.1), store.context(writer=seed):
-                        if chance.random() < 0.05:
-                            db.execute("SET CONSTRAINTS ALL IMMEDIATE")
-                        for _ in range(chance.randint(1, 4)):
-                            try:
-                                with db.transaction(force_rollback=chance.random() < 0.15):
-                                    act(store, chance, recent)
-                            except (everwas.Conflict, everwas.Gone, everwas.NotFound, everwas.Invalid) as problem:
-                                tally[problem.rule] += 1
-                    tally["ended"] += 1
-                except (psycopg.errors.SerializationFailure, psycopg.errors.DeadlockDetected) as error:
-                    tally[error.sqlstate] += 1
-        time.sleep(0.05)
+def burst(sessions, transactions, interrupt=None):
+    def write(session, own):
+        for transaction in own:
+            session.run(transaction)
 
-
-def follow(dsn, done):
-    """The seqs that a reader gets by always passing its last."""
-    seen, is_last_round = [0], False
-    while not is_last_round:
-        is_last_round = done.wait(0.02)
-        with suppress(psycopg.OperationalError), connect(dsn) as db:
-            while rows := db.execute("SELECT seq FROM everwas.changes(%s, 7)", [seen[-1]]).fetchall():
-                seen += [seq for (seq,) in rows]
-    return seen[1:]
+    writers = [in_background(write, session, transactions[n::WRITERS]) for n, session in enumerate(sessions)]
+    try:
+        if interrupt:
+            interrupt(lambda: sum(t.fate is not None for t in transactions) >= 3 or any(w.done() for w in writers))
+    finally:
+        failures = [writer.exception() for writer in writers]
+    for failure in filter(None, failures):
+        raise failure
 
 
 @pytest.mark.soaked
-def test_the_commits_in_the_feeds_order_satisfy_the_model(own_cluster):
-    dsn, tally, written, followed = own_cluster.installed(), Counter(), threading.Event(), threading.Event()
-    with connect(dsn) as db:
-        db.execute(WITNESS.encode())
-        store = everwas.Store(db)
-        store.set_writers("parallel")
-        schema = store.get_version(store.define_type("a", FIELDS))
-        store.define_index("a", ["count"], is_unique=True)
-        recent = [store.create_entity("a", {}) for _ in range(3)]
+def test_what_commits_is_what_some_serial_order_gives(own_cluster):
+    dsn, random = own_cluster.installed(), Random(8)
+    writer, sessions = Writer(random, is_alone=False), [Session(dsn) for _ in range(WRITERS)]
 
-    with standby_of(own_cluster, dsn) as standby_dsn:
-        followers = [in_background(follow, each, followed) for each in (dsn, standby_dsn)]
-        writers = [in_background(write, dsn, seed, recent, tally, written) for seed in range(8)]
-        try:
-            for round_no in range(1, CRASHES + 2):
-                wait_until(lambda n=round_no: tally["ended"] > n * COMMITS_BETWEEN or any(w.done() for w in writers))
-                if round_no <= CRASHES:
-                    crash(own_cluster)
-        finally:
-            written.set()
-            failures = [writer.exception() for writer in writers]
-        try:
-            with everwas.connect(dsn) as store, everwas.connect(standby_dsn) as standby:
-                feed = list(store.changes())
-                wait_until(lambda: list(standby.changes(feed[-2].seq)) == feed[-1:], "the standby")
-                assert (failures, store.verify()) == ([None] * 8, [])
-        finally:
-            followed.set()
-        seen = [follower.result() for follower in followers]
+    def crash_when(condition):
+        wait_until(condition)
+        crash(own_cluster)
 
-    model = Model()
-    with connect(dsn) as db:
-        commits = db.execute(IN_FEED_ORDER).fetchall()
-    for _, entity_id, version in commits:
-        if version is None:
-            model.delete(entity_id)
-        else:
-            assert model.submit([{name: version[name] for name in MEMBERS}]) == (["created"], None), version
-        if version and version["category"] == "entity_schema":
-            model.define_unique(str(schema.entity_id), ("count",))
-    assert [(c.kind, str(c.entity_id), c.version_id and str(c.version_id)) for c in feed] == model.feed
-    for seqs in seen:
-        assert seqs == sorted(set(seqs))
-        assert {change.seq for change in feed} <= set(seqs) <= {seq for seq, _, _ in commits}
+    with (
+        closing(Referee(dsn)) as referee,
+        standby_of(own_cluster, dsn) as standby_dsn,
+        closing(Follower(dsn)) as near,
+        closing(Follower(standby_dsn)) as far,
+    ):
+        for number in range(1, (CRASHES + 1) * BURSTS_BETWEEN):
+            isolations = random.choices([*ISOLATIONS, ISOLATIONS[0]], k=2 * WRITERS)
+            transactions = next_round(referee, writer, MODES[number % len(MODES)], isolations, most_calls=3)
+            crashes = number % BURSTS_BETWEEN == 0
+            burst(sessions, transactions, crash_when if crashes else None)
+            if crashes:
+                referee.close()
+                referee.connect()
+                sessions = [Session(dsn) for _ in sessions]
+            referee.judge(transactions)
+            near.check(referee)
+            far.check(referee)
+        referee.verify()
     # The run must have reached what it claims to test.
-    assert all(tally[name] for name in ("VERSION-6", "UNIQUE-1", "ENTITY-6", "REFERENCE-2", "40001")), tally
+    assert referee.unreached("VERSION-6", "UNIQUE-1", "unchanged", "40001", "lost") == []

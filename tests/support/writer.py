@@ -1,8 +1,12 @@
-"""A careless writer, who makes versions that are mostly right for a model's state."""
+"""A careless writer, who makes up calls that are mostly right for a model's state."""
 
 import copy
 
 from tests.support.data import array_of, at, field
+from tests.support.model import ROUTINES, Call
+from tests.support.model.activity import WINDOWS
+from tests.support.model.saving import new_version, submit
+from tests.support.model.shortcuts import observation
 
 V4 = "0190abcd-0000-4000-8000-000000000001"
 _TAB = {"title": field("string"), "to/~": field("reference")}
@@ -16,34 +20,133 @@ FIELDS = {
     "tabs": array_of("object", fields=_TAB),
     "any": field("json"),
 }
-KEYS = [("count",), ("title",), ("title", "link")]
-RETIRABLE = [
-    ["held"],
-    ["title"],
-    ["link"],
-    ["page"],
-    ["page", "title"],
-    ["tabs", "*", "to/~"],
-    ["any", "*", "title"],
-    ["tabs", "*"],
-]
+TOPICS = sorted({topic for routine in ROUTINES.values() for topic in routine.weights})
 
 
 class Writer:
-    def __init__(self):
-        self.count = 0
-        self.sent = []
+    """Beside others it makes few mistakes and small calls, and returns to the same things, so that calls meet."""
 
-    def batch(self, random, model, skip_deleted):
-        self.random, self.model = random, copy.deepcopy(model)
-        versions = []
-        for _ in range(random.randint(1, 12)):
-            version = self._version()
+    def __init__(self, random, is_alone):
+        self.random, self.is_alone, self.count, self.sent, self.made = random, is_alone, 0, [], []
+
+    def turn_to(self, model, topic):
+        self.model, self.topic, self.picked = model, topic, []
+
+    def call(self, name=None):
+        if not name:
+            [name] = self.random.choices(list(ROUTINES), [r.weights.get(self.topic, 0) for r in ROUTINES.values()])
+            again = [call for call in self.made[-8:] if call.name == name]
+            if again and self.chance(0.2):
+                return self.random.choice(again)
+        self.made.append(Call(name, **ROUTINES[name].some_arguments(self)))
+        return self.made[-1]
+
+    def chance(self, share):
+        return self.random.random() < share
+
+    def slips(self, share):
+        return self.chance(share if self.is_alone else share / 5)
+
+    def pick(self, options):
+        again = [option for option in options if option in self.picked]
+        self.picked.append(self.random.choice(again if again and self.chance(0.7) else options))
+        return self.picked[-1]
+
+    def pace(self):
+        """A procedure's options. The model lets others in only where one batch is enough."""
+        return {"batch_size": self.random.randint(1, 3), "dry_run": self.chance(0.3)} if self.is_alone else {}
+
+    def time(self, minute):
+        return at(minute).strftime("%Y-%m-%dT%H:%M:%SZ")
+
+    def own_ids(self, names=("version_id", "entity_id")):
+        return {name: self._fresh() for name in names if self.chance(0.5)}
+
+    def own_schema(self, name):
+        chain = self.model.chains.get(self.model.type_named(name))
+        return {"schema_version_id": self.random.choice(chain)} if chain and self.chance(0.15) else {}
+
+    def type_name(self):
+        return WINDOWS if self.topic == "activity" else self.pick("aaaabc" if self.is_alone else "aaaaaaab")
+
+    def fields(self, name=None):
+        if (type_id := self.model.type_named(name)) and self.chance(0.7):
+            fields = self.random.choice(self.model.chain(type_id))["content"]["fields"]
+            return fields | {"count": FIELDS["count"] | {"maximum": self.random.choice([2, 3, 4, 4])}}
+        fields = {name: definition for name, definition in FIELDS.items() if not self.slips(0.2)}
+        return fields | ({"id": field("string")} if self.slips(0.05) else {})
+
+    def entity(self):
+        heads = [head for head in self.model.current() if self._is_activity(head) == (self.topic == "activity")]
+        if heads and not self.slips(0.1):
+            return self.pick([head["entityId"] for head in heads])
+        return self.random.choice([*list(self.model.tombstones.values())[-3:], self._fresh()])
+
+    def record(self, name, needs=()):
+        """Content for a type: often one that it has, or nearly."""
+        type_id = self.model.type_named(name)
+        fields = self.model.head(type_id)["content"]["fields"] if type_id else FIELDS
+        if (entities := [head["entityId"] for head in self.model.current_of(type_id)]) and self.chance(0.6):
+            content = self.model.head(self.pick(entities))["content"]
+            changed = self.random.choice([None, None, "count", "count", "count", "title", "held", "link"])
+            content = content | ({changed: self._value(FIELDS[changed])} if changed in fields else {})
+        else:
+            content = self._object(fields)
+        return {name: self._value(FIELDS[name]) for name in needs if not self.slips(0.05)} | content
+
+    def correction(self):
+        """A version's id, and content to follow it."""
+        heads = [head for head in self.model.current() if self._may_correct(head)]
+        if not heads or self.slips(0.05):
+            return self.random.choice([*list(self.model.tombstones)[-3:], self._fresh()]), {}
+        entity = self.pick([head["entityId"] for head in heads])
+        head = self.random.choice(self.model.chain(entity)) if self.slips(0.15) else self.model.head(entity)
+        if self.topic == "activity":
+            change = {"endAt": self.time(self.random.randint(3, 6))}, {"title": self.random.choice(["bank", "other"])}
+            return head["versionId"], head["content"] | change[head["category"] == "business"]
+        if head["category"] == "business":
+            return head["versionId"], self.record(self._type_name_of(head))
+        return head["versionId"], self._content(head["category"], head)[1]
+
+    def observation(self, head=None):
+        start = self.random.randint(0, 6)
+        end = start - 1 if self.slips(0.15) else start + self.random.choice([0, 0, 1, 2, 5])
+        observer = head["content"].get("observerVersionId") if head and not self.slips(0.3) else None
+        return observation(
+            observer or self._some("business"),
+            self._some("business"),
+            *(self.time(minute) if self.chance(0.9) else None for minute in (start, end)),
+            "utc" if self.slips(0.1) else self.random.choice([None, "UTC", "Europe/Oslo"]),
+            self._some("input_set") if self.slips(0.2) else None,
+        )
+
+    def batch(self, skip_deleted):
+        stored, self.model, versions = self.model, self.model.copy(), []
+        for _ in range(self.random.randint(1, 12 if self.is_alone else 4)):
+            version, trial = self._version(), stored.copy()
             # Most mistakes are held back, or few batches would get far.
-            if self.model.submit([*versions, version], skip_deleted)[1] is None or random.random() < 0.15:
+            if not submit(trial, [*versions, version], skip_deleted=skip_deleted)["problem"] or self.slips(0.15):
                 versions.append(version)
                 self.sent.append(version)
+                self.model = trial
+        self.model = stored
         return versions or [version]
+
+    def _type_name_of(self, version):
+        return self.model.head(self.model.type_of(version))["content"].get("resourceName", "")
+
+    def _is_activity(self, version):
+        if version["category"] == "observation":
+            observer = self.model.versions.get(version["content"]["observerVersionId"])
+            return not observer or self._type_name_of(observer).startswith("activity-")
+        return self._type_name_of(version).startswith(("activity-", WINDOWS))
+
+    def _is_event(self, version):
+        is_window = version["category"] == "business" and self._type_name_of(version) == WINDOWS
+        return is_window or (version["category"] == "observation" and self._is_activity(version))
+
+    def _may_correct(self, head):
+        return self._is_event(head) if self.topic == "activity" else not self._is_activity(head)
 
     def _fresh(self):
         self.count += 1
@@ -51,82 +154,71 @@ class Writer:
 
     def _some(self, category=None):
         """A version id: usually a good one, sometimes one that is deleted, was left out or never was."""
-        good = [own for own, version in self.model.versions.items() if category in (None, version["category"])]
-        if good and self.random.random() < 0.85:
-            return self.random.choice(good)
-        return self.random.choice(
-            [*self.model.tombstones, *(v["versionId"] for v in self.sent[-4:]), self._fresh(), V4]
-        )
+        good = [
+            version
+            for version in self.model.versions.values()
+            if category in (None, version["category"]) and (self._is_event(version) or not self._is_activity(version))
+        ]
+        if good and not self.slips(0.15):
+            entity = self.pick([version["entityId"] for version in good])
+            return self.random.choice([version["versionId"] for version in good if version["entityId"] == entity])
+        recent = [*list(self.model.tombstones)[-6:], *(version["versionId"] for version in self.sent[-4:])]
+        return self.random.choice([*recent, self._fresh(), V4])
+
+    def _object(self, fields):
+        share = 0.5 if self.is_alone else 0.25
+        present = (n for n, d in fields.items() if (not self.slips(0.03) if d["required"] else self.chance(share)))
+        return {name: self._value(fields[name]) for name in present}
 
     def _value(self, definition):
         random, kind = self.random, definition["type"]
-        if random.random() < 0.03:
+        if self.slips(0.03):
             return random.choice([None, "text", 5, 1.5, True, [], {"stray": 2}])
         if kind == "object":
-            fields = definition["fields"].items()
-            return {name: self._value(d) for name, d in fields if random.random() < (0.97 if d["required"] else 0.5)}
+            return self._object(definition["fields"])
         if kind == "array":
             return [self._value(definition["items"]) for _ in range(random.randint(0, 2))]
         if kind == "reference":
-            return self._some("business" if "to" in definition else None)
-        return {"string": random.choice("ab"), "integer": random.randint(2, 4), "json": [{"title": 2, "b": 3}]}[kind]
+            return self._some("business" if "to" in definition and not self.slips(0.3) else None)
+        if kind == "json":
+            return [{"title": random.randint(2, 3), "b": random.randint(2, 3)}]
+        return random.choice("abcd") if kind == "string" else random.randint(2, 4)
 
     def _content(self, category, head):
         random = self.random
         if category == "entity_schema":
-            name = head["content"].get("resourceName") if head and random.random() < 0.9 else None
-            fields = {name: d for name, d in FIELDS.items() if random.random() < 0.8}
-            return None, {
-                "displayName": random.choice("AAAAAAAA "),
-                "description": "B",
-                "resourceName": name or random.choice("abcabcabcD"),
-                "fields": fields | ({"id": field("string")} if random.random() < 0.05 else {}),
-            }
+            name = head["content"].get("resourceName") if head and not self.slips(0.1) else None
+            name = name or ("D" if self.slips(0.1) else random.choice("abc"))
+            texts = {"displayName": " " if self.slips(0.1) else "A", "description": "B"}
+            return None, texts | {"resourceName": name, "fields": self.fields()}
         if category == "business":
-            schema = head["schemaVersionId"] if head and random.random() < 0.7 else self._some("entity_schema")
+            schema = head["schemaVersionId"] if head and self.chance(0.7) else self._some("entity_schema")
             fields = self.model.versions.get(schema, {"content": {}})["content"].get("fields", FIELDS)
-            content = self._value({"type": "object", "fields": FIELDS if random.random() < 0.2 else fields})
-            return schema, content if isinstance(content, dict) else {}
+            return schema, self._object(FIELDS if self.slips(0.2) else fields)
         if category == "input_set":
             return None, {"members": [self._some() for _ in range(random.choice([0, 1, 2, 2, 3]))]}
-        start = random.randint(0, 6)
-        times = [
-            at(minute).strftime("%Y-%m-%dT%H:%M:%SZ") for minute in (start, start + random.choice([-1, 0, 0, 1, 2, 5]))
-        ]
-        observer = head["content"].get("observerVersionId") if head and random.random() < 0.7 else None
-        return None, {
-            "observerVersionId": observer or self._some("business"),
-            "contentVersionId": self._some("business"),
-            "inputSetVersionId": self._some("input_set") if random.random() < 0.2 else None,
-            "startAt": times[0] if random.random() < 0.9 else None,
-            "endAt": times[1] if random.random() < 0.9 else None,
-            "timeZone": random.choice([None, "UTC", "Europe/Oslo"] * 3 + ["utc"]),
-        }
+        return None, self.observation(head)
 
     def _version(self):
         random, model = self.random, self.model
-        if self.sent and random.random() < 0.15:
-            version = copy.deepcopy(random.choice(self.sent))
+        if self.sent and self.chance(0.15):
+            version = copy.deepcopy(random.choice(self.sent[-30:]))
             random.shuffle(version["content"].get("members", []))
         else:
-            head = (
-                random.choice([*model.current(), *self.sent[-3:]]) if model.chains and random.random() < 0.4 else None
-            )
+            heads = [head for head in model.current() if not self._is_activity(head)]
+            head = None
+            if heads and self.chance(0.4):
+                head = model.head(self.pick([head["entityId"] for head in heads]))
+                head = random.choice(self.sent[-3:]) if self.sent and self.slips(0.2) else head
             category = random.choice(["entity_schema", "input_set"] + ["business", "observation"] * 3)
-            if head and random.random() < 0.9:
+            if head and not self.slips(0.1):
                 category = head["category"]
-            elif not model.current("entity_schema"):
+            elif not heads:
                 category = "entity_schema"
             schema, content = self._content(category, head)
-            version = {
-                "entityId": head["entityId"] if head else self._fresh(),
-                "versionId": self._fresh(),
-                "previousVersionId": head and head["versionId"],
-                "category": category,
-                "schemaVersionId": schema,
-                "content": content,
-            }
-        if random.random() < 0.2:
+            entity = head["entityId"] if head else self._fresh()
+            version = new_version(category, content, schema, entity, self._fresh(), head and head["versionId"])
+        if self.slips(0.2):
             member = random.choice(["entityId", "versionId", "previousVersionId", "schemaVersionId"])
             others = [V4, self._some(), *(sent[member] for sent in self.sent[-5:])]
             version[member] = random.choice(others)
