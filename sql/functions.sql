@@ -15,7 +15,7 @@
 -- save              saving versions
 --                     create_entity, new_id, observe, submit, update_entity
 -- types             declaring types
---                     define_type, fields_of
+--                     close_schema_versions, define_type, fields_of
 -- delete            deleting for good
 --                     delete_entity, forget
 -- keys              indexes and unique keys
@@ -29,6 +29,10 @@
 --                     observed_range, summarize, trace, view_sql
 -- retire            removing a field from a type's history
 --                     retire_field
+-- undo              archiving an entity, and taking changes back
+--                     archive_entity, revert_entity, undo
+-- redact            erasing personal data from the past
+-- migrate           bringing entities to their type's current Schema version
 -- writers           choosing and watching the writers
 --                     notifies, set_writers, writers
 -- format            which format the store has
@@ -344,6 +348,7 @@ DECLARE
         WHEN 'unusable_constraint' THEN '{"status": 400, "rule": "SCHEMA-12", "constraint": null, "subject": null, "detail": "%2$s must be %1$s."}'
         WHEN 'definition_nesting' THEN '{"status": 400, "rule": "SCHEMA-14", "constraint": null, "subject": null, "detail": "The definition at %2$s must have fields (an object) exactly when its type is object, and items exactly when its type is array."}'
         WHEN 'unknown_schema' THEN '{"status": 400, "rule": "SCHEMA-3", "constraint": null, "subject": null, "detail": "The schemaVersionId is not a saved, undeleted Schema version; name one of a type that exists."}'
+        WHEN 'closed_schema' THEN '{"status": 409, "rule": "SCHEMA-16", "constraint": null, "subject": null, "detail": "The Schema version is closed, because the type has moved on; save under its current one."}'
         WHEN 'undeclared_field' THEN '{"status": 400, "rule": "SCHEMA-12", "constraint": null, "subject": null, "detail": "The Schema version does not declare %2$s; remove it, or declare it in a next Schema version."}'
         WHEN 'omitted_field' THEN '{"status": 400, "rule": "SCHEMA-11", "constraint": null, "subject": null, "detail": "The required field %2$s is omitted; give it a value."}'
         WHEN 'null_field' THEN '{"status": 400, "rule": "SCHEMA-11", "constraint": null, "subject": null, "detail": "%2$s is null but not nullable; give it a value."}'
@@ -375,6 +380,8 @@ DECLARE
         WHEN 'deleted_target' THEN '{"status": 400, "rule": "ENTITY-6", "constraint": null, "subject": null, "detail": "%2$s refers to %1$s, which was deleted for good; refer to another version, or leave the reference out."}'
         WHEN 'unknown_target' THEN '{"status": 400, "rule": "ENTITY-6", "constraint": null, "subject": null, "detail": "%2$s refers to %1$s, which is not a saved version; save the target first."}'
         WHEN 'target_of_other_type' THEN '{"status": 400, "rule": "REFERENCE-1", "constraint": null, "subject": null, "detail": "%2$s must refer to a version of an entity of the type %1$s."}'
+        WHEN 'archived_target' THEN '{"status": 409, "rule": "REFERENCE-2", "constraint": null, "subject": null, "detail": "%2$s has onDelete restrict, and its target, the entity %1$s, is archived; bring that back first, or refer to another."}'
+        WHEN 'archived_but_restricted' THEN '{"status": 409, "rule": "REFERENCE-2", "constraint": null, "subject": "versionId", "detail": "The current version %1$s refers to the entity through a field with onDelete restrict; change or archive that one first."}'
         WHEN 'resource_name_changed' THEN '{"status": 409, "rule": "SCHEMA-5", "constraint": null, "subject": null, "detail": "A type keeps its resourceName; make a new type for another."}'
         WHEN 'resource_name_taken' THEN '{"status": 409, "rule": "SCHEMA-5", "constraint": null, "subject": null, "detail": "Another type has the resourceName %1$s; choose another, or delete that type."}'
         WHEN 'retired_declared' THEN '{"status": 409, "rule": "RETIRE-1", "constraint": null, "subject": null, "detail": "The field %1$s is retired from this type and cannot be declared again; choose another name."}'
@@ -410,17 +417,34 @@ DECLARE
         WHEN 'content_without_key' THEN '{"status": 400, "rule": null, "constraint": null, "subject": null, "detail": "Each content must be an object with a value at %1$s, which is how its entity is found."}'
         WHEN 'bad_json_schema' THEN '{"status": 400, "rule": null, "constraint": null, "subject": null, "detail": "A type cannot keep %1$s at %2$s of the JSON Schema; change or remove it."}'
         WHEN 'bad_writer_mode' THEN '{"status": 400, "rule": null, "constraint": null, "subject": null, "detail": "The mode must be serial or parallel."}'
-        WHEN 'no_such_entity' THEN '{"status": 404, "rule": null, "constraint": null, "subject": null, "detail": "No entity has the id %1$s; check that it is an entity id and not a version id."}'
+        WHEN 'not_business' THEN '{"status": 400, "rule": null, "constraint": null, "subject": null, "detail": "The entity %1$s is not a business entity, and only those can be archived or redacted."}'
+        WHEN 'bad_context_filter' THEN '{"status": 400, "rule": null, "constraint": null, "subject": null, "detail": "context_containing must be a JSON object, and for undo one with at least one member."}'
+        WHEN 'bad_replacements' THEN '{"status": 400, "rule": null, "constraint": null, "subject": null, "detail": "The replacements must be a JSON object of one or more names with their new values; redact also takes an array of such objects."}'
+        WHEN 'field_not_held' THEN '{"status": 400, "rule": null, "constraint": null, "subject": null, "detail": "No version of the entity has the field %1$s, so nothing was redacted; check its name in the entity''s history."}'
+        WHEN 'field_refers' THEN '{"status": 400, "rule": null, "constraint": null, "subject": null, "detail": "The field %1$s holds a reference, which cannot be redacted; redact or delete its target instead."}'
+        WHEN 'member_not_held' THEN '{"status": 400, "rule": null, "constraint": null, "subject": null, "detail": "The context of that change has no member %1$s, so nothing was redacted; check it in audit_log."}'
+        WHEN 'bad_transform' THEN '{"status": 400, "rule": null, "constraint": null, "subject": null, "detail": "The transform must be a function that takes jsonb, and optionally an integer, and returns jsonb."}'
+        WHEN 'bad_migrated' THEN '{"status": 400, "rule": null, "constraint": null, "subject": null, "detail": "The contents must be a JSON array of objects, each with a versionId and a content."}'
+        WHEN 'transform_failed' THEN '{"status": 400, "rule": null, "constraint": null, "subject": null, "detail": "The transform failed: %1$s"}'
+        WHEN 'no_such_entity' THEN '{"status": 404, "rule": null, "constraint": null, "subject": null, "detail": "No entity has the id %1$s."}'
+        WHEN 'version_for_entity' THEN '{"status": 404, "rule": null, "constraint": null, "subject": "entityId", "detail": "That id is a version''s, as every reference is, and no entity''s; its entity has the id %1$s."}'
+        WHEN 'no_such_change' THEN '{"status": 404, "rule": null, "constraint": null, "subject": null, "detail": "No change has the seq %1$s; take one from audit_log."}'
         WHEN 'no_such_version' THEN '{"status": 404, "rule": null, "constraint": null, "subject": null, "detail": "No version has the id %1$s; check that it is a version id and not an entity id."}'
         WHEN 'no_such_id' THEN '{"status": 404, "rule": null, "constraint": null, "subject": null, "detail": "No entity or version has the id %1$s."}'
         WHEN 'no_such_type' THEN '{"status": 404, "rule": null, "constraint": null, "subject": null, "detail": "No type has the resource name %1$s; list the entity_schema entities to see those that exist."}'
         WHEN 'of_other_type' THEN '{"status": 404, "rule": null, "constraint": null, "subject": null, "detail": "The entity %1$s is not of that type."}'
         WHEN 'not_yet_saved' THEN '{"status": 404, "rule": null, "constraint": null, "subject": null, "detail": "The entity %1$s was not yet saved at that time; ask for a later one."}'
+        WHEN 'entity_archived' THEN '{"status": 410, "rule": "ARCHIVE-1", "constraint": null, "subject": null, "detail": "The entity %1$s is archived; pass include_archived to read it, or save a next version to bring it back."}'
         WHEN 'entity_gone' THEN '{"status": 410, "rule": null, "constraint": null, "subject": null, "detail": "The entity %1$s was deleted for good."}'
         WHEN 'version_gone' THEN '{"status": 410, "rule": null, "constraint": null, "subject": null, "detail": "The version %1$s was deleted for good."}'
         WHEN 'type_in_use' THEN '{"status": 409, "rule": "HISTORY-9", "constraint": null, "subject": null, "detail": "The type still has business versions; delete those entities first."}'
         WHEN 'restricted' THEN '{"status": 409, "rule": "REFERENCE-2", "constraint": null, "subject": "versionId", "detail": "The current version %1$s refers to the entity through a field with onDelete restrict; change or delete that one first."}'
         WHEN 'left_restricted' THEN '{"status": 409, "rule": "REFERENCE-2", "constraint": null, "subject": null, "detail": "%1$s of the observations stay, because a field with onDelete restrict refers to them."}'
+        WHEN 'newer_does_not_fit' THEN '{"status": 409, "rule": "SCHEMA-15", "constraint": null, "subject": null, "detail": "The entity was last saved under a later Schema version, which this change does not fit; make it with a program that knows that one. %1$s"}'
+        WHEN 'newer_member_lost' THEN '{"status": 409, "rule": "SCHEMA-15", "constraint": null, "subject": null, "detail": "The entity was last saved under a later Schema version, and this change would lose %2$s; make it with a program that knows that one."}'
+        WHEN 'key_changes' THEN '{"status": 409, "rule": null, "constraint": null, "subject": null, "detail": "The field %1$s of a unique index leaves the type or changes its type, so old and new values are different keys until migrate_type has run."}'
+        WHEN 'not_current_schema' THEN '{"status": 409, "rule": null, "constraint": null, "subject": null, "detail": "The Schema version %1$s is not its type''s current one; migrate with a program that has the current one."}'
+        WHEN 'current_not_redacted' THEN '{"status": 409, "rule": null, "constraint": null, "subject": null, "detail": "The current version still has another value in %1$s; update or archive the entity first, and then redact its past."}'
         WHEN 'several_found' THEN '{"status": 409, "rule": null, "constraint": null, "subject": null, "detail": "Several entities have that key; give more fields, or use list_entities."}'
         WHEN 'damaged_version' THEN '{"status": 409, "rule": null, "constraint": null, "subject": null, "detail": "The stored version %1$s breaks its Schema version; mend or delete it, then call again."}'
         WHEN 'store_not_empty' THEN '{"status": 409, "rule": null, "constraint": null, "subject": null, "detail": "The store is not empty, and even deleted entities leave tombstones; restore into a new database or folder, such as with everwas --db NEW_FOLDER restore FILE."}'
@@ -434,7 +458,8 @@ DECLARE
         WHEN 'stored_and_deleted' THEN '{"status": 409, "rule": null, "constraint": null, "subject": null, "detail": "The version is stored, though it or its entity has a tombstone."}'
         WHEN 'out_of_order' THEN '{"status": 409, "rule": null, "constraint": null, "subject": null, "detail": "The seq or recorded_at of the version is unusable, or is before that of its previous version or its Schema version."}'
         WHEN 'refers_forward' THEN '{"status": 409, "rule": null, "constraint": null, "subject": null, "detail": "%2$s refers to a version that was not saved before this one."}'
-        WHEN 'restricted_target_gone' THEN '{"status": 409, "rule": null, "constraint": null, "subject": null, "detail": "%2$s has onDelete restrict, and its target was deleted."}'
+        WHEN 'restricted_target_gone' THEN '{"status": 409, "rule": null, "constraint": null, "subject": null, "detail": "%2$s has onDelete restrict, and its target was deleted or archived."}'
+        WHEN 'wrongly_marked' THEN '{"status": 409, "rule": null, "constraint": null, "subject": null, "detail": "The version is marked as archived or closed, which such a version cannot be."}'
         WHEN 'versions_lost' THEN '{"status": 409, "rule": null, "constraint": null, "subject": null, "detail": "The entity had versions that are neither stored nor tombstoned; put them back from a backup, or delete the entity."}'
         WHEN 'bad_source' THEN '{"status": 400, "rule": null, "constraint": null, "subject": null, "detail": "The source must be an object with the strings bucket and host, a type as define_type would store it, and optionally ids."}'
         WHEN 'bad_event' THEN '{"status": 400, "rule": null, "constraint": null, "subject": null, "detail": "An event must be an object with the times startAt and endAt, in that order, an object as content, and optionally four ids and otherIds."}'
@@ -731,6 +756,8 @@ BEGIN
     IF row_security_active('everwas.index_keys'::regclass) THEN PERFORM raise_problem(problem('rows_hidden', 'index_keys'::text)); END IF;
     IF row_security_active('everwas.restraints'::regclass) THEN PERFORM raise_problem(problem('rows_hidden', 'restraints'::text)); END IF;
     IF row_security_active('everwas.thinned_calls'::regclass) THEN PERFORM raise_problem(problem('rows_hidden', 'thinned_calls'::text)); END IF;
+    IF row_security_active('everwas.archived_versions'::regclass) THEN PERFORM raise_problem(problem('rows_hidden', 'archived_versions'::text)); END IF;
+    IF row_security_active('everwas.closed_versions'::regclass) THEN PERFORM raise_problem(problem('rows_hidden', 'closed_versions'::text)); END IF;
 END
 $body$;
 
@@ -754,7 +781,12 @@ $body$;
 -- ==== internal/lookups/row_types
 -- The row types that the lookups share.
 
-CREATE TYPE filters AS (containing jsonb, matching jsonpath, referring_to uuid, observer_ids uuid[]);
+-- The last four are for lists of entities. only_live: those that are archived now need not be read. needs_look: each
+-- version must pass is_listed.
+CREATE TYPE filters AS (
+    containing jsonb, matching jsonpath, referring_to uuid, observer_ids uuid[],
+    include_archived boolean, outdated boolean, only_live boolean, needs_look boolean
+);
 
 -- Which observations a call is about.
 CREATE TYPE selection AS (from_at timestamptz, to_at timestamptz, schema_id uuid, filters filters, as_of timestamptz);
@@ -791,9 +823,27 @@ BEGIN
     IF entity_id IS NULL THEN PERFORM raise_problem(problem('null_argument', 'entity_id'::text)); END IF;
     SELECT * INTO v_entity FROM entity_by_id(entity_id);
     IF NOT FOUND THEN
+        PERFORM raise_problem(problem('version_for_entity', v.entity_id::text))
+        FROM version_by_id(entity_id) v;
         PERFORM raise_problem(problem('no_such_entity', entity_id::text));
     ELSIF v_entity.deleted_at IS NOT NULL AND NOT may_be_deleted THEN
         PERFORM raise_problem(problem('entity_gone', entity_id::text));
+    END IF;
+    RETURN v_entity;
+END
+$body$;
+
+CREATE OR REPLACE FUNCTION everwas_internal.require_business_entity(
+    entity_id uuid
+) RETURNS everwas.entities
+LANGUAGE plpgsql STABLE SECURITY INVOKER
+AS $body$
+#variable_conflict use_variable
+DECLARE
+    v_entity constant everwas.entities := require_entity(entity_id);
+BEGIN
+    IF v_entity.category <> 'business' THEN
+        PERFORM raise_problem(problem('not_business', entity_id::text));
     END IF;
     RETURN v_entity;
 END
@@ -978,7 +1028,7 @@ BEGIN
     END IF;
     RETURN ROW(containing, as_predicate(matching), referring_to, CASE WHEN observer_id IS NULL THEN observer_ids
                              WHEN observer_ids IS NULL OR observer_id = ANY (observer_ids) THEN ARRAY[observer_id]
-                             ELSE '{}' END)::filters;
+                             ELSE '{}' END, NULL, NULL, NULL, NULL)::filters;
 END
 $body$;
 
@@ -999,6 +1049,24 @@ AS $body$
 BEGIN
     PERFORM check_range(from_at, to_at);
     RETURN ROW(from_at, to_at, require_type(resource_name), require_filters(containing, matching, referring_to, observer_id, observer_ids), as_of)::selection;
+END
+$body$;
+
+-- Whether a version, which was current at as_of, passes a list's filters for archived and outdated entities.
+CREATE OR REPLACE FUNCTION everwas_internal.is_listed(
+    version_id uuid,
+    schema_version_id uuid,
+    wanted filters,
+    as_of timestamptz
+) RETURNS boolean
+LANGUAGE plpgsql STABLE SECURITY INVOKER
+AS $body$
+#variable_conflict use_variable
+BEGIN
+    RETURN (wanted.include_archived OR NOT is_archived(version_id))
+       AND (NOT wanted.outdated OR EXISTS (
+           SELECT FROM version_by_id(schema_version_id) s, version_as_of(s.entity_id, as_of) t
+           WHERE t.ordinal > s.ordinal));
 END
 $body$;
 
@@ -1296,6 +1364,67 @@ WHERE (e.schema_id, e.entity_id) > (type_id, after_id) AND e.schema_id <= type_i
 ORDER BY e.schema_id, e.entity_id OFFSET 0
 $body$;
 
+-- Those of them that are not archived.
+CREATE FUNCTION everwas_internal.live_entities_of_type(
+    type_id uuid,
+    after_id uuid
+) RETURNS SETOF everwas.entities
+LANGUAGE sql STABLE AS $body$
+SELECT * FROM everwas.entities e
+WHERE ((CASE WHEN e.current_ordinal > 0 THEN e.schema_id END), e.entity_id) > (type_id, after_id) AND (CASE WHEN e.current_ordinal > 0 THEN e.schema_id END) <= type_id
+ORDER BY (CASE WHEN e.current_ordinal > 0 THEN e.schema_id END), e.entity_id OFFSET 0
+$body$;
+
+CREATE OR REPLACE FUNCTION everwas_internal.is_archived(
+    version_id uuid
+) RETURNS boolean
+LANGUAGE plpgsql STABLE SECURITY INVOKER
+AS $body$
+#variable_conflict use_variable
+BEGIN
+    RETURN EXISTS (SELECT FROM everwas.archived_versions a WHERE a.version_id = version_id);
+END
+$body$;
+
+CREATE OR REPLACE FUNCTION everwas_internal.is_closed(
+    schema_version_id uuid
+) RETURNS boolean
+LANGUAGE plpgsql STABLE SECURITY INVOKER
+AS $body$
+#variable_conflict use_variable
+BEGIN
+    RETURN EXISTS (SELECT FROM everwas.closed_versions c WHERE c.version_id = schema_version_id);
+END
+$body$;
+
+-- The Schema version under which old content is saved again: its own, or the current one if that is closed.
+CREATE OR REPLACE FUNCTION everwas_internal.open_schema_version(
+    schema_version_id uuid
+) RETURNS uuid
+LANGUAGE plpgsql STABLE STRICT SECURITY INVOKER
+AS $body$
+#variable_conflict use_variable
+BEGIN
+    IF is_closed(schema_version_id) THEN
+        RETURN (SELECT t.current_version_id FROM version_by_id(schema_version_id) s, entity_by_id(s.entity_id) t);
+    END IF;
+    RETURN schema_version_id;
+END
+$body$;
+
+-- The calls whose context contains this one.
+CREATE OR REPLACE FUNCTION everwas_internal.calls_with_context(
+    contained jsonb
+) RETURNS SETOF everwas.calls
+LANGUAGE plpgsql STABLE SECURITY INVOKER
+SET enable_bitmapscan = on
+AS $body$
+#variable_conflict use_variable
+BEGIN
+    RETURN QUERY SELECT * FROM everwas.calls c WHERE c.context @> contained;
+END
+$body$;
+
 -- The version of an entity that was current at `as_of`, or is now. The first branch that finds one decides.
 CREATE FUNCTION everwas_internal.version_as_of(
     id uuid,
@@ -1329,9 +1458,11 @@ $body$;
 
 -- A version on its way through the rules, in its stored form. Arrays of these are indexed by item_no, from 1.
 -- One that is not well formed has only its number and, if that could be read, its version id.
+-- Keys and restraints are judged as they stand after the item numbered judged_after, which by default is this one.
 CREATE TYPE item AS (
     item_no integer, is_well_formed boolean, entity_id uuid, version_id uuid, previous_version_id uuid, category text,
-    schema_version_id uuid, content jsonb, start_at timestamptz, end_at timestamptz
+    schema_version_id uuid, content jsonb, start_at timestamptz, end_at timestamptz, archives boolean,
+    judged_after integer
 );
 
 -- Where an item goes. prior_no is the item before it in its entity's chain, if that is in the batch.
@@ -1363,6 +1494,73 @@ CREATE TYPE judgement AS (
     items item[], placements placement[], refs resolved_reference[], keys item_key[], faults item_fault[],
     excuses item_fault[]
 );
+
+-- ==== internal/rules/archived
+-- The rule that no current version restrains an archived entity, and the rule for closed Schema versions.
+
+-- The restraints on an entity that is archived when their item's turn comes: by its last item until then, or else in
+-- the store.
+CREATE OR REPLACE FUNCTION everwas_internal.check_restrained_targets(
+    items item[],
+    placements placement[],
+    refs resolved_reference[]
+) RETURNS item_fault[]
+LANGUAGE plpgsql STABLE SECURITY INVOKER
+AS $body$
+#variable_conflict use_variable
+BEGIN
+    RETURN ARRAY(
+        SELECT ROW(t.item_no, 'archived_target', t.path, t.entity_id::text)::item_fault
+        FROM (SELECT u.*, max(u.item_no) FILTER (WHERE u.path IS NULL)
+                          OVER (PARTITION BY u.entity_id ORDER BY u.turn) AS last_no
+              FROM (SELECT (items[p.item_no]).entity_id, p.item_no, p.item_no, NULL
+                    FROM unnest(placements) p WHERE p.is_new
+                    UNION ALL
+                    SELECT r.target_entity_id, r.item_no, turn_of(r.item_no, items), r.path
+                    FROM unnest(refs) r WHERE r.restricts) u (entity_id, item_no, turn, path)) t
+        WHERE t.path IS NOT NULL AND CASE
+            WHEN t.entity_id = (items[t.item_no]).entity_id THEN false
+            WHEN t.last_no IS NOT NULL THEN (items[t.last_no]).archives
+            ELSE (SELECT e.current_ordinal < 0 FROM entity_by_id(t.entity_id) e) END);
+END
+$body$;
+
+-- The items that archive an entity which a stored version still restrains when their turn comes. Whoever archives
+-- beside other items has them all judged after the last, so the function above finds those items' own restraints.
+CREATE OR REPLACE FUNCTION everwas_internal.check_archiving(
+    items item[]
+) RETURNS item_fault[]
+LANGUAGE plpgsql STABLE SECURITY INVOKER
+AS $body$
+#variable_conflict use_variable
+DECLARE
+    v_successors constant jsonb := (SELECT jsonb_object_agg(i.previous_version_id, i.item_no) FROM unnest(items) i
+                                    WHERE i.previous_version_id IS NOT NULL);
+BEGIN
+    RETURN ARRAY(
+        SELECT ROW(i.item_no, 'archived_but_restricted', NULL, r.id::text)::item_fault
+        FROM unnest(items) i, LATERAL (
+            SELECT * FROM restraining_versions(i.entity_id) r (id)
+            WHERE ((v_successors -> r.id::text)::integer <= turn_of(i.item_no, items)) IS NOT TRUE LIMIT 1) r
+        WHERE i.archives);
+END
+$body$;
+
+CREATE OR REPLACE FUNCTION everwas_internal.check_open(
+    items item[],
+    placements placement[]
+) RETURNS item_fault[]
+LANGUAGE plpgsql STABLE SECURITY INVOKER
+AS $body$
+#variable_conflict use_variable
+BEGIN
+    RETURN ARRAY(
+        SELECT ROW(unnest(g.item_nos), 'closed_schema', '/schemaVersionId', NULL::text)::item_fault
+        FROM (SELECT i.schema_version_id, array_agg(i.item_no) AS item_nos FROM unnest(items) i
+              WHERE i.archives IS NOT TRUE AND NOT (placements[i.item_no]).is_retry GROUP BY 1 OFFSET 0) g
+        WHERE is_closed(g.schema_version_id));
+END
+$body$;
 
 -- ==== internal/rules/business
 -- The rules for business content: it must fit the Schema version that it names.
@@ -1585,7 +1783,7 @@ BEGIN
         FROM unnest(items) i OFFSET 0
     ), looked_up AS (
         SELECT i.item_no, i.entity_id, i.previous_version_id, s.recorded_at AS first_recorded_at,
-               e.current_version_id, e.current_ordinal,
+               e.current_version_id, abs(e.current_ordinal) AS current_ordinal,
                s.version_id IS NOT NULL OR (i.twin).item_no IS NOT NULL AS is_known,
                is_left_out[i.item_no] IS TRUE AS is_left_out,
                CASE
@@ -2240,6 +2438,14 @@ BEGIN
 END
 $body$;
 
+CREATE FUNCTION everwas_internal.turn_of(
+    item_no integer,
+    items item[]
+) RETURNS integer
+LANGUAGE sql STABLE AS $body$
+SELECT coalesce((items[item_no]).judged_after, item_no)
+$body$;
+
 -- The fault that decides, for each item that has any.
 CREATE FUNCTION everwas_internal.first_faults(
     faults item_fault[]
@@ -2263,44 +2469,47 @@ ORDER BY f.item_no, CASE f.kind
     WHEN 'unusable_constraint' THEN 13
     WHEN 'definition_nesting' THEN 14
     WHEN 'unknown_schema' THEN 15
-    WHEN 'undeclared_field' THEN 16
-    WHEN 'omitted_field' THEN 17
-    WHEN 'null_field' THEN 18
-    WHEN 'bad_reference' THEN 19
-    WHEN 'wrong_type' THEN 20
-    WHEN 'breaks_enum' THEN 21
-    WHEN 'breaks_minLength' THEN 22
-    WHEN 'breaks_maxLength' THEN 23
-    WHEN 'breaks_pattern' THEN 24
-    WHEN 'breaks_format' THEN 25
-    WHEN 'breaks_minimum' THEN 26
-    WHEN 'breaks_maximum' THEN 27
-    WHEN 'breaks_exclusiveMinimum' THEN 28
-    WHEN 'breaks_exclusiveMaximum' THEN 29
-    WHEN 'breaks_multipleOf' THEN 30
-    WHEN 'breaks_minItems' THEN 31
-    WHEN 'breaks_maxItems' THEN 32
-    WHEN 'breaks_uniqueItems' THEN 33
-    WHEN 'path_too_long' THEN 34
-    WHEN 'observed_not_v7' THEN 35
-    WHEN 'start_after_end' THEN 36
-    WHEN 'bad_time_zone' THEN 37
-    WHEN 'no_members' THEN 38
-    WHEN 'member_not_v7' THEN 39
-    WHEN 'member_twice' THEN 40
-    WHEN 'stale_previous' THEN 41
-    WHEN 'wrong_previous' THEN 42
-    WHEN 'kind_changed' THEN 43
-    WHEN 'deleted_target' THEN 44
-    WHEN 'unknown_target' THEN 45
-    WHEN 'target_of_other_type' THEN 46
-    WHEN 'resource_name_changed' THEN 47
-    WHEN 'resource_name_taken' THEN 48
-    WHEN 'retired_declared' THEN 49
-    WHEN 'wrong_target' THEN 50
-    WHEN 'observer_changed' THEN 51
-    WHEN 'key_too_long' THEN 52
-    WHEN 'key_taken' THEN 53
+    WHEN 'closed_schema' THEN 16
+    WHEN 'undeclared_field' THEN 17
+    WHEN 'omitted_field' THEN 18
+    WHEN 'null_field' THEN 19
+    WHEN 'bad_reference' THEN 20
+    WHEN 'wrong_type' THEN 21
+    WHEN 'breaks_enum' THEN 22
+    WHEN 'breaks_minLength' THEN 23
+    WHEN 'breaks_maxLength' THEN 24
+    WHEN 'breaks_pattern' THEN 25
+    WHEN 'breaks_format' THEN 26
+    WHEN 'breaks_minimum' THEN 27
+    WHEN 'breaks_maximum' THEN 28
+    WHEN 'breaks_exclusiveMinimum' THEN 29
+    WHEN 'breaks_exclusiveMaximum' THEN 30
+    WHEN 'breaks_multipleOf' THEN 31
+    WHEN 'breaks_minItems' THEN 32
+    WHEN 'breaks_maxItems' THEN 33
+    WHEN 'breaks_uniqueItems' THEN 34
+    WHEN 'path_too_long' THEN 35
+    WHEN 'observed_not_v7' THEN 36
+    WHEN 'start_after_end' THEN 37
+    WHEN 'bad_time_zone' THEN 38
+    WHEN 'no_members' THEN 39
+    WHEN 'member_not_v7' THEN 40
+    WHEN 'member_twice' THEN 41
+    WHEN 'stale_previous' THEN 42
+    WHEN 'wrong_previous' THEN 43
+    WHEN 'kind_changed' THEN 44
+    WHEN 'deleted_target' THEN 45
+    WHEN 'unknown_target' THEN 46
+    WHEN 'target_of_other_type' THEN 47
+    WHEN 'archived_target' THEN 48
+    WHEN 'archived_but_restricted' THEN 49
+    WHEN 'resource_name_changed' THEN 50
+    WHEN 'resource_name_taken' THEN 51
+    WHEN 'retired_declared' THEN 52
+    WHEN 'wrong_target' THEN 53
+    WHEN 'observer_changed' THEN 54
+    WHEN 'key_too_long' THEN 55
+    WHEN 'key_taken' THEN 56
 END, f.ordinality
 $body$;
 
@@ -2310,8 +2519,26 @@ CREATE FUNCTION everwas_internal.item_problem(
     callers_nos integer[] DEFAULT NULL
 ) RETURNS jsonb
 LANGUAGE sql STABLE AS $body$
-SELECT problem(fault.kind, fault.subject, fault.path) || jsonb_strip_nulls(jsonb_build_object(
+SELECT jsonb_strip_nulls(jsonb_build_object(
     'index', coalesce(callers_nos[fault.item_no], fault.item_no) - 1, 'versionId', (items[fault.item_no]).version_id))
+    || problem(fault.kind, fault.subject, fault.path)
+$body$;
+
+-- The problem of an item that the store made itself, from an entity's earlier version.
+CREATE OR REPLACE FUNCTION everwas_internal.entity_problem(
+    fault item_fault,
+    refused item
+) RETURNS jsonb
+LANGUAGE plpgsql STABLE SECURITY INVOKER
+AS $body$
+#variable_conflict use_variable
+DECLARE
+    v_problem constant jsonb := problem(fault.kind, fault.subject, fault.path);
+BEGIN
+    RETURN v_problem || jsonb_build_object(
+        'entityId', refused.entity_id,
+        'detail', format('The entity %s cannot be saved. %s', refused.entity_id, v_problem ->> 'detail'));
+END
 $body$;
 
 -- ==== internal/rules/keys
@@ -2398,6 +2625,7 @@ END
 $body$;
 
 -- The keys of the business items among these, in every index of their types, or only in one.
+-- An item that archives has none.
 CREATE OR REPLACE FUNCTION everwas_internal.keys_of(
     items item[],
     item_nos integer[],
@@ -2411,7 +2639,8 @@ BEGIN
     RETURN ARRAY(
         SELECT unnest(keys_in_index(x.type_index, s.content, items, g.item_nos, positions))
         FROM (SELECT (items[n]).schema_version_id, array_agg(n) AS item_nos, max(n) AS last_no
-              FROM unnest(item_nos) n WHERE (items[n]).category = 'business' GROUP BY 1) g,
+              FROM unnest(item_nos) n
+              WHERE (items[n]).category = 'business' AND (items[n]).archives IS NOT TRUE GROUP BY 1) g,
              known_version(g.schema_version_id, g.last_no, items, positions) s,
              LATERAL (SELECT x AS type_index FROM everwas.type_indexes x
                       WHERE x.schema_id = s.entity_id AND x.index_id = coalesce(only_index_id, x.index_id) OFFSET 0) x);
@@ -2445,7 +2674,9 @@ DECLARE
     -- Of equal keys the last stays, so going backwards keeps the first item that follows each version.
     v_successors constant jsonb := (
         SELECT jsonb_object_agg((items[k.item_no]).previous_version_id, k.item_no ORDER BY k.item_no DESC)
-        FROM unnest(keys) k WHERE (items[k.item_no]).previous_version_id IS NOT NULL);
+        FROM (SELECT k.item_no FROM unnest(keys) k
+              UNION ALL SELECT n FROM generate_series(1, cardinality(items)) n WHERE (items[n]).archives) k
+        WHERE (items[k.item_no]).previous_version_id IS NOT NULL);
 BEGIN
     RETURN ARRAY(
         SELECT ROW(k.item_no, 'key_too_long', '/content' || x.paths[k.width], array_to_string(x.paths, ', ')::text)::item_fault
@@ -2461,7 +2692,8 @@ BEGIN
             -- The hash spares the sort nearly all comparing of keys, which is slow.
             WINDOW same_key AS (PARTITION BY jsonb_hash(k.key), k.index_id, k.key ORDER BY k.item_no) OFFSET 0
         ) h, index_by_id(h.index_id) x
-        WHERE h.version_id IS NOT NULL AND ((v_successors -> h.version_id::text)::integer <= h.item_no) IS NOT TRUE);
+        WHERE h.version_id IS NOT NULL
+          AND ((v_successors -> h.version_id::text)::integer <= turn_of(h.item_no, items)) IS NOT TRUE);
 END
 $body$;
 
@@ -2480,7 +2712,8 @@ $body$;
 -- The rules for references, and the rows that derive from them.
 
 -- Finds the target of each reference. It must be a saved version, of the category that an observation needs
--- or the type that the field's definition names.
+-- or the type that the field's definition names. An item that archives only repeats its references, so its targets
+-- may be gone, and it restrains none.
 CREATE OR REPLACE FUNCTION everwas_internal.resolve_references(
     unresolved item_reference[],
     items item[],
@@ -2492,19 +2725,20 @@ LANGUAGE plpgsql STABLE SECURITY INVOKER
 AS $body$
 #variable_conflict use_variable
 BEGIN
-    SELECT array_agg(ROW(r.item_no, r.path, r.target_id, r.entity_id, r.schema_version_id, r.constraints ->> 'onDelete' = 'restrict')::resolved_reference),
+    SELECT array_agg(ROW(r.item_no, r.path, r.target_id, r.entity_id, r.schema_version_id, r.constraints ->> 'onDelete' = 'restrict'
+                                      AND NOT r.archives)::resolved_reference),
            array_agg(CASE
                WHEN r.entity_id IS NULL THEN ROW(r.item_no, 'unknown_target', r.path, r.target_id::text)::item_fault
                WHEN r.category IS NULL THEN ROW(r.item_no, 'deleted_target', r.path, r.target_id::text)::item_fault
                WHEN r.wanted IS NOT NULL THEN ROW(r.item_no, 'wrong_target', r.path, r.wanted::text)::item_fault
                ELSE ROW(r.item_no, 'target_of_other_type', r.path, (r.constraints ->> 'to')::text)::item_fault
-           END) FILTER (WHERE r.category IS NULL OR r.category <> r.wanted OR (
+           END) FILTER (WHERE NOT r.archives AND (r.category IS NULL OR r.category <> r.wanted OR (
                (r.constraints ? 'to') IS TRUE
                AND type_name_of(r.schema_version_id, r.item_no, items, positions)
-                   IS DISTINCT FROM r.constraints ->> 'to'))
+                   IS DISTINCT FROM r.constraints ->> 'to')))
     INTO refs, faults
     FROM (
-        SELECT f.*, t.entity_id, t.category, t.schema_version_id,
+        SELECT f.*, t.entity_id, t.category, t.schema_version_id, (items[f.item_no]).archives IS TRUE AS archives,
                CASE WHEN (items[f.item_no]).category = 'observation' THEN
                    CASE f.path WHEN '/content/inputSetVersionId' THEN 'input_set' ELSE 'business' END
                END AS wanted
@@ -2535,6 +2769,17 @@ CREATE FUNCTION everwas_internal.restraint_rows(
 LANGUAGE sql STABLE AS $body$
 SELECT r.item_no, (items[r.item_no]).version_id, r.path, r.target_version_id
 FROM unnest(refs) r WHERE r.restricts AND r.target_entity_id <> (items[r.item_no]).entity_id
+$body$;
+
+CREATE OR REPLACE FUNCTION everwas_internal.has_restraints(
+    refs resolved_reference[]
+) RETURNS boolean
+LANGUAGE plpgsql STABLE STRICT SECURITY INVOKER
+AS $body$
+#variable_conflict use_variable
+BEGIN
+    RETURN EXISTS (SELECT FROM (SELECT unnest(refs)) r (ref) WHERE (r.ref).restricts);
+END
 $body$;
 
 -- ==== internal/rules/retired
@@ -2652,7 +2897,7 @@ BEGIN
     RETURN ARRAY(
         SELECT ROW(i.item_no, i.is_well_formed, i.entity_id, i.version_id, i.previous_version_id, i.category, i.schema_version_id, CASE WHEN i.category = 'business' THEN without_retired_fields(i.content, i.category, (
                 SELECT s.entity_id FROM known_version(i.schema_version_id, i.item_no, items, positions) s))
-                ELSE i.content END, i.start_at, i.end_at)::item
+                ELSE i.content END, i.start_at, i.end_at, i.archives, i.judged_after)::item
         FROM unnest(items) i);
 END
 $body$;
@@ -2699,6 +2944,14 @@ BEGIN
         PERFORM raise_problem(problem('not_an_array', NULL::text));
     END IF;
 END
+$body$;
+
+CREATE FUNCTION everwas_internal.is_too_deep(
+    content jsonb
+) RETURNS boolean
+LANGUAGE sql STABLE AS $body$
+SELECT pg_column_size(content) > 8 * (64 - 1)
+   AND content @? 'strict $.**{64} ? (@.type() == "object" || @.type() == "array")'
 $body$;
 
 -- Says which member is missing from an object that should have exactly `names`, or else which is extra.
@@ -2752,9 +3005,9 @@ BEGIN
     parsed.is_well_formed := false;
     IF jsonb_typeof(version) <> 'object' THEN
         fault := ROW(item_no, 'not_an_object', NULL, NULL::text)::item_fault; RETURN;
-    -- This comes first, so that nothing below looks into what is too deep. A level takes 8 bytes or more.
-    ELSIF pg_column_size(version) > 8 * 64 AND version @?
-        'strict $.**{65} ? (@.type() == "object" || @.type() == "array")' THEN
+    -- This comes first, so that nothing below looks into what is too deep.
+    ELSIF pg_column_size(version) > 8 * (65 - 1)
+        AND version @? 'strict $.**{65} ? (@.type() == "object" || @.type() == "array")' THEN
         fault := ROW(item_no, 'too_deep', '/content', NULL::text)::item_fault; RETURN;
     ELSIF NOT has_exactly(version, v_members) THEN
         fault := member_fault(item_no, version, '', v_members); RETURN;
@@ -2841,7 +3094,7 @@ BEGIN
         END IF;
     END IF;
 
-    parsed := ROW(item_no, true, v_entity_id::uuid, parsed.version_id, v_previous_id::uuid, v_category, v_schema_id::uuid, v_content, parsed.start_at, parsed.end_at)::item;
+    parsed := ROW(item_no, true, v_entity_id::uuid, parsed.version_id, v_previous_id::uuid, v_category, v_schema_id::uuid, v_content, parsed.start_at, parsed.end_at, NULL, NULL)::item;
     IF NOT is_v7(parsed.entity_id) THEN
         fault := ROW(item_no, 'entity_not_v7', '/entityId', NULL::text)::item_fault;
     ELSIF NOT is_v7(parsed.version_id) THEN
@@ -2896,7 +3149,7 @@ AS $body$
 #variable_conflict use_variable
 BEGIN
     RETURN without_unfinished_retirements(ARRAY(
-        SELECT ROW(i.no, true, v.entity_id, v.version_id, NULL, v.category, v.schema_version_id, v.content, NULL, NULL)::item
+        SELECT ROW(i.no, true, v.entity_id, v.version_id, NULL, v.category, v.schema_version_id, v.content, NULL, NULL, NULL, NULL)::item
         FROM unnest(version_ids) WITH ORDINALITY i (id, no), version_by_id(i.id) v));
 END
 $body$;
@@ -2974,6 +3227,54 @@ BEGIN
                                 ELSE (v_judged[i.item_no]).content END
           AND NOT EXISTS (SELECT FROM unfinished_retirements() u WHERE u.schema_id = t.id));
     RETURN ROW(version_ids[cardinality(v_items)], v_items, v_refs, v_faults)::examination;
+END
+$body$;
+
+-- ==== internal/locks/archiving
+-- Keeping a writer who archives an entity apart from one who restrains it.
+
+-- Waits for whoever is saving a reference to these entities. After FOR UPDATE, PostgreSQL takes the update of their
+-- rows for a change of key, so a later referrer whose snapshot misses it gets 40001.
+CREATE OR REPLACE FUNCTION everwas_internal.lock_for_archiving(
+    entity_ids uuid[]
+) RETURNS void
+LANGUAGE plpgsql VOLATILE STRICT SECURITY INVOKER
+AS $body$
+#variable_conflict use_variable
+BEGIN
+    IF current_setting('everwas.turn', true) = 'shared' THEN
+        PERFORM FROM everwas.entities e WHERE e.entity_id = ANY (entity_ids) ORDER BY e.entity_id FOR UPDATE;
+        -- Nothing would notice a restraint that this snapshot misses.
+        IF current_setting('transaction_isolation') IN ('repeatable read', 'serializable') THEN
+            PERFORM require_fresh_snapshot() FROM everwas.last_restrainer s
+            WHERE NOT pg_visible_in_snapshot(s.last_value::text::xid8, pg_current_snapshot());
+        END IF;
+    END IF;
+END
+$body$;
+
+-- Keeps the restrained targets from being archived, and returns whether none is.
+CREATE OR REPLACE FUNCTION everwas_internal.hold_restrained(
+    refs resolved_reference[]
+) RETURNS boolean
+LANGUAGE plpgsql VOLATILE SECURITY INVOKER
+AS $body$
+#variable_conflict use_variable
+DECLARE
+    v_ids constant uuid[] := ARRAY(SELECT DISTINCT r.target_entity_id FROM unnest(refs) r WHERE r.restricts);
+BEGIN
+    PERFORM FROM everwas.entities e WHERE e.entity_id = ANY (v_ids) FOR KEY SHARE;
+    RETURN NOT EXISTS (SELECT FROM unnest(v_ids) id, entity_by_id(id) e WHERE e.current_ordinal < 0);
+END
+$body$;
+
+-- finish_call passes it on.
+CREATE OR REPLACE FUNCTION everwas_internal.note_restraining() RETURNS void
+LANGUAGE plpgsql VOLATILE SECURITY INVOKER
+AS $body$
+#variable_conflict use_variable
+BEGIN
+    PERFORM set_config('everwas.restrains', 'on', true);
 END
 $body$;
 
@@ -3200,6 +3501,29 @@ CREATE CONSTRAINT TRIGGER release_claims AFTER INSERT ON everwas.claims DEFERRAB
     FOR EACH ROW WHEN (NEW.claimed_rows IS NOT NULL) EXECUTE FUNCTION release_claims();
 ALTER TABLE everwas.claims ENABLE ALWAYS TRIGGER release_claims;
 
+-- Notes for the rest of this transaction that each entity has the id beside it, unless an earlier note has that id.
+-- Returns the entities of those earlier notes. It locks nothing, and is for a job that could not keep them all in
+-- memory.
+CREATE OR REPLACE FUNCTION everwas_internal.note_holders(
+    ids uuid[],
+    holder_ids uuid[]
+) RETURNS uuid[]
+LANGUAGE plpgsql VOLATILE SECURITY INVOKER
+AS $body$
+#variable_conflict use_variable
+DECLARE
+    v_earlier constant uuid[] := ARRAY(
+        SELECT (SELECT c.holder_id FROM everwas.claims c WHERE c.id = i.id) FROM unnest(ids) i (id));
+BEGIN
+    WITH made AS (
+        INSERT INTO everwas.claims AS c (id, holder_id) SELECT * FROM unnest(ids, holder_ids)
+        ON CONFLICT DO NOTHING RETURNING c.ctid)
+    INSERT INTO everwas.claims (id, claimed_rows)
+    SELECT gen_random_uuid(), array_agg(m.ctid) FROM made m HAVING count(*) > 0;
+    RETURN v_earlier;
+END
+$body$;
+
 -- The id by which something without one is claimed. Values that jsonb takes as equal, such as 1 and 1.0, have the same.
 CREATE FUNCTION everwas_internal.claim_on(
     scope text,
@@ -3351,6 +3675,9 @@ BEGIN
         PERFORM setval('everwas.earlier_committer', s.last_value) FROM everwas.last_committer s
             WHERE s.last_value <> v_own;
     END IF;
+    IF current_setting('everwas.restrains', true) = 'on' THEN
+        PERFORM setval('everwas.last_restrainer', v_own);
+    END IF;
     PERFORM setval('everwas.last_committer', v_own),
             set_config('everwas.writing', v_guards, true);
     RETURN NULL;
@@ -3376,6 +3703,36 @@ BEGIN
 END
 $body$;
 
+-- Some rows of one call, which has only versions or only removals. Its first_seq has the given place in the feed, and
+-- they are those whose places lie from low to high.
+CREATE FUNCTION everwas_internal.feed_rows(
+    first_seq bigint,
+    last_seq bigint,
+    place bigint,
+    low bigint,
+    high bigint,
+    descending boolean
+) RETURNS SETOF feed_row
+LANGUAGE sql STABLE AS $body$
+SELECT * FROM ((SELECT v.seq - first_seq + place,
+                       coalesce((SELECT 'archived' FROM everwas.archived_versions a WHERE a.version_id = v.version_id), 'saved'), NULL,
+                       v.entity_id, v.version_id, v.previous_version_id, v.category, v.schema_version_id, v.recorded_at, v.content, v.seq
+                FROM everwas.versions v WHERE v.seq BETWEEN first_seq + greatest(low - place, 0) AND least(last_seq, first_seq + (high - place)) ORDER BY v.seq ASC LIMIT ALL)
+               UNION ALL
+               (SELECT r.seq - first_seq + place, CASE WHEN r.path IS NULL THEN 'deleted' WHEN r.path = '' THEN 'redacted' ELSE 'retired' END,
+                       nullif(r.path, '') COLLATE "default", r.entity_id, NULL, NULL, NULL, NULL, r.recorded_at, NULL, r.seq
+                FROM everwas.removals r WHERE r.seq BETWEEN first_seq + greatest(low - place, 0) AND least(last_seq, first_seq + (high - place)) ORDER BY r.seq ASC LIMIT ALL)) f WHERE NOT descending
+UNION ALL
+SELECT * FROM ((SELECT v.seq - first_seq + place,
+                       coalesce((SELECT 'archived' FROM everwas.archived_versions a WHERE a.version_id = v.version_id), 'saved'), NULL,
+                       v.entity_id, v.version_id, v.previous_version_id, v.category, v.schema_version_id, v.recorded_at, v.content, v.seq
+                FROM everwas.versions v WHERE v.seq BETWEEN first_seq + greatest(low - place, 0) AND least(last_seq, first_seq + (high - place)) ORDER BY v.seq DESC LIMIT ALL)
+               UNION ALL
+               (SELECT r.seq - first_seq + place, CASE WHEN r.path IS NULL THEN 'deleted' WHEN r.path = '' THEN 'redacted' ELSE 'retired' END,
+                       nullif(r.path, '') COLLATE "default", r.entity_id, NULL, NULL, NULL, NULL, r.recorded_at, NULL, r.seq
+                FROM everwas.removals r WHERE r.seq BETWEEN first_seq + greatest(low - place, 0) AND least(last_seq, first_seq + (high - place)) ORDER BY r.seq DESC LIMIT ALL)) f WHERE descending
+$body$;
+
 -- The change feed after a seq, or in reverse before one. row_seq is the seq in the row's own table.
 CREATE OR REPLACE FUNCTION everwas_internal.read_feed(
     start_seq bigint,
@@ -3395,11 +3752,13 @@ DECLARE
 BEGIN
     IF descending THEN
         RETURN QUERY
-        (SELECT v.seq, 'saved', NULL, v.entity_id, v.version_id, v.previous_version_id, v.category, v.schema_version_id, v.recorded_at, v.content, v.seq
+        (SELECT v.seq,
+                coalesce((SELECT 'archived' FROM everwas.archived_versions a WHERE a.version_id = v.version_id), 'saved'), NULL,
+                v.entity_id, v.version_id, v.previous_version_id, v.category, v.schema_version_id, v.recorded_at, v.content, v.seq
          FROM everwas.versions v WHERE v.seq BETWEEN v_low AND v_high ORDER BY v.seq DESC LIMIT most)
         UNION ALL
-        (SELECT r.seq, CASE WHEN r.path IS NULL THEN 'deleted' ELSE 'retired' END, r.path COLLATE "default",
-                r.entity_id, NULL, NULL, NULL, NULL, r.recorded_at, NULL, r.seq
+        (SELECT r.seq, CASE WHEN r.path IS NULL THEN 'deleted' WHEN r.path = '' THEN 'redacted' ELSE 'retired' END,
+                nullif(r.path, '') COLLATE "default", r.entity_id, NULL, NULL, NULL, NULL, r.recorded_at, NULL, r.seq
          FROM everwas.removals r WHERE r.seq BETWEEN v_low AND v_high ORDER BY r.seq DESC LIMIT most)
         UNION ALL
         -- The rows of parallel writers, call by call. A call has only versions, or only removals.
@@ -3408,21 +3767,25 @@ BEGIN
                WHERE c.feed_seq BETWEEN (SELECT coalesce(max(b.feed_seq), 0) FROM everwas.calls b
                                          WHERE b.feed_seq <= v_low) AND v_high
                ORDER BY c.feed_seq DESC OFFSET 0) c,
-              LATERAL ((SELECT v.seq + c.shift, 'saved', NULL, v.entity_id, v.version_id, v.previous_version_id, v.category, v.schema_version_id, v.recorded_at, v.content, v.seq
+              LATERAL ((SELECT v.seq + c.shift,
+                               coalesce((SELECT 'archived' FROM everwas.archived_versions a WHERE a.version_id = v.version_id), 'saved'), NULL,
+                               v.entity_id, v.version_id, v.previous_version_id, v.category, v.schema_version_id, v.recorded_at, v.content, v.seq
                         FROM everwas.versions v WHERE v.seq BETWEEN greatest(c.first_seq, v_low - c.shift) AND least(c.last_seq, v_high - c.shift) ORDER BY v.seq DESC LIMIT most)
                        UNION ALL
-                       (SELECT r.seq + c.shift, CASE WHEN r.path IS NULL THEN 'deleted' ELSE 'retired' END, r.path COLLATE "default",
-                               r.entity_id, NULL, NULL, NULL, NULL, r.recorded_at, NULL, r.seq
+                       (SELECT r.seq + c.shift, CASE WHEN r.path IS NULL THEN 'deleted' WHEN r.path = '' THEN 'redacted' ELSE 'retired' END,
+                               nullif(r.path, '') COLLATE "default", r.entity_id, NULL, NULL, NULL, NULL, r.recorded_at, NULL, r.seq
                         FROM everwas.removals r WHERE r.seq BETWEEN greatest(c.first_seq, v_low - c.shift) AND least(c.last_seq, v_high - c.shift) ORDER BY r.seq DESC LIMIT most)) f
          LIMIT most)
         ORDER BY 1 DESC LIMIT most;
     ELSE
         RETURN QUERY
-        (SELECT v.seq, 'saved', NULL, v.entity_id, v.version_id, v.previous_version_id, v.category, v.schema_version_id, v.recorded_at, v.content, v.seq
+        (SELECT v.seq,
+                coalesce((SELECT 'archived' FROM everwas.archived_versions a WHERE a.version_id = v.version_id), 'saved'), NULL,
+                v.entity_id, v.version_id, v.previous_version_id, v.category, v.schema_version_id, v.recorded_at, v.content, v.seq
          FROM everwas.versions v WHERE v.seq BETWEEN v_low AND v_high ORDER BY v.seq ASC LIMIT most)
         UNION ALL
-        (SELECT r.seq, CASE WHEN r.path IS NULL THEN 'deleted' ELSE 'retired' END, r.path COLLATE "default",
-                r.entity_id, NULL, NULL, NULL, NULL, r.recorded_at, NULL, r.seq
+        (SELECT r.seq, CASE WHEN r.path IS NULL THEN 'deleted' WHEN r.path = '' THEN 'redacted' ELSE 'retired' END,
+                nullif(r.path, '') COLLATE "default", r.entity_id, NULL, NULL, NULL, NULL, r.recorded_at, NULL, r.seq
          FROM everwas.removals r WHERE r.seq BETWEEN v_low AND v_high ORDER BY r.seq ASC LIMIT most)
         UNION ALL
         -- The rows of parallel writers, call by call. A call has only versions, or only removals.
@@ -3431,11 +3794,13 @@ BEGIN
                WHERE c.feed_seq BETWEEN (SELECT coalesce(max(b.feed_seq), 0) FROM everwas.calls b
                                          WHERE b.feed_seq <= v_low) AND v_high
                ORDER BY c.feed_seq ASC OFFSET 0) c,
-              LATERAL ((SELECT v.seq + c.shift, 'saved', NULL, v.entity_id, v.version_id, v.previous_version_id, v.category, v.schema_version_id, v.recorded_at, v.content, v.seq
+              LATERAL ((SELECT v.seq + c.shift,
+                               coalesce((SELECT 'archived' FROM everwas.archived_versions a WHERE a.version_id = v.version_id), 'saved'), NULL,
+                               v.entity_id, v.version_id, v.previous_version_id, v.category, v.schema_version_id, v.recorded_at, v.content, v.seq
                         FROM everwas.versions v WHERE v.seq BETWEEN greatest(c.first_seq, v_low - c.shift) AND least(c.last_seq, v_high - c.shift) ORDER BY v.seq ASC LIMIT most)
                        UNION ALL
-                       (SELECT r.seq + c.shift, CASE WHEN r.path IS NULL THEN 'deleted' ELSE 'retired' END, r.path COLLATE "default",
-                               r.entity_id, NULL, NULL, NULL, NULL, r.recorded_at, NULL, r.seq
+                       (SELECT r.seq + c.shift, CASE WHEN r.path IS NULL THEN 'deleted' WHEN r.path = '' THEN 'redacted' ELSE 'retired' END,
+                               nullif(r.path, '') COLLATE "default", r.entity_id, NULL, NULL, NULL, NULL, r.recorded_at, NULL, r.seq
                         FROM everwas.removals r WHERE r.seq BETWEEN greatest(c.first_seq, v_low - c.shift) AND least(c.last_seq, v_high - c.shift) ORDER BY r.seq ASC LIMIT most)) f
          LIMIT most)
         ORDER BY 1 ASC LIMIT most;
@@ -3725,6 +4090,7 @@ DECLARE
     v_names uuid[];
     v_changed_types text[];
     v_ids uuid[];
+    v_archived uuid[];
 BEGIN
     IF NOT current_setting('everwas.turn', true) = 'shared' THEN
         RETURN;
@@ -3732,8 +4098,8 @@ BEGIN
     SELECT array_agg(claim_on('type', i.content -> 'resourceName')) FILTER (WHERE i.category = 'entity_schema'),
            array_agg(i.content ->> 'resourceName')
                FILTER (WHERE i.category = 'entity_schema' AND i.previous_version_id IS NOT NULL),
-           array_agg(i.entity_id) || array_agg(i.version_id)
-    INTO v_names, v_changed_types, v_ids FROM unnest(items) i
+           array_agg(i.entity_id) || array_agg(i.version_id), array_agg(i.entity_id) FILTER (WHERE i.archives)
+    INTO v_names, v_changed_types, v_ids, v_archived FROM unnest(items) i
     -- Writers often send their type again. That writes nothing, and need only be kept from deletion.
     WHERE CASE WHEN i.category = 'entity_schema' THEN (
         SELECT v.entity_id = i.entity_id FROM everwas.versions v WHERE v.version_id = i.version_id FOR KEY SHARE)
@@ -3742,7 +4108,7 @@ BEGIN
         PERFORM claim(v_names);
         PERFORM lock_type_for_change(n) FROM unnest(v_changed_types) n ORDER BY n;
     END IF;
-    PERFORM claim(v_ids);
+    PERFORM claim(v_ids), lock_for_archiving(v_archived);
 END
 $body$;
 
@@ -3782,6 +4148,9 @@ BEGIN
     v_stands := hold_versions(ARRAY(
         SELECT i.schema_version_id FROM unnest(items) i UNION ALL SELECT r.target_version_id FROM unnest(refs) r
         EXCEPT SELECT i.version_id FROM unnest(items) i));
+    IF has_restraints(refs) THEN
+        v_stands := hold_restrained(refs) AND v_stands;
+    END IF;
 
     IF keys IS NOT NULL THEN
         v_own_ids := (SELECT jsonb_object_agg(i.entity_id, true) FROM unnest(items) i);
@@ -4079,6 +4448,8 @@ DECLARE
     v_has_successors boolean;
     v_has_retired boolean;
     v_has_indexes boolean;
+    v_has_closed boolean;
+    v_archives boolean;
     v_found findings;
 BEGIN
     FOREACH v_excuse IN ARRAY excuses LOOP
@@ -4089,9 +4460,10 @@ BEGIN
     -- Of equal keys the last stays, so going backwards keeps each id's first item.
     SELECT jsonb_object_agg((arrived[n]).version_id, n) FILTER (WHERE v_is_left_out[n] IS NULL),
            bool_or((arrived[n]).category = 'entity_schema'),
-           bool_or((arrived[n]).previous_version_id IS NOT NULL),
-           EXISTS (SELECT FROM everwas.retired_fields), EXISTS (SELECT FROM everwas.type_indexes)
-    INTO v_positions, v_has_types, v_has_successors, v_has_retired, v_has_indexes
+           bool_or((arrived[n]).previous_version_id IS NOT NULL), bool_or((arrived[n]).archives),
+           EXISTS (SELECT FROM everwas.retired_fields), EXISTS (SELECT FROM everwas.type_indexes),
+           EXISTS (SELECT FROM everwas.closed_versions)
+    INTO v_positions, v_has_types, v_has_successors, v_archives, v_has_retired, v_has_indexes, v_has_closed
     FROM generate_series(cardinality(arrived), 1, -1) n;
 
     items := arrived;
@@ -4106,6 +4478,15 @@ BEGIN
         v_resolved := resolve_references(v_found.refs, items, v_positions);
         refs := v_resolved.refs;
         faults := faults || v_resolved.faults;
+        IF (v_archives OR EXISTS (SELECT FROM everwas.archived_versions)) AND has_restraints(refs) THEN
+            faults := faults || check_restrained_targets(items, placements, refs);
+        END IF;
+    END IF;
+    IF v_archives THEN
+        faults := faults || check_archiving(items);
+    END IF;
+    IF v_has_closed THEN
+        faults := faults || check_open(items, placements);
     END IF;
     IF v_has_successors THEN
         faults := faults || check_succession(items, v_positions, placements);
@@ -4213,6 +4594,86 @@ $body$;
 COMMENT ON ROUTINE everwas.new_id() IS
     'A new UUIDv7.';
 
+-- ==== save/newer_fields
+-- Keeping the fields that an old writer does not know.
+
+-- A writer's item as the successor of a version. If that has a later Schema version, the item takes it, and that
+-- version's top-level fields which its own does not declare. item_no is its number in the caller's list.
+CREATE OR REPLACE FUNCTION everwas_internal.with_newer_fields(
+    given item,
+    previous item
+) RETURNS item
+LANGUAGE plpgsql STABLE SECURITY INVOKER
+AS $body$
+#variable_conflict use_variable
+DECLARE
+    v_own everwas.versions;
+    v_fields jsonb;
+    v_problem jsonb;
+    v_lost text;
+BEGIN
+    SELECT s.* INTO v_own FROM version_by_id(given.schema_version_id) s, version_by_id(previous.schema_version_id) p
+    WHERE s.entity_id = p.entity_id AND s.ordinal < p.ordinal;
+    IF NOT FOUND OR jsonb_typeof(given.content) IS DISTINCT FROM 'object' THEN
+        RETURN given;
+    END IF;
+    given.content := without_retired_fields(given.content, 'business', v_own.entity_id);
+    previous.content := without_retired_fields(previous.content, 'business', v_own.entity_id);
+    v_fields := v_own.content -> 'fields';
+
+    v_problem := content_problem(given);
+    IF v_problem IS NULL THEN
+        v_lost := (SELECT min(undeclared_member(m.value, v_fields -> m.key, child_path('/content', m.key)))
+                   FROM jsonb_each(previous.content) m WHERE v_fields ? m.key);
+        given.content := (previous.content - ARRAY(SELECT jsonb_object_keys(v_fields))) || given.content;
+        given.schema_version_id := previous.schema_version_id;
+        v_problem := CASE WHEN v_lost IS NOT NULL THEN problem('newer_member_lost', NULL, v_lost) ELSE (
+            SELECT problem('newer_does_not_fit', p ->> 'detail', p ->> 'path')
+            FROM content_problem(given) p WHERE p IS NOT NULL) END;
+    END IF;
+    IF v_problem IS NOT NULL THEN
+        PERFORM raise_problem(v_problem || jsonb_build_object('index', given.item_no - 1));
+    END IF;
+    RETURN given;
+END
+$body$;
+
+-- What keeps one item's content from fitting its Schema version, if anything does.
+CREATE OR REPLACE FUNCTION everwas_internal.content_problem(
+    given item
+) RETURNS jsonb
+LANGUAGE plpgsql STABLE SECURITY INVOKER
+AS $body$
+#variable_conflict use_variable
+BEGIN
+    RETURN (SELECT problem(f.kind, f.subject, f.path)
+            FROM first_faults((examine_business(ARRAY[given], '{1}', given.schema_version_id, NULL, true)).faults) f);
+END
+$body$;
+
+-- The path of a member inside a value that its definition does not declare.
+CREATE OR REPLACE FUNCTION everwas_internal.undeclared_member(
+    value jsonb,
+    definition jsonb,
+    path text
+) RETURNS text
+LANGUAGE plpgsql STABLE SECURITY INVOKER
+AS $body$
+#variable_conflict use_variable
+BEGIN
+    IF definition IS NULL THEN
+        RETURN path;
+    ELSIF jsonb_typeof(value) = 'object' AND definition ->> 'type' = 'object' THEN
+        RETURN (SELECT min(undeclared_member(m.value, definition -> 'fields' -> m.key, child_path(path, m.key)))
+                FROM jsonb_each(value) m);
+    ELSIF jsonb_typeof(value) = 'array' AND definition ->> 'type' = 'array' THEN
+        RETURN (SELECT min(undeclared_member(e.value, definition -> 'items', child_path(path, (e.no - 1)::text)))
+                FROM jsonb_array_elements(value) WITH ORDINALITY e (value, no));
+    END IF;
+    RETURN NULL;
+END
+$body$;
+
 -- ==== save/observe
 -- Saving an observation.
 
@@ -4259,9 +4720,6 @@ COMMENT ON ROUTINE everwas.observe(uuid, uuid, timestamptz, timestamptz, text, u
 
 -- The caller holds the writer lock, and has checked the array's size. Where it made the versions from a list of its
 -- own, callers_nos has their numbers in that list, for a problem's index.
---
--- Each item is judged as if all before it were accepted. That is true up to the first fault, which
--- is all that matters, so the result is that of saving one at a time without a loop over items.
 CREATE OR REPLACE FUNCTION everwas_internal.save(
     versions jsonb,
     atomic boolean,
@@ -4273,6 +4731,31 @@ AS $body$
 #variable_conflict use_variable
 DECLARE
     v_read record;
+BEGIN
+    v_read := read_items(versions, stop_at_malformed => true);
+    IF NOT (v_read.items[cardinality(v_read.items)]).is_well_formed THEN
+        PERFORM raise_problem(item_problem(v_read.faults[cardinality(v_read.faults)], v_read.items, callers_nos));
+    END IF;
+    RETURN save_items(v_read.items, v_read.faults, atomic, skip_deleted, callers_nos);
+END
+$body$;
+
+-- Each item is judged as if all before it were accepted. That is true up to the first fault, which
+-- is all that matters, so the result is that of saving one at a time without a loop over items.
+--
+-- With names_entity, a problem names the item's entity, since the caller never saw the items.
+CREATE OR REPLACE FUNCTION everwas_internal.save_items(
+    items item[],
+    read_faults item_fault[] DEFAULT NULL,
+    atomic boolean DEFAULT true,
+    skip_deleted boolean DEFAULT false,
+    callers_nos integer[] DEFAULT NULL,
+    names_entity boolean DEFAULT false
+) RETURNS jsonb
+LANGUAGE plpgsql VOLATILE SECURITY INVOKER
+AS $body$
+#variable_conflict use_variable
+DECLARE
     v_judged judgement;
     v_items item[];
     v_earlier judgement;
@@ -4283,14 +4766,9 @@ DECLARE
     v_placed placement;
     v_receipts jsonb[] := '{}';
 BEGIN
-    v_read := read_items(versions, stop_at_malformed => true);
-    IF NOT (v_read.items[cardinality(v_read.items)]).is_well_formed THEN
-        PERFORM raise_problem(item_problem(v_read.faults[cardinality(v_read.faults)], v_read.items, callers_nos));
-    END IF;
-
-    PERFORM lock_items(v_read.items);
+    PERFORM lock_items(items);
     LOOP
-        v_judged := settled_judgement(v_read.items, v_read.faults, skip_deleted);
+        v_judged := settled_judgement(items, read_faults, skip_deleted);
         EXIT WHEN lock_grounds(v_judged, v_earlier);
         v_earlier := v_judged;
     END LOOP;
@@ -4302,7 +4780,8 @@ BEGIN
         ORDER BY f.item_no LIMIT 1;
     END IF;
     IF v_rejected.kind IS NOT NULL THEN
-        v_problem := item_problem(v_rejected, v_items, callers_nos);
+        v_problem := CASE WHEN names_entity THEN entity_problem(v_rejected, v_items[v_rejected.item_no])
+                          ELSE item_problem(v_rejected, v_items, callers_nos) END;
         IF atomic THEN
             PERFORM raise_problem(v_problem);
         END IF;
@@ -4420,7 +4899,8 @@ CREATE OR REPLACE FUNCTION everwas.update_entity(
     previous_version_id uuid,
     content jsonb,
     version_id uuid DEFAULT NULL,
-    schema_version_id uuid DEFAULT NULL
+    schema_version_id uuid DEFAULT NULL,
+    keep_newer boolean DEFAULT false
 ) RETURNS SETOF everwas.version
 LANGUAGE plpgsql VOLATILE SECURITY DEFINER
 SET search_path = everwas_internal, pg_catalog, pg_temp
@@ -4437,20 +4917,31 @@ AS $body$
 #variable_conflict use_variable
 -- Part of Everwas: an upgrade replaces this routine.
 BEGIN
-PERFORM check_rights('everwas.update_entity(uuid, jsonb, uuid, uuid)');
+PERFORM check_rights('everwas.update_entity(uuid, jsonb, uuid, uuid, boolean)');
 DECLARE
+    v_previous everwas.version;
     v_entity everwas.entities;
+    v_kept item;
 BEGIN
     PERFORM take_writer_lock(may_share => true);
     PERFORM lock_for_next_version(previous_version_id, version_id);
-    v_entity := require_entity((require_version(previous_version_id, 'previous_version_id')).entity_id);
+    v_previous := require_version(previous_version_id, 'previous_version_id');
+    v_entity := require_entity(v_previous.entity_id);
+    IF keep_newer AND schema_version_id <> v_previous.schema_version_id THEN
+        PERFORM check_submission(jsonb_build_array(content));
+        v_kept := with_newer_fields(
+            ROW(1, NULL, NULL, NULL, NULL, NULL, schema_version_id, content, NULL, NULL, NULL, NULL)::item,
+            ROW(NULL, NULL, NULL, NULL, NULL, NULL, v_previous.schema_version_id, v_previous.content, NULL, NULL, NULL, NULL)::item);
+        content := v_kept.content;
+        schema_version_id := v_kept.schema_version_id;
+    END IF;
     RETURN NEXT save_one(v_entity.entity_id, version_id, previous_version_id, v_entity.category, v_entity.schema_id,
                          content, schema_version_id);
 END;
 END
 $body$;
-COMMENT ON ROUTINE everwas.update_entity(uuid, jsonb, uuid, uuid) IS
-    'Saves an entity''s next version, of any category; business content by the type''s current Schema version, unless another is named. With version_id given, a repeat is a retry.';
+COMMENT ON ROUTINE everwas.update_entity(uuid, jsonb, uuid, uuid, boolean) IS
+    'Saves an entity''s next version, of any category; business content by the type''s current Schema version, unless another is named. With version_id given, a repeat is a retry. With keep_newer, a writer that names an earlier Schema version than the previous version has keeps the fields that it does not know.';
 
 -- ==== save/write
 -- Writing the accepted items, with every row that derives from them.
@@ -4475,7 +4966,8 @@ DECLARE
     v_superseded integer[];
     v_types jsonb;
     v_replaced uuid[];
-    v_restricts boolean;
+    v_archiving integer[];
+    v_restrains constant boolean := has_restraints(refs);
     v_change record;
 BEGIN
     WITH saved AS (
@@ -4495,13 +4987,16 @@ BEGIN
                 SELECT v.version_id, v.entity_id
                 FROM (SELECT DISTINCT (items[s.item_no]).schema_version_id AS id FROM saved s) d, version_by_id(d.id) v
             ) t (id, entity_id)),
-           EXISTS (SELECT FROM (SELECT unnest(refs)) r (ref) WHERE (r.ref).restricts)
-    INTO v_new, v_new_heads, v_next_heads, v_superseded, v_types, v_restricts
+           array_agg(m.item_no) FILTER (WHERE (items[m.item_no]).archives)
+    INTO v_new, v_new_heads, v_next_heads, v_superseded, v_types, v_archiving
     FROM marked m;
     IF v_new IS NULL THEN
         RETURN NULL;
     END IF;
 
+    IF v_restrains THEN
+        PERFORM note_restraining();
+    END IF;
     PERFORM set_config('everwas.writing', 'on', true);
     v_change := announce_change(v_new[cardinality(v_new)]);
     IF v_new_heads IS NOT NULL THEN
@@ -4509,7 +5004,7 @@ BEGIN
         SELECT (items[n]).entity_id, (items[n]).category,
                CASE (items[n]).category WHEN 'business' THEN (v_types ->> (items[n]).schema_version_id::text)::uuid END,
                CASE (items[n]).category WHEN 'entity_schema' THEN (items[n]).content ->> 'resourceName' END,
-               (items[n]).version_id, (placements[n]).ordinal
+               (items[n]).version_id, CASE WHEN (items[n]).archives THEN -1 ELSE 1 END * (placements[n]).ordinal
         FROM unnest(v_new_heads) n;
     END IF;
 
@@ -4519,6 +5014,10 @@ BEGIN
            (items[n]).schema_version_id, (items[n]).category, v_change.recorded_at, (items[n]).content,
            v_change.base_seq + n
     FROM unnest(v_new) n;
+
+    IF v_archiving IS NOT NULL THEN
+        INSERT INTO everwas.archived_versions (version_id) SELECT (items[n]).version_id FROM unnest(v_archiving) n;
+    END IF;
 
     IF refs IS NOT NULL THEN
         INSERT INTO everwas.version_references (version_id, path, target_version_id, target_entity_id)
@@ -4539,7 +5038,7 @@ BEGIN
         SELECT (items[n]).entity_id, (items[n]).category,
                CASE (items[n]).category WHEN 'business' THEN (v_types ->> (items[n]).schema_version_id::text)::uuid END,
                CASE (items[n]).category WHEN 'entity_schema' THEN (items[n]).content ->> 'resourceName' END,
-               (items[n]).version_id, (placements[n]).ordinal
+               (items[n]).version_id, CASE WHEN (items[n]).archives THEN -1 ELSE 1 END * (placements[n]).ordinal
         FROM unnest(v_next_heads) n
         ON CONFLICT ON CONSTRAINT pk_entities DO UPDATE
         SET current_version_id = excluded.current_version_id, current_ordinal = excluded.current_ordinal;
@@ -4566,13 +5065,64 @@ BEGIN
         INSERT INTO everwas.index_keys (version_id, index_id, width, key, entity_id, tie_break)
         SELECT version_id, index_id, width, key, entity_id, tie_break FROM key_rows(keys, items) k WHERE (k.item_no IN (SELECT unnest(v_new_heads || v_next_heads))) IS TRUE;
     END IF;
-    IF v_restricts THEN
+    IF v_restrains THEN
         INSERT INTO everwas.restraints (version_id, path, target_version_id)
         SELECT r.version_id, r.path, r.target_version_id FROM restraint_rows(items, refs) r
         WHERE (r.item_no IN (SELECT unnest(v_new_heads || v_next_heads))) IS TRUE;
     END IF;
     PERFORM set_config('everwas.writing', '', true);
     RETURN v_change.recorded_at;
+END
+$body$;
+
+-- ==== types/close_schema_versions
+-- Keeping old writers from saving old shapes.
+
+CREATE OR REPLACE FUNCTION everwas.close_schema_versions(
+    resource_name text
+) RETURNS void
+LANGUAGE plpgsql VOLATILE SECURITY DEFINER
+SET search_path = everwas_internal, pg_catalog, pg_temp
+SET timezone = 'UTC'
+SET datestyle = 'ISO, YMD'
+SET standard_conforming_strings = on
+SET plan_cache_mode = force_generic_plan
+SET enable_seqscan = off
+SET enable_bitmapscan = off
+SET max_parallel_workers_per_gather = 0
+SET jit = off
+SET work_mem = '32MB'
+AS $body$
+#variable_conflict use_variable
+-- Part of Everwas: an upgrade replaces this routine.
+BEGIN
+PERFORM check_rights('everwas.close_schema_versions(text)');
+BEGIN
+    PERFORM take_writer_lock();
+    IF resource_name IS NULL THEN PERFORM raise_problem(problem('null_argument', 'resource_name'::text)); END IF;
+    PERFORM close_earlier_versions(require_type(resource_name));
+END;
+END
+$body$;
+COMMENT ON ROUTINE everwas.close_schema_versions(text) IS
+    'Closes all Schema versions of the type but the current one, so that no new version is saved under them.';
+
+-- ==== types/closing
+-- Closing a type's earlier Schema versions.
+
+-- The caller has the whole store.
+CREATE OR REPLACE FUNCTION everwas_internal.close_earlier_versions(
+    schema_id uuid
+) RETURNS void
+LANGUAGE plpgsql VOLATILE SECURITY INVOKER
+AS $body$
+#variable_conflict use_variable
+BEGIN
+    PERFORM set_config('everwas.writing', 'on', true);
+    INSERT INTO everwas.closed_versions (version_id)
+    SELECT v.previous_version_id FROM everwas.versions v WHERE v.entity_id = schema_id AND v.ordinal > 1
+    ON CONFLICT DO NOTHING;
+    PERFORM set_config('everwas.writing', '', true);
 END
 $body$;
 
@@ -4623,6 +5173,7 @@ BEGIN
     END IF;
     SELECT v.* INTO v_current FROM everwas.entities e, version_by_id(e.current_version_id) v
     WHERE e.resource_name = resource_name;
+    PERFORM warn_of_changed_keys(v_current, v_given);
     RETURN (save_one(v_current.entity_id, NULL, v_current.version_id, 'entity_schema', NULL, without_retired_fields(
         coalesce(v_current.content, jsonb_build_object('displayName', resource_name, 'description', resource_name))
             || v_given,
@@ -4632,6 +5183,23 @@ END
 $body$;
 COMMENT ON ROUTINE everwas.define_type(text, jsonb, text, text, boolean) IS
     'Makes the type or, if anything differs, its next Schema version, and returns the id of the current one. Without revert, an earlier one that is equal is returned instead, and nothing is saved. Retired fields are dropped first. display_name and description keep their value, at first the resource name.';
+
+CREATE OR REPLACE FUNCTION everwas_internal.warn_of_changed_keys(
+    earlier everwas.versions,
+    later jsonb
+) RETURNS void
+LANGUAGE plpgsql STABLE SECURITY INVOKER
+AS $body$
+#variable_conflict use_variable
+BEGIN
+    PERFORM warn_of_problem(problem('key_changes', k.path, '/content' || k.path))
+    FROM (SELECT DISTINCT unnest(x.paths) FROM everwas.type_indexes x
+          WHERE x.schema_id = earlier.entity_id AND x.is_unique) k (path),
+         field_kind(earlier.content, parse_pointer(k.path, 'paths')) was,
+         field_kind(later, parse_pointer(k.path, 'paths')) will_be
+    WHERE was IS DISTINCT FROM will_be AND was IS NOT NULL;
+END
+$body$;
 
 -- ==== types/equal_types
 -- Finding the Schema version that a definition already has.
@@ -4870,6 +5438,8 @@ BEGIN
     DELETE FROM everwas.superseded_observations t WHERE t.version_id = ANY (v_version_ids);
     DELETE FROM everwas.index_keys t WHERE t.version_id = ANY (v_version_ids);
     DELETE FROM everwas.restraints t WHERE t.version_id = ANY (v_version_ids);
+    DELETE FROM everwas.archived_versions t WHERE t.version_id = ANY (v_version_ids);
+    DELETE FROM everwas.closed_versions t WHERE t.version_id = ANY (v_version_ids);
     WITH deleted AS (
         DELETE FROM everwas.versions v WHERE v.entity_id = ANY (entity_ids) RETURNING v.version_id, v.entity_id
     )
@@ -4882,8 +5452,8 @@ BEGIN
     -- The names of a type's indexed and retired fields are part of its content.
     DELETE FROM everwas.type_indexes x WHERE x.schema_id = ANY (entity_ids);
     DELETE FROM everwas.retired_fields f WHERE f.schema_id = ANY (entity_ids);
-    WITH retirements AS (DELETE FROM everwas.removals r WHERE r.entity_id = ANY (entity_ids) RETURNING r.seq)
-    SELECT v_seqs || array_agg(r.seq) INTO v_seqs FROM retirements r;
+    WITH earlier AS (DELETE FROM everwas.removals r WHERE r.entity_id = ANY (entity_ids) RETURNING r.seq)
+    SELECT v_seqs || array_agg(r.seq) INTO v_seqs FROM earlier r;
     INSERT INTO everwas.removals (seq, entity_id, recorded_at)
     SELECT v_change.base_seq + d.place, d.id, v_change.recorded_at
     FROM unnest(entity_ids) WITH ORDINALITY d (id, place);
@@ -5456,7 +6026,8 @@ BEGIN
                 SELECT k.version_id FROM everwas.index_keys k
                 WHERE k.index_id = v_index.index_id AND k.key = l.key OFFSET 0) k
             UNION ALL
-            SELECT e.current_version_id FROM entities_of_type(v_schema_id, '00000000-0000-0000-0000-000000000000'::uuid) e WHERE v_leading IS NULL
+            SELECT e.current_version_id FROM live_entities_of_type(v_schema_id, '00000000-0000-0000-0000-000000000000'::uuid) e
+            WHERE v_leading IS NULL
         ) c, version_by_id(c.version_id) v
         -- As in SQL, no value equals no other.
         WHERE NOT EXISTS (
@@ -5563,7 +6134,7 @@ BEGIN
     INSERT INTO everwas.type_indexes (index_id, schema_id, paths, is_unique)
     VALUES (v_index_id, schema_id, paths, is_unique);
     LOOP
-        v_items := stored_items(ARRAY(SELECT e.current_version_id FROM entities_of_type(schema_id, v_last_id) e
+        v_items := stored_items(ARRAY(SELECT e.current_version_id FROM live_entities_of_type(schema_id, v_last_id) e
                                       LIMIT 100));
         EXIT WHEN cardinality(v_items) = 0;
         v_keys := keys_of(v_items, ARRAY(SELECT generate_subscripts(v_items, 1)), NULL, v_index_id);
@@ -5659,7 +6230,8 @@ CREATE OR REPLACE FUNCTION everwas.put_entities(
     resource_name text,
     key text[],
     contents jsonb,
-    schema_version_id uuid DEFAULT NULL
+    schema_version_id uuid DEFAULT NULL,
+    keep_newer boolean DEFAULT false
 ) RETURNS SETOF everwas.put_entity
 LANGUAGE plpgsql VOLATILE SECURITY DEFINER
 SET search_path = everwas_internal, pg_catalog, pg_temp
@@ -5676,7 +6248,7 @@ AS $body$
 #variable_conflict use_variable
 -- Part of Everwas: an upgrade replaces this routine.
 BEGIN
-PERFORM check_rights('everwas.put_entities(text, text[], jsonb, uuid)');
+PERFORM check_rights('everwas.put_entities(text, text[], jsonb, uuid, boolean)');
 DECLARE
     v_schema_id uuid;
     v_index everwas.type_indexes;
@@ -5687,6 +6259,7 @@ DECLARE
     -- For the first content with each key: the last version of that key's entity so far.
     v_heads item[];
     v_head item;
+    v_item item;
     v_versions jsonb[];
     v_saved_nos integer[];
     v_version_ids uuid[];
@@ -5713,13 +6286,13 @@ BEGIN
     v_has_retired := EXISTS (SELECT FROM everwas.retired_fields f WHERE f.schema_id = v_schema_id);
     v_items := ARRAY(
         SELECT ROW(c.no, true, NULL, NULL, NULL, 'business', schema_version_id, CASE WHEN v_has_retired THEN without_retired_fields(c.content, 'business', v_schema_id)
-                            ELSE c.content END, NULL, NULL)::item
+                            ELSE c.content END, NULL, NULL, NULL, NULL)::item
         FROM jsonb_array_elements(contents) WITH ORDINALITY c (content, no));
     v_keys := keys_of(v_items, ARRAY(SELECT generate_subscripts(v_items, 1)), NULL, v_index.index_id);
     PERFORM lock_keys(v_keys);
 
     FOR v_row IN
-        SELECT k.item_no, k.is_unique, k.first_no, v.entity_id, v.version_id, v.content
+        SELECT k.item_no, k.is_unique, k.first_no, v.entity_id, v.version_id, v.schema_version_id, v.content
         FROM (SELECT k.*, min(k.item_no) OVER (PARTITION BY k.key) AS first_no
               FROM unnest(v_keys) k WHERE k.width = cardinality(key) ORDER BY k.item_no) k
         LEFT JOIN key_holder(k.index_id, k.key) h ON true LEFT JOIN version_by_id(h.version_id) v ON true
@@ -5733,21 +6306,27 @@ BEGIN
         IF v_head.version_id IS NULL THEN
             v_head.entity_id := v_row.entity_id;
             v_head.version_id := v_row.version_id;
+            v_head.schema_version_id := v_row.schema_version_id;
             v_head.content := CASE
                 WHEN v_has_retired THEN without_retired_fields(v_row.content, 'business', v_schema_id)
                                    ELSE v_row.content END;
         END IF;
+        v_item := v_items[v_row.item_no];
+        IF keep_newer AND v_head.schema_version_id <> schema_version_id THEN
+            v_item := with_newer_fields(v_item, v_head);
+        END IF;
         v_outcomes[v_row.item_no] := CASE WHEN v_head.version_id IS NULL THEN 'created'
-            WHEN v_head.content = (v_items[v_row.item_no]).content THEN 'unchanged' ELSE 'updated' END;
+            WHEN v_head.content = v_item.content THEN 'unchanged' ELSE 'updated' END;
         IF v_outcomes[v_row.item_no] <> 'unchanged' THEN
             v_head.entity_id := coalesce(v_head.entity_id, make_id());
             v_head.previous_version_id := v_head.version_id;
             v_head.version_id := make_id();
-            v_head.content := (v_items[v_row.item_no]).content;
+            v_head.schema_version_id := v_item.schema_version_id;
+            v_head.content := v_item.content;
             v_heads[v_row.first_no] := v_head;
             v_saved_nos := array_append(v_saved_nos, v_row.item_no);
             v_versions := array_append(v_versions, version_json(
-                v_head.entity_id, v_head.version_id, v_head.previous_version_id, 'business', schema_version_id,
+                v_head.entity_id, v_head.version_id, v_head.previous_version_id, 'business', v_head.schema_version_id,
                 v_head.content));
         END IF;
         v_version_ids[v_row.item_no] := v_head.version_id;
@@ -5761,8 +6340,8 @@ BEGIN
 END;
 END
 $body$;
-COMMENT ON ROUTINE everwas.put_entities(text, text[], jsonb, uuid) IS
-    'For each content in order: makes the entity that has its key, saves its next version, or leaves an equal one alone. key is the paths of a unique index. All or nothing.';
+COMMENT ON ROUTINE everwas.put_entities(text, text[], jsonb, uuid, boolean) IS
+    'For each content in order: makes the entity that has its key, saves its next version, or leaves an equal one alone. key is the paths of a unique index. All or nothing. keep_newer is as in update_entity.';
 
 -- ==== keys/searching
 -- Searching by fields: how a field compares, and which index can narrow the search.
@@ -5937,7 +6516,8 @@ COMMENT ON ROUTINE everwas.entity_id_of(uuid) IS
 CREATE OR REPLACE FUNCTION everwas.get_entity(
     entity_id uuid,
     as_of timestamptz DEFAULT NULL,
-    resource_name text DEFAULT NULL
+    resource_name text DEFAULT NULL,
+    include_archived boolean DEFAULT false
 ) RETURNS SETOF everwas.version
 LANGUAGE plpgsql STABLE SECURITY DEFINER
 SET search_path = everwas_internal, pg_catalog, pg_temp
@@ -5957,20 +6537,25 @@ AS $body$
 -- Part of Everwas: an upgrade replaces this routine.
 DECLARE
     v_schema_id uuid;
+    v_version everwas.version;
 BEGIN
     PERFORM check_gate();
     v_schema_id := (require_entity(entity_id)).schema_id;
     IF resource_name IS NOT NULL AND v_schema_id IS DISTINCT FROM require_type(resource_name) THEN
         PERFORM raise_problem(problem('of_other_type', entity_id::text));
     END IF;
-    RETURN QUERY SELECT v.entity_id, v.version_id, v.previous_version_id, v.category, v.schema_version_id, v.recorded_at, v.content FROM version_as_of(entity_id, as_of) v;
+    SELECT v.entity_id, v.version_id, v.previous_version_id, v.category, v.schema_version_id, v.recorded_at, v.content INTO v_version FROM version_as_of(entity_id, as_of) v;
     IF NOT FOUND THEN
         PERFORM raise_problem(problem('not_yet_saved', entity_id::text));
+    ELSIF v_version.previous_version_id IS NOT NULL AND include_archived IS NOT TRUE
+          AND is_archived(v_version.version_id) THEN
+        PERFORM raise_problem(problem('entity_archived', entity_id::text));
     END IF;
+    RETURN NEXT v_version;
 END
 $body$;
-COMMENT ON ROUTINE everwas.get_entity(uuid, timestamptz, text) IS
-    'The entity''s current version, or the one that was current at as_of. With resource_name, an entity of another type is not found.';
+COMMENT ON ROUTINE everwas.get_entity(uuid, timestamptz, text, boolean) IS
+    'The entity''s current version, or the one that was current at as_of. With resource_name, an entity of another type is not found. An archived one is 410, unless include_archived is true.';
 
 -- ==== read/get_version
 -- Reading one version.
@@ -6015,7 +6600,9 @@ CREATE OR REPLACE FUNCTION everwas.list_entities(
     order_by text DEFAULT NULL,
     descending boolean DEFAULT false,
     at_least jsonb DEFAULT NULL,
-    below jsonb DEFAULT NULL
+    below jsonb DEFAULT NULL,
+    include_archived boolean DEFAULT false,
+    outdated boolean DEFAULT false
 ) RETURNS SETOF everwas.listed_entity
 LANGUAGE plpgsql STABLE SECURITY DEFINER
 SET search_path = everwas_internal, pg_catalog, pg_temp
@@ -6051,10 +6638,15 @@ BEGIN
     END IF;
     v_schema_id := require_type(resource_name);
     v_filters := require_filters(containing, matching, referring_to, NULL);
+    v_filters.include_archived := include_archived IS TRUE;
+    v_filters.outdated := outdated IS TRUE;
+    v_filters.only_live := as_of IS NULL AND NOT v_filters.include_archived;
+    v_filters.needs_look := v_filters.outdated OR (as_of IS NOT NULL AND NOT v_filters.include_archived
+                                                   AND EXISTS (SELECT FROM everwas.archived_versions));
     IF v_schema_id IS NOT NULL AND category <> 'business' THEN
         RETURN;
     ELSIF order_by IS NOT NULL OR descending
-          OR (as_of IS NULL AND containing IS NOT NULL
+          OR (v_filters.only_live AND containing IS NOT NULL
               AND EXISTS (SELECT FROM best_index(v_schema_id, containing, NULL))) THEN
         RETURN QUERY
         SELECT * FROM list_by_keys(v_schema_id, order_by, descending IS TRUE, at_least, below, v_filters, as_of,
@@ -6077,13 +6669,35 @@ BEGIN
                     FROM (SELECT DISTINCT v.entity_id FROM unnest(v_referrers) id, version_by_id(id) v) r,
                          entity_by_id(r.entity_id) e
                     WHERE r.entity_id > v_after AND (v_schema_id IS NULL OR e.schema_id = v_schema_id)
-                      AND e.category = coalesce(category, e.category)
+                      AND e.category = coalesce(category, e.category) AND (e.current_ordinal > 0 OR NOT v_filters.only_live)
                     ORDER BY r.entity_id OFFSET 0
                 ) e, version_as_of(e.entity_id, as_of) v
                 WHERE (v_filters.containing IS NULL OR v.content @> v_filters.containing)
                   AND (v_filters.matching IS NULL OR v.content @@ v_filters.matching)
                   AND (v_filters.referring_to IS NULL OR (SELECT true FROM references_of(v.version_id) r
                                                               WHERE r.target_entity_id = v_filters.referring_to LIMIT 1))
+                  AND (v_filters.needs_look IS NOT TRUE
+                       OR is_listed(v.version_id, v.schema_version_id, v_filters, as_of))
+                LIMIT page_size + 1
+            ) q
+        )
+        SELECT f.entity_id, f.version_id, f.previous_version_id, f.category, f.schema_version_id, f.recorded_at, f.content,
+               (SELECT write_cursor('entities', f.entity_id) FROM found f WHERE f.row_no = page_size AND (SELECT count(*) FROM found) > page_size)
+        FROM found f
+        WHERE f.row_no <= page_size OR page_size IS NULL;
+    ELSIF v_schema_id IS NOT NULL AND v_filters.only_live THEN
+        RETURN QUERY
+        WITH found AS MATERIALIZED (
+            SELECT q.*, row_number() OVER () AS row_no FROM (
+                SELECT v.* FROM (
+                    SELECT e.entity_id FROM live_entities_of_type(v_schema_id, v_after) e OFFSET 0
+                ) e, version_as_of(e.entity_id, as_of) v
+                WHERE (v_filters.containing IS NULL OR v.content @> v_filters.containing)
+                  AND (v_filters.matching IS NULL OR v.content @@ v_filters.matching)
+                  AND (v_filters.referring_to IS NULL OR (SELECT true FROM references_of(v.version_id) r
+                                                              WHERE r.target_entity_id = v_filters.referring_to LIMIT 1))
+                  AND (v_filters.needs_look IS NOT TRUE
+                       OR is_listed(v.version_id, v.schema_version_id, v_filters, as_of))
                 LIMIT page_size + 1
             ) q
         )
@@ -6102,6 +6716,8 @@ BEGIN
                   AND (v_filters.matching IS NULL OR v.content @@ v_filters.matching)
                   AND (v_filters.referring_to IS NULL OR (SELECT true FROM references_of(v.version_id) r
                                                               WHERE r.target_entity_id = v_filters.referring_to LIMIT 1))
+                  AND (v_filters.needs_look IS NOT TRUE
+                       OR is_listed(v.version_id, v.schema_version_id, v_filters, as_of))
                 LIMIT page_size + 1
             ) q
         )
@@ -6120,6 +6736,8 @@ BEGIN
                   AND (v_filters.matching IS NULL OR v.content @@ v_filters.matching)
                   AND (v_filters.referring_to IS NULL OR (SELECT true FROM references_of(v.version_id) r
                                                               WHERE r.target_entity_id = v_filters.referring_to LIMIT 1))
+                  AND (v_filters.needs_look IS NOT TRUE
+                       OR is_listed(v.version_id, v.schema_version_id, v_filters, as_of))
                 LIMIT page_size + 1
             ) q
         )
@@ -6134,12 +6752,15 @@ BEGIN
                 SELECT v.* FROM (
                     SELECT e.entity_id FROM everwas.entities e
                     WHERE (e.category, e.entity_id) > (category, v_after) AND e.category <= category AND e.category <> 'observation'
+                      AND (e.current_ordinal > 0 OR NOT v_filters.only_live)
                     ORDER BY e.category, e.entity_id OFFSET 0
                 ) e, version_as_of(e.entity_id, as_of) v
                 WHERE (v_filters.containing IS NULL OR v.content @> v_filters.containing)
                   AND (v_filters.matching IS NULL OR v.content @@ v_filters.matching)
                   AND (v_filters.referring_to IS NULL OR (SELECT true FROM references_of(v.version_id) r
                                                               WHERE r.target_entity_id = v_filters.referring_to LIMIT 1))
+                  AND (v_filters.needs_look IS NOT TRUE
+                       OR is_listed(v.version_id, v.schema_version_id, v_filters, as_of))
                 LIMIT page_size + 1
             ) q
         )
@@ -6153,12 +6774,15 @@ BEGIN
             SELECT q.*, row_number() OVER () AS row_no FROM (
                 SELECT v.* FROM (
                     SELECT e.entity_id FROM everwas.entities e WHERE e.entity_id > v_after AND e.deleted_at IS NULL
+                      AND (e.current_ordinal > 0 OR NOT v_filters.only_live)
                     ORDER BY e.entity_id OFFSET 0
                 ) e, version_as_of(e.entity_id, as_of) v
                 WHERE (v_filters.containing IS NULL OR v.content @> v_filters.containing)
                   AND (v_filters.matching IS NULL OR v.content @@ v_filters.matching)
                   AND (v_filters.referring_to IS NULL OR (SELECT true FROM references_of(v.version_id) r
                                                               WHERE r.target_entity_id = v_filters.referring_to LIMIT 1))
+                  AND (v_filters.needs_look IS NOT TRUE
+                       OR is_listed(v.version_id, v.schema_version_id, v_filters, as_of))
                 LIMIT page_size + 1
             ) q
         )
@@ -6174,8 +6798,8 @@ EXCEPTION WHEN data_exception OR undefined_object OR feature_not_supported OR st
     PERFORM raise_problem(problem('bad_matching', NULL::text));
 END
 $body$;
-COMMENT ON ROUTINE everwas.list_entities(text, text, integer, text, timestamptz, jsonb, jsonpath, uuid, text, boolean, jsonb, jsonb) IS
-    'Current versions, by entity id. The filters test their content. Those of one type can be sorted by a field, which at_least and below then bound.';
+COMMENT ON ROUTINE everwas.list_entities(text, text, integer, text, timestamptz, jsonb, jsonpath, uuid, text, boolean, jsonb, jsonb, boolean, boolean) IS
+    'Current versions, by entity id. The filters test their content. Those of one type can be sorted by a field, which at_least and below then bound. Archived entities are left out, unless include_archived is true. outdated keeps only those that name an earlier Schema version than their type''s current one.';
 
 -- ==== read/list_observations
 -- Listing the observations of a range, page by page.
@@ -6315,7 +6939,8 @@ BEGIN
                 WHERE (r.target_entity_id, r.version_id) > (entity_id, v_after) AND r.target_entity_id <= entity_id
                 ORDER BY r.target_entity_id, r.version_id OFFSET 0
             ) r, version_by_id(r.version_id) v
-            WHERE versions = 'all' OR v.version_id = (SELECT e.current_version_id FROM entity_by_id(v.entity_id) e)
+            WHERE versions = 'all'
+               OR v.version_id = (SELECT e.current_version_id FROM entity_by_id(v.entity_id) e WHERE e.current_ordinal > 0)
             LIMIT page_size + 1
         ) q
     )
@@ -6328,7 +6953,7 @@ BEGIN
 END
 $body$;
 COMMENT ON ROUTINE everwas.list_referrers(uuid, text, integer, text) IS
-    'The versions that refer to any version of the entity, which may be a deleted one, by version id. versions is current (only the referrers'' current versions) or all.';
+    'The versions that refer to any version of the entity, which may be a deleted one, by version id. versions is current (only the current versions of referrers that are not archived) or all.';
 
 -- ==== read/list_versions
 -- Reading an entity's whole chain.
@@ -6444,7 +7069,7 @@ DECLARE
     v_index record;
     v_fields key_field[];
 BEGIN
-    SELECT * INTO v_index FROM best_index(schema_id, wanted.containing, order_by.path) WHERE as_of IS NULL;
+    SELECT * INTO v_index FROM best_index(schema_id, wanted.containing, order_by.path) WHERE wanted.only_live;
     IF FOUND THEN
         v_fields := ARRAY(
             SELECT require_key_field(schema_id, p, 'containing') FROM unnest(v_index.paths[:v_index.width]) p);
@@ -6458,13 +7083,29 @@ BEGIN
         SELECT (s.entity).* FROM (
             SELECT ROW(stored_key_part(order_by, v.schema_version_id, v.content), v.entity_id)::sorted_entity AS entity
             FROM entities_of_type(schema_id, '00000000-0000-0000-0000-000000000000'::uuid) e, version_as_of(e.entity_id, as_of) v
-            WHERE (wanted.containing IS NULL OR v.content @> wanted.containing)
+            WHERE (e.current_ordinal > 0 OR NOT wanted.only_live)
+              AND (wanted.containing IS NULL OR v.content @> wanted.containing)
               AND (wanted.matching IS NULL OR v.content @@ wanted.matching)
               AND (wanted.referring_to IS NULL OR (SELECT true FROM references_of(v.version_id) r
                                                           WHERE r.target_entity_id = wanted.referring_to LIMIT 1))
+              AND (wanted.needs_look IS NOT TRUE
+                   OR is_listed(v.version_id, v.schema_version_id, wanted, as_of))
             OFFSET 0) s
         WHERE s.entity > low AND s.entity < high
         ORDER BY CASE WHEN descending THEN s.entity END DESC, s.entity LIMIT most;
+    ELSIF wanted.only_live THEN
+        RETURN QUERY
+        SELECT NULL::jsonb, v.entity_id FROM (
+            SELECT e.entity_id FROM everwas.entities e
+            WHERE ((CASE WHEN e.current_ordinal > 0 THEN e.schema_id END), e.entity_id) < (schema_id, high.entity_id) AND (CASE WHEN e.current_ordinal > 0 THEN e.schema_id END) >= schema_id
+            ORDER BY (CASE WHEN e.current_ordinal > 0 THEN e.schema_id END) DESC, e.entity_id DESC OFFSET 0) e, version_as_of(e.entity_id, as_of) v
+        WHERE (wanted.containing IS NULL OR v.content @> wanted.containing)
+          AND (wanted.matching IS NULL OR v.content @@ wanted.matching)
+          AND (wanted.referring_to IS NULL OR (SELECT true FROM references_of(v.version_id) r
+                                                      WHERE r.target_entity_id = wanted.referring_to LIMIT 1))
+          AND (wanted.needs_look IS NOT TRUE
+               OR is_listed(v.version_id, v.schema_version_id, wanted, as_of))
+        LIMIT most;
     ELSE
         RETURN QUERY
         SELECT NULL::jsonb, v.entity_id FROM (
@@ -6475,6 +7116,8 @@ BEGIN
           AND (wanted.matching IS NULL OR v.content @@ wanted.matching)
           AND (wanted.referring_to IS NULL OR (SELECT true FROM references_of(v.version_id) r
                                                       WHERE r.target_entity_id = wanted.referring_to LIMIT 1))
+          AND (wanted.needs_look IS NOT TRUE
+               OR is_listed(v.version_id, v.schema_version_id, wanted, as_of))
         LIMIT most;
     END IF;
 END
@@ -6511,11 +7154,13 @@ BEGIN
                 AND (k.key, k.tie_break) >= (v_low, v_low_id) AND (k.key, k.tie_break) <= (v_high, high.entity_id)
               ORDER BY k.key DESC, k.tie_break DESC OFFSET 0) k
         WHERE (k.key, k.entity_id) > (v_low, low.entity_id) AND (k.key, k.entity_id) < (v_high, high.entity_id)
-          AND (NOT num_nonnulls(wanted.containing, wanted.matching, wanted.referring_to) > 0 OR (
+          AND (NOT (num_nonnulls(wanted.containing, wanted.matching, wanted.referring_to) > 0 OR wanted.needs_look) OR (
               SELECT (wanted.containing IS NULL OR v.content @> wanted.containing)
                   AND (wanted.matching IS NULL OR v.content @@ wanted.matching)
                   AND (wanted.referring_to IS NULL OR (SELECT true FROM references_of(v.version_id) r
                                                               WHERE r.target_entity_id = wanted.referring_to LIMIT 1))
+                  AND (wanted.needs_look IS NOT TRUE
+                       OR is_listed(v.version_id, v.schema_version_id, wanted, NULL))
               FROM version_by_id(k.version_id) v))
         LIMIT most;
     ELSE
@@ -6526,11 +7171,13 @@ BEGIN
                 AND (k.key, k.tie_break) >= (v_low, v_low_id) AND (k.key, k.tie_break) <= (v_high, high.entity_id)
               ORDER BY k.key ASC, k.tie_break ASC OFFSET 0) k
         WHERE (k.key, k.entity_id) > (v_low, low.entity_id) AND (k.key, k.entity_id) < (v_high, high.entity_id)
-          AND (NOT num_nonnulls(wanted.containing, wanted.matching, wanted.referring_to) > 0 OR (
+          AND (NOT (num_nonnulls(wanted.containing, wanted.matching, wanted.referring_to) > 0 OR wanted.needs_look) OR (
               SELECT (wanted.containing IS NULL OR v.content @> wanted.containing)
                   AND (wanted.matching IS NULL OR v.content @@ wanted.matching)
                   AND (wanted.referring_to IS NULL OR (SELECT true FROM references_of(v.version_id) r
                                                               WHERE r.target_entity_id = wanted.referring_to LIMIT 1))
+                  AND (wanted.needs_look IS NOT TRUE
+                       OR is_listed(v.version_id, v.schema_version_id, wanted, NULL))
               FROM version_by_id(k.version_id) v))
         LIMIT most;
     END IF;
@@ -6572,10 +7219,20 @@ $body$;
 -- ==== history/audit_log
 -- The whole store's changes, with who made them and why.
 
+-- Which rows of the feed are wanted. low and high bound their seqs.
+CREATE TYPE log_filter AS (
+    low bigint, high bigint, schema_id uuid, entity_id uuid, context jsonb, from_at timestamptz, to_at timestamptz
+);
+
 CREATE OR REPLACE FUNCTION everwas.audit_log(
     after bigint DEFAULT 0,
     page_size integer DEFAULT NULL,
-    descending boolean DEFAULT false
+    descending boolean DEFAULT false,
+    resource_name text DEFAULT NULL,
+    entity_id uuid DEFAULT NULL,
+    context_containing jsonb DEFAULT NULL,
+    from_at timestamptz DEFAULT NULL,
+    to_at timestamptz DEFAULT NULL
 ) RETURNS SETOF everwas.audit_entry
 LANGUAGE plpgsql STABLE SECURITY DEFINER
 SET search_path = everwas_internal, pg_catalog, pg_temp
@@ -6591,15 +7248,123 @@ SET work_mem = '32MB'
 AS $body$
 #variable_conflict use_variable
 -- Part of Everwas: an upgrade replaces this routine.
+DECLARE
+    v_wanted log_filter;
+    v_rows feed_row[];
 BEGIN
     PERFORM check_gate(), check_page_size(page_size);
-    RETURN QUERY
-    SELECT f.seq, f.kind, f.path, f.entity_id, f.version_id, f.previous_version_id, f.category, f.schema_version_id, f.recorded_at, f.content, c.saved_by, c.context
-    FROM read_feed(coalesce(after, 0), page_size, descending IS TRUE) f LEFT JOIN call_of(f.row_seq) c ON true;
+    after := least(greatest(after, 0), 1000000000000000000);
+    descending := descending IS TRUE;
+    IF num_nonnulls(resource_name, entity_id, context_containing, from_at, to_at) = 0 THEN
+        RETURN QUERY
+        SELECT f.seq, f.kind, f.path, f.entity_id, f.version_id, f.previous_version_id, f.category, f.schema_version_id, f.recorded_at, f.content, c.saved_by, c.context
+        FROM read_feed(after, page_size, descending) f LEFT JOIN call_of(f.row_seq) c ON true;
+        RETURN;
+    ELSIF jsonb_typeof(context_containing) <> 'object' THEN
+        PERFORM raise_problem(problem('bad_context_filter', NULL::text));
+    ELSIF from_at >= to_at THEN
+        PERFORM raise_problem(problem('empty_range', NULL::text));
+    END IF;
+    PERFORM require_entity(entity_id, may_be_deleted => true) WHERE entity_id IS NOT NULL;
+    v_wanted := ROW(greatest(CASE WHEN NOT descending THEN after END + 1, first_seq_since(from_at), 1), CASE WHEN descending AND after > 0 THEN after - 1 ELSE 1000000000000000000 END, require_type(resource_name), entity_id, context_containing, from_at, to_at)::log_filter;
+
+    IF entity_id IS NOT NULL OR context_containing IS NOT NULL OR (
+        resource_name IS NOT NULL
+        AND NOT EXISTS (SELECT FROM seqs_of_type(v_wanted.schema_id) OFFSET 2000)
+    ) THEN
+        RETURN QUERY
+        SELECT f.seq, f.kind, f.path, f.entity_id, f.version_id, f.previous_version_id, f.category, f.schema_version_id, f.recorded_at, f.content, c.saved_by, c.context
+        FROM (SELECT * FROM (SELECT r.*, feed_seq_of(r.first_seq) AS place FROM logged_ranges(v_wanted) r OFFSET 0) r
+              WHERE r.place <= v_wanted.high AND r.place + (r.last_seq - r.first_seq) >= v_wanted.low
+              ORDER BY CASE WHEN descending THEN -r.place ELSE r.place END OFFSET 0) r,
+             LATERAL (SELECT * FROM feed_rows(r.first_seq, r.last_seq, r.place, v_wanted.low, v_wanted.high, descending)
+                      OFFSET 0) f
+             LEFT JOIN LATERAL (SELECT * FROM call_of(f.row_seq) OFFSET 0) c ON true
+        WHERE is_logged(f, v_wanted) AND (v_wanted.context IS NULL OR c.context @> v_wanted.context)
+        LIMIT page_size;
+        RETURN;
+    END IF;
+
+    after := CASE WHEN descending THEN v_wanted.high + 1 ELSE v_wanted.low - 1 END;
+    WHILE page_size IS DISTINCT FROM 0 AND after >= v_wanted.low - 1 LOOP
+        SELECT (array_agg(f) FILTER (WHERE is_logged(f, v_wanted)))[:coalesce(page_size, 200)],
+               CASE WHEN descending THEN min(f.seq) ELSE max(f.seq) END
+        INTO v_rows, after FROM read_feed(after, 200, descending) f;
+        page_size := page_size - coalesce(cardinality(v_rows), 0);
+        RETURN QUERY
+        SELECT f.seq, f.kind, f.path, f.entity_id, f.version_id, f.previous_version_id, f.category, f.schema_version_id, f.recorded_at, f.content, c.saved_by, c.context
+        FROM unnest(v_rows) f LEFT JOIN call_of(f.row_seq) c ON true;
+    END LOOP;
 END
 $body$;
-COMMENT ON ROUTINE everwas.audit_log(bigint, integer, boolean) IS
-    'The rows of changes, with who made each and why. With descending, the newest come first, from before that seq.';
+COMMENT ON ROUTINE everwas.audit_log(bigint, integer, boolean, text, uuid, jsonb, timestamptz, timestamptz) IS
+    'The rows of changes, with who made each and why. With descending, the newest come first, from before that seq. The filters keep the rows of one type''s entities, of one entity, of the calls whose context contains an object, and those recorded in [from_at, to_at).';
+
+CREATE OR REPLACE FUNCTION everwas_internal.is_logged(
+    change feed_row,
+    wanted log_filter
+) RETURNS boolean
+LANGUAGE plpgsql STABLE SECURITY INVOKER
+AS $body$
+#variable_conflict use_variable
+BEGIN
+    IF change.recorded_at < wanted.from_at OR change.recorded_at >= wanted.to_at THEN
+        RETURN false;
+    END IF;
+    RETURN wanted.schema_id IS NULL
+        OR EXISTS (SELECT FROM entity_by_id(change.entity_id) e WHERE e.schema_id = wanted.schema_id);
+END
+$body$;
+
+-- Ranges of seqs, each inside one call, that hold all the rows of the narrowest filter.
+CREATE OR REPLACE FUNCTION everwas_internal.logged_ranges(
+    wanted log_filter
+) RETURNS TABLE (first_seq bigint, last_seq bigint)
+LANGUAGE plpgsql STABLE SECURITY INVOKER
+AS $body$
+#variable_conflict use_variable
+BEGIN
+    IF wanted.entity_id IS NOT NULL THEN
+        RETURN QUERY SELECT s, s FROM seqs_of_entity(wanted.entity_id) s;
+    ELSIF wanted.context IS NOT NULL THEN
+        RETURN QUERY SELECT c.first_seq, c.last_seq FROM calls_with_context(wanted.context) c;
+    ELSE
+        RETURN QUERY SELECT s, s FROM seqs_of_type(wanted.schema_id) s;
+    END IF;
+END
+$body$;
+
+CREATE FUNCTION everwas_internal.seqs_of_entity(
+    id uuid
+) RETURNS SETOF bigint
+LANGUAGE sql STABLE AS $body$
+SELECT v.seq FROM everwas.versions v WHERE v.entity_id = id
+UNION ALL
+SELECT r.seq FROM everwas.removals r WHERE r.entity_id = id
+OFFSET 0
+$body$;
+
+CREATE FUNCTION everwas_internal.seqs_of_type(
+    id uuid
+) RETURNS SETOF bigint
+LANGUAGE sql STABLE AS $body$
+SELECT s FROM entities_of_type(id, '00000000-0000-0000-0000-000000000000'::uuid) e, seqs_of_entity(e.entity_id) s
+$body$;
+
+-- A seq below which no row was recorded at this time or later. The store gives no row a seq below its time in
+-- microseconds, but an export from elsewhere may, and then the row just before shows it.
+CREATE OR REPLACE FUNCTION everwas_internal.first_seq_since(
+    moment timestamptz
+) RETURNS bigint
+LANGUAGE plpgsql STABLE STRICT SECURITY INVOKER
+AS $body$
+#variable_conflict use_variable
+DECLARE
+    v_seq constant bigint := least(greatest(extract(epoch FROM moment) * 1000000, 1), 1000000000000000000);
+BEGIN
+    RETURN CASE WHEN NOT EXISTS (SELECT FROM read_feed(v_seq, 1, true) f WHERE f.recorded_at >= moment) THEN v_seq END;
+END
+$body$;
 
 -- ==== history/changes
 -- The feed, for programs that follow the store.
@@ -6629,7 +7394,7 @@ BEGIN
 END
 $body$;
 COMMENT ON ROUTINE everwas.changes(bigint, integer) IS
-    'What was saved, deleted or retired after a seq, in commit order. Pass the last seq to go on.';
+    'What was saved, archived, redacted, deleted or retired after a seq, in commit order. Pass the last seq to go on.';
 
 -- ==== history/diff
 -- Comparing two versions.
@@ -6659,14 +7424,15 @@ BEGIN
     PERFORM check_gate();
     v_from := require_version(from_version_id, 'from_version_id');
     v_to := require_version(to_version_id, 'to_version_id');
-    RETURN QUERY SELECT * FROM differences(v_from.content, v_to.content);
+    RETURN QUERY SELECT * FROM differences(compared_content(from_version_id, v_from.content),
+                                           compared_content(to_version_id, v_to.content));
 END
 $body$;
 COMMENT ON ROUTINE everwas.diff(uuid, uuid) IS
-    'Where the contents of two versions differ. Objects are compared member by member, and all else whole. An absent member is NULL.';
+    'Where the contents of two versions differ. Objects are compared member by member, and all else whole. An absent member is NULL, and so is the whole content of an archived version.';
 
 -- ==== history/differences
--- Where two contents differ.
+-- Where two contents differ. An archived version counts as having none, which differs at the empty path.
 
 CREATE FUNCTION everwas_internal.differences(
     earlier jsonb,
@@ -6674,7 +7440,7 @@ CREATE FUNCTION everwas_internal.differences(
 ) RETURNS SETOF everwas.difference
 LANGUAGE sql STABLE AS $body$
 WITH RECURSIVE places (path, before, after, are_objects) AS (
-    SELECT '', earlier, later, true
+    SELECT '', earlier, later, earlier IS NOT NULL AND later IS NOT NULL WHERE earlier IS DISTINCT FROM later
     UNION ALL
     SELECT child_path(p.path, m.key), m.before, m.after,
            (jsonb_typeof(m.before) = 'object' AND jsonb_typeof(m.after) = 'object') IS TRUE
@@ -6684,6 +7450,14 @@ WITH RECURSIVE places (path, before, after, are_objects) AS (
     WHERE m.before IS DISTINCT FROM m.after
 )
 SELECT p.path, p.before, p.after FROM places p WHERE NOT p.are_objects ORDER BY p.path COLLATE "C"
+$body$;
+
+CREATE FUNCTION everwas_internal.compared_content(
+    version_id uuid,
+    content jsonb
+) RETURNS jsonb
+LANGUAGE sql STABLE AS $body$
+SELECT CASE WHEN NOT is_archived(version_id) THEN content END
 $body$;
 
 -- ==== history/history
@@ -6722,7 +7496,8 @@ BEGIN
     RETURN QUERY
     SELECT v.ordinal, v.version_id, v.recorded_at, c.saved_by, c.context, to_jsonb(ARRAY(
         SELECT to_jsonb(d) - CASE WHEN d.before IS NULL THEN 'before' WHEN d.after IS NULL THEN 'after' ELSE '' END
-        FROM differences(coalesce(p.content, '{}'), v.content) d))
+        FROM differences(compared_content(p.version_id, coalesce(p.content, '{}')),
+                         compared_content(v.version_id, v.content)) d))
     FROM everwas.versions v LEFT JOIN version_by_id(v.previous_version_id) p ON true LEFT JOIN call_of(v.seq) c ON true
     WHERE v.entity_id = entity_id
     ORDER BY v.ordinal;
@@ -7050,7 +7825,8 @@ BEGIN
     RETURN format(
         E'SELECT %s\nFROM everwas.entities e\n'
         'JOIN everwas.versions v ON v.version_id = e.current_version_id AND v.entity_id = e.entity_id%s\n'
-        'WHERE e.schema_id = %L',
+        'WHERE e.schema_id = %L\n'
+        '  AND NOT EXISTS (SELECT FROM everwas.archived_versions a WHERE a.version_id = e.current_version_id)',
         array_to_string('e.entity_id AS id, v.version_id, v.recorded_at'::text || v_columns, E',\n       '),
         v_joins, v_schema_id);
 END
@@ -7265,6 +8041,7 @@ BEGIN
         v_stored := examine_stored(v_ids);
         SELECT f.* INTO v_damaged FROM first_faults(v_stored.faults) f WHERE f.kind IN (
             'unknown_schema',
+            'closed_schema',
             'undeclared_field',
             'omitted_field',
             'null_field',
@@ -7376,6 +8153,247 @@ FROM everwas.versions s,
      LATERAL (SELECT v.version_id, v.content FROM everwas.versions v
               WHERE v.schema_version_id = s.version_id OFFSET 0) v
 WHERE s.entity_id = schema_id AND without_field(v.content, names) <> v.content
+$body$;
+
+-- ==== undo/archive_entity
+-- Ending an entity, and keeping its history.
+
+CREATE OR REPLACE FUNCTION everwas.archive_entity(
+    entity_id uuid,
+    previous_version_id uuid DEFAULT NULL
+) RETURNS SETOF everwas.version
+LANGUAGE plpgsql VOLATILE SECURITY DEFINER
+SET search_path = everwas_internal, pg_catalog, pg_temp
+SET timezone = 'UTC'
+SET datestyle = 'ISO, YMD'
+SET standard_conforming_strings = on
+SET plan_cache_mode = force_generic_plan
+SET enable_seqscan = off
+SET enable_bitmapscan = off
+SET max_parallel_workers_per_gather = 0
+SET jit = off
+SET work_mem = '32MB'
+AS $body$
+#variable_conflict use_variable
+-- Part of Everwas: an upgrade replaces this routine.
+BEGIN
+PERFORM check_rights('everwas.archive_entity(uuid, uuid)');
+DECLARE
+    v_entity everwas.entities;
+BEGIN
+    PERFORM take_writer_lock(may_share => true);
+    PERFORM lock_found(ARRAY[entity_id], NULL);
+    v_entity := require_business_entity(entity_id);
+    IF v_entity.current_ordinal > 0 AND previous_version_id <> v_entity.current_version_id THEN
+        PERFORM raise_problem(problem('stale_previous', v_entity.current_version_id::text));
+    END IF;
+    RETURN NEXT archive(v_entity);
+END;
+END
+$body$;
+COMMENT ON ROUTINE everwas.archive_entity(uuid, uuid) IS
+    'Ends a business entity with a next version that is marked as archived, and returns that. It saves nothing if the entity is archived already. Otherwise previous_version_id, if given, must be the current version.';
+
+-- ==== undo/next_items
+-- The items that end an entity, or bring an earlier version of it back.
+
+-- The item that follows a current version and has what `wanted` has. With archives, it keeps what the current one has.
+CREATE OR REPLACE FUNCTION everwas_internal.item_like(
+    current_id uuid,
+    wanted_id uuid,
+    archives boolean
+) RETURNS item
+LANGUAGE plpgsql VOLATILE SECURITY INVOKER
+AS $body$
+#variable_conflict use_variable
+DECLARE
+    v_wanted everwas.versions;
+    v_item item;
+BEGIN
+    SELECT * INTO v_wanted FROM version_by_id(CASE WHEN archives THEN current_id ELSE wanted_id END);
+    v_item := (read_item(version_json(
+        v_wanted.entity_id, make_id(), current_id, v_wanted.category,
+        CASE WHEN archives THEN v_wanted.schema_version_id ELSE open_schema_version(v_wanted.schema_version_id) END,
+        CASE v_wanted.category
+            WHEN 'entity_schema' THEN without_retired_fields(v_wanted.content, v_wanted.category, v_wanted.entity_id)
+            ELSE v_wanted.content END), 1)).parsed;
+    v_item.archives := archives;
+    RETURN v_item;
+END
+$body$;
+
+-- Returns the entity's archived version, after saving one unless it is archived already.
+CREATE OR REPLACE FUNCTION everwas_internal.archive(
+    entity everwas.entities
+) RETURNS everwas.version
+LANGUAGE plpgsql VOLATILE SECURITY INVOKER
+AS $body$
+#variable_conflict use_variable
+DECLARE
+    v_item item;
+BEGIN
+    IF entity.current_ordinal < 0 THEN
+        RETURN require_version(entity.current_version_id, 'version_id');
+    END IF;
+    v_item := item_like(entity.current_version_id, NULL, archives => true);
+    PERFORM save_items(ARRAY[v_item]);
+    RETURN require_version(v_item.version_id, 'version_id');
+END
+$body$;
+
+-- ==== undo/revert_entity
+-- Bringing an earlier version back.
+
+CREATE OR REPLACE FUNCTION everwas.revert_entity(
+    version_id uuid
+) RETURNS SETOF everwas.version
+LANGUAGE plpgsql VOLATILE SECURITY DEFINER
+SET search_path = everwas_internal, pg_catalog, pg_temp
+SET timezone = 'UTC'
+SET datestyle = 'ISO, YMD'
+SET standard_conforming_strings = on
+SET plan_cache_mode = force_generic_plan
+SET enable_seqscan = off
+SET enable_bitmapscan = off
+SET max_parallel_workers_per_gather = 0
+SET jit = off
+SET work_mem = '32MB'
+AS $body$
+#variable_conflict use_variable
+-- Part of Everwas: an upgrade replaces this routine.
+BEGIN
+PERFORM check_rights('everwas.revert_entity(uuid)');
+DECLARE
+    v_entity everwas.entities;
+    v_item item;
+BEGIN
+    PERFORM take_writer_lock(may_share => true);
+    PERFORM lock_for_next_version(version_id, NULL);
+    PERFORM lock_found(ARRAY[(require_version(version_id, 'version_id')).entity_id], NULL);
+    v_entity := require_entity((require_version(version_id, 'version_id')).entity_id);
+    IF is_archived(version_id) THEN
+        RETURN NEXT archive(v_entity);
+        RETURN;
+    END IF;
+    v_item := item_like(v_entity.current_version_id, version_id, archives => false);
+    PERFORM save_items(ARRAY[v_item]);
+    RETURN NEXT require_version(v_item.version_id, 'version_id');
+END;
+END
+$body$;
+COMMENT ON ROUTINE everwas.revert_entity(uuid) IS
+    'Saves that version''s content again as its entity''s next version, under the type''s current Schema version if its own is closed. Reverting to an archived version archives the entity.';
+
+-- ==== undo/undo
+-- Taking back what the calls with some context saved.
+
+-- What becomes of an entity. wanted_id is its version before the first of those calls, and is_needed says whether the
+-- current one differs from that.
+CREATE TYPE undoing AS (
+    entity_id uuid, outcome text, current_id uuid, wanted_id uuid, archives boolean, is_needed boolean
+);
+
+CREATE OR REPLACE FUNCTION everwas.undo(
+    context_containing jsonb,
+    dry_run boolean DEFAULT false
+) RETURNS SETOF everwas.undone_entity
+LANGUAGE plpgsql VOLATILE SECURITY DEFINER
+SET search_path = everwas_internal, pg_catalog, pg_temp
+SET timezone = 'UTC'
+SET datestyle = 'ISO, YMD'
+SET standard_conforming_strings = on
+SET plan_cache_mode = force_generic_plan
+SET enable_seqscan = off
+SET enable_bitmapscan = off
+SET max_parallel_workers_per_gather = 0
+SET jit = off
+SET work_mem = '32MB'
+AS $body$
+#variable_conflict use_variable
+-- Part of Everwas: an upgrade replaces this routine.
+BEGIN
+PERFORM check_rights('everwas.undo(jsonb, boolean)');
+DECLARE
+    v_plan undoing[];
+    v_locked uuid[];
+    v_more uuid[];
+    v_items item[];
+    v_fault item_fault;
+BEGIN
+    PERFORM check_gate();
+    IF jsonb_typeof(context_containing) IS DISTINCT FROM 'object' OR context_containing = '{}' THEN
+        PERFORM raise_problem(problem('bad_context_filter', NULL::text));
+    ELSIF dry_run IS NOT TRUE THEN
+        PERFORM take_writer_lock(may_share => true);
+    END IF;
+    LOOP
+        v_plan := plan_undoing(context_containing);
+        EXIT WHEN dry_run;
+        v_more := lock_found(ARRAY(SELECT u.entity_id FROM unnest(v_plan) u), v_locked);
+        EXIT WHEN v_more IS NULL;
+        v_locked := v_locked || v_more;
+    END LOOP;
+
+    v_items := undoing_items(v_plan);
+    IF v_items IS NOT NULL AND dry_run THEN
+        SELECT * INTO v_fault FROM first_faults((settled_judgement(v_items, NULL, false)).faults) LIMIT 1;
+        PERFORM raise_problem(entity_problem(v_fault, v_items[v_fault.item_no])) WHERE FOUND;
+    ELSIF v_items IS NOT NULL THEN
+        PERFORM save_items(v_items, names_entity => true);
+    END IF;
+    RETURN QUERY SELECT u.entity_id, u.outcome FROM unnest(v_plan) u;
+END;
+END
+$body$;
+COMMENT ON ROUTINE everwas.undo(jsonb, boolean) IS
+    'Takes back what the calls with such a context saved, by new versions, all or nothing. Each entity is reverted, or archived if those calls made it, or left if another call has changed it since or it is no business entity.';
+
+CREATE OR REPLACE FUNCTION everwas_internal.plan_undoing(
+    context_containing jsonb
+) RETURNS undoing[]
+LANGUAGE plpgsql STABLE SECURITY INVOKER
+AS $body$
+#variable_conflict use_variable
+BEGIN
+    RETURN ARRAY(
+        SELECT ROW(e.entity_id, CASE WHEN j.is_left THEN 'left' WHEN s.first_ordinal = 1 THEN 'archived' ELSE 'reverted' END, e.current_version_id, w.version_id, j.archives, NOT j.is_left AND CASE
+                WHEN j.archives OR e.current_ordinal < 0 THEN j.archives <> (e.current_ordinal < 0)
+                ELSE (SELECT (c.schema_version_id, c.content) <> (w.schema_version_id, w.content)
+                      FROM version_by_id(e.current_version_id) c) END)::undoing
+        FROM (SELECT v.entity_id, min(v.ordinal) AS first_ordinal, count(*) AS versions
+              FROM calls_with_context(context_containing) c, LATERAL (
+                  SELECT v.entity_id, v.ordinal FROM everwas.versions v
+                  WHERE v.seq BETWEEN c.first_seq AND c.last_seq OFFSET 0) v
+              GROUP BY v.entity_id ORDER BY v.entity_id) s
+        CROSS JOIN entity_by_id(s.entity_id) e
+        LEFT JOIN LATERAL (SELECT * FROM everwas.versions w
+                           WHERE w.entity_id = s.entity_id AND w.ordinal = s.first_ordinal - 1 OFFSET 0) w ON true
+        CROSS JOIN LATERAL (
+            SELECT e.category <> 'business' OR abs(e.current_ordinal) >= s.first_ordinal + s.versions AS is_left,
+                   s.first_ordinal = 1 OR is_archived(w.version_id) AS archives OFFSET 0) j);
+END
+$body$;
+
+-- All are judged as they stand after the last. Else two entities that had swapped their keys could never go back.
+CREATE OR REPLACE FUNCTION everwas_internal.undoing_items(
+    plan undoing[]
+) RETURNS item[]
+LANGUAGE plpgsql VOLATILE SECURITY INVOKER
+AS $body$
+#variable_conflict use_variable
+DECLARE
+    v_step undoing;
+    v_item item;
+    v_items item[];
+BEGIN
+    FOREACH v_step IN ARRAY ARRAY(SELECT u FROM unnest(plan) u WHERE u.is_needed ORDER BY NOT u.archives) LOOP
+        v_item := item_like(v_step.current_id, v_step.wanted_id, v_step.archives);
+        v_item.item_no := coalesce(cardinality(v_items), 0) + 1;
+        v_item.judged_after := cardinality(plan);
+        v_items := array_append(v_items, v_item);
+    END LOOP;
+    RETURN v_items;
+END
 $body$;
 
 -- ==== writers/notifies
@@ -7536,7 +8554,7 @@ CREATE FUNCTION everwas_internal.table_writers() RETURNS TABLE (written regclass
 LANGUAGE sql STABLE AS $body$
 SELECT DISTINCT c.oid, a.grantee, a.grantee = 0 OR pg_has_role(a.grantee, to_regrole('everwas_reader'), 'MEMBER')
 FROM pg_class c, aclexplode(c.relacl) a
-WHERE c.relnamespace = 'everwas'::regnamespace AND c.relname = ANY (ARRAY['format_steps', 'entities', 'versions', 'version_tombstones', 'current_observations', 'version_references', 'superseded_observations', 'retired_fields', 'removals', 'writer_turn', 'time_zones', 'staged_records', 'calls', 'claims', 'type_indexes', 'index_keys', 'restraints', 'thinned_calls'])
+WHERE c.relnamespace = 'everwas'::regnamespace AND c.relname = ANY (ARRAY['format_steps', 'entities', 'versions', 'version_tombstones', 'current_observations', 'version_references', 'superseded_observations', 'retired_fields', 'removals', 'writer_turn', 'time_zones', 'staged_records', 'calls', 'claims', 'type_indexes', 'index_keys', 'restraints', 'thinned_calls', 'archived_versions', 'closed_versions'])
   AND a.grantee <> c.relowner AND a.privilege_type IN ('INSERT', 'UPDATE', 'DELETE', 'TRUNCATE', 'TRIGGER')
 $body$;
 
@@ -7621,8 +8639,10 @@ VALUES
      'everwas_writer', true, NULL),
     ('submit', to_regprocedure('everwas.submit(jsonb, boolean, boolean)'),
      'everwas_writer', true, NULL),
-    ('update_entity', to_regprocedure('everwas.update_entity(uuid, jsonb, uuid, uuid)'),
+    ('update_entity', to_regprocedure('everwas.update_entity(uuid, jsonb, uuid, uuid, boolean)'),
      'everwas_writer', true, NULL),
+    ('close_schema_versions', to_regprocedure('everwas.close_schema_versions(text)'),
+     'everwas_admin', true, NULL),
     ('define_type', to_regprocedure('everwas.define_type(text, jsonb, text, text, boolean)'),
      'everwas_writer', true, NULL),
     ('fields_of', to_regprocedure('everwas.fields_of(jsonb)'),
@@ -7645,15 +8665,15 @@ VALUES
      'everwas_reader', false, NULL),
     ('list_indexes', to_regprocedure('everwas.list_indexes(text)'),
      'everwas_reader', false, NULL),
-    ('put_entities', to_regprocedure('everwas.put_entities(text, text[], jsonb, uuid)'),
+    ('put_entities', to_regprocedure('everwas.put_entities(text, text[], jsonb, uuid, boolean)'),
      'everwas_writer', true, NULL),
     ('entity_id_of', to_regprocedure('everwas.entity_id_of(uuid)'),
      'everwas_reader', false, NULL),
-    ('get_entity', to_regprocedure('everwas.get_entity(uuid, timestamptz, text)'),
+    ('get_entity', to_regprocedure('everwas.get_entity(uuid, timestamptz, text, boolean)'),
      'everwas_reader', false, NULL),
     ('get_version', to_regprocedure('everwas.get_version(uuid)'),
      'everwas_reader', false, NULL),
-    ('list_entities', to_regprocedure('everwas.list_entities(text, text, integer, text, timestamptz, jsonb, jsonpath, uuid, text, boolean, jsonb, jsonb)'),
+    ('list_entities', to_regprocedure('everwas.list_entities(text, text, integer, text, timestamptz, jsonb, jsonpath, uuid, text, boolean, jsonb, jsonb, boolean, boolean)'),
      'everwas_reader', false, NULL),
     ('list_observations', to_regprocedure('everwas.list_observations(timestamptz, timestamptz, text, integer, text, timestamptz, jsonb, jsonpath, uuid, uuid, boolean, uuid[])'),
      'everwas_reader', false, NULL),
@@ -7663,7 +8683,7 @@ VALUES
      'everwas_reader', false, NULL),
     ('list_versions', to_regprocedure('everwas.list_versions(uuid)'),
      'everwas_reader', false, NULL),
-    ('audit_log', to_regprocedure('everwas.audit_log(bigint, integer, boolean)'),
+    ('audit_log', to_regprocedure('everwas.audit_log(bigint, integer, boolean, text, uuid, jsonb, timestamptz, timestamptz)'),
      'everwas_reader', false, NULL),
     ('changes', to_regprocedure('everwas.changes(bigint, integer)'),
      'everwas_reader', false, NULL),
@@ -7687,6 +8707,12 @@ VALUES
      'everwas_admin', true, 'retire_field'),
     ('finish_retirement', to_regprocedure('everwas_internal.finish_retirement(text, text)'),
      'everwas_admin', true, 'retire_field'),
+    ('archive_entity', to_regprocedure('everwas.archive_entity(uuid, uuid)'),
+     'everwas_writer', true, NULL),
+    ('revert_entity', to_regprocedure('everwas.revert_entity(uuid)'),
+     'everwas_writer', true, NULL),
+    ('undo', to_regprocedure('everwas.undo(jsonb, boolean)'),
+     'everwas_writer', true, NULL),
     ('notifies', to_regprocedure('everwas.notifies()'),
      'everwas_reader', false, NULL),
     ('set_writers', to_regprocedure('everwas.set_writers(text, boolean)'),
@@ -7770,7 +8796,14 @@ BEGIN
               OR v.recorded_at < (SELECT s.recorded_at FROM version_by_id(v.schema_version_id) s)
               OR EXISTS (SELECT FROM everwas.removals r WHERE r.seq = v.seq OFFSET 0) THEN 'out_of_order'
             WHEN (SELECT has_lost_versions(e.entity_id, (SELECT l.ordinal FROM version_as_of(v.entity_id, NULL) l))
-                  FROM entity_by_id(v.entity_id) e WHERE e.current_ordinal > v.ordinal) THEN 'versions_lost'
+                  FROM entity_by_id(v.entity_id) e WHERE abs(e.current_ordinal) > v.ordinal) THEN
+                'versions_lost'
+            WHEN EXISTS (SELECT FROM everwas.archived_versions a WHERE a.version_id = v.version_id OFFSET 0)
+                 AND (v.category <> 'business' OR v.ordinal = 1)
+              OR EXISTS (SELECT FROM everwas.closed_versions c WHERE c.version_id = v.version_id OFFSET 0)
+                 AND (v.category <> 'entity_schema'
+                      OR v.ordinal = (SELECT l.ordinal FROM version_as_of(v.entity_id, NULL) l))
+                THEN 'wrongly_marked'
         END AS fault
         FROM unnest(items) i, version_by_id(i.version_id) v
         UNION ALL
@@ -7791,7 +8824,7 @@ CREATE FUNCTION everwas_internal.has_lost_versions(
 LANGUAGE sql STABLE AS $body$
 SELECT EXISTS (
     SELECT FROM entity_by_id(id) e
-    WHERE e.current_ordinal > coalesce(last_ordinal, 0)
+    WHERE abs(e.current_ordinal) > coalesce(last_ordinal, 0)
       AND NOT EXISTS (SELECT FROM version_by_id(e.current_version_id)))
 $body$;
 
@@ -7848,6 +8881,8 @@ BEGIN
         
     ), facts AS (
         SELECT i.entity_id, l.category, l.version_id, l.ordinal,
+               EXISTS (SELECT FROM everwas.archived_versions a
+                       WHERE a.version_id = l.version_id OFFSET 0) AS is_archived,
                ROW(e.entity_id, e.category, e.schema_id, e.resource_name, e.current_version_id, e.deleted_at, e.current_ordinal)::entity_row AS actual,
                CASE l.category
                    WHEN 'business' THEN
@@ -7869,12 +8904,13 @@ BEGIN
                 'absent' ELSE 'lost' END
             -- audit_versions names these.
             WHEN f.has_tombstones THEN 'damaged'
-            WHEN (f.actual).current_ordinal > f.ordinal AND has_lost_versions(f.entity_id, f.ordinal) THEN 'damaged'
+            WHEN abs((f.actual).current_ordinal) > f.ordinal AND has_lost_versions(f.entity_id, f.ordinal)
+                 THEN 'damaged'
             ELSE 'live'
         END AS state
         FROM facts f OFFSET 0
     ), compared AS (
-        SELECT j.*, ROW(j.entity_id, j.category, j.schema_id, j.resource_name, j.version_id, CASE j.state WHEN 'deleted' THEN coalesce(j.removed_at, (j.actual).deleted_at, now()) END, j.ordinal)::entity_row AS expected
+        SELECT j.*, ROW(j.entity_id, j.category, j.schema_id, j.resource_name, j.version_id, CASE j.state WHEN 'deleted' THEN coalesce(j.removed_at, (j.actual).deleted_at, now()) END, CASE WHEN j.is_archived THEN -j.ordinal ELSE j.ordinal END)::entity_row AS expected
         FROM judged j WHERE j.state <> 'damaged'
     )
     SELECT array_agg(ROW('versions_lost', c.entity_id, (c.actual).current_version_id, problem('versions_lost') ->> 'detail')::everwas.fault)
@@ -8107,13 +9143,19 @@ BEGIN
             'indexes', ARRAY(
                 SELECT jsonb_build_object('resourceName', x.resource_name, 'paths', x.paths, 'isUnique', x.is_unique)
                 FROM everwas.list_indexes() x),
+            'archived', (
+                SELECT coalesce(jsonb_object_agg(t.resource_name, a.entities), '{}')
+                FROM (SELECT e.schema_id, count(*) AS entities FROM everwas.entities e WHERE e.current_ordinal < 0
+                      GROUP BY e.schema_id) a, entity_by_id(a.schema_id) t),
+            'closedSchemaVersions', ARRAY(SELECT c.version_id FROM everwas.closed_versions c ORDER BY 1),
+            'redactions', (SELECT count(*) FROM everwas.removals r WHERE r.path = ''),
             'unfinishedRetirements', ARRAY(
                 SELECT jsonb_build_object('resourceName', t.resource_name, 'path', u.path)
                 FROM unfinished_retirements() u, entity_by_id(u.schema_id) t ORDER BY t.resource_name, u.path)));
 END
 $body$;
 COMMENT ON ROUTINE everwas.stats() IS
-    'Counts and sizes: for each category and type, of tombstones, and of each table. Also the format version, the writers'' mode, indexes and unfinished retirements.';
+    'Counts and sizes: for each category and type, of tombstones, and of each table. Also the format version, the writers'' settings, indexes, archived entities, closed Schema versions, redactions and unfinished retirements.';
 
 -- ==== audit/verify
 -- Reporting what the audits find.
@@ -8242,7 +9284,8 @@ BEGIN
         v_current_nos := ARRAY(
             SELECT i.item_no FROM unnest(v_items) i
             WHERE i.category = 'business' AND i.version_id NOT IN (SELECT unnest(v_damaged))
-              AND i.version_id = (SELECT e.current_version_id FROM entity_by_id(i.entity_id) e));
+              AND i.version_id = (SELECT e.current_version_id FROM entity_by_id(i.entity_id) e)
+              AND NOT is_archived(i.version_id));
     END IF;
     v_keys := audit_keys(v_items, v_current_nos, v_damaged, first_id, v_audit.next_id);
     v_restraints := audit_restraints(v_items, v_refs, v_current_nos, v_damaged, first_id, v_audit.next_id);
@@ -8394,7 +9437,9 @@ AS $body$
 BEGIN
     WITH expected AS (
         SELECT r.item_no, r.version_id, r.path COLLATE "C", r.target_version_id,
-               EXISTS (SELECT FROM tombstone_by_id(r.target_version_id)) AS is_gone
+               coalesce((SELECT is_archived(l.version_id) FROM version_by_id(r.target_version_id) t,
+                                version_as_of(t.entity_id, NULL) l),
+                        EXISTS (SELECT FROM tombstone_by_id(r.target_version_id))) AS is_gone
         FROM restraint_rows(items, refs) r WHERE r.item_no IN (SELECT unnest(current_nos))
     ), actual AS (
         SELECT * FROM everwas.restraints r
@@ -8481,10 +9526,12 @@ DECLARE
     v_count bigint;
 BEGIN
     PERFORM check_gate(is_remedy => true), check_no_row_is_hidden();
-    -- A store that has nothing but what format 1 had is written so that format 1 can read it.
+    -- A store that has nothing but what an earlier format had is written so that that one can read it.
     RETURN NEXT jsonb_build_object(
         'record', 'header', 'formatVersion', everwas.format_version(), 'everwasExport',
-        CASE WHEN EXISTS (SELECT FROM everwas.calls) OR EXISTS (SELECT FROM everwas.type_indexes) THEN 2 ELSE 1 END)
+        CASE WHEN EXISTS (SELECT FROM everwas.archived_versions) OR EXISTS (SELECT FROM everwas.closed_versions)
+                  OR EXISTS (SELECT FROM everwas.removals r WHERE r.path = '') THEN 3
+             WHEN EXISTS (SELECT FROM everwas.calls) OR EXISTS (SELECT FROM everwas.type_indexes) THEN 2 ELSE 1 END)
         || writer_settings();
 
     RETURN QUERY
@@ -8492,6 +9539,8 @@ BEGIN
            || jsonb_strip_nulls(jsonb_build_object(
                'record', 'version', 'ordinal', v.ordinal, 'recordedAt', format_time(v.recorded_at),
                'seq', v.seq,
+               'archived', (SELECT true FROM everwas.archived_versions a WHERE a.version_id = v.version_id),
+               'closed', (SELECT true FROM everwas.closed_versions c WHERE c.version_id = v.version_id),
                'contentSchemaId', (
                    SELECT coalesce((SELECT * FROM noted_type(v.entity_id, v.version_id, t.version_id)), '00000000-0000-0000-0000-000000000000'::uuid)
                    FROM reference_at(v.version_id, '/content/contentVersionId') r,
@@ -8521,6 +9570,13 @@ BEGIN
     ORDER BY f.schema_id, f.path;
     GET DIAGNOSTICS v_count = ROW_COUNT;
     v_counts := v_counts || jsonb_strip_nulls(jsonb_build_object('retirement', nullif(v_count, 0)));
+
+    RETURN QUERY
+    SELECT jsonb_build_object('record', 'redaction', 'entityId', r.entity_id,
+                              'recordedAt', format_time(r.recorded_at), 'seq', feed_seq_of(r.seq))
+    FROM everwas.removals r WHERE r.path = '' ORDER BY feed_seq_of(r.seq);
+    GET DIAGNOSTICS v_count = ROW_COUNT;
+    v_counts := v_counts || jsonb_strip_nulls(jsonb_build_object('redaction', nullif(v_count, 0)));
 
     RETURN QUERY
     SELECT jsonb_build_object('record', 'index', 'entityId', x.schema_id, 'paths', x.paths, 'isUnique', x.is_unique)
@@ -8582,7 +9638,12 @@ BEGIN
     SELECT (s.record -> 'seq')::bigint, (s.record ->> 'entityId')::uuid, parse_time(s.record ->> 'recordedAt'), NULL FROM everwas.staged_records s WHERE s.record ->> 'record' = 'deletion'
     UNION ALL
     SELECT (s.record -> 'seq')::bigint, (s.record ->> 'entityId')::uuid, parse_time(s.record ->> 'recordedAt'), s.record ->> 'path'
-    FROM everwas.staged_records s WHERE s.record ->> 'record' = 'retirement' AND s.record ->> 'seq' IS NOT NULL;
+    FROM everwas.staged_records s WHERE s.record ->> 'record' = 'retirement' AND s.record ->> 'seq' IS NOT NULL
+    UNION ALL
+    SELECT (s.record -> 'seq')::bigint,
+           (SELECT e.entity_id FROM entity_by_id((s.record ->> 'entityId')::uuid) e WHERE e.category = 'business'),
+           parse_time(s.record ->> 'recordedAt'), ''
+    FROM everwas.staged_records s WHERE s.record ->> 'record' = 'redaction';
 
     INSERT INTO everwas.type_indexes (index_id, schema_id, paths, is_unique)
     SELECT index_id_of((s.record ->> 'entityId')::uuid, p.paths),
@@ -8625,6 +9686,11 @@ BEGIN
     INSERT INTO everwas.versions (
         version_id, entity_id, ordinal, previous_version_id, schema_version_id, category, recorded_at, content, seq)
     SELECT * FROM unnest(v_batch);
+
+    INSERT INTO everwas.archived_versions (version_id)
+    SELECT (s.record ->> 'versionId')::uuid FROM everwas.staged_records s WHERE s.record ->> 'record' = 'version' AND (s.record -> 'archived')::boolean;
+    INSERT INTO everwas.closed_versions (version_id)
+    SELECT (s.record ->> 'versionId')::uuid FROM everwas.staged_records s WHERE s.record ->> 'record' = 'version' AND (s.record -> 'closed')::boolean;
 
     -- The type of deleted content cannot be derived. The audit finds it here, and moves the row to where it belongs.
     INSERT INTO everwas.superseded_observations (entity_id, version_id, content_schema_id, superseded_at)
@@ -8713,12 +9779,12 @@ BEGIN
 
     IF v_found -> 'header' IS DISTINCT FROM '1' THEN
         PERFORM raise_problem(problem('bad_export', 'it needs exactly one header record, as everwas export writes it.'::text));
-    ELSIF (v_header -> 'everwasExport' IN ('1', '2')) IS NOT TRUE THEN
+    ELSIF (v_header -> 'everwasExport' IN ('1', '2', '3')) IS NOT TRUE THEN
         PERFORM raise_problem(problem('bad_export', 'its format is not one that this release knows; upgrade the store first.'::text));
     ELSIF v_found -> 'end' IS DISTINCT FROM '1' THEN
         PERFORM raise_problem(problem('bad_export', 'it needs exactly one closing record; the file may be cut short.'::text));
     ELSIF v_counts IS DISTINCT FROM v_end -> 'counts'
-        OR v_counts - ARRAY['version', 'deletion', 'retirement', 'call', 'index'] <> '{}' THEN
+        OR v_counts - ARRAY['version', 'deletion', 'retirement', 'redaction', 'call', 'index'] <> '{}' THEN
         PERFORM raise_problem(problem('bad_export', 'its records are not those that its closing record counts.'::text));
     END IF;
     RETURN v_counts - 'call' - 'index';
@@ -8745,9 +9811,10 @@ BEGIN
         SELECT m.name
         FROM unnest(CASE line ->> 'record'
                 WHEN 'version' THEN '{entityId, versionId, previousVersionId, schemaVersionId, contentSchemaId, '
-                                    'category, content, ordinal, recordedAt, seq}'::text[]
+                                    'category, content, ordinal, recordedAt, seq, archived, closed}'::text[]
                 WHEN 'deletion' THEN '{entityId, versionIds, recordedAt, seq}'
                 WHEN 'retirement' THEN '{entityId, path, recordedAt, seq}'
+                WHEN 'redaction' THEN '{entityId, recordedAt, seq}'
                 WHEN 'index' THEN '{entityId, paths, isUnique}'
                 WHEN 'call' THEN '{firstSeq, lastSeq, savedBy, context}'
              END) m (name),
@@ -8757,14 +9824,16 @@ BEGIN
             WHEN m.name IN ('recordedAt', 'seq') AND line ->> 'record' = 'retirement' AND line ->> 'seq' IS NULL THEN
                 false
             WHEN m.name = 'context' THEN jsonb_typeof(line -> m.name) NOT IN ('object', 'null')
+            WHEN m.name IN ('archived', 'closed') THEN jsonb_typeof(line -> m.name) <> 'boolean'
             WHEN v.value IS NULL THEN true
             WHEN m.name = 'paths' THEN is_index_paths(line -> m.name) IS NOT TRUE
             WHEN m.name = 'isUnique' THEN jsonb_typeof(line -> m.name) <> 'boolean'
             WHEN m.name = 'firstSeq' THEN NOT line @? '$.firstSeq ? (@ >= 1 && @ <= 1000000000000000000)'
             WHEN m.name = 'lastSeq' THEN NOT line @? '$.lastSeq ? (@ >= $.firstSeq && @ <= 1000000000000000000)'
-            WHEN m.name = 'entityId' AND line ->> 'record' IN ('retirement', 'index') THEN NOT EXISTS (
+            WHEN m.name = 'entityId' AND line ->> 'record' IN ('retirement', 'index', 'redaction') THEN NOT EXISTS (
                 SELECT FROM everwas.staged_records s
-                WHERE s.record -> 'entityId' = line -> 'entityId' AND s.record ->> 'category' = 'entity_schema')
+                WHERE s.record -> 'entityId' = line -> 'entityId' AND s.record ->> 'category'
+                      = CASE line ->> 'record' WHEN 'redaction' THEN 'business' ELSE 'entity_schema' END)
             WHEN m.name IN ('entityId', 'versionId') THEN NOT is_id(v.value)
             WHEN m.name = 'versionIds' THEN NOT is_id_array(line -> m.name)
             WHEN m.name = 'recordedAt' THEN parse_time(v.value) IS NULL
@@ -9605,7 +10674,8 @@ DECLARE
     v_free uuid[];
 BEGIN
     FOR v_row IN
-        SELECT o.entity_id, o.version_id, o.content, c.schema_version_id, c.content AS seen,
+        SELECT o.entity_id, o.version_id, o.content, open_schema_version(c.schema_version_id) AS schema_version_id,
+               c.content AS seen,
                is_private(c.content, regex) AS is_private, (o.content ->> 'startAt')::timestamptz AS start_at,
                EXISTS (SELECT FROM restraining_versions(o.entity_id)) AS is_restricted
         FROM unnest(content_ids) id,
@@ -10246,13 +11316,13 @@ BEGIN
 END
 $body$;
 
--- The current versions of a type of rules.
+-- The current versions of a type of rules. An archived rule applies nowhere.
 CREATE FUNCTION everwas_internal.rules_of(
     type_name text
 ) RETURNS TABLE (entity_id uuid, content jsonb)
 LANGUAGE sql STABLE AS $body$
 SELECT v.entity_id, v.content
-FROM entities_of_type((SELECT t.entity_id FROM everwas.entities t WHERE t.resource_name = type_name), '00000000-0000-0000-0000-000000000000'::uuid) e, version_by_id(e.current_version_id) v
+FROM live_entities_of_type((SELECT t.entity_id FROM everwas.entities t WHERE t.resource_name = type_name), '00000000-0000-0000-0000-000000000000'::uuid) e, version_by_id(e.current_version_id) v
 $body$;
 
 -- The types that recording has made, but for the away status, which has no text of the person's.
@@ -10938,6 +12008,10 @@ CREATE OR REPLACE TRIGGER guard BEFORE INSERT OR UPDATE OR DELETE OR TRUNCATE ON
     FOR EACH STATEMENT EXECUTE FUNCTION refuse_direct_write();
 CREATE OR REPLACE TRIGGER guard BEFORE INSERT OR UPDATE OR DELETE OR TRUNCATE ON everwas.restraints
     FOR EACH STATEMENT EXECUTE FUNCTION refuse_direct_write();
+CREATE OR REPLACE TRIGGER guard BEFORE INSERT OR UPDATE OR DELETE OR TRUNCATE ON everwas.archived_versions
+    FOR EACH STATEMENT EXECUTE FUNCTION refuse_direct_write();
+CREATE OR REPLACE TRIGGER guard BEFORE INSERT OR UPDATE OR DELETE OR TRUNCATE ON everwas.closed_versions
+    FOR EACH STATEMENT EXECUTE FUNCTION refuse_direct_write();
 
 -- What a DBA granted or revoked stands. Default privileges do not, nor does anything that lets a reader write.
 DO $$
@@ -11003,6 +12077,7 @@ BEGIN
         GRANT USAGE ON SCHEMA everwas TO everwas_reader;
         GRANT SELECT ON everwas.versions, everwas.entities, everwas.version_tombstones, everwas.current_observations,
             everwas.version_references TO everwas_reader;
+        GRANT SELECT ON everwas.archived_versions TO everwas_reader;
     END IF;
 END
 $$;

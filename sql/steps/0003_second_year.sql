@@ -1,4 +1,4 @@
--- Step 3: what a service needs in its second year. Like step 2, it rewrites no table, and adds no column to a public one.
+-- Step 3: what a service needs in its second year. It rewrites no table, and adds no column to a public one.
 
 INSERT INTO everwas.format_steps (step, breaking, converts_data) VALUES (3, false, false);
 
@@ -15,3 +15,39 @@ CREATE UNLOGGED TABLE everwas.thinned_calls (
     transaction_id xid8,
     CONSTRAINT pk_thinned_calls PRIMARY KEY (transaction_id, first_seq)
 ) WITH (vacuum_truncate = off);
+
+-- The versions that end an entity, until its next one. This table is public.
+CREATE TABLE everwas.archived_versions (
+    version_id uuid CONSTRAINT pk_archived_versions PRIMARY KEY
+        CONSTRAINT fk_archived_versions_versions_version_id REFERENCES everwas.versions
+);
+GRANT SELECT ON everwas.archived_versions TO everwas_reader;
+
+-- While an entity is archived, its private column current_ordinal is negative. So this index has only the others,
+-- and a page of them never steps over an archived one.
+CREATE INDEX ix_entities_live_schema_id_entity_id
+    ON everwas.entities ((CASE WHEN current_ordinal > 0 THEN schema_id END), entity_id)
+    WHERE (CASE WHEN current_ordinal > 0 THEN schema_id END) IS NOT NULL;
+
+-- The transaction that last committed a restraint, as in last_committer.
+CREATE SEQUENCE everwas.last_restrainer;
+
+-- The Schema versions under which no new version may be saved.
+CREATE TABLE everwas.closed_versions (
+    version_id uuid CONSTRAINT pk_closed_versions PRIMARY KEY
+        CONSTRAINT fk_closed_versions_versions_version_id REFERENCES everwas.versions
+);
+
+-- The trial of a migration notes here which entity would have a key.
+ALTER TABLE everwas.claims ADD holder_id uuid;
+
+-- A removal with the empty path is a redaction, of which an entity can have several.
+ALTER TABLE everwas.removals DROP CONSTRAINT ux_removals_entity_id_path;
+CREATE UNIQUE INDEX ux_removals_entity_id_path
+    ON everwas.removals (entity_id, path, (CASE path WHEN '' THEN seq END)) NULLS NOT DISTINCT;
+
+-- It holds only hashes. Without fastupdate, no search has to read a list of pending entries.
+CREATE INDEX ix_calls_context ON everwas.calls USING gin (context jsonb_path_ops) WITH (fastupdate = off)
+    WHERE context IS NOT NULL;
+
+CREATE TYPE everwas.undone_entity AS (entity_id uuid, outcome text);

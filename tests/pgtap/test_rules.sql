@@ -133,5 +133,17 @@ SELECT gives('a key is passed on, and on again', 'created created created create
              kept(40, 42, 41, '{"key": 1}'), kept(20, 22, 21, '{"key": 1}'));
 SELECT gives('a key is not free before it is given up', '409 UNIQUE-1', kept(20, 20, NULL, '{"key": 1}'), kept(40, 41, 40, '{}'));
 
+CALL save(a_type(7, 7, NULL, 'holders', jsonb_build_object('link', field('reference', '{"onDelete": "restrict"}'))),
+          a_thing(50, 50), a_thing(51, 51), a_version(52, 52, NULL, 'business', 7, link(51)));
+DO $$ BEGIN PERFORM everwas.archive_entity(id(50)); END $$;
+SELECT gives('an archived target of a restriction', '409 REFERENCE-2', a_version(20, 20, NULL, 'business', 7, link(50)));
+SELECT gives('an archived target of a plain reference', 'created', a_thing(20, 20, NULL, link(50)));
+SELECT refuses('everwas.archive_entity(id(51))', 409);
+
+CALL save(a_type(7, 8, 7, 'holders'));
+DO $$ BEGIN PERFORM everwas.close_schema_versions('holders'); END $$;
+SELECT gives('a closed Schema version', '409 SCHEMA-16', a_version(20, 20, NULL, 'business', 7, '{}'));
+SELECT gives('a retry under a closed Schema version', 'retry', a_version(52, 52, NULL, 'business', 7, link(51)));
+
 SELECT * FROM finish();
 ROLLBACK;

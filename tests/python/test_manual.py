@@ -45,9 +45,9 @@ def check_sql(cluster, dsn, page):
     )
 
 
-@pytest.mark.parametrize("page", ["docs/sql.md", "docs/questions.md", "docs/records.md"])
+@pytest.mark.parametrize("page", ["sql", "questions", "records", "ending", "changing-types"])
 def test_sql_examples(cluster, dsn, page):
-    check_sql(cluster, dsn, page)
+    check_sql(cluster, dsn, f"docs/{page}.md")
 
 
 def test_the_examples_for_dbas(own_cluster, tmp_path):

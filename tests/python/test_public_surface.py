@@ -9,7 +9,7 @@ import pytest
 
 import everwas
 from tests.support.cluster import ROOT, connect
-from tests.support.data import PUBLIC_TABLES
+from tests.support.data import FIRST_PUBLIC_TABLES
 from tests.support.released_stores import IN_RELEASE
 from tests.support.releases import RELEASED_COMMITS, run_released
 
@@ -34,7 +34,7 @@ print(pickle.dumps({name: getattr(everwas, name) for name in everwas.__all__} | 
 
 def sql_surface(db):
     routines = {name: rest for name, *rest in db.execute(ROUTINES)}
-    return routines, dict(db.execute(COLUMNS, [PUBLIC_TABLES]).fetchall())
+    return routines, dict(db.execute(COLUMNS, [FIRST_PUBLIC_TABLES]).fetchall())
 
 
 @each_release
@@ -51,7 +51,7 @@ def test_routines_only_gain_optional_arguments_and_rows_keep_their_columns(
     for name, (old_arguments, *result_and_rights) in old_routines.items():
         assert re.fullmatch(re.escape(old_arguments) + APPENDED, routines[name][0]), name
         assert routines[name][1:] == result_and_rights, name
-    assert {"version", *PUBLIC_TABLES} <= set(old_columns)
+    assert {"version", *FIRST_PUBLIC_TABLES} <= set(old_columns)
     assert {name: columns.get(name) for name in old_columns} == old_columns
 
 

@@ -11,7 +11,7 @@ from psycopg.conninfo import conninfo_to_dict
 import everwas
 from everwas.embedded.server import Server
 from tests.support.cluster import ROOT, connect, value
-from tests.support.data import FORMAT_1_TABLES, PUBLIC_TABLES, everwas_command, json_lines, rows
+from tests.support.data import FIRST_PUBLIC_TABLES, FORMAT_1_TABLES, everwas_command, json_lines, rows
 from tests.support.installers import INSTALLERS, dump, succeeds
 from tests.support.released_stores import LINEAGES, answer, fill, lived_in, users_answers, uses
 from tests.support.releases import RELEASED_COMMITS, run_released
@@ -21,10 +21,11 @@ through_all = pytest.mark.parametrize("lineage", [tuple(RELEASED_COMMITS)], ids=
 
 # Those of a release's own tests that use its package, and nothing of the store that is private.
 OWN_TESTS = {1: ["client", "questions"], 2: ["client", "history", "keys", "privacy", "typed_models"]}
-# The first lists the routines, of which there are more now, and the second calls a private one. The rest are slow, and
-# today's tests have them too.
+# The first two list the routines and their arguments, of which there are more now, and the third calls a private one.
+# The rest are slow, and today's tests have them too.
 LEFT_OUT = [
     "every_sql_function",
+    "methods_have_the_arguments",
     "test_rules",
     "quarter_hours",
     "type_checker",
@@ -105,6 +106,8 @@ def test_an_upgraded_store_still_holds_writers_to_its_rules(cluster, old_dsn, ol
 
 @through_all
 def test_forwarders_call_the_newest_routine(cluster, old_dsn, old_db, plain):
+    # The made-up release adds a column to this function's table.
+    old_db.execute("DROP FUNCTION users.stored; CREATE FUNCTION users.stored() RETURNS integer RETURN 0")
     before = users_answers(old_db)
     for release in (ROOT, plain):
         cluster.install(old_dsn, release)
@@ -134,7 +137,7 @@ def test_an_old_export_restores(old_dsn, old_db, release_of, lineage, dsn, db):
     everwas_command(dsn, "restore", "-", input=exported)
     assert state(db) == state(old_db)
     # Parallel writers leave provisional numbers in some tables, which an export does not carry.
-    tables = FORMAT_1_TABLES if lineage == (1,) else [table for table in PUBLIC_TABLES if table != "versions"]
+    tables = FORMAT_1_TABLES if lineage == (1,) else [table for table in FIRST_PUBLIC_TABLES if table != "versions"]
     assert rows(db, tables) == rows(old_db, tables)
 
 

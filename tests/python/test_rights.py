@@ -54,9 +54,13 @@ WRITER = READER | {
     "create_entity",
     "update_entity",
     "observe",
+    "archive_entity",
+    "revert_entity",
+    "undo",
 }
 ADMIN = WRITER | {"drop_index", "verify", "rebuild", "stats", "forget", "retire_field", "export", "restore"}
-ADMIN |= {"add_privacy_rule", "set_writers"}
+ADMIN |= {"add_privacy_rule", "set_writers", "redact", "redact_context"}
+ADMIN |= {"close_schema_versions", "migrate_type", "migrate_entities", "try_migration"}
 ADMIN_STEPS = {
     "privacy_batch",
     "count_private",
@@ -70,6 +74,10 @@ ADMIN_STEPS = {
     "begin_restore",
     "stage_records",
     "restore_staged",
+    "begin_migration",
+    "next_outdated",
+    "try_batch",
+    "migrate_batch",
 }
 OURS = "IN ('everwas'::regnamespace, 'everwas_internal'::regnamespace)"
 ROLES = {"public": set(), "everwas_reader": READER, "everwas_writer": WRITER, "everwas_admin": ADMIN | ADMIN_STEPS}

@@ -10,9 +10,10 @@ from tests.support.cluster import EVERWAS
 SOAK = bool(os.environ.get("EVERWAS_SOAK"))
 ALWAYS = ("-infinity", "infinity")
 NOON = datetime(2026, 3, 1, 12, tzinfo=UTC)
-PUBLIC_TABLES = ["entities", "versions", "version_tombstones", "current_observations", "version_references"]
-FORMAT_1_TABLES = [*PUBLIC_TABLES, "superseded_observations", "retired_fields", "removals"]
-TABLES = [*FORMAT_1_TABLES, "calls", "type_indexes", "index_keys", "restraints"]
+FIRST_PUBLIC_TABLES = ["entities", "versions", "version_tombstones", "current_observations", "version_references"]
+PUBLIC_TABLES = [*FIRST_PUBLIC_TABLES, "archived_versions"]
+FORMAT_1_TABLES = [*FIRST_PUBLIC_TABLES, "superseded_observations", "retired_fields", "removals"]
+TABLES = [*FORMAT_1_TABLES, "calls", "type_indexes", "index_keys", "restraints", "archived_versions", "closed_versions"]
 
 
 def at(minutes):
