@@ -32,6 +32,7 @@
 -- undo              archiving an entity, and taking changes back
 --                     archive_entity, revert_entity, undo
 -- redact            erasing personal data from the past
+--                     redact, redact_context
 -- migrate           bringing entities to their type's current Schema version
 -- writers           choosing and watching the writers
 --                     notifies, set_writers, writers
@@ -8396,6 +8397,202 @@ BEGIN
 END
 $body$;
 
+-- ==== redact/redact
+-- Overwriting fields in one entity's past.
+
+CREATE OR REPLACE FUNCTION everwas.redact(
+    entity_id uuid,
+    replacements jsonb
+) RETURNS bigint
+LANGUAGE plpgsql VOLATILE SECURITY DEFINER
+SET search_path = everwas_internal, pg_catalog, pg_temp
+SET timezone = 'UTC'
+SET datestyle = 'ISO, YMD'
+SET standard_conforming_strings = on
+SET plan_cache_mode = force_generic_plan
+SET enable_seqscan = off
+SET enable_bitmapscan = off
+SET max_parallel_workers_per_gather = 0
+SET jit = off
+SET work_mem = '32MB'
+AS $body$
+#variable_conflict use_variable
+-- Part of Everwas: an upgrade replaces this routine.
+BEGIN
+PERFORM check_rights('everwas.redact(uuid, jsonb)');
+DECLARE
+    v_entity everwas.entities;
+    v_name text;
+    v_changed uuid[];
+    v_change record;
+BEGIN
+    PERFORM take_writer_lock(), check_no_row_is_hidden();
+    v_entity := require_business_entity(entity_id);
+    replacements := require_replacements(replacements);
+    PERFORM set_config('everwas.writing', 'on', true);
+    FOR v_name IN SELECT DISTINCT jsonb_object_keys(r) FROM jsonb_array_elements(replacements) r ORDER BY 1 LOOP
+        v_changed := v_changed || redact_field(v_entity, v_name, ARRAY(
+            SELECT r -> v_name FROM jsonb_array_elements(replacements) r WHERE r ? v_name));
+    END LOOP;
+    IF v_changed <> '{}' THEN
+        v_change := announce_change(1);
+        INSERT INTO everwas.removals (seq, entity_id, recorded_at, path)
+        VALUES (v_change.base_seq + 1, entity_id, v_change.recorded_at, '');
+    END IF;
+    PERFORM set_config('everwas.writing', '', true);
+    RETURN (SELECT count(DISTINCT id) FROM unnest(v_changed) id);
+END;
+END
+$body$;
+COMMENT ON ROUTINE everwas.redact(uuid, jsonb) IS
+    'Overwrites top-level fields in every version of a business entity that has them, and returns how many versions changed. In an array of replacements, a field takes the first value that fits that version. The current version must be archived, or have the new values already.';
+
+-- Returns them as an array.
+CREATE OR REPLACE FUNCTION everwas_internal.require_replacements(
+    replacements jsonb
+) RETURNS jsonb
+LANGUAGE plpgsql STABLE SECURITY INVOKER
+AS $body$
+#variable_conflict use_variable
+BEGIN
+    IF jsonb_typeof(replacements) IS DISTINCT FROM 'array' THEN
+        replacements := jsonb_build_array(replacements);
+    END IF;
+    IF replacements = '[]' OR EXISTS (
+        SELECT FROM jsonb_array_elements(replacements) r WHERE jsonb_typeof(r) <> 'object' OR r = '{}') THEN
+        PERFORM raise_problem(problem('bad_replacements', NULL::text));
+    END IF;
+    PERFORM check_submission(replacements);
+    IF EXISTS (SELECT FROM jsonb_array_elements(replacements) r WHERE is_too_deep(r)) THEN
+        PERFORM raise_problem(problem('too_deep', NULL::text));
+    END IF;
+    RETURN replacements;
+END
+$body$;
+
+-- Returns the versions that it has changed.
+CREATE OR REPLACE FUNCTION everwas_internal.redact_field(
+    entity everwas.entities,
+    name text,
+    candidates jsonb[]
+) RETURNS uuid[]
+LANGUAGE plpgsql VOLATILE SECURITY INVOKER
+AS $body$
+#variable_conflict use_variable
+DECLARE
+    v_path constant text := child_path('/content', name);
+    v_values jsonb;
+    v_changed uuid[];
+BEGIN
+    IF EXISTS (SELECT FROM everwas.versions v, references_of(v.version_id) r
+               WHERE v.entity_id = entity.entity_id AND starts_with(r.path || '/', v_path || '/')) THEN
+        PERFORM raise_problem(problem('field_refers', name, v_path));
+    END IF;
+    SELECT jsonb_object_agg(s.id, first_fitting(s.id, name, candidates)) INTO v_values
+    FROM (SELECT DISTINCT v.schema_version_id FROM everwas.versions v
+          WHERE v.entity_id = entity.entity_id AND v.content ? name) s (id);
+    IF v_values IS NULL THEN
+        PERFORM raise_problem(problem('field_not_held', name, v_path));
+    END IF;
+
+    WITH changed AS (
+        UPDATE everwas.versions v SET content = (v.content - name) || (v_values -> v.schema_version_id::text)
+        WHERE v.entity_id = entity.entity_id AND v.content ? name
+          AND v.content -> name IS DISTINCT FROM v_values -> v.schema_version_id::text -> name
+        RETURNING v.version_id)
+    SELECT coalesce(array_agg(c.version_id), '{}') INTO v_changed FROM changed c;
+    IF entity.current_ordinal > 0 AND entity.current_version_id = ANY (v_changed) THEN
+        PERFORM raise_problem(problem('current_not_redacted', name, v_path));
+    END IF;
+    RETURN v_changed;
+END
+$body$;
+
+-- An object with the first of the values that a Schema version lets this field have.
+CREATE OR REPLACE FUNCTION everwas_internal.first_fitting(
+    schema_version_id uuid,
+    name text,
+    candidates jsonb[]
+) RETURNS jsonb
+LANGUAGE plpgsql STABLE SECURITY INVOKER
+AS $body$
+#variable_conflict use_variable
+DECLARE
+    v_schema everwas.versions;
+    v_definition jsonb;
+    v_value jsonb;
+    v_member jsonb;
+    v_found container_findings;
+BEGIN
+    SELECT * INTO v_schema FROM version_by_id(schema_version_id);
+    v_definition := jsonb_build_object('type', 'object', 'fields', jsonb_strip_nulls(jsonb_build_object(
+        name, without_retired_fields(v_schema.content, v_schema.category, v_schema.entity_id) -> 'fields' -> name)));
+    FOREACH v_value IN ARRAY candidates LOOP
+        v_member := without_retired_fields(jsonb_build_object(name, v_value), 'business', v_schema.entity_id);
+        v_found := examine_members(v_definition, '{1}', ARRAY[v_member]);
+        IF v_found.refs <> '{}' THEN
+            PERFORM raise_problem(problem('field_refers', name, child_path('/content', name)));
+        ELSIF v_found.faults = '{}' THEN
+            RETURN v_member;
+        END IF;
+    END LOOP;
+    PERFORM raise_problem(p || jsonb_build_object('detail', format(
+        'No replacement fits Schema version %s of the type, so nothing was redacted. %s', v_schema.ordinal,
+        p ->> 'detail')))
+    FROM unnest(v_found.faults) f, problem(f.kind, f.subject, '/content' || f.path) p;
+    RETURN NULL;
+END
+$body$;
+
+-- ==== redact/redact_context
+-- Overwriting members of a call's context.
+
+CREATE OR REPLACE FUNCTION everwas.redact_context(
+    seq bigint,
+    replacements jsonb
+) RETURNS void
+LANGUAGE plpgsql VOLATILE SECURITY DEFINER
+SET search_path = everwas_internal, pg_catalog, pg_temp
+SET timezone = 'UTC'
+SET datestyle = 'ISO, YMD'
+SET standard_conforming_strings = on
+SET plan_cache_mode = force_generic_plan
+SET enable_seqscan = off
+SET enable_bitmapscan = off
+SET max_parallel_workers_per_gather = 0
+SET jit = off
+SET work_mem = '32MB'
+AS $body$
+#variable_conflict use_variable
+-- Part of Everwas: an upgrade replaces this routine.
+BEGIN
+PERFORM check_rights('everwas.redact_context(bigint, jsonb)');
+DECLARE
+    v_call everwas.calls;
+BEGIN
+    PERFORM take_writer_lock(), check_no_row_is_hidden();
+    IF seq IS NULL THEN PERFORM raise_problem(problem('null_argument', 'seq'::text)); END IF;
+    IF jsonb_typeof(replacements) IS DISTINCT FROM 'object' OR replacements = '{}' THEN
+        PERFORM raise_problem(problem('bad_replacements', NULL::text));
+    END IF;
+    SELECT c.* INTO v_call FROM read_feed(greatest(seq, 1) - 1, 1, false) f LEFT JOIN call_of(f.row_seq) c ON true
+    WHERE f.seq = seq;
+    IF NOT FOUND THEN
+        PERFORM raise_problem(problem('no_such_change', seq::text));
+    END IF;
+    PERFORM raise_problem(problem('member_not_held', k))
+    FROM jsonb_object_keys(replacements) k WHERE (v_call.context ? k) IS NOT TRUE;
+    PERFORM check_submission(jsonb_build_array(replacements));
+    PERFORM set_config('everwas.writing', 'on', true);
+    UPDATE everwas.calls c SET context = read_context((c.context || replacements)::text)
+    WHERE c.first_seq = v_call.first_seq;
+    PERFORM set_config('everwas.writing', '', true);
+END;
+END
+$body$;
+COMMENT ON ROUTINE everwas.redact_context(bigint, jsonb) IS
+    'Overwrites members of the context of the call that made the change with this seq.';
+
 -- ==== writers/notifies
 -- Telling a follower of the feed whether it must poll.
 
@@ -8713,6 +8910,10 @@ VALUES
      'everwas_writer', true, NULL),
     ('undo', to_regprocedure('everwas.undo(jsonb, boolean)'),
      'everwas_writer', true, NULL),
+    ('redact', to_regprocedure('everwas.redact(uuid, jsonb)'),
+     'everwas_admin', true, NULL),
+    ('redact_context', to_regprocedure('everwas.redact_context(bigint, jsonb)'),
+     'everwas_admin', true, NULL),
     ('notifies', to_regprocedure('everwas.notifies()'),
      'everwas_reader', false, NULL),
     ('set_writers', to_regprocedure('everwas.set_writers(text, boolean)'),
