@@ -34,6 +34,7 @@
 -- redact            erasing personal data from the past
 --                     redact, redact_context
 -- migrate           bringing entities to their type's current Schema version
+--                     migrate_entities, migrate_type, try_migration
 -- writers           choosing and watching the writers
 --                     notifies, set_writers, writers
 -- format            which format the store has
@@ -8593,6 +8594,477 @@ $body$;
 COMMENT ON ROUTINE everwas.redact_context(bigint, jsonb) IS
     'Overwrites members of the context of the call that made the change with this seq.';
 
+-- ==== migrate/migrate_entities
+-- One batch of a migration, with contents that the caller has converted.
+
+CREATE OR REPLACE FUNCTION everwas.migrate_entities(
+    schema_version_id uuid,
+    contents jsonb
+) RETURNS bigint
+LANGUAGE plpgsql VOLATILE SECURITY DEFINER
+SET search_path = everwas_internal, pg_catalog, pg_temp
+SET timezone = 'UTC'
+SET datestyle = 'ISO, YMD'
+SET standard_conforming_strings = on
+SET plan_cache_mode = force_generic_plan
+SET enable_seqscan = off
+SET enable_bitmapscan = off
+SET max_parallel_workers_per_gather = 0
+SET jit = off
+SET work_mem = '32MB'
+AS $body$
+#variable_conflict use_variable
+-- Part of Everwas: an upgrade replaces this routine.
+BEGIN
+PERFORM check_rights('everwas.migrate_entities(uuid, jsonb)');
+DECLARE
+    v_read record;
+    v_items item[];
+BEGIN
+    PERFORM take_writer_lock(), check_no_row_is_hidden();
+    PERFORM close_earlier_versions(require_current_schema(schema_version_id));
+    contents := contents #> '{}';
+    v_read := migrated_items(schema_version_id, contents, require_migrated(contents));
+    v_items := v_read.items;
+    PERFORM raise_problem(entity_problem(f, v_items[f.item_no])) FROM unnest(v_read.faults) f;
+    IF v_items IS NOT NULL THEN
+        PERFORM save_items(v_items, names_entity => true);
+    END IF;
+    RETURN coalesce(cardinality(v_items), 0);
+END;
+END
+$body$;
+COMMENT ON ROUTINE everwas.migrate_entities(uuid, jsonb) IS
+    'One batch of a migration whose transform runs outside the database. It closes the Schema versions before this one, which must be current. contents is an array of objects with an outdated versionId and its new content. It saves those that are still current, all or nothing, and returns how many.';
+
+-- ==== migrate/migrate_type
+-- Migrating a type's entities with a function of the caller's: a trial of all, and then batches.
+
+-- A run. `converting` is the query that calls the transform, and the arrays are its next batch.
+CREATE TYPE migrating AS (
+    schema_version_id uuid, converting text, batch_size integer,
+    last_id uuid, version_ids uuid[], contents jsonb[], ordinals integer[]
+);
+
+CREATE OR REPLACE PROCEDURE everwas.migrate_type(
+    resource_name text,
+    transform regprocedure DEFAULT NULL,
+    batch_size integer DEFAULT 1000,
+    dry_run boolean DEFAULT false,
+    context jsonb DEFAULT NULL,
+    INOUT entities_migrated bigint DEFAULT NULL
+)
+LANGUAGE plpgsql AS $body$
+-- Part of Everwas: an upgrade replaces this routine.
+DECLARE
+    v_start everwas_internal.migrating;
+    v_run everwas_internal.migrating;
+    v_converted pg_catalog.jsonb;
+    v_one pg_catalog.jsonb;
+    v_tally pg_catalog.jsonb;
+BEGIN
+    IF dry_run IS NOT TRUE THEN
+        COMMIT; SET TRANSACTION ISOLATION LEVEL READ COMMITTED;
+    END IF;
+    v_start := everwas_internal.begin_migration(resource_name, transform, batch_size);
+    v_run := everwas_internal.next_outdated(v_start);
+    WHILE v_run.version_ids IS NOT NULL LOOP
+        BEGIN
+            EXECUTE v_run.converting INTO v_converted USING v_run.version_ids, v_run.contents, v_run.ordinals;
+        EXCEPTION WHEN OTHERS THEN
+            v_converted := '[]';
+            FOR v_no IN 1..pg_catalog.cardinality(v_run.version_ids) LOOP
+                BEGIN
+                    EXECUTE v_run.converting INTO v_one
+                    USING v_run.version_ids[v_no:v_no], v_run.contents[v_no:v_no], v_run.ordinals[v_no:v_no];
+                EXCEPTION WHEN OTHERS THEN
+                    v_one := pg_catalog.jsonb_build_object('versionId', v_run.version_ids[v_no], 'error', SQLERRM);
+                END;
+                v_converted := pg_catalog.jsonb_concat(v_converted, v_one);
+            END LOOP;
+        END;
+        v_tally := everwas_internal.try_batch(v_run.schema_version_id, v_converted, v_tally);
+        v_run := everwas_internal.next_outdated(v_run);
+    END LOOP;
+    v_tally := everwas_internal.try_batch(v_run.schema_version_id, NULL, v_tally);
+    IF dry_run THEN
+        entities_migrated := pg_catalog.jsonb_extract_path_text(v_tally, 'entities')::pg_catalog.int8;
+        RETURN;
+    END IF;
+
+    -- An empty batch closes the earlier Schema versions, so that no more entities become outdated.
+    ROLLBACK;
+    COMMIT; SET TRANSACTION ISOLATION LEVEL READ COMMITTED;
+    entities_migrated := everwas_internal.migrate_batch(v_start.schema_version_id, '[]', 0);
+    v_run := v_start;
+    LOOP
+        COMMIT; SET TRANSACTION ISOLATION LEVEL READ COMMITTED;
+        IF context IS NOT NULL THEN
+            PERFORM pg_catalog.set_config('everwas.context', context::pg_catalog.text, true);
+        END IF;
+        v_run := everwas_internal.next_outdated(v_run);
+        EXIT WHEN v_run.version_ids IS NULL;
+        BEGIN
+            EXECUTE v_run.converting INTO v_converted USING v_run.version_ids, v_run.contents, v_run.ordinals;
+        EXCEPTION WHEN OTHERS THEN
+            v_converted := '[]';
+            FOR v_no IN 1..pg_catalog.cardinality(v_run.version_ids) LOOP
+                BEGIN
+                    EXECUTE v_run.converting INTO v_one
+                    USING v_run.version_ids[v_no:v_no], v_run.contents[v_no:v_no], v_run.ordinals[v_no:v_no];
+                EXCEPTION WHEN OTHERS THEN
+                    v_one := pg_catalog.jsonb_build_object('versionId', v_run.version_ids[v_no], 'error', SQLERRM);
+                END;
+                v_converted := pg_catalog.jsonb_concat(v_converted, v_one);
+            END LOOP;
+        END;
+        entities_migrated := everwas_internal.migrate_batch(v_run.schema_version_id, v_converted, entities_migrated);
+    END LOOP;
+END
+$body$;
+COMMENT ON ROUTINE everwas.migrate_type(text, regprocedure, integer, boolean, jsonb, bigint) IS
+    'Gives each outdated entity that is not archived a next version, transform(content), under the type''s current Schema version. It tries them all first, and changes nothing if one would be refused. Then it closes the earlier Schema versions. The transform runs with your rights, and may take the old Schema version''s ordinal too.';
+
+CREATE OR REPLACE FUNCTION everwas_internal.begin_migration(
+    resource_name text,
+    transform regprocedure,
+    batch_size integer
+) RETURNS migrating
+LANGUAGE plpgsql STABLE SECURITY DEFINER
+SET search_path = everwas_internal, pg_catalog, pg_temp
+SET timezone = 'UTC'
+SET datestyle = 'ISO, YMD'
+SET standard_conforming_strings = on
+SET plan_cache_mode = force_generic_plan
+SET enable_seqscan = off
+SET enable_bitmapscan = off
+SET max_parallel_workers_per_gather = 0
+SET jit = off
+SET work_mem = '32MB'
+AS $body$
+#variable_conflict use_variable
+BEGIN
+PERFORM check_no_row_is_hidden();
+DECLARE
+    v_call text := 'c';
+BEGIN
+    PERFORM check_gate();
+    IF resource_name IS NULL THEN PERFORM raise_problem(problem('null_argument', 'resource_name'::text)); END IF;
+    IF transform IS NOT NULL THEN
+        SELECT format('%s.%I(%s)', p.pronamespace::regnamespace, p.proname,
+                      CASE p.pronargs WHEN 1 THEN 'c' ELSE 'c, o' END)
+        INTO v_call FROM pg_proc p
+        WHERE p.oid = transform AND p.prokind = 'f' AND NOT p.proretset AND p.prorettype = 'jsonb'::regtype
+          AND oidvectortypes(p.proargtypes) IN ('jsonb', 'jsonb, integer', 'jsonb, bigint');
+        IF NOT FOUND THEN
+            PERFORM raise_problem(problem('bad_transform', NULL::text));
+        END IF;
+    END IF;
+    RETURN ROW(require_schema_version(require_type(resource_name), NULL), format(
+            'SELECT pg_catalog.jsonb_agg(pg_catalog.jsonb_build_object(%L, v, %L, %s)) FROM ROWS FROM '
+            '(pg_catalog.unnest($1), pg_catalog.unnest($2), pg_catalog.unnest($3)) b (v, c, o)',
+            'versionId', 'content', v_call), require_batch_size(batch_size), '00000000-0000-0000-0000-000000000000'::uuid, NULL, NULL, NULL)::migrating;
+END;
+END
+$body$;
+
+-- The run with its next batch, which ends early where the contents are large.
+CREATE OR REPLACE FUNCTION everwas_internal.next_outdated(
+    run migrating
+) RETURNS migrating
+LANGUAGE plpgsql STABLE SECURITY DEFINER
+SET search_path = everwas_internal, pg_catalog, pg_temp
+SET timezone = 'UTC'
+SET datestyle = 'ISO, YMD'
+SET standard_conforming_strings = on
+SET plan_cache_mode = force_generic_plan
+SET enable_seqscan = off
+SET enable_bitmapscan = off
+SET max_parallel_workers_per_gather = 0
+SET jit = off
+SET work_mem = '32MB'
+SET enable_sort = off
+SET enable_incremental_sort = off
+AS $body$
+#variable_conflict use_variable
+BEGIN
+PERFORM check_no_row_is_hidden();
+DECLARE
+    v_schema_id constant uuid := require_current_schema(run.schema_version_id);
+    v_has_retired constant boolean := EXISTS (SELECT FROM unfinished_retirements());
+    v_row record;
+    v_version_ids uuid[];
+    v_contents jsonb[];
+    v_ordinals integer[];
+    v_bytes bigint := 0;
+BEGIN
+    FOR v_row IN
+        SELECT v.entity_id, v.version_id, v.content #> '{}' AS content, s.ordinal
+        FROM live_entities_of_type(v_schema_id, run.last_id) e, version_by_id(e.current_version_id) v,
+             version_by_id(v.schema_version_id) s
+        WHERE v.schema_version_id <> run.schema_version_id LIMIT run.batch_size
+    LOOP
+        run.last_id := v_row.entity_id;
+        v_version_ids := array_append(v_version_ids, v_row.version_id);
+        v_ordinals := array_append(v_ordinals, v_row.ordinal);
+        v_contents := array_append(v_contents, CASE
+            WHEN v_has_retired THEN without_retired_fields(v_row.content, 'business', v_schema_id)
+            ELSE v_row.content END);
+        v_bytes := v_bytes + pg_column_size(v_row.content);
+        EXIT WHEN v_bytes > 4000000;
+    END LOOP;
+    run.version_ids := v_version_ids;
+    run.contents := v_contents;
+    run.ordinals := v_ordinals;
+    RETURN run;
+END;
+END
+$body$;
+
+-- These two are steps, so that the right to call migrate_type is enough.
+CREATE OR REPLACE FUNCTION everwas_internal.try_batch(
+    schema_version_id uuid,
+    contents jsonb,
+    tally jsonb
+) RETURNS jsonb
+LANGUAGE plpgsql VOLATILE SECURITY DEFINER
+SET search_path = everwas_internal, pg_catalog, pg_temp
+SET timezone = 'UTC'
+SET datestyle = 'ISO, YMD'
+SET standard_conforming_strings = on
+SET plan_cache_mode = force_generic_plan
+SET enable_seqscan = off
+SET enable_bitmapscan = off
+SET max_parallel_workers_per_gather = 0
+SET jit = off
+SET work_mem = '32MB'
+AS $body$
+#variable_conflict use_variable
+BEGIN
+PERFORM check_rights('everwas_internal.try_batch(uuid, jsonb, jsonb)');
+PERFORM check_no_row_is_hidden();
+BEGIN
+    RETURN everwas.try_migration(schema_version_id, contents, tally);
+END;
+END
+$body$;
+
+CREATE OR REPLACE FUNCTION everwas_internal.migrate_batch(
+    schema_version_id uuid,
+    contents jsonb,
+    so_far bigint
+) RETURNS bigint
+LANGUAGE plpgsql VOLATILE SECURITY DEFINER
+SET search_path = everwas_internal, pg_catalog, pg_temp
+SET timezone = 'UTC'
+SET datestyle = 'ISO, YMD'
+SET standard_conforming_strings = on
+SET plan_cache_mode = force_generic_plan
+SET enable_seqscan = off
+SET enable_bitmapscan = off
+SET max_parallel_workers_per_gather = 0
+SET jit = off
+SET work_mem = '32MB'
+AS $body$
+#variable_conflict use_variable
+BEGIN
+PERFORM check_rights('everwas_internal.migrate_batch(uuid, jsonb, bigint)');
+PERFORM check_no_row_is_hidden();
+BEGIN
+    so_far := so_far + everwas.migrate_entities(schema_version_id, contents);
+    RAISE NOTICE 'migrate_type: % entities migrated', so_far;
+    RETURN so_far;
+END;
+END
+$body$;
+
+-- ==== migrate/migrated_items
+-- From the new contents of outdated versions to the items that follow them.
+
+-- Checks that a Schema version is its type's current one, and returns that type.
+CREATE OR REPLACE FUNCTION everwas_internal.require_current_schema(
+    schema_version_id uuid
+) RETURNS uuid
+LANGUAGE plpgsql STABLE SECURITY INVOKER
+AS $body$
+#variable_conflict use_variable
+DECLARE
+    v_type constant everwas.entities :=
+        require_entity((require_version(schema_version_id, 'schema_version_id')).entity_id);
+BEGIN
+    IF v_type.current_version_id <> schema_version_id OR v_type.category <> 'entity_schema' THEN
+        PERFORM raise_problem(problem('not_current_schema', schema_version_id::text));
+    END IF;
+    RETURN v_type.entity_id;
+END
+$body$;
+
+-- A version that is no longer current, or not outdated, is left out, so that no entity is converted twice. new_ids has
+-- an id for each content. The faults are those of contents that cannot even be read.
+CREATE OR REPLACE FUNCTION everwas_internal.migrated_items(
+    schema_version_id uuid,
+    contents jsonb,
+    new_ids uuid[],
+    OUT items item[],
+    OUT faults item_fault[]
+) RETURNS record
+LANGUAGE plpgsql STABLE SECURITY INVOKER
+AS $body$
+#variable_conflict use_variable
+DECLARE
+    v_schema_id constant uuid := require_current_schema(schema_version_id);
+    v_row record;
+    v_item item;
+    v_no integer := 0;
+BEGIN
+    FOR v_row IN
+        SELECT v.entity_id, v.version_id, c.given -> 'content' AS content, c.given ->> 'error' AS error
+        FROM jsonb_array_elements(contents) c (given), version_by_id((c.given ->> 'versionId')::uuid) v,
+             entity_by_id(v.entity_id) e
+        WHERE e.current_version_id = v.version_id AND (CASE WHEN e.current_ordinal > 0 THEN e.schema_id END) = v_schema_id
+          AND v.schema_version_id <> schema_version_id
+    LOOP
+        v_no := v_no + 1;
+        v_item := ROW(v_no, true, v_row.entity_id, new_ids[v_no], v_row.version_id, 'business', schema_version_id, v_row.content, NULL, NULL, NULL, NULL)::item;
+        IF v_row.error IS NOT NULL OR jsonb_typeof(v_row.content) IS DISTINCT FROM 'object' THEN
+            faults := array_append(faults, ROW(v_no, 'transform_failed', NULL, coalesce(v_row.error, 'it returned no JSON object.')::text)::item_fault);
+            v_item.content := '{}';
+        ELSIF is_too_deep(v_row.content) THEN
+            faults := array_append(faults, ROW(v_no, 'too_deep', '/content', NULL::text)::item_fault);
+            v_item.content := '{}';
+        END IF;
+        items := array_append(items, v_item);
+    END LOOP;
+END
+$body$;
+
+-- Checks the shape and the size of the contents, and returns an id for each.
+CREATE OR REPLACE FUNCTION everwas_internal.require_migrated(
+    contents jsonb
+) RETURNS uuid[]
+LANGUAGE plpgsql VOLATILE SECURITY INVOKER
+AS $body$
+#variable_conflict use_variable
+BEGIN
+    IF jsonb_typeof(contents) IS DISTINCT FROM 'array'
+       OR EXISTS (SELECT FROM jsonb_array_elements(contents) c WHERE is_id(c ->> 'versionId') IS NOT TRUE) THEN
+        PERFORM raise_problem(problem('bad_migrated', NULL::text));
+    END IF;
+    -- The limit is on each content, so that a transform may make a full batch larger.
+    IF pg_column_size(contents) > 1000000 THEN
+        PERFORM check_submission(jsonb_build_array(c)) FROM jsonb_array_elements(contents) c;
+    ELSIF contents <> '[]' THEN
+        PERFORM check_submission(contents);
+    END IF;
+    RETURN ARRAY(SELECT make_id() FROM generate_series(1, jsonb_array_length(contents)));
+END
+$body$;
+
+-- ==== migrate/try_migration
+-- The trial of a migration, which saves nothing and holds no writer up.
+
+CREATE OR REPLACE FUNCTION everwas.try_migration(
+    schema_version_id uuid,
+    contents jsonb,
+    tally jsonb DEFAULT NULL
+) RETURNS jsonb
+LANGUAGE plpgsql VOLATILE SECURITY DEFINER
+SET search_path = everwas_internal, pg_catalog, pg_temp
+SET timezone = 'UTC'
+SET datestyle = 'ISO, YMD'
+SET standard_conforming_strings = on
+SET plan_cache_mode = force_generic_plan
+SET enable_seqscan = off
+SET enable_bitmapscan = off
+SET max_parallel_workers_per_gather = 0
+SET jit = off
+SET work_mem = '32MB'
+AS $body$
+#variable_conflict use_variable
+-- Part of Everwas: an upgrade replaces this routine.
+BEGIN
+PERFORM check_rights('everwas.try_migration(uuid, jsonb, jsonb)');
+DECLARE
+    v_refused constant bigint :=
+        CASE WHEN is_count(tally -> 'refused') THEN (tally -> 'refused')::bigint ELSE 0 END;
+    v_tried constant bigint :=
+        CASE WHEN is_count(tally -> 'entities') THEN (tally -> 'entities')::bigint ELSE 0 END;
+    v_judged judgement;
+    v_items item[];
+    v_keys item_key[];
+    v_faults item_fault[];
+BEGIN
+    PERFORM check_gate(), check_no_row_is_hidden(), require_current_schema(schema_version_id);
+    IF contents IS NULL THEN
+        IF v_refused > 0 AND tally #>> '{problem,status}' IN ('400', '409') THEN
+            PERFORM raise_problem(tally -> 'problem' || jsonb_build_object('more', v_refused - 1, 'detail', format(
+                '%s Nothing was migrated, and %s more would be refused.', tally #>> '{problem,detail}',
+                v_refused - 1)));
+        END IF;
+        RETURN jsonb_build_object('entities', v_tried, 'refused', v_refused);
+    END IF;
+
+    contents := contents #> '{}';
+    v_judged := judge_migration(schema_version_id, contents, require_migrated(contents));
+    v_items := v_judged.items;
+    v_keys := ARRAY(SELECT k FROM unnest(v_judged.keys) k WHERE k.is_unique);
+    -- The keys that earlier batches would have taken.
+    v_faults := ARRAY(
+        SELECT f FROM first_faults(v_judged.faults || ARRAY(
+            SELECT ROW(k.item_no, 'key_taken', '/content' || x.paths[k.width], k.holder_id::text)::item_fault
+            FROM ROWS FROM (unnest(v_keys), unnest(note_holders(
+                ARRAY(SELECT trial_id_of(k) FROM unnest(v_keys) k),
+                ARRAY(SELECT (v_items[k.item_no]).entity_id FROM unnest(v_keys) k)))
+            ) k (item_no, index_id, width, key, is_unique, holder_id), index_by_id(k.index_id) x
+            WHERE k.holder_id <> (v_items[k.item_no]).entity_id)) f);
+    RETURN jsonb_build_object(
+        'entities', v_tried + coalesce(cardinality(v_items), 0), 'refused', v_refused + cardinality(v_faults),
+        'problem', CASE WHEN v_refused > 0 THEN tally -> 'problem'
+                        WHEN v_faults <> '{}' THEN entity_problem(v_faults[1], v_items[(v_faults[1]).item_no]) END);
+END;
+END
+$body$;
+COMMENT ON ROUTINE everwas.try_migration(uuid, jsonb, jsonb) IS
+    'Tries one batch for migrate_entities, and returns a tally to pass with the next. Send all batches in one transaction, in the order of entity ids. An object may have an error in place of its content. A last call with NULL contents raises the first problem, if there was one.';
+
+-- Judges a batch by one snapshot, as if the outdated entities before it had given up their keys.
+CREATE OR REPLACE FUNCTION everwas_internal.judge_migration(
+    schema_version_id uuid,
+    contents jsonb,
+    new_ids uuid[]
+) RETURNS judgement
+LANGUAGE plpgsql STABLE SECURITY INVOKER
+AS $body$
+#variable_conflict use_variable
+DECLARE
+    v_read record;
+    v_judged judgement;
+BEGIN
+    v_read := migrated_items(schema_version_id, contents, new_ids);
+    IF v_read.items IS NULL THEN
+        RETURN NULL;
+    END IF;
+    v_judged := settled_judgement(v_read.items, NULL, false);
+    v_judged.faults := v_read.faults || ARRAY(
+        SELECT f FROM unnest(v_judged.faults) f
+        WHERE f.item_no NOT IN (SELECT r.item_no FROM unnest(v_read.faults) r)
+          AND CASE WHEN f.kind = 'key_taken' THEN NOT EXISTS (
+              SELECT FROM entity_by_id(f.subject::uuid) e, version_by_id(e.current_version_id) v
+              WHERE e.entity_id < (v_read.items[1]).entity_id AND v.schema_version_id <> schema_version_id)
+              ELSE true END);
+    RETURN v_judged;
+END
+$body$;
+
+-- An id for a key in this trial. jsonb's own hash ignores a number's sign, so the key's text counts too, less the
+-- characters in which equal numbers can differ.
+CREATE FUNCTION everwas_internal.trial_id_of(
+    key item_key
+) RETURNS uuid
+LANGUAGE sql STABLE AS $body$
+SELECT claim_on(concat_ws(' ', pg_current_xact_id(), key.index_id, translate(key.key::text, '0.', '')), key.key)
+$body$;
+
 -- ==== writers/notifies
 -- Telling a follower of the feed whether it must poll.
 
@@ -8913,6 +9385,20 @@ VALUES
     ('redact', to_regprocedure('everwas.redact(uuid, jsonb)'),
      'everwas_admin', true, NULL),
     ('redact_context', to_regprocedure('everwas.redact_context(bigint, jsonb)'),
+     'everwas_admin', true, NULL),
+    ('migrate_entities', to_regprocedure('everwas.migrate_entities(uuid, jsonb)'),
+     'everwas_admin', true, NULL),
+    ('migrate_type', to_regprocedure('everwas.migrate_type(text, regprocedure, integer, boolean, jsonb, bigint)'),
+     'everwas_admin', true, NULL),
+    ('begin_migration', to_regprocedure('everwas_internal.begin_migration(text, regprocedure, integer)'),
+     'everwas_admin', false, 'migrate_type'),
+    ('next_outdated', to_regprocedure('everwas_internal.next_outdated(migrating)'),
+     'everwas_admin', false, 'migrate_type'),
+    ('try_batch', to_regprocedure('everwas_internal.try_batch(uuid, jsonb, jsonb)'),
+     'everwas_admin', true, 'migrate_type'),
+    ('migrate_batch', to_regprocedure('everwas_internal.migrate_batch(uuid, jsonb, bigint)'),
+     'everwas_admin', true, 'migrate_type'),
+    ('try_migration', to_regprocedure('everwas.try_migration(uuid, jsonb, jsonb)'),
      'everwas_admin', true, NULL),
     ('notifies', to_regprocedure('everwas.notifies()'),
      'everwas_reader', false, NULL),
