@@ -36,6 +36,7 @@ from everwas.client.results import (
     Referrer,
     SummaryRow,
     TraceStep,
+    UndoneEntity,
     Version,
     Writer,
 )
@@ -102,6 +103,7 @@ __all__ = [
     "TooLarge",
     "TraceStep",
     "Unavailable",
+    "UndoneEntity",
     "UnwatchedDay",
     "Version",
     "Writer",

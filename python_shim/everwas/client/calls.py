@@ -46,6 +46,10 @@ class PageCall(Generic[T]):
     def whole(self) -> Call[Page[T]]:
         return select(self.name, f"{columns_of(self.result)}, {self.cursor}", self._page, **self.arguments)
 
+    def count(self) -> Call[int]:
+        arguments = {**self.arguments, "page_size": None}
+        return select(self.name, "pg_catalog.count(*)", lambda rows: int(rows[0][0]), **arguments)
+
     def if_small(self) -> Call[Page[T] | int]:
         """The page or, if its contents would fill the memory, how many of its rows would not."""
         source, values = invocation(self.name, self.arguments)
@@ -140,6 +144,11 @@ def moment(value: Moment | None) -> str | None:
 
 def json_text(value: Any) -> str | None:
     return None if value is None else exact_json.dumps(value).decode()
+
+
+def if_given(**arguments: Any) -> dict[str, Any]:
+    """For arguments that an earlier format lacks: without them, a store that was opened as it is still answers."""
+    return {name: value for name, value in arguments.items() if value is not None and value is not False}
 
 
 def filters(containing: Any, matching: str | None, referring_to: Id | None) -> dict[str, Any]:

@@ -30,6 +30,7 @@ class Error(Exception):
         saved: Sequence[Receipt] = (),
         constraint: str | None = None,
         holder_id: UUID | None = None,
+        entity_id: UUID | None = None,
     ) -> None:
         super().__init__(detail)
         self.detail = detail
@@ -40,6 +41,7 @@ class Error(Exception):
         self.current_version_id = current_version_id
         self.constraint = constraint
         self.holder_id = holder_id
+        self.entity_id = entity_id
         self.saved = list(saved)
 
     def __str__(self) -> str:
@@ -88,6 +90,7 @@ def from_problem(problem: Mapping[str, Any], saved: Sequence[Receipt] = ()) -> E
         saved=saved,
         constraint=problem.get("constraint"),
         holder_id=id_of("holderId"),
+        entity_id=id_of("entityId"),
     )
 
 

@@ -80,7 +80,7 @@ class Referrer(Version):
 @dataclass(frozen=True, slots=True)
 class Change:
     seq: int
-    kind: Literal["saved", "deleted", "retired"]
+    kind: Literal["saved", "archived", "redacted", "deleted", "retired"]
     path: str | None
     entity_id: UUID
     version_id: UUID | None
@@ -152,6 +152,13 @@ class Record(Generic[T]):
     content: T
     outcome: str | None = field(default=None, compare=False)
     """From `put`: created, updated or unchanged."""
+    is_archived: bool = False
+
+
+@dataclass(frozen=True, slots=True)
+class UndoneEntity:
+    entity_id: UUID
+    outcome: Literal["reverted", "archived", "left"]
 
 
 @dataclass(frozen=True, slots=True)

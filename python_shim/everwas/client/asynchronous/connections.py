@@ -76,6 +76,12 @@ class AsyncLent(AsyncSource):
         yield self._connection
 
 
+class AsyncHeld(AsyncLent):
+    """A connection in a transaction of the store's own."""
+
+    is_lent = False
+
+
 class AsyncFramework(AsyncSource):
     """A session or connection of SQLAlchemy's or Django's, whose own connection can differ from call to call."""
 

@@ -1,8 +1,11 @@
 """Who changed what, and why."""
 
+from collections.abc import Mapping
+from typing import Any
+
 from everwas.client.asynchronous.listing import AsyncListing
 from everwas.client.asynchronous.runner import AsyncRunner
-from everwas.client.calls import PAGE_SIZE, Id, PageCall, feed, many, select
+from everwas.client.calls import PAGE_SIZE, Id, Moment, PageCall, feed, if_given, json_text, many, moment, select
 from everwas.client.results import AuditEntry, Difference, HistoryEntry
 
 
@@ -23,11 +26,29 @@ class AsyncHistory(AsyncRunner):
         return await self._run(call)
 
     def audit_log(
-        self, after: int | str = 0, *, page_size: int = PAGE_SIZE, descending: bool = False
+        self,
+        after: int | str = 0,
+        *,
+        page_size: int = PAGE_SIZE,
+        descending: bool = False,
+        resource_name: str | None = None,
+        entity_id: Id | None = None,
+        context_containing: Mapping[str, Any] | None = None,
+        from_at: Moment | None = None,
+        to_at: Moment | None = None,
     ) -> AsyncListing[AuditEntry]:
         """The changes after the seq `after`, with who made each and why; or those before it, newest first."""
 
         def ask(page_size: int, seq: str | None) -> PageCall[AuditEntry]:
-            return feed("audit_log", AuditEntry, page_size=page_size, after=seq or after, descending=descending)
+            filters = if_given(
+                resource_name=resource_name,
+                entity_id=entity_id,
+                context_containing=json_text(context_containing),
+                from_at=moment(from_at),
+                to_at=moment(to_at),
+            )
+            return feed(
+                "audit_log", AuditEntry, page_size=page_size, after=seq or after, descending=descending, **filters
+            )
 
         return AsyncListing(self._run, ask, page_size, None)

@@ -28,10 +28,20 @@ class AsyncListing(AsyncIterator[T]):
         page: Page[T] = await self._run(self._ask(self._page_size, self._after).whole())
         return page
 
+    async def count(self) -> int:
+        """How many rows there are on all pages. The server reads them all, and sends none."""
+        count: int = await self._run(self._ask(self._page_size, self._after).count())
+        return count
+
     async def aclose(self) -> None:
         await self._rows.aclose()
 
     async def _every_row(self) -> AsyncGenerator[T, None]:
+        async for rows in self._pages():
+            for row in rows:
+                yield row
+
+    async def _pages(self) -> AsyncIterator[list[T]]:
         size, after = self._page_size, self._after
         while True:
             page: Page[T] | int = await self._run(self._ask(size, after).if_small())
@@ -40,7 +50,7 @@ class AsyncListing(AsyncIterator[T]):
                 continue
             if size != self._page_size:
                 size = min(2 * size, self._page_size)
-            for row in page.rows:
-                yield row
+            if page.rows:
+                yield page.rows
             if (after := page.next) is None:
                 return

@@ -13,7 +13,7 @@ from everwas.client.results import Change, SummaryRow, TraceStep
 
 class AsyncQuestions(AsyncRunner):
     def changes(self, after: int | str = 0, *, page_size: int = PAGE_SIZE) -> AsyncListing[Change]:
-        """What was saved, deleted or retired after the seq `after`, in commit order."""
+        """What was saved, archived, redacted, deleted or retired after the seq `after`, in commit order."""
         return AsyncListing(
             self._run, lambda size, seq: feed("changes", Change, page_size=size, after=seq or after), page_size, None
         )

@@ -6,7 +6,20 @@ from uuid import UUID
 
 from everwas.client.asynchronous.listing import AsyncListing
 from everwas.client.asynchronous.runner import AsyncRunner
-from everwas.client.calls import PAGE_SIZE, Id, Moment, PageCall, filters, json_text, many, moment, one, paged, scalar
+from everwas.client.calls import (
+    PAGE_SIZE,
+    Id,
+    Moment,
+    PageCall,
+    filters,
+    if_given,
+    json_text,
+    many,
+    moment,
+    one,
+    paged,
+    scalar,
+)
 from everwas.client.results import ListedReference, Observation, Reference, Referrer, Version
 
 
@@ -16,12 +29,16 @@ class AsyncReads(AsyncRunner):
         return await self._run(one("get_version", Version, version_id=version_id))
 
     async def get_entity(
-        self, entity_id: Id, *, as_of: Moment | None = None, resource_name: str | None = None
+        self,
+        entity_id: Id,
+        *,
+        as_of: Moment | None = None,
+        resource_name: str | None = None,
+        include_archived: bool = False,
     ) -> Version:
-        """The entity's current version, or the one that was current at `as_of`."""
-        return await self._run(
-            one("get_entity", Version, entity_id=entity_id, as_of=moment(as_of), resource_name=resource_name)
-        )
+        """The entity's current version, or the one that was current at `as_of`. An archived one is `Gone`."""
+        arguments = {"entity_id": entity_id, "as_of": moment(as_of), "resource_name": resource_name}
+        return await self._run(one("get_entity", Version, **arguments, **if_given(include_archived=include_archived)))
 
     async def entity_id_of(self, any_id: Id) -> UUID:
         """The entity that an entity id or a version id belongs to, also once it is deleted."""
@@ -47,8 +64,13 @@ class AsyncReads(AsyncRunner):
         descending: bool = False,
         at_least: Any = None,
         below: Any = None,
+        include_archived: bool = False,
+        outdated: bool = False,
     ) -> AsyncListing[Version]:
-        """Current versions, by entity id or, for one type, by a field."""
+        """Current versions, by entity id or, for one type, by a field.
+
+        `outdated` keeps only those that name an earlier Schema version than their type's current one.
+        """
 
         def ask(page_size: int, after: str | None) -> PageCall[Version]:
             return paged(
@@ -64,6 +86,7 @@ class AsyncReads(AsyncRunner):
                 descending=descending,
                 at_least=json_text(at_least),
                 below=json_text(below),
+                **if_given(include_archived=include_archived, outdated=outdated),
             )
 
         return AsyncListing(self._run, ask, page_size, after)

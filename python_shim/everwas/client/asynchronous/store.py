@@ -1,27 +1,39 @@
 """The client, put together."""
 
-from collections.abc import AsyncIterator, Iterable, Sequence
+from collections.abc import AsyncIterator, Callable, Iterable, Sequence
 from contextlib import AbstractContextManager
 from typing import Any, Self
 
 from everwas.client import context
 from everwas.client.asynchronous.activity import AsyncActivity
 from everwas.client.asynchronous.connections import async_connect
+from everwas.client.asynchronous.defining import async_define_model
 from everwas.client.asynchronous.history import AsyncHistory
 from everwas.client.asynchronous.keys import AsyncKeys
+from everwas.client.asynchronous.migrating import AsyncMigrating
 from everwas.client.asynchronous.model import AsyncModel, M
 from everwas.client.asynchronous.questions import AsyncQuestions
 from everwas.client.asynchronous.reads import AsyncReads
+from everwas.client.asynchronous.undoing import AsyncUndoing
 from everwas.client.asynchronous.upkeep import AsyncUpkeep
 from everwas.client.asynchronous.writes import AsyncWrites
-from everwas.client.calls import listed
-from everwas.client.errors import Invalid, Unavailable, translated
+from everwas.client.errors import Unavailable, translated
 from everwas.client.results import Change
 from everwas.client.running import LISTEN, POLL_SECONDS, Outage
 from everwas.client.twins import async_sleep
 
 
-class AsyncStore(AsyncWrites, AsyncReads, AsyncKeys, AsyncHistory, AsyncQuestions, AsyncUpkeep, AsyncActivity):
+class AsyncStore(
+    AsyncWrites,
+    AsyncReads,
+    AsyncKeys,
+    AsyncHistory,
+    AsyncUndoing,
+    AsyncMigrating,
+    AsyncQuestions,
+    AsyncUpkeep,
+    AsyncActivity,
+):
     """A store, reached through the application's own connection or pool, and in its transaction."""
 
     async def model(
@@ -31,22 +43,14 @@ class AsyncStore(AsyncWrites, AsyncReads, AsyncKeys, AsyncHistory, AsyncQuestion
         *,
         unique: Iterable[str | Sequence[str]] = (),
         indexes: Iterable[str | Sequence[str]] = (),
+        upgrade: Callable[..., Any] | None = None,
     ) -> AsyncModel[M]:
-        """Define a type from a Pydantic model or a dataclass. Each index is one field, or a tuple of them."""
-        try:
-            from everwas.client.models.described import Described
-        except ModuleNotFoundError as error:
-            raise Invalid("Models need Pydantic; install Everwas with its extra, [pydantic].") from error
-        described, exact = Described(model), self._exact_twin(self._source)
+        """Define a type from a Pydantic model or a dataclass. Each index is one field, or a tuple of them.
+
+        `upgrade` turns the content of any earlier Schema version into this model's. It may take that version's ordinal.
+        """
         await self._check_format()
-        fields = await exact.fields_of(described.json_schema())
-        schema_version_id = await self.define_type(resource_name, fields, revert=False)
-        keys = [listed(paths) for paths in listed(unique)]
-        for paths in keys:
-            await self.define_index(resource_name, paths, is_unique=True)
-        for paths in map(listed, listed(indexes)):
-            await self.define_index(resource_name, paths)
-        return AsyncModel(exact, described, resource_name, schema_version_id, keys[0] if keys else [])
+        return await async_define_model(self._exact_twin(self._source), resource_name, model, unique, indexes, upgrade)
 
     def context(self, **members: Any) -> AbstractContextManager[None]:
         """Record these members, and those of outer blocks, with what this thread or task writes inside the block."""

@@ -3,23 +3,27 @@
 from contextlib import suppress
 from functools import cached_property
 from typing import Any, Generic, TypeVar
-from uuid import UUID
 
 from pydantic import TypeAdapter, ValidationError
 from pydantic_core import PydanticSerializationError, SchemaValidator
 
-from everwas.client.errors import Conflict, Invalid
+from everwas.client.errors import Invalid
 from everwas.client.models.bare import MadeUp, bare_validator, runs_own_code
 from everwas.client.models.json_schema import json_schema_of
-from everwas.client.models.values import Place, as_stored, differences, pointer, storable, with_floats
+from everwas.client.models.values import Place, as_stored, differences, pointer, reference_at, storable, with_floats
 
 M = TypeVar("M")
 
 _BY_NAME: dict[str, Any] = {"strict": False, "by_alias": False, "by_name": True}
 
 
+class Unreadable(Exception):
+    def __init__(self, place: Place, cause: str) -> None:
+        self.place, self.cause = place, cause
+
+
 class Described(Generic[M]):
-    storable = staticmethod(storable)
+    storable, reference_at = staticmethod(storable), staticmethod(reference_at)
 
     def __init__(self, model: type[M]) -> None:
         self.model, self._adapter = model, TypeAdapter(model)
@@ -45,16 +49,15 @@ class Described(Generic[M]):
                 return content, _refusal(place, _loss(given, got), index)
         return content, None
 
-    def instance_of(self, content: Any, entity_id: UUID) -> M:
+    def instance_of(self, content: Any) -> M:
         try:
             return self._read(content)
         except (ValidationError, MadeUp) as error:
-            place, cause = _fault(error)
-            raise Conflict(
-                f"{self.model.__name__} cannot read {pointer(place) or 'the content'} of the entity {entity_id}: "
-                f"{cause}. Correct the entity with update_entity, or change the model so that it takes this content.",
-                path=f"/content{pointer(place)}",
-            ) from error
+            raise Unreadable(*_fault(error)) from error
+
+    def stored(self, instance: M) -> Any:
+        """What the store would give back for it."""
+        return as_stored(storable(self._dump(instance)))
 
     def _read(self, stored: Any) -> M:
         """The model's own validation is used if it leaves the stored values alone, since it may also set others."""
@@ -65,7 +68,7 @@ class Described(Generic[M]):
             checked = self._adapter.validate_python(with_floats(stored), **_BY_NAME)
             if not self._runs_own_code:
                 return checked
-            members = self._stored(checked)
+            members = self.stored(checked)
         if checked is not None and members == stored:
             return checked
         try:
@@ -81,7 +84,7 @@ class Described(Generic[M]):
         # Another caller may have spelt a value differently, such as a time.
         respelt = stored
         with suppress(PydanticSerializationError):
-            respelt = self._stored(bare)
+            respelt = self.stored(bare)
         is_kept = all(members[name] in (stored[name], respelt.get(name, ...)) for name in members if name in stored)
         return checked if is_kept else bare
 
@@ -96,9 +99,6 @@ class Described(Generic[M]):
     def _dump(self, instance: M) -> Any:
         # Whether it fits its type is for the store to say.
         return self._adapter.dump_python(instance, by_alias=False, round_trip=True, warnings=False)
-
-    def _stored(self, instance: M) -> Any:
-        return as_stored(storable(self._dump(instance)))
 
     def _is_mere_coercion(self, instance: M, given: Any, got: Any) -> bool:
         """Nothing validates a dataclass when it is made, so it may hold a UUID as text, or a list as a tuple."""

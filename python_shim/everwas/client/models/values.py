@@ -13,6 +13,7 @@ from pydantic import BaseModel
 from pydantic_core import to_jsonable_python
 
 from everwas.client import exact_json
+from everwas.client.errors import Invalid
 
 Place = tuple[str | int, ...]
 
@@ -88,6 +89,22 @@ def _members(value: Any) -> Mapping[Any, Any] | None:
     if is_dataclass(value):
         return {field.name: getattr(value, field.name, None) for field in fields(value)}
     return value if isinstance(value, Mapping) else None
+
+
+def reference_at(instance: Any, field: str) -> UUID | None:
+    """The id in a field, which is a name or a JSON pointer."""
+    steps = [step.replace("~1", "/").replace("~0", "~") for step in field.split("/")[1:]]
+    value = instance
+    for step in steps if field.startswith("/") else [field]:
+        members = {str(n): each for n, each in enumerate(value)} if isinstance(value, list | tuple) else _members(value)
+        if members is None or step not in members:
+            raise Invalid(f"{type(instance).__name__} has no field {field}.")
+        if (value := members[step]) is None:
+            return None
+    try:
+        return UUID(str(value))
+    except ValueError:
+        raise Invalid(f"The field {field} of {type(instance).__name__} does not hold one reference.") from None
 
 
 def pointer(place: Place) -> str:

@@ -77,6 +77,12 @@ class Lent(Source):
         yield self._connection
 
 
+class Held(Lent):
+    """A connection in a transaction of the store's own."""
+
+    is_lent = False
+
+
 class Framework(Source):
     """A session or connection of SQLAlchemy's or Django's, whose own connection can differ from call to call."""
 

@@ -4,7 +4,7 @@
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
-from everwas.client.calls import Id, json_text, listed, many, void
+from everwas.client.calls import Id, if_given, json_text, listed, many, void
 from everwas.client.results import Index, PutVersion, Version
 from everwas.client.submission import json_items
 from everwas.client.synchronous.runner import Runner
@@ -35,6 +35,7 @@ class Keys(Runner):
         contents: Iterable[Mapping[str, Any]],
         *,
         schema_version_id: Id | None = None,
+        keep_newer: bool = False,
     ) -> list[PutVersion]:
         """For each content: make the entity that has its unique key, save its next version, or leave an equal one."""
         call = many(
@@ -44,5 +45,6 @@ class Keys(Runner):
             key=listed(key),
             contents=json_items(contents),
             schema_version_id=schema_version_id,
+            **if_given(keep_newer=keep_newer),
         )
         return self._write(call)

@@ -29,10 +29,20 @@ class Listing(Iterator[T]):
         page: Page[T] = self._run(self._ask(self._page_size, self._after).whole())
         return page
 
+    def count(self) -> int:
+        """How many rows there are on all pages. The server reads them all, and sends none."""
+        count: int = self._run(self._ask(self._page_size, self._after).count())
+        return count
+
     def close(self) -> None:
         self._rows.close()
 
     def _every_row(self) -> Generator[T, None, None]:
+        for rows in self._pages():
+            for row in rows:
+                yield row
+
+    def _pages(self) -> Iterator[list[T]]:
         size, after = self._page_size, self._after
         while True:
             page: Page[T] | int = self._run(self._ask(size, after).if_small())
@@ -41,7 +51,7 @@ class Listing(Iterator[T]):
                 continue
             if size != self._page_size:
                 size = min(2 * size, self._page_size)
-            for row in page.rows:
-                yield row
+            if page.rows:
+                yield page.rows
             if (after := page.next) is None:
                 return

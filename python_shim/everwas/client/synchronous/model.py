@@ -6,14 +6,16 @@ from contextlib import suppress
 from typing import TYPE_CHECKING, Any, Generic, Self, TypeVar, overload
 from uuid import UUID
 
-from everwas.client.calls import PAGE_SIZE, Id, Moment
+from everwas.client.calls import PAGE_SIZE, Id, Moment, OnNotice
+from everwas.client.context import with_members
 from everwas.client.errors import Gone
 from everwas.client.results import HistoryEntry, Page, Record, Version
+from everwas.client.synchronous.migration import migrate
 
 if TYPE_CHECKING:
     import builtins
 
-    from everwas.client.models.described import Described
+    from everwas.client.models.shapes import Shapes
     from everwas.client.synchronous.listing import Listing
     from everwas.client.synchronous.store import Store
 
@@ -23,21 +25,13 @@ M = TypeVar("M")
 class Model(Generic[M]):
     """Made by a store's `model`. It writes by its own Schema version, whichever is the type's current one."""
 
-    def __init__(
-        self,
-        store: "Store",
-        described: "Described[M]",
-        resource_name: str,
-        schema_version_id: UUID,
-        key: Sequence[str],
-    ) -> None:
-        self._store, self._described, self._key = store, described, key
-        self.resource_name, self.schema_version_id = resource_name, schema_version_id
+    def __init__(self, store: "Store", shapes: "Shapes[M]", key: Sequence[str]) -> None:
+        self._store, self._shapes, self._described, self._key = store, shapes, shapes.described, key
+        self.resource_name, self.schema_version_id = shapes.resource_name, shapes.schema_version_id
 
     def using(self, connection: Any) -> Self:
         """The same model on another connection or session, such as a request's, without defining it again."""
-        store = self._store._exact_twin(connection)
-        return type(self)(store, self._described, self.resource_name, self.schema_version_id, self._key)
+        return type(self)(self._store._exact_twin(connection), self._shapes, self._key)
 
     def create(self, content: M, *, version_id: Id | None = None, entity_id: Id | None = None) -> Record[M]:
         ids = {"version_id": version_id, "entity_id": entity_id, "schema_version_id": self.schema_version_id}
@@ -49,7 +43,8 @@ class Model(Generic[M]):
         previous_id = previous.version_id if isinstance(previous, Record) else previous
         ids = {"version_id": version_id, "schema_version_id": self.schema_version_id}
         stored, refusal = self._described.content_of(content)
-        return self._record(self._store._refusing(refusal).update_entity(previous_id, stored, **ids))
+        saved = self._store._refusing(refusal).update_entity(previous_id, stored, **ids, keep_newer=True)
+        return self._record(saved)
 
     @overload
     def put(self, contents: M, *, key: Sequence[str] | None = None) -> Record[M]: ...
@@ -65,12 +60,28 @@ class Model(Generic[M]):
             self._key if key is None else key,
             [stored for stored, _ in items],
             schema_version_id=self.schema_version_id,
+            keep_newer=True,
         )
         records = [self._record(version, version.outcome) for version in saved]
         return records[0] if is_one else records
 
-    def get(self, entity_id: Id, *, as_of: Moment | None = None) -> Record[M]:
-        return self._record(self._store.get_entity(entity_id, as_of=as_of, resource_name=self.resource_name))
+    def get(self, entity_id: Id, *, as_of: Moment | None = None, include_archived: bool = False) -> Record[M]:
+        version = self._store.get_entity(
+            entity_id, as_of=as_of, resource_name=self.resource_name, include_archived=include_archived
+        )
+        return self._records([version], include_archived)[0]
+
+    def referred(
+        self, record: Record[Any], field: str, *, as_of: Moment | None = None, include_archived: bool = False
+    ) -> Record[M] | None:
+        """This model's record that another's field refers to, as it is now: `persons.referred(policy, "holder")`.
+
+        `field` is a name or a JSON pointer. None means that it is empty.
+        """
+        if (version_id := self._described.reference_at(record.content, field)) is None:
+            return None
+        entity_id = self._store.entity_id_of(version_id)
+        return self.get(entity_id, as_of=as_of, include_archived=include_archived)
 
     def find(self, **key: Any) -> Record[M] | None:
         found = self._store.find_entity(self.resource_name, self._described.storable(key))
@@ -89,6 +100,8 @@ class Model(Generic[M]):
         as_of: Moment | None = None,
         page_size: int = 100,
         after: str | None = None,
+        include_archived: bool = False,
+        outdated: bool = False,
     ) -> Page[Record[M]]:
         """One page of `list_entities`, and its cursor."""
         listing = self._listing(
@@ -102,18 +115,62 @@ class Model(Generic[M]):
             as_of=as_of,
             page_size=page_size,
             after=after,
+            include_archived=include_archived,
+            outdated=outdated,
         )
         page = listing.page()
-        return Page([self._record(version) for version in page.rows], page.next)
+        return Page(self._records(page.rows, include_archived), page.next)
 
     def list(self, *, page_size: int = PAGE_SIZE, **options: Any) -> Iterator[Record[M]]:
         """Every record, with the options of `page`."""
-        for version in self._listing(page_size=page_size, **options):
-            yield self._record(version)
+        for versions in self._listing(page_size=page_size, **options)._pages():
+            archived = self._archived(versions, options.get("include_archived", False))
+            for version in versions:
+                yield self._record(version, is_archived=version.version_id in archived)
+
+    def count(self, **options: Any) -> int:
+        """How many records `list` would give with these options."""
+        return self._listing(**options).count()
 
     def history(self, entity_id: Id) -> "builtins.list[HistoryEntry]":
         self._require_own(entity_id)
         return self._store.history(entity_id)
+
+    def archive(self, record: Record[M] | Id) -> None:
+        """End a record, or the entity with this id, and keep its history. A record must still be the current one."""
+        ids = (record.entity_id, record.version_id) if isinstance(record, Record) else (record, None)
+        self._require_own(ids[0])
+        self._store.archive_entity(*ids)
+
+    def revert(self, earlier: Record[M] | Id) -> Record[M]:
+        """Save a record, or the version with this id, again as its entity's next version."""
+        version = self._store.get_version(earlier.version_id if isinstance(earlier, Record) else earlier)
+        current = self._store.get_entity(version.entity_id, resource_name=self.resource_name, include_archived=True)
+        [wanted] = self._records([version], include_archived=True)
+        # The store knows nothing of `upgrade`, and would save the earlier shape as it is.
+        if self._shapes.upgrades(version) and not wanted.is_archived:
+            return self.update(current.version_id, wanted.content)
+        return self._record(self._store.revert_entity(version.version_id), is_archived=wanted.is_archived)
+
+    def redact(self, entity_id: Id, replacements: Mapping[str, Any] | Sequence[Mapping[str, Any]]) -> int:
+        """Overwrite fields, by the names that they were stored under, in every version. Return how many changed."""
+        self._require_own(entity_id)
+        return self._store.redact(entity_id, self._described.storable(replacements))
+
+    def migrate(
+        self,
+        *,
+        batch_size: int = 1000,
+        dry_run: bool = False,
+        context: Mapping[str, Any] | None = None,
+        on_notice: OnNotice | None = None,
+    ) -> int:
+        """Save each outdated record as this model reads it, and return how many there were.
+
+        It tries them all first, then closes the earlier Schema versions, and commits in batches.
+        """
+        with with_members(context or {}):
+            return migrate(self._store, self._shapes, batch_size, dry_run, on_notice)
 
     def delete(self, entity_id: Id) -> None:
         self._require_own(entity_id)
@@ -122,15 +179,21 @@ class Model(Generic[M]):
     def _require_own(self, entity_id: Id) -> None:
         """An id from a request must not reach an entity of another type. A deleted one has none."""
         with suppress(Gone):
-            self._store.get_entity(entity_id, resource_name=self.resource_name)
+            self._store.get_entity(entity_id, resource_name=self.resource_name, include_archived=True)
 
     def _listing(self, **options: Any) -> "Listing[Version]":
         values = {name: options[name] for name in ("at_least", "below", "containing") if name in options}
         options |= self._described.storable(values)
         return self._store.list_entities(resource_name=self.resource_name, **options)
 
-    def _record(self, version: Version, outcome: str | None = None) -> Record[M]:
+    def _archived(self, versions: Sequence[Version], include_archived: bool) -> set[UUID]:
+        return self._store.archived_among(each.version_id for each in versions) if include_archived else set()
+
+    def _records(self, versions: Sequence[Version], include_archived: bool) -> "builtins.list[Record[M]]":
+        archived = self._archived(versions, include_archived)
+        return [self._record(version, is_archived=version.version_id in archived) for version in versions]
+
+    def _record(self, version: Version, outcome: str | None = None, is_archived: bool = False) -> Record[M]:
         assert version.schema_version_id
         ids = version.entity_id, version.version_id, version.previous_version_id, version.schema_version_id
-        content = self._described.instance_of(version.content, version.entity_id)
-        return Record(*ids, version.recorded_at, content, outcome)
+        return Record(*ids, version.recorded_at, self._shapes.instance_of(version), outcome, is_archived)

@@ -14,7 +14,7 @@ from everwas.client.synchronous.runner import Runner
 
 class Questions(Runner):
     def changes(self, after: int | str = 0, *, page_size: int = PAGE_SIZE) -> Listing[Change]:
-        """What was saved, deleted or retired after the seq `after`, in commit order."""
+        """What was saved, archived, redacted, deleted or retired after the seq `after`, in commit order."""
         return Listing(
             self._run, lambda size, seq: feed("changes", Change, page_size=size, after=seq or after), page_size, None
         )

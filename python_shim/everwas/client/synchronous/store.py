@@ -1,28 +1,40 @@
 # Generated from ../asynchronous by `make generate`; do not edit.
 """The client, put together."""
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import AbstractContextManager
 from typing import Any, Self
 
 from everwas.client import context
-from everwas.client.calls import listed
-from everwas.client.errors import Invalid, Unavailable, translated
+from everwas.client.errors import Unavailable, translated
 from everwas.client.results import Change
 from everwas.client.running import LISTEN, POLL_SECONDS, Outage
 from everwas.client.synchronous.activity import Activity
 from everwas.client.synchronous.connections import connect
+from everwas.client.synchronous.defining import define_model
 from everwas.client.synchronous.history import History
 from everwas.client.synchronous.keys import Keys
+from everwas.client.synchronous.migrating import Migrating
 from everwas.client.synchronous.model import M, Model
 from everwas.client.synchronous.questions import Questions
 from everwas.client.synchronous.reads import Reads
+from everwas.client.synchronous.undoing import Undoing
 from everwas.client.synchronous.upkeep import Upkeep
 from everwas.client.synchronous.writes import Writes
 from everwas.client.twins import sleep
 
 
-class Store(Writes, Reads, Keys, History, Questions, Upkeep, Activity):
+class Store(
+    Writes,
+    Reads,
+    Keys,
+    History,
+    Undoing,
+    Migrating,
+    Questions,
+    Upkeep,
+    Activity,
+):
     """A store, reached through the application's own connection or pool, and in its transaction."""
 
     def model(
@@ -32,22 +44,14 @@ class Store(Writes, Reads, Keys, History, Questions, Upkeep, Activity):
         *,
         unique: Iterable[str | Sequence[str]] = (),
         indexes: Iterable[str | Sequence[str]] = (),
+        upgrade: Callable[..., Any] | None = None,
     ) -> Model[M]:
-        """Define a type from a Pydantic model or a dataclass. Each index is one field, or a tuple of them."""
-        try:
-            from everwas.client.models.described import Described
-        except ModuleNotFoundError as error:
-            raise Invalid("Models need Pydantic; install Everwas with its extra, [pydantic].") from error
-        described, exact = Described(model), self._exact_twin(self._source)
+        """Define a type from a Pydantic model or a dataclass. Each index is one field, or a tuple of them.
+
+        `upgrade` turns the content of any earlier Schema version into this model's. It may take that version's ordinal.
+        """
         self._check_format()
-        fields = exact.fields_of(described.json_schema())
-        schema_version_id = self.define_type(resource_name, fields, revert=False)
-        keys = [listed(paths) for paths in listed(unique)]
-        for paths in keys:
-            self.define_index(resource_name, paths, is_unique=True)
-        for paths in map(listed, listed(indexes)):
-            self.define_index(resource_name, paths)
-        return Model(exact, described, resource_name, schema_version_id, keys[0] if keys else [])
+        return define_model(self._exact_twin(self._source), resource_name, model, unique, indexes, upgrade)
 
     def context(self, **members: Any) -> AbstractContextManager[None]:
         """Record these members, and those of outer blocks, with what this thread or task writes inside the block."""

@@ -1,6 +1,7 @@
 # Generated from ../asynchronous by `make generate`; do not edit.
 """Saving and deleting."""
 
+import warnings
 from collections.abc import Iterable, Mapping
 from dataclasses import replace
 from datetime import datetime
@@ -8,7 +9,7 @@ from typing import Any
 from uuid import UUID
 
 from everwas.client.batch import Batch
-from everwas.client.calls import Id, json_text, moment, one, scalar, select, void
+from everwas.client.calls import Call, Id, if_given, json_text, moment, one, scalar, select, void
 from everwas.client.results import Receipt, Version
 from everwas.client.submission import json_items, receipts
 from everwas.client.synchronous.runner import Runner
@@ -44,7 +45,13 @@ class Writes(Runner):
         Without `revert`, an earlier Schema version that is equal is returned instead, and nothing is saved.
         """
         options = {"display_name": display_name, "description": description, "revert": revert}
-        return self._write(scalar("define_type", resource_name=resource_name, fields=json_text(fields), **options))
+        call: Call[UUID] = scalar("define_type", resource_name=resource_name, fields=json_text(fields), **options)
+        # They wait for the call's end, because the driver would swallow a warning that is set to raise.
+        warned: list[str] = []
+        schema_version_id = self._write(replace(call, on_warning=warned.append))
+        for text in warned:
+            warnings.warn(text, stacklevel=2)
+        return schema_version_id
 
     def fields_of(self, json_schema: Mapping[str, Any]) -> dict[str, Any]:
         """The fields for `define_type`, from the JSON Schema of an object."""
@@ -72,14 +79,17 @@ class Writes(Runner):
         *,
         version_id: Id | None = None,
         schema_version_id: Id | None = None,
+        keep_newer: bool = False,
     ) -> Version:
-        """Save an entity's next version."""
+        """Save an entity's next version. `keep_newer` keeps the fields that only a later Schema version has."""
         ids = {
             "previous_version_id": previous_version_id,
             "version_id": version_id,
             "schema_version_id": schema_version_id,
         }
-        return self._write(one("update_entity", Version, content=json_text(content), **ids))
+        return self._write(
+            one("update_entity", Version, content=json_text(content), **ids, **if_given(keep_newer=keep_newer))
+        )
 
     def observe(
         self,

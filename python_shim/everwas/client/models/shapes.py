@@ -1,0 +1,118 @@
+"""What a model makes of content that was saved under another Schema version than its own."""
+
+import inspect
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any, Generic
+from uuid import UUID
+
+from everwas.client.errors import Conflict, Invalid
+from everwas.client.models.described import Described, M, Unreadable
+from everwas.client.models.values import as_stored, differences, pointer, storable
+from everwas.client.results import Content, Version
+
+WithOrdinal = Callable[[Content, int], Any]
+
+
+def with_ordinal(upgrade: Callable[..., Any]) -> WithOrdinal:
+    """A second parameter that has a default may mean something else, so it gets the ordinal only by that name."""
+    try:
+        signature = inspect.signature(upgrade)
+    except TypeError:
+        raise Invalid(f"upgrade must be a function, and is of the type {type(upgrade).__name__}.") from None
+    except ValueError:
+        return lambda content, ordinal: upgrade(content)
+    if _takes(signature, "content", ordinal=1) and "ordinal" in signature.parameters:
+        return lambda content, ordinal: upgrade(content, ordinal=ordinal)
+    if _takes(signature, "content"):
+        return lambda content, ordinal: upgrade(content)
+    if _takes(signature, "content", 1):
+        return upgrade
+    raise Invalid("upgrade must take the earlier content, and may take its Schema version's ordinal too.")
+
+
+def _takes(signature: inspect.Signature, *arguments: Any, **named: Any) -> bool:
+    try:
+        signature.bind(*arguments, **named)
+    except TypeError:
+        return False
+    return True
+
+
+class Shapes(Generic[M]):
+    def __init__(self, described: Described[M], chain: Sequence[Version], upgrade: WithOrdinal | None) -> None:
+        """`chain` is the type's Schema versions up to the model's own. Any other is a later one."""
+        *earlier, own = chain
+        self.described, self._upgrade = described, upgrade
+        self.resource_name: str = own.content["resourceName"]
+        self.schema_version_id, self._fields = own.version_id, own.content["fields"]
+        self._ordinals: dict[UUID | None, int] = {each.version_id: n for n, each in enumerate(earlier, start=1)}
+
+    def upgrades(self, version: Version) -> bool:
+        return self._upgrade is not None and version.schema_version_id in self._ordinals
+
+    def instance_of(self, version: Version) -> M:
+        try:
+            return self.described.instance_of(self._content_of(version))
+        except Unreadable as error:
+            path = pointer(error.place)
+            raise Conflict(
+                f"{self.described.model.__name__} cannot read {path or 'the content'} of the entity "
+                f"{version.entity_id}: {error.cause}. {self._remedy(version)}",
+                path=f"/content{path}",
+                entity_id=version.entity_id,
+            ) from error.__cause__
+
+    def migrated(self, version: Version) -> dict[str, Any]:
+        """An item for `try_migration` and `migrate_entities`: the content as the model reads it, or why it cannot."""
+        try:
+            given = self._content_of(version)
+            content = self.described.stored(self.described.instance_of(given))
+            # A read passes over a member that the model lacks. Saving that would lose it, perhaps by a misspelling.
+            if lost := next((place for place, _, got in differences(given, content) if got is ...), None):
+                raise Unreadable(lost, "the model has no such field, so upgrade must rename or remove it")
+        except Unreadable as error:
+            return {"versionId": version.version_id, "error": _sendable(error)}
+        return {"versionId": version.version_id, "content": content}
+
+    def only_adds_to(self, earlier: Version) -> bool:
+        """Whether all content that fits an earlier Schema version is sure to fit this one."""
+        fields = earlier.content["fields"]
+        return all(self._fields.get(name) == field for name, field in fields.items()) and not any(
+            field["required"] for name, field in self._fields.items() if name not in fields
+        )
+
+    def _content_of(self, version: Version) -> Any:
+        if version.schema_version_id == self.schema_version_id:
+            return version.content
+        if (ordinal := self._ordinals.get(version.schema_version_id)) is None:
+            # The store keeps a later Schema version's fields, so the model need not take them.
+            return {name: value for name, value in version.content.items() if name in self._fields}
+        if self._upgrade is None:
+            return version.content
+        try:
+            upgraded = self._upgrade(version.content, ordinal)
+        except Exception as error:
+            raise Unreadable((), f"upgrade raised {type(error).__name__}: {str(error).rstrip('.')}") from error
+        if not isinstance(upgraded, Mapping | self.described.model):
+            raise Unreadable((), f"upgrade returned {type(upgraded).__name__}, and must return the content")
+        try:
+            return as_stored(storable(upgraded))
+        except (Invalid, ValueError, RecursionError) as error:
+            cause = str(getattr(error, "detail", error)).rstrip(".")
+            raise Unreadable((), f"upgrade returned what cannot be stored ({cause})") from error
+
+    def _remedy(self, version: Version) -> str:
+        ordinal = self._ordinals.get(version.schema_version_id)
+        if ordinal and self._upgrade:
+            return f"It was saved under Schema version {ordinal}; make upgrade convert that."
+        if ordinal:
+            return f"It was saved under Schema version {ordinal}; give the model an upgrade function that converts it."
+        if version.schema_version_id != self.schema_version_id:
+            return "It was saved under a later Schema version; read it with a program that has the later model."
+        return "Correct the entity with update_entity, or change the model so that it takes this content."
+
+
+def _sendable(error: Unreadable) -> str:
+    """An exception's text can be of any length, and hold what PostgreSQL cannot store."""
+    text = f"at {pointer(error.place)}, {error.cause}" if error.place else error.cause
+    return text[:500].encode(errors="backslashreplace").decode().replace("\0", r"\0") + "."
