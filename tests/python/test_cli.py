@@ -1,6 +1,5 @@
 import json
 import os
-import pty
 import signal
 import subprocess
 from datetime import UTC, datetime, time, timedelta
@@ -14,27 +13,9 @@ import everwas
 from everwas.client.store_format import FORMAT_VERSION
 from everwas.ui.clock import Clock
 from tests.support.cluster import EVERWAS, wait_until
-from tests.support.data import ALWAYS, at, everwas_command, json_lines, observed_things, thing
+from tests.support.data import ALWAYS, at, everwas_command, json_lines, observed_things, on_a_terminal, thing
 
 NASTY = "\x1b[31m[bold]red[/bold]\x9b\u202e\n"
-
-
-def on_a_terminal(dsn, *arguments, typed=""):
-    ours, theirs = pty.openpty()
-    environment = os.environ | {"COLUMNS": "80", "TZ": "UTC", "TERM": "xterm"}
-    with subprocess.Popen(
-        [*EVERWAS, "--db", dsn, *arguments], stdin=theirs, stdout=theirs, stderr=theirs, env=environment
-    ) as process:
-        os.close(theirs)
-        os.write(ours, typed.encode())
-        shown = b""
-        try:
-            while chunk := os.read(ours, 65536):
-                shown += chunk
-        except OSError:
-            pass
-        os.close(ours)
-    return process.returncode, shown.decode()
 
 
 def test_reading_commands(dsn, store):

@@ -217,3 +217,27 @@ def test_a_view_cannot_write(dsn, store, db, address):
         AS 'INSERT INTO public.written DEFAULT VALUES RETURNING NULL::jsonb'""")
     assert 'role="alert"' in client(address).get("/sizes").text
     assert db.execute("SELECT FROM written").rowcount == 0
+
+
+def test_archived_and_redacted_entities_have_their_pages(store, address):
+    person = thing(store, name="secret")
+    holder = thing(store, link=person.version_id)
+    ended = store.archive_entity(person.entity_id)
+    with store.context(reason=MARKUP):
+        store.redact(person.entity_id, {"name": MARKUP})
+    said = {
+        f"/entities/{person.entity_id}": "This version archived the entity",
+        f"/entities/{person.entity_id}?at=2999": "were redacted",
+        f"/entities/{person.version_id}": "This is an earlier version",
+        f"/entities/{holder.entity_id}": "archived",
+        "/changes": "Redacted",
+        "/types": "things",
+        "/types/things": str(holder.entity_id),
+    }
+    web = client(address)
+    for path, words in said.items():
+        page = web.get(path)
+        assert (page.status_code, words in page.text) == (200, True), path
+        assert ("secret" in page.text, "<img src=x" in page.text) == (False, False), path
+    store.update_entity(ended.version_id, {"name": "back"})
+    assert "Brought back" in web.get(f"/entities/{person.entity_id}").text

@@ -2,6 +2,7 @@
 
 import json
 import os
+import pty
 import subprocess
 from datetime import UTC, datetime, timedelta
 
@@ -99,6 +100,24 @@ def everwas_command(target, *arguments, status=0, **options):
     assert "Traceback" not in done.stderr
     assert done.returncode == status, done.stderr
     return done
+
+
+def on_a_terminal(dsn, *arguments, typed=""):
+    ours, theirs = pty.openpty()
+    environment = os.environ | {"COLUMNS": "80", "TZ": "UTC", "TERM": "xterm"}
+    with subprocess.Popen(
+        [*EVERWAS, "--db", dsn, *arguments], stdin=theirs, stdout=theirs, stderr=theirs, env=environment
+    ) as process:
+        os.close(theirs)
+        os.write(ours, typed.encode())
+        shown = b""
+        try:
+            while chunk := os.read(ours, 65536):
+                shown += chunk
+        except OSError:
+            pass
+        os.close(ours)
+    return process.returncode, shown.decode()
 
 
 def json_lines(target, *arguments, **options):

@@ -14,6 +14,6 @@ def key_label(store: Store, key: str | None) -> str:
     if key is None:
         return "(none)"
     with suppress(ValueError, NotFound, Gone):
-        name = store.get_entity(UUID(key)).content.get("name")
+        name = store.get_entity(UUID(key), include_archived=True).content.get("name")
         return visible(name if isinstance(name, str) else key)
     return visible(key) or '""'

@@ -14,20 +14,19 @@ from everwas.client import exact_json
 from everwas.client.calls import PAGE_SIZE
 
 
-def _refuse_repeats(members: list[tuple[str, Any]]) -> None:
-    # Only the last would count, which widens a filter.
-    if len(members) > len(dict(members)):
-        raise typer.BadParameter("it names a member twice; for either of two values, use --matching")
+def _json(text: str, may_be_array: bool = False, advice: str = "; for either of two values, use --matching") -> Any:
+    def refuse_repeats(members: list[tuple[str, Any]]) -> None:
+        # Only the last would count, which widens a filter.
+        if len(members) > len(dict(members)):
+            raise typer.BadParameter(f"it names a member twice{advice}")
 
-
-def _json(text: str) -> Any:
     try:
-        json.loads(text, object_pairs_hook=_refuse_repeats, parse_int=str)
+        json.loads(text, object_pairs_hook=refuse_repeats, parse_int=str)
         value = exact_json.loads(text)
     except (ValueError, ArithmeticError, RecursionError):
         value = None
     # null would mean no filter at all, which for forget is everything.
-    if not isinstance(value, dict):
+    if not isinstance(value, dict | list if may_be_array else dict):
         raise typer.BadParameter("""it must be a JSON object, such as '{"app": "Firefox"}'""")
     return value
 
@@ -82,6 +81,13 @@ def seconds_option(help: str) -> Any:
 
 def json_option(help: str) -> Any:
     return typer.Option(parser=_json, metavar="JSON", help=help)
+
+
+def json_argument(metavar: str, help: str, may_be_array: bool = False) -> Any:
+    def json(text: str) -> Any:
+        return _json(text, may_be_array, advice="")
+
+    return typer.Argument(parser=json, metavar=metavar, help=help)
 
 
 _TIMES = "today, yesterday, this-week, last-month, 2026, 2026-10, 2026-W41, 2026-10-06, '2026-10-06 14:00'"

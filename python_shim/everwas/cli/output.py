@@ -73,6 +73,17 @@ def print_json(value: Any) -> None:
     sys.stdout.buffer.write(f"{visible(json_text(as_plain(value)))}\n".encode())
 
 
+def print_lines(lines: Iterable[str]) -> None:
+    for line in lines:
+        print(visible(line))
+
+
+def shortened(value: Any, most: int = 60) -> str:
+    """The start of a value's JSON."""
+    text = json_text(value)
+    return text if len(text) <= most else f"{text[: most - 1]}…"
+
+
 def print_csv(lines: Iterable[str]) -> None:
     is_shown = sys.stdout.isatty()
     for line in lines:

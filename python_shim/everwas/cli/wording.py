@@ -21,6 +21,7 @@ _WORDS = {
     "during_containing": "--during-containing",
     "during_observer_id": "--during-observer",
     "that during names; give during": "that --during names; give --during",
+    "context_containing": "CONTEXT",
     "argument path": "argument POINTER",
     "argument text": "argument TEXT",
     "activity_observers(), or everwas devices,": "everwas devices",

@@ -3,12 +3,21 @@
 from uuid import UUID
 
 from everwas.client import Store, activity_types
-from everwas.client.results import Version
+from everwas.client.results import AuditEntry, Version
 
 
 def find_version(store: Store, any_id: UUID) -> Version:
-    """An entity's current version, or the version with that id."""
-    return store.get_entity(any_id) if store.entity_id_of(any_id) == any_id else store.get_version(any_id)
+    """An entity's current version, archived or not, or the version with that id."""
+    is_entity = store.entity_id_of(any_id) == any_id
+    return store.get_entity(any_id, include_archived=True) if is_entity else store.get_version(any_id)
+
+
+def is_archived(store: Store, version: Version) -> bool:
+    return bool(store.archived_among([version.version_id]))
+
+
+def redactions_of(store: Store, entity_id: UUID) -> list[AuditEntry]:
+    return [entry for entry in store.audit_log(entity_id=entity_id) if entry.kind == "redacted"]
 
 
 def find_type(store: Store, resource_name: str) -> Version | None:

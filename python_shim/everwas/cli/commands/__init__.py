@@ -6,6 +6,7 @@ from typer import Typer
 
 from everwas.cli.commands import (
     add,
+    archive,
     category,
     changes,
     delete,
@@ -23,10 +24,12 @@ from everwas.cli.commands import (
     private,
     psql,
     rebuild,
+    redact,
     referrers,
     report,
     restore,
     retire_field,
+    revert,
     scrub,
     search,
     serve,
@@ -35,6 +38,7 @@ from everwas.cli.commands import (
     summary,
     timeline,
     trace,
+    undo,
     verify,
 )
 
@@ -67,8 +71,10 @@ PANELS: dict[str, dict[str, Callable[..., None] | Typer]] = {
         "summary": summary.summary,
         "timeline": timeline.timeline,
     },
+    "Correcting": {"archive": archive.archive, "revert": revert.revert, "undo": undo.undo},
     "Removing": {
         "delete": delete.delete,
+        "redact": redact.redact,
         "forget": forget.forget,
         "retire-field": retire_field.retire_field,
         "scrub": scrub.scrub,

@@ -18,11 +18,11 @@ def changes(
     limit: o.Limit = None,
     as_json: o.AsJson = False,
 ) -> None:
-    """List what was saved, deleted or retired, in commit order."""
+    """List what was saved, archived, redacted, deleted or retired, in commit order."""
 
     def line(change: Change) -> str:
         what = json_text(change.content) if change.content is not None else change.path or ""
-        return visible(f"{change.seq}  {change.kind:7}  {change.entity_id}  {what}".rstrip())
+        return visible(f"{change.seq}  {change.kind:8}  {change.entity_id}  {what}".rstrip())
 
     with connect(context.obj) as store:
         for change in itertools.islice(

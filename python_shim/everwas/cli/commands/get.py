@@ -4,9 +4,9 @@ import typer
 
 from everwas import connect
 from everwas.cli import options as o
-from everwas.cli.output import json_text, print_json, visible
+from everwas.cli.output import as_plain, json_text, print_json, visible
 from everwas.ui.clock import Clock
-from everwas.ui.lookups import find_version
+from everwas.ui.lookups import find_version, is_archived, redactions_of
 
 
 def get(
@@ -21,9 +21,11 @@ def get(
     with connect(context.obj) as store:
         version = find_version(store, any_id)
         if as_of:
-            version = store.get_entity(version.entity_id, as_of=clock.moment(as_of))
+            version = store.get_entity(version.entity_id, as_of=clock.moment(as_of), include_archived=True)
+        archived = is_archived(store, version)
+        redactions = [] if as_json else redactions_of(store, version.entity_id)
     if as_json:
-        print_json(version)
+        print_json(as_plain(version) | ({"isArchived": True} if archived else {}))
         return
     for label, value in [
         ("entity", version.entity_id),
@@ -32,6 +34,8 @@ def get(
         ("category", version.category),
         ("schema", version.schema_version_id),
         ("recorded", f"{clock.show(version.recorded_at)} ({clock.name})"),
+        ("archived", "yes; this version ended the entity" if archived else None),
+        ("redacted", f"{clock.show(redactions[-1].recorded_at)} ({clock.name})" if redactions else None),
         ("content", json_text(version.content)),
     ]:
         if value is not None:

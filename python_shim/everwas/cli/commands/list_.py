@@ -1,16 +1,18 @@
 """`everwas list`."""
 
 import itertools
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from typing import Annotated, Any
 
 import typer
 
-from everwas import Version, connect
+from everwas import Store, Version, connect
 from everwas.cli import options as o
-from everwas.cli.output import json_text, print_results
+from everwas.cli.output import as_plain, json_text, print_json, print_table
 from everwas.client import exact_json
 from everwas.ui.clock import Clock
+
+_ASKED_AT_ONCE = 25
 
 
 def _bound(text: str | None) -> Any:
@@ -21,9 +23,21 @@ def _bound(text: str | None) -> Any:
         return text
 
 
-def _print_entities(versions: Iterable[Version], as_json: bool) -> None:
-    print_results(
-        versions, as_json, ["ENTITY", "CATEGORY", "CONTENT"], lambda v: (v.entity_id, v.category, json_text(v.content))
+def _marked(store: Store, versions: Iterator[Version], include_archived: bool) -> Iterator[tuple[Version, bool]]:
+    """Each version, and whether it is archived."""
+    while some := list(itertools.islice(versions, _ASKED_AT_ONCE if include_archived else 1)):
+        archived = store.archived_among(each.version_id for each in some) if include_archived else set()
+        yield from ((version, version.version_id in archived) for version in some)
+
+
+def _print_entities(marked: Iterable[tuple[Version, bool]], as_json: bool) -> None:
+    if as_json:
+        for version, is_archived in marked:
+            print_json(as_plain(version) | ({"isArchived": True} if is_archived else {}))
+        return
+    print_table(
+        ["ENTITY", "CATEGORY", "CONTENT"],
+        ((v.entity_id, f"{v.category}{', archived' * is_archived}", json_text(v.content)) for v, is_archived in marked),
     )
 
 
@@ -42,6 +56,10 @@ def list_entities(
         str | None, typer.Option(metavar="VALUE", help="Only where that field is this or more.")
     ] = None,
     below: Annotated[str | None, typer.Option(metavar="VALUE", help="Only where that field is less.")] = None,
+    include_archived: Annotated[bool, typer.Option("--include-archived", help="Also archived entities.")] = False,
+    outdated: Annotated[
+        bool, typer.Option("--outdated", help="Only those saved under an earlier Schema version.")
+    ] = False,
     limit: o.Limit = None,
     as_json: o.AsJson = False,
 ) -> None:
@@ -59,6 +77,8 @@ def list_entities(
             descending=descending,
             at_least=_bound(at_least),
             below=_bound(below),
+            include_archived=include_archived,
+            outdated=outdated,
             page_size=o.page_size(limit),
         )
-        _print_entities(itertools.islice(found, limit), as_json)
+        _print_entities(_marked(store, itertools.islice(found, limit), include_archived), as_json)

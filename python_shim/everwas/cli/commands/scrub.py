@@ -8,7 +8,7 @@ from everwas.embedded.scrub import scrub as scrub_files
 
 
 def scrub(context: typer.Context, as_json: o.AsJson = False) -> None:
-    """Clear what was deleted, hidden or retired from the store's files."""
+    """Clear what was deleted, redacted, hidden or retired from the store's files."""
     with working("Scrubbing"):
         is_log_replaced = scrub_files(context.obj)
     sentence = (

@@ -30,6 +30,10 @@ def stats(context: typer.Context, as_json: o.AsJson = False) -> None:
         ((name, decimal(n["tableBytes"]), decimal(n["indexBytes"])) for name, n in sorted(found["tables"].items())),
     )
     print("\nDeleted: {entities:,} entities, with {versions:,} versions.".format(**found["tombstones"]))
+    if archived := ", ".join(f"{count:,} of {name}" for name, count in sorted(found["archived"].items())):
+        print(visible(f"Archived: {archived}."))
+    if found["redactions"]:
+        print(f"Redactions: {found['redactions']:,}.")
     print(f"Format version: {found['formatVersion']}. Writers: {found['writers']}.")
     for index in found["indexes"]:
         kind = "Unique index" if index["isUnique"] else "Index"
