@@ -234,7 +234,8 @@ def test_validators_still_read_an_earlier_shape_and_set_private_attributes(store
             return self
 
     store.model("people", Person).create(Person("Ann"))
-    renamed = store.model("people", Renamed)
+    with pytest.warns(UserWarning, match="/born"):
+        renamed = store.model("people", Renamed)
     renamed.create(new := Renamed(title="Dr"))
     assert [record.content for record in renamed.list()] == [Renamed(title="Ann", token=UUID(int=1)), new]
 
@@ -247,7 +248,8 @@ def test_a_new_field_is_never_made_up(store, kind, factory):
 
     saved = store.model("people", Person).create(Person("Ann"))
     assert with_field(list[str], list)[0].get(saved.entity_id).content.added == []
-    people, newer = with_field(kind, factory)
+    with pytest.warns(UserWarning, match="/added"):
+        people, newer = with_field(kind, factory)
     with pytest.raises(everwas.Conflict, match=f"/added of the entity {saved.entity_id}: .*default_factory"):
         people.get(saved.entity_id)
     people.update(saved, mended := newer("Ann"))
