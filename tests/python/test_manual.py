@@ -71,17 +71,27 @@ def test_the_examples_for_dbas(own_cluster, tmp_path):
         assert value(original, "SELECT count(*) FROM pg_constraint WHERE contype = 'x'") == 1
 
 
-def test_python_examples(dsn):
-    examples = blocks("docs/python.md", "python")
+def check_python(dsn, page):
+    examples = blocks(page, "python")
     script = "".join(code for code, _ in examples)
     environment = os.environ | {"EVERWAS_DB": dsn, "DATABASE_URL": dsn}
     printed = subprocess.check_output([sys.executable, "-c", script], env=environment, text=True)
     assert tidy(printed) == tidy("".join(shown for _, shown in examples)) != []
 
 
+def test_python_examples(dsn):
+    check_python(dsn, "docs/python.md")
+
+
+def test_the_steps_for_erasing_leave_nothing(cluster, dsn):
+    check_python(dsn, "docs/erasing.md")
+    dump = cluster.run("pg_dump", "-d", dsn, "--data-only").stdout
+    assert [word in dump for word in ("Ann Example", "example.org", "erased")] == [False, False, True]
+
+
 def test_the_tutorial_for_an_application(cluster, dsn, tmp_path):
     page = "docs/tutorial-application.md"
-    (declared, _), (served, _), (tried, shown), (tests, _) = blocks(page, "python")
+    (declared, _), (served, _), (tried, shown), (tests, _), (changed, _), (migration, migrated) = blocks(page, "python")
     (tmp_path / "register.py").write_text(declared + served)
     url = cluster.dsn.replace("/postgres?", f"/{conninfo_to_dict(dsn)['dbname']}?")
     environment = os.environ | {"DATABASE_URL": url}
@@ -95,6 +105,11 @@ def test_the_tutorial_for_an_application(cluster, dsn, tmp_path):
     assert rules == re.findall(r"`([A-Z]+-\d)`", (ROOT / page).read_text()) != []
     with connect(dsn) as db:
         assert value(db, "SELECT count(*) FROM pg_tables WHERE schemaname = 'public'") == 0
+
+    declared = re.sub(r"class Instrument.*?\n\n\n", lambda _: f"{changed}\n\n", declared, flags=re.DOTALL)
+    (tmp_path / "register.py").write_text(declared.replace('["due"])', '["due"], upgrade=upgrade)') + served)
+    printed = subprocess.check_output([sys.executable, "-c", migration], env=environment, cwd=tmp_path, text=True)
+    assert printed == migrated
 
 
 def test_the_tutorial_for_a_self_tracker(dsn, store, activitywatch, tmp_path):
