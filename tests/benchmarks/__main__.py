@@ -7,7 +7,8 @@ import os
 from tests.support.cluster import connect, temporary_cluster, value
 
 NAMES = [
-    "saving", "records", "activity", "costs", "importing", "memory", "scaling", "writers", "tenants", "limits", "full"
+    "saving", "records", "changing", "activity", "costs", "importing", "memory", "scaling", "writers", "tenants",
+    "limits", "full",
 ]  # fmt: skip
 
 parser = argparse.ArgumentParser(description=__doc__)

@@ -2,13 +2,12 @@
 
 import random
 import statistics
-from datetime import date, timedelta
 
 import orjson
 
-import everwas
-from tests.benchmarks import workload
+from tests.benchmarks import changing
 from tests.benchmarks.audited import PgHistory, PlainTable
+from tests.benchmarks.instruments import CONSTRAINED, FREE, contents, register
 from tests.benchmarks.measure import (
     load,
     new_store,
@@ -21,33 +20,9 @@ from tests.benchmarks.measure import (
     take_turns,
 )
 from tests.benchmarks.saving import contender, submitter
-from tests.support.cluster import connect, value
+from tests.support.cluster import value
 
 ROUNDS, PER_ROUND = 25, 4000
-FREE = {"serial": workload.field("string"), "price": workload.field("number"), "due": workload.field("string")}
-RULES = {"serial": {"maxLength": 20}, "price": {"minimum": 0}, "due": {"format": "date"}}
-CONSTRAINED = {name: FREE[name] | rule for name, rule in RULES.items()}
-
-
-def contents(first, last):
-    return [
-        {"serial": f"S{n * 7919 % 10**7:07}", "price": n % 9000 / 4, "due": str(date(2026, 1, 1) + timedelta(n % 700))}
-        for n in range(first, last)
-    ]
-
-
-def register(cluster, fields, *indexes):
-    connection = connect(cluster.installed())
-    schema = {"versionId": everwas.Store(connection).define_type("instruments", fields)}
-    for path in indexes:
-        everwas.Store(connection).define_index("instruments", [path], is_unique=path == "serial")
-
-    def versions(first, last):
-        return [
-            workload.version(n, "record", "business", c, schema) for n, c in enumerate(contents(first, last), first)
-        ]
-
-    return connection, versions
 
 
 def saving(cluster):
@@ -123,5 +98,5 @@ def upgrading(cluster):
 
 
 def run(cluster):
-    for part in (saving, putting, reading, upgrading):
+    for part in (saving, putting, reading, upgrading, changing.run):
         part(cluster)
