@@ -4601,10 +4601,12 @@ COMMENT ON ROUTINE everwas.new_id() IS
 
 -- A writer's item as the successor of a version. If that has a later Schema version, the item takes it, and that
 -- version's top-level fields which its own does not declare. item_no is its number in the caller's list.
+-- The caller raises the refusal, if there is one.
 CREATE OR REPLACE FUNCTION everwas_internal.with_newer_fields(
-    given item,
-    previous item
-) RETURNS item
+    INOUT given item,
+    previous item,
+    OUT refusal jsonb
+) RETURNS record
 LANGUAGE plpgsql STABLE SECURITY INVOKER
 AS $body$
 #variable_conflict use_variable
@@ -4617,7 +4619,7 @@ BEGIN
     SELECT s.* INTO v_own FROM version_by_id(given.schema_version_id) s, version_by_id(previous.schema_version_id) p
     WHERE s.entity_id = p.entity_id AND s.ordinal < p.ordinal;
     IF NOT FOUND OR jsonb_typeof(given.content) IS DISTINCT FROM 'object' THEN
-        RETURN given;
+        RETURN;
     END IF;
     given.content := without_retired_fields(given.content, 'business', v_own.entity_id);
     previous.content := without_retired_fields(previous.content, 'business', v_own.entity_id);
@@ -4633,10 +4635,7 @@ BEGIN
             SELECT problem('newer_does_not_fit', p ->> 'detail', p ->> 'path')
             FROM content_problem(given) p WHERE p IS NOT NULL) END;
     END IF;
-    IF v_problem IS NOT NULL THEN
-        PERFORM raise_problem(v_problem || jsonb_build_object('index', given.item_no - 1));
-    END IF;
-    RETURN given;
+    refusal := v_problem || jsonb_build_object('index', given.item_no - 1);
 END
 $body$;
 
@@ -4923,7 +4922,7 @@ PERFORM check_rights('everwas.update_entity(uuid, jsonb, uuid, uuid, boolean)');
 DECLARE
     v_previous everwas.version;
     v_entity everwas.entities;
-    v_kept item;
+    v_kept record;
 BEGIN
     PERFORM take_writer_lock(may_share => true);
     PERFORM lock_for_next_version(previous_version_id, version_id);
@@ -4934,8 +4933,9 @@ BEGIN
         v_kept := with_newer_fields(
             ROW(1, NULL, NULL, NULL, NULL, NULL, schema_version_id, content, NULL, NULL, NULL, NULL)::item,
             ROW(NULL, NULL, NULL, NULL, NULL, NULL, v_previous.schema_version_id, v_previous.content, NULL, NULL, NULL, NULL)::item);
-        content := v_kept.content;
-        schema_version_id := v_kept.schema_version_id;
+        PERFORM raise_problem(v_kept.refusal) WHERE v_kept.refusal IS NOT NULL;
+        content := (v_kept.given).content;
+        schema_version_id := (v_kept.given).schema_version_id;
     END IF;
     RETURN NEXT save_one(v_entity.entity_id, version_id, previous_version_id, v_entity.category, v_entity.schema_id,
                          content, schema_version_id);
@@ -6262,6 +6262,8 @@ DECLARE
     v_heads item[];
     v_head item;
     v_item item;
+    v_kept record;
+    v_refusal jsonb;
     v_versions jsonb[];
     v_saved_nos integer[];
     v_version_ids uuid[];
@@ -6315,7 +6317,11 @@ BEGIN
         END IF;
         v_item := v_items[v_row.item_no];
         IF keep_newer AND v_head.schema_version_id <> schema_version_id THEN
-            v_item := with_newer_fields(v_item, v_head);
+            v_kept := with_newer_fields(v_item, v_head);
+            v_item := v_kept.given;
+            v_refusal := v_kept.refusal;
+            -- The contents before it are still judged, because only the first fault counts.
+            EXIT WHEN v_refusal IS NOT NULL;
         END IF;
         v_outcomes[v_row.item_no] := CASE WHEN v_head.version_id IS NULL THEN 'created'
             WHEN v_head.content = v_item.content THEN 'unchanged' ELSE 'updated' END;
@@ -6336,6 +6342,9 @@ BEGIN
 
     IF v_versions IS NOT NULL THEN
         PERFORM save(to_jsonb(v_versions), atomic => true, skip_deleted => false, callers_nos => v_saved_nos);
+    END IF;
+    IF v_refusal IS NOT NULL THEN
+        PERFORM raise_problem(v_refusal);
     END IF;
     RETURN QUERY SELECT v.entity_id, v.version_id, v.previous_version_id, v.category, v.schema_version_id, v.recorded_at, v.content, p.outcome
         FROM unnest(v_version_ids, v_outcomes) p (id, outcome), version_by_id(p.id) v;

@@ -51,6 +51,15 @@ def test_an_old_writer_that_would_lose_or_break_something_is_refused(db, store, 
         call(db, "update_entity", saved.version_id, {"number": 8}, schema_version_id=old, keep_newer=True)
 
 
+def test_an_old_writer_is_told_of_its_first_fault(db, store, old):
+    store.define_type("policies", OLD | {"region": field("string")})
+    store.create_entity("policies", {"number": 7, "region": "EU"})
+    contents = [{"number": 8, "stray": 1}, {"number": 7, "stray": 1}]
+    with refused(400, "SCHEMA-12") as problem:
+        call(db, "put_entities", "policies", ["/number"], contents, schema_version_id=old, keep_newer=True)
+    assert problem["index"] == 0
+
+
 def test_a_migration_converts_each_live_entity_once_and_closes_the_old_shape(db, store, mode, old):
     ended = one(db, "archive_entity", store.find_entity("policies", {"number": 2}).entity_id)
     warnings = []
