@@ -8998,6 +8998,8 @@ DECLARE
         CASE WHEN is_count(tally -> 'refused') THEN (tally -> 'refused')::bigint ELSE 0 END;
     v_tried constant bigint :=
         CASE WHEN is_count(tally -> 'entities') THEN (tally -> 'entities')::bigint ELSE 0 END;
+    -- One transaction may hold several trials.
+    v_trial constant text := coalesce(tally ->> 'trial', gen_random_uuid()::text);
     v_judged judgement;
     v_items item[];
     v_keys item_key[];
@@ -9014,7 +9016,7 @@ BEGIN
     END IF;
 
     contents := contents #> '{}';
-    v_judged := judge_migration(schema_version_id, contents, require_migrated(contents));
+    v_judged := judge_migration(schema_version_id, contents, require_migrated(contents), v_tried > 0);
     v_items := v_judged.items;
     v_keys := ARRAY(SELECT k FROM unnest(v_judged.keys) k WHERE k.is_unique);
     -- The keys that earlier batches would have taken.
@@ -9022,11 +9024,12 @@ BEGIN
         SELECT f FROM first_faults(v_judged.faults || ARRAY(
             SELECT ROW(k.item_no, 'key_taken', '/content' || x.paths[k.width], k.holder_id::text)::item_fault
             FROM ROWS FROM (unnest(v_keys), unnest(note_holders(
-                ARRAY(SELECT trial_id_of(k) FROM unnest(v_keys) k),
+                ARRAY(SELECT trial_id_of(v_trial, k) FROM unnest(v_keys) k),
                 ARRAY(SELECT (v_items[k.item_no]).entity_id FROM unnest(v_keys) k)))
             ) k (item_no, index_id, width, key, is_unique, holder_id), index_by_id(k.index_id) x
             WHERE k.holder_id <> (v_items[k.item_no]).entity_id)) f);
     RETURN jsonb_build_object(
+        'trial', v_trial,
         'entities', v_tried + coalesce(cardinality(v_items), 0), 'refused', v_refused + cardinality(v_faults),
         'problem', CASE WHEN v_refused > 0 THEN tally -> 'problem'
                         WHEN v_faults <> '{}' THEN entity_problem(v_faults[1], v_items[(v_faults[1]).item_no]) END);
@@ -9036,11 +9039,12 @@ $body$;
 COMMENT ON ROUTINE everwas.try_migration(uuid, jsonb, jsonb) IS
     'Tries one batch for migrate_entities, and returns a tally to pass with the next. Send all batches in one transaction, in the order of entity ids. An object may have an error in place of its content. A last call with NULL contents raises the first problem, if there was one.';
 
--- Judges a batch by one snapshot, as if the outdated entities before it had given up their keys.
+-- Judges a batch by one snapshot. If it follows others, the outdated entities before it have given up their keys.
 CREATE OR REPLACE FUNCTION everwas_internal.judge_migration(
     schema_version_id uuid,
     contents jsonb,
-    new_ids uuid[]
+    new_ids uuid[],
+    follows_others boolean
 ) RETURNS judgement
 LANGUAGE plpgsql STABLE SECURITY INVOKER
 AS $body$
@@ -9057,7 +9061,7 @@ BEGIN
     v_judged.faults := v_read.faults || ARRAY(
         SELECT f FROM unnest(v_judged.faults) f
         WHERE f.item_no NOT IN (SELECT r.item_no FROM unnest(v_read.faults) r)
-          AND CASE WHEN f.kind = 'key_taken' THEN NOT EXISTS (
+          AND CASE WHEN follows_others AND f.kind = 'key_taken' THEN NOT EXISTS (
               SELECT FROM entity_by_id(f.subject::uuid) e, version_by_id(e.current_version_id) v
               WHERE e.entity_id < (v_read.items[1]).entity_id AND v.schema_version_id <> schema_version_id)
               ELSE true END);
@@ -9068,10 +9072,11 @@ $body$;
 -- An id for a key in this trial. jsonb's own hash ignores a number's sign, so the key's text counts too, less the
 -- characters in which equal numbers can differ.
 CREATE FUNCTION everwas_internal.trial_id_of(
+    trial text,
     key item_key
 ) RETURNS uuid
 LANGUAGE sql STABLE AS $body$
-SELECT claim_on(concat_ws(' ', pg_current_xact_id(), key.index_id, translate(key.key::text, '0.', '')), key.key)
+SELECT claim_on(concat_ws(' ', pg_current_xact_id(), trial, key.index_id, translate(key.key::text, '0.', '')), key.key)
 $body$;
 
 -- ==== writers/notifies

@@ -109,6 +109,19 @@ def test_a_key_that_an_earlier_batch_gives_up_is_free(db, store, old):
     assert numbers(db) == [-1, 0, 1, 2, 3]
 
 
+def test_two_trials_in_one_transaction_do_not_share_their_keys(db, store, old):
+    store.define_type("policies", {"number": field("integer")})
+    with db.transaction():
+        for first in (10, 11):
+            assert migrate(db, f"jsonb_build_object('number', (c -> 'number')::int + {first})", dry_run=True) == 5
+
+
+def test_no_key_is_given_up_before_the_first_batch_of_a_trial(db, store, old):
+    new = store.define_type("policies", {"number": field("integer")})
+    contents = [{"versionId": str(store.find_entity("policies", {"number": 4}).version_id), "content": {"number": 0}}]
+    assert one(db, "try_migration", new, contents)["problem"]["rule"] == "UNIQUE-1"
+
+
 def test_the_transform_runs_with_the_callers_rights(dsn, db, store, old):
     store.define_type("policies", OLD | {"by": field("string")})
     db.execute("CREATE FUNCTION who(c jsonb) RETURNS jsonb RETURN c || jsonb_build_object('by', current_user)")
