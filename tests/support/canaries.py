@@ -14,6 +14,7 @@ _COLUMNS = """
     WHERE relkind IN ('r', 'm') AND attnum > 0 AND NOT attisdropped
       AND (relnamespace::regnamespace::text NOT IN ('pg_catalog', 'information_schema')
            OR relname LIKE 'pg_statistic%')"""
+_SORTED = "list_entities(resource_name => %s, order_by => %s, descending => %s, include_archived => %s, "
 _TEXT_TYPES = {"text", "text[]", "json", "jsonb", "bytea"}
 
 
@@ -58,9 +59,9 @@ def cursors(dsn):
     """Those of every page of the lists, and of each type in the order of each index. Hex in them is decoded."""
     with connect(dsn) as db:
         lists = [("list_entities(", []), ("list_observations(%s, %s, ", ALWAYS)] + [
-            ("list_entities(resource_name => %s, order_by => %s, descending => %s, ", [name, path, descending])
+            (_SORTED, [name, path, descending, include_archived])
             for name, path in db.execute("SELECT DISTINCT resource_name, unnest(paths) FROM everwas.list_indexes()")
-            for descending in (False, True)
+            for descending, include_archived in [(False, False), (True, False), (False, True)]
         ]
         for opening, arguments in lists:
             query, after = f"SELECT max(next) FROM everwas.{opening}page_size => 1, after => %s)", None

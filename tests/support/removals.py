@@ -41,8 +41,11 @@ def contents(canary, age):
 
 
 def plant_record(store, name, canary, fields=FIELDS):
-    """A record with a past, keys, a restriction and a neighbour on either side, so that it ends a page."""
-    store.define_type(name, fields)
+    """A record with a past, keys, a restriction and a neighbour on either side, so that it ends a page.
+
+    Its past has a migration, an old writer's update, an archived version, a reversion, and a job that was undone.
+    """
+    old_schema = store.define_type(name, fields)
     store.define_index(name, ["/serial"], is_unique=True)
     store.define_index(name, ["/meta"], is_unique=True)
     store.define_index(name, ["/text", "/page/title"])
@@ -50,9 +53,25 @@ def plant_record(store, name, canary, fields=FIELDS):
         store.create_entity(name, {"serial": serial, "page": {"kept": canary(f"kept {serial}")}}) for serial in "az"
     )
     first = store.create_entity(name, contents(canary, "old"))
-    second = store.update_entity(first.version_id, contents(canary, "new") | {"site": site.version_id})
-    store.put_entities(name, ["/serial"], [second.content])
-    return site, second
+    store.define_type(name, fields | {"newer": field("string")})
+    newer = store.update_entity(first.version_id, first.content | {"newer": "yes"})
+    latest = contents(canary, "new") | {"site": site.version_id}
+    kept = store.update_entity(newer.version_id, latest, schema_version_id=old_schema, keep_newer=True)
+    store.define_type(name, fields | {"newer": field("string"), "newest": field("string")})
+    store.migrate_type(name)
+    store.archive_entity(first.entity_id)
+    reverted = store.revert_entity(kept.version_id)
+    with store.context(job=name):
+        store.update_entity(reverted.version_id, contents(canary, "undone"))
+    store.undo({"job": name})
+    store.put_entities(name, ["/serial"], [kept.content])
+    return site, store.get_entity(first.entity_id)
+
+
+def plant_archived(store, name, canary):
+    """Its keys are free, but a sorted list of archived records still has to find it."""
+    record = store.create_entity(name, contents(canary, "archived"))
+    return store.archive_entity(record.entity_id)
 
 
 @removal
@@ -62,9 +81,10 @@ def delete_entity(store, name, canary):
         record = store.update_entity(record.version_id, record.content)
         batch = store.put_entities(name, ["/serial"], [{"serial": canary(f"key of batch {n}")} for n in range(2)])
     store.observe(site.version_id, record.version_id, at(0), at(1))
+    archived = plant_archived(store, name, canary)
     yield
     with store.context(reason=canary("kept context of a deletion")):
-        for each in (record, *batch):
+        for each in (record, archived, *batch):
             store.delete_entity(each.entity_id)
 
 
@@ -82,6 +102,8 @@ def delete_a_type(store, _, canary):
     store.retire_field(name, f"/{retired}", context={"reason": canary("context of a retirement")})
     target = store.create_entity(name, {key: canary("enum")})
     holder = store.create_entity(name, {link: target.version_id})
+    store.define_type(name, {link: fields[link], key: fields[key], canary("migrated name"): field("string")})
+    store.migrate_type(name, context={"reason": canary("context of a migration")})
     yield
     for each in (holder, target, schema):
         store.delete_entity(each.entity_id)
@@ -94,6 +116,7 @@ def forget(store, name, canary):
         earlier = store.create_entity(name, {"serial": canary("content before a correction")})
         seen = store.observe(site.version_id, earlier.version_id, at(0), at(1))
         store.update_entity(seen.version_id, seen.content | {"contentVersionId": record.version_id})
+    store.observe(site.version_id, plant_archived(store, name, canary).version_id, at(1), at(2))
     yield
     store.forget(*ALWAYS, resource_name=name, batch_size=1)
 
@@ -105,11 +128,65 @@ def retire_field(store, name, canary):
     kept = {"kept": canary("kept neighbour")}
     # Without its secret, this key is the same as the record's.
     store.create_entity(name, {"meta": {"secret": canary("equal key"), "n": 1}, "page": kept, "tabs": [kept]})
+    plant_archived(store, name, canary)
+    first, *_ = store.list_versions(record.entity_id)
     yield
     for path in ["/serial", "/long", "/meta/secret", "/page/title", "/tabs/*/title"]:
         store.retire_field(name, path, batch_size=2)
     store.retire_field(name, "/text")
     store.update_entity(record.version_id, contents(canary, "late"))
+    store.revert_entity(first.version_id)
+
+
+_ERASED = {"serial": "erased", "text": None, "long": None, "meta": None, "page": None, "tabs": []}
+
+
+@removal
+def redact_after_an_update(store, name, canary):
+    site, record = plant_record(store, name, canary)
+    store.observe(site.version_id, record.version_id, at(0), at(1))
+    record = store.update_entity(record.version_id, record.content | {"newer": canary("kept field")})
+    yield
+    with store.context(job=f"{name} erasing"):
+        store.update_entity(record.version_id, record.content | _ERASED)
+    store.redact(record.entity_id, _ERASED)
+    # Neither may bring the old values back.
+    store.undo({"job": f"{name} erasing"})
+    store.revert_entity(record.version_id)
+
+
+@removal
+def redact_after_archiving(store, name, canary):
+    _, record = plant_record(store, name, canary)
+    # One field gets another name, and one another type.
+    others = {other: definition for other, definition in FIELDS.items() if other != "long"}
+    store.define_type(name, others | {"renamed": field("string"), "text": array_of("string")})
+    changed = {"renamed": canary("renamed field"), "text": [canary("field of a new type")]}
+    store.update_entity(record.version_id, {"serial": canary("last key")} | changed)
+    store.archive_entity(record.entity_id)
+    yield
+    store.redact(record.entity_id, [_ERASED | {"renamed": None, "text": ""}, {"text": []}])
+
+
+@removal
+def redact_context(store, name, canary):
+    store.define_type(name, FIELDS)
+    store.define_index(name, ["/serial"], is_unique=True)
+
+    def context(of):
+        return store.context(job=name, who={"name": [canary(f"context of {of}")]}, why=canary(f"kept by {of}"))
+
+    with context("a batch"):
+        first, second = store.put_entities(name, ["/serial"], [{"serial": "a"}, {"serial": "b"}])
+    with context("an archiving"):
+        store.archive_entity(first.entity_id)
+    with context("a redaction"):
+        store.redact(first.entity_id, {"serial": "erased"})
+    with context("a deletion"):
+        store.delete_entity(second.entity_id)
+    yield
+    for row in list(store.audit_log(context_containing={"job": name})):
+        store.redact_context(row.seq, {"who": None})
 
 
 def _apply_rule(store, name, canary, action):
@@ -134,6 +211,9 @@ def _apply_rule(store, name, canary, action):
     record(4, 5, f"{name} {canary('title before a correction')}")
     [seen] = store.list_observations(at(4), at(5), f"aw-{name}")
     store.update_entity(seen.content["contentVersionId"], {"title": "corrected"})
+    record(8, 9, f"{name} {canary('title of an archived event')}")
+    [seen] = store.list_observations(at(8), at(9), f"aw-{name}")
+    store.archive_entity(store.get_version(seen.content["contentVersionId"]).entity_id)
     yield
     store.add_privacy_rule(name, action, batch_size=2)
     record(2, 4, **private("stored"))
