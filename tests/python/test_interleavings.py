@@ -6,22 +6,22 @@ from random import Random
 import pytest
 from psycopg.conninfo import conninfo_to_dict
 
+from tests.support.cluster import connect
 from tests.support.concurrency import ISOLATIONS
 from tests.support.data import SOAK, field
 from tests.support.model import Call
 from tests.support.referee import NoSerialOrder, Referee
-from tests.support.rounds import next_round
+from tests.support.rounds import next_round, round_numbers
 from tests.support.scheduler import Scheduler
 from tests.support.transactions import Transaction
 from tests.support.writer import Writer
 
 
-def interleave(referee, scheduler, mode, seed, rounds):
-    random = Random(seed)
-    writer = Writer(random, is_alone=False)
-    for number in range(1, rounds + 1):
+def interleave(referee, scheduler, mode, writer, numbers, levels=ISOLATIONS):
+    random = writer.random
+    for number in numbers:
         count = random.choice([2, 3, 3])
-        isolations = random.choice([*([level] * count for level in ISOLATIONS), random.choices(ISOLATIONS, k=count)])
+        isolations = random.choice([*([level] * count for level in levels), random.choices(levels, k=count)])
         transactions = next_round(referee, writer, mode, isolations, most_calls=3)
         scheduler.run(transactions, random.choice)
         referee.judge(transactions)
@@ -30,11 +30,12 @@ def interleave(referee, scheduler, mode, seed, rounds):
 
 
 @pytest.mark.soaked
-@pytest.mark.parametrize(("mode", "rounds"), [("serial", 40), ("parallel", 120)])
+@pytest.mark.parametrize(("mode", "rounds"), [("serial", 50), ("parallel", 150)])
 def test_what_commits_is_what_some_serial_order_gives(dsn, mode, rounds):
+    rounds *= 10 if SOAK else 1
     with closing(Referee(dsn)) as referee, closing(Scheduler(dsn, 3)) as scheduler:
-        interleave(referee, scheduler, mode, mode, rounds * (10 if SOAK else 1))
-    assert referee.unreached("unchanged", "grown", "UNIQUE-1", "VERSION-6", "40001") == []
+        numbers = round_numbers(referee, rounds, "unchanged", "grown", "UNIQUE-1", "VERSION-6", "40001")
+        interleave(referee, scheduler, mode, Writer(Random(mode), is_alone=False), numbers)
     assert scheduler.waits > rounds / 4
 
 
@@ -63,6 +64,10 @@ RACES_OF_FORMAT_2 = {
 def format_2(cluster, release_of):
     dsn = cluster.database()
     cluster.install(dsn, release_of(2))
+    with connect(dsn) as db:
+        # The referee reads these.
+        for table in ("archived_versions", "closed_versions"):
+            db.execute(f"CREATE TABLE everwas.{table} (version_id uuid)")
     return conninfo_to_dict(dsn)["dbname"]
 
 
@@ -85,3 +90,25 @@ def race(dsn, isolation, calls_for, schedule):
 def test_it_finds_the_races_of_format_2_and_they_are_gone(new_database, format_2, name):
     assert race(new_database(f"TEMPLATE {format_2}"), *RACES_OF_FORMAT_2[name]) == ["committed", "committed"]
     assert race(new_database(), *RACES_OF_FORMAT_2[name]) == "serial"
+
+
+@pytest.mark.soaked
+@pytest.mark.parametrize(
+    ("level", "routines"), [("repeatable read", ["put_entities"]), ("read committed", ["put_entities", "define_type"])]
+)
+def test_random_rounds_find_such_races_in_format_2(new_database, format_2, level, routines):
+    """They are given only the routines and the isolation level. The soak shows that the same rounds now pass."""
+
+    def has_serial_orders(dsn, rounds):
+        writer = Writer(Random(0), is_alone=False, routines=routines, topics=["records"])
+        with closing(Referee(dsn)) as referee, closing(Scheduler(dsn, 3)) as scheduler:
+            try:
+                interleave(referee, scheduler, "parallel", writer, range(1, rounds), [level])
+            except NoSerialOrder as failure:
+                print(failure)
+                return False
+        return True
+
+    assert not has_serial_orders(new_database(f"TEMPLATE {format_2}"), 1000)
+    if SOAK:
+        assert has_serial_orders(new_database(), 200)

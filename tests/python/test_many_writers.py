@@ -14,14 +14,14 @@ from tests.support.cluster import connect, crash, standby_of, wait_until
 from tests.support.concurrency import ISOLATIONS, in_background
 from tests.support.data import SOAK
 from tests.support.referee import Referee
-from tests.support.rounds import next_round
+from tests.support.rounds import next_round, round_numbers
 from tests.support.transactions import Session
 from tests.support.writer import Writer
 
 WRITERS = 8
-CRASHES, BURSTS_BETWEEN = (10, 12) if SOAK else (1, 6)
+BURSTS, BURSTS_PER_CRASH = (130, 12) if SOAK else (12, 8)
 MODES = ["parallel", "parallel", "serial", "parallel", "parallel"]
-NEXT_CHANGES = "SELECT seq, kind, entity_id::text, coalesce(version_id::text, path) FROM everwas.changes(%s, 7)"
+NEXT_CHANGES = "SELECT seq, kind, entity_id::text FROM everwas.changes(%s, 7)"
 
 
 class Follower:
@@ -45,7 +45,7 @@ class Follower:
 
     def check(self, referee):
         """It has all of the feed, in order, and beyond that only what has been deleted since."""
-        feed = {row[:4] for row in referee.feed}
+        feed = {row[:3] for row in referee.feed}
         wait_until(lambda: self.last_seq >= max(feed, default=[0])[0] or self.reading.done(), "a follower")
         rows = list(self.rows)
         assert rows == sorted(set(rows))
@@ -84,10 +84,10 @@ def test_what_commits_is_what_some_serial_order_gives(own_cluster):
         closing(Follower(dsn)) as near,
         closing(Follower(standby_dsn)) as far,
     ):
-        for number in range(1, (CRASHES + 1) * BURSTS_BETWEEN):
+        for number in round_numbers(referee, BURSTS, "VERSION-6", "UNIQUE-1", "unchanged", "40001", "lost"):
             isolations = random.choices([*ISOLATIONS, ISOLATIONS[0]], k=2 * WRITERS)
             transactions = next_round(referee, writer, MODES[number % len(MODES)], isolations, most_calls=3)
-            crashes = number % BURSTS_BETWEEN == 0
+            crashes = number % BURSTS_PER_CRASH == 0
             burst(sessions, transactions, crash_when if crashes else None)
             if crashes:
                 referee.close()
@@ -97,5 +97,3 @@ def test_what_commits_is_what_some_serial_order_gives(own_cluster):
             near.check(referee)
             far.check(referee)
         referee.verify()
-    # The run must have reached what it claims to test.
-    assert referee.unreached("VERSION-6", "UNIQUE-1", "unchanged", "40001", "lost") == []

@@ -1,11 +1,13 @@
 """Keeps a model in step with a store, and fails when no order of some transactions explains what the store did."""
 
+import json
 from collections import Counter
 
 from psycopg.types.string import TextLoader
 
 from tests.support.cluster import connect, value
 from tests.support.model import ROUTINES, Call, Model
+from tests.support.model.migrating import CREATE_TRANSFORMS
 from tests.support.serial_order import Search
 from tests.support.transactions import MEMBERS, VERSION_JSON, WITNESS, Session, Transaction
 
@@ -30,14 +32,18 @@ _PARTS = {
         "SELECT schema_id, path FROM everwas.retired_fields",
         lambda m: [(owner, path) for owner, paths in m.retired.items() for path in paths],
     ),
+    "archived": ("SELECT version_id FROM everwas.archived_versions", lambda m: zip(m.archived)),
+    "closed": ("SELECT version_id FROM everwas.closed_versions", lambda m: zip(m.closed)),
     "settings": (
         # Format 2 has no such column, and always notifies.
         "SELECT is_parallel, to_jsonb(w) -> 'notifies' IS DISTINCT FROM 'false' FROM everwas.writer_turn w",
         lambda m: [(m.settings["mode"] == "parallel", m.settings["notify"])],
     ),
 }
-_FEED = """SELECT seq, kind, entity_id, coalesce(version_id::text, path), (context -> 'label')::integer
-           FROM everwas.audit_log()"""
+_FEED = """
+    SELECT seq, kind, entity_id,
+           coalesce(version_id::text, path, CASE kind WHEN 'redacted' THEN rank() OVER alike END::text), context
+    FROM everwas.audit_log() WINDOW alike AS (PARTITION BY kind, entity_id ORDER BY seq) ORDER BY seq"""
 
 
 class NoSerialOrder(AssertionError):
@@ -50,7 +56,7 @@ class Referee:
     def __init__(self, dsn):
         self.dsn, self.model, self.feed, self.seen, self.succeeded = dsn, Model(), [], Counter(), Counter()
         self.connect()
-        self.db.execute(WITNESS.encode())
+        self.db.execute((WITNESS + CREATE_TRANSFORMS).encode())
 
     def connect(self):
         self.db, self.session = connect(self.dsn), Session(self.dsn)
@@ -95,7 +101,10 @@ class Referee:
                 odd = [own for own in model.versions | versions if model.versions.get(own) != versions.get(own)]
                 return f"versions should be {[(model.versions.get(own), 'not', versions.get(own)) for own in odd]}"
             rows = {name: (set(_PARTS[name][1](model)), parts[name]) for name in parts}
-            rows["feed"] = {(*row, label) for row, (label, _) in model.feed.items()}, {row[1:] for row in feed}
+            rows["feed"] = (
+                {(*row, json.dumps(change.context, sort_keys=True)) for row, change in model.feed.items()},
+                {(*row[1:4], json.dumps(row[4], sort_keys=True)) for row in feed},
+            )
             return ", ".join(f"{name} should have {a - b}, not {b - a}" for name, (a, b) in rows.items() if a != b)
 
         search = Search(transactions, differences)
@@ -105,7 +114,8 @@ class Referee:
             )
         self._check_feed(model, feed)
         model.begin_call()
-        self.model, self.feed = model, feed
+        model.seqs = {row[0]: row[1:4] for row in feed}
+        self.model, self.feed = model, [row[:4] for row in feed]
         self._count(transactions)
         # It takes as long as all the rest of a round.
         if self.seen["rounds"] % 5 == 0:
@@ -114,18 +124,20 @@ class Referee:
     def _check_feed(self, model, feed):
         """Old rows keep their seqs, and new ones follow: a transaction's in its order, and each after its grounds."""
         last_seq = self.feed[-1][0] if self.feed else 0
-        assert {row for row in feed if row[0] <= last_seq} <= set(self.feed)
+        assert {row[:4] for row in feed if row[0] <= last_seq} <= set(self.feed)
         places, ranks = {row[1:4]: row[0] for row in feed}, {}
         assert len(places) == len(set(places.values())) == len(feed)
-        for seq, kind, entity, detail, label in (row for row in feed if row[0] > last_seq):
-            rank = model.feed[kind, entity, detail][1]
+        for seq, kind, entity, detail, context in (row for row in feed if row[0] > last_seq):
+            rank, label = model.feed[kind, entity, detail].rank, context["label"]
             assert rank >= ranks.get(label, 0), feed
             ranks[label] = rank
-            if version := model.versions.get(detail):
+            # An archived version is not judged again, so its targets may be long gone.
+            if kind == "saved":
+                version = model.versions[detail]
                 targets = [target for path, target in model.findings(version) if path != "fault"]
                 for ground in filter(None, [version["previousVersionId"], version["schemaVersionId"], *targets]):
                     if ground in model.versions:
-                        assert places["saved", model.entity_of(ground), ground] < seq, feed
+                        assert places[model.row_of(ground)] < seq, feed
                     else:
                         assert places["deleted", model.entity_of(ground), None] > seq, feed
 

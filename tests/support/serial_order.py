@@ -13,7 +13,7 @@ The feed cannot give that order: a transaction that wrote nothing has no place i
 import math
 from dataclasses import dataclass
 
-from tests.support.model.state import Rejected, Undecided, Unwritten
+from tests.support.model.outcomes import Rejected, Undecided, Unwritten
 
 
 @dataclass(eq=False)
@@ -117,7 +117,7 @@ class Search:
         def entered(before, choices):
             entering = before.copy()
             written = None if attempt.problem and not attempt.written else attempt.written
-            entering.begin_call(piece.transaction.label, written, choices, attempt.call.routine.is_unordered)
+            entering.begin_call(piece.transaction.context, written, choices, attempt.call.routine.is_unordered)
             return entering
 
         all_steps = (*steps, (model, choices))

@@ -39,6 +39,7 @@ WITNESS = f"""
     for table, event in _WITNESSED.items()
 )
 _OPENINGS = ["SET CONSTRAINTS ALL IMMEDIATE", "SET LOCAL session_replication_role = replica"]
+_MADE_UP = {"recorded_at", "recordedAt", "trial"}
 _clock, _labels = itertools.count(), itertools.count()
 
 
@@ -70,28 +71,30 @@ class Transaction:
     Its `fate` is committed, rolled back, a SQLSTATE, or unknown if the connection was lost during its commit.
     """
 
-    def __init__(self, *calls, isolation=ISOLATIONS[0], undoes=None, commits=True, opening="SELECT"):
+    def __init__(self, *calls, isolation=ISOLATIONS[0], undoes=None, commits=True, opening="SELECT", job=0):
         self.calls, self.isolation, self.undoes, self.commits, self.opening = calls, isolation, undoes, commits, opening
         self.label, self.attempts, self.fate, self.began, self.ended = next(_labels), [], None, None, math.inf
+        self.context = {"label": self.label, "job": job, "actor": "ann"}
 
     @property
     def is_procedure(self):
         return self.calls[0].routine.is_procedure
 
     def __repr__(self):
-        heading = f"{self.label}: [{self.began}..{self.ended}] {self.isolation}, {self.opening}, {self.fate}"
+        heading = f"{self.context}: [{self.began}..{self.ended}] {self.isolation}, {self.opening}, {self.fate}"
         return "\n    ".join([heading, *map(repr, self.attempts)])
 
 
 def some_transaction(writer, isolation, most_calls, first_routine=None):
     first = writer.call(first_routine)
     if first.routine.is_procedure:
-        return Transaction(first, isolation=isolation)
+        return Transaction(first, isolation=isolation, job=writer.job())
     more = (writer.call() for _ in range(writer.random.randrange(most_calls)))
     calls = [first, *(call for call in more if not call.routine.is_procedure)]
     return Transaction(
         *calls,
         isolation=isolation,
+        job=writer.job(),
         undoes={n for n in range(len(calls)) if writer.chance(0.1)} if writer.chance(0.6) else None,
         commits=writer.chance(0.93),
         opening=writer.random.choice(_OPENINGS) if writer.chance(0.15) else "SELECT",
@@ -116,7 +119,7 @@ class Session:
         try:
             self.db.execute(
                 f"SET default_transaction_isolation = '{transaction.isolation}'; "
-                f"SET everwas.context = '{json.dumps({'label': transaction.label})}'"
+                f"SET everwas.context = '{json.dumps(transaction.context)}'"
             )
             if transaction.is_procedure:
                 # It commits by itself, so an error leaves open how far it got.
@@ -164,14 +167,14 @@ class Session:
         verb = "CALL" if call.routine.is_procedure else "SELECT * FROM"
         names = ", ".join(f"{name} => %s" for name in call.arguments)
         try:
-            cursor = self.db.execute(f"{verb} everwas.{call.name}({names})", list(map(_sent, call.arguments.values())))
+            cursor = self.db.execute(f"{verb} everwas.{call.name}({names})", list(map(sent, call.arguments.values())))
         except psycopg.Error as error:
             if not (error.sqlstate or "").startswith("PT"):
                 error.add_note(repr(transaction))
                 raise
             attempt.problem = json.loads(error.diag.message_detail)
         else:
-            rows = _timeless(cursor.fetchall())
+            rows = _foreseeable(cursor.fetchall())
             if [column.name for column in cursor.description] == [call.name]:
                 attempt.result = None if rows[0][call.name] == "" else rows[0][call.name]
             else:
@@ -188,15 +191,15 @@ class Session:
             self._attempt.changed.add(detail)
 
 
-def _sent(argument):
+def sent(argument):
     if isinstance(argument, tuple):
         return "{" + ",".join(map(json.dumps, argument)) + "}"
     return Jsonb(argument) if isinstance(argument, dict | list) else argument
 
 
-def _timeless(result):
+def _foreseeable(result):
     if isinstance(result, list):
-        return list(map(_timeless, result))
+        return list(map(_foreseeable, result))
     if isinstance(result, dict):
-        return {name: _timeless(part) for name, part in result.items() if name not in ("recorded_at", "recordedAt")}
+        return {name: _foreseeable(part) for name, part in result.items() if name not in _MADE_UP}
     return result

@@ -20,21 +20,35 @@ FIELDS = {
     "tabs": array_of("object", fields=_TAB),
     "any": field("json"),
 }
+OLD_FIELDS = {name: FIELDS[name] for name in ("title", "count", "held")} | {"page": field("object", fields={})}
+_CHANGES = [{}, {}, {"count": FIELDS["count"] | {"required": True}}, {"held": field("reference")}]
 TOPICS = sorted({topic for routine in ROUTINES.values() for topic in routine.weights})
+
+
+def _declared(fields, content):
+    def part(definition, value):
+        is_object = definition["type"] == "object" and isinstance(value, dict)
+        return _declared(definition["fields"], value) if is_object else value
+
+    return {name: part(fields[name], value) for name, value in content.items() if name in fields}
 
 
 class Writer:
     """Beside others it makes few mistakes and small calls, and returns to the same things, so that calls meet."""
 
-    def __init__(self, random, is_alone):
-        self.random, self.is_alone, self.count, self.sent, self.made = random, is_alone, 0, [], []
+    def __init__(self, random, is_alone, routines=ROUTINES, topics=TOPICS):
+        self.random, self.is_alone, self.routines, self.topics = random, is_alone, routines, topics
+        self.count, self.round, self.sent, self.made = 0, 0, [], []
 
-    def turn_to(self, model, topic):
-        self.model, self.topic, self.picked = model, topic, []
+    def weights(self, topic):
+        return {name: ROUTINES[name].weights.get(topic, 0) for name in self.routines}
+
+    def turn_to(self, model, topic, favourites):
+        self.model, self.topic, self.picked, self.round = model, topic, favourites, self.round + 1
 
     def call(self, name=None):
         if not name:
-            [name] = self.random.choices(list(ROUTINES), [r.weights.get(self.topic, 0) for r in ROUTINES.values()])
+            [name] = self.random.choices(list(self.routines), self.weights(self.topic).values())
             again = [call for call in self.made[-8:] if call.name == name]
             if again and self.chance(0.2):
                 return self.random.choice(again)
@@ -66,21 +80,46 @@ class Writer:
         chain = self.model.chains.get(self.model.type_named(name))
         return {"schema_version_id": self.random.choice(chain)} if chain and self.chance(0.15) else {}
 
+    def older_writer(self, name):
+        chain = self.model.chains.get(self.model.type_named(name))
+        if self.topic == "types" and chain and self.chance(0.6):
+            return {"schema_version_id": self.pick(chain[-3:]), "keep_newer": self.chance(0.8)}
+        return self.own_schema(name)
+
+    def known_to(self, older_writer, content):
+        """Without the fields that its Schema version lacks."""
+        if not (schema := self.model.versions.get(older_writer.get("schema_version_id"))) or self.slips(0.2):
+            return content
+        return _declared(schema["content"]["fields"], content)
+
+    def job(self):
+        """Transactions that are near in time often share one. Beside others, a job ends with its round."""
+        return (1 + self.round // 3 if self.is_alone else 2 * self.round) + self.random.randrange(2)
+
     def type_name(self):
         return WINDOWS if self.topic == "activity" else self.pick("aaaabc" if self.is_alone else "aaaaaaab")
 
     def fields(self, name=None):
+        if self.topic == "types" and self.chance(0.6):
+            return FIELDS | self.random.choice(_CHANGES) if self.chance(0.5) else OLD_FIELDS
         if (type_id := self.model.type_named(name)) and self.chance(0.7):
             fields = self.random.choice(self.model.chain(type_id))["content"]["fields"]
             return fields | {"count": FIELDS["count"] | {"maximum": self.random.choice([2, 3, 4, 4])}}
         fields = {name: definition for name, definition in FIELDS.items() if not self.slips(0.2)}
         return fields | ({"id": field("string")} if self.slips(0.05) else {})
 
-    def entity(self):
-        heads = [head for head in self.model.current() if self._is_activity(head) == (self.topic == "activity")]
+    def entity(self, category=None):
+        heads = self.model.current(None if self.slips(0.1) else category)
+        heads = [head for head in heads if self._is_activity(head) == (self.topic == "activity")]
         if heads and not self.slips(0.1):
             return self.pick([head["entityId"] for head in heads])
         return self.random.choice([*list(self.model.tombstones.values())[-3:], self._fresh()])
+
+    def earlier_version(self):
+        heads = [head for head in self.model.current() if self._may_correct(head)]
+        if not heads or self.slips(0.05):
+            return self.random.choice([*list(self.model.tombstones)[-3:], self._fresh()])
+        return self.random.choice(self.model.chains[self.pick([head["entityId"] for head in heads])][-3:])
 
     def record(self, name, needs=()):
         """Content for a type: often one that it has, or nearly."""
@@ -89,6 +128,7 @@ class Writer:
         if (entities := [head["entityId"] for head in self.model.current_of(type_id)]) and self.chance(0.6):
             content = self.model.head(self.pick(entities))["content"]
             changed = self.random.choice([None, None, "count", "count", "count", "title", "held", "link"])
+            changed = "held" if self.topic == "endings" and self.chance(0.3) else changed
             content = content | ({changed: self._value(FIELDS[changed])} if changed in fields else {})
         else:
             content = self._object(fields)
@@ -97,6 +137,8 @@ class Writer:
     def correction(self):
         """A version's id, and content to follow it."""
         heads = [head for head in self.model.current() if self._may_correct(head)]
+        if self.topic in ("endings", "types"):
+            heads = [head for head in heads if head["category"] == "business"]
         if not heads or self.slips(0.05):
             return self.random.choice([*list(self.model.tombstones)[-3:], self._fresh()]), {}
         entity = self.pick([head["entityId"] for head in heads])

@@ -10,8 +10,9 @@ To add a routine, write two functions in the module of its idea: one that makes 
 import importlib
 import pkgutil
 
+from tests.support.model.outcomes import Rejected
 from tests.support.model.registry import ROUTINES, Call
-from tests.support.model.state import Model, Rejected
+from tests.support.model.state import Model
 
 __all__ = ["ROUTINES", "Call", "Model", "Rejected"]
 

@@ -6,9 +6,9 @@ from collections import namedtuple
 
 from tests.support.cluster import ROOT
 from tests.support.model.definitions import equal_schema
+from tests.support.model.outcomes import Rejected
 from tests.support.model.registry import routine
 from tests.support.model.saving import new_version, save, successor
-from tests.support.model.state import Rejected
 
 # These definitions are part of the format.
 OWN_TYPES = tomllib.loads((ROOT / "procedures/activity/standard_types.toml").read_text())["others"]
@@ -25,7 +25,8 @@ def ensure_type(model, content):
 
 
 def current_of_own(model, kind):
-    return model.current_of(model.type_named(OWN_TYPES[kind]["resourceName"]))
+    """An archived rule applies nowhere, but an archived observer is still its bucket's."""
+    return model.current_of(model.type_named(OWN_TYPES[kind]["resourceName"]), include_archived=kind == "observers")
 
 
 def ensure_rule(model, kind, content):
@@ -89,7 +90,7 @@ def some_category(writer):
     return {"name": name, "pattern": pattern, "ignore_case": writer.chance(0.8)}
 
 
-@routine(some_category, activity=1)
+@routine(some_category, is_unordered=True, activity=1)
 def add_category(model, name, pattern, ignore_case=True):
     require_pattern(pattern)
     if not all(part.strip() for part in name.split("/")):

@@ -19,7 +19,7 @@ def some_type(writer):
     return {"resource_name": name, "fields": writer.fields(name), "revert": writer.chance(0.7)} | texts
 
 
-@routine(some_type, may_idle=True, records=3)
+@routine(some_type, may_idle=True, records=3, types=5)
 def define_type(model, resource_name, fields, display_name=None, description=None, revert=True):
     given = {"displayName": display_name, "description": description, "resourceName": resource_name, "fields": fields}
     given = {name: value for name, value in given.items() if value is not None}

@@ -1,14 +1,15 @@
 """Deleting one entity, and forgetting a range."""
 
 from tests.support.data import at
+from tests.support.model.outcomes import Rejected
 from tests.support.model.registry import routine
-from tests.support.model.state import Rejected
 
 
 def remove(model, entity):
     for own in model.chains.pop(entity):
         del model.versions[own]
         model.tombstones[own] = entity
+        model.archived, model.closed = model.archived - {own}, model.closed - {own}
     model.retired.pop(entity, None)
     model.finished.pop(entity, None)
     model.indexes = {index: is_unique for index, is_unique in model.indexes.items() if index[0] != entity}
@@ -16,12 +17,12 @@ def remove(model, entity):
     model.announce("deleted", entity)
 
 
-@routine(lambda writer: {"entity_id": writer.entity()}, records=5, activity=4)
+@routine(lambda writer: {"entity_id": writer.entity()}, records=5, activity=4, endings=2, types=1)
 def delete_entity(model, entity_id):
     model.require_entity(entity_id)
     if entity_id not in model.chains:
         return
-    if model.current_of(entity_id):
+    if model.current_of(entity_id, include_archived=True):
         raise Rejected(409, "HISTORY-9")
     if model.restrainers(entity_id):
         raise Rejected(409, "REFERENCE-2")

@@ -1,9 +1,10 @@
 """Indexes, and saving by a unique key."""
 
+from tests.support.model.newer_fields import with_newer_fields
+from tests.support.model.outcomes import Rejected
 from tests.support.model.registry import routine
 from tests.support.model.saving import new_version, save, successor
 from tests.support.model.shortcuts import as_row, require_schema
-from tests.support.model.state import Rejected
 
 KEYS = [("/title",), ("/title",), ("/count",), ("/title", "/link"), ("/any",)]
 
@@ -12,7 +13,13 @@ def some_paths(writer):
     return {"resource_name": writer.type_name(), "paths": writer.pick(KEYS)}
 
 
-@routine(lambda writer: some_paths(writer) | {"is_unique": writer.chance(0.8)}, may_idle=True, records=1.5)
+@routine(
+    lambda writer: some_paths(writer) | {"is_unique": writer.chance(0.8)},
+    may_idle=True,
+    records=1.5,
+    endings=0.5,
+    types=0.5,
+)
 def define_index(model, resource_name, paths, is_unique=False):
     type_id = model.require_type(resource_name)
     declared = {name for schema in model.chain(type_id) for name in model.stripped(schema)["content"]["fields"]}
@@ -32,11 +39,12 @@ def some_put(writer):
     name = writer.type_name()
     key = writer.pick(writer.model.unique_paths(writer.model.type_named(name)) or KEYS)
     contents = [writer.record(name, needs=[path[1:] for path in key]) for _ in range(writer.random.randint(1, 3))]
-    return {"resource_name": name, "key": key, "contents": contents} | writer.own_schema(name)
+    older = writer.older_writer(name)
+    return {"resource_name": name, "key": key, "contents": [writer.known_to(older, c) for c in contents]} | older
 
 
-@routine(some_put, records=8)
-def put_entities(model, resource_name, key, contents, schema_version_id=None):
+@routine(some_put, records=8, endings=4, types=6)
+def put_entities(model, resource_name, key, contents, schema_version_id=None, keep_newer=False):
     type_id = model.require_type(resource_name)
     schema = require_schema(model, type_id, schema_version_id)
     if sorted(key) not in map(sorted, model.unique_paths(type_id)):
@@ -47,14 +55,19 @@ def put_entities(model, resource_name, key, contents, schema_version_id=None):
         raise Rejected(400).at(keys.index(None))
     rows = []
     for index, (version, value) in enumerate(zip(versions, keys, strict=True)):
-        holder = model.holder_of(type_id, key, value)
-        if holder and model.stripped(holder)["content"] == version["content"]:
-            rows.append(as_row(holder) | {"outcome": "unchanged"})
-            continue
-        if holder:
-            version = successor(holder, version["content"]) | {"schemaVersionId": schema}
         try:
-            rows.append(as_row(save(model, version)) | {"outcome": "updated" if holder else "created"})
+            rows.append(_put(model, version, model.holder_of(type_id, key, value), keep_newer))
         except Rejected as rejection:
             raise rejection.at(index) from None
     return rows
+
+
+def _put(model, version, holder, keep_newer):
+    if not holder:
+        return as_row(save(model, version)) | {"outcome": "created"}
+    version = successor(holder, version["content"]) | {"schemaVersionId": version["schemaVersionId"]}
+    if keep_newer:
+        version = with_newer_fields(model, version)
+    if model.stripped(holder)["content"] == version["content"]:
+        return as_row(holder) | {"outcome": "unchanged"}
+    return as_row(save(model, version)) | {"outcome": "updated"}

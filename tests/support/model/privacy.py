@@ -34,7 +34,7 @@ def add_privacy_rule(model, pattern, action="hide", batch_size=None, dry_run=Fal
     if not dry_run:
         ensure_rule(model, "privacy_rules", {"pattern": pattern, "action": action})
         model = yield
-    entities = [head["entityId"] for head in model.current_of(type_id)]
+    entities = [head["entityId"] for head in model.current_of(type_id, include_archived=True)]
     matched = [e for e in entities if any(is_private(version["content"], [pattern]) for version in model.chain(e))]
     if not dry_run:
         _remove_private(model, matched, [pattern], action)
@@ -52,7 +52,7 @@ def _remove_private(model, contents, patterns, action):
                 doomed.append(head["entityId"])
                 continue
             content = hidden(content, patterns)
-        clean = save(model, new_version("business", content, seen["schemaVersionId"]))
+        clean = save(model, new_version("business", content, model.open_schema(seen["schemaVersionId"])))
         save_unless_deleted(model, successor(head, head["content"] | {"contentVersionId": clean["versionId"]}))
     for entity in doomed + [entity for entity in contents if not model.restrainers(entity)]:
         remove(model, entity)

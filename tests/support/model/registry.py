@@ -28,7 +28,7 @@ def routine(some_arguments, is_unordered=False, may_idle=False, **weights):
 
     `some_arguments` takes a Writer. Lists and dicts are sent as jsonb, and tuples as arrays.
     `weights` says how often to call it under each topic; calls of one topic run beside each other.
-    With `is_unordered`, the rows of one call may come in any order in the feed.
+    With `is_unordered`, the rows of one call may come in any order in the feed, and may count as several calls.
     With `may_idle`, the manual says that a call which changes nothing waits for no one, so it holds no lock either.
     """
 

@@ -1,8 +1,8 @@
 """Retiring a field: record it, rewrite the versions, and then the definitions. Others may write in between."""
 
 from tests.support.model.content import can_hold, names_of, undeclared, without
+from tests.support.model.outcomes import Rejected
 from tests.support.model.registry import routine
-from tests.support.model.state import Rejected
 
 RETIRABLE = ["/held", "/title", "/link", "/page", "/page/title", "/tabs/*/to~1~0", "/any/*/title", "/tabs/*"]
 
@@ -12,7 +12,7 @@ def some_field(writer):
     return {"resource_name": writer.type_name(), "path": path} | writer.pace()
 
 
-@routine(some_field, records=1, activity=0.2)
+@routine(some_field, records=1, types=0.3, activity=0.2)
 def retire_field(model, resource_name, path, batch_size=None, dry_run=False):
     names, type_id, changed = names_of(path), None, None
     if dry_run:

@@ -3,8 +3,9 @@
 import re
 
 from tests.support.model.content import is_v7, period
+from tests.support.model.outcomes import Rejected
 from tests.support.model.registry import routine
-from tests.support.model.state import TARGETS, Rejected
+from tests.support.model.state import TARGETS
 
 ZONES = {None, "UTC", "Europe/Oslo"}
 
@@ -24,7 +25,7 @@ def some_submission(writer):
     return {"versions": writer.batch(skip_deleted), "atomic": writer.chance(0.3), "skip_deleted": skip_deleted}
 
 
-@routine(some_submission, records=5)
+@routine(some_submission, records=5, endings=1, types=1)
 def submit(model, versions, atomic=False, skip_deleted=False):
     receipts, left_out = [], set()
     for index, version in enumerate(versions):
@@ -52,8 +53,8 @@ def save_unless_deleted(model, version):
     return None
 
 
-def save(model, version, left_out=()):
-    """Returns the version as it is stored."""
+def save(model, version, left_out=(), is_checked_later=False):
+    """Returns the version as it is stored. With `is_checked_later`, the caller calls `check_among_others`."""
 
     def is_gone(version_id):
         return version_id in model.tombstones or (version_id in left_out and version_id not in model.versions)
@@ -76,6 +77,8 @@ def save(model, version, left_out=()):
     if category == "business":
         if model.versions.get(schema, {}).get("category") != "entity_schema":
             raise Rejected(400, "SCHEMA-3", for_deleted=is_gone(schema))
+        if schema in model.closed:
+            raise Rejected(409, "SCHEMA-16")
         version = model.stripped(version)
     targets = _check_content(model, version)
 
@@ -92,14 +95,21 @@ def save(model, version, left_out=()):
     {"business": _check_business, "entity_schema": _check_type, "observation": _check_observation}.get(
         category, lambda *_: None
     )(model, version, head)
+    if category == "business" and not is_checked_later:
+        check_among_others(model, version)
+    return write(model, version)
 
+
+def write(model, version, archives=False):
     version = model.with_ids(version)
     entity, own = version["entityId"], version["versionId"]
-    if category == "observation":
+    if version["category"] == "observation":
         model.observed_type[own] = model.type_of(model.observed(version))
     model.versions[own] = version
-    model.chains[entity] = [*chain, own]
-    model.announce("saved", entity, own)
+    model.chains[entity] = [*model.chains.get(entity, []), own]
+    if archives:
+        model.archived |= {own}
+    model.announce(*model.row_of(own))
     return version
 
 
@@ -142,6 +152,13 @@ def _check_business(model, version, _):
         is_right = peer["category"] == "business" and model.type_of(peer) == model.type_named("a")
         if not is_right:
             raise Rejected(400, "REFERENCE-1")
+
+
+def check_among_others(model, version):
+    """The rules that rest on other entities' current versions."""
+    held = model.entity_of(model.target_of(version, onDelete="restrict"))
+    if held and held != version["entityId"] and model.is_archived(held):
+        raise Rejected(409, "REFERENCE-2")
     type_id = model.type_of(version)
     for paths in model.unique_paths(type_id):
         if model.holder_of(type_id, paths, model.key_of(version, paths), other_than=version["entityId"]):

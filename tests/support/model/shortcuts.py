@@ -1,8 +1,9 @@
 """Saving one version, whose ids the store may make up."""
 
+from tests.support.model.newer_fields import with_newer_fields
+from tests.support.model.outcomes import Rejected
 from tests.support.model.registry import routine
 from tests.support.model.saving import new_version, save
-from tests.support.model.state import Rejected
 
 _COLUMNS = ["entity_id", "version_id", "previous_version_id", "category", "schema_version_id", "content"]
 
@@ -17,13 +18,13 @@ def require_schema(model, type_id, schema):
     return schema or (type_id and model.chains[type_id][-1])
 
 
-def _save_one(model, category, content, type_id=None, schema=None, entity=None, own=None, previous=None):
+def _save_one(model, category, content, type_id=None, schema=None, entity=None, own=None, previous=None, keep=False):
     if first := model.versions.get(own):
         entity = entity or first["entityId"]
         if first["schemaVersionId"] in model.chains.get(type_id, []):
             schema = schema or first["schemaVersionId"]
-    schema = require_schema(model, type_id, schema)
-    return [as_row(save(model, new_version(category, content, schema, entity, own, previous)))]
+    version = new_version(category, content, require_schema(model, type_id, schema), entity, own, previous)
+    return [as_row(save(model, with_newer_fields(model, version) if keep else version))]
 
 
 def some_creation(writer):
@@ -31,7 +32,7 @@ def some_creation(writer):
     return {"resource_name": name, "content": writer.record(name)} | writer.own_ids() | writer.own_schema(name)
 
 
-@routine(some_creation, records=4)
+@routine(some_creation, records=4, endings=3, types=3)
 def create_entity(model, resource_name, content, version_id=None, entity_id=None, schema_version_id=None):
     type_id = model.require_type(resource_name)
     return _save_one(model, "business", content, type_id, schema_version_id, entity_id, version_id)
@@ -39,17 +40,20 @@ def create_entity(model, resource_name, content, version_id=None, entity_id=None
 
 def some_update(writer):
     previous, content = writer.correction()
-    arguments = {"previous_version_id": previous, "content": content} | writer.own_ids(["version_id"])
-    return arguments | (writer.own_schema(writer.type_name()) if writer.topic == "records" else {})
+    older = {} if writer.topic == "activity" else writer.older_writer(writer.type_name())
+    return (
+        {"previous_version_id": previous, "content": writer.known_to(older, content)}
+        | older
+        | writer.own_ids(["version_id"])
+    )
 
 
-@routine(some_update, records=5, activity=3)
-def update_entity(model, previous_version_id, content, version_id=None, schema_version_id=None):
-    if not (previous := model.versions.get(previous_version_id)):
-        raise Rejected(410 if previous_version_id in model.tombstones else 404)
+@routine(some_update, records=5, activity=3, endings=6, types=6)
+def update_entity(model, previous_version_id, content, version_id=None, schema_version_id=None, keep_newer=False):
+    previous = model.require_version(previous_version_id)
     type_id = model.type_of(previous) if previous["category"] == "business" else None
-    entity, category = previous["entityId"], previous["category"]
-    return _save_one(model, category, content, type_id, schema_version_id, entity, version_id, previous_version_id)
+    ids = schema_version_id, previous["entityId"], version_id, previous_version_id
+    return _save_one(model, previous["category"], content, type_id, *ids, keep=keep_newer)
 
 
 def some_observation(writer):

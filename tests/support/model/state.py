@@ -2,40 +2,14 @@
 
 import copy
 import json
+from collections import namedtuple
 
 from tests.support.model.content import period, undeclared, walk, without
+from tests.support.model.outcomes import Rejected, Undecided, Unwritten
 
 TARGETS = {"observerVersionId": "business", "contentVersionId": "business", "inputSetVersionId": "input_set"}
-
-
-class Rejected(Exception):
-    """`rules` holds each rule that may be reported. It equals the store's problems that it allows."""
-
-    def __init__(self, status, *rules, for_deleted=False):
-        self.status, self.rules, self.for_deleted, self.index = status, set(rules) or {None}, for_deleted, None
-
-    def at(self, index):
-        self.index = index
-        return self
-
-    def __eq__(self, problem):
-        return (
-            isinstance(problem, dict)
-            and problem.get("status") == self.status
-            and problem.get("rule") in self.rules
-            and self.index in (None, problem.get("index"))
-        )
-
-    def __repr__(self):
-        return f"Rejected({self.status}, {self.rules}, index={self.index})"
-
-
-class Undecided(Exception):
-    """The store has this many choices here. The caller tries again with each of them."""
-
-
-class Unwritten(Exception):
-    """The model saves a version that the store did not."""
+# `rank` orders one transaction's rows. `call` is None where a routine may count as several calls.
+Change = namedtuple("Change", "context rank call")
 
 
 class Model:
@@ -44,8 +18,11 @@ class Model:
     def __init__(self):
         self.versions, self.chains, self.tombstones, self.observed_type = {}, {}, {}, {}
         self.retired, self.finished, self.indexes, self.settings = {}, {}, {}, {"mode": "serial", "notify": True}
-        # For each row (kind, entity, version or path): the transaction that wrote it, and its rank in that.
+        self.archived, self.closed = frozenset(), frozenset()
+        # The Change of each row, which is a kind, an entity, and a version, a path or the number of a redaction.
         self.feed = {}
+        # The row at each seq. The store makes those up, so the referee fills this in after each round.
+        self.seqs = {}
         self.begin_call()
 
     def copy(self):
@@ -54,12 +31,21 @@ class Model:
         return twin
 
     def facts(self):
-        return self.versions, self.tombstones, self.retired, self.finished, self.indexes, self.settings
+        contexts = {row: change.context for row, change in self.feed.items()}
+        marks = self.retired, self.finished, self.archived, self.closed
+        return self.versions, self.tombstones, marks, self.indexes, self.settings, contexts
 
-    def begin_call(self, label=None, written=None, choices=(), is_unordered=False):
+    def begin_call(self, context=None, written=None, choices=(), is_unordered=False):
         """`written` has the versions that the store saved in this call, or is None if it refused."""
-        self.label, self.written, self.choices, self.is_unordered = label, written, list(choices), is_unordered
+        self.context, self.written, self.choices, self.is_unordered = context, written, list(choices), is_unordered
         self.rank = getattr(self, "rank", 0) + 1
+        self.call = None if is_unordered else self.rank
+
+    def trial(self):
+        """A copy on which to try what the store may never have written."""
+        twin = self.copy()
+        twin.written = None
+        return twin
 
     def either(self, options):
         """One of several things that the manual allows."""
@@ -86,7 +72,10 @@ class Model:
 
     def announce(self, kind, entity, detail=None):
         self.rank += not self.is_unordered
-        self.feed[kind, entity, detail] = (self.label, self.rank)
+        self.feed[kind, entity, detail] = Change(self.context, self.rank, self.call)
+
+    def row_of(self, version_id):
+        return "archived" if version_id in self.archived else "saved", self.entity_of(version_id), version_id
 
     def type_of(self, version):
         schema = self.versions.get(version["schemaVersionId"])
@@ -108,8 +97,22 @@ class Model:
         """In the order of their making, which, unlike that of their ids, a seed fixes."""
         return [version for version in map(self.head, self.chains) if category in (None, version["category"])]
 
-    def current_of(self, type_id):
-        return [version for version in self.current("business") if self.type_of(version) == type_id]
+    def live(self):
+        return [version for version in self.current("business") if version["versionId"] not in self.archived]
+
+    def current_of(self, type_id, include_archived=False):
+        heads = self.current("business") if include_archived else self.live()
+        return [version for version in heads if self.type_of(version) == type_id]
+
+    def is_archived(self, entity):
+        return self.chains[entity][-1] in self.archived
+
+    def is_earlier(self, schema, other):
+        chain = self.chains.get(self.entity_of(other), [])
+        return other in chain and schema in chain[: chain.index(other)]
+
+    def open_schema(self, schema):
+        return self.chains[self.entity_of(schema)][-1] if schema in self.closed else schema
 
     def type_named(self, name):
         return next(
@@ -124,6 +127,19 @@ class Model:
     def require_entity(self, entity):
         if entity not in self.chains and not self.is_deleted(entity):
             raise Rejected(404)
+
+    def require_version(self, own):
+        if own not in self.versions:
+            raise Rejected(410 if own in self.tombstones else 404)
+        return self.versions[own]
+
+    def require_business(self, entity):
+        self.require_entity(entity)
+        if entity not in self.chains:
+            raise Rejected(410)
+        if self.head(entity)["category"] != "business":
+            raise Rejected(400)
+        return self.head(entity)
 
     def without_retired(self, type_id, content, category="business"):
         for names in self.retired.get(type_id, {}).values():
@@ -146,6 +162,11 @@ class Model:
             return [(f"/content/{name}", content[name]) for name in TARGETS if content[name]]
         return [(f"/content/members/{n}", member) for n, member in enumerate(content.get("members", []))]
 
+    def faults(self, version):
+        """The rules that a business version's content breaks, where retired fields no longer count."""
+        fields = self.stripped(self.versions[version["schemaVersionId"]])["content"]["fields"]
+        return [rule for path, rule in self.findings(version, fields) if path == "fault"]
+
     def references(self):
         return {
             (own, path, target, self.entity_of(target))
@@ -161,7 +182,7 @@ class Model:
         return next((version["content"].get(name) for name, d in fields if wanted.items() <= d.items()), None)
 
     def restrainers(self, entity):
-        held = ((v["entityId"], self.target_of(v, onDelete="restrict")) for v in self.current("business"))
+        held = ((v["entityId"], self.target_of(v, onDelete="restrict")) for v in self.live())
         return {holder for holder, target in held if target and self.entity_of(target) == entity != holder}
 
     def key_of(self, version, paths):

@@ -1,0 +1,98 @@
+"""Ending an entity, and bringing earlier versions back."""
+
+from tests.support.model.outcomes import Rejected
+from tests.support.model.registry import routine
+from tests.support.model.saving import check_among_others, save, successor, write
+from tests.support.model.shortcuts import as_row
+
+
+def _archived(model, head):
+    """Its content was judged when it was saved, and is not judged again."""
+    return write(model, model.stripped(successor(head, head["content"])), archives=True)
+
+
+def _reverted(model, wanted, is_checked_later=False):
+    version = successor(model.head(wanted["entityId"]), wanted["content"])
+    version["schemaVersionId"] = model.open_schema(wanted["schemaVersionId"])
+    return save(model, model.stripped(version), is_checked_later=is_checked_later)
+
+
+def _check_unrestrained(model, head):
+    if model.restrainers(head["entityId"]):
+        raise Rejected(409, "REFERENCE-2")
+
+
+def some_archiving(writer):
+    entity = writer.entity("business")
+    chain = writer.model.chains.get(entity)
+    named = {"previous_version_id": writer.random.choice(chain[-2:])} if chain and writer.chance(0.3) else {}
+    return {"entity_id": entity} | named
+
+
+@routine(some_archiving, endings=6, records=1, types=1, activity=1)
+def archive_entity(model, entity_id, previous_version_id=None):
+    head = model.require_business(entity_id)
+    if model.is_archived(entity_id):
+        return [as_row(head)]
+    if previous_version_id not in (None, head["versionId"]):
+        raise Rejected(409, "VERSION-6")
+    _check_unrestrained(model, head)
+    return [as_row(_archived(model, head))]
+
+
+@routine(lambda writer: {"version_id": writer.earlier_version()}, endings=4, records=1, types=1.5, activity=0.5)
+def revert_entity(model, version_id):
+    wanted = model.require_version(version_id)
+    if version_id in model.archived:
+        return archive_entity(model, wanted["entityId"])
+    return [as_row(_reverted(model, wanted))]
+
+
+def some_undoing(writer):
+    jobs = [change.context["job"] for row, change in writer.model.feed.items() if row[0] != "deleted"]
+    # Beside others it names only jobs that have ended, since undo does not hold off a job's further saves.
+    job = writer.job() if writer.is_alone and writer.chance(0.4) else writer.random.choice(jobs[-8:] or [0])
+    wanted = {} if writer.slips(0.05) else {"job": job}
+    return {"context_containing": wanted, "dry_run": writer.is_alone and writer.chance(0.2)}
+
+
+@routine(some_undoing, is_unordered=True, endings=4, records=0.5, types=1, activity=0.5)
+def undo(model, context_containing, dry_run=False):
+    if not context_containing:
+        raise Rejected(400)
+    rows, wanted = [], {}
+    for entity, chain in sorted(model.chains.items()):
+        theirs = [context_containing.items() <= model.feed[model.row_of(own)].context.items() for own in chain]
+        if not any(theirs):
+            continue
+        first = theirs.index(True)
+        is_left = not all(theirs[first:]) or model.head(entity)["category"] != "business"
+        rows.append({"entity_id": entity, "outcome": "left" if is_left else "reverted" if first else "archived"})
+        if not is_left:
+            wanted[entity] = chain[first - 1] if first else None
+    if rejections := _take_back(model.trial(), wanted):
+        raise model.either(rejections)
+    if not dry_run:
+        _take_back(model, wanted)
+    return rows
+
+
+def _take_back(model, wanted):
+    """Returns the refusals. Only the state after the last version counts, or swapped keys could never go back."""
+    rejections, checks = [], []
+    for entity, own in wanted.items():
+        head, version = model.head(entity), model.versions.get(own)
+        try:
+            if not version or own in model.archived:
+                if not model.is_archived(entity):
+                    checks.append((_check_unrestrained, _archived(model, head)))
+            elif model.is_archived(entity) or any(head[m] != version[m] for m in ("schemaVersionId", "content")):
+                checks.append((check_among_others, _reverted(model, version, is_checked_later=True)))
+        except Rejected as rejection:
+            rejections.append(rejection)
+    for check, version in checks:
+        try:
+            check(model, version)
+        except Rejected as rejection:
+            rejections.append(rejection)
+    return rejections
