@@ -11405,6 +11405,63 @@ BEGIN
 END
 $body$;
 
+-- ==== activity/browsers
+-- Which applications are browsers, and whose tabs their windows can show.
+
+-- The browser that an application's name, or that part of a bucket's, stands for, and the one that it is built on.
+-- There is no row for any other name. The first that fits counts, so "Brave Browser Nightly" is not Firefox Nightly.
+CREATE FUNCTION everwas_internal.browser_named(
+    name text
+) RETURNS TABLE (browser text, built_on text)
+LANGUAGE sql STABLE AS $body$
+SELECT b.browser, b.built_on FROM (VALUES
+    ('brave', 'chrome', 'brave(browser)?'), ('edge', 'chrome', '(ms|microsoft)?edge(dev)?'),
+    ('opera', 'chrome', 'opera(gx)?'), ('vivaldi', 'chrome', 'vivaldi'), ('arc', 'chrome', 'arc'),
+    ('yandex', 'chrome', 'yandex(browser)?'), ('helium', 'chrome', 'helium'),
+    ('zen', 'firefox', 'zen(browser)?'), ('floorp', 'firefox', 'floorp'),
+    ('orion', NULL, 'orion'), ('safari', NULL, 'safari'),
+    ('chrome', NULL, '(google)?chrome(dev)?|chromium'), ('firefox', NULL, 'firefox[a-z]*|librewolf|waterfox|nightly')
+) b (browser, built_on, names)
+WHERE name COLLATE "C" ~* ('(^|[^a-z])(' || b.names || ')($|[^a-z])') LIMIT 1
+$body$;
+
+-- For each of a device's applications, the observers whose tabs its windows can show, and until when. An application
+-- that is no browser has no row.
+--
+-- A bucket serves the browser that it names, or every browser if it names none. It also stands in for those that are
+-- built on its browser, and a bucket of the unknown host stands in for every device. A stand-in serves until the first
+-- event of a better bucket, so a new bucket changes nothing before its time.
+CREATE OR REPLACE FUNCTION everwas_internal.tab_sources(
+    device text,
+    apps text[]
+) RETURNS TABLE (app text, observer_id uuid, serves_until timestamptz)
+LANGUAGE plpgsql STABLE SECURITY INVOKER
+AS $body$
+#variable_conflict use_variable
+BEGIN
+    RETURN QUERY
+    WITH buckets AS MATERIALIZED (
+        SELECT o.observer_id, o.device <> device AS is_foreign, o.first_at, n.name, b.browser
+        FROM typed_observers() o,
+             nullif(lower(substring(split_part(o.bucket, '-synced-from-', 1)
+                                    FROM '^aw-watcher-(?:android-)?web-([^_-]+)') COLLATE any_alphabet),
+                    'unknown') n (name)
+        LEFT JOIN browser_named(n.name) b ON true
+        WHERE o.resource_name = 'browser-tabs' AND o.device IN (device, 'unknown')
+    ), applications AS MATERIALIZED (
+        SELECT a.name, b.browser, b.built_on
+        FROM (SELECT DISTINCT unnest(apps)) a (name) LEFT JOIN browser_named(a.name) b ON true
+    )
+    SELECT a.name COLLATE "default", b.observer_id, coalesce(min(b.first_at) OVER (
+               PARTITION BY a.name ORDER BY (b.browser = a.built_on) IS TRUE, b.is_foreign
+               GROUPS BETWEEN UNBOUNDED PRECEDING AND 1 PRECEDING), 'infinity')
+    FROM buckets b, applications a
+    WHERE CASE WHEN b.name IS NULL THEN a.browser IS NOT NULL
+               WHEN b.browser IS NULL THEN strpos(lower(a.name COLLATE any_alphabet), b.name) > 0
+               ELSE b.browser IN (a.browser, a.built_on) END;
+END
+$body$;
+
 -- ==== activity/categories
 -- Putting what the person was doing into categories.
 
@@ -12354,46 +12411,20 @@ $body$;
 -- ==== activity/tabs
 -- Which tab a browser's window was showing.
 
--- The browser that an application's name, or that part of a bucket's, stands for; NULL for any other.
-CREATE OR REPLACE FUNCTION everwas_internal.browser_of(
-    name text
-) RETURNS text
-LANGUAGE plpgsql STABLE STRICT SECURITY INVOKER
-AS $body$
-#variable_conflict use_variable
-BEGIN
-    RETURN (
-        SELECT b.browser FROM (VALUES
-            ('firefox', 'firefox\w*|nightly|librewolf|waterfox|floorp|zen'), ('chrome', 'chrome|chromium'),
-            ('brave', 'brave'), ('edge', 'edge|msedge'), ('opera', 'opera'), ('vivaldi', 'vivaldi'),
-            ('safari', 'safari'), ('arc', 'arc'), ('yandex', 'yandex')) b (browser, names)
-        WHERE name COLLATE "C" ~* ('\m(' || b.names || ')\M') LIMIT 1);
-END
-$body$;
-
--- Those of some tabs that a device's browser can have shown, by their start: from buckets that name that browser or
--- none, on that device, or else on the unknown host. A device's own take over from their first event on.
+-- Those of some tabs that the windows of a device's application can have shown, by their start.
 CREATE OR REPLACE FUNCTION everwas_internal.tabs_for(
     tabs stretch[],
     device text,
-    browser text
+    app text
 ) RETURNS stretch[]
 LANGUAGE plpgsql STABLE SECURITY INVOKER
 AS $body$
 #variable_conflict use_variable
 BEGIN
     RETURN ARRAY(
-        WITH sources AS (
-            SELECT o.observer_id, o.device = device AS is_own,
-                   min(o.first_at) FILTER (WHERE o.device = device) OVER () AS own_since
-            FROM typed_observers() o
-            WHERE o.resource_name = 'browser-tabs' AND o.device IN (device, 'unknown')
-              AND coalesce(browser_of(substring(o.bucket FROM '^aw-watcher-(?:android-)?web-([^_-]*)')),
-                           browser) = browser
-        )
-        SELECT ROW(t.observer_id, t.observation_id, t.start_at, CASE WHEN s.is_own THEN t.end_at ELSE least(t.end_at, s.own_since) END, t.content)::stretch
-        FROM unnest(tabs) t JOIN sources s ON s.observer_id = t.observer_id
-        WHERE s.is_own OR (t.start_at >= s.own_since) IS NOT TRUE
+        SELECT ROW(t.observer_id, t.observation_id, t.start_at, least(t.end_at, s.serves_until), t.content)::stretch
+        FROM tab_sources(device, ARRAY[app]) s JOIN unnest(tabs) t ON t.observer_id = s.observer_id
+        WHERE t.start_at < s.serves_until
         ORDER BY t.start_at);
 END
 $body$;
@@ -12620,6 +12651,7 @@ BEGIN
             v_observer_id := v_window.observer_id;
             v_doing.device := coalesce((SELECT o.device FROM observers() o WHERE o.observer_id = v_observer_id),
                                        'unknown');
+            v_browsers := '{}';
             v_away_ids := (SELECT w.away_ids FROM watched_observers() w WHERE w.observer_id = v_observer_id);
             SELECT coalesce(array_agg(lower(p)), '{}'), array_agg(upper(p)), 1 INTO v_starts, v_ends, v_first
             FROM unnest(CASE WHEN v_away_ids IS NULL THEN tstzmultirange(tstzrange(from_at, to_at)) ELSE (
@@ -12634,7 +12666,8 @@ BEGIN
         v_doing.title := v_window.content ->> 'title';
         v_doing.url := nullif(v_window.content ->> 'url', '');
         IF NOT v_browsers ? v_doing.app THEN
-            v_browsers := v_browsers || jsonb_build_object(v_doing.app, browser_of(v_doing.app));
+            v_browsers := v_browsers || jsonb_build_object(
+                v_doing.app, (SELECT s.app FROM tab_sources(v_doing.device, ARRAY[v_doing.app]) s LIMIT 1));
         END IF;
         v_doing.browser := CASE WHEN v_doing.url IS NULL AND NOT v_window.content @> '{"extra": {"hiddenByRule": true}}'::jsonb
                                 THEN v_browsers ->> v_doing.app END;

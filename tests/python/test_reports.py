@@ -74,6 +74,30 @@ def test_a_site_counts_while_its_browser_is_in_front_and_someone_is_there(store,
     assert seconds(store, "domain") == {"news.example": 600, None: 600, "own.example": 60}
 
 
+def test_which_bucket_serves_which_browser(store, load):
+    served = {
+        "chrome": ["Google_Chrome", "com.google.ChromeDev", "Chromium-browser", "Brave Browser Nightly", "Arc"],
+        "firefox": ["Nightly", "io.gitlab.librewolf-community", "app.zen_browser.zen", "floorp.exe"],
+        "edge": ["msedge.exe", "com.microsoft.EdgeDev"],
+        "thorium": ["Thorium-browser"],
+        None: ["Orion", "Ledger", "Archive Manager", "Zenity"],
+    }
+    apps = [app for each in served.values() for app in each]
+    buckets = [tabs((0, 60, f"https://{name}/"), name=f"aw-watcher-web-{name}_laptop") for name in served if name]
+    load(export(bucket([event(n, 30, app=app) for n, app in enumerate(apps)]), *buckets))
+    assert [(p.app, p.domain) for p in store.activity_periods(*ALWAYS)] == [
+        (app, name) for name, each in served.items() for app in each
+    ]
+
+
+def test_a_browsers_own_bucket_takes_over_from_its_first_event(store, load):
+    chrome = tabs((0, 30, "https://before/"), name="aw-watcher-web-chrome", host="laptop")
+    load(export(bucket([event(0, 1800, app="com.brave.Browser")]), chrome))
+    assert seconds(store, "domain") == {"before": 1800}
+    load(export(tabs((10, 5, "https://after/"), name="aw-watcher-web-brave-synced-from-laptop")))
+    assert seconds(store, "domain") == {"before": 600, "after": 300, None: 900}
+
+
 def test_the_deepest_category_wins_and_an_unusable_one_is_ignored(store, load):
     load(
         export(bucket([event(n, 30, app="Editor", title=title) for n, title in enumerate(["ÄRZTE x", "a", "ab", "z"])]))
