@@ -758,6 +758,7 @@ BEGIN
     IF row_security_active('everwas.index_keys'::regclass) THEN PERFORM raise_problem(problem('rows_hidden', 'index_keys'::text)); END IF;
     IF row_security_active('everwas.restraints'::regclass) THEN PERFORM raise_problem(problem('rows_hidden', 'restraints'::text)); END IF;
     IF row_security_active('everwas.thinned_calls'::regclass) THEN PERFORM raise_problem(problem('rows_hidden', 'thinned_calls'::text)); END IF;
+    IF row_security_active('everwas.last_jobs'::regclass) THEN PERFORM raise_problem(problem('rows_hidden', 'last_jobs'::text)); END IF;
     IF row_security_active('everwas.archived_versions'::regclass) THEN PERFORM raise_problem(problem('rows_hidden', 'archived_versions'::text)); END IF;
     IF row_security_active('everwas.closed_versions'::regclass) THEN PERFORM raise_problem(problem('rows_hidden', 'closed_versions'::text)); END IF;
 END
@@ -3384,6 +3385,19 @@ BEGIN
 END
 $body$;
 
+-- Puts a deferred trigger's job behind the transaction's other deferred triggers. One of those, such as a foreign key,
+-- may wait for another writer, who could not commit while this one had the feed's lock.
+CREATE OR REPLACE FUNCTION everwas_internal.come_last() RETURNS trigger
+LANGUAGE plpgsql VOLATILE SECURITY DEFINER
+SET search_path = everwas_internal, pg_catalog, pg_temp
+AS $body$
+#variable_conflict use_variable
+BEGIN
+    INSERT INTO everwas.last_jobs (job, first_seq) VALUES (TG_NAME, NEW.first_seq);
+    RETURN NULL;
+END
+$body$;
+
 -- A context goes with the last row that was written with it. Without the lock, two writers could each see the other's
 -- row, and neither drop it.
 CREATE OR REPLACE FUNCTION everwas_internal.drop_thinned_call() RETURNS trigger
@@ -3408,15 +3422,19 @@ BEGIN
     -- Under an old snapshot, this fails if another writer has deleted rows of the same call.
     UPDATE everwas.calls c SET saved_by = c.saved_by WHERE c.first_seq = NEW.first_seq AND c.context IS NOT NULL;
     PERFORM drop_spent_calls(ARRAY[NEW.first_seq]);
-    DELETE FROM everwas.thinned_calls t WHERE t.ctid = NEW.ctid;
+    DELETE FROM everwas.thinned_calls t WHERE t.transaction_id = pg_current_xact_id() AND t.first_seq = NEW.first_seq;
+    DELETE FROM everwas.last_jobs j WHERE j.ctid = NEW.ctid;
     PERFORM set_config('everwas.writing', v_guards, true);
     RETURN NULL;
 END
 $body$;
 
 CREATE CONSTRAINT TRIGGER drop_thinned_call AFTER INSERT ON everwas.thinned_calls DEFERRABLE INITIALLY DEFERRED
-    FOR EACH ROW EXECUTE FUNCTION drop_thinned_call();
+    FOR EACH ROW WHEN (true) EXECUTE FUNCTION come_last();
+CREATE CONSTRAINT TRIGGER drop_thinned_call AFTER INSERT ON everwas.last_jobs DEFERRABLE INITIALLY DEFERRED
+    FOR EACH ROW WHEN (NEW.job = 'drop_thinned_call') EXECUTE FUNCTION drop_thinned_call();
 ALTER TABLE everwas.thinned_calls ENABLE ALWAYS TRIGGER drop_thinned_call;
+ALTER TABLE everwas.last_jobs ENABLE ALWAYS TRIGGER drop_thinned_call;
 
 CREATE OR REPLACE FUNCTION everwas_internal.drop_spent_calls(
     first_seqs bigint[]
@@ -3672,6 +3690,7 @@ DECLARE
     v_guards constant text := coalesce(current_setting('everwas.writing', true), '');
     v_own constant bigint := pg_current_xact_id()::text::bigint;
 BEGIN
+    DELETE FROM everwas.last_jobs j WHERE j.ctid = NEW.ctid;
     PERFORM set_config('everwas.writing', 'on', true), place_at_end(NEW.first_seq);
     IF current_setting('transaction_isolation') IN ('repeatable read', 'serializable') THEN
         PERFORM setval('everwas.earlier_committer', s.last_value) FROM everwas.last_committer s
@@ -3687,8 +3706,11 @@ END
 $body$;
 
 CREATE CONSTRAINT TRIGGER finish_call AFTER INSERT ON everwas.calls DEFERRABLE INITIALLY DEFERRED
-    FOR EACH ROW WHEN (NEW.first_seq < 0 AND NEW.feed_seq IS NULL) EXECUTE FUNCTION finish_call();
+    FOR EACH ROW WHEN (NEW.first_seq < 0 AND NEW.feed_seq IS NULL) EXECUTE FUNCTION come_last();
+CREATE CONSTRAINT TRIGGER finish_call AFTER INSERT ON everwas.last_jobs DEFERRABLE INITIALLY DEFERRED
+    FOR EACH ROW WHEN (NEW.job = 'finish_call') EXECUTE FUNCTION finish_call();
 ALTER TABLE everwas.calls ENABLE ALWAYS TRIGGER finish_call;
+ALTER TABLE everwas.last_jobs ENABLE ALWAYS TRIGGER finish_call;
 
 -- The place in the feed of the row with this seq. A parallel writer's has none until it commits.
 CREATE OR REPLACE FUNCTION everwas_internal.feed_seq_of(
@@ -9237,7 +9259,7 @@ CREATE FUNCTION everwas_internal.table_writers() RETURNS TABLE (written regclass
 LANGUAGE sql STABLE AS $body$
 SELECT DISTINCT c.oid, a.grantee, a.grantee = 0 OR pg_has_role(a.grantee, to_regrole('everwas_reader'), 'MEMBER')
 FROM pg_class c, aclexplode(c.relacl) a
-WHERE c.relnamespace = 'everwas'::regnamespace AND c.relname = ANY (ARRAY['format_steps', 'entities', 'versions', 'version_tombstones', 'current_observations', 'version_references', 'superseded_observations', 'retired_fields', 'removals', 'writer_turn', 'time_zones', 'staged_records', 'calls', 'claims', 'type_indexes', 'index_keys', 'restraints', 'thinned_calls', 'archived_versions', 'closed_versions'])
+WHERE c.relnamespace = 'everwas'::regnamespace AND c.relname = ANY (ARRAY['format_steps', 'entities', 'versions', 'version_tombstones', 'current_observations', 'version_references', 'superseded_observations', 'retired_fields', 'removals', 'writer_turn', 'time_zones', 'staged_records', 'calls', 'claims', 'type_indexes', 'index_keys', 'restraints', 'thinned_calls', 'last_jobs', 'archived_versions', 'closed_versions'])
   AND a.grantee <> c.relowner AND a.privilege_type IN ('INSERT', 'UPDATE', 'DELETE', 'TRUNCATE', 'TRIGGER')
 $body$;
 

@@ -16,6 +16,9 @@ CREATE UNLOGGED TABLE everwas.thinned_calls (
     CONSTRAINT pk_thinned_calls PRIMARY KEY (transaction_id, first_seq)
 ) WITH (vacuum_truncate = off);
 
+-- What a committing transaction does last. No row outlives that commit.
+CREATE UNLOGGED TABLE everwas.last_jobs (job text NOT NULL, first_seq bigint NOT NULL) WITH (vacuum_truncate = off);
+
 -- The versions that end an entity, until its next one. This table is public.
 CREATE TABLE everwas.archived_versions (
     version_id uuid CONSTRAINT pk_archived_versions PRIMARY KEY
