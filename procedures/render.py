@@ -21,6 +21,7 @@ OUTPUTS = {
     "sql/install.sql": "install/install.sql.j2",
     "docs/sql-reference.md": "manual/sql-reference.md.j2",
     "docs/rules.md": "manual/rules.md.j2",
+    "docs/tables-reference.md": "manual/tables-reference.md.j2",
     "docs/activity-reference.md": "manual/activity-reference.md.j2",
     "python_shim/everwas/client/activity_types.py": "activity/activity_types.py.j2",
 }
@@ -37,7 +38,7 @@ class Routine:
     doc: str
     writes: bool
     serves: str | None = None
-    """For a step of a public routine, that routine's name."""
+    """For a step of a public routine, that routine's name, or several with spaces between."""
 
     @property
     def signature(self) -> str:

@@ -18,6 +18,8 @@
 --                     close_schema_versions, define_type, fields_of
 -- delete            deleting for good
 --                     delete_entity, forget
+-- tables            keeping the history of ordinary tables
+--                     list_tables, row_entity, table_as_of, track_rows, track_table, untrack_table
 -- keys              indexes and unique keys
 --                     define_index, drop_index, find_entity, list_indexes, put_entities
 -- read              reading versions, and listing them
@@ -338,6 +340,7 @@ DECLARE
         WHEN 'entity_deleted' THEN '{"status": 409, "rule": "HISTORY-7", "constraint": null, "subject": null, "detail": "The entity was deleted and takes no more versions; use a new entity id."}'
         WHEN 'version_deleted' THEN '{"status": 409, "rule": "VERSION-9", "constraint": null, "subject": null, "detail": "The version id was deleted and cannot be used again; use a new one."}'
         WHEN 'version_differs' THEN '{"status": 409, "rule": "VERSION-7", "constraint": null, "subject": null, "detail": "The version id is saved already with another value; save a change as a next version with a new id."}'
+        WHEN 'table_owns' THEN '{"status": 409, "rule": "TABLE-1", "constraint": null, "subject": null, "detail": "The type %1$s tracks a table, and only that table changes it; write to the table, or call untrack_table first."}'
         WHEN 'entity_not_v7' THEN '{"status": 400, "rule": "ENTITY-2", "constraint": null, "subject": null, "detail": "The entityId must be a UUIDv7; everwas.new_id() makes one."}'
         WHEN 'version_not_v7' THEN '{"status": 400, "rule": "VERSION-12", "constraint": null, "subject": null, "detail": "%2$s must be a UUIDv7; everwas.new_id() makes one."}'
         WHEN 'schema_misplaced' THEN '{"status": 400, "rule": "VERSION-3", "constraint": null, "subject": null, "detail": "A business version must have a schemaVersionId, and any other must have null there."}'
@@ -475,6 +478,36 @@ DECLARE
         WHEN 'bad_group_by' THEN '{"status": 400, "rule": null, "constraint": null, "subject": null, "detail": "A report can be grouped by app, title, domain, category or device."}'
         WHEN 'no_such_device' THEN '{"status": 404, "rule": null, "constraint": null, "subject": null, "detail": "No observer has the device %1$s; activity_observers(), or everwas devices, lists those that do."}'
         WHEN 'blank_argument' THEN '{"status": 400, "rule": null, "constraint": null, "subject": null, "detail": "The argument %1$s must not be empty."}'
+        WHEN 'not_a_table' THEN '{"status": 400, "rule": null, "constraint": null, "subject": null, "detail": "%1$s is not an ordinary, lasting table of yours; track a table that CREATE TABLE made, outside the schema everwas."}'
+        WHEN 'table_of_other_owner' THEN '{"status": 400, "rule": null, "constraint": null, "subject": null, "detail": "The table %1$s must belong to the store''s owner; run ALTER TABLE %1$s OWNER TO that role, and grant the rights that others need."}'
+        WHEN 'needs_parallel_writers' THEN '{"status": 400, "rule": null, "constraint": null, "subject": null, "detail": "A tracked table needs parallel writers, because serial ones would take turns and deadlock with its row locks; run SELECT everwas.set_writers(''parallel'') first."}'
+        WHEN 'serial_with_tables' THEN '{"status": 400, "rule": null, "constraint": null, "subject": null, "detail": "The table %1$s is tracked, and needs parallel writers; call untrack_table on it first."}'
+        WHEN 'table_inherits' THEN '{"status": 400, "rule": null, "constraint": null, "subject": null, "detail": "The table %1$s has partitions, is one, or takes part in inheritance, so its triggers would miss rows; detach it, or use NO INHERIT."}'
+        WHEN 'table_hides_rows' THEN '{"status": 400, "rule": null, "constraint": null, "subject": null, "detail": "Row-level security is forced on %1$s, so the store could miss rows; run ALTER TABLE %1$s NO FORCE ROW LEVEL SECURITY, or give its owner BYPASSRLS."}'
+        WHEN 'no_primary_key' THEN '{"status": 400, "rule": null, "constraint": null, "subject": null, "detail": "The table %1$s has no primary key, which is what tells its rows apart; add one."}'
+        WHEN 'deferrable_key' THEN '{"status": 400, "rule": null, "constraint": null, "subject": null, "detail": "The primary key of %1$s is deferrable or has WITHOUT OVERLAPS; give the table a plain primary key that is NOT DEFERRABLE."}'
+        WHEN 'key_excluded' THEN '{"status": 400, "rule": null, "constraint": null, "subject": null, "detail": "The column %1$s is part of the primary key, and cannot be excluded; take it out of excluded."}'
+        WHEN 'not_a_column' THEN '{"status": 400, "rule": null, "constraint": null, "subject": null, "detail": "The excluded name %1$s is no column of the table; correct it, and mind its case."}'
+        WHEN 'bad_table_name' THEN '{"status": 400, "rule": null, "constraint": null, "subject": null, "detail": "%1$s cannot be a type''s name; pass a resource_name that starts with a letter from a to z, and goes on with those, digits or hyphens."}'
+        WHEN 'name_is_declared' THEN '{"status": 400, "rule": null, "constraint": null, "subject": null, "detail": "A declared type has the name %1$s; pass another resource_name."}'
+        WHEN 'name_is_tracked' THEN '{"status": 400, "rule": null, "constraint": null, "subject": null, "detail": "The table %1$s is tracked under that name; pass another resource_name, or call untrack_table on that table."}'
+        WHEN 'tracked_as_other' THEN '{"status": 400, "rule": null, "constraint": null, "subject": null, "detail": "The table is tracked as %1$s already; call untrack_table first to give it another type."}'
+        WHEN 'type_has_indexes' THEN '{"status": 400, "rule": null, "constraint": null, "subject": null, "detail": "The type %1$s has indexes, which a tracked table does not keep up; remove them with drop_index, and index the table."}'
+        WHEN 'type_is_missing' THEN '{"status": 400, "rule": null, "constraint": null, "subject": null, "detail": "The table %1$s has the triggers of a type that this store lacks; call track_table or untrack_table on it."}'
+        WHEN 'other_key' THEN '{"status": 400, "rule": null, "constraint": null, "subject": null, "detail": "The table''s primary key is no longer (%1$s). If its column was renamed, call track_table with renamed; for another key, call untrack_table, and then track_table with a new resource_name."}'
+        WHEN 'excluded_is_missing' THEN '{"status": 400, "rule": null, "constraint": null, "subject": null, "detail": "The excluded column %1$s is missing and an unknown column has appeared, which may be the same one; call track_table with renamed if it is, or else with a new list of excluded columns."}'
+        WHEN 'bad_renamed' THEN '{"status": 400, "rule": null, "constraint": null, "subject": null, "detail": "renamed must be a JSON object that has a column''s earlier name as each key, and its name of today as the value; this does not hold for %1$s."}'
+        WHEN 'renamed_in_a_circle' THEN '{"status": 400, "rule": null, "constraint": null, "subject": null, "detail": "Columns cannot exchange their names in one call; rename them through a spare name, and call track_table after each step."}'
+        WHEN 'row_too_large' THEN '{"status": 413, "rule": null, "constraint": null, "subject": null, "detail": "A row of %1$s is over 10 MiB as JSON text, most of all in %2$s; exclude that column with track_table."}'
+        WHEN 'row_too_deep' THEN '{"status": 400, "rule": null, "constraint": null, "subject": null, "detail": "A row of %1$s nests more than 64 levels deep in %2$s; exclude that column with track_table."}'
+        WHEN 'late_trail' THEN '{"status": 400, "rule": null, "constraint": null, "subject": null, "detail": "The type %1$s exists already, and history is taken only by the call that makes a type; leave it out, or pass a new resource_name."}'
+        WHEN 'bad_trail' THEN '{"status": 400, "rule": null, "constraint": null, "subject": null, "detail": "The history cannot be used, and nothing was changed: %1$s"}'
+        WHEN 'not_tracked' THEN '{"status": 400, "rule": null, "constraint": null, "subject": null, "detail": "%1$s is not a tracked table; call track_table on it first."}'
+        WHEN 'bad_row_key' THEN '{"status": 400, "rule": null, "constraint": null, "subject": null, "detail": "The key must be the primary key''s value, or an object that has its columns: %1$s."}'
+        WHEN 'key_is_kept' THEN '{"status": 400, "rule": null, "constraint": null, "subject": null, "detail": "The column %1$s is part of the primary key, which cannot be redacted or retired; delete the row, and then its entity."}'
+        WHEN 'name_is_shared' THEN '{"status": 409, "rule": null, "constraint": null, "subject": null, "detail": "Two columns have had the name %1$s, and retiring it would take both; call untrack_table, retire the names that should go, and call track_table again."}'
+        WHEN 'column_remains' THEN '{"status": 409, "rule": null, "constraint": null, "subject": null, "detail": "The table %1$s still has the values of %2$s, which are now left out of its history; drop or clear them there."}'
+        WHEN 'row_was_skipped' THEN '{"status": 409, "rule": null, "constraint": null, "subject": null, "detail": "A statement on %1$s did not reach every row, so nothing was changed; a trigger skipped a row, or the table was written with its triggers off, which track_table mends."}'
     END;
 BEGIN
     RETURN jsonb_strip_nulls(v_problem || jsonb_build_object(
@@ -761,6 +794,8 @@ BEGIN
     IF row_security_active('everwas.last_jobs'::regclass) THEN PERFORM raise_problem(problem('rows_hidden', 'last_jobs'::text)); END IF;
     IF row_security_active('everwas.archived_versions'::regclass) THEN PERFORM raise_problem(problem('rows_hidden', 'archived_versions'::text)); END IF;
     IF row_security_active('everwas.closed_versions'::regclass) THEN PERFORM raise_problem(problem('rows_hidden', 'closed_versions'::text)); END IF;
+    IF row_security_active('everwas.table_types'::regclass) THEN PERFORM raise_problem(problem('rows_hidden', 'table_types'::text)); END IF;
+    IF row_security_active('everwas.row_keys'::regclass) THEN PERFORM raise_problem(problem('rows_hidden', 'row_keys'::text)); END IF;
 END
 $body$;
 
@@ -1454,6 +1489,81 @@ SELECT r.version_id
 FROM everwas.versions v,
      LATERAL (SELECT r.version_id FROM everwas.restraints r WHERE r.target_version_id = v.version_id OFFSET 0) r
 WHERE v.entity_id = id OFFSET 0
+$body$;
+
+-- ==== internal/lookups/tables
+-- Which tables are tracked, and what their columns are called in the store.
+
+-- A table's triggers are the only record of its type, because they alone follow a rename, a dump and DROP TABLE.
+CREATE FUNCTION everwas_internal.tracked_tables() RETURNS TABLE (tracked regclass, resource_name text)
+LANGUAGE sql STABLE AS $body$
+SELECT DISTINCT t.tgrelid, split_part(encode(t.tgargs, 'escape'), chr(92), 1) COLLATE "default"
+FROM pg_depend d JOIN pg_trigger t ON t.oid = d.objid
+WHERE d.refclassid = 'pg_proc'::regclass AND d.refobjid = 'everwas.track_rows()'::regprocedure
+  AND d.classid = 'pg_trigger'::regclass
+$body$;
+
+CREATE FUNCTION everwas_internal.table_type(
+    id uuid
+) RETURNS SETOF everwas.table_types
+LANGUAGE sql STABLE AS $body$
+SELECT * FROM everwas.table_types t WHERE t.schema_id = id OFFSET 0
+$body$;
+
+-- The table that a type tracks now, if any.
+CREATE OR REPLACE FUNCTION everwas_internal.table_of(
+    schema_id uuid
+) RETURNS regclass
+LANGUAGE plpgsql STABLE STRICT SECURITY INVOKER
+AS $body$
+#variable_conflict use_variable
+BEGIN
+    IF NOT EXISTS (SELECT FROM table_type(schema_id)) THEN
+        RETURN NULL;
+    END IF;
+    RETURN (SELECT min(t.tracked) FROM entity_by_id(schema_id) e JOIN tracked_tables() t USING (resource_name));
+END
+$body$;
+
+-- No field may be named id, so that column is the field _id. A column _id is then __id, and so on.
+CREATE FUNCTION everwas_internal.field_of(
+    column_name text
+) RETURNS text
+LANGUAGE sql STABLE AS $body$
+SELECT CASE WHEN ltrim(column_name, '_') = 'id' THEN '_' || column_name ELSE column_name END
+$body$;
+
+CREATE FUNCTION everwas_internal.column_of(
+    field text
+) RETURNS text
+LANGUAGE sql STABLE AS $body$
+SELECT CASE WHEN ltrim(field, '_') = 'id' AND field <> 'id' THEN substr(field, 2) ELSE field END
+$body$;
+
+-- The fields of a Schema version that have another name today, with that name. NULL if there are none.
+CREATE FUNCTION everwas_internal.renames_of(
+    schema_version_id uuid
+) RETURNS SETOF jsonb
+LANGUAGE sql STABLE AS $body$
+SELECT t.renamed -> s.ordinal::text FROM version_by_id(schema_version_id) s, table_type(s.entity_id) t
+$body$;
+
+-- An object of such fields, under their names of today. A renamed field displaces one that had its new name before.
+CREATE OR REPLACE FUNCTION everwas_internal.in_todays_names(
+    fields jsonb,
+    renames jsonb
+) RETURNS jsonb
+LANGUAGE plpgsql STABLE SECURITY INVOKER
+AS $body$
+#variable_conflict use_variable
+BEGIN
+    IF renames IS NULL THEN
+        RETURN fields;
+    END IF;
+    RETURN (SELECT fields - array_agg(r.key) - array_agg(r.value)
+                   || coalesce(jsonb_object_agg(r.value, fields -> r.key) FILTER (WHERE fields ? r.key), '{}')
+            FROM jsonb_each_text(renames) r);
+END
 $body$;
 
 -- ==== internal/rules/row_types
@@ -2460,59 +2570,60 @@ ORDER BY f.item_no, CASE f.kind
     WHEN 'entity_deleted' THEN 1
     WHEN 'version_deleted' THEN 2
     WHEN 'version_differs' THEN 3
-    WHEN 'entity_not_v7' THEN 4
-    WHEN 'version_not_v7' THEN 5
-    WHEN 'schema_misplaced' THEN 6
-    WHEN 'blank_label' THEN 7
-    WHEN 'bad_resource_name' THEN 8
-    WHEN 'field_named_id' THEN 9
-    WHEN 'definition_not_object' THEN 10
-    WHEN 'definition_incomplete' THEN 11
-    WHEN 'definition_unknown' THEN 12
-    WHEN 'unusable_constraint' THEN 13
-    WHEN 'definition_nesting' THEN 14
-    WHEN 'unknown_schema' THEN 15
-    WHEN 'closed_schema' THEN 16
-    WHEN 'undeclared_field' THEN 17
-    WHEN 'omitted_field' THEN 18
-    WHEN 'null_field' THEN 19
-    WHEN 'bad_reference' THEN 20
-    WHEN 'wrong_type' THEN 21
-    WHEN 'breaks_enum' THEN 22
-    WHEN 'breaks_minLength' THEN 23
-    WHEN 'breaks_maxLength' THEN 24
-    WHEN 'breaks_pattern' THEN 25
-    WHEN 'breaks_format' THEN 26
-    WHEN 'breaks_minimum' THEN 27
-    WHEN 'breaks_maximum' THEN 28
-    WHEN 'breaks_exclusiveMinimum' THEN 29
-    WHEN 'breaks_exclusiveMaximum' THEN 30
-    WHEN 'breaks_multipleOf' THEN 31
-    WHEN 'breaks_minItems' THEN 32
-    WHEN 'breaks_maxItems' THEN 33
-    WHEN 'breaks_uniqueItems' THEN 34
-    WHEN 'path_too_long' THEN 35
-    WHEN 'observed_not_v7' THEN 36
-    WHEN 'start_after_end' THEN 37
-    WHEN 'bad_time_zone' THEN 38
-    WHEN 'no_members' THEN 39
-    WHEN 'member_not_v7' THEN 40
-    WHEN 'member_twice' THEN 41
-    WHEN 'stale_previous' THEN 42
-    WHEN 'wrong_previous' THEN 43
-    WHEN 'kind_changed' THEN 44
-    WHEN 'deleted_target' THEN 45
-    WHEN 'unknown_target' THEN 46
-    WHEN 'target_of_other_type' THEN 47
-    WHEN 'archived_target' THEN 48
-    WHEN 'archived_but_restricted' THEN 49
-    WHEN 'resource_name_changed' THEN 50
-    WHEN 'resource_name_taken' THEN 51
-    WHEN 'retired_declared' THEN 52
-    WHEN 'wrong_target' THEN 53
-    WHEN 'observer_changed' THEN 54
-    WHEN 'key_too_long' THEN 55
-    WHEN 'key_taken' THEN 56
+    WHEN 'table_owns' THEN 4
+    WHEN 'entity_not_v7' THEN 5
+    WHEN 'version_not_v7' THEN 6
+    WHEN 'schema_misplaced' THEN 7
+    WHEN 'blank_label' THEN 8
+    WHEN 'bad_resource_name' THEN 9
+    WHEN 'field_named_id' THEN 10
+    WHEN 'definition_not_object' THEN 11
+    WHEN 'definition_incomplete' THEN 12
+    WHEN 'definition_unknown' THEN 13
+    WHEN 'unusable_constraint' THEN 14
+    WHEN 'definition_nesting' THEN 15
+    WHEN 'unknown_schema' THEN 16
+    WHEN 'closed_schema' THEN 17
+    WHEN 'undeclared_field' THEN 18
+    WHEN 'omitted_field' THEN 19
+    WHEN 'null_field' THEN 20
+    WHEN 'bad_reference' THEN 21
+    WHEN 'wrong_type' THEN 22
+    WHEN 'breaks_enum' THEN 23
+    WHEN 'breaks_minLength' THEN 24
+    WHEN 'breaks_maxLength' THEN 25
+    WHEN 'breaks_pattern' THEN 26
+    WHEN 'breaks_format' THEN 27
+    WHEN 'breaks_minimum' THEN 28
+    WHEN 'breaks_maximum' THEN 29
+    WHEN 'breaks_exclusiveMinimum' THEN 30
+    WHEN 'breaks_exclusiveMaximum' THEN 31
+    WHEN 'breaks_multipleOf' THEN 32
+    WHEN 'breaks_minItems' THEN 33
+    WHEN 'breaks_maxItems' THEN 34
+    WHEN 'breaks_uniqueItems' THEN 35
+    WHEN 'path_too_long' THEN 36
+    WHEN 'observed_not_v7' THEN 37
+    WHEN 'start_after_end' THEN 38
+    WHEN 'bad_time_zone' THEN 39
+    WHEN 'no_members' THEN 40
+    WHEN 'member_not_v7' THEN 41
+    WHEN 'member_twice' THEN 42
+    WHEN 'stale_previous' THEN 43
+    WHEN 'wrong_previous' THEN 44
+    WHEN 'kind_changed' THEN 45
+    WHEN 'deleted_target' THEN 46
+    WHEN 'unknown_target' THEN 47
+    WHEN 'target_of_other_type' THEN 48
+    WHEN 'archived_target' THEN 49
+    WHEN 'archived_but_restricted' THEN 50
+    WHEN 'resource_name_changed' THEN 51
+    WHEN 'resource_name_taken' THEN 52
+    WHEN 'retired_declared' THEN 53
+    WHEN 'wrong_target' THEN 54
+    WHEN 'observer_changed' THEN 55
+    WHEN 'key_too_long' THEN 56
+    WHEN 'key_taken' THEN 57
 END, f.ordinality
 $body$;
 
@@ -2917,9 +3028,9 @@ $body$;
 -- The size limit is on the text, but making the text is slow, and 1e131071 is 8 bytes in and 131,072
 -- out. So this bounds it from the binary size first. Text takes at most 6 bytes for each binary one,
 -- numbers aside; binary takes at most 8 for each byte of text.
-CREATE OR REPLACE FUNCTION everwas_internal.check_submission(
+CREATE OR REPLACE FUNCTION everwas_internal.is_too_large(
     versions jsonb
-) RETURNS void
+) RETURNS boolean
 LANGUAGE plpgsql STABLE SECURITY INVOKER
 AS $body$
 #variable_conflict use_variable
@@ -2928,7 +3039,7 @@ DECLARE
     v_digits bigint := 0;
 BEGIN
     IF pg_column_size(versions) > 83886080 THEN
-        PERFORM raise_problem(problem('too_large', NULL::text));
+        RETURN true;
     END IF;
     -- The walks stop at a depth that the stack can bear. Whatever is deeper is refused for its depth.
     v_numbers := jsonb_path_query_array(coalesce(versions, '[]'), 'strict $.**{0 to 1000} ? (@.type() == "number")');
@@ -2936,14 +3047,23 @@ BEGIN
         v_digits := v_digits + octet_length(v_numbers ->> v_no);
         EXIT WHEN v_digits > 10485760;
     END LOOP;
-    IF v_digits > 10485760 OR (
+    RETURN v_digits > 10485760 OR (
         pg_column_size(versions) * 6 + v_digits > 10485760
         AND NOT versions @? 'strict $.**{1001}'
-        AND octet_length(versions::text) > 10485760
-    ) THEN
+        AND octet_length(versions::text) > 10485760);
+END
+$body$;
+
+CREATE OR REPLACE FUNCTION everwas_internal.check_submission(
+    versions jsonb
+) RETURNS void
+LANGUAGE plpgsql STABLE SECURITY INVOKER
+AS $body$
+#variable_conflict use_variable
+BEGIN
+    IF is_too_large(versions) THEN
         PERFORM raise_problem(problem('too_large', NULL::text));
-    END IF;
-    IF jsonb_typeof(versions) IS DISTINCT FROM 'array' OR versions = '[]' THEN
+    ELSIF jsonb_typeof(versions) IS DISTINCT FROM 'array' OR versions = '[]' THEN
         PERFORM raise_problem(problem('not_an_array', NULL::text));
     END IF;
 END
@@ -3230,6 +3350,41 @@ BEGIN
                                 ELSE (v_judged[i.item_no]).content END
           AND NOT EXISTS (SELECT FROM unfinished_retirements() u WHERE u.schema_id = t.id));
     RETURN ROW(version_ids[cardinality(v_items)], v_items, v_refs, v_faults)::examination;
+END
+$body$;
+
+-- ==== internal/rules/tracked
+-- The rule that only its table changes a tracked type.
+
+CREATE OR REPLACE FUNCTION everwas_internal.check_untracked(
+    items item[],
+    placements placement[]
+) RETURNS item_fault[]
+LANGUAGE plpgsql STABLE SECURITY INVOKER
+AS $body$
+#variable_conflict use_variable
+BEGIN
+    RETURN ARRAY(
+        SELECT ROW(unnest(g.item_nos), 'table_owns', NULL, t.resource_name::text)::item_fault
+        FROM (SELECT coalesce(i.schema_version_id, i.previous_version_id) AS id, array_agg(i.item_no) AS item_nos
+              FROM unnest(items) i
+              WHERE i.category IN ('business', 'entity_schema') AND NOT (placements[i.item_no]).is_retry
+              GROUP BY 1 OFFSET 0) g,
+             version_by_id(g.id) s, entity_by_id(s.entity_id) t
+        WHERE table_of(t.entity_id) IS NOT NULL);
+END
+$body$;
+
+CREATE OR REPLACE FUNCTION everwas_internal.require_untracked(
+    schema_id uuid
+) RETURNS void
+LANGUAGE plpgsql STABLE SECURITY INVOKER
+AS $body$
+#variable_conflict use_variable
+BEGIN
+    IF table_of(schema_id) IS NOT NULL THEN
+        PERFORM raise_problem(problem('table_owns', (require_entity(schema_id)).resource_name::text));
+    END IF;
 END
 $body$;
 
@@ -4259,6 +4414,9 @@ BEGIN
         RETURN;
     END IF;
     PERFORM lock_writer_settings();
+    IF mode = 'serial' THEN
+        PERFORM raise_problem(problem('serial_with_tables', t.tracked::text)) FROM tracked_tables() t;
+    END IF;
     -- What this transaction has saved must be in the feed before what it saves next.
     SET CONSTRAINTS everwas.finish_call IMMEDIATE;
     SET CONSTRAINTS everwas.finish_call DEFERRED;
@@ -4293,6 +4451,71 @@ AS $body$
 BEGIN
     PERFORM change_writer_settings(coalesce(header ->> 'writers', m.mode), nullif(header -> 'notify' <> 'false', true))
     FROM writer_mode() m;
+END
+$body$;
+
+-- ==== internal/locks/tables
+-- What a tracked table's writer needs beside the table's own row locks, which already give each key one writer.
+
+CREATE OR REPLACE FUNCTION everwas_internal.require_parallel_writers() RETURNS void
+LANGUAGE plpgsql VOLATILE SECURITY INVOKER
+AS $body$
+#variable_conflict use_variable
+BEGIN
+    IF (current_setting('everwas.turn', true) IN ('shared', 'whole')) IS NOT TRUE THEN
+        PERFORM raise_problem(problem('needs_parallel_writers', NULL::text));
+    END IF;
+END
+$body$;
+
+-- Fails if the snapshot misses a change of one of these entities. A table notices none for a key that was deleted.
+CREATE OR REPLACE FUNCTION everwas_internal.require_fresh_entities(
+    entity_ids uuid[]
+) RETURNS void
+LANGUAGE plpgsql VOLATILE STRICT SECURITY INVOKER
+AS $body$
+#variable_conflict use_variable
+BEGIN
+    IF current_setting('transaction_isolation') IN ('repeatable read', 'serializable') THEN
+        PERFORM FROM everwas.entities e WHERE e.entity_id = ANY (entity_ids) FOR NO KEY UPDATE;
+    END IF;
+END
+$body$;
+
+-- Fails if the snapshot misses a change of the table's definition. PostgreSQL writes the table as it is now, but a
+-- query of the catalog shows it as it was.
+CREATE OR REPLACE FUNCTION everwas_internal.require_fresh_catalog(
+    tracked regclass
+) RETURNS void
+LANGUAGE plpgsql VOLATILE SECURITY INVOKER
+AS $body$
+#variable_conflict use_variable
+BEGIN
+    IF current_setting('transaction_isolation') IN ('repeatable read', 'serializable') AND EXISTS (
+        SELECT FROM (
+            SELECT c.xmax FROM pg_class c WHERE c.oid = tracked UNION ALL
+            SELECT c.xmax FROM pg_attribute c WHERE c.attrelid = tracked UNION ALL
+            SELECT c.xmax FROM pg_index c WHERE c.indrelid = tracked UNION ALL
+            SELECT c.xmax FROM pg_trigger c WHERE c.tgrelid = tracked
+        ) r WHERE status_of(r.xmax) = 'committed'
+    ) THEN
+        RAISE serialization_failure USING MESSAGE = 'could not serialize access due to another writer of the store';
+    END IF;
+END
+$body$;
+
+-- pg_xact_status for a row's xmin or xmax, which lacks the epoch.
+CREATE OR REPLACE FUNCTION everwas_internal.status_of(
+    id xid
+) RETURNS text
+LANGUAGE plpgsql VOLATILE SECURITY INVOKER
+AS $body$
+#variable_conflict use_variable
+DECLARE
+    v_own constant xid8 := pg_current_xact_id();
+    v_id constant bigint := v_own::text::bigint + age(v_own::xid) - age(id);
+BEGIN
+    RETURN CASE WHEN id <> '0' AND v_id > 0 THEN pg_xact_status(v_id::text::xid8) END;
 END
 $body$;
 
@@ -4473,6 +4696,7 @@ DECLARE
     v_has_retired boolean;
     v_has_indexes boolean;
     v_has_closed boolean;
+    v_has_tables boolean;
     v_archives boolean;
     v_found findings;
 BEGIN
@@ -4486,8 +4710,9 @@ BEGIN
            bool_or((arrived[n]).category = 'entity_schema'),
            bool_or((arrived[n]).previous_version_id IS NOT NULL), bool_or((arrived[n]).archives),
            EXISTS (SELECT FROM everwas.retired_fields), EXISTS (SELECT FROM everwas.type_indexes),
-           EXISTS (SELECT FROM everwas.closed_versions)
-    INTO v_positions, v_has_types, v_has_successors, v_archives, v_has_retired, v_has_indexes, v_has_closed
+           EXISTS (SELECT FROM everwas.closed_versions), EXISTS (SELECT FROM everwas.table_types)
+    INTO v_positions, v_has_types, v_has_successors, v_archives, v_has_retired, v_has_indexes, v_has_closed,
+         v_has_tables
     FROM generate_series(cardinality(arrived), 1, -1) n;
 
     items := arrived;
@@ -4511,6 +4736,9 @@ BEGIN
     END IF;
     IF v_has_closed THEN
         faults := faults || check_open(items, placements);
+    END IF;
+    IF v_has_tables THEN
+        faults := faults || check_untracked(items, placements);
     END IF;
     IF v_has_successors THEN
         faults := faults || check_succession(items, v_positions, placements);
@@ -4970,7 +5198,8 @@ COMMENT ON ROUTINE everwas.update_entity(uuid, jsonb, uuid, uuid, boolean) IS
 -- ==== save/write
 -- Writing the accepted items, with every row that derives from them.
 
--- Writes the new items among the first `accepted`, and returns the time of the save.
+-- Writes the new items among the first `accepted`, and returns the time of the save. A tracked table's item may have
+-- an earlier one in its placement: that of its statement, or of an imported trail.
 -- Existing rows change by upsert, because an UPDATE with a join could keep a plan made for empty tables.
 CREATE OR REPLACE FUNCTION everwas_internal.write_items(
     items item[],
@@ -5035,8 +5264,8 @@ BEGIN
     INSERT INTO everwas.versions (
         version_id, entity_id, ordinal, previous_version_id, schema_version_id, category, recorded_at, content, seq)
     SELECT (items[n]).version_id, (items[n]).entity_id, (placements[n]).ordinal, (items[n]).previous_version_id,
-           (items[n]).schema_version_id, (items[n]).category, v_change.recorded_at, (items[n]).content,
-           v_change.base_seq + n
+           (items[n]).schema_version_id, (items[n]).category,
+           coalesce((placements[n]).first_recorded_at, v_change.recorded_at), (items[n]).content, v_change.base_seq + n
     FROM unnest(v_new) n;
 
     IF v_archiving IS NOT NULL THEN
@@ -5449,8 +5678,15 @@ DECLARE
     v_change record;
     v_version_ids uuid[];
     v_seqs bigint[];
+    v_has_tables boolean;
 BEGIN
     PERFORM check_no_row_is_hidden();
+    IF EXISTS (SELECT FROM everwas.table_types) THEN
+        PERFORM require_untracked(t.id) FROM (
+            SELECT DISTINCT coalesce(e.schema_id, e.entity_id) FROM unnest(entity_ids) id, entity_by_id(id) e
+            WHERE e.current_ordinal > 0 AND e.category IN ('business', 'entity_schema')) t (id);
+        v_has_tables := true;
+    END IF;
     PERFORM set_config('everwas.writing', 'on', true);
     v_change := announce_change(cardinality(entity_ids));
     SELECT array_agg(v.version_id), array_agg(v.seq) INTO v_version_ids, v_seqs
@@ -5476,6 +5712,10 @@ BEGIN
     -- The names of a type's indexed and retired fields are part of its content.
     DELETE FROM everwas.type_indexes x WHERE x.schema_id = ANY (entity_ids);
     DELETE FROM everwas.retired_fields f WHERE f.schema_id = ANY (entity_ids);
+    IF v_has_tables THEN
+        DELETE FROM everwas.table_types t WHERE t.schema_id = ANY (entity_ids);
+        DELETE FROM everwas.row_keys k WHERE k.entity_id = ANY (entity_ids);
+    END IF;
     WITH earlier AS (DELETE FROM everwas.removals r WHERE r.entity_id = ANY (entity_ids) RETURNING r.seq)
     SELECT v_seqs || array_agg(r.seq) INTO v_seqs FROM earlier r;
     INSERT INTO everwas.removals (seq, entity_id, recorded_at)
@@ -5516,7 +5756,9 @@ BEGIN
     PERFORM lock_for_deletion(entity_id);
     IF (require_entity(entity_id, may_be_deleted => true)).deleted_at IS NOT NULL THEN
         RETURN;
-    ELSIF EXISTS (SELECT FROM everwas.entities e WHERE e.schema_id = entity_id) THEN
+    END IF;
+    PERFORM require_untracked(entity_id);
+    IF EXISTS (SELECT FROM everwas.entities e WHERE e.schema_id = entity_id) THEN
         PERFORM raise_problem(problem('type_in_use', NULL::text));
     END IF;
     v_referrer := (SELECT * FROM restraining_versions(entity_id) LIMIT 1);
@@ -5835,14 +6077,18 @@ FROM unnest(observation_ids) o (id),
 WHERE e.deleted_at IS NULL
 $body$;
 
--- The other entities that refer to this one, once for each reference.
+-- The other entities that refer to this one, once for each reference. A tracked type counts as referring to its rows.
 CREATE FUNCTION everwas_internal.other_referrers(
     id uuid
 ) RETURNS TABLE (entity_id uuid, category text, observes boolean)
 LANGUAGE sql STABLE AS $body$
 SELECT v.entity_id, v.category, v.category = 'observation' AND r.path = '/content/contentVersionId'
 FROM everwas.version_references r, version_by_id(r.version_id) v
-WHERE r.target_entity_id = id AND v.entity_id <> id OFFSET 0
+WHERE r.target_entity_id = id AND v.entity_id <> id
+UNION ALL
+SELECT e.schema_id, 'entity_schema', false FROM entity_by_id(id) e
+WHERE EXISTS (SELECT FROM everwas.table_types) AND e.current_ordinal > 0 AND table_of(e.schema_id) IS NOT NULL
+OFFSET 0
 $body$;
 
 -- The entities that keep this one from being forgotten, unless they go too: any referrer of a content, and those
@@ -5891,6 +6137,1776 @@ BEGIN
 END
 $body$;
 
+-- ==== tables/row_types
+-- The values that pass between the parts of tracking.
+
+-- declared is a column's type as written. base is that type without its domains, and element is that of an array.
+CREATE TYPE table_column AS (
+    name text, field text, declared text, base regtype, modifier integer, element regtype, is_generated boolean,
+    is_always_identity boolean
+);
+
+-- A table as the store reads it. fields are the definitions of its Schema version. The rest are pieces of SQL:
+-- content and key are those of the row t, and same_key joins the rows t and k by the table's index.
+CREATE TYPE table_shape AS (
+    tracked regclass, schema_id uuid, key_columns text[], excluded text[], fields jsonb,
+    content text, key text, key_list text, same_key text
+);
+
+-- Where a table's rows are saved. `retired` has the paths inside its jsonb columns that are left out.
+CREATE TYPE row_target AS (tracked regclass, schema_id uuid, schema_version_id uuid, retired jsonb);
+
+-- ==== tables/columns
+-- A table's columns, and how each becomes a field.
+--
+-- No value passes through a cast, since anyone may define one for a type of their own, and it would run with the
+-- store's rights. format() calls only the type's output function.
+
+CREATE OR REPLACE FUNCTION everwas_internal.without_domains(
+    INOUT base regtype,
+    INOUT modifier integer
+) RETURNS record
+LANGUAGE plpgsql STABLE SECURITY INVOKER
+AS $body$
+#variable_conflict use_variable
+BEGIN
+    WHILE (SELECT t.typtype = 'd' FROM pg_type t WHERE t.oid = base) LOOP
+        SELECT t.typbasetype, t.typtypmod INTO base, modifier FROM pg_type t WHERE t.oid = base;
+    END LOOP;
+END
+$body$;
+
+-- An array of boxes has semicolons between them, and is kept as text.
+CREATE OR REPLACE FUNCTION everwas_internal.columns_of(
+    relation regclass
+) RETURNS SETOF table_column
+LANGUAGE plpgsql STABLE SECURITY INVOKER
+AS $body$
+#variable_conflict use_variable
+BEGIN
+    RETURN QUERY
+    SELECT a.attname::text COLLATE "default", field_of(a.attname) COLLATE "default",
+           format_type(a.atttypid, a.atttypmod), b.base, b.modifier,
+           (SELECT (without_domains(e.oid, -1)).base FROM pg_type t JOIN pg_type e ON e.oid = t.typelem
+            WHERE t.oid = b.base AND e.typarray = t.oid AND e.typdelim = ','),
+           a.attgenerated <> '', a.attidentity = 'a'
+    FROM pg_attribute a, without_domains(a.atttypid, a.atttypmod) b
+    WHERE a.attrelid = relation AND a.attnum > 0 AND NOT a.attisdropped ORDER BY a.attnum;
+END
+$body$;
+
+-- No field is required, since NULL is an omitted one. One that can hold a number or an array is json, because NaN and
+-- an array with bounds are text.
+CREATE FUNCTION everwas_internal.field_definition(
+    c table_column
+) RETURNS jsonb
+LANGUAGE sql STABLE AS $body$
+SELECT jsonb_build_object(
+    'type', CASE WHEN c.base = 'bool'::regtype THEN 'boolean' WHEN c.base IN ('int2'::regtype, 'int4'::regtype, 'int8'::regtype) THEN 'integer'
+                 WHEN c.base IN ('float4'::regtype, 'float8'::regtype, 'numeric'::regtype, 'jsonb'::regtype) OR c.element IS NOT NULL
+                     THEN 'json'
+                 ELSE 'string' END,
+    'required', false, 'nullable', c.base = 'jsonb'::regtype, 'description', c.declared)
+$body$;
+
+-- The expression for the field of this column of the row t. It has a built-in type that to_jsonb leaves whole.
+CREATE FUNCTION everwas_internal.field_sql(
+    c table_column
+) RETURNS text
+LANGUAGE sql STABLE AS $body$
+SELECT format(CASE
+    WHEN c.base IN ('int2'::regtype, 'int4'::regtype, 'int8'::regtype, 'bool'::regtype, 'numeric'::regtype, 'jsonb'::regtype,
+                    'text'::regtype, 'varchar'::regtype, 'uuid'::regtype, 'date'::regtype) THEN 't.%1$I'
+    WHEN c.base IN ('float4'::regtype, 'float8'::regtype) THEN 'float_field(to_jsonb(t.%1$I), t.%1$I)'
+    WHEN c.base = 'timestamptz'::regtype THEN 'time_field(t.%1$I)'
+    WHEN c.element IS NOT NULL THEN 'array_field(format(''%%s'', t.%1$I), %2$s)'
+    ELSE 'CASE num_nulls(t.%1$I) WHEN 0 THEN format(''%%s'', t.%1$I) END' END, c.name, c.element::oid)
+$body$;
+
+-- The expression for the content of the row t. A function takes at most 100 arguments, and jsonb_strip_nulls would
+-- also strip the nulls inside a jsonb column.
+CREATE OR REPLACE FUNCTION everwas_internal.content_sql(
+    columns table_column[]
+) RETURNS text
+LANGUAGE plpgsql STABLE SECURITY INVOKER
+AS $body$
+#variable_conflict use_variable
+BEGIN
+    RETURN (
+        SELECT string_agg(CASE
+            WHEN p.own_no = 0 THEN format('jsonb_strip_nulls(jsonb_build_object(%s))', p.pairs)
+            ELSE format('CASE WHEN t.%I IS NULL THEN ''{}'' ELSE jsonb_build_object(%s) END',
+                        (columns[p.own_no]).name, p.pairs) END, ' || ')
+        FROM (SELECT CASE WHEN 'jsonb'::regtype IN ((columns[n]).base, (columns[n]).element) THEN n ELSE 0 END,
+                     string_agg(format('%L::text, %s', (columns[n]).field, field_sql(columns[n])), ', ')
+              FROM generate_subscripts(columns, 1) n GROUP BY 1, n / 50) p (own_no, pairs));
+END
+$body$;
+
+-- The expression for the key of the row t.
+CREATE OR REPLACE FUNCTION everwas_internal.key_sql(
+    columns table_column[],
+    key_columns text[]
+) RETURNS text
+LANGUAGE plpgsql STABLE SECURITY INVOKER
+AS $body$
+#variable_conflict use_variable
+BEGIN
+    RETURN (SELECT format('jsonb_build_array(%s)::text COLLATE "C"',
+                          string_agg(field_sql(c), ', ' ORDER BY array_position(key_columns, c.name)))
+            FROM unnest(columns) c WHERE c.name = ANY (key_columns));
+END
+$body$;
+
+-- JSON has no negative zero.
+CREATE OR REPLACE FUNCTION everwas_internal.float_field(
+    as_json jsonb,
+    value float8
+) RETURNS jsonb
+LANGUAGE plpgsql STABLE STRICT SECURITY INVOKER
+AS $body$
+#variable_conflict use_variable
+BEGIN
+    RETURN CASE WHEN value = 0 AND value::text = '-0' THEN '"-0"' ELSE as_json END;
+END
+$body$;
+
+CREATE OR REPLACE FUNCTION everwas_internal.time_field(
+    value timestamptz
+) RETURNS text
+LANGUAGE plpgsql STABLE STRICT SECURITY INVOKER
+AS $body$
+#variable_conflict use_variable
+BEGIN
+    RETURN CASE WHEN value >= '0001-01-01 00:00Z' AND value < '10000-01-01 00:00Z' THEN format_time(value)
+                ELSE value::text END;
+END
+$body$;
+
+-- An array stays text where JSON would lose its bounds or a negative zero, or could not tell a jsonb element from a
+-- dimension or from NULL.
+CREATE OR REPLACE FUNCTION everwas_internal.array_field(
+    written text,
+    element oid
+) RETURNS jsonb
+LANGUAGE plpgsql STABLE SECURITY INVOKER
+AS $body$
+#variable_conflict use_variable
+BEGIN
+    IF written = '' THEN
+        RETURN NULL;
+    ELSIF starts_with(written, '[') OR (element IN ('float4'::regtype, 'float8'::regtype) AND written ~ '[{,]-0[,}]') THEN
+        RETURN to_jsonb(written);
+    ELSIF element = 'jsonb'::regtype THEN
+        RETURN CASE WHEN starts_with(written, '{{') THEN to_jsonb(written)
+                    WHEN array_position(written::text[], NULL) IS NOT NULL THEN to_jsonb(written)
+                    ELSE to_jsonb(written::jsonb[]) END;
+    END IF;
+    RETURN CASE
+        WHEN element = 'bool'::regtype THEN to_jsonb(written::boolean[])
+        WHEN element IN ('int2'::regtype, 'int4'::regtype, 'int8'::regtype, 'float4'::regtype, 'float8'::regtype, 'numeric'::regtype) THEN to_jsonb(written::numeric[])
+        WHEN element = 'timestamptz'::regtype THEN
+            replace(to_jsonb(written::timestamptz[])::text, '+00:00"', 'Z"')::jsonb
+        ELSE to_jsonb(written::text[]) END;
+END
+$body$;
+
+-- ==== tables/differences
+-- Comparing a whole table with the store, which track_table and verify both do.
+
+-- A query of the keys whose row differs from their entity, in the table's order: `key`, the row's `content`, which is
+-- NULL where there is none, and `entity_id`. Its parameters are the type's id and its retired paths.
+CREATE OR REPLACE FUNCTION everwas_internal.differences_sql(
+    shape table_shape
+) RETURNS text
+LANGUAGE plpgsql STABLE SECURITY INVOKER
+AS $body$
+#variable_conflict use_variable
+BEGIN
+    RETURN format($sql$
+        SELECT coalesce(r.key, s.key) AS key, r.content, s.entity_id
+        FROM (SELECT stored_key(t.key) AS key, t.content, row_number() OVER () AS no
+              FROM (SELECT %s, %s FROM ONLY %s t ORDER BY %s OFFSET 0) t (key, content) OFFSET 0) r
+        FULL JOIN (SELECT k.key, e.entity_id, e.current_version_id FROM everwas.row_keys k, entity_by_id(k.entity_id) e
+                   WHERE k.schema_id = $1 AND e.current_ordinal > 0 OFFSET 0) s ON s.key = r.key
+        WHERE r.key IS NULL OR s.key IS NULL OR (
+            SELECT CASE WHEN $2 IS NULL THEN is_other_content(r.content, v.content)
+                        ELSE is_other_content(without_paths(r.content, $2), without_paths(v.content, $2)) END
+            FROM version_by_id(s.current_version_id) v)
+        ORDER BY r.no$sql$, shape.key, shape.content, shape.tracked, shape.key_list);
+END
+$body$;
+
+-- Saves whatever differs, and returns how many versions that was. The caller has locked the table.
+CREATE OR REPLACE FUNCTION everwas_internal.catch_up(
+    shape table_shape
+) RETURNS bigint
+LANGUAGE plpgsql VOLATILE SECURITY INVOKER
+AS $body$
+#variable_conflict use_variable
+DECLARE
+    v_target constant row_target := follow_shape(shape);
+    v_rows refcursor;
+BEGIN
+    OPEN v_rows NO SCROLL FOR EXECUTE differences_sql(shape) USING shape.schema_id, v_target.retired;
+    RETURN save_rows(v_target, v_rows);
+END
+$body$;
+
+CREATE OR REPLACE FUNCTION everwas_internal.table_faults(
+    tracked regclass,
+    resource_name text
+) RETURNS SETOF everwas.fault
+LANGUAGE plpgsql STABLE SECURITY INVOKER
+SET intervalstyle = postgres
+SET extra_float_digits = 1
+SET bytea_output = hex
+SET lc_monetary = 'C'
+SET xmloption = content
+SET array_nulls = on
+SET quote_all_identifiers = off
+AS $body$
+#variable_conflict use_variable
+DECLARE
+    v_kept everwas.table_types;
+    v_shape table_shape;
+BEGIN
+    BEGIN
+        v_kept := require_tracked(tracked);
+        PERFORM require_trackable(tracked, resource_name);
+        v_shape := shape_of(tracked, v_kept);
+        PERFORM require_known_columns(v_shape);
+    EXCEPTION WHEN SQLSTATE 'PT400' THEN
+        RETURN NEXT ROW('tracked_table', v_kept.schema_id, NULL, format('Writes to %s are refused. %s', tracked, SQLERRM))::everwas.fault;
+        RETURN;
+    END;
+    RETURN QUERY
+    SELECT 'tracked_table', v_kept.schema_id, NULL::uuid,
+           format('A trigger of %s is missing or disabled; track_table mends it.', tracked)
+    WHERE NOT has_its_triggers(tracked)
+    UNION ALL
+    SELECT 'row_keys', w.entity_id, NULL, 'A row is missing, wrong or extra; CALL everwas.rebuild() mends it.'
+    FROM wrong_keys(v_kept) w;
+    RETURN QUERY EXECUTE format($sql$
+        SELECT 'tracked_table', d.entity_id, NULL::uuid, format(CASE
+            WHEN d.content IS NULL THEN 'The entity has no row in %%s'
+            WHEN d.entity_id IS NULL THEN 'A row of %%s has no entity'
+            ELSE 'The entity differs from its row in %%s' END || '; track_table saves that.', $3)
+        FROM (%s) d$sql$, differences_sql(v_shape))
+    USING v_kept.schema_id, retired_inside(v_kept.schema_id), tracked;
+END
+$body$;
+
+-- ==== tables/list_tables
+-- The types that came from tables.
+
+CREATE OR REPLACE FUNCTION everwas.list_tables() RETURNS SETOF everwas.listed_table
+LANGUAGE plpgsql STABLE SECURITY DEFINER
+SET search_path = everwas_internal, pg_catalog, pg_temp
+SET timezone = 'UTC'
+SET datestyle = 'ISO, YMD'
+SET standard_conforming_strings = on
+SET plan_cache_mode = force_generic_plan
+SET enable_seqscan = off
+SET enable_bitmapscan = off
+SET max_parallel_workers_per_gather = 0
+SET jit = off
+SET work_mem = '32MB'
+AS $body$
+#variable_conflict use_variable
+-- Part of Everwas: an upgrade replaces this routine.
+BEGIN
+    PERFORM check_gate();
+    RETURN QUERY
+    SELECT t.resource_name, table_of(k.schema_id)::text, k.key_columns, k.excluded, (
+        SELECT coalesce(jsonb_object_agg(n.key, n.value ORDER BY r.key::integer), '{}')
+        FROM jsonb_each(k.renamed) r, jsonb_each(r.value) n)
+    FROM everwas.table_types k, entity_by_id(k.schema_id) t ORDER BY t.resource_name COLLATE "C";
+END
+$body$;
+COMMENT ON ROUTINE everwas.list_tables() IS
+    'The types that track a table, or have done so, in which case tracked is NULL. former_names maps the fields that were renamed to their names of today.';
+
+-- ==== tables/reading_back
+-- Turning contents into rows of a table again. The store makes the text of each value. Reading that text can run a
+-- domain's checks, so it happens with the caller's rights.
+
+-- A field's value as the input of a column. `definition` is the field's own, from its Schema version.
+CREATE FUNCTION everwas_internal.input_text(
+    value jsonb,
+    definition jsonb,
+    base regtype,
+    element regtype
+) RETURNS text
+LANGUAGE sql STABLE AS $body$
+SELECT CASE
+    WHEN base IN ('json'::regtype, 'jsonb'::regtype) THEN
+        CASE WHEN definition ->> 'type' = 'string' AND is_json(value #>> '{}') THEN value #>> '{}' ELSE value::text END
+    WHEN element IS NOT NULL AND jsonb_typeof(value) = 'array' THEN array_text(value, element = 'jsonb'::regtype)
+    ELSE value #>> '{}' END
+$body$;
+
+CREATE OR REPLACE FUNCTION everwas_internal.is_json(
+    written text
+) RETURNS boolean
+LANGUAGE plpgsql STABLE STRICT SECURITY INVOKER
+AS $body$
+#variable_conflict use_variable
+BEGIN
+    RETURN written::json IS NOT NULL;
+EXCEPTION WHEN data_exception OR program_limit_exceeded THEN
+    RETURN false;
+END
+$body$;
+
+CREATE FUNCTION everwas_internal.quoted_member(
+    member text
+) RETURNS text
+LANGUAGE sql STABLE AS $body$
+SELECT '"' || replace(replace(member, '\', '\\'), '"', '\"') || '"'
+$body$;
+
+CREATE OR REPLACE FUNCTION everwas_internal.array_text(
+    value jsonb,
+    holds_jsonb boolean
+) RETURNS text
+LANGUAGE plpgsql STABLE SECURITY INVOKER
+AS $body$
+#variable_conflict use_variable
+BEGIN
+    RETURN '{' || array_to_string(ARRAY(
+        SELECT CASE WHEN holds_jsonb THEN quoted_member(e::text)
+                    WHEN jsonb_typeof(e) = 'array' THEN array_text(e, false)
+                    ELSE quoted_member(e #>> '{}') END
+        FROM jsonb_array_elements(value) e), ',', 'NULL') || '}';
+END
+$body$;
+
+-- Versions as the input of a table's rows: `rows` has an array for each, with a text or null for each of `columns`.
+CREATE OR REPLACE FUNCTION everwas_internal.row_inputs(
+    tracked regclass,
+    version_ids uuid[]
+) RETURNS jsonb
+LANGUAGE plpgsql STABLE SECURITY INVOKER
+AS $body$
+#variable_conflict use_variable
+DECLARE
+    v_columns constant table_column[] := ARRAY(SELECT c FROM columns_of(tracked) c);
+BEGIN
+    RETURN (
+        SELECT jsonb_build_object(
+            'columns', ARRAY(SELECT c.name FROM unnest(v_columns) c),
+            'isJson', ARRAY(SELECT c.base IN ('json'::regtype, 'jsonb'::regtype) FROM unnest(v_columns) c),
+            'rows', jsonb_agg((
+                SELECT jsonb_agg(input_text(r.content -> c.field, s.fields -> c.field, c.base, c.element))
+                FROM unnest(v_columns) c)))
+        FROM (SELECT v.schema_version_id, array_agg(v.content) AS contents
+              FROM unnest(version_ids) id, version_by_id(id) v GROUP BY 1) g,
+             renames_of(g.schema_version_id) n (renames),
+             LATERAL (SELECT in_todays_names(s.content -> 'fields', n.renames), retired_inside(s.entity_id)
+                      FROM version_by_id(g.schema_version_id) s OFFSET 0) s (fields, retired),
+             LATERAL (SELECT in_todays_names(without_paths(c, s.retired), n.renames) FROM unnest(g.contents) c
+                      OFFSET 0) r (content));
+END
+$body$;
+
+-- The rows of row_inputs. A value that its column cannot hold is NULL, or with is_strict an error.
+CREATE OR REPLACE FUNCTION everwas_internal.typed_rows(
+    sample anyelement,
+    inputs jsonb,
+    is_strict boolean
+) RETURNS SETOF anyelement
+LANGUAGE plpgsql STABLE SECURITY INVOKER
+SET intervalstyle = postgres
+SET extra_float_digits = 1
+SET bytea_output = hex
+SET lc_monetary = 'C'
+SET xmloption = content
+SET array_nulls = on
+SET quote_all_identifiers = off
+AS $body$
+#variable_conflict use_variable
+DECLARE
+    v_names constant pg_catalog.text[] := ARRAY(
+        SELECT pg_catalog.jsonb_array_elements_text(pg_catalog.jsonb_object_field(inputs, 'columns')));
+    v_is_json constant pg_catalog.bool[] := ARRAY(
+        SELECT pg_catalog.jsonb_array_elements_text(pg_catalog.jsonb_object_field(inputs, 'isJson')));
+    v_texts pg_catalog.text[];
+    v_row ALIAS FOR $0;
+BEGIN
+    FOR v_texts IN
+        SELECT ARRAY(SELECT pg_catalog.jsonb_array_elements_text(r))
+        FROM pg_catalog.jsonb_array_elements(pg_catalog.jsonb_object_field(inputs, 'rows')) r
+    LOOP
+        BEGIN
+            v_row := pg_catalog.concat('(', pg_catalog.array_to_string(ARRAY(
+                SELECT pg_catalog.textcat(pg_catalog.textcat('"', pg_catalog.replace(pg_catalog.replace(
+                    t, E'\\', E'\\\\'), '"', '""')), '"') FROM pg_catalog.unnest(v_texts) t), ',', ''), ')');
+        EXCEPTION WHEN data_exception OR integrity_constraint_violation OR program_limit_exceeded THEN
+            -- The fields of a NULL row are NULL even in a domain that forbids it.
+            EXECUTE 'SELECT ($1).*' INTO v_row USING CASE WHEN false THEN sample END;
+            FOR v_no IN 1..pg_catalog.cardinality(v_texts) LOOP
+                CONTINUE WHEN v_texts[v_no] IS NULL;
+                BEGIN
+                    v_row := pg_catalog.jsonb_populate_record(v_row, pg_catalog.jsonb_build_object(
+                        v_names[v_no], CASE WHEN v_is_json[v_no] THEN v_texts[v_no]::pg_catalog.jsonb
+                                            ELSE pg_catalog.to_jsonb(v_texts[v_no]) END));
+                EXCEPTION WHEN data_exception OR integrity_constraint_violation OR program_limit_exceeded THEN
+                    IF is_strict THEN
+                        RAISE;
+                    END IF;
+                    v_texts[v_no] := NULL;
+                END;
+            END LOOP;
+            -- That row has lost the spelling of its JSON, so it stands only where a domain forbids NULL.
+            BEGIN
+                v_row := pg_catalog.concat('(', pg_catalog.array_to_string(ARRAY(
+                    SELECT pg_catalog.textcat(pg_catalog.textcat('"', pg_catalog.replace(pg_catalog.replace(
+                        t, E'\\', E'\\\\'), '"', '""')), '"') FROM pg_catalog.unnest(v_texts) t), ',', ''), ')');
+            EXCEPTION WHEN integrity_constraint_violation THEN
+                NULL;
+            END;
+        END;
+        RETURN NEXT v_row;
+    END LOOP;
+END
+$body$;
+
+-- ==== tables/renaming
+-- Following a column through its names.
+
+-- Notes that columns have been renamed. A name is given up before another column takes it.
+CREATE OR REPLACE FUNCTION everwas_internal.with_renamed_columns(
+    tracked regclass,
+    kept everwas.table_types,
+    renamed jsonb
+) RETURNS everwas.table_types
+LANGUAGE plpgsql STABLE SECURITY INVOKER
+AS $body$
+#variable_conflict use_variable
+DECLARE
+    v_columns constant text[] := ARRAY(SELECT c.name FROM columns_of(tracked) c);
+    v_pair record;
+BEGIN
+    renamed := require_renamed(kept, renamed, v_columns);
+    WHILE renamed <> '{}' LOOP
+        SELECT r.key AS old, r.value AS new INTO v_pair FROM jsonb_each_text(renamed) r WHERE NOT renamed ? r.value;
+        IF NOT FOUND THEN
+            PERFORM raise_problem(problem('renamed_in_a_circle', NULL::text));
+        END IF;
+        renamed := renamed - v_pair.old;
+        kept := with_renamed_column(kept, v_pair.old, v_pair.new, v_pair.old = ANY (v_columns));
+    END LOOP;
+    RETURN kept;
+END
+$body$;
+
+-- Returns the pairs as earlier name and name of today. If they make sense only the other way round, it turns them.
+CREATE OR REPLACE FUNCTION everwas_internal.require_renamed(
+    kept everwas.table_types,
+    renamed jsonb,
+    columns text[]
+) RETURNS jsonb
+LANGUAGE plpgsql STABLE SECURITY INVOKER
+AS $body$
+#variable_conflict use_variable
+DECLARE
+    v_earlier constant text[] := kept.excluded || ARRAY(
+        SELECT column_of(jsonb_object_keys(s.content -> 'fields')) FROM everwas.versions s
+        WHERE s.entity_id = kept.schema_id);
+    v_unfit text;
+    v_fits_turned boolean;
+BEGIN
+    IF jsonb_typeof(renamed) <> 'object' OR renamed @? 'strict $.* ? (@.type() != "string")' THEN
+        PERFORM raise_problem(problem('bad_renamed', 'what was given'::text));
+    END IF;
+    -- An excluded column's earlier name is forgotten once it has been renamed, and a repeated call must still pass.
+    SELECT min(r.key) FILTER (WHERE r.value <> ALL (columns) OR r.key = r.value OR r.times > 1
+                                 OR (r.key <> ALL (v_earlier) AND r.value <> ALL (kept.excluded))),
+           every(r.key = ANY (columns) AND r.value = ANY (v_earlier) AND r.key <> r.value AND r.times = 1)
+    INTO v_unfit, v_fits_turned
+    FROM (SELECT *, count(*) OVER (PARTITION BY r.value) AS times FROM jsonb_each_text(renamed) r) r;
+    IF v_unfit IS NULL THEN
+        RETURN renamed;
+    ELSIF NOT v_fits_turned THEN
+        PERFORM raise_problem(problem('bad_renamed', v_unfit::text));
+    END IF;
+    RETURN (SELECT jsonb_object_agg(r.value, r.key) FROM jsonb_each_text(renamed) r);
+END
+$body$;
+
+-- With is_reused, another column has the old name now, so whatever has both names is from after the renaming.
+CREATE OR REPLACE FUNCTION everwas_internal.with_renamed_column(
+    kept everwas.table_types,
+    old text,
+    new text,
+    is_reused boolean
+) RETURNS everwas.table_types
+LANGUAGE plpgsql STABLE SECURITY INVOKER
+AS $body$
+#variable_conflict use_variable
+DECLARE
+    v_schema record;
+    v_renames jsonb;
+    v_is_news boolean := true;
+BEGIN
+    FOR v_schema IN
+        SELECT s.ordinal::text AS no, in_todays_names(
+            (SELECT jsonb_object_agg(f, f) FROM jsonb_object_keys(s.content -> 'fields') f),
+            kept.renamed -> s.ordinal::text) AS own_names
+        FROM everwas.versions s WHERE s.entity_id = kept.schema_id ORDER BY s.ordinal
+    LOOP
+        v_is_news := NOT (is_reused AND (v_schema.own_names ? field_of(new) OR new = ANY (kept.excluded)));
+        CONTINUE WHEN (v_is_news AND v_schema.own_names ? field_of(old)) IS NOT TRUE;
+        v_renames := coalesce(kept.renamed -> v_schema.no, '{}')
+                     || jsonb_build_object(v_schema.own_names ->> field_of(old), field_of(new));
+        kept.renamed := kept.renamed || jsonb_build_object(v_schema.no, v_renames);
+    END LOOP;
+    IF v_is_news THEN
+        kept.key_columns := array_replace(kept.key_columns, old, new);
+        kept.excluded := array_replace(kept.excluded, old, new);
+    END IF;
+    RETURN kept;
+END
+$body$;
+
+-- The fields that hold a column in each Schema version of a type. A former name stands for the column that had it last.
+-- For a type that never had a table, that is just the field itself.
+CREATE OR REPLACE FUNCTION everwas_internal.fields_of_column(
+    schema_id uuid,
+    name text
+) RETURNS TABLE (schema_version_id uuid, field text)
+LANGUAGE plpgsql STABLE SECURITY INVOKER
+AS $body$
+#variable_conflict use_variable
+DECLARE
+    v_kept everwas.table_types;
+BEGIN
+    SELECT * INTO v_kept FROM table_type(schema_id);
+    IF FOUND THEN
+        name := coalesce((
+            SELECT coalesce(v_kept.renamed -> s.ordinal::text ->> name, name) FROM everwas.versions s
+            WHERE s.entity_id = schema_id AND s.content -> 'fields' ? name ORDER BY s.ordinal DESC LIMIT 1), name);
+        IF column_of(name) = ANY (v_kept.key_columns) THEN
+            PERFORM raise_problem(problem('key_is_kept', column_of(name)::text));
+        END IF;
+    END IF;
+    RETURN QUERY
+    SELECT s.version_id, f.name FROM everwas.versions s, LATERAL (
+        SELECT name WHERE coalesce(v_kept.renamed -> s.ordinal::text ->> name, name) = name
+        UNION SELECT r.key FROM jsonb_each_text(v_kept.renamed -> s.ordinal::text) r WHERE r.value = name) f (name)
+    WHERE s.entity_id = schema_id;
+END
+$body$;
+
+-- ==== tables/row_entity
+-- Finding a row's entity.
+
+CREATE OR REPLACE FUNCTION everwas.row_entity(
+    tracked regclass,
+    key jsonb
+) RETURNS uuid
+LANGUAGE plpgsql STABLE SECURITY DEFINER
+SET search_path = everwas_internal, pg_catalog, pg_temp
+SET timezone = 'UTC'
+SET datestyle = 'ISO, YMD'
+SET standard_conforming_strings = on
+SET plan_cache_mode = force_generic_plan
+SET enable_seqscan = off
+SET enable_bitmapscan = off
+SET max_parallel_workers_per_gather = 0
+SET jit = off
+SET work_mem = '32MB'
+SET intervalstyle = postgres
+SET extra_float_digits = 1
+SET bytea_output = hex
+SET lc_monetary = 'C'
+SET xmloption = content
+SET array_nulls = on
+SET quote_all_identifiers = off
+AS $body$
+#variable_conflict use_variable
+-- Part of Everwas: an upgrade replaces this routine.
+DECLARE
+    v_kept everwas.table_types;
+    v_values jsonb;
+    v_id uuid;
+BEGIN
+    PERFORM check_gate();
+    IF tracked IS NULL THEN PERFORM raise_problem(problem('null_argument', 'tracked'::text)); END IF;
+    IF key IS NULL THEN PERFORM raise_problem(problem('null_argument', 'key'::text)); END IF;
+    v_kept := require_tracked(tracked);
+    -- The object may be a whole row, or a version's content.
+    SELECT CASE WHEN every(v.value IS NOT NULL) THEN jsonb_agg(v.value) END INTO v_values
+    FROM unnest(v_kept.key_columns) c, coalesce(key -> c, key -> field_of(c)) v (value);
+    IF v_values IS NULL THEN
+        IF cardinality(v_kept.key_columns) > 1 OR (jsonb_typeof(key) = 'object' AND NOT EXISTS (
+            SELECT FROM columns_of(tracked) c WHERE c.name = v_kept.key_columns[1] AND c.base = 'jsonb'::regtype))
+        THEN
+            PERFORM raise_problem(problem('bad_row_key', array_to_string(v_kept.key_columns, ', ')::text));
+        END IF;
+        v_values := jsonb_build_array(key);
+    END IF;
+    v_id := (SELECT * FROM entity_of_key(v_kept.schema_id, stored_key(v_values::text)));
+    IF v_id IS NULL THEN
+        v_id := (SELECT e FROM key_as_stored(tracked, v_kept.key_columns, v_values) k,
+                               entity_of_key(v_kept.schema_id, stored_key(k)) e);
+    END IF;
+    RETURN v_id;
+END
+$body$;
+COMMENT ON ROUTINE everwas.row_entity(regclass, jsonb) IS
+    'The entity of the row with this primary key, also if the row was deleted, or else NULL. key is the value, or an object that has the key''s columns.';
+
+-- The key as the table would spell it, such as a time in UTC. NULL if the table cannot hold it.
+CREATE OR REPLACE FUNCTION everwas_internal.key_as_stored(
+    tracked regclass,
+    key_columns text[],
+    key jsonb
+) RETURNS text
+LANGUAGE plpgsql STABLE SECURITY INVOKER
+AS $body$
+#variable_conflict use_variable
+DECLARE
+    v_columns constant table_column[] := ARRAY(SELECT c FROM columns_of(tracked) c WHERE c.name = ANY (key_columns));
+    v_stored text;
+BEGIN
+    -- Unlike a cast, jsonb_to_record refuses a value that is too long.
+    EXECUTE format('SELECT %s FROM jsonb_to_record($1) t (%s)', key_sql(v_columns, key_columns),
+                   (SELECT string_agg(format('%I %s', c.name, format_type(c.base, c.modifier)), ', ')
+                    FROM unnest(v_columns) c))
+    INTO v_stored
+    USING (SELECT jsonb_object_agg(k.name, key -> k.no::integer - 1)
+           FROM unnest(key_columns) WITH ORDINALITY k (name, no));
+    RETURN v_stored;
+EXCEPTION WHEN data_exception OR integrity_constraint_violation THEN
+    RETURN NULL;
+END
+$body$;
+
+-- ==== tables/row_keys
+-- The entity of each primary key. The table row_keys derives from the entities' current versions.
+
+-- A long key would not fit the index.
+CREATE FUNCTION everwas_internal.stored_key(
+    key text
+) RETURNS text
+LANGUAGE sql STABLE AS $body$
+SELECT CASE WHEN octet_length(key) <= 200 THEN key ELSE encode(sha256(convert_to(key, 'UTF8')), 'hex') END
+$body$;
+
+CREATE FUNCTION everwas_internal.entity_of_key(
+    type_id uuid,
+    stored text
+) RETURNS SETOF uuid
+LANGUAGE sql STABLE AS $body$
+SELECT k.entity_id FROM everwas.row_keys k WHERE k.schema_id = type_id AND k.key = stored COLLATE "C" OFFSET 0
+$body$;
+
+-- Under a snapshot that misses another writer of one of these keys, the conflict is a serialization failure.
+CREATE OR REPLACE FUNCTION everwas_internal.write_keys(
+    schema_id uuid,
+    keys text[],
+    entity_ids uuid[]
+) RETURNS void
+LANGUAGE plpgsql VOLATILE SECURITY INVOKER
+AS $body$
+#variable_conflict use_variable
+BEGIN
+    PERFORM set_config('everwas.writing', 'on', true);
+    INSERT INTO everwas.row_keys (schema_id, key, entity_id)
+    SELECT schema_id, stored_key(k.key), k.id FROM unnest(keys, entity_ids) k (key, id)
+    ON CONFLICT ON CONSTRAINT pk_row_keys DO UPDATE SET entity_id = excluded.entity_id;
+    PERFORM set_config('everwas.writing', '', true);
+END
+$body$;
+
+-- The keys whose row is missing, wrong or extra, each with the entity that it should have.
+--
+-- While a type had no table, several of its entities may have come to one key. One of them has it, and each of the
+-- others has its own id as a key, which no row can have.
+CREATE OR REPLACE FUNCTION everwas_internal.wrong_keys(
+    kept everwas.table_types
+) RETURNS TABLE (key text, entity_id uuid)
+LANGUAGE plpgsql STABLE SECURITY INVOKER
+SET enable_seqscan = on
+AS $body$
+#variable_conflict use_variable
+DECLARE
+    v_fields constant text[] := ARRAY(SELECT field_of(c) FROM unnest(kept.key_columns) c);
+BEGIN
+    RETURN QUERY
+    WITH actual AS (
+        SELECT k.key, k.entity_id FROM everwas.row_keys k WHERE k.schema_id = kept.schema_id
+    ), derived AS (
+        SELECT e.entity_id, e.current_ordinal > 0 AS is_live, stored_key((
+            SELECT jsonb_agg(c.content -> f.name ORDER BY f.no) FROM unnest(v_fields) WITH ORDINALITY f (name, no)
+        )::text) COLLATE "C" AS key
+        FROM entities_of_type(kept.schema_id, '00000000-0000-0000-0000-000000000000'::uuid) e, version_by_id(e.current_version_id) v, LATERAL (
+            SELECT CASE kept.renamed WHEN '{}' THEN v.content ELSE
+                in_todays_names(v.content, (SELECT * FROM renames_of(v.schema_version_id))) END OFFSET 0) c (content)
+        OFFSET 0
+    ), held AS (
+        SELECT d.*, ARRAY(SELECT k.key FROM everwas.row_keys k WHERE k.entity_id = d.entity_id) AS has FROM derived d
+        OFFSET 0
+    ), expected AS (
+        SELECT h.entity_id, CASE
+            WHEN (h.is_live OR h.entity_id::text <> ALL (h.has)) AND row_number() OVER (
+                PARTITION BY h.key ORDER BY h.is_live DESC, h.key = ANY (h.has) DESC, h.entity_id DESC) = 1 THEN h.key
+            ELSE h.entity_id::text END COLLATE "C" AS key
+        FROM held h
+    )
+    SELECT coalesce(x.key, a.key) COLLATE "default", x.entity_id FROM expected x FULL JOIN actual a ON a.key = x.key
+    WHERE x.entity_id IS DISTINCT FROM a.entity_id;
+END
+$body$;
+
+-- Returns how many keys it has mended.
+CREATE OR REPLACE FUNCTION everwas_internal.mend_keys(
+    kept everwas.table_types
+) RETURNS bigint
+LANGUAGE plpgsql VOLATILE SECURITY INVOKER
+AS $body$
+#variable_conflict use_variable
+DECLARE
+    v_mended bigint;
+BEGIN
+    PERFORM set_config('everwas.writing', 'on', true);
+    WITH wrong AS (
+        SELECT * FROM wrong_keys(kept)
+    ), deleted AS (
+        DELETE FROM everwas.row_keys k WHERE k.schema_id = kept.schema_id
+          AND k.key = ANY (ARRAY(SELECT w.key FROM wrong w WHERE w.entity_id IS NULL))
+    ), written AS (
+        INSERT INTO everwas.row_keys (schema_id, key, entity_id)
+        SELECT kept.schema_id, w.key, w.entity_id FROM wrong w WHERE w.entity_id IS NOT NULL
+        ON CONFLICT ON CONSTRAINT pk_row_keys DO UPDATE SET entity_id = excluded.entity_id
+    )
+    SELECT count(*) INTO v_mended FROM wrong;
+    PERFORM set_config('everwas.writing', '', true);
+    RETURN v_mended;
+END
+$body$;
+
+-- ==== tables/saving_rows
+-- Saving a table's rows as versions. A row fits its type by construction, and its writer has locked it, so only the
+-- limits are checked. It is numbered and written as every other version is.
+
+-- The cursor gives each key once, with its row's content, or NULL where the table has no such row. All the versions
+-- have one time. Returns how many there are.
+CREATE OR REPLACE FUNCTION everwas_internal.save_rows(
+    target row_target,
+    row_cursor refcursor
+) RETURNS bigint
+LANGUAGE plpgsql VOLATILE SECURITY INVOKER
+AS $body$
+#variable_conflict use_variable
+DECLARE
+    v_key text;
+    v_content jsonb;
+    v_keys text[];
+    v_contents jsonb[];
+    v_bytes bigint := 0;
+    v_is_last boolean;
+    v_batch record;
+    v_at timestamptz;
+    v_saved bigint := 0;
+BEGIN
+    LOOP
+        FETCH row_cursor INTO v_key, v_content;
+        v_is_last := NOT FOUND;
+        IF NOT v_is_last THEN
+            v_keys := array_append(v_keys, v_key);
+            v_contents := array_append(v_contents, v_content);
+            v_bytes := v_bytes + coalesce(pg_column_size(v_content), 0);
+        END IF;
+        IF v_keys IS NOT NULL AND (v_is_last OR is_full_batch(cardinality(v_keys), v_bytes)) THEN
+            v_batch := save_batch(target, v_keys, v_contents, array_fill(v_at, ARRAY[cardinality(v_keys)]), false);
+            v_saved := v_saved + v_batch.saved;
+            v_at := coalesce(v_at, v_batch.recorded_at);
+            v_keys := NULL;
+            v_contents := NULL;
+            v_bytes := 0;
+        END IF;
+        EXIT WHEN v_is_last;
+    END LOOP;
+    CLOSE row_cursor;
+    RETURN v_saved;
+END
+$body$;
+
+CREATE FUNCTION everwas_internal.is_full_batch(
+    row_count integer,
+    bytes bigint
+) RETURNS boolean
+LANGUAGE sql STABLE AS $body$
+SELECT row_count >= 1000 OR bytes > 4000000
+$body$;
+
+-- Contents that jsonb takes as equal can still differ, as 1.0 and 1.00 do.
+CREATE FUNCTION everwas_internal.is_other_content(
+    one jsonb,
+    other jsonb
+) RETURNS boolean
+LANGUAGE sql STABLE AS $body$
+SELECT one <> other OR one::text <> other::text
+$body$;
+
+-- Saves the next version of each key whose content differs, or of every key with keeps_equal. A NULL time is now.
+CREATE OR REPLACE FUNCTION everwas_internal.save_batch(
+    target row_target,
+    keys text[],
+    contents jsonb[],
+    times timestamptz[],
+    keeps_equal boolean,
+    OUT saved integer,
+    OUT recorded_at timestamptz
+) RETURNS record
+LANGUAGE plpgsql VOLATILE SECURITY INVOKER
+AS $body$
+#variable_conflict use_variable
+DECLARE
+    v_items item[];
+    v_placements placement[];
+    v_new_keys text[];
+    v_new_ids uuid[];
+    v_known uuid[];
+    v_ending uuid[];
+    v_returning uuid[];
+    v_locked uuid[];
+BEGIN
+    FOR v_no IN 1..cardinality(keys) LOOP
+        IF target.retired IS NOT NULL THEN
+            contents[v_no] := without_paths(contents[v_no], target.retired);
+        END IF;
+        -- No smaller content can be past a limit.
+        IF pg_column_size(contents[v_no]) > 504 THEN
+            PERFORM check_row_limits(target.tracked, contents[v_no]);
+        END IF;
+    END LOOP;
+
+    LOOP
+        WITH found AS (
+            SELECT r.*, e.entity_id, e.current_version_id, e.current_ordinal, v.schema_version_id,
+                   v.content AS stored, CASE
+                       WHEN r.content IS NULL THEN e.current_ordinal > 0
+                       WHEN e.current_ordinal > 0 AND NOT keeps_equal THEN is_other_content(r.content, v.content)
+                       ELSE true END AS differs
+            FROM unnest(keys, contents, times) r (key, content, at)
+            LEFT JOIN entity_of_key(target.schema_id, stored_key(r.key)) k (id) ON true
+            LEFT JOIN entity_by_id(k.id) e ON e.deleted_at IS NULL
+            LEFT JOIN version_by_id(e.current_version_id) v ON true OFFSET 0
+        ), numbered AS (
+            SELECT f.*, coalesce(f.entity_id, make_id()) AS id,
+                   (count(*) FILTER (WHERE f.differs) OVER (ROWS UNBOUNDED PRECEDING))::integer AS no
+            FROM found f OFFSET 0
+        )
+        SELECT array_agg(ROW(n.no, NULL, n.id, make_id(), n.current_version_id, 'business', CASE WHEN n.content IS NULL THEN n.schema_version_id
+                                             ELSE target.schema_version_id END, coalesce(n.content, CASE WHEN target.retired IS NULL THEN n.stored ELSE
+                       without_retired_fields(n.stored, 'business', target.schema_id) END), NULL, NULL, n.content IS NULL, NULL)::item)
+                   FILTER (WHERE n.differs),
+               array_agg(ROW(n.no, NULL, true, n.at, coalesce(abs(n.current_ordinal), 0) + 1, NULL, n.entity_id IS NOT NULL)::placement) FILTER (WHERE n.differs),
+               array_agg(n.key) FILTER (WHERE n.differs AND n.entity_id IS NULL),
+               array_agg(n.id) FILTER (WHERE n.differs AND n.entity_id IS NULL),
+               array_agg(n.entity_id) FILTER (WHERE n.entity_id IS NOT NULL),
+               array_agg(n.entity_id) FILTER (WHERE n.differs AND n.content IS NULL),
+               array_agg(n.entity_id) FILTER (WHERE n.differs AND n.current_ordinal < 0)
+        INTO v_items, v_placements, v_new_keys, v_new_ids, v_known, v_ending, v_returning FROM numbered n;
+        -- Someone may be deleting an archived entity for good.
+        EXIT WHEN v_returning IS NULL OR v_locked IS NOT NULL;
+        v_locked := lock_found(v_returning, NULL);
+        EXIT WHEN v_locked IS NULL;
+    END LOOP;
+    PERFORM require_fresh_entities(v_known);
+    saved := coalesce(cardinality(v_items), 0);
+    IF saved = 0 THEN
+        RETURN;
+    END IF;
+
+    IF v_ending IS NOT NULL THEN
+        PERFORM lock_for_archiving(v_ending);
+        PERFORM raise_problem(entity_problem(f, v_items[f.item_no])) FROM unnest(check_archiving(v_items)) f
+        WHERE EXISTS (SELECT FROM everwas.restraints);
+    END IF;
+    IF v_new_keys IS NOT NULL THEN
+        PERFORM write_keys(target.schema_id, v_new_keys, v_new_ids);
+    END IF;
+    recorded_at := write_items(v_items, v_placements, NULL, NULL, saved);
+END
+$body$;
+
+CREATE OR REPLACE FUNCTION everwas_internal.check_row_limits(
+    tracked regclass,
+    content jsonb
+) RETURNS void
+LANGUAGE plpgsql STABLE SECURITY INVOKER
+AS $body$
+#variable_conflict use_variable
+BEGIN
+    IF is_too_deep(content) THEN
+        PERFORM raise_problem(problem('row_too_deep', tracked::text, child_path('/content', f.key)))
+        FROM jsonb_each(content) f WHERE is_too_deep(jsonb_build_array(f.value));
+    ELSIF is_too_large(content) THEN
+        PERFORM raise_problem(problem('row_too_large', tracked::text, child_path('/content', f.key)))
+        FROM (SELECT * FROM jsonb_each(content) f
+              ORDER BY is_too_large(f.value) DESC, pg_column_size(f.value) DESC LIMIT 1) f;
+    END IF;
+END
+$body$;
+
+-- ==== tables/schema_versions
+-- Giving a tracked type the Schema version that its table's columns call for.
+
+-- Returns where the rows of this shape are saved, after saving the next Schema version if the current one differs.
+CREATE OR REPLACE FUNCTION everwas_internal.follow_shape(
+    shape table_shape
+) RETURNS row_target
+LANGUAGE plpgsql VOLATILE SECURITY INVOKER
+AS $body$
+#variable_conflict use_variable
+DECLARE
+    v_current everwas.versions;
+    v_locked uuid[];
+    v_more uuid[];
+BEGIN
+    LOOP
+        SELECT v.* INTO v_current FROM entity_by_id(shape.schema_id) t, version_by_id(t.current_version_id) v;
+        v_current.content := without_retired_fields(v_current.content, 'entity_schema', shape.schema_id);
+        EXIT WHEN v_current.content -> 'fields' = shape.fields;
+        v_more := lock_found(ARRAY[shape.schema_id], v_locked);
+        v_locked := v_more;
+        IF v_more IS NULL THEN
+            PERFORM require_known_columns(shape);
+            v_current.version_id := write_schema_version(
+                shape.schema_id, v_current, jsonb_set(v_current.content, '{fields}', shape.fields), NULL);
+            EXIT;
+        END IF;
+    END LOOP;
+    RETURN ROW(shape.tracked, shape.schema_id, v_current.version_id, retired_inside(shape.schema_id))::row_target;
+END
+$body$;
+
+-- A renamed column cannot be told from a new one, and a renamed secret must not be saved.
+CREATE OR REPLACE FUNCTION everwas_internal.require_known_columns(
+    shape table_shape
+) RETURNS void
+LANGUAGE plpgsql STABLE SECURITY INVOKER
+AS $body$
+#variable_conflict use_variable
+BEGIN
+    PERFORM raise_problem(problem('excluded_is_missing', x.name))
+    FROM (SELECT unnest(shape.excluded) EXCEPT SELECT c.name FROM columns_of(shape.tracked) c) x (name),
+         entity_by_id(shape.schema_id) t, version_by_id(t.current_version_id) v
+    WHERE NOT in_todays_names(v.content -> 'fields', (SELECT * FROM renames_of(v.version_id)))
+              ?& ARRAY(SELECT jsonb_object_keys(shape.fields));
+END
+$body$;
+
+-- Definitions that come from columns are sound, so they are written without being judged. Returns the version's id.
+CREATE OR REPLACE FUNCTION everwas_internal.write_schema_version(
+    schema_id uuid,
+    previous everwas.versions,
+    content jsonb,
+    at timestamptz
+) RETURNS uuid
+LANGUAGE plpgsql VOLATILE SECURITY INVOKER
+AS $body$
+#variable_conflict use_variable
+DECLARE
+    v_id constant uuid := make_id();
+BEGIN
+    PERFORM write_items(
+        ARRAY[ROW(1, NULL, schema_id, v_id, previous.version_id, 'entity_schema', NULL, content, NULL, NULL, NULL, NULL)::item],
+        ARRAY[ROW(1, NULL, true, at, coalesce(previous.ordinal, 0) + 1, NULL, previous.version_id IS NOT NULL)::placement], NULL, NULL, 1);
+    RETURN v_id;
+END
+$body$;
+
+-- The retired paths that lead into a column, as an array of arrays of names, under each name that it has had since.
+CREATE OR REPLACE FUNCTION everwas_internal.retired_inside(
+    schema_id uuid
+) RETURNS jsonb
+LANGUAGE plpgsql STABLE SECURITY INVOKER
+AS $body$
+#variable_conflict use_variable
+BEGIN
+    RETURN (SELECT jsonb_agg(n.name || f.names[2:])
+            FROM everwas.retired_fields f, LATERAL (
+                SELECT f.names[1]
+                UNION SELECT r.value ->> f.names[1] FROM table_type(schema_id) t, jsonb_each(t.renamed) r
+            ) n (name)
+            WHERE f.schema_id = schema_id AND n.name IS NOT NULL);
+END
+$body$;
+
+CREATE OR REPLACE FUNCTION everwas_internal.without_paths(
+    content jsonb,
+    retired jsonb
+) RETURNS jsonb
+LANGUAGE plpgsql STABLE SECURITY INVOKER
+AS $body$
+#variable_conflict use_variable
+BEGIN
+    FOR v_no IN 0..coalesce(jsonb_array_length(retired), 0) - 1 LOOP
+        content := without_field(content, ARRAY(SELECT jsonb_array_elements_text(retired -> v_no)));
+    END LOOP;
+    RETURN content;
+END
+$body$;
+
+-- ==== tables/shapes
+-- What the catalog says of a table: whether it can be tracked, and the SQL that reads its rows.
+
+-- The columns of the primary key in its order, each with the equality that its index knows.
+CREATE FUNCTION everwas_internal.primary_key_of(
+    relation regclass
+) RETURNS TABLE (name text, equals text)
+LANGUAGE sql STABLE AS $body$
+SELECT a.attname::text COLLATE "default", format('OPERATOR(%s.%s)', o.oprnamespace::regnamespace, o.oprname)
+FROM pg_index i CROSS JOIN unnest(i.indkey::smallint[], i.indclass::oid[]) WITH ORDINALITY k (attnum, class, no)
+JOIN pg_attribute a ON a.attrelid = i.indrelid AND a.attnum = k.attnum
+JOIN pg_opclass c ON c.oid = k.class
+JOIN pg_amop m ON m.amopfamily = c.opcfamily AND m.amopstrategy = 3
+                  AND m.amoplefttype = c.opcintype AND m.amoprighttype = c.opcintype
+JOIN pg_operator o ON o.oid = m.amopopr
+WHERE i.indrelid = relation AND i.indisprimary ORDER BY k.no
+$body$;
+
+-- Reading a table of another role could run that role's code, such as an index's expression, as the store's owner.
+CREATE OR REPLACE FUNCTION everwas_internal.require_own_table(
+    tracked regclass
+) RETURNS void
+LANGUAGE plpgsql STABLE SECURITY INVOKER
+AS $body$
+#variable_conflict use_variable
+DECLARE
+    v_table pg_class;
+BEGIN
+    SELECT * INTO v_table FROM pg_class c WHERE c.oid = tracked;
+    IF v_table.relkind = 'p' THEN
+        PERFORM raise_problem(problem('table_inherits', tracked::text));
+    ELSIF v_table.relkind IS DISTINCT FROM 'r' OR v_table.relpersistence = 't'
+       OR v_table.relnamespace IN ('everwas'::regnamespace, 'pg_catalog'::regnamespace) THEN
+        PERFORM raise_problem(problem('not_a_table', tracked::text));
+    ELSIF pg_get_userbyid(v_table.relowner) <> current_user THEN
+        PERFORM raise_problem(problem('table_of_other_owner', tracked::text));
+    END IF;
+END
+$body$;
+
+CREATE OR REPLACE FUNCTION everwas_internal.require_trackable(
+    tracked regclass,
+    resource_name text
+) RETURNS void
+LANGUAGE plpgsql STABLE SECURITY INVOKER
+AS $body$
+#variable_conflict use_variable
+DECLARE
+    v_is_plain_key constant boolean := (
+        SELECT i.indimmediate AND NOT i.indisexclusion FROM pg_index i WHERE i.indrelid = tracked AND i.indisprimary);
+BEGIN
+    PERFORM require_own_table(tracked);
+    IF EXISTS (SELECT FROM pg_inherits i WHERE i.inhparent = tracked)
+       OR EXISTS (SELECT FROM pg_inherits i WHERE i.inhrelid = tracked) THEN
+        PERFORM raise_problem(problem('table_inherits', tracked::text));
+    ELSIF row_security_active(tracked) THEN
+        PERFORM raise_problem(problem('table_hides_rows', tracked::text));
+    ELSIF v_is_plain_key IS NULL THEN
+        PERFORM raise_problem(problem('no_primary_key', tracked::text));
+    ELSIF NOT v_is_plain_key THEN
+        PERFORM raise_problem(problem('deferrable_key', tracked::text));
+    END IF;
+    PERFORM raise_problem(problem('name_is_tracked', t.tracked::text))
+    FROM tracked_tables() t WHERE t.resource_name = resource_name AND t.tracked <> tracked;
+END
+$body$;
+
+-- The columns that have a field. One whose field was retired has none, whatever the list of excluded ones says.
+CREATE OR REPLACE FUNCTION everwas_internal.tracked_columns(
+    relation regclass,
+    kept everwas.table_types
+) RETURNS table_column[]
+LANGUAGE plpgsql STABLE SECURITY INVOKER
+AS $body$
+#variable_conflict use_variable
+BEGIN
+    RETURN ARRAY(
+        SELECT c FROM columns_of(relation) c
+        WHERE c.name <> ALL (kept.excluded) AND NOT EXISTS (
+            SELECT FROM everwas.retired_fields f WHERE f.schema_id = kept.schema_id AND f.names = ARRAY[c.field]));
+END
+$body$;
+
+CREATE OR REPLACE FUNCTION everwas_internal.shape_of(
+    tracked regclass,
+    kept everwas.table_types
+) RETURNS table_shape
+LANGUAGE plpgsql STABLE SECURITY INVOKER
+AS $body$
+#variable_conflict use_variable
+DECLARE
+    v_columns constant table_column[] := tracked_columns(tracked, kept);
+    v_shape table_shape;
+BEGIN
+    -- A domain over an enum has no equality until it is taken for the enum.
+    SELECT array_agg(k.name), string_agg(format('t.%I', k.name), ', '),
+           string_agg(format('t.%1$I::%2$s %3$s k.%1$I::%2$s', k.name, format_type(c.base, -1), k.equals), ' AND ')
+    INTO v_shape.key_columns, v_shape.key_list, v_shape.same_key
+    FROM primary_key_of(tracked) k JOIN columns_of(tracked) c USING (name);
+    IF (v_shape.key_columns @> kept.key_columns AND v_shape.key_columns <@ kept.key_columns) IS NOT TRUE THEN
+        PERFORM raise_problem(problem('other_key', array_to_string(kept.key_columns, ', ')::text));
+    END IF;
+    PERFORM raise_problem(problem('key_excluded', k)) FROM unnest(kept.key_columns) k
+    WHERE k NOT IN (SELECT c.name FROM unnest(v_columns) c);
+    RETURN ROW(tracked, kept.schema_id, kept.key_columns, kept.excluded, (SELECT jsonb_object_agg(c.field, field_definition(c)) FROM unnest(v_columns) c), content_sql(v_columns), key_sql(v_columns, kept.key_columns), v_shape.key_list, v_shape.same_key)::table_shape;
+END
+$body$;
+
+-- What the store keeps of a table that must be tracked.
+CREATE OR REPLACE FUNCTION everwas_internal.require_tracked(
+    tracked regclass
+) RETURNS everwas.table_types
+LANGUAGE plpgsql STABLE SECURITY INVOKER
+AS $body$
+#variable_conflict use_variable
+DECLARE
+    v_kept everwas.table_types;
+BEGIN
+    SELECT k.* INTO v_kept
+    FROM tracked_tables() t JOIN everwas.entities e USING (resource_name), table_type(e.entity_id) k
+    WHERE t.tracked = tracked;
+    IF NOT FOUND THEN
+        PERFORM raise_problem(problem('not_tracked', tracked::text));
+    END IF;
+    RETURN v_kept;
+END
+$body$;
+
+-- ==== tables/table_as_of
+-- A table's rows at an earlier time.
+
+CREATE OR REPLACE FUNCTION everwas.table_as_of(
+    sample anyelement,
+    moment timestamptz
+) RETURNS SETOF anyelement
+LANGUAGE plpgsql STABLE SECURITY INVOKER
+AS $body$
+#variable_conflict use_variable
+-- Part of Everwas: an upgrade replaces this routine.
+BEGIN
+    -- A cached plan would keep the columns that the table had when it was made.
+    RETURN QUERY EXECUTE
+        'SELECT r.* FROM everwas_internal.inputs_as_of(pg_catalog.pg_typeof($1), $2) i, '
+        'everwas_internal.typed_rows($1, i, is_strict => false) r' USING sample, moment;
+END
+$body$;
+COMMENT ON ROUTINE everwas.table_as_of(anyelement, timestamptz) IS
+    'The rows that a tracked table had at that time, in today''s columns. sample names the table, as in NULL::policies. A value is NULL if its version lacks it, or today''s column cannot hold it.';
+
+-- In batches, each as row_inputs makes it.
+CREATE OR REPLACE FUNCTION everwas_internal.inputs_as_of(
+    row_type regtype,
+    moment timestamptz
+) RETURNS SETOF jsonb
+LANGUAGE plpgsql STABLE SECURITY DEFINER
+SET search_path = everwas_internal, pg_catalog, pg_temp
+SET timezone = 'UTC'
+SET datestyle = 'ISO, YMD'
+SET standard_conforming_strings = on
+SET plan_cache_mode = force_generic_plan
+SET enable_seqscan = off
+SET enable_bitmapscan = off
+SET max_parallel_workers_per_gather = 0
+SET jit = off
+SET work_mem = '32MB'
+AS $body$
+#variable_conflict use_variable
+DECLARE
+    v_tracked constant regclass := (SELECT nullif(t.typrelid, 0) FROM pg_type t WHERE t.oid = row_type);
+    v_schema_id uuid;
+    v_version record;
+    v_ids uuid[];
+    v_bytes bigint := 0;
+BEGIN
+    PERFORM check_gate();
+    IF moment IS NULL THEN PERFORM raise_problem(problem('null_argument', 'moment'::text)); END IF;
+    IF v_tracked IS NULL THEN
+        PERFORM raise_problem(problem('not_tracked', row_type::text));
+    END IF;
+    v_schema_id := (require_tracked(v_tracked)).schema_id;
+    FOR v_version IN
+        SELECT v.version_id, pg_column_size(v.content #> '{}') AS bytes
+        FROM entities_of_type(v_schema_id, '00000000-0000-0000-0000-000000000000'::uuid) e, version_as_of(e.entity_id, moment) v
+        WHERE NOT is_archived(v.version_id)
+    LOOP
+        v_ids := array_append(v_ids, v_version.version_id);
+        v_bytes := v_bytes + v_version.bytes;
+        IF is_full_batch(cardinality(v_ids), v_bytes) THEN
+            RETURN NEXT row_inputs(v_tracked, v_ids);
+            v_ids := NULL;
+            v_bytes := 0;
+        END IF;
+    END LOOP;
+    IF v_ids IS NOT NULL THEN
+        RETURN NEXT row_inputs(v_tracked, v_ids);
+    END IF;
+END
+$body$;
+
+-- ==== tables/track_rows
+-- The trigger function of every tracked table. It is in the public schema, because an upgrade replaces the other.
+
+CREATE OR REPLACE FUNCTION everwas.track_rows() RETURNS trigger
+LANGUAGE plpgsql VOLATILE SECURITY DEFINER
+SET search_path = everwas_internal, pg_catalog, pg_temp
+SET timezone = 'UTC'
+SET datestyle = 'ISO, YMD'
+SET standard_conforming_strings = on
+SET plan_cache_mode = force_generic_plan
+SET enable_seqscan = off
+SET enable_bitmapscan = off
+SET max_parallel_workers_per_gather = 0
+SET jit = off
+SET work_mem = '32MB'
+SET intervalstyle = postgres
+SET extra_float_digits = 1
+SET bytea_output = hex
+SET lc_monetary = 'C'
+SET xmloption = content
+SET array_nulls = on
+SET quote_all_identifiers = off
+AS $body$
+#variable_conflict use_variable
+-- Part of Everwas: an upgrade replaces this routine.
+BEGIN
+PERFORM check_rights('everwas.track_rows()');
+DECLARE
+    v_shape table_shape;
+    v_rows refcursor;
+BEGIN
+    IF TG_OP = 'DELETE' THEN
+        PERFORM FROM old_rows LIMIT 1;
+    ELSIF TG_OP <> 'TRUNCATE' THEN
+        PERFORM FROM new_rows LIMIT 1;
+    END IF;
+    IF NOT FOUND AND TG_OP <> 'TRUNCATE' THEN
+        RETURN NULL;
+    END IF;
+    PERFORM take_writer_lock(may_share => true), check_no_row_is_hidden();
+    v_shape := checked_shape(TG_RELID, TG_ARGV[0]);
+    IF TG_OP = 'TRUNCATE' THEN
+        PERFORM require_fresh_snapshot(), catch_up(v_shape);
+        RETURN NULL;
+    END IF;
+
+    -- The statement gives only the keys, because another trigger may have changed a row again since.
+    OPEN v_rows NO SCROLL FOR EXECUTE format($sql$
+        SELECT k.%1$s, (SELECT %2$s FROM ONLY %3$s t WHERE %4$s AND %5$s = k.%1$s LIMIT 1)
+        FROM (SELECT DISTINCT %6$s, %5$s AS %1$s FROM (%7$s) t) k$sql$,
+        '"everwas key"', v_shape.content, v_shape.tracked, v_shape.same_key, v_shape.key, v_shape.key_list,
+        format(CASE TG_OP WHEN 'INSERT' THEN 'SELECT %1$s FROM new_rows t'
+                          WHEN 'DELETE' THEN 'SELECT %1$s FROM old_rows t'
+                          ELSE 'SELECT %1$s FROM old_rows t UNION ALL SELECT %1$s FROM new_rows t' END,
+               v_shape.key_list));
+    PERFORM save_rows(follow_shape(v_shape), v_rows);
+    RETURN NULL;
+END;
+END
+$body$;
+COMMENT ON ROUTINE everwas.track_rows() IS
+    'The function behind the triggers that track_table makes. Do not make a trigger with it yourself.';
+
+CREATE OR REPLACE FUNCTION everwas_internal.checked_shape(
+    tracked regclass,
+    resource_name text
+) RETURNS table_shape
+LANGUAGE plpgsql VOLATILE SECURITY INVOKER
+AS $body$
+#variable_conflict use_variable
+DECLARE
+    v_kept everwas.table_types;
+BEGIN
+    PERFORM require_fresh_catalog(tracked);
+    SELECT k.* INTO v_kept FROM everwas.entities e, table_type(e.entity_id) k WHERE e.resource_name = resource_name;
+    IF NOT FOUND OR NOT EXISTS (SELECT FROM triggers_of(tracked)) THEN
+        PERFORM require_fresh_snapshot();
+    END IF;
+    IF v_kept.schema_id IS NULL THEN
+        PERFORM raise_problem(problem('type_is_missing', tracked::text));
+    END IF;
+    PERFORM require_trackable(tracked, resource_name);
+    RETURN shape_of(tracked, v_kept);
+END
+$body$;
+
+-- ==== tables/track_table
+-- Starting to track a table, or catching up with it.
+
+CREATE OR REPLACE FUNCTION everwas.track_table(
+    tracked regclass,
+    resource_name text DEFAULT NULL,
+    excluded text[] DEFAULT NULL,
+    renamed jsonb DEFAULT NULL,
+    history regclass DEFAULT NULL
+) RETURNS bigint
+LANGUAGE plpgsql VOLATILE SECURITY DEFINER
+SET search_path = everwas_internal, pg_catalog, pg_temp
+SET timezone = 'UTC'
+SET datestyle = 'ISO, YMD'
+SET standard_conforming_strings = on
+SET plan_cache_mode = force_generic_plan
+SET enable_seqscan = off
+SET enable_bitmapscan = off
+SET max_parallel_workers_per_gather = 0
+SET jit = off
+SET work_mem = '32MB'
+SET intervalstyle = postgres
+SET extra_float_digits = 1
+SET bytea_output = hex
+SET lc_monetary = 'C'
+SET xmloption = content
+SET array_nulls = on
+SET quote_all_identifiers = off
+AS $body$
+#variable_conflict use_variable
+-- Part of Everwas: an upgrade replaces this routine.
+BEGIN
+PERFORM check_rights('everwas.track_table(regclass, text, text[], jsonb, regclass)');
+DECLARE
+    v_schema_id uuid;
+    v_kept everwas.table_types;
+    v_shape table_shape;
+    v_saved bigint := 0;
+BEGIN
+    PERFORM check_gate(), require_owner(), check_no_row_is_hidden();
+    IF tracked IS NULL THEN PERFORM raise_problem(problem('null_argument', 'tracked'::text)); END IF;
+    PERFORM require_own_table(tracked);
+    EXECUTE format('LOCK TABLE ONLY %s IN SHARE ROW EXCLUSIVE MODE', tracked);
+    PERFORM require_fresh_catalog(tracked);
+    resource_name := name_for_table(tracked, resource_name);
+    -- Until a type has its table again, anyone may be saving entities of it.
+    v_schema_id := (SELECT e.entity_id FROM everwas.entities e WHERE e.resource_name = resource_name);
+    PERFORM take_writer_lock(may_share => v_schema_id IS NULL OR table_of(v_schema_id) IS NOT NULL);
+    PERFORM require_parallel_writers(), require_fresh_snapshot(), lock_type_name(resource_name);
+    PERFORM require_trackable(tracked, resource_name);
+    PERFORM raise_problem(problem('not_a_column', coalesce(x.name, 'NULL')))
+    FROM (SELECT unnest(excluded) EXCEPT SELECT c.name FROM columns_of(tracked) c) x (name);
+
+    v_schema_id := (SELECT e.entity_id FROM everwas.entities e WHERE e.resource_name = resource_name);
+    IF v_schema_id IS NULL THEN
+        v_kept := make_table_type(tracked, resource_name, excluded, history);
+        IF history IS NOT NULL THEN
+            v_saved := import_trail(tracked, v_kept, history);
+        END IF;
+    ELSE
+        v_kept := join_table_type(tracked, v_schema_id, excluded, renamed, history);
+    END IF;
+    v_shape := shape_of(tracked, v_kept);
+    PERFORM require_known_columns(v_shape), make_triggers(tracked, resource_name);
+    RETURN v_saved + catch_up(v_shape);
+END;
+END
+$body$;
+COMMENT ON ROUTINE everwas.track_table(regclass, text, text[], jsonb, regclass) IS
+    'Makes a type from a table''s columns, saves each row, and adds the triggers that save every later change. Calling it again saves whatever differs. It returns how many versions of rows it saved. excluded lists the columns to leave out, renamed maps a column''s earlier name to that of today, and history is an audit trail to bring along.';
+
+-- A table that is tracked keeps its type, also after it was renamed.
+CREATE OR REPLACE FUNCTION everwas_internal.name_for_table(
+    tracked regclass,
+    wanted text
+) RETURNS text
+LANGUAGE plpgsql STABLE SECURITY INVOKER
+AS $body$
+#variable_conflict use_variable
+DECLARE
+    v_name constant text := (SELECT min(t.resource_name) FROM tracked_tables() t WHERE t.tracked = tracked);
+BEGIN
+    IF wanted <> v_name THEN
+        PERFORM raise_problem(problem('tracked_as_other', v_name::text));
+    END IF;
+    wanted := coalesce(v_name, wanted,
+                       (SELECT translate(lower(c.relname::text), '_', '-') FROM pg_class c WHERE c.oid = tracked));
+    IF NOT is_resource_name(wanted) THEN
+        PERFORM raise_problem(problem('bad_table_name', wanted::text));
+    END IF;
+    RETURN wanted;
+END
+$body$;
+
+-- With a trail, the first Schema version has the trail's columns and its earliest time.
+CREATE OR REPLACE FUNCTION everwas_internal.make_table_type(
+    tracked regclass,
+    resource_name text,
+    excluded text[],
+    trail regclass
+) RETURNS everwas.table_types
+LANGUAGE plpgsql VOLATILE SECURITY INVOKER
+AS $body$
+#variable_conflict use_variable
+DECLARE
+    v_kept everwas.table_types;
+    v_fields jsonb;
+    v_at timestamptz;
+BEGIN
+    v_kept.schema_id := make_id();
+    v_kept.key_columns := ARRAY(SELECT k.name FROM primary_key_of(tracked) k);
+    v_kept.excluded := ARRAY(SELECT DISTINCT unnest(excluded) ORDER BY 1);
+    v_kept.renamed := '{}';
+    v_fields := (shape_of(tracked, v_kept)).fields;
+    IF trail IS NOT NULL THEN
+        SELECT * INTO v_fields, v_at FROM check_trail(tracked, v_kept, trail);
+    END IF;
+    PERFORM write_schema_version(v_kept.schema_id, NULL, jsonb_build_object(
+        'resourceName', resource_name, 'displayName', resource_name, 'fields', v_fields,
+        'description', 'The rows of a tracked table.'), v_at);
+    PERFORM set_config('everwas.writing', 'on', true);
+    INSERT INTO everwas.table_types SELECT v_kept.*;
+    PERFORM set_config('everwas.writing', '', true);
+    RETURN v_kept;
+END
+$body$;
+
+CREATE OR REPLACE FUNCTION everwas_internal.join_table_type(
+    tracked regclass,
+    schema_id uuid,
+    excluded text[],
+    renamed jsonb,
+    trail regclass
+) RETURNS everwas.table_types
+LANGUAGE plpgsql VOLATILE SECURITY INVOKER
+AS $body$
+#variable_conflict use_variable
+DECLARE
+    v_name constant text := (require_entity(schema_id)).resource_name;
+    v_kept everwas.table_types;
+BEGIN
+    SELECT * INTO v_kept FROM table_type(schema_id);
+    IF NOT FOUND THEN
+        PERFORM raise_problem(problem('name_is_declared', v_name::text));
+    ELSIF trail IS NOT NULL THEN
+        PERFORM raise_problem(problem('late_trail', v_name::text));
+    ELSIF EXISTS (SELECT FROM everwas.type_indexes x WHERE x.schema_id = schema_id) THEN
+        PERFORM raise_problem(problem('type_has_indexes', v_name::text));
+    END IF;
+    IF renamed IS NOT NULL THEN
+        v_kept := with_renamed_columns(tracked, v_kept, renamed);
+    END IF;
+    v_kept.excluded := ARRAY(SELECT DISTINCT unnest(coalesce(excluded, v_kept.excluded)) ORDER BY 1);
+    PERFORM set_config('everwas.writing', 'on', true);
+    UPDATE everwas.table_types t
+    SET key_columns = v_kept.key_columns, excluded = v_kept.excluded, renamed = v_kept.renamed
+    WHERE t.schema_id = schema_id;
+    PERFORM set_config('everwas.writing', '', true);
+    PERFORM mend_keys(v_kept);
+    RETURN v_kept;
+END
+$body$;
+
+-- ==== tables/trails
+-- Bringing an existing audit trail along.
+
+-- How a trail is read. `columns` are those of the table that it has. `source` is a subquery with them in the table's
+-- types, and with the trail's own columns under names that no table has.
+CREATE TYPE trail_shape AS (columns table_column[], source text, key text);
+
+CREATE TYPE trail_row AS (key text, content jsonb, at timestamptz, context text, ordinal numeric, archives boolean);
+
+-- Where the table has a column named like one of the trail's own, the trail's own has an underscore in front.
+CREATE OR REPLACE FUNCTION everwas_internal.shape_of_trail(
+    tracked regclass,
+    kept everwas.table_types,
+    trail regclass
+) RETURNS trail_shape
+LANGUAGE plpgsql STABLE SECURITY INVOKER
+AS $body$
+#variable_conflict use_variable
+DECLARE
+    v_names constant text[] := ARRAY(SELECT c.name FROM columns_of(trail) c);
+    v_tables constant text[] := ARRAY(SELECT c.name FROM columns_of(tracked) c);
+    v_used text[] := v_tables;
+    v_own table_column;
+    v_select text;
+    v_stray text;
+    v_shape trail_shape;
+BEGIN
+    v_shape.columns := ARRAY(SELECT c FROM unnest(tracked_columns(tracked, kept)) c WHERE c.name = ANY (v_names));
+    SELECT string_agg(format('%s AS %I', trail_value_sql(c, kept), c.name), ', ') INTO v_select
+    FROM unnest(v_shape.columns) c;
+    v_stray := (SELECT min(k) FROM unnest(kept.key_columns) k WHERE k <> ALL (v_names));
+    IF v_stray IS NOT NULL THEN
+        PERFORM raise_problem(problem('bad_trail', format('it lacks the column %s of the primary key.', v_stray)::text));
+    END IF;
+
+    SELECT * INTO v_own FROM columns_of(trail) c
+    WHERE c.name IN ('recorded_at', '_recorded_at') AND (c.name <> ALL (v_tables) OR c.name = 'recorded_at')
+    ORDER BY c.name = 'recorded_at';
+    IF v_own.base <> ALL (ARRAY['timestamptz']::regtype[]) OR NOT FOUND THEN
+        PERFORM raise_problem(problem('bad_trail', format('it needs %s as a timestamptz.', 'recorded_at')::text));
+    END IF;
+    v_used := v_used || v_own.name;
+    v_select := format('%s, %s::timestamptz AS "everwas recorded_at"', v_select,
+                       coalesce('h.' || quote_ident(v_own.name), 'NULL'));
+
+    SELECT * INTO v_own FROM columns_of(trail) c
+    WHERE c.name IN ('ordinal', '_ordinal') AND (c.name <> ALL (v_tables) OR c.name = 'recorded_at')
+    ORDER BY c.name = 'ordinal';
+    IF v_own.base <> ALL (ARRAY['int2', 'int4', 'int8', 'numeric']::regtype[]) THEN
+        PERFORM raise_problem(problem('bad_trail', format('it needs %s as a number.', 'ordinal')::text));
+    END IF;
+    v_used := v_used || v_own.name;
+    v_select := format('%s, %s::numeric AS "everwas ordinal"', v_select,
+                       coalesce('h.' || quote_ident(v_own.name), 'NULL'));
+
+    SELECT * INTO v_own FROM columns_of(trail) c
+    WHERE c.name IN ('context', '_context') AND (c.name <> ALL (v_tables) OR c.name = 'recorded_at')
+    ORDER BY c.name = 'context';
+    IF v_own.base <> ALL (ARRAY['jsonb', 'json']::regtype[]) THEN
+        PERFORM raise_problem(problem('bad_trail', format('it needs %s as jsonb.', 'context')::text));
+    END IF;
+    v_used := v_used || v_own.name;
+    v_select := format('%s, %s::jsonb AS "everwas context"', v_select,
+                       coalesce('h.' || quote_ident(v_own.name), 'NULL'));
+
+    SELECT * INTO v_own FROM columns_of(trail) c
+    WHERE c.name IN ('is_deleted', '_is_deleted') AND (c.name <> ALL (v_tables) OR c.name = 'recorded_at')
+    ORDER BY c.name = 'is_deleted';
+    IF v_own.base <> ALL (ARRAY['bool']::regtype[]) THEN
+        PERFORM raise_problem(problem('bad_trail', format('it needs %s as a boolean.', 'is_deleted')::text));
+    END IF;
+    v_used := v_used || v_own.name;
+    v_select := format('%s, %s::boolean AS "everwas is_deleted"', v_select,
+                       coalesce('h.' || quote_ident(v_own.name), 'NULL'));
+
+    v_stray := (SELECT unnest(v_names) EXCEPT SELECT unnest(v_used) LIMIT 1);
+    IF v_stray IS NOT NULL THEN
+        PERFORM raise_problem(problem('bad_trail', format('its column %s is none of the table''s; leave it out of a view, or rename it.', v_stray)::text));
+    END IF;
+    v_shape.source := format('(SELECT %s FROM %s h) t', v_select, trail);
+    v_shape.key := key_sql(v_shape.columns, kept.key_columns);
+    RETURN v_shape;
+END
+$body$;
+
+-- A column of the trail's row h in the table's type. Only a key gets its scale too, to be spelt as the table spells it.
+CREATE FUNCTION everwas_internal.trail_value_sql(
+    c table_column,
+    kept everwas.table_types
+) RETURNS text
+LANGUAGE sql STABLE AS $body$
+SELECT format('h.%I::%s', c.name, format_type(
+    c.base, CASE WHEN c.name = ANY (kept.key_columns) AND c.base <> 'varchar'::regtype THEN c.modifier ELSE -1 END))
+$body$;
+
+-- Returns the definitions of the trail's fields, and its earliest time.
+CREATE OR REPLACE FUNCTION everwas_internal.check_trail(
+    tracked regclass,
+    kept everwas.table_types,
+    trail regclass,
+    OUT fields jsonb,
+    OUT first_at timestamptz
+) RETURNS record
+LANGUAGE plpgsql VOLATILE SECURITY INVOKER
+AS $body$
+#variable_conflict use_variable
+DECLARE
+    v_shape constant trail_shape := shape_of_trail(tracked, kept, trail);
+    v_column table_column;
+    v_fault text;
+BEGIN
+    FOR v_column IN
+        SELECT c.* FROM unnest(v_shape.columns) c JOIN columns_of(trail) h USING (name) WHERE h.declared <> c.declared
+    LOOP
+        BEGIN
+            EXECUTE format('SELECT count(%s) FROM %s h', trail_value_sql(v_column, kept), trail);
+        EXCEPTION WHEN data_exception OR cannot_coerce THEN
+            PERFORM raise_problem(problem('bad_trail', format('its column %s does not fit the table''s: %s.', v_column.name, SQLERRM)::text));
+        END;
+    END LOOP;
+    fields := (SELECT jsonb_object_agg(c.field, field_definition(c)) FROM unnest(v_shape.columns) c);
+    EXECUTE format($sql$
+        SELECT min(r.at), min(CASE
+            WHEN r.lacks_key THEN format('a row recorded at %%s has NULL in its key, %%s.', r.at, r.key)
+            WHEN r.at IS NULL OR r.at < '0001-01-01' THEN format('a row of the key %%s has no recorded_at.', r.key)
+            WHEN r.at > clock_timestamp() THEN format('a row of the key %%s is recorded in the future.', r.key)
+            WHEN r.ties > 1 OR (r.ordinal IS NULL AND r.at_once > 1) THEN
+                format('the key %%s has two rows recorded at %%s; give each its own ordinal.', r.key, r.at)
+            END)
+        FROM (SELECT r.*, count(*) OVER (PARTITION BY r.key, r.at, r.ordinal) AS ties,
+                     count(*) OVER (PARTITION BY r.key, r.at) AS at_once
+              FROM (SELECT %s, num_nulls(%s) > 0, t."everwas recorded_at", t."everwas ordinal" FROM %s
+                    OFFSET 0) r (key, lacks_key, at, ordinal)) r$sql$,
+        v_shape.key, (SELECT string_agg(format('t.%I', k), ', ') FROM unnest(kept.key_columns) k), v_shape.source)
+    INTO first_at, v_fault;
+    IF v_fault IS NOT NULL THEN
+        PERFORM raise_problem(problem('bad_trail', v_fault::text));
+    END IF;
+END
+$body$;
+
+-- Saves the trail in the order of its times, and returns how many versions that was. A batch is one call, so it ends
+-- where the context changes. It also ends before a key comes again.
+CREATE OR REPLACE FUNCTION everwas_internal.import_trail(
+    tracked regclass,
+    kept everwas.table_types,
+    trail regclass
+) RETURNS bigint
+LANGUAGE plpgsql VOLATILE SECURITY INVOKER
+AS $body$
+#variable_conflict use_variable
+DECLARE
+    v_shape constant trail_shape := shape_of_trail(tracked, kept, trail);
+    v_callers_context constant text := coalesce(current_setting('everwas.context', true), '');
+    v_target constant row_target := ROW(tracked, kept.schema_id, require_schema_version(kept.schema_id, NULL), NULL)::row_target;
+    v_row trail_row;
+    v_context text;
+    v_keys text[];
+    v_contents jsonb[];
+    v_times timestamptz[];
+    v_bytes bigint := 0;
+    v_saved bigint := 0;
+BEGIN
+    -- An entity cannot begin archived, so a key that is first seen as deleted gets its content first. An empty row ends
+    -- the last batch.
+    FOR v_row IN EXECUTE format($sql$
+        SELECT r.key, CASE WHEN NOT s.archives THEN r.content END AS content, r.at, r.context, r.ordinal, s.archives
+        FROM (SELECT r.*, row_number() OVER (PARTITION BY r.key ORDER BY r.at, r.ordinal) = 1 AS is_first
+              FROM (SELECT %s, %s, t."everwas recorded_at", t."everwas ordinal",
+                           coalesce(nullif(t."everwas context", 'null')::text, ''), t."everwas is_deleted" IS TRUE
+                    FROM %s OFFSET 0) r (key, content, at, ordinal, context, is_deleted)) r
+        JOIN (VALUES (false), (true)) s (archives) ON s.archives = r.is_deleted OR (r.is_first AND r.is_deleted)
+        UNION ALL SELECT NULL, NULL, NULL, NULL, NULL, NULL
+        ORDER BY 3, 5, 4, 6$sql$, v_shape.key, content_sql(v_shape.columns), v_shape.source)
+    LOOP
+        IF v_keys IS NOT NULL AND (v_row.context IS DISTINCT FROM v_context OR v_row.key = ANY (v_keys)
+                                   OR is_full_batch(cardinality(v_keys), v_bytes)) THEN
+            v_saved := v_saved + (save_batch(v_target, v_keys, v_contents, v_times, keeps_equal => true)).saved;
+            SELECT NULL, NULL, NULL, 0 INTO v_keys, v_contents, v_times, v_bytes;
+        END IF;
+        IF v_row.context IS DISTINCT FROM v_context AND v_row.key IS NOT NULL THEN
+            v_context := set_config('everwas.context', checked_context(v_row.context, v_row.key), true);
+        END IF;
+        v_keys := array_append(v_keys, v_row.key);
+        v_contents := array_append(v_contents, v_row.content);
+        v_times := array_append(v_times, v_row.at);
+        v_bytes := v_bytes + coalesce(pg_column_size(v_row.content), 0);
+    END LOOP;
+    PERFORM set_config('everwas.context', v_callers_context, true);
+    RETURN v_saved;
+END
+$body$;
+
+CREATE OR REPLACE FUNCTION everwas_internal.checked_context(
+    context text,
+    key text
+) RETURNS text
+LANGUAGE plpgsql STABLE SECURITY INVOKER
+AS $body$
+#variable_conflict use_variable
+BEGIN
+    PERFORM read_context(nullif(context, ''));
+    RETURN context;
+EXCEPTION WHEN SQLSTATE 'PT400' THEN
+    PERFORM raise_problem(problem('bad_trail', format('a context of the key %s is no JSON object of at most %s bytes.', key, 4096)::text));
+    RETURN NULL;
+END
+$body$;
+
+-- ==== tables/triggers
+-- The triggers that a tracked table gains.
+
+CREATE OR REPLACE FUNCTION everwas_internal.make_triggers(
+    tracked regclass,
+    resource_name text
+) RETURNS void
+LANGUAGE plpgsql VOLATILE SECURITY INVOKER
+AS $body$
+#variable_conflict use_variable
+BEGIN
+    EXECUTE format('CREATE OR REPLACE TRIGGER everwas_insert '
+                   'AFTER INSERT ON %1$s REFERENCING NEW TABLE AS new_rows FOR EACH STATEMENT '
+                   'EXECUTE FUNCTION everwas.track_rows(%2$L)', tracked, resource_name);
+    EXECUTE format('CREATE OR REPLACE TRIGGER everwas_update '
+                   'AFTER UPDATE ON %1$s REFERENCING OLD TABLE AS old_rows NEW TABLE AS new_rows FOR EACH STATEMENT '
+                   'EXECUTE FUNCTION everwas.track_rows(%2$L)', tracked, resource_name);
+    EXECUTE format('CREATE OR REPLACE TRIGGER everwas_delete '
+                   'AFTER DELETE ON %1$s REFERENCING OLD TABLE AS old_rows FOR EACH STATEMENT '
+                   'EXECUTE FUNCTION everwas.track_rows(%2$L)', tracked, resource_name);
+    EXECUTE format('CREATE OR REPLACE TRIGGER everwas_truncate '
+                   'AFTER TRUNCATE ON %1$s FOR EACH STATEMENT '
+                   'EXECUTE FUNCTION everwas.track_rows(%2$L)', tracked, resource_name);
+    EXECUTE format('CREATE OR REPLACE TRIGGER everwas_needs_no_parent '
+                   'AFTER DELETE ON %1$s REFERENCING OLD TABLE AS old_rows FOR EACH ROW WHEN (false) '
+                   'EXECUTE FUNCTION everwas.track_rows(%2$L)', tracked, resource_name);
+END
+$body$;
+
+CREATE FUNCTION everwas_internal.triggers_of(
+    tracked regclass
+) RETURNS SETOF pg_trigger
+LANGUAGE sql STABLE AS $body$
+SELECT * FROM pg_trigger t WHERE t.tgrelid = tracked AND t.tgfoid = 'everwas.track_rows()'::regprocedure
+$body$;
+
+CREATE OR REPLACE FUNCTION everwas_internal.has_its_triggers(
+    tracked regclass
+) RETURNS boolean
+LANGUAGE plpgsql STABLE SECURITY INVOKER
+AS $body$
+#variable_conflict use_variable
+BEGIN
+    RETURN (SELECT count(*) >= 5 FROM triggers_of(tracked) t WHERE t.tgenabled IN ('O', 'A'));
+END
+$body$;
+
+-- The installer takes the right to track from everyone else, but a DBA may grant every function at once.
+CREATE OR REPLACE FUNCTION everwas_internal.require_owner() RETURNS void
+LANGUAGE plpgsql STABLE SECURITY INVOKER
+AS $body$
+#variable_conflict use_variable
+BEGIN
+    IF NOT pg_has_role(caller_role(), current_user, 'USAGE') THEN
+        RAISE insufficient_privilege USING
+            MESSAGE = format('Only the store''s owner, %s, may track a table or stop tracking it.', current_user);
+    END IF;
+END
+$body$;
+
+-- ==== tables/untrack_table
+-- Ceasing to track a table.
+
+CREATE OR REPLACE FUNCTION everwas.untrack_table(
+    tracked regclass
+) RETURNS void
+LANGUAGE plpgsql VOLATILE SECURITY DEFINER
+SET search_path = everwas_internal, pg_catalog, pg_temp
+SET timezone = 'UTC'
+SET datestyle = 'ISO, YMD'
+SET standard_conforming_strings = on
+SET plan_cache_mode = force_generic_plan
+SET enable_seqscan = off
+SET enable_bitmapscan = off
+SET max_parallel_workers_per_gather = 0
+SET jit = off
+SET work_mem = '32MB'
+AS $body$
+#variable_conflict use_variable
+-- Part of Everwas: an upgrade replaces this routine.
+BEGIN
+PERFORM check_rights('everwas.untrack_table(regclass)');
+DECLARE
+    v_name text;
+BEGIN
+    PERFORM check_gate(), require_owner();
+    IF tracked IS NULL THEN PERFORM raise_problem(problem('null_argument', 'tracked'::text)); END IF;
+    FOR v_name IN SELECT t.tgname FROM triggers_of(tracked) t LOOP
+        EXECUTE format('DROP TRIGGER %I ON %s', v_name, tracked);
+    END LOOP;
+END;
+END
+$body$;
+COMMENT ON ROUTINE everwas.untrack_table(regclass) IS
+    'Removes the triggers, and keeps the history. The type is then an ordinary one, until track_table joins it again.';
+
 -- ==== keys/define_index
 -- Indexing a type by some of its fields.
 
@@ -5931,6 +7947,7 @@ BEGIN
         RETURN;
     END IF;
     v_schema_id := require_type(resource_name);
+    PERFORM require_untracked(v_schema_id);
     paths := as_index_paths(paths);
     PERFORM require_key_field(v_schema_id, p, 'paths') FROM unnest(paths) p;
 
@@ -7485,12 +9502,19 @@ WITH RECURSIVE places (path, before, after, are_objects) AS (
 SELECT p.path, p.before, p.after FROM places p WHERE NOT p.are_objects ORDER BY p.path COLLATE "C"
 $body$;
 
-CREATE FUNCTION everwas_internal.compared_content(
+-- A tracked table's renamed column is compared with itself, under its name of today.
+CREATE OR REPLACE FUNCTION everwas_internal.compared_content(
     version_id uuid,
     content jsonb
 ) RETURNS jsonb
-LANGUAGE sql STABLE AS $body$
-SELECT CASE WHEN NOT is_archived(version_id) THEN content END
+LANGUAGE plpgsql STABLE SECURITY INVOKER
+AS $body$
+#variable_conflict use_variable
+BEGIN
+    RETURN CASE WHEN NOT is_archived(version_id) THEN in_todays_names(content, (
+        SELECT r FROM version_by_id(version_id) v, renames_of(v.schema_version_id) r
+        WHERE EXISTS (SELECT FROM everwas.table_types))) END;
+END
 $body$;
 
 -- ==== history/history
@@ -9259,7 +11283,7 @@ CREATE FUNCTION everwas_internal.table_writers() RETURNS TABLE (written regclass
 LANGUAGE sql STABLE AS $body$
 SELECT DISTINCT c.oid, a.grantee, a.grantee = 0 OR pg_has_role(a.grantee, to_regrole('everwas_reader'), 'MEMBER')
 FROM pg_class c, aclexplode(c.relacl) a
-WHERE c.relnamespace = 'everwas'::regnamespace AND c.relname = ANY (ARRAY['format_steps', 'entities', 'versions', 'version_tombstones', 'current_observations', 'version_references', 'superseded_observations', 'retired_fields', 'removals', 'writer_turn', 'time_zones', 'staged_records', 'calls', 'claims', 'type_indexes', 'index_keys', 'restraints', 'thinned_calls', 'last_jobs', 'archived_versions', 'closed_versions'])
+WHERE c.relnamespace = 'everwas'::regnamespace AND c.relname = ANY (ARRAY['format_steps', 'entities', 'versions', 'version_tombstones', 'current_observations', 'version_references', 'superseded_observations', 'retired_fields', 'removals', 'writer_turn', 'time_zones', 'staged_records', 'calls', 'claims', 'type_indexes', 'index_keys', 'restraints', 'thinned_calls', 'last_jobs', 'archived_versions', 'closed_versions', 'table_types', 'row_keys'])
   AND a.grantee <> c.relowner AND a.privilege_type IN ('INSERT', 'UPDATE', 'DELETE', 'TRUNCATE', 'TRIGGER')
 $body$;
 
@@ -9271,9 +11295,9 @@ WHERE p.pronamespace = 'everwas'::regnamespace AND strpos(p.prosrc, '-- Part of 
   AND p.oid NOT IN (SELECT g.routine FROM granted_routines() g)
 $body$;
 
--- Gives a routine exactly the grants of another. Without a source, only its owner may call it.
+-- Gives a routine exactly the grants of some others. Without any, only its owner may call it.
 CREATE OR REPLACE FUNCTION everwas_internal.copy_rights(
-    source regprocedure,
+    sources regprocedure[],
     heir regprocedure
 ) RETURNS void
 LANGUAGE plpgsql VOLATILE SECURITY INVOKER
@@ -9285,7 +11309,7 @@ BEGIN
     FOR v_grant IN
         SELECT p.oid = heir AS is_revoked, grantee_name(a.grantee) AS grantee, a.is_grantable
         FROM pg_proc p, aclexplode(coalesce(p.proacl, acldefault('f', p.proowner))) a
-        WHERE p.oid IN (source, heir) AND a.grantee <> p.proowner
+        WHERE p.oid = ANY ((sources || heir)::oid[]) AND a.grantee <> p.proowner
         ORDER BY 1 DESC
     LOOP
         EXECUTE format(CASE WHEN v_grant.is_revoked THEN 'REVOKE ALL ON ROUTINE %s FROM %s CASCADE'
@@ -9337,157 +11361,257 @@ CREATE FUNCTION everwas_internal.granted_routines() RETURNS TABLE (name text, ro
 LANGUAGE sql STABLE AS $body$
 VALUES
     ('create_entity', to_regprocedure('everwas.create_entity(text, jsonb, uuid, uuid, uuid)'),
-     'everwas_writer', true, NULL),
+     'everwas_writer', true,
+     NULL),
     ('new_id', to_regprocedure('everwas.new_id()'),
-     'everwas_reader', false, NULL),
+     'everwas_reader', false,
+     NULL),
     ('observe', to_regprocedure('everwas.observe(uuid, uuid, timestamptz, timestamptz, text, uuid, uuid, uuid)'),
-     'everwas_writer', true, NULL),
+     'everwas_writer', true,
+     NULL),
     ('submit', to_regprocedure('everwas.submit(jsonb, boolean, boolean)'),
-     'everwas_writer', true, NULL),
+     'everwas_writer', true,
+     NULL),
     ('update_entity', to_regprocedure('everwas.update_entity(uuid, jsonb, uuid, uuid, boolean)'),
-     'everwas_writer', true, NULL),
+     'everwas_writer', true,
+     NULL),
     ('close_schema_versions', to_regprocedure('everwas.close_schema_versions(text)'),
-     'everwas_admin', true, NULL),
+     'everwas_admin', true,
+     NULL),
     ('define_type', to_regprocedure('everwas.define_type(text, jsonb, text, text, boolean)'),
-     'everwas_writer', true, NULL),
+     'everwas_writer', true,
+     NULL),
     ('fields_of', to_regprocedure('everwas.fields_of(jsonb)'),
-     'everwas_reader', false, NULL),
+     'everwas_reader', false,
+     NULL),
     ('delete_entity', to_regprocedure('everwas.delete_entity(uuid)'),
-     'everwas_writer', true, NULL),
+     'everwas_writer', true,
+     NULL),
     ('forget', to_regprocedure('everwas.forget(timestamptz, timestamptz, text, jsonb, jsonpath, uuid, uuid, integer, boolean, bigint, bigint, bigint, jsonb, uuid[])'),
-     'everwas_admin', true, NULL),
+     'everwas_admin', true,
+     NULL),
     ('forget_batch', to_regprocedure('everwas_internal.forget_batch(timestamptz, timestamptz, text, jsonb, jsonpath, uuid, uuid, integer, forgetting, uuid[])'),
-     'everwas_admin', true, 'forget'),
+     'everwas_admin', true,
+     'forget'),
     ('forget_dry_run', to_regprocedure('everwas_internal.forget_dry_run(timestamptz, timestamptz, text, jsonb, jsonpath, uuid, uuid, integer, uuid[])'),
-     'everwas_admin', false, 'forget'),
+     'everwas_admin', false,
+     'forget'),
     ('count_live', to_regprocedure('everwas_internal.count_live(uuid[])'),
-     'everwas_admin', false, 'forget'),
+     'everwas_admin', false,
+     'forget'),
+    ('list_tables', to_regprocedure('everwas.list_tables()'),
+     'everwas_reader', false,
+     NULL),
+    ('typed_rows', to_regprocedure('everwas_internal.typed_rows(anyelement, jsonb, boolean)'),
+     'everwas_admin', false,
+     'table_as_of revert_entity undo'),
+    ('row_entity', to_regprocedure('everwas.row_entity(regclass, jsonb)'),
+     'everwas_reader', false,
+     NULL),
+    ('table_as_of', to_regprocedure('everwas.table_as_of(anyelement, timestamptz)'),
+     'everwas_reader', false,
+     NULL),
+    ('inputs_as_of', to_regprocedure('everwas_internal.inputs_as_of(regtype, timestamptz)'),
+     'everwas_admin', false,
+     'table_as_of'),
+    ('track_rows', to_regprocedure('everwas.track_rows()'),
+     'CURRENT_USER', true,
+     NULL),
+    ('track_table', to_regprocedure('everwas.track_table(regclass, text, text[], jsonb, regclass)'),
+     'CURRENT_USER', true,
+     NULL),
+    ('untrack_table', to_regprocedure('everwas.untrack_table(regclass)'),
+     'CURRENT_USER', true,
+     NULL),
     ('define_index', to_regprocedure('everwas.define_index(text, text[], boolean)'),
-     'everwas_writer', true, NULL),
+     'everwas_writer', true,
+     NULL),
     ('drop_index', to_regprocedure('everwas.drop_index(text, text[])'),
-     'everwas_admin', true, NULL),
+     'everwas_admin', true,
+     NULL),
     ('find_entity', to_regprocedure('everwas.find_entity(text, jsonb)'),
-     'everwas_reader', false, NULL),
+     'everwas_reader', false,
+     NULL),
     ('list_indexes', to_regprocedure('everwas.list_indexes(text)'),
-     'everwas_reader', false, NULL),
+     'everwas_reader', false,
+     NULL),
     ('put_entities', to_regprocedure('everwas.put_entities(text, text[], jsonb, uuid, boolean)'),
-     'everwas_writer', true, NULL),
+     'everwas_writer', true,
+     NULL),
     ('entity_id_of', to_regprocedure('everwas.entity_id_of(uuid)'),
-     'everwas_reader', false, NULL),
+     'everwas_reader', false,
+     NULL),
     ('get_entity', to_regprocedure('everwas.get_entity(uuid, timestamptz, text, boolean)'),
-     'everwas_reader', false, NULL),
+     'everwas_reader', false,
+     NULL),
     ('get_version', to_regprocedure('everwas.get_version(uuid)'),
-     'everwas_reader', false, NULL),
+     'everwas_reader', false,
+     NULL),
     ('list_entities', to_regprocedure('everwas.list_entities(text, text, integer, text, timestamptz, jsonb, jsonpath, uuid, text, boolean, jsonb, jsonb, boolean, boolean)'),
-     'everwas_reader', false, NULL),
+     'everwas_reader', false,
+     NULL),
     ('list_observations', to_regprocedure('everwas.list_observations(timestamptz, timestamptz, text, integer, text, timestamptz, jsonb, jsonpath, uuid, uuid, boolean, uuid[])'),
-     'everwas_reader', false, NULL),
+     'everwas_reader', false,
+     NULL),
     ('list_references', to_regprocedure('everwas.list_references(uuid)'),
-     'everwas_reader', false, NULL),
+     'everwas_reader', false,
+     NULL),
     ('list_referrers', to_regprocedure('everwas.list_referrers(uuid, text, integer, text)'),
-     'everwas_reader', false, NULL),
+     'everwas_reader', false,
+     NULL),
     ('list_versions', to_regprocedure('everwas.list_versions(uuid)'),
-     'everwas_reader', false, NULL),
+     'everwas_reader', false,
+     NULL),
     ('audit_log', to_regprocedure('everwas.audit_log(bigint, integer, boolean, text, uuid, jsonb, timestamptz, timestamptz)'),
-     'everwas_reader', false, NULL),
+     'everwas_reader', false,
+     NULL),
     ('changes', to_regprocedure('everwas.changes(bigint, integer)'),
-     'everwas_reader', false, NULL),
+     'everwas_reader', false,
+     NULL),
     ('diff', to_regprocedure('everwas.diff(uuid, uuid)'),
-     'everwas_reader', false, NULL),
+     'everwas_reader', false,
+     NULL),
     ('history', to_regprocedure('everwas.history(uuid)'),
-     'everwas_reader', false, NULL),
+     'everwas_reader', false,
+     NULL),
     ('observed_range', to_regprocedure('everwas.observed_range(timestamptz, timestamptz, text)'),
-     'everwas_reader', false, NULL),
+     'everwas_reader', false,
+     NULL),
     ('summarize', to_regprocedure('everwas.summarize(timestamptz, timestamptz, text, text, text, text, time, jsonb, jsonpath, uuid, uuid, text, jsonb, uuid, uuid[], uuid[], interval)'),
-     'everwas_reader', false, NULL),
+     'everwas_reader', false,
+     NULL),
     ('trace', to_regprocedure('everwas.trace(uuid, integer)'),
-     'everwas_reader', false, NULL),
+     'everwas_reader', false,
+     NULL),
     ('view_sql', to_regprocedure('everwas.view_sql(text, boolean)'),
-     'everwas_reader', false, NULL),
+     'everwas_reader', false,
+     NULL),
     ('retire_field', to_regprocedure('everwas.retire_field(text, text, integer, boolean, bigint, jsonb)'),
-     'everwas_admin', true, NULL),
+     'everwas_admin', true,
+     NULL),
     ('retire_dry_run', to_regprocedure('everwas_internal.retire_dry_run(text, text, integer)'),
-     'everwas_admin', false, 'retire_field'),
+     'everwas_admin', false,
+     'retire_field'),
     ('retire_batch', to_regprocedure('everwas_internal.retire_batch(text, text, integer, retiring)'),
-     'everwas_admin', true, 'retire_field'),
+     'everwas_admin', true,
+     'retire_field'),
     ('finish_retirement', to_regprocedure('everwas_internal.finish_retirement(text, text)'),
-     'everwas_admin', true, 'retire_field'),
+     'everwas_admin', true,
+     'retire_field'),
     ('archive_entity', to_regprocedure('everwas.archive_entity(uuid, uuid)'),
-     'everwas_writer', true, NULL),
+     'everwas_writer', true,
+     NULL),
     ('revert_entity', to_regprocedure('everwas.revert_entity(uuid)'),
-     'everwas_writer', true, NULL),
+     'everwas_writer', true,
+     NULL),
     ('undo', to_regprocedure('everwas.undo(jsonb, boolean)'),
-     'everwas_writer', true, NULL),
+     'everwas_writer', true,
+     NULL),
     ('redact', to_regprocedure('everwas.redact(uuid, jsonb)'),
-     'everwas_admin', true, NULL),
+     'everwas_admin', true,
+     NULL),
     ('redact_context', to_regprocedure('everwas.redact_context(bigint, jsonb)'),
-     'everwas_admin', true, NULL),
+     'everwas_admin', true,
+     NULL),
     ('migrate_entities', to_regprocedure('everwas.migrate_entities(uuid, jsonb)'),
-     'everwas_admin', true, NULL),
+     'everwas_admin', true,
+     NULL),
     ('migrate_type', to_regprocedure('everwas.migrate_type(text, regprocedure, integer, boolean, jsonb, bigint)'),
-     'everwas_admin', true, NULL),
+     'everwas_admin', true,
+     NULL),
     ('begin_migration', to_regprocedure('everwas_internal.begin_migration(text, regprocedure, integer)'),
-     'everwas_admin', false, 'migrate_type'),
+     'everwas_admin', false,
+     'migrate_type'),
     ('next_outdated', to_regprocedure('everwas_internal.next_outdated(migrating)'),
-     'everwas_admin', false, 'migrate_type'),
+     'everwas_admin', false,
+     'migrate_type'),
     ('try_batch', to_regprocedure('everwas_internal.try_batch(uuid, jsonb, jsonb)'),
-     'everwas_admin', true, 'migrate_type'),
+     'everwas_admin', true,
+     'migrate_type'),
     ('migrate_batch', to_regprocedure('everwas_internal.migrate_batch(uuid, jsonb, bigint)'),
-     'everwas_admin', true, 'migrate_type'),
+     'everwas_admin', true,
+     'migrate_type'),
     ('try_migration', to_regprocedure('everwas.try_migration(uuid, jsonb, jsonb)'),
-     'everwas_admin', true, NULL),
+     'everwas_admin', true,
+     NULL),
     ('notifies', to_regprocedure('everwas.notifies()'),
-     'everwas_reader', false, NULL),
+     'everwas_reader', false,
+     NULL),
     ('set_writers', to_regprocedure('everwas.set_writers(text, boolean)'),
-     'everwas_admin', true, NULL),
+     'everwas_admin', true,
+     NULL),
     ('writers', to_regprocedure('everwas.writers()'),
-     'everwas_writer', false, NULL),
+     'everwas_writer', false,
+     NULL),
     ('format_version', to_regprocedure('everwas.format_version()'),
-     'everwas_reader', false, NULL),
+     'everwas_reader', false,
+     NULL),
     ('last_breaking_step', to_regprocedure('everwas.last_breaking_step()'),
-     'everwas_reader', false, NULL),
+     'everwas_reader', false,
+     NULL),
     ('rebuild', to_regprocedure('everwas.rebuild(integer, bigint)'),
-     'everwas_admin', true, NULL),
+     'everwas_admin', true,
+     NULL),
     ('rebuild_batch', to_regprocedure('everwas_internal.rebuild_batch(integer, rebuilding)'),
-     'everwas_admin', true, 'rebuild'),
+     'everwas_admin', true,
+     'rebuild'),
     ('stats', to_regprocedure('everwas.stats()'),
-     'everwas_admin', false, NULL),
+     'everwas_admin', false,
+     NULL),
     ('verify', to_regprocedure('everwas.verify()'),
-     'everwas_admin', false, NULL),
+     'everwas_admin', false,
+     NULL),
     ('export', to_regprocedure('everwas.export()'),
-     'everwas_admin', false, NULL),
+     'everwas_admin', false,
+     NULL),
     ('restore', to_regprocedure('everwas.restore(regclass)'),
-     'everwas_admin', true, NULL),
+     'everwas_admin', true,
+     NULL),
     ('begin_restore', to_regprocedure('everwas_internal.begin_restore(regclass)'),
-     'everwas_admin', true, 'restore'),
+     'everwas_admin', true,
+     'restore'),
     ('stage_records', to_regprocedure('everwas_internal.stage_records(text[], bigint)'),
-     'everwas_admin', true, 'restore'),
+     'everwas_admin', true,
+     'restore'),
     ('restore_staged', to_regprocedure('everwas_internal.restore_staged()'),
-     'everwas_admin', true, 'restore'),
+     'everwas_admin', true,
+     'restore'),
     ('activity_observers', to_regprocedure('everwas.activity_observers()'),
-     'everwas_reader', false, NULL),
+     'everwas_reader', false,
+     NULL),
     ('activity_periods', to_regprocedure('everwas.activity_periods(timestamptz, timestamptz, text)'),
-     'everwas_reader', false, NULL),
+     'everwas_reader', false,
+     NULL),
     ('activity_report', to_regprocedure('everwas.activity_report(timestamptz, timestamptz, text, text, text, time, text, text)'),
-     'everwas_reader', false, NULL),
+     'everwas_reader', false,
+     NULL),
     ('activity_unwatched_days', to_regprocedure('everwas.activity_unwatched_days(timestamptz, timestamptz, text, time, text)'),
-     'everwas_reader', false, NULL),
+     'everwas_reader', false,
+     NULL),
     ('add_category', to_regprocedure('everwas.add_category(text, text, boolean)'),
-     'everwas_writer', true, NULL),
+     'everwas_writer', true,
+     NULL),
     ('add_privacy_rule', to_regprocedure('everwas.add_privacy_rule(text, text, boolean, bigint, integer, jsonb)'),
-     'everwas_admin', true, NULL),
+     'everwas_admin', true,
+     NULL),
     ('count_private', to_regprocedure('everwas_internal.count_private(text, text)'),
-     'everwas_admin', false, 'add_privacy_rule'),
+     'everwas_admin', false,
+     'add_privacy_rule'),
     ('privacy_batch', to_regprocedure('everwas_internal.privacy_batch(text, text, integer, applying)'),
-     'everwas_admin', true, 'add_privacy_rule'),
+     'everwas_admin', true,
+     'add_privacy_rule'),
     ('matching_buckets', to_regprocedure('everwas.matching_buckets(text, text, text)'),
-     'everwas_reader', false, NULL),
+     'everwas_reader', false,
+     NULL),
     ('record_events', to_regprocedure('everwas.record_events(jsonb, jsonb, boolean)'),
-     'everwas_writer', true, NULL),
+     'everwas_writer', true,
+     NULL),
     ('rename_device', to_regprocedure('everwas.rename_device(text, text, text)'),
-     'everwas_writer', true, NULL),
+     'everwas_writer', true,
+     NULL),
     ('search_activity', to_regprocedure('everwas.search_activity(text, timestamptz, timestamptz, integer, text, boolean)'),
-     'everwas_reader', false, NULL)
+     'everwas_reader', false,
+     NULL)
 $body$;
 
 -- ==== audit/chains
@@ -9796,6 +11920,10 @@ BEGIN
         run.rows_mended := cardinality(v_spent) + cardinality(v_lost);
     END IF;
     IF run.has_entities THEN
+        IF run.next_id IS NULL THEN
+            SELECT run.rows_mended + coalesce(sum(mend_keys(t)), 0) INTO run.rows_mended
+            FROM everwas.table_types t WHERE table_of(t.schema_id) IS NOT NULL;
+        END IF;
         v_versions := audit_versions(v_first_id, require_batch_size(batch_size));
         run := ROW(true, v_versions.next_id, run.rows_mended + mend_versions(v_versions), v_versions.next_id IS NULL)::rebuilding;
     ELSE
@@ -9870,6 +11998,8 @@ BEGIN
                 SELECT coalesce(jsonb_object_agg(t.resource_name, a.entities), '{}')
                 FROM (SELECT e.schema_id, count(*) AS entities FROM everwas.entities e WHERE e.current_ordinal < 0
                       GROUP BY e.schema_id) a, entity_by_id(a.schema_id) t),
+            'trackedTables', (
+                SELECT coalesce(jsonb_object_agg(t.resource_name, t.tracked), '{}') FROM everwas.list_tables() t),
             'closedSchemaVersions', ARRAY(SELECT c.version_id FROM everwas.closed_versions c ORDER BY 1),
             'redactions', (SELECT count(*) FROM everwas.removals r WHERE r.path = ''),
             'unfinishedRetirements', ARRAY(
@@ -9878,7 +12008,7 @@ BEGIN
 END
 $body$;
 COMMENT ON ROUTINE everwas.stats() IS
-    'Counts and sizes: for each category and type, of tombstones, and of each table. Also the format version, the writers'' settings, indexes, archived entities, closed Schema versions, redactions and unfinished retirements.';
+    'Counts and sizes: for each category and type, of tombstones, and of each table. Also the format version, the writers'' settings, indexes, tracked tables, archived entities, closed Schema versions, redactions and unfinished retirements.';
 
 -- ==== audit/verify
 -- Reporting what the audits find.
@@ -9946,7 +12076,9 @@ BEGIN
     FROM spent_contexts()
     UNION ALL
     SELECT 'calls', r.entity_id, NULL, 'A removal has lost its place in the feed; CALL everwas.rebuild() mends it.'
-    FROM everwas.removals r WHERE has_lost_its_place(r.seq);
+    FROM everwas.removals r WHERE has_lost_its_place(r.seq)
+    UNION ALL
+    SELECT f.* FROM tracked_tables() t, table_faults(t.tracked, t.resource_name) f;
 END
 $body$;
 COMMENT ON ROUTINE everwas.verify() IS
@@ -10253,7 +12385,8 @@ BEGIN
     RETURN NEXT jsonb_build_object(
         'record', 'header', 'formatVersion', everwas.format_version(), 'everwasExport',
         CASE WHEN EXISTS (SELECT FROM everwas.archived_versions) OR EXISTS (SELECT FROM everwas.closed_versions)
-                  OR EXISTS (SELECT FROM everwas.removals r WHERE r.path = '') THEN 3
+                  OR EXISTS (SELECT FROM everwas.removals r WHERE r.path = '')
+                  OR EXISTS (SELECT FROM everwas.table_types) THEN 3
              WHEN EXISTS (SELECT FROM everwas.calls) OR EXISTS (SELECT FROM everwas.type_indexes) THEN 2 ELSE 1 END)
         || writer_settings();
 
@@ -10306,6 +12439,13 @@ BEGIN
     FROM everwas.type_indexes x ORDER BY x.index_id;
     GET DIAGNOSTICS v_count = ROW_COUNT;
     v_counts := v_counts || jsonb_strip_nulls(jsonb_build_object('index', nullif(v_count, 0)));
+
+    RETURN QUERY
+    SELECT jsonb_build_object('record', 'table', 'entityId', t.schema_id, 'keyColumns', t.key_columns,
+                              'excluded', t.excluded, 'renamed', t.renamed)
+    FROM everwas.table_types t ORDER BY t.schema_id;
+    GET DIAGNOSTICS v_count = ROW_COUNT;
+    v_counts := v_counts || jsonb_strip_nulls(jsonb_build_object('table', nullif(v_count, 0)));
 
     RETURN QUERY
     SELECT jsonb_build_object('record', 'call', 'firstSeq', c.first_seq, 'lastSeq', c.last_seq,
@@ -10374,6 +12514,13 @@ BEGIN
            CASE WHEN is_index_paths(s.record -> 'paths') THEN p.paths END, (s.record -> 'isUnique')::boolean
     FROM (SELECT s.record FROM everwas.staged_records s WHERE s.record ->> 'record' = 'index' OFFSET 0) s,
          LATERAL (SELECT ARRAY(SELECT jsonb_array_elements_text(s.record -> 'paths'))) p (paths);
+
+    INSERT INTO everwas.table_types (schema_id, key_columns, excluded, renamed)
+    SELECT (SELECT t.entity_id FROM entity_by_id((s.record ->> 'entityId')::uuid) t
+            WHERE t.category = 'entity_schema' AND malformed_member(s.record) IS NULL),
+           ARRAY(SELECT jsonb_array_elements_text(s.record -> 'keyColumns')),
+           ARRAY(SELECT jsonb_array_elements_text(s.record -> 'excluded')), s.record -> 'renamed'
+    FROM (SELECT s.record FROM everwas.staged_records s WHERE s.record ->> 'record' = 'table' OFFSET 0) s;
 
     INSERT INTO everwas.calls (first_seq, last_seq, saved_by, context)
     SELECT (s.record -> 'firstSeq')::bigint, (s.record -> 'lastSeq')::bigint, s.record ->> 'savedBy',
@@ -10507,10 +12654,10 @@ BEGIN
     ELSIF v_found -> 'end' IS DISTINCT FROM '1' THEN
         PERFORM raise_problem(problem('bad_export', 'it needs exactly one closing record; the file may be cut short.'::text));
     ELSIF v_counts IS DISTINCT FROM v_end -> 'counts'
-        OR v_counts - ARRAY['version', 'deletion', 'retirement', 'redaction', 'call', 'index'] <> '{}' THEN
+        OR v_counts - ARRAY['version', 'deletion', 'retirement', 'redaction', 'call', 'index', 'table'] <> '{}' THEN
         PERFORM raise_problem(problem('bad_export', 'its records are not those that its closing record counts.'::text));
     END IF;
-    RETURN v_counts - 'call' - 'index';
+    RETURN v_counts - 'call' - 'index' - 'table';
 END
 $body$;
 
@@ -10522,7 +12669,7 @@ SELECT paths @@ 'strict $.size() >= 1 && $.size() <= 4'
    AND NOT paths @? '$[*] ? (@.type() != "string" || !(@ like_regex "^/") || @ like_regex "~([^01]|$)")'
 $body$;
 
--- The member of an export's record that cannot be loaded, if any. It is asked only after a load has failed.
+-- The member of an export's record that cannot be loaded, if any.
 CREATE OR REPLACE FUNCTION everwas_internal.malformed_member(
     line jsonb
 ) RETURNS text
@@ -10539,6 +12686,7 @@ BEGIN
                 WHEN 'retirement' THEN '{entityId, path, recordedAt, seq}'
                 WHEN 'redaction' THEN '{entityId, recordedAt, seq}'
                 WHEN 'index' THEN '{entityId, paths, isUnique}'
+                WHEN 'table' THEN '{entityId, keyColumns, excluded, renamed}'
                 WHEN 'call' THEN '{firstSeq, lastSeq, savedBy, context}'
              END) m (name),
              LATERAL (SELECT line ->> m.name) v (value)
@@ -10550,10 +12698,16 @@ BEGIN
             WHEN m.name IN ('archived', 'closed') THEN jsonb_typeof(line -> m.name) <> 'boolean'
             WHEN v.value IS NULL THEN true
             WHEN m.name = 'paths' THEN is_index_paths(line -> m.name) IS NOT TRUE
+            WHEN m.name IN ('keyColumns', 'excluded') THEN
+                NOT is_list_of(line -> m.name, 'string') AND (m.name = 'keyColumns' OR v.value <> '[]')
+            WHEN m.name = 'renamed' THEN jsonb_typeof(line -> m.name) <> 'object' OR line -> m.name @? (
+                'strict $.keyvalue() ? (!(@.key like_regex "^[1-9][0-9]{0,8}$") || @.value.type() != "object"'
+                '|| !exists(@.value.*) || exists(@.value.* ? (@.type() != "string")))')
             WHEN m.name = 'isUnique' THEN jsonb_typeof(line -> m.name) <> 'boolean'
             WHEN m.name = 'firstSeq' THEN NOT line @? '$.firstSeq ? (@ >= 1 && @ <= 1000000000000000000)'
             WHEN m.name = 'lastSeq' THEN NOT line @? '$.lastSeq ? (@ >= $.firstSeq && @ <= 1000000000000000000)'
-            WHEN m.name = 'entityId' AND line ->> 'record' IN ('retirement', 'index', 'redaction') THEN NOT EXISTS (
+            WHEN m.name = 'entityId' AND line ->> 'record' IN ('retirement', 'index', 'redaction', 'table')
+            THEN NOT EXISTS (
                 SELECT FROM everwas.staged_records s
                 WHERE s.record -> 'entityId' = line -> 'entityId' AND s.record ->> 'category'
                       = CASE line ->> 'record' WHEN 'redaction' THEN 'business' ELSE 'entity_schema' END)
@@ -12768,6 +14922,10 @@ CREATE OR REPLACE TRIGGER guard BEFORE INSERT OR UPDATE OR DELETE OR TRUNCATE ON
     FOR EACH STATEMENT EXECUTE FUNCTION refuse_direct_write();
 CREATE OR REPLACE TRIGGER guard BEFORE INSERT OR UPDATE OR DELETE OR TRUNCATE ON everwas.closed_versions
     FOR EACH STATEMENT EXECUTE FUNCTION refuse_direct_write();
+CREATE OR REPLACE TRIGGER guard BEFORE INSERT OR UPDATE OR DELETE OR TRUNCATE ON everwas.table_types
+    FOR EACH STATEMENT EXECUTE FUNCTION refuse_direct_write();
+CREATE OR REPLACE TRIGGER guard BEFORE INSERT OR UPDATE OR DELETE OR TRUNCATE ON everwas.row_keys
+    FOR EACH STATEMENT EXECUTE FUNCTION refuse_direct_write();
 
 -- What a DBA granted or revoked stands. Default privileges do not, nor does anything that lets a reader write.
 DO $$
@@ -12795,7 +14953,7 @@ BEGIN
         FROM granted_routines() g WHERE g.serves IS NULL
     LOOP
         IF v_row.is_new THEN
-            PERFORM copy_rights(v_row.predecessor, v_row.routine);
+            PERFORM copy_rights(ARRAY[v_row.predecessor], v_row.routine);
         END IF;
         IF (v_row.is_new AND v_row.predecessor IS NULL) OR v_were_stripped
            OR (v_row.writes AND has_function_privilege('public', v_row.routine, 'EXECUTE'))
@@ -12808,10 +14966,11 @@ BEGIN
         END IF;
     END LOOP;
 
-    -- Whoever may call a procedure may call its steps.
+    -- Whoever may call a routine may call its steps.
     FOR v_row IN
-        SELECT step.routine AS step, served.routine AS served
-        FROM granted_routines() step JOIN granted_routines() served ON served.name = step.serves
+        SELECT step.routine AS step, array_agg(served.routine) AS served
+        FROM granted_routines() step
+        JOIN granted_routines() served ON served.name = ANY (string_to_array(step.serves, ' ')) GROUP BY step.routine
     LOOP
         PERFORM copy_rights(v_row.served, v_row.step);
     END LOOP;

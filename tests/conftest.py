@@ -10,7 +10,9 @@ from tests.support.activitywatch import ActivityWatch
 from tests.support.cluster import connect, temporary_cluster
 from tests.support.installers import start_installer
 from tests.support.pgtap import load_pgtap
+from tests.support.plain_sql import call, one
 from tests.support.releases import next_release, released
+from tests.support.tables import POLICIES
 
 settings.register_profile(
     "seeded", derandomize=True, database=None, deadline=None, suppress_health_check=list(HealthCheck)
@@ -69,6 +71,22 @@ def store(dsn):
 def mode(request, store):
     store.set_writers(request.param)
     return request.param
+
+
+@pytest.fixture
+def tables(db):
+    """A connection to a store that can track tables, and must be sound in the end."""
+    one(db, "set_writers", "parallel")
+    yield db
+    db.execute("RESET ALL; RESET ROLE")
+    assert call(db, "verify") == []
+
+
+@pytest.fixture
+def policies(tables):
+    tables.execute(POLICIES)
+    assert one(tables, "track_table", "policies") == 2
+    return tables
 
 
 @pytest.fixture

@@ -54,3 +54,29 @@ CREATE INDEX ix_calls_context ON everwas.calls USING gin (context jsonb_path_ops
     WHERE context IS NOT NULL;
 
 CREATE TYPE everwas.undone_entity AS (entity_id uuid, outcome text);
+
+-- What a type keeps of the table that it tracks, or has tracked. Only the table's triggers say which table that is.
+CREATE TABLE everwas.table_types (
+    schema_id uuid CONSTRAINT pk_table_types PRIMARY KEY
+        CONSTRAINT fk_table_types_entities_schema_id REFERENCES everwas.entities,
+    key_columns text[] NOT NULL,
+    excluded text[] NOT NULL,
+    -- By the ordinal of a Schema version: its fields that have another name today, with that name.
+    renamed jsonb NOT NULL
+);
+
+-- The entity of each primary key that a tracked table has had. The key is the text of a JSON array, or its hash.
+CREATE TABLE everwas.row_keys (
+    entity_id uuid NOT NULL,
+    schema_id uuid,
+    key text COLLATE "C",
+    CONSTRAINT pk_row_keys PRIMARY KEY (schema_id, key)
+);
+CREATE INDEX ix_row_keys_entity_id ON everwas.row_keys (entity_id);
+ALTER TABLE everwas.table_types
+    ALTER key_columns SET STATISTICS 0, ALTER excluded SET STATISTICS 0, ALTER renamed SET STATISTICS 0;
+ALTER TABLE everwas.row_keys ALTER key SET STATISTICS 0;
+
+CREATE TYPE everwas.listed_table AS (
+    resource_name text, tracked text, key_columns text[], excluded text[], former_names jsonb
+);

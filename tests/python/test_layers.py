@@ -81,7 +81,12 @@ def test_only_the_locks_know_the_writers_mode():
 def test_versions_have_one_way_in_and_one_way_out():
     assert files_with(r"INSERT INTO everwas\.versions\b") == {"save/write", "transfer/loading"}
     assert files_with(r"DELETE FROM everwas\.versions\b") == {"delete/delete"}
-    assert {caller for caller, name, _ in CALLS if name == "write_items"} == {"save/write", "save/save"}
+    assert {caller for caller, name, _ in CALLS if name == "write_items"} == {
+        "save/write",
+        "save/save",
+        "tables/saving_rows",
+        "tables/schema_versions",
+    }
 
 
 def test_the_reference_of_the_store_says_nothing_of_activity():
