@@ -10212,6 +10212,19 @@ FROM everwas.versions s,
 WHERE s.entity_id = schema_id AND without_field(v.content, names) <> v.content
 $body$;
 
+-- ==== undo/row_types
+-- The values that pass between the parts of undoing.
+
+-- What becomes of an entity. wanted_id is the version to go back to, and is_needed says whether the current one differs
+-- from that. `tracked` is its table, if it is a row. Going back by `turn`, from the highest, undoes changes in order.
+CREATE TYPE undoing AS (
+    entity_id uuid, outcome text, current_id uuid, wanted_id uuid, archives boolean, is_needed boolean,
+    tracked regclass, turn bigint
+);
+
+-- One statement of an undoing. It takes `inputs` and `steps` as its parameters.
+CREATE TYPE undoing_statement AS (sql text, inputs jsonb, steps undoing[]);
+
 -- ==== undo/archive_entity
 -- Ending an entity, and keeping its history.
 
@@ -10237,6 +10250,7 @@ BEGIN
 PERFORM check_rights('everwas.archive_entity(uuid, uuid)');
 DECLARE
     v_entity everwas.entities;
+    v_item item;
 BEGIN
     PERFORM take_writer_lock(may_share => true);
     PERFORM lock_found(ARRAY[entity_id], NULL);
@@ -10244,7 +10258,11 @@ BEGIN
     IF v_entity.current_ordinal > 0 AND previous_version_id <> v_entity.current_version_id THEN
         PERFORM raise_problem(problem('stale_previous', v_entity.current_version_id::text));
     END IF;
-    RETURN NEXT archive(v_entity);
+    IF v_entity.current_ordinal > 0 THEN
+        v_item := item_like(v_entity.current_version_id, NULL, archives => true);
+        PERFORM save_items(ARRAY[v_item]);
+    END IF;
+    RETURN NEXT require_version(coalesce(v_item.version_id, v_entity.current_version_id), 'version_id');
 END;
 END
 $body$;
@@ -10279,31 +10297,95 @@ BEGIN
 END
 $body$;
 
--- Returns the entity's archived version, after saving one unless it is archived already.
-CREATE OR REPLACE FUNCTION everwas_internal.archive(
-    entity everwas.entities
-) RETURNS everwas.version
+-- ==== undo/plans
+-- Carrying out a plan of undoing with the caller's rights, so that a tracked table's grants, policies, triggers and
+-- constraints all apply.
+
+-- Returns false, having changed nothing, if another writer has changed one of the rows since the plan was made.
+CREATE OR REPLACE FUNCTION everwas_internal.carry_out(
+    plan undoing[]
+) RETURNS boolean
+LANGUAGE plpgsql VOLATILE SECURITY INVOKER
+AS $body$
+#variable_conflict use_variable
+BEGIN
+    IF NOT EXISTS (SELECT FROM pg_catalog.unnest(plan) u WHERE u.is_needed AND u.tracked IS NOT NULL) THEN
+        PERFORM everwas_internal.save_undoing(plan);
+        RETURN true;
+    END IF;
+    BEGIN
+        BEGIN
+            PERFORM everwas_internal.run_in_any_order(everwas_internal.statements_for(plan, row_by_row => false));
+        EXCEPTION WHEN integrity_constraint_violation OR SQLSTATE 'PT409' THEN
+            PERFORM everwas_internal.run_in_any_order(everwas_internal.statements_for(plan, row_by_row => true));
+        END;
+        IF everwas_internal.is_overtaken(plan) THEN
+            RAISE serialization_failure;
+        END IF;
+    EXCEPTION WHEN OTHERS THEN
+        IF everwas_internal.is_overtaken(plan) THEN
+            RETURN false;
+        END IF;
+        RAISE;
+    END;
+    RETURN true;
+END
+$body$;
+
+-- A statement that a constraint refuses waits for the others. When none can run, the first one's error stands.
+CREATE OR REPLACE FUNCTION everwas_internal.run_in_any_order(
+    statements undoing_statement[]
+) RETURNS void
 LANGUAGE plpgsql VOLATILE SECURITY INVOKER
 AS $body$
 #variable_conflict use_variable
 DECLARE
-    v_item item;
+    v_statement everwas_internal.undoing_statement;
+    v_waiting everwas_internal.undoing_statement[];
+    v_has_run pg_catalog.bool;
 BEGIN
-    IF entity.current_ordinal < 0 THEN
-        RETURN require_version(entity.current_version_id, 'version_id');
-    END IF;
-    v_item := item_like(entity.current_version_id, NULL, archives => true);
-    PERFORM save_items(ARRAY[v_item]);
-    RETURN require_version(v_item.version_id, 'version_id');
+    WHILE statements IS NOT NULL LOOP
+        v_waiting := NULL;
+        v_has_run := false;
+        FOREACH v_statement IN ARRAY statements LOOP
+            BEGIN
+                PERFORM everwas_internal.run_statement(v_statement);
+                v_has_run := true;
+            EXCEPTION WHEN integrity_constraint_violation OR SQLSTATE 'PT409' THEN
+                v_waiting := pg_catalog.array_append(v_waiting, v_statement);
+            END;
+        END LOOP;
+        IF NOT v_has_run THEN
+            PERFORM everwas_internal.run_statement(v_waiting[1]);
+            v_waiting := (SELECT pg_catalog.array_agg(w) FROM pg_catalog.unnest(v_waiting[2:]) w);
+        END IF;
+        statements := v_waiting;
+    END LOOP;
 END
 $body$;
 
--- ==== undo/revert_entity
--- Bringing an earlier version back.
+CREATE OR REPLACE FUNCTION everwas_internal.run_statement(
+    statement undoing_statement
+) RETURNS void
+LANGUAGE plpgsql VOLATILE SECURITY INVOKER
+AS $body$
+#variable_conflict use_variable
+DECLARE
+    v_reached pg_catalog.int8;
+BEGIN
+    EXECUTE statement.sql USING statement.inputs, statement.steps;
+    GET DIAGNOSTICS v_reached = ROW_COUNT;
+    PERFORM everwas_internal.require_reached(statement.steps, v_reached,
+                                             pg_catalog.row_security_active((statement.steps[1]).tracked));
+END
+$body$;
 
-CREATE OR REPLACE FUNCTION everwas.revert_entity(
-    version_id uuid
-) RETURNS SETOF everwas.version
+-- A row that is to be deleted may have gone by a cascade. One that is to be updated must not have.
+CREATE OR REPLACE FUNCTION everwas_internal.require_reached(
+    steps undoing[],
+    reached bigint,
+    has_policies boolean
+) RETURNS void
 LANGUAGE plpgsql VOLATILE SECURITY DEFINER
 SET search_path = everwas_internal, pg_catalog, pg_temp
 SET timezone = 'UTC'
@@ -10317,117 +10399,84 @@ SET jit = off
 SET work_mem = '32MB'
 AS $body$
 #variable_conflict use_variable
--- Part of Everwas: an upgrade replaces this routine.
 BEGIN
-PERFORM check_rights('everwas.revert_entity(uuid)');
+PERFORM check_rights('everwas_internal.require_reached(undoing[], bigint, boolean)');
 DECLARE
-    v_entity everwas.entities;
-    v_item item;
+    v_tracked constant regclass := (steps[1]).tracked;
+    v_gone constant bigint := (SELECT count(*) FROM unnest(steps) u, entity_by_id(u.entity_id) e
+                               WHERE e.current_ordinal < 0);
+BEGIN
+    IF v_tracked IS NULL OR cardinality(steps) = (CASE WHEN (steps[1]).archives THEN v_gone ELSE reached END) THEN
+        RETURN;
+    ELSIF v_gone > 0 AND NOT (steps[1]).archives AND NOT is_archived((steps[1]).current_id) THEN
+        RAISE foreign_key_violation USING MESSAGE = format(
+            'A row of %s cannot be reverted, because deleting another row deletes it too.', v_tracked);
+    ELSIF has_policies THEN
+        RAISE insufficient_privilege USING MESSAGE = format('A policy on %s hides a row that must change.', v_tracked);
+    END IF;
+    PERFORM raise_problem(problem('row_was_skipped', v_tracked::text));
+END;
+END
+$body$;
+
+-- A table's writers lock its rows and not their entities, so a plan cannot keep them out beforehand.
+CREATE OR REPLACE FUNCTION everwas_internal.is_overtaken(
+    plan undoing[]
+) RETURNS boolean
+LANGUAGE plpgsql VOLATILE SECURITY DEFINER
+SET search_path = everwas_internal, pg_catalog, pg_temp
+SET timezone = 'UTC'
+SET datestyle = 'ISO, YMD'
+SET standard_conforming_strings = on
+SET plan_cache_mode = force_generic_plan
+SET enable_seqscan = off
+SET enable_bitmapscan = off
+SET max_parallel_workers_per_gather = 0
+SET jit = off
+SET work_mem = '32MB'
+AS $body$
+#variable_conflict use_variable
+BEGIN
+PERFORM check_rights('everwas_internal.is_overtaken(undoing[])');
+BEGIN
+    RETURN EXISTS (
+        SELECT FROM unnest(plan) u WHERE u.is_needed AND u.tracked IS NOT NULL AND (
+            EXISTS (SELECT FROM tombstone_by_id(u.current_id))
+            OR (SELECT status_of(n.xmin) <> 'in progress' FROM everwas.versions n
+                WHERE n.previous_version_id = u.current_id)));
+END;
+END
+$body$;
+
+-- Saves what the plan needs for the entities that are no rows.
+CREATE OR REPLACE FUNCTION everwas_internal.save_undoing(
+    plan undoing[]
+) RETURNS void
+LANGUAGE plpgsql VOLATILE SECURITY DEFINER
+SET search_path = everwas_internal, pg_catalog, pg_temp
+SET timezone = 'UTC'
+SET datestyle = 'ISO, YMD'
+SET standard_conforming_strings = on
+SET plan_cache_mode = force_generic_plan
+SET enable_seqscan = off
+SET enable_bitmapscan = off
+SET max_parallel_workers_per_gather = 0
+SET jit = off
+SET work_mem = '32MB'
+AS $body$
+#variable_conflict use_variable
+BEGIN
+PERFORM check_rights('everwas_internal.save_undoing(undoing[])');
+DECLARE
+    v_items item[];
 BEGIN
     PERFORM take_writer_lock(may_share => true);
-    PERFORM lock_for_next_version(version_id, NULL);
-    PERFORM lock_found(ARRAY[(require_version(version_id, 'version_id')).entity_id], NULL);
-    v_entity := require_entity((require_version(version_id, 'version_id')).entity_id);
-    IF is_archived(version_id) THEN
-        RETURN NEXT archive(v_entity);
-        RETURN;
+    v_items := undoing_items(plan);
+    IF v_items IS NOT NULL THEN
+        -- Whoever reverts one version knows its entity.
+        PERFORM save_items(v_items, names_entity => (plan[1]).outcome IS NOT NULL);
     END IF;
-    v_item := item_like(v_entity.current_version_id, version_id, archives => false);
-    PERFORM save_items(ARRAY[v_item]);
-    RETURN NEXT require_version(v_item.version_id, 'version_id');
 END;
-END
-$body$;
-COMMENT ON ROUTINE everwas.revert_entity(uuid) IS
-    'Saves that version''s content again as its entity''s next version, under the type''s current Schema version if its own is closed. Reverting to an archived version archives the entity.';
-
--- ==== undo/undo
--- Taking back what the calls with some context saved.
-
--- What becomes of an entity. wanted_id is its version before the first of those calls, and is_needed says whether the
--- current one differs from that.
-CREATE TYPE undoing AS (
-    entity_id uuid, outcome text, current_id uuid, wanted_id uuid, archives boolean, is_needed boolean
-);
-
-CREATE OR REPLACE FUNCTION everwas.undo(
-    context_containing jsonb,
-    dry_run boolean DEFAULT false
-) RETURNS SETOF everwas.undone_entity
-LANGUAGE plpgsql VOLATILE SECURITY DEFINER
-SET search_path = everwas_internal, pg_catalog, pg_temp
-SET timezone = 'UTC'
-SET datestyle = 'ISO, YMD'
-SET standard_conforming_strings = on
-SET plan_cache_mode = force_generic_plan
-SET enable_seqscan = off
-SET enable_bitmapscan = off
-SET max_parallel_workers_per_gather = 0
-SET jit = off
-SET work_mem = '32MB'
-AS $body$
-#variable_conflict use_variable
--- Part of Everwas: an upgrade replaces this routine.
-BEGIN
-PERFORM check_rights('everwas.undo(jsonb, boolean)');
-DECLARE
-    v_plan undoing[];
-    v_locked uuid[];
-    v_more uuid[];
-    v_items item[];
-    v_fault item_fault;
-BEGIN
-    PERFORM check_gate();
-    IF jsonb_typeof(context_containing) IS DISTINCT FROM 'object' OR context_containing = '{}' THEN
-        PERFORM raise_problem(problem('bad_context_filter', NULL::text));
-    ELSIF dry_run IS NOT TRUE THEN
-        PERFORM take_writer_lock(may_share => true);
-    END IF;
-    LOOP
-        v_plan := plan_undoing(context_containing);
-        EXIT WHEN dry_run;
-        v_more := lock_found(ARRAY(SELECT u.entity_id FROM unnest(v_plan) u), v_locked);
-        EXIT WHEN v_more IS NULL;
-        v_locked := v_locked || v_more;
-    END LOOP;
-
-    v_items := undoing_items(v_plan);
-    IF v_items IS NOT NULL AND dry_run THEN
-        SELECT * INTO v_fault FROM first_faults((settled_judgement(v_items, NULL, false)).faults) LIMIT 1;
-        PERFORM raise_problem(entity_problem(v_fault, v_items[v_fault.item_no])) WHERE FOUND;
-    ELSIF v_items IS NOT NULL THEN
-        PERFORM save_items(v_items, names_entity => true);
-    END IF;
-    RETURN QUERY SELECT u.entity_id, u.outcome FROM unnest(v_plan) u;
-END;
-END
-$body$;
-COMMENT ON ROUTINE everwas.undo(jsonb, boolean) IS
-    'Takes back what the calls with such a context saved, by new versions, all or nothing. Each entity is reverted, or archived if those calls made it, or left if another call has changed it since or it is no business entity.';
-
-CREATE OR REPLACE FUNCTION everwas_internal.plan_undoing(
-    context_containing jsonb
-) RETURNS undoing[]
-LANGUAGE plpgsql STABLE SECURITY INVOKER
-AS $body$
-#variable_conflict use_variable
-BEGIN
-    RETURN ARRAY(
-        SELECT ROW(e.entity_id, CASE WHEN j.is_left THEN 'left' WHEN s.first_ordinal = 1 THEN 'archived' ELSE 'reverted' END, e.current_version_id, w.version_id, j.archives, NOT j.is_left AND CASE
-                WHEN j.archives OR e.current_ordinal < 0 THEN j.archives <> (e.current_ordinal < 0)
-                ELSE (SELECT (c.schema_version_id, c.content) <> (w.schema_version_id, w.content)
-                      FROM version_by_id(e.current_version_id) c) END)::undoing
-        FROM (SELECT v.entity_id, min(v.ordinal) AS first_ordinal, count(*) AS versions
-              FROM calls_with_context(context_containing) c, LATERAL (
-                  SELECT v.entity_id, v.ordinal FROM everwas.versions v
-                  WHERE v.seq BETWEEN c.first_seq AND c.last_seq OFFSET 0) v
-              GROUP BY v.entity_id ORDER BY v.entity_id) s
-        CROSS JOIN entity_by_id(s.entity_id) e
-        LEFT JOIN LATERAL (SELECT * FROM everwas.versions w
-                           WHERE w.entity_id = s.entity_id AND w.ordinal = s.first_ordinal - 1 OFFSET 0) w ON true
-        CROSS JOIN LATERAL (
-            SELECT e.category <> 'business' OR abs(e.current_ordinal) >= s.first_ordinal + s.versions AS is_left,
-                   s.first_ordinal = 1 OR is_archived(w.version_id) AS archives OFFSET 0) j);
 END
 $body$;
 
@@ -10443,13 +10492,283 @@ DECLARE
     v_item item;
     v_items item[];
 BEGIN
-    FOREACH v_step IN ARRAY ARRAY(SELECT u FROM unnest(plan) u WHERE u.is_needed ORDER BY NOT u.archives) LOOP
+    FOREACH v_step IN ARRAY ARRAY(
+        SELECT u FROM unnest(plan) u WHERE u.is_needed AND u.tracked IS NULL ORDER BY NOT u.archives)
+    LOOP
         v_item := item_like(v_step.current_id, v_step.wanted_id, v_step.archives);
         v_item.item_no := coalesce(cardinality(v_items), 0) + 1;
         v_item.judged_after := cardinality(plan);
         v_items := array_append(v_items, v_item);
     END LOOP;
     RETURN v_items;
+END
+$body$;
+
+-- ==== undo/revert_entity
+-- Bringing an earlier version back.
+
+CREATE OR REPLACE FUNCTION everwas.revert_entity(
+    version_id uuid
+) RETURNS SETOF everwas.version
+LANGUAGE plpgsql VOLATILE SECURITY INVOKER
+AS $body$
+#variable_conflict use_variable
+-- Part of Everwas: an upgrade replaces this routine.
+BEGIN
+    LOOP
+        EXIT WHEN everwas_internal.carry_out(everwas_internal.plan_reverting(version_id));
+    END LOOP;
+    RETURN NEXT everwas_internal.current_version_of(version_id);
+END
+$body$;
+COMMENT ON ROUTINE everwas.revert_entity(uuid) IS
+    'Saves that version''s content again as its entity''s next version, under the type''s current Schema version if its own is closed. Reverting to an archived version archives the entity. For a tracked table, it runs a statement on the table with your rights.';
+
+CREATE OR REPLACE FUNCTION everwas_internal.plan_reverting(
+    version_id uuid
+) RETURNS undoing[]
+LANGUAGE plpgsql VOLATILE SECURITY DEFINER
+SET search_path = everwas_internal, pg_catalog, pg_temp
+SET timezone = 'UTC'
+SET datestyle = 'ISO, YMD'
+SET standard_conforming_strings = on
+SET plan_cache_mode = force_generic_plan
+SET enable_seqscan = off
+SET enable_bitmapscan = off
+SET max_parallel_workers_per_gather = 0
+SET jit = off
+SET work_mem = '32MB'
+AS $body$
+#variable_conflict use_variable
+BEGIN
+PERFORM check_rights('everwas_internal.plan_reverting(uuid)');
+DECLARE
+    v_entity everwas.entities;
+    v_archives boolean;
+BEGIN
+    PERFORM take_writer_lock(may_share => true);
+    v_entity := require_entity((require_version(version_id, 'version_id')).entity_id);
+    IF table_of(v_entity.schema_id) IS NULL THEN
+        PERFORM lock_for_next_version(version_id, NULL), lock_found(ARRAY[v_entity.entity_id], NULL);
+        v_entity := require_entity((require_version(version_id, 'version_id')).entity_id);
+    END IF;
+    v_archives := is_archived(version_id);
+    RETURN ARRAY[ROW(v_entity.entity_id, NULL, v_entity.current_version_id, version_id, v_archives, NOT v_archives OR v_entity.current_ordinal > 0, table_of(v_entity.schema_id), NULL)::undoing];
+END;
+END
+$body$;
+
+CREATE OR REPLACE FUNCTION everwas_internal.current_version_of(
+    version_id uuid
+) RETURNS everwas.version
+LANGUAGE plpgsql STABLE SECURITY DEFINER
+SET search_path = everwas_internal, pg_catalog, pg_temp
+SET timezone = 'UTC'
+SET datestyle = 'ISO, YMD'
+SET standard_conforming_strings = on
+SET plan_cache_mode = force_generic_plan
+SET enable_seqscan = off
+SET enable_bitmapscan = off
+SET max_parallel_workers_per_gather = 0
+SET jit = off
+SET work_mem = '32MB'
+AS $body$
+#variable_conflict use_variable
+BEGIN
+    RETURN require_version((require_entity((require_version(version_id, 'version_id')).entity_id)).current_version_id,
+                           'version_id');
+END
+$body$;
+
+-- ==== undo/table_statements
+-- The statements that take a tracked table's rows back.
+
+-- One statement for each table, verb and Schema version: the inserts, the updates, all that is no row, and the deletes.
+-- Row by row, they come in the reverse of the order in which the changes were made.
+CREATE OR REPLACE FUNCTION everwas_internal.statements_for(
+    plan undoing[],
+    row_by_row boolean
+) RETURNS undoing_statement[]
+LANGUAGE plpgsql VOLATILE SECURITY DEFINER
+SET search_path = everwas_internal, pg_catalog, pg_temp
+SET timezone = 'UTC'
+SET datestyle = 'ISO, YMD'
+SET standard_conforming_strings = on
+SET plan_cache_mode = force_generic_plan
+SET enable_seqscan = off
+SET enable_bitmapscan = off
+SET max_parallel_workers_per_gather = 0
+SET jit = off
+SET work_mem = '32MB'
+SET intervalstyle = postgres
+SET extra_float_digits = 1
+SET bytea_output = hex
+SET lc_monetary = 'C'
+SET xmloption = content
+SET array_nulls = on
+SET quote_all_identifiers = off
+AS $body$
+#variable_conflict use_variable
+BEGIN
+PERFORM check_rights('everwas_internal.statements_for(undoing[], boolean)');
+BEGIN
+    RETURN ARRAY(
+        SELECT ROW(CASE g.verb WHEN 'SAVE' THEN 'SELECT everwas_internal.save_undoing($2)'
+                               ELSE table_statement(g.verb, g.tracked, g.schema_version_id) END, CASE WHEN g.tracked IS NOT NULL THEN row_inputs(g.tracked, g.version_ids) END, g.steps)::undoing_statement
+        FROM (SELECT u.tracked, s.verb, v.schema_version_id, array_agg(u) AS steps,
+                     array_agg(v.version_id) AS version_ids, max(u.turn) AS turn
+              FROM unnest(plan) u
+              CROSS JOIN LATERAL (
+                  SELECT CASE WHEN u.tracked IS NULL THEN 'SAVE' WHEN u.archives THEN 'DELETE'
+                              WHEN is_archived(u.current_id) THEN 'INSERT' ELSE 'UPDATE' END OFFSET 0) s (verb)
+              LEFT JOIN version_by_id(CASE WHEN u.archives THEN u.current_id ELSE u.wanted_id END) v ON s.verb <> 'SAVE'
+              WHERE u.is_needed
+              GROUP BY 1, 2, 3, CASE WHEN row_by_row AND s.verb <> 'SAVE' THEN u.entity_id END) g
+        ORDER BY CASE WHEN NOT row_by_row THEN array_position('{INSERT, UPDATE, SAVE, DELETE}', g.verb) END,
+                 g.turn DESC);
+END;
+END
+$body$;
+
+-- It writes the columns that the Schema version has, but for generated ones. k is a row as it should be.
+CREATE OR REPLACE FUNCTION everwas_internal.table_statement(
+    verb text,
+    tracked regclass,
+    schema_version_id uuid
+) RETURNS text
+LANGUAGE plpgsql STABLE SECURITY INVOKER
+AS $body$
+#variable_conflict use_variable
+DECLARE
+    v_kept constant everwas.table_types := require_tracked(tracked);
+    v_same_key constant text := (shape_of(tracked, v_kept)).same_key;
+    v_fields constant jsonb := (SELECT in_todays_names(s.content -> 'fields', (SELECT * FROM renames_of(s.version_id)))
+                                FROM version_by_id(schema_version_id) s);
+    v_rows text;
+    v_inserted text;
+    v_updated text;
+BEGIN
+    SELECT string_agg(quote_ident(c.name), ', '),
+           string_agg(format('%1$I = k.%1$I', c.name), ', ')
+               FILTER (WHERE NOT c.is_always_identity AND c.name <> ALL (v_kept.key_columns))
+    INTO v_inserted, v_updated
+    FROM unnest(tracked_columns(tracked, v_kept)) c WHERE v_fields ? c.field AND NOT c.is_generated;
+    v_rows := format('everwas_internal.typed_rows(NULL::%s, $1, %L) k', (
+        SELECT c.reltype::regtype FROM pg_class c WHERE c.oid = tracked), verb <> 'DELETE');
+    RETURN CASE
+        WHEN verb = 'INSERT' THEN
+            format('INSERT INTO %1$s (%2$s) OVERRIDING SYSTEM VALUE SELECT %2$s FROM %3$s', tracked, v_inserted, v_rows)
+        WHEN verb = 'DELETE' THEN format('DELETE FROM ONLY %s t USING %s WHERE %s', tracked, v_rows, v_same_key)
+        WHEN v_updated IS NULL THEN format('SELECT FROM ONLY %s t, %s WHERE %s', tracked, v_rows, v_same_key)
+        ELSE format('UPDATE ONLY %s t SET %s FROM %s WHERE %s', tracked, v_updated, v_rows, v_same_key) END;
+END
+$body$;
+
+-- ==== undo/undo
+-- Taking back what the calls with some context saved.
+
+CREATE OR REPLACE FUNCTION everwas.undo(
+    context_containing jsonb,
+    dry_run boolean DEFAULT false
+) RETURNS SETOF everwas.undone_entity
+LANGUAGE plpgsql VOLATILE SECURITY INVOKER
+AS $body$
+#variable_conflict use_variable
+-- Part of Everwas: an upgrade replaces this routine.
+DECLARE
+    v_plan everwas_internal.undoing[];
+BEGIN
+    LOOP
+        v_plan := everwas_internal.begin_undoing(context_containing, dry_run);
+        EXIT WHEN dry_run;
+        EXIT WHEN everwas_internal.carry_out(v_plan);
+    END LOOP;
+    RETURN QUERY SELECT u.entity_id, u.outcome FROM pg_catalog.unnest(v_plan) u;
+END
+$body$;
+COMMENT ON ROUTINE everwas.undo(jsonb, boolean) IS
+    'Takes back what the calls with such a context saved, by new versions, all or nothing. Each entity is reverted, or archived if those calls made it, or left if another call has changed it since or it is no business entity. For a tracked table, it runs statements on the table with your rights, which a dry run does not try.';
+
+-- Returns the plan, with its entities locked. A dry run locks nothing, and judges what would be saved.
+CREATE OR REPLACE FUNCTION everwas_internal.begin_undoing(
+    context_containing jsonb,
+    dry_run boolean
+) RETURNS undoing[]
+LANGUAGE plpgsql VOLATILE SECURITY DEFINER
+SET search_path = everwas_internal, pg_catalog, pg_temp
+SET timezone = 'UTC'
+SET datestyle = 'ISO, YMD'
+SET standard_conforming_strings = on
+SET plan_cache_mode = force_generic_plan
+SET enable_seqscan = off
+SET enable_bitmapscan = off
+SET max_parallel_workers_per_gather = 0
+SET jit = off
+SET work_mem = '32MB'
+AS $body$
+#variable_conflict use_variable
+BEGIN
+PERFORM check_rights('everwas_internal.begin_undoing(jsonb, boolean)');
+DECLARE
+    v_plan undoing[];
+    v_locked uuid[];
+    v_more uuid[];
+    v_items item[];
+    v_fault item_fault;
+BEGIN
+    PERFORM check_gate();
+    IF jsonb_typeof(context_containing) IS DISTINCT FROM 'object' OR context_containing = '{}' THEN
+        PERFORM raise_problem(problem('bad_context_filter', NULL::text));
+    ELSIF dry_run THEN
+        v_plan := plan_undoing(context_containing);
+        v_items := undoing_items(v_plan);
+        IF v_items IS NOT NULL THEN
+            SELECT * INTO v_fault FROM first_faults((settled_judgement(v_items, NULL, false)).faults) LIMIT 1;
+            PERFORM raise_problem(entity_problem(v_fault, v_items[v_fault.item_no])) WHERE FOUND;
+        END IF;
+        RETURN v_plan;
+    END IF;
+    PERFORM take_writer_lock(may_share => true);
+    LOOP
+        v_plan := plan_undoing(context_containing);
+        -- A table's writer has its row before it claims the entity, so a claim here could deadlock with it.
+        v_more := lock_found(ARRAY(SELECT u.entity_id FROM unnest(v_plan) u WHERE u.tracked IS NULL), v_locked);
+        EXIT WHEN v_more IS NULL;
+        v_locked := v_locked || v_more;
+    END LOOP;
+    RETURN v_plan;
+END;
+END
+$body$;
+
+-- A row that is to be deleted has its turn after all that changed since it came, and so may refer to it.
+CREATE OR REPLACE FUNCTION everwas_internal.plan_undoing(
+    context_containing jsonb
+) RETURNS undoing[]
+LANGUAGE plpgsql STABLE SECURITY INVOKER
+AS $body$
+#variable_conflict use_variable
+DECLARE
+    v_tables constant jsonb := (SELECT jsonb_object_agg(t.schema_id, table_of(t.schema_id)::oid)
+                                FROM everwas.table_types t);
+BEGIN
+    RETURN ARRAY(
+        SELECT ROW(e.entity_id, CASE WHEN j.is_left THEN 'left' WHEN s.first_ordinal = 1 THEN 'archived' ELSE 'reverted' END, e.current_version_id, w.version_id, j.archives, NOT j.is_left AND CASE
+                WHEN j.archives OR e.current_ordinal < 0 THEN j.archives <> (e.current_ordinal < 0)
+                ELSE (SELECT (c.schema_version_id, c.content) <> (w.schema_version_id, w.content)
+                      FROM version_by_id(e.current_version_id) c) END, (v_tables ->> e.schema_id::text)::oid, CASE WHEN j.archives THEN s.first_seq ELSE s.last_seq END)::undoing
+        FROM (SELECT v.entity_id, min(v.ordinal) AS first_ordinal, count(*) AS versions,
+                     min(v.seq) AS first_seq, max(v.seq) AS last_seq
+              FROM calls_with_context(context_containing) c, LATERAL (
+                  SELECT v.entity_id, v.ordinal, v.seq FROM everwas.versions v
+                  WHERE v.seq BETWEEN c.first_seq AND c.last_seq OFFSET 0) v
+              GROUP BY v.entity_id ORDER BY v.entity_id) s
+        CROSS JOIN entity_by_id(s.entity_id) e
+        LEFT JOIN LATERAL (SELECT * FROM everwas.versions w
+                           WHERE w.entity_id = s.entity_id AND w.ordinal = s.first_ordinal - 1 OFFSET 0) w ON true
+        CROSS JOIN LATERAL (
+            SELECT e.category <> 'business' OR abs(e.current_ordinal) >= s.first_ordinal + s.versions AS is_left,
+                   s.first_ordinal = 1 OR is_archived(w.version_id) AS archives OFFSET 0) j);
 END
 $body$;
 
@@ -11501,12 +11820,42 @@ VALUES
     ('archive_entity', to_regprocedure('everwas.archive_entity(uuid, uuid)'),
      'everwas_writer', true,
      NULL),
+    ('carry_out', to_regprocedure('everwas_internal.carry_out(undoing[])'),
+     'everwas_admin', false,
+     'revert_entity undo'),
+    ('run_in_any_order', to_regprocedure('everwas_internal.run_in_any_order(undoing_statement[])'),
+     'everwas_admin', false,
+     'revert_entity undo'),
+    ('run_statement', to_regprocedure('everwas_internal.run_statement(undoing_statement)'),
+     'everwas_admin', false,
+     'revert_entity undo'),
+    ('require_reached', to_regprocedure('everwas_internal.require_reached(undoing[], bigint, boolean)'),
+     'everwas_admin', true,
+     'revert_entity undo'),
+    ('is_overtaken', to_regprocedure('everwas_internal.is_overtaken(undoing[])'),
+     'everwas_admin', true,
+     'revert_entity undo'),
+    ('save_undoing', to_regprocedure('everwas_internal.save_undoing(undoing[])'),
+     'everwas_admin', true,
+     'revert_entity undo'),
     ('revert_entity', to_regprocedure('everwas.revert_entity(uuid)'),
      'everwas_writer', true,
      NULL),
+    ('plan_reverting', to_regprocedure('everwas_internal.plan_reverting(uuid)'),
+     'everwas_admin', true,
+     'revert_entity'),
+    ('current_version_of', to_regprocedure('everwas_internal.current_version_of(uuid)'),
+     'everwas_admin', false,
+     'revert_entity'),
+    ('statements_for', to_regprocedure('everwas_internal.statements_for(undoing[], boolean)'),
+     'everwas_admin', true,
+     'revert_entity undo'),
     ('undo', to_regprocedure('everwas.undo(jsonb, boolean)'),
      'everwas_writer', true,
      NULL),
+    ('begin_undoing', to_regprocedure('everwas_internal.begin_undoing(jsonb, boolean)'),
+     'everwas_admin', true,
+     'undo'),
     ('redact', to_regprocedure('everwas.redact(uuid, jsonb)'),
      'everwas_admin', true,
      NULL),

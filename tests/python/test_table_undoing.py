@@ -1,0 +1,133 @@
+"""Reverting and undoing in a tracked table, which run statements with the caller's rights."""
+
+import psycopg
+import pytest
+
+from tests.support.cluster import value
+from tests.support.plain_sql import call, one, refused, with_context
+from tests.support.tables import entity, new_role, past, rows_of, versions
+
+JOB = {"job": "mistake"}
+FAMILIES = """
+    CREATE TABLE parents (id integer PRIMARY KEY, name text UNIQUE, partner integer REFERENCES parents);
+    CREATE TABLE children (id integer PRIMARY KEY, parent integer NOT NULL REFERENCES parents ON DELETE CASCADE);
+    INSERT INTO parents VALUES (1, 'a', 2), (2, 'b', 1), (3, 'c', NULL); INSERT INTO children VALUES (1, 1), (2, 3);
+    SELECT everwas.track_table('parents'), everwas.track_table('children')"""
+
+
+def by_mistake(db, statements):
+    with with_context(db, **JOB):
+        db.execute(statements)
+
+
+def test_reverting_leaves_the_columns_that_it_cannot_know(tables):
+    db = tables
+    db.execute("""
+        CREATE TABLE t (id integer GENERATED ALWAYS AS IDENTITY PRIMARY KEY, a integer, secret text DEFAULT 'none',
+                        twice integer GENERATED ALWAYS AS (a * 2) STORED, no integer GENERATED ALWAYS AS IDENTITY);
+        SELECT everwas.track_table('t', excluded => '{secret}'); INSERT INTO t (a, secret) VALUES (NULL, 's');
+        ALTER TABLE t ADD newer text DEFAULT 'default'; UPDATE t SET a = 2, newer = 'n'""")
+    first = versions(db, 1, "t")[0].version_id
+    assert one(db, "revert_entity", first).content == {"_id": 1, "no": 1, "newer": "n"}
+    assert rows_of(db, "t") == [(1, None, "s", None, 1, "n")]
+    db.execute("DELETE FROM t")
+    archived = versions(db, 1, "t")[-1].version_id
+    one(db, "revert_entity", first)
+    assert rows_of(db, "t") == [(1, None, "none", None, 1, "default")]
+    assert one(db, "revert_entity", archived) == one(db, "revert_entity", archived)
+    assert rows_of(db, "t") == []
+
+
+def test_a_value_that_no_longer_fits_is_not_reverted_to_null(policies):
+    policies.execute("UPDATE policies SET holder = 'A'; ALTER TABLE policies ALTER holder TYPE varchar(1)")
+    with pytest.raises(psycopg.errors.StringDataRightTruncation):
+        one(policies, "revert_entity", versions(policies, 1)[0].version_id)
+
+
+@pytest.mark.parametrize(
+    "mistake",
+    [
+        "DELETE FROM parents",
+        "TRUNCATE parents CASCADE",
+        "INSERT INTO parents VALUES (4, 'd', 5), (5, 'e', 4); INSERT INTO children VALUES (3, 4)",
+        "UPDATE children SET parent = 2; INSERT INTO parents VALUES (4); UPDATE children SET parent = 4",
+        "DELETE FROM parents WHERE id = 3; INSERT INTO parents VALUES (4, 'c'); INSERT INTO children VALUES (3, 4)",
+        "UPDATE parents SET name = 'x' WHERE id = 1; UPDATE parents SET name = 'a' WHERE id = 2;"
+        "UPDATE parents SET name = 'b' WHERE id = 3",
+        "UPDATE children SET id = id + 10",
+    ],
+)
+def test_undo_finds_an_order_in_which_the_constraints_hold(tables, mistake):
+    tables.execute(FAMILIES)
+    before = rows_of(tables, "parents"), rows_of(tables, "children")
+    by_mistake(tables, mistake)
+    assert call(tables, "undo", JOB, dry_run=True) == call(tables, "undo", JOB)
+    assert (rows_of(tables, "parents"), rows_of(tables, "children")) == before
+
+
+@pytest.mark.parametrize(
+    ("mistake", "later"),
+    [
+        ("DELETE FROM children; UPDATE parents SET name = 'x' WHERE id = 1", "DELETE FROM parents WHERE id = 3"),
+        (
+            "UPDATE parents SET name = NULL WHERE id = 3; INSERT INTO parents VALUES (4, 'c');"
+            "UPDATE children SET parent = 4 WHERE id = 1",
+            "UPDATE parents SET partner = 4 WHERE id = 2",
+        ),
+    ],
+)
+def test_where_no_order_will_do_nothing_changes(tables, mistake, later):
+    tables.execute(FAMILIES)
+    by_mistake(tables, mistake)
+    tables.execute(later)
+    before = call(tables, "audit_log")
+    with pytest.raises(psycopg.IntegrityError):
+        call(tables, "undo", JOB)
+    assert call(tables, "audit_log") == before
+
+
+def test_undo_takes_rows_and_entities_back_together(policies):
+    db = policies
+    reference = {"type": "reference", "onDelete": "restrict", "required": True, "nullable": False}
+    one(db, "define_type", "claims", {"of": reference})
+    with with_context(db, **JOB):
+        db.execute("UPDATE policies SET premium = 0; INSERT INTO policies VALUES (3)")
+        claim = one(db, "create_entity", "claims", {"of": str(versions(db, 3)[0].version_id)})
+    db.execute("UPDATE policies SET holder = 'Bea' WHERE id = 2")
+    assert dict(call(db, "undo", JOB)) == {
+        entity(db, 1): "reverted",
+        entity(db, 2): "left",
+        entity(db, 3): "archived",
+        claim.entity_id: "archived",
+    }
+    assert rows_of(db) == [(1, "Ann", 10), (2, "Bea", 0)]
+
+
+def test_the_callers_grants_policies_and_triggers_apply(policies):
+    db, role = policies, new_role(policies, "IN ROLE everwas_writer")
+    by_mistake(db, "UPDATE policies SET premium = 0; INSERT INTO policies VALUES (3)")
+    first, second = (versions(db, key)[0].version_id for key in (1, 2))
+    db.execute(f"""
+        CREATE FUNCTION who() RETURNS text RETURN current_user;
+        CREATE FUNCTION sign() RETURNS trigger LANGUAGE plpgsql AS 'BEGIN NEW.holder := who(); RETURN NEW; END';
+        CREATE TRIGGER sign BEFORE UPDATE ON policies FOR EACH ROW EXECUTE FUNCTION sign(); SET ROLE {role}""")
+    with pytest.raises(psycopg.errors.InsufficientPrivilege, match="for table policies"):
+        one(db, "revert_entity", first)
+    db.execute(f"""
+        RESET ROLE; GRANT ALL ON policies TO {role}; ALTER TABLE policies ENABLE ROW LEVEL SECURITY;
+        CREATE POLICY own ON policies USING (id = 1); SET ROLE {role}""")
+    for routine, argument in [("revert_entity", second), ("undo", JOB)]:
+        with pytest.raises(psycopg.errors.InsufficientPrivilege, match="policy"):
+            call(db, routine, argument)
+    assert one(db, "revert_entity", first).content == {"_id": 1, "holder": role, "premium": 10}
+    assert (call(db, "history", entity(db, 1))[-1].saved_by, past(db, 2, "premium")) == (role, [20, 0])
+
+
+def test_a_row_that_a_trigger_keeps_is_not_reported_as_archived(policies):
+    by_mistake(policies, "INSERT INTO policies VALUES (3)")
+    policies.execute("""
+        CREATE FUNCTION keep() RETURNS trigger LANGUAGE plpgsql AS 'BEGIN RETURN NULL; END';
+        CREATE TRIGGER keep BEFORE DELETE ON policies FOR EACH ROW EXECUTE FUNCTION keep()""")
+    with refused(409, says="a trigger skipped a row"):
+        call(policies, "undo", JOB)
+    assert value(policies, "SELECT count(*) FROM policies") == 3
