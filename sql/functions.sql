@@ -9933,46 +9933,12 @@ BEGIN
 END
 $body$;
 
--- ==== retire/retire_field
--- Removing one field from a type's whole history, in batches.
+-- ==== retire/paths
+-- Which paths a call of retire_field removes.
 
 CREATE TYPE retiring AS (
     schema_id uuid, names text[], batch_size integer, last_version_id uuid, versions_changed bigint, is_done boolean
 );
-
-CREATE OR REPLACE PROCEDURE everwas.retire_field(
-    resource_name text,
-    path text,
-    batch_size integer DEFAULT 1000,
-    dry_run boolean DEFAULT false,
-    INOUT versions_changed bigint DEFAULT NULL,
-    context jsonb DEFAULT NULL
-)
-LANGUAGE plpgsql AS $body$
--- Part of Everwas: an upgrade replaces this routine.
-DECLARE
-    v_run everwas_internal.retiring;
-BEGIN
-    IF dry_run THEN
-        versions_changed := everwas_internal.retire_dry_run(resource_name, path, batch_size);
-        RETURN;
-    END IF;
-    LOOP
-        COMMIT; SET TRANSACTION ISOLATION LEVEL READ COMMITTED;
-        IF context IS NOT NULL THEN
-            PERFORM pg_catalog.set_config('everwas.context', context::pg_catalog.text, true);
-        END IF;
-        IF v_run.is_done THEN
-            EXIT WHEN everwas_internal.finish_retirement(resource_name, path);
-            v_run := NULL;
-        END IF;
-        v_run := everwas_internal.retire_batch(resource_name, path, batch_size, v_run);
-    END LOOP;
-    versions_changed := v_run.versions_changed;
-END
-$body$;
-COMMENT ON ROUTINE everwas.retire_field(text, text, integer, boolean, bigint, jsonb) IS
-    'Removes one field from a type''s whole history, and from every version that arrives later. It counts the business versions that had the field.';
 
 -- Checks the arguments of retire_field, and starts its run.
 CREATE OR REPLACE FUNCTION everwas_internal.require_retirable(
@@ -10003,6 +9969,104 @@ BEGIN
 END
 $body$;
 
+-- The path itself and, in a tracked table's type, the same under each other name of its column.
+CREATE OR REPLACE FUNCTION everwas_internal.paths_to_retire(
+    resource_name text,
+    path text
+) RETURNS text[]
+LANGUAGE plpgsql STABLE SECURITY DEFINER
+SET search_path = everwas_internal, pg_catalog, pg_temp
+SET timezone = 'UTC'
+SET datestyle = 'ISO, YMD'
+SET standard_conforming_strings = on
+SET plan_cache_mode = force_generic_plan
+SET enable_seqscan = off
+SET enable_bitmapscan = off
+SET max_parallel_workers_per_gather = 0
+SET jit = off
+SET work_mem = '32MB'
+AS $body$
+#variable_conflict use_variable
+BEGIN
+PERFORM check_no_row_is_hidden();
+DECLARE
+    v_run retiring;
+    v_fields text[];
+    v_shared text[];
+    v_tracked regclass;
+BEGIN
+    PERFORM check_gate();
+    v_run := require_retirable(resource_name, path, NULL);
+    v_fields := ARRAY(SELECT DISTINCT f.field FROM fields_of_column(v_run.schema_id, v_run.names[1]) f
+                      JOIN version_by_id(f.schema_version_id) s ON s.content -> 'fields' ? f.field);
+    v_shared := ARRAY(
+        SELECT o.field FROM (
+            SELECT s.version_id, f FROM everwas.versions s, unnest(v_fields) f
+            WHERE s.entity_id = v_run.schema_id AND s.content -> 'fields' ? f
+            EXCEPT SELECT * FROM fields_of_column(v_run.schema_id, v_run.names[1])) o (id, field));
+    v_tracked := table_of(v_run.schema_id);
+    IF v_tracked IS NOT NULL AND v_shared <> '{}' THEN
+        PERFORM raise_problem(problem('name_is_shared', v_shared[1]::text));
+    END IF;
+    PERFORM warn_of_problem(problem('column_remains', v_tracked::text, path))
+    FROM columns_of(v_tracked) c WHERE c.field = ANY (v_fields);
+    -- The name of today goes first, so that no more values arrive.
+    RETURN ARRAY(
+        SELECT child_path('', f.name) || substring(path FROM '^/[^/]*(.*)$')
+        FROM (SELECT v_run.names[1] UNION (SELECT unnest(v_fields) EXCEPT SELECT unnest(v_shared))) f (name),
+             entity_by_id(v_run.schema_id) t, version_by_id(t.current_version_id) s
+        WHERE f.name = v_run.names[1] OR EXISTS (
+            SELECT FROM everwas.versions v WHERE v.entity_id = t.entity_id
+              AND find_definition(v.content, f.name || v_run.names[2:]) IS NOT NULL)
+        ORDER BY NOT s.content -> 'fields' ? f.name, f.name);
+END;
+END
+$body$;
+
+-- ==== retire/retire_field
+-- Removing one field from a type's whole history, in batches.
+
+CREATE OR REPLACE PROCEDURE everwas.retire_field(
+    resource_name text,
+    path text,
+    batch_size integer DEFAULT 1000,
+    dry_run boolean DEFAULT false,
+    INOUT versions_changed bigint DEFAULT NULL,
+    context jsonb DEFAULT NULL
+)
+LANGUAGE plpgsql AS $body$
+-- Part of Everwas: an upgrade replaces this routine.
+DECLARE
+    v_run everwas_internal.retiring;
+    v_paths pg_catalog.text[];
+BEGIN
+    IF dry_run THEN
+        versions_changed := everwas_internal.retire_dry_run(resource_name, path, batch_size);
+        RETURN;
+    END IF;
+    COMMIT; SET TRANSACTION ISOLATION LEVEL READ COMMITTED;
+    v_paths := everwas_internal.paths_to_retire(resource_name, path);
+    versions_changed := 0;
+    FOREACH path IN ARRAY v_paths LOOP
+        v_run := NULL;
+        LOOP
+            COMMIT; SET TRANSACTION ISOLATION LEVEL READ COMMITTED;
+            IF context IS NOT NULL THEN
+                PERFORM pg_catalog.set_config('everwas.context', context::pg_catalog.text, true);
+            END IF;
+            IF v_run.is_done THEN
+                EXIT WHEN everwas_internal.finish_retirement(resource_name, path);
+                v_run := NULL;
+            END IF;
+            v_run := everwas_internal.retire_batch(resource_name, path, batch_size, v_run);
+        END LOOP;
+        versions_changed := pg_catalog.int8pl(versions_changed, v_run.versions_changed);
+    END LOOP;
+END
+$body$;
+COMMENT ON ROUTINE everwas.retire_field(text, text, integer, boolean, bigint, jsonb) IS
+    'Removes one field from a type''s whole history, and from every version that arrives later. It counts the business versions that had the field.';
+
 CREATE OR REPLACE FUNCTION everwas_internal.retire_dry_run(
     resource_name text,
     path text,
@@ -10028,7 +10092,8 @@ DECLARE
 BEGIN
     PERFORM check_gate();
     v_run := require_retirable(resource_name, path, batch_size);
-    RETURN (SELECT count(*) FROM versions_with_field(v_run.schema_id, v_run.names));
+    RETURN (SELECT count(*) FROM unnest(paths_to_retire(resource_name, path)) p,
+                                 versions_with_field(v_run.schema_id, parse_pointer(p, 'path')));
 END;
 END
 $body$;
@@ -10076,6 +10141,9 @@ BEGIN
             WHERE x.schema_id = v_checked.schema_id AND starts_with(p || '/', path || '/')));
         PERFORM refill_index(x) FROM indexes_above_retired_fields(path) x WHERE x.schema_id = v_checked.schema_id;
         PERFORM set_config('everwas.writing', 'on', true);
+        UPDATE everwas.table_types t SET excluded = t.excluded || c.name
+        FROM columns_of(table_of(v_checked.schema_id)) c
+        WHERE t.schema_id = v_checked.schema_id AND ARRAY[c.field] = v_checked.names AND c.name <> ALL (t.excluded);
     END IF;
     IF run.schema_id IS DISTINCT FROM v_checked.schema_id THEN
         PERFORM set_config('everwas.writing', '', true);
@@ -10820,7 +10888,7 @@ END;
 END
 $body$;
 COMMENT ON ROUTINE everwas.redact(uuid, jsonb) IS
-    'Overwrites top-level fields in every version of a business entity that has them, and returns how many versions changed. In an array of replacements, a field takes the first value that fits that version. The current version must be archived, or have the new values already.';
+    'Overwrites top-level fields in every version of a business entity that has them, and returns how many versions changed. In an array of replacements, a field takes the first value that fits that version. The current version must be archived, or have the new values already. In a tracked table''s type, null removes the field.';
 
 -- Returns them as an array.
 CREATE OR REPLACE FUNCTION everwas_internal.require_replacements(
@@ -10845,7 +10913,7 @@ BEGIN
 END
 $body$;
 
--- Returns the versions that it has changed.
+-- Returns the versions that it has changed. In a tracked table's type, it follows the column through its names.
 CREATE OR REPLACE FUNCTION everwas_internal.redact_field(
     entity everwas.entities,
     name text,
@@ -10855,31 +10923,51 @@ LANGUAGE plpgsql VOLATILE SECURITY INVOKER
 AS $body$
 #variable_conflict use_variable
 DECLARE
-    v_path constant text := child_path('/content', name);
-    v_values jsonb;
+    v_held record;
+    v_path text := child_path('/content', name);
+    v_member jsonb;
     v_changed uuid[];
 BEGIN
-    IF EXISTS (SELECT FROM everwas.versions v, references_of(v.version_id) r
-               WHERE v.entity_id = entity.entity_id AND starts_with(r.path || '/', v_path || '/')) THEN
-        PERFORM raise_problem(problem('field_refers', name, v_path));
-    END IF;
-    SELECT jsonb_object_agg(s.id, first_fitting(s.id, name, candidates)) INTO v_values
-    FROM (SELECT DISTINCT v.schema_version_id FROM everwas.versions v
-          WHERE v.entity_id = entity.entity_id AND v.content ? name) s (id);
-    IF v_values IS NULL THEN
+    FOR v_held IN
+        SELECT * FROM fields_of_column(entity.schema_id, name) f
+        WHERE EXISTS (SELECT FROM everwas.versions v WHERE v.entity_id = entity.entity_id AND v.content ? f.field
+                                                       AND v.schema_version_id::text = f.schema_version_id::text)
+    LOOP
+        v_path := child_path('/content', v_held.field);
+        IF EXISTS (SELECT FROM everwas.versions v, references_of(v.version_id) r
+                   WHERE v.entity_id = entity.entity_id AND starts_with(r.path || '/', v_path || '/')) THEN
+            PERFORM raise_problem(problem('field_refers', name, v_path));
+        END IF;
+        v_member := first_fitting(v_held.schema_version_id, v_held.field, candidates);
+        WITH changed AS (
+            UPDATE everwas.versions v SET content = (v.content - v_held.field) || v_member
+            -- The casts keep the planner off the index of Schema versions.
+            WHERE v.entity_id = entity.entity_id AND v.schema_version_id::text = v_held.schema_version_id::text
+              AND v.content ? v_held.field AND v.content -> v_held.field IS DISTINCT FROM v_member -> v_held.field
+            RETURNING v.version_id)
+        SELECT v_changed || coalesce(array_agg(c.version_id), '{}') INTO v_changed FROM changed c;
+    END LOOP;
+    IF v_changed IS NULL AND NOT is_erased_column(entity.schema_id, name, candidates) THEN
         PERFORM raise_problem(problem('field_not_held', name, v_path));
-    END IF;
-
-    WITH changed AS (
-        UPDATE everwas.versions v SET content = (v.content - name) || (v_values -> v.schema_version_id::text)
-        WHERE v.entity_id = entity.entity_id AND v.content ? name
-          AND v.content -> name IS DISTINCT FROM v_values -> v.schema_version_id::text -> name
-        RETURNING v.version_id)
-    SELECT coalesce(array_agg(c.version_id), '{}') INTO v_changed FROM changed c;
-    IF entity.current_ordinal > 0 AND entity.current_version_id = ANY (v_changed) THEN
+    ELSIF entity.current_ordinal > 0 AND entity.current_version_id = ANY (v_changed) THEN
         PERFORM raise_problem(problem('current_not_redacted', name, v_path));
     END IF;
-    RETURN v_changed;
+    RETURN coalesce(v_changed, '{}');
+END
+$body$;
+
+-- Whether no version has this column because it was always NULL, or another of its names has just removed it.
+CREATE OR REPLACE FUNCTION everwas_internal.is_erased_column(
+    schema_id uuid,
+    name text,
+    candidates jsonb[]
+) RETURNS boolean
+LANGUAGE plpgsql STABLE SECURITY INVOKER
+AS $body$
+#variable_conflict use_variable
+BEGIN
+    RETURN 'null' = ANY (candidates) AND EXISTS (SELECT FROM table_type(schema_id)) AND EXISTS (
+        SELECT FROM everwas.versions s WHERE s.entity_id = schema_id AND s.content -> 'fields' ? name);
 END
 $body$;
 
@@ -10903,7 +10991,8 @@ BEGIN
     v_definition := jsonb_build_object('type', 'object', 'fields', jsonb_strip_nulls(jsonb_build_object(
         name, without_retired_fields(v_schema.content, v_schema.category, v_schema.entity_id) -> 'fields' -> name)));
     FOREACH v_value IN ARRAY candidates LOOP
-        v_member := without_retired_fields(jsonb_build_object(name, v_value), 'business', v_schema.entity_id);
+        v_member := CASE WHEN v_value = 'null' AND EXISTS (SELECT FROM table_type(v_schema.entity_id)) THEN '{}'
+            ELSE without_retired_fields(jsonb_build_object(name, v_value), 'business', v_schema.entity_id) END;
         v_found := examine_members(v_definition, '{1}', ARRAY[v_member]);
         IF v_found.refs <> '{}' THEN
             PERFORM raise_problem(problem('field_refers', name, child_path('/content', name)));
@@ -11805,6 +11894,9 @@ VALUES
     ('view_sql', to_regprocedure('everwas.view_sql(text, boolean)'),
      'everwas_reader', false,
      NULL),
+    ('paths_to_retire', to_regprocedure('everwas_internal.paths_to_retire(text, text)'),
+     'everwas_admin', false,
+     'retire_field'),
     ('retire_field', to_regprocedure('everwas.retire_field(text, text, integer, boolean, bigint, jsonb)'),
      'everwas_admin', true,
      NULL),

@@ -40,6 +40,9 @@ READER = {
     "activity_unwatched_days",
     "search_activity",
     "notifies",
+    "list_tables",
+    "row_entity",
+    "table_as_of",
 }
 WRITER = READER | {
     "record_events",
@@ -67,6 +70,7 @@ ADMIN_STEPS = {
     "rebuild_batch",
     "forget_batch",
     "forget_dry_run",
+    "paths_to_retire",
     "retire_batch",
     "retire_dry_run",
     "finish_retirement",
@@ -79,8 +83,17 @@ ADMIN_STEPS = {
     "try_batch",
     "migrate_batch",
 }
+OWNER = ADMIN | {"track_table", "untrack_table", "track_rows"}
+READER_STEPS = {"inputs_as_of", "typed_rows"}
+WRITER_STEPS = READER_STEPS | {"plan_reverting", "current_version_of", "begin_undoing", "carry_out", "save_undoing"}
+WRITER_STEPS |= {"statements_for", "run_in_any_order", "run_statement", "require_reached", "is_overtaken"}
 OURS = "IN ('everwas'::regnamespace, 'everwas_internal'::regnamespace)"
-ROLES = {"public": set(), "everwas_reader": READER, "everwas_writer": WRITER, "everwas_admin": ADMIN | ADMIN_STEPS}
+ROLES = {
+    "public": set(),
+    "everwas_reader": READER | READER_STEPS,
+    "everwas_writer": WRITER | WRITER_STEPS,
+    "everwas_admin": ADMIN | WRITER_STEPS | ADMIN_STEPS,
+}
 
 
 @pytest.mark.parametrize("role", ROLES)
@@ -109,7 +122,7 @@ def test_privileges(db, role):
 def test_every_public_routine_has_a_role_and_every_definer_a_search_path(db):
     assert {
         name for (name,) in db.execute("SELECT proname FROM pg_proc WHERE pronamespace = 'everwas'::regnamespace")
-    } == ADMIN
+    } == OWNER
     paths = db.execute(f"SELECT DISTINCT proconfig[1] FROM pg_proc WHERE pronamespace {OURS} AND prosecdef").fetchall()
     assert paths == [("search_path=everwas_internal, pg_catalog, pg_temp",)]
     assert value(db, "SELECT bool_or(rolcanlogin) FROM pg_roles WHERE rolname = ANY (%s)", list(ROLES)) is False

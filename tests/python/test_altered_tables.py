@@ -1,0 +1,182 @@
+"""A tracked table's past through ALTER TABLE, erasure, exports, dumps and upgrades."""
+
+import json
+
+import pytest
+
+import everwas
+from tests.support.cluster import connect, value
+from tests.support.installers import dump
+from tests.support.plain_sql import call, one, refused
+from tests.support.tables import POLICIES, as_of, entity, now, past, rows_of, versions
+
+
+def retire(db, path):
+    """How many versions changed, and the warnings."""
+    warnings = []
+    db.add_notice_handler(lambda notice: notice.severity == "WARNING" and warnings.append(notice.message_primary))
+    return value(db, "CALL everwas.retire_field('policies', %s)", path), warnings[:]
+
+
+def test_the_next_write_makes_the_next_schema_version(policies):
+    db, before = policies, now(policies)
+    db.execute("ALTER TABLE policies ADD region text, DROP holder; ALTER TABLE policies RENAME TO covers")
+    db.execute("UPDATE covers SET region = 'EU' WHERE id = 1; INSERT INTO covers VALUES (3)")
+    first, second = versions(db, 1, "covers")
+    assert set(one(db, "get_version", second.schema_version_id).content["fields"]) == {"_id", "premium", "region"}
+    assert first.schema_version_id != second.schema_version_id == versions(db, 3, "covers")[0].schema_version_id
+    assert as_of(db, before, "covers") == [(1, 10, None), (2, 20, None)]
+    assert [fault.entity_id for fault in call(db, "verify")] == [entity(db, 2, "covers")]
+    db.execute("ALTER TABLE covers ALTER premium TYPE bigint USING premium * 100")
+    assert (one(db, "track_table", "covers"), past(db, 1, "premium", "covers")) == (2, [10, 10, 1000])
+
+
+def test_a_change_that_is_rolled_back_is_forgotten(policies):
+    with policies.transaction(force_rollback=True):
+        policies.execute("ALTER TABLE policies ADD region text; UPDATE policies SET region = 'EU'")
+    policies.execute("UPDATE policies SET premium = 0")
+    assert len({version.schema_version_id for version in versions(policies, 1)}) == 1
+
+
+@pytest.mark.parametrize("renamed", [{"holder": "name"}, {"name": "holder"}])
+@pytest.mark.parametrize("writes_first", [False, True])
+def test_reads_of_the_past_follow_a_renamed_column(policies, renamed, writes_first):
+    db, before = policies, now(policies)
+    db.execute("ALTER TABLE policies RENAME holder TO name")
+    if writes_first:
+        db.execute("UPDATE policies SET premium = premium")
+    assert [one(db, "track_table", "policies", renamed=renamed) for _ in range(2)] == [2 * (not writes_first), 0]
+    db.execute("UPDATE policies SET name = 'Al' WHERE id = 1")
+    assert as_of(db, before) == [(1, "Ann", 10), (2, "Bo", 20)]
+    changes = [h.changes for h in call(db, "history", entity(db, 1))[1:]]
+    assert changes == [[], [{"path": "/name", "before": "Ann", "after": "Al"}]]
+    assert one(db, "revert_entity", versions(db, 1)[0].version_id).content["name"] == "Ann"
+
+
+def test_names_that_move_on_and_are_used_again(policies):
+    db, before = policies, now(policies)
+    db.execute("ALTER TABLE policies RENAME premium TO price; ALTER TABLE policies RENAME holder TO premium")
+    db.execute("ALTER TABLE policies ADD holder text DEFAULT 'new'")
+    for _ in range(2):
+        one(db, "track_table", "policies", renamed={"holder": "premium", "premium": "price"})
+    between = now(db)
+    db.execute("ALTER TABLE policies RENAME price TO cost")
+    one(db, "track_table", "policies", renamed={"price": "cost"})
+    assert (as_of(db, before)[0], as_of(db, between)[0]) == ((1, "Ann", 10, None), (1, "Ann", 10, "new"))
+    with refused(409, says="Two columns have had the name"):
+        retire(db, "/cost")
+    for wrong in [{"cost": "premium", "premium": "cost"}, {"nothing": "cost"}, {"cost": 1}, {"price": "nothing"}]:
+        with refused(400):
+            one(db, "track_table", "policies", renamed=wrong)
+
+
+def test_a_renamed_key_needs_a_call_and_another_key_a_new_type(policies):
+    db, first = policies, entity(policies, 1)
+    db.execute("DELETE FROM policies WHERE id = 1; ALTER TABLE policies RENAME id TO number")
+    with refused(400, says="renamed"):
+        db.execute("INSERT INTO policies VALUES (1)")
+    one(db, "track_table", "policies", renamed={"id": "number"})
+    one(db, "revert_entity", versions(db, 1)[0].version_id)
+    assert (entity(db, {"number": 1}), rows_of(db)[0]) == (first, (1, "Ann", 10))
+    db.execute("ALTER TABLE policies DROP CONSTRAINT policies_pkey, ADD PRIMARY KEY (holder)")
+    for statement in ["UPDATE policies SET premium = 0", "SELECT everwas.track_table('policies')"]:
+        with refused(400, says="new resource_name"):
+            db.execute(statement)
+    one(db, "untrack_table", "policies")
+    assert one(db, "track_table", "policies", "by-holder") == 2
+
+
+def test_an_excluded_column_is_never_saved_by_accident(tables):
+    db = tables
+    db.execute(POLICIES)
+    one(db, "track_table", "policies", excluded=["holder"])
+    db.execute("UPDATE policies SET holder = 'Al'; ALTER TABLE policies RENAME holder TO name")
+    for statement in ["UPDATE policies SET premium = 0", "SELECT everwas.track_table('policies')"]:
+        with refused(400, says="excluded column holder is missing"):
+            db.execute(statement)
+    assert [one(db, "track_table", "policies", renamed={"holder": "name"}) for _ in range(2)] == [0, 0]
+    db.execute("ALTER TABLE policies DROP name; UPDATE policies SET premium = 1; ALTER TABLE policies ADD region text")
+    with refused(400, says="excluded column name is missing"):
+        db.execute("UPDATE policies SET region = 'EU'")
+    one(db, "track_table", "policies", excluded=["premium"])
+    db.execute("UPDATE policies SET region = 'EU'")
+    assert past(db, 1) == [{"_id": 1, "premium": 10}, {"_id": 1, "premium": 1}, {"_id": 1}, {"_id": 1, "region": "EU"}]
+
+
+def test_redact_follows_a_column_and_null_removes_it(policies):
+    db = policies
+    db.execute("ALTER TABLE policies RENAME holder TO name")
+    one(db, "track_table", "policies", renamed={"holder": "name"})
+    with refused(409, says="current version"):
+        one(db, "redact", entity(db, 1), {"name": None})
+    db.execute("UPDATE policies SET name = 'erased' WHERE id = 1; DELETE FROM policies WHERE id = 2")
+    assert one(db, "redact", entity(db, 1), {"name": "erased"}) == 2
+    assert [v.content.get("holder") or v.content["name"] for v in versions(db, 1)] == ["erased"] * 3
+    assert one(db, "redact", entity(db, 2), {"holder": None, "name": None}) == 3
+    assert [v.content for v in versions(db, 2)] == [{"_id": 2, "premium": 20}] * 3
+    for name in ["id", "_id"]:
+        with refused(400, says="primary key"):
+            one(db, "redact", entity(db, 2), {name: 0})
+
+
+@pytest.mark.parametrize("path", ["/name", "/holder"])
+def test_retiring_follows_a_column_and_excludes_it(policies, path):
+    db = policies
+    db.execute("ALTER TABLE policies RENAME holder TO name")
+    one(db, "track_table", "policies", renamed={"holder": "name"})
+    db.execute("UPDATE policies SET premium = 0 WHERE id = 2")
+    changed, (warning,) = retire(db, path)
+    assert (changed, "public.policies still has" in warning, one(db, "list_tables").excluded) == (5, True, ["name"])
+    db.execute("UPDATE policies SET name = 'Al', premium = 1")
+    assert one(db, "track_table", "policies", excluded=[]) == 0
+    assert past(db, 1) == [{"_id": 1, "premium": premium} for premium in (10, 10, 1)]
+    with refused(400, says="primary key"):
+        retire(db, "/_id")
+
+
+def test_a_member_that_was_retired_from_a_column_stays_out(policies):
+    db = policies
+    db.execute("""ALTER TABLE policies ADD data jsonb; UPDATE policies SET data = '{"a": 1, "secret": 1}'""")
+    assert retire(db, "/data/secret")[0] == 2
+    db.execute("""UPDATE policies SET data = '{"a": 1, "secret": 2}'; ALTER TABLE policies RENAME data TO info""")
+    one(db, "track_table", "policies", renamed={"data": "info"})
+    db.execute("""UPDATE policies SET info = '{"a": 2, "secret": 3}'""")
+    assert [v.content.get("data") or v.content.get("info") for v in versions(db, 1)] == [
+        None,
+        {"a": 1},
+        {"a": 1},
+        {"a": 2},
+    ]
+
+
+def test_a_restored_type_is_joined_again_with_what_it_knew(policies, new_database):
+    db, before = policies, now(policies)
+    db.execute("DELETE FROM policies WHERE id = 2; ALTER TABLE policies RENAME id TO number")
+    one(db, "track_table", "policies", excluded=["premium"], renamed={"id": "number"})
+    with connect(new_database()) as other:
+        everwas.Store(other).restore(everwas.Store(db).export())
+        assert one(other, "list_tables") == ("policies", None, ["number"], ["premium"], {"_id": "number"})
+        other.execute(POLICIES + "; ALTER TABLE policies RENAME id TO number")
+        assert (one(other, "track_table", "policies"), call(other, "verify")) == (1, [])
+        assert (entity(other, 2), as_of(other, before)) == (entity(db, 2), [(1, "Ann", 10), (2, "Bo", 20)])
+
+
+@pytest.mark.parametrize(
+    "damage", [{"keyColumns": []}, {"excluded": [1]}, {"renamed": {"x": {"a": "b"}}}, {"renamed": {"1": {"a": 1}}}]
+)
+def test_a_damaged_record_of_a_table_is_refused(policies, new_database, damage):
+    records = [r | damage if r["record"] == "table" else r for (r,) in policies.execute("SELECT everwas.export()")]
+    with everwas.connect(new_database()) as other, pytest.raises(everwas.Invalid, match=f"Its {next(iter(damage))}"):
+        other.restore(map(json.dumps, records))
+
+
+def test_a_dump_and_an_upgrade_need_no_call(cluster, dsn, policies, new_database, plain):
+    policies.execute("ALTER TABLE policies DROP holder; SELECT everwas.track_table('policies')")
+    copy = new_database("")
+    cluster.psql(copy, input=dump(cluster, dsn))
+    with connect(copy) as db:
+        db.execute("UPDATE policies SET premium = 1")
+        cluster.install(copy, plain)
+        db.execute("UPDATE policies SET premium = 2")
+        assert (past(db, 1, "premium"), call(db, "verify")) == ([10, 10, 1, 2], [])
+        assert len({version.schema_version_id for version in versions(db, 1)}) == 2
