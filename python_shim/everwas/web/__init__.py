@@ -34,7 +34,7 @@ def serve(target: Target, port: int | None, clock: Clock, timeout: float, announ
         bound = listener.getsockname()[1]
         # An access log would hold the key, and what was searched for.
         config = uvicorn.Config(
-            Guard(pages, bound, key),
+            Guard(pages, key),
             log_level="error",
             lifespan="off",
             ws="none",

@@ -1,5 +1,6 @@
 """Who may see the pages, and what a page may do in the browser."""
 
+import re
 import secrets
 from urllib.parse import quote
 
@@ -17,15 +18,13 @@ _HEADERS = {
     "X-Content-Type-Options": "nosniff",
     "X-DNS-Prefetch-Control": "off",
 }
+# Another name would be a site that has pointed its own at this machine. Another port is a tunnel's.
+_OWN_HOST = re.compile(r"(?:127\.0\.0\.1|localhost|\[::1\])(?::(?P<port>[0-9]{1,5}))?")
 
 
 class Guard:
-    def __init__(self, pages: ASGIApp, port: int, key: str) -> None:
+    def __init__(self, pages: ASGIApp, key: str) -> None:
         self._pages, self._key = pages, key
-        # Another Host would be a site that has pointed its own name at this machine.
-        self._hosts = {f"{name}:{port}".removesuffix(":80") for name in ("127.0.0.1", "localhost")}
-        # Browsers share cookies between ports.
-        self._cookie = f"everwas-{port}"
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         async def send_with_headers(message: Message) -> None:
@@ -39,13 +38,16 @@ class Guard:
         return secrets.compare_digest(given.encode(errors="replace"), self._key.encode())
 
     def _instead(self, request: Request) -> Response | None:
-        if request.headers.get("host") not in self._hosts:
-            return PlainTextResponse("Everwas answers only at the address that everwas serve printed.", 421)
+        if not (host := _OWN_HOST.fullmatch(request.headers.get("host", ""))):
+            return PlainTextResponse("Everwas answers only at 127.0.0.1 and localhost.", 421)
+        # Browsers share cookies between ports, so each port that the browser sees has its own.
+        cookie = f"everwas-{host['port'] or 80}"
         if self._is_key(request.query_params.get("key", "")):
             query = request.url.remove_query_params("key").query
             response = RedirectResponse(f"/{quote(request.scope['path'].lstrip('/'))}{query and '?'}{query}", 303)
-            response.set_cookie(self._cookie, self._key, httponly=True, samesite="strict")
+            # A strict cookie would be left out after a link on another page. A lax one is still left out of its POSTs.
+            response.set_cookie(cookie, self._key, httponly=True, samesite="lax")
             return response
-        if not self._is_key(request.cookies.get(self._cookie, "")):
+        if not self._is_key(request.cookies.get(cookie, "")):
             return PlainTextResponse("Open the whole address that everwas serve printed, with its key.", 403)
         return None
