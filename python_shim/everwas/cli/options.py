@@ -14,7 +14,7 @@ from everwas.client import exact_json
 from everwas.client.calls import PAGE_SIZE
 
 
-def _json(text: str, may_be_array: bool = False, advice: str = "; for either of two values, use --matching") -> Any:
+def _json(text: str, may_be_array: bool, advice: str) -> Any:
     def refuse_repeats(members: list[tuple[str, Any]]) -> None:
         # Only the last would count, which widens a filter.
         if len(members) > len(dict(members)):
@@ -59,7 +59,7 @@ class CommandWithoutRepeats(TyperCommand):
 
     def parse_args(self, ctx: Any, args: list[str]) -> list[str]:
         for parameter, count in Counter(self.make_parser(ctx).parse_args(list(args))[2]).items():
-            if count > 1 and not getattr(parameter, "is_flag", False):
+            if count > 1 and not (getattr(parameter, "is_flag", False) or parameter.multiple):
                 raise typer.BadParameter("it can be given only once", ctx, param_hint=parameter.opts[0])
         return super().parse_args(ctx, args)
 
@@ -79,8 +79,8 @@ def seconds_option(help: str) -> Any:
     return typer.Option(parser=_positive, metavar="SECONDS", help=help)
 
 
-def json_option(help: str) -> Any:
-    return typer.Option(parser=_json, metavar="JSON", help=help)
+def json_option(help: str, advice: str = "; for either of two values, use --matching") -> Any:
+    return typer.Option(parser=lambda text: _json(text, False, advice), metavar="JSON", help=help)
 
 
 def json_argument(metavar: str, help: str, may_be_array: bool = False) -> Any:
@@ -102,6 +102,7 @@ TimeZone = Annotated[
 ]
 AsOf = Annotated[str | None, typer.Option(metavar="TIME", help="Answer from what the store held at that time.")]
 TypeName = Annotated[str, typer.Argument(metavar="TYPE", help="A type's resource name.")]
+Table = Annotated[str, typer.Argument(metavar="TABLE", help="A table's name as SQL spells it, such as shop.orders.")]
 OfType = Annotated[str | None, typer.Option("--type", help="Only this type, by its resource name.")]
 Containing = Annotated[Any, json_option("Only content that contains this JSON.")]
 Matching = Annotated[

@@ -26,6 +26,18 @@ _WORDS = {
     "argument text": "argument TEXT",
     "activity_observers(), or everwas devices,": "everwas devices",
     "list the entity_schema entities": "run everwas list --category entity_schema",
+    "run SELECT everwas.set_writers('parallel') first": "add --parallel-writers, which switches the whole store",
+    "call track_table with renamed": "run everwas track with --renamed",
+    "call track_table": "run everwas track",
+    "call untrack_table": "run everwas untrack",
+    "track_table": "everwas track",
+    "untrack_table": "everwas untrack",
+    "pass a resource_name": "pass a --name",
+    "another resource_name": "another --name",
+    "a new resource_name": "a new --name",
+    "take it out of excluded": "take it out of --exclude",
+    "renamed must be": "--renamed must be",
+    "and history is taken": "and --history is taken",
 }
 _PATTERN = re.compile("|".join(rf"(?<![\w/]){re.escape(words)}(?!\w)" for words in _WORDS))
 

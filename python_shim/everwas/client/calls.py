@@ -31,6 +31,8 @@ class Call(Generic[T]):
     on_notice: OnNotice | None = None
     on_warning: OnNotice | None = None
     """Without this, warnings go to `on_notice` too."""
+    has_any_columns: bool = False
+    """The columns are a user's. They come as text, which every type has, and each as a pair of name and value."""
 
 
 @dataclass(frozen=True)

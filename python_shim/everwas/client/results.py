@@ -202,3 +202,12 @@ class ListedReference:
     content: Content | None
     current_version_id: UUID | None
     current_content: Content | None
+
+
+@dataclass(frozen=True, slots=True)
+class ListedTable:
+    resource_name: str
+    tracked: str | None
+    key_columns: list[str]
+    excluded: list[str]
+    former_names: dict[str, str]

@@ -38,7 +38,9 @@ from everwas.cli.commands import (
     summary,
     timeline,
     trace,
+    track,
     undo,
+    untrack,
     verify,
 )
 
@@ -51,6 +53,7 @@ PANELS: dict[str, dict[str, Callable[..., None] | Typer]] = {
         "serve": serve.serve,
         "server": server.server,
     },
+    "Tables": {"track": track.track, "untrack": untrack.untrack},
     "Data in and out": {"import": import_.import_files, "export": export.export, "restore": restore.restore},
     "Activity": {
         "report": report.report,

@@ -126,5 +126,8 @@ class AsyncRunner:
                 adapters.register(cursor.adapters, self._decimals)
                 # Leaving an inner pipeline waits for the results, and ends the state that an error leaves.
                 async with connection.pipeline() if is_in_pipeline(connection) else nullcontext():
-                    await cursor.execute(call.query, call.arguments, prepare=False, binary=True)
+                    await cursor.execute(call.query, call.arguments, prepare=False, binary=not call.has_any_columns)
+                if call.has_any_columns:
+                    names = [column.name for column in cursor.description or []]
+                    return [tuple(zip(names, row, strict=True)) for row in await cursor.fetchall()]
                 return await cursor.fetchall() if cursor.description else []

@@ -14,6 +14,7 @@ from everwas.client.asynchronous.migrating import AsyncMigrating
 from everwas.client.asynchronous.model import AsyncModel, M
 from everwas.client.asynchronous.questions import AsyncQuestions
 from everwas.client.asynchronous.reads import AsyncReads
+from everwas.client.asynchronous.tables import AsyncTables
 from everwas.client.asynchronous.undoing import AsyncUndoing
 from everwas.client.asynchronous.upkeep import AsyncUpkeep
 from everwas.client.asynchronous.writes import AsyncWrites
@@ -30,6 +31,7 @@ class AsyncStore(
     AsyncHistory,
     AsyncUndoing,
     AsyncMigrating,
+    AsyncTables,
     AsyncQuestions,
     AsyncUpkeep,
     AsyncActivity,

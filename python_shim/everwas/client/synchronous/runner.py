@@ -127,5 +127,8 @@ class Runner:
                 adapters.register(cursor.adapters, self._decimals)
                 # Leaving an inner pipeline waits for the results, and ends the state that an error leaves.
                 with connection.pipeline() if is_in_pipeline(connection) else nullcontext():
-                    cursor.execute(call.query, call.arguments, prepare=False, binary=True)
+                    cursor.execute(call.query, call.arguments, prepare=False, binary=not call.has_any_columns)
+                if call.has_any_columns:
+                    names = [column.name for column in cursor.description or []]
+                    return [tuple(zip(names, row, strict=True)) for row in cursor.fetchall()]
                 return cursor.fetchall() if cursor.description else []

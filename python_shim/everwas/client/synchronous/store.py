@@ -18,6 +18,7 @@ from everwas.client.synchronous.migrating import Migrating
 from everwas.client.synchronous.model import M, Model
 from everwas.client.synchronous.questions import Questions
 from everwas.client.synchronous.reads import Reads
+from everwas.client.synchronous.tables import Tables
 from everwas.client.synchronous.undoing import Undoing
 from everwas.client.synchronous.upkeep import Upkeep
 from everwas.client.synchronous.writes import Writes
@@ -31,6 +32,7 @@ class Store(
     History,
     Undoing,
     Migrating,
+    Tables,
     Questions,
     Upkeep,
     Activity,
