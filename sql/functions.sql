@@ -10796,7 +10796,9 @@ BEGIN
         END IF;
         RETURN v_plan;
     END IF;
-    PERFORM take_writer_lock(may_share => true);
+    -- Only the whole store keeps further calls with that context out. But a table's writer locks its row before it
+    -- shares the store, and would deadlock with an undoing that has the store and waits for that row.
+    PERFORM take_writer_lock(may_share => EXISTS (SELECT FROM tracked_tables()));
     LOOP
         v_plan := plan_undoing(context_containing);
         -- A table's writer has its row before it claims the entity, so a claim here could deadlock with it.
