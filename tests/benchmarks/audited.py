@@ -47,7 +47,8 @@ class PgHistory:
         import django
         from django.conf import settings
 
-        address = conninfo_to_dict(cluster.database())
+        self.dsn = cluster.database()
+        address = conninfo_to_dict(self.dsn)
         database = {"ENGINE": "django.db.backends.postgresql", "NAME": address.pop("dbname"), "OPTIONS": address}
         apps = ["pghistory", "pgtrigger", "tests.benchmarks.register"]
         settings.configure(DATABASES={"default": database}, INSTALLED_APPS=apps, PGTRIGGER_INSTALL_ON_MIGRATE=True)

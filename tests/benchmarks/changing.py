@@ -1,10 +1,6 @@
-"""What archiving, migrating and undoing cost. `records` includes it.
-
-EVERWAS_BENCH_SCALE=0.02 makes the stores that much smaller, to check that it runs.
-"""
+"""What archiving, migrating and undoing cost. `records` includes it."""
 
 import json
-import os
 import statistics
 import time
 from concurrent.futures import ThreadPoolExecutor
@@ -14,11 +10,19 @@ from pathlib import Path
 import everwas
 from tests.benchmarks import workload
 from tests.benchmarks.instruments import CONSTRAINED, register
-from tests.benchmarks.measure import payloads, print_rates, released_store, seconds, spread, submit_all, take_turns
+from tests.benchmarks.measure import (
+    SCALE,
+    payloads,
+    print_rates,
+    released_store,
+    seconds,
+    spread,
+    submit_all,
+    take_turns,
+)
 from tests.benchmarks.saving import submitter
 from tests.support.cluster import connect, value
 
-SCALE = float(os.environ.get("EVERWAS_BENCH_SCALE", "1"))
 SIZE, PER_ROUND, JOB = (max(int(n * SCALE), 100) for n in (100_000, 4000, 1000))
 PAGES = {
     "a page by id": "everwas.list_entities(NULL, 'instruments', 100)",
