@@ -476,6 +476,7 @@ DECLARE
         WHEN 'unusable_category' THEN '{"status": 409, "rule": null, "constraint": null, "subject": null, "detail": "The category %1$s is ignored, because its pattern is unusable; correct or delete it."}'
         WHEN 'private_but_restricted' THEN '{"status": 409, "rule": "REFERENCE-2", "constraint": null, "subject": null, "detail": "%1$s of the contents that match stay, because a field with onDelete restrict refers to them."}'
         WHEN 'bad_group_by' THEN '{"status": 400, "rule": null, "constraint": null, "subject": null, "detail": "A report can be grouped by app, title, domain, category or device."}'
+        WHEN 'bad_exactly_in' THEN '{"status": 400, "rule": null, "constraint": null, "subject": null, "detail": "The argument exactly_in must be app, title or domain."}'
         WHEN 'no_such_device' THEN '{"status": 404, "rule": null, "constraint": null, "subject": null, "detail": "No observer has the device %1$s; activity_observers(), or everwas devices, lists those that do."}'
         WHEN 'blank_argument' THEN '{"status": 400, "rule": null, "constraint": null, "subject": null, "detail": "The argument %1$s must not be empty."}'
         WHEN 'not_a_table' THEN '{"status": 400, "rule": null, "constraint": null, "subject": null, "detail": "%1$s is not an ordinary, lasting table of yours; track a table that CREATE TABLE made, outside the schema everwas."}'
@@ -12022,7 +12023,7 @@ VALUES
     ('activity_observers', to_regprocedure('everwas.activity_observers()'),
      'everwas_reader', false,
      NULL),
-    ('activity_periods', to_regprocedure('everwas.activity_periods(timestamptz, timestamptz, text)'),
+    ('activity_periods', to_regprocedure('everwas.activity_periods(timestamptz, timestamptz, text, text)'),
      'everwas_reader', false,
      NULL),
     ('activity_report', to_regprocedure('everwas.activity_report(timestamptz, timestamptz, text, text, text, time, text, text)'),
@@ -12052,7 +12053,7 @@ VALUES
     ('rename_device', to_regprocedure('everwas.rename_device(text, text, text)'),
      'everwas_writer', true,
      NULL),
-    ('search_activity', to_regprocedure('everwas.search_activity(text, timestamptz, timestamptz, integer, text, boolean)'),
+    ('search_activity', to_regprocedure('everwas.search_activity(text, timestamptz, timestamptz, integer, text, boolean, text, text)'),
      'everwas_reader', false,
      NULL)
 $body$;
@@ -13648,7 +13649,8 @@ $body$;
 CREATE OR REPLACE FUNCTION everwas.activity_periods(
     from_at timestamptz,
     to_at timestamptz,
-    device text DEFAULT NULL
+    device text DEFAULT NULL,
+    category text DEFAULT NULL
 ) RETURNS SETOF everwas.activity_period
 LANGUAGE plpgsql STABLE SECURITY DEFINER
 SET search_path = everwas_internal, pg_catalog, pg_temp
@@ -13669,11 +13671,12 @@ BEGIN
     RETURN QUERY
     SELECT p.device, p.start_at, p.end_at, p.app, p.title, p.url, domain_of(p.url), p.category, p.observation_id
     FROM categorized_doings(from_at, to_at, device, true, true) p
+    WHERE is_in_category(p.category, category)
     ORDER BY p.start_at, p.end_at, p.observation_id;
 END
 $body$;
-COMMENT ON ROUTINE everwas.activity_periods(timestamptz, timestamptz, text) IS
-    'What the person was doing, by start: windows with their gaps filled and without away time, split by the tabs under way, and entries by hand.';
+COMMENT ON ROUTINE everwas.activity_periods(timestamptz, timestamptz, text, text) IS
+    'What the person was doing, by start: windows with their gaps filled and without away time, split by the tabs under way, and entries by hand. category is as for activity_report.';
 
 -- ==== activity/activity_report
 -- Totals of time.
@@ -13724,7 +13727,7 @@ BEGIN
                                             (SELECT b.starts FROM buckets b))) AS no
         FROM categorized_doings(from_at, to_at, device, v_needs_categories OR group_by IS NOT DISTINCT FROM 'domain',
                                 v_needs_categories) p
-        WHERE category IS NULL OR starts_with(coalesce(p.category, '') || '/', rtrim(category, '/') || '/')
+        WHERE is_in_category(p.category, category)
     ), grouped AS (
         SELECT s.no, s.key,
                range_agg(tstzrange(greatest(s.start_at, v_starts[s.no]),
@@ -14084,6 +14087,15 @@ $body$;
 -- ==== activity/categories
 -- Putting what the person was doing into categories.
 
+-- Whether a category is the chosen one or below it. Empty text chooses what has none, and NULL everything.
+CREATE FUNCTION everwas_internal.is_in_category(
+    category text,
+    chosen text
+) RETURNS boolean
+LANGUAGE sql STABLE AS $body$
+SELECT chosen IS NULL OR starts_with(coalesce(category, '') || '/', rtrim(chosen, '/') || '/')
+$body$;
+
 -- For each of these texts that a rule matches: the category that wins, and its place among the rules.
 -- It takes one rule at a time, because PostgreSQL keeps only 32 compiled regular expressions.
 CREATE OR REPLACE FUNCTION everwas_internal.categorize(
@@ -14130,9 +14142,7 @@ LANGUAGE plpgsql STABLE SECURITY INVOKER
 AS $body$
 #variable_conflict use_variable
 BEGIN
-    IF device IS NOT NULL AND NOT EXISTS (SELECT FROM observers() o WHERE o.device = device) THEN
-        PERFORM raise_problem(problem('no_such_device', device::text));
-    END IF;
+    PERFORM require_device(device);
     RETURN QUERY
     WITH done AS MATERIALIZED (
         SELECT * FROM doings(from_at, to_at, device, with_urls)
@@ -14489,6 +14499,20 @@ BEGIN
          version_by_id(e.current_version_id) c,
          LATERAL (SELECT f.content FROM everwas.versions f
                   WHERE f.entity_id = e.entity_id AND f.ordinal = 1 OFFSET 0) f;
+END
+$body$;
+
+-- NULL stands for every device.
+CREATE OR REPLACE FUNCTION everwas_internal.require_device(
+    device text
+) RETURNS void
+LANGUAGE plpgsql STABLE SECURITY INVOKER
+AS $body$
+#variable_conflict use_variable
+BEGIN
+    IF device IS NOT NULL AND NOT EXISTS (SELECT FROM observers() o WHERE o.device = device) THEN
+        PERFORM raise_problem(problem('no_such_device', device::text));
+    END IF;
 END
 $body$;
 
@@ -14943,7 +14967,9 @@ CREATE OR REPLACE FUNCTION everwas.search_activity(
     to_at timestamptz DEFAULT 'infinity',
     page_size integer DEFAULT NULL,
     after text DEFAULT NULL,
-    is_pattern boolean DEFAULT false
+    is_pattern boolean DEFAULT false,
+    device text DEFAULT NULL,
+    exactly_in text DEFAULT NULL
 ) RETURNS SETOF everwas.found_activity
 LANGUAGE plpgsql STABLE SECURITY DEFINER
 SET search_path = everwas_internal, pg_catalog, pg_temp
@@ -14962,6 +14988,7 @@ AS $body$
 #variable_conflict use_variable
 -- Part of Everwas: an upgrade replaces this routine.
 DECLARE
+    v_as_given constant text := text;
     v_regex text;
     -- As it is inside JSON text, which is the quickest thing to search.
     v_escaped text;
@@ -14969,6 +14996,7 @@ DECLARE
     v_after record;
     v_high sort_key;
     v_type_ids uuid[];
+    v_observer_ids uuid[];
 BEGIN
     PERFORM check_gate(), check_page_size(page_size);
     from_at := coalesce(from_at, '-infinity');
@@ -14976,6 +15004,16 @@ BEGIN
     PERFORM check_range(from_at, to_at);
     IF coalesce(text, '') = '' THEN
         PERFORM raise_problem(problem('blank_argument', 'text'::text));
+    END IF;
+    IF exactly_in NOT IN ('app', 'title', 'domain') THEN
+        PERFORM raise_problem(problem('bad_exactly_in', NULL::text));
+    END IF;
+    IF device IS NOT NULL THEN
+        PERFORM require_device(device);
+        v_observer_ids := ARRAY(
+            SELECT o.observer_id FROM typed_observers() o
+            WHERE o.device = device
+               OR o.device = 'unknown' AND o.resource_name = 'browser-tabs');
     END IF;
     v_regex := CASE WHEN is_pattern THEN require_pattern(comparable(text)) END;
     text := folded(text);
@@ -14993,8 +15031,13 @@ BEGIN
         SELECT q.*, row_number() OVER () AS row_no FROM (
             SELECT o.*, upper(o.fact_range) - lower(o.fact_range) AS length, c.content
             FROM (SELECT * FROM observations_by_start(NULL, false, ROW(from_at, '00000000-0000-0000-0000-000000000000'::uuid)::sort_key, v_high, true) o
-                  WHERE o.content_schema_id = ANY (v_type_ids) OFFSET 0) o, version_by_id(o.content_version_id) c
-            WHERE CASE WHEN is_pattern THEN is_private(c.content, v_regex)
+                  WHERE o.content_schema_id = ANY (v_type_ids)
+                    AND (device IS NULL OR (SELECT r.target_entity_id FROM reference_at(o.version_id, '/content/observerVersionId') r) = ANY (v_observer_ids)) OFFSET 0) o,
+                 version_by_id(o.content_version_id) c
+            WHERE CASE WHEN exactly_in = 'app' THEN c.content ->> 'app' = v_as_given
+                       WHEN exactly_in = 'title' THEN v_as_given IN (c.content ->> 'title', c.content ->> 'label')
+                       WHEN exactly_in = 'domain' THEN domain_of(c.content ->> 'url') = v_as_given
+                       WHEN is_pattern THEN is_private(c.content, v_regex)
                        WHEN strpos(CASE WHEN v_is_ascii THEN lower(c.content::text COLLATE "C")
                                         ELSE folded(c.content::text) COLLATE "C" END, v_escaped) > 0 THEN EXISTS (
                            SELECT FROM jsonb_path_query(c.content, 'strict $.** ? (@.type() == "string")') s
@@ -15011,8 +15054,8 @@ BEGIN
     FROM found f
     WHERE f.row_no <= page_size OR page_size IS NULL;END
 $body$;
-COMMENT ON ROUTINE everwas.search_activity(text, timestamptz, timestamptz, integer, text, boolean) IS
-    'The events that start in a range and have some text, in any case, newest first. With is_pattern, those that a privacy rule with this pattern would match.';
+COMMENT ON ROUTINE everwas.search_activity(text, timestamptz, timestamptz, integer, text, boolean, text, text) IS
+    'The events that start in a range and have some text, in any case, newest first. With is_pattern, those that a privacy rule with this pattern would match. device keeps its events, and the tabs of an unknown host. exactly_in is app, title or domain, and keeps the events in which that is the whole text, case included.';
 
 -- Text in lower case, for a search. Most is ASCII, for which there is a much quicker way.
 CREATE OR REPLACE FUNCTION everwas_internal.folded(

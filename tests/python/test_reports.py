@@ -164,6 +164,32 @@ def test_search_takes_plain_text_in_any_case(dsn, store, load):
     )
 
 
+def test_search_keeps_to_a_device_and_to_a_whole_name(store, load):
+    sites = [(0, 1, "https://www.x.com/a"), (1, 1, "https://netflix.com/"), (2, 1, "https://a.org/?x.com")]
+    desk = bucket([event(3, app="x.com", title="Mail"), event(4, app="Mail", title="mail")], host="desk")
+    load(export(bucket([event(5, app="Mail", title="x.com")]), desk, tabs(*sites)))
+    for text, only, minutes in [
+        ("x.com", {"device": "desk"}, [3, 2, 1, 0]),
+        ("x.com", {"exactly_in": "domain"}, [0]),
+        ("Mail", {"exactly_in": "title"}, [3]),
+        ("Mail", {"exactly_in": "app"}, [5, 4]),
+        ("Mail", {"exactly_in": "app", "device": "laptop"}, [5]),
+    ]:
+        assert [row.start_at for row in store.search_activity(text, page_size=1, **only)] == list(map(at, minutes))
+    with pytest.raises(everwas.Invalid, match="app, title or domain"):
+        store.search_activity("x", exactly_in="url").page()
+    with pytest.raises(everwas.NotFound, match="phone"):
+        store.search_activity("x", device="phone").page()
+
+
+def test_periods_keep_to_a_category_and_those_below_it(store, load):
+    load(export(bucket([event(n, 30, app=app) for n, app in enumerate("abcd")])))
+    for name, pattern in [("Work", "a"), ("Work/Acme", "b"), ("Workshop", "c")]:
+        store.add_category(name, pattern)
+    for category, apps in [("Work", "ab"), ("", "d"), (None, "abcd")]:
+        assert [row.app for row in store.activity_periods(*ALWAYS, category=category)] == list(apps)
+
+
 def test_categories_on_the_command_line(dsn, file):
     rules = [(["Work"], {"type": "none"}), (["Work", "A"], {"type": "regex", "regex": r"\ba", "ignore_case": True})]
     rules.append((["Bad"], {"type": "regex", "regex": "("}))

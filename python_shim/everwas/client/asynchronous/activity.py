@@ -56,10 +56,17 @@ class AsyncActivity(AsyncRunner):
         return await self._write(scalar("rename_device", old_name=old_name, new_name=new_name, bucket=bucket))
 
     async def activity_periods(
-        self, from_at: Moment, to_at: Moment, device: str | None = None, *, on_warning: OnNotice | None = None
+        self,
+        from_at: Moment,
+        to_at: Moment,
+        device: str | None = None,
+        *,
+        category: str | None = None,
+        on_warning: OnNotice | None = None,
     ) -> list[ActivityPeriod]:
         """What the person was doing, by start. An unusable category is a warning."""
-        call = many("activity_periods", ActivityPeriod, from_at=moment(from_at), to_at=moment(to_at), device=device)
+        span = {"from_at": moment(from_at), "to_at": moment(to_at)}
+        call = many("activity_periods", ActivityPeriod, **span, device=device, category=category)
         return await self._run(replace(call, on_warning=on_warning))
 
     async def activity_report(
@@ -110,6 +117,8 @@ class AsyncActivity(AsyncRunner):
         to_at: Moment | None = None,
         *,
         is_pattern: bool = False,
+        device: str | None = None,
+        exactly_in: str | None = None,
         page_size: int = PAGE_SIZE,
         after: str | None = None,
     ) -> AsyncListing[FoundActivity]:
@@ -117,7 +126,8 @@ class AsyncActivity(AsyncRunner):
 
         def ask(page_size: int, after: str | None) -> PageCall[FoundActivity]:
             wanted = {"text": text, "from_at": moment(from_at), "to_at": moment(to_at), "is_pattern": is_pattern}
-            return paged("search_activity", FoundActivity, **wanted, page_size=page_size, after=after)
+            only = {"device": device, "exactly_in": exactly_in}
+            return paged("search_activity", FoundActivity, **wanted, **only, page_size=page_size, after=after)
 
         return AsyncListing(self._run, ask, page_size, after)
 

@@ -55,10 +55,17 @@ class Activity(Runner):
         return self._write(scalar("rename_device", old_name=old_name, new_name=new_name, bucket=bucket))
 
     def activity_periods(
-        self, from_at: Moment, to_at: Moment, device: str | None = None, *, on_warning: OnNotice | None = None
+        self,
+        from_at: Moment,
+        to_at: Moment,
+        device: str | None = None,
+        *,
+        category: str | None = None,
+        on_warning: OnNotice | None = None,
     ) -> list[ActivityPeriod]:
         """What the person was doing, by start. An unusable category is a warning."""
-        call = many("activity_periods", ActivityPeriod, from_at=moment(from_at), to_at=moment(to_at), device=device)
+        span = {"from_at": moment(from_at), "to_at": moment(to_at)}
+        call = many("activity_periods", ActivityPeriod, **span, device=device, category=category)
         return self._run(replace(call, on_warning=on_warning))
 
     def activity_report(
@@ -109,6 +116,8 @@ class Activity(Runner):
         to_at: Moment | None = None,
         *,
         is_pattern: bool = False,
+        device: str | None = None,
+        exactly_in: str | None = None,
         page_size: int = PAGE_SIZE,
         after: str | None = None,
     ) -> Listing[FoundActivity]:
@@ -116,7 +125,8 @@ class Activity(Runner):
 
         def ask(page_size: int, after: str | None) -> PageCall[FoundActivity]:
             wanted = {"text": text, "from_at": moment(from_at), "to_at": moment(to_at), "is_pattern": is_pattern}
-            return paged("search_activity", FoundActivity, **wanted, page_size=page_size, after=after)
+            only = {"device": device, "exactly_in": exactly_in}
+            return paged("search_activity", FoundActivity, **wanted, **only, page_size=page_size, after=after)
 
         return Listing(self._run, ask, page_size, after)
 
