@@ -2,7 +2,8 @@
 
 import logging
 import math
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 from typing import Any, Self
 from urllib.parse import urlencode
@@ -16,6 +17,7 @@ from starlette.routing import Route
 from everwas import Error, Store, Unavailable
 from everwas.client.errors import cause_of
 from everwas.ui.clock import Clock
+from everwas.web.downloads import Download
 from everwas.web.showing import TEMPLATES
 
 _CONNECTIONS, _CONNECTING_SECONDS = 16, 3
@@ -41,9 +43,8 @@ class Visit:
 
 
 def csv_file(name: str, lines: Iterable[str]) -> Response:
-    # Without the mark, Excel takes the file for another encoding.
-    headers = {"Content-Disposition": f'attachment; filename="{name}.csv"'}
-    return Response("".join(lines).encode("utf-8-sig"), media_type="text/csv", headers=headers)
+    """The lines are read while the file is sent, and still in the request's transaction."""
+    return Download(name, lines)
 
 
 def _page(request: Request, template: str, status: int, **values: Any) -> Response:
@@ -95,13 +96,22 @@ class Site:
         return Route(path, answer)
 
     def _run(self, view: Callable[..., Response], request: Request) -> Response:
+        with ExitStack() as transaction:
+            store = transaction.enter_context(self._transaction())
+            response = view(Visit(request, store, self._clock), **request.path_params)
+            if isinstance(response, Download):
+                response.held.push(transaction.pop_all())
+            return response
+
+    @contextmanager
+    def _transaction(self) -> Iterator[Store]:
         with self._pool.connection() as connection:
             self._busy.add(connection)
             try:
                 connection.execute("SET TRANSACTION ISOLATION LEVEL REPEATABLE READ, READ ONLY")
                 limit = str(math.ceil(1000 * self._timeout))
                 connection.execute("SELECT set_config('statement_timeout', %s, true)", [limit])
-                return view(Visit(request, Store(connection), self._clock), **request.path_params)
+                yield Store(connection)
             finally:
                 self._busy.discard(connection)
 
