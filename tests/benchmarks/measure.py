@@ -12,10 +12,10 @@ import orjson
 
 from tests.benchmarks import workload
 from tests.support.cluster import EVERWAS, connect, value
+from tests.support.releases import released
 
 # EVERWAS_BENCH_SCALE=0.02 makes the stores that much smaller, to check that a benchmark runs.
 SCALE = float(os.environ.get("EVERWAS_BENCH_SCALE", "1"))
-from tests.support.releases import released
 
 
 def seconds(action, *arguments):

@@ -42,9 +42,8 @@ BASES = dict.fromkeys(["tracked", "django-pghistory"], "audit trigger")
 def audit(db, keys):
     db.execute(AUDIT)
     for table, key in keys.items():
-        db.execute(
-            f"CREATE TRIGGER audit AFTER INSERT OR UPDATE OR DELETE ON {table} FOR EACH ROW EXECUTE FUNCTION audit({key})"
-        )
+        when = f"AFTER INSERT OR UPDATE OR DELETE ON {table} FOR EACH ROW"
+        db.execute(f"CREATE TRIGGER audit {when} EXECUTE FUNCTION audit({key})")
 
 
 def track(db, tables):
