@@ -130,6 +130,7 @@ def render(root: Path) -> dict[Path, str]:
         kind={name: literal(name) for name in problems},
         standard_types=read_table(folder / "activity/standard_types.toml"),
         layers=layers,
+        save_rules=read_table(folder / "save_rules.toml").values(),
         routines=routines.values(),
         declare=lambda routine: routines.setdefault(routine.name, routine),
         Routine=Routine,

@@ -473,6 +473,7 @@ DECLARE
         WHEN 'bad_action' THEN '{"status": 400, "rule": null, "constraint": null, "subject": null, "detail": "The action must be hide or skip."}'
         WHEN 'bad_category_name' THEN '{"status": 400, "rule": null, "constraint": null, "subject": null, "detail": "A category''s name must be like Work or Work/Acme, with no empty part."}'
         WHEN 'unusable_privacy_rule' THEN '{"status": 409, "rule": "ACTIVITY-2", "constraint": null, "subject": null, "detail": "Nothing is recorded while the privacy rule %1$s is unusable; correct or delete it."}'
+        WHEN 'private_text' THEN '{"status": 409, "rule": "ACTIVITY-3", "constraint": null, "subject": null, "detail": "A privacy rule matches this content, so the type %1$s cannot take it; leave the text out, or use record_events, which hides it."}'
         WHEN 'unusable_category' THEN '{"status": 409, "rule": null, "constraint": null, "subject": null, "detail": "The category %1$s is ignored, because its pattern is unusable; correct or delete it."}'
         WHEN 'private_but_restricted' THEN '{"status": 409, "rule": "REFERENCE-2", "constraint": null, "subject": null, "detail": "%1$s of the contents that match stay, because a field with onDelete restrict refers to them."}'
         WHEN 'bad_group_by' THEN '{"status": 400, "rule": null, "constraint": null, "subject": null, "detail": "A report can be grouped by app, title, domain, category or device."}'
@@ -4698,6 +4699,7 @@ DECLARE
     v_has_indexes boolean;
     v_has_closed boolean;
     v_has_tables boolean;
+    v_has_applications boolean;
     v_archives boolean;
     v_found findings;
 BEGIN
@@ -4711,9 +4713,10 @@ BEGIN
            bool_or((arrived[n]).category = 'entity_schema'),
            bool_or((arrived[n]).previous_version_id IS NOT NULL), bool_or((arrived[n]).archives),
            EXISTS (SELECT FROM everwas.retired_fields), EXISTS (SELECT FROM everwas.type_indexes),
-           EXISTS (SELECT FROM everwas.closed_versions), EXISTS (SELECT FROM everwas.table_types)
+           EXISTS (SELECT FROM everwas.closed_versions), EXISTS (SELECT FROM everwas.table_types),
+           EXISTS (SELECT FROM everwas.entities t WHERE t.resource_name = 'activity-privacy-rules')
     INTO v_positions, v_has_types, v_has_successors, v_archives, v_has_retired, v_has_indexes, v_has_closed,
-         v_has_tables
+         v_has_tables, v_has_applications
     FROM generate_series(cardinality(arrived), 1, -1) n;
 
     items := arrived;
@@ -4746,6 +4749,9 @@ BEGIN
     END IF;
     IF v_has_types THEN
         faults := faults || check_types(items, placements);
+    END IF;
+    IF v_has_applications OR v_has_types THEN
+        faults := faults || check_privacy(items, v_positions, placements);
     END IF;
     IF v_has_indexes THEN
         keys := nullif(keys_of(items, ARRAY(SELECT p.item_no FROM unnest(placements) p WHERE p.is_new), v_positions),
@@ -13592,8 +13598,8 @@ CREATE TYPE doing AS (
     url text COLLATE "C", observation_id uuid, browser text COLLATE "C"
 );
 
--- The privacy rules of each action, and of both, as one regular expression.
-CREATE TYPE privacy_rules AS (hide text, skip text, either text);
+-- The privacy rules that skip, and all of them, as one regular expression. `unusable` names one that is in neither.
+CREATE TYPE privacy_rules AS (skip text, either text, unusable text);
 
 -- ==== activity/activity_observers
 -- Listing the buckets.
@@ -13994,6 +14000,7 @@ DECLARE
     v_content_version_id uuid;
     v_versions jsonb[];
     v_doomed uuid[];
+    v_any_rule constant text := (read_privacy_rules()).either;
     v_free uuid[];
 BEGIN
     FOR v_row IN
@@ -14014,7 +14021,8 @@ BEGIN
         v_content_version_id := make_id(v_row.start_at);
         v_versions := v_versions || ARRAY[
             version_json(make_id(v_row.start_at), v_content_version_id, NULL, 'business', v_row.schema_version_id,
-                         CASE WHEN v_row.is_private THEN hidden(v_row.seen, regex) ELSE v_row.seen END),
+                         CASE WHEN is_private(v_row.seen, v_any_rule) THEN hidden(v_row.seen, v_any_rule)
+                              ELSE v_row.seen END),
             version_json(v_row.entity_id, make_id(v_row.start_at), v_row.version_id, 'observation', NULL,
                          v_row.content || jsonb_build_object('contentVersionId', v_content_version_id))];
     END LOOP;
@@ -14162,6 +14170,56 @@ BEGIN
 END
 $body$;
 
+-- ==== activity/event_types
+-- Which types hold events with text of the person's.
+
+-- Whether recording has made this type, or uses it. `definition` is the content of one of its Schema versions, which
+-- need not be saved yet. The away status has no text of the person's, and so does not count.
+CREATE OR REPLACE FUNCTION everwas_internal.is_event_type(
+    type_id uuid,
+    definition jsonb
+) RETURNS boolean
+LANGUAGE plpgsql STABLE SECURITY INVOKER
+SET enable_sort = off
+SET enable_incremental_sort = off
+AS $body$
+#variable_conflict use_variable
+DECLARE
+    v_name constant text := definition ->> 'resourceName';
+BEGIN
+    IF v_name = ANY (ARRAY['activity-observers', 'activity-categories', 'activity-privacy-rules'])
+       OR v_name = 'afk-status' THEN
+        RETURN false;
+    END IF;
+    -- The field `extra` tells the importer's types from a user's own of such a name.
+    IF v_name = ANY (ARRAY['afk-status', 'app-windows', 'browser-tabs', 'editor-activity', 'stopwatch', 'input-activity'])
+       OR v_name LIKE 'aw-%' THEN
+        IF definition #>> '{fields,extra,type}' = 'json'
+           OR EXISTS (SELECT FROM everwas.retired_fields f WHERE f.schema_id = type_id AND f.path = '/extra')
+           OR EXISTS (SELECT FROM everwas.versions s
+                      WHERE s.entity_id = type_id AND s.content #>> '{fields,extra,type}' = 'json') THEN
+            RETURN true;
+        END IF;
+    END IF;
+    -- A watcher's own type: a bucket has its first or its last observation, or began with it.
+    RETURN EXISTS (
+        SELECT FROM unnest(ARRAY[false, true]) d (descending), LATERAL (
+            SELECT * FROM observations_by_start(
+                type_id, false, ROW('-infinity', '00000000-0000-0000-0000-000000000000'::uuid)::sort_key,
+                ROW('infinity', '00000000-0000-0000-0000-000000000000'::uuid)::sort_key, d.descending) LIMIT 1) o,
+            entity_by_id((SELECT r.target_entity_id FROM reference_at(o.version_id, '/content/observerVersionId') r)) e
+        WHERE type_id IS NOT NULL AND (
+            e.schema_id = (SELECT t.entity_id FROM everwas.entities t WHERE t.resource_name = 'activity-observers')
+            OR v_name IN (SELECT b.resource_name FROM typed_observers() b)));
+END
+$body$;
+
+CREATE FUNCTION everwas_internal.event_types() RETURNS SETOF uuid
+LANGUAGE sql STABLE AS $body$
+SELECT t.entity_id FROM everwas.entities t, version_by_id(t.current_version_id) s
+WHERE t.resource_name >= '' AND is_event_type(t.entity_id, s.content)
+$body$;
+
 -- ==== activity/events
 -- Events on their way in: reading them, and telling a new one from a copy.
 
@@ -14223,7 +14281,7 @@ BEGIN
         ELSIF is_private(v_event.content, v_rules.skip) THEN
             v_event.outcome := 'skipped';
         ELSE
-            v_event.content := hidden(v_event.content, v_rules.hide);
+            v_event.content := hidden(v_event.content, v_rules.either);
             v_event.is_hidden := true;
         END IF;
         events[v_no] := v_event;
@@ -14726,22 +14784,34 @@ SELECT v.entity_id, v.content
 FROM live_entities_of_type((SELECT t.entity_id FROM everwas.entities t WHERE t.resource_name = type_name), '00000000-0000-0000-0000-000000000000'::uuid) e, version_by_id(e.current_version_id) v
 $body$;
 
--- The types that recording has made, but for the away status, which has no text of the person's.
-CREATE FUNCTION everwas_internal.event_types() RETURNS SETOF uuid
-LANGUAGE sql STABLE AS $body$
-SELECT t.entity_id FROM everwas.entities t
-WHERE (t.resource_name = ANY (ARRAY['afk-status', 'app-windows', 'browser-tabs', 'editor-activity', 'stopwatch', 'input-activity'])
-       OR t.resource_name LIKE 'aw-%')
-  AND t.resource_name <> 'afk-status'
-  AND EXISTS (SELECT FROM everwas.versions s
-              WHERE s.entity_id = t.entity_id AND s.content #>> '{fields,extra,type}' = 'json' OFFSET 0)
-UNION
-SELECT t.entity_id FROM typed_observers() o JOIN everwas.entities t ON t.resource_name = o.resource_name
-WHERE o.resource_name <> 'afk-status'
-$body$;
-
 -- ==== activity/privacy
 -- What a privacy rule matches, and what it leaves of an event.
+
+CREATE OR REPLACE FUNCTION everwas_internal.combined_rules(
+    contents jsonb[]
+) RETURNS privacy_rules
+LANGUAGE plpgsql STABLE SECURITY INVOKER
+AS $body$
+#variable_conflict use_variable
+DECLARE
+    v_rule jsonb;
+    v_regex text;
+    v_rules privacy_rules;
+BEGIN
+    FOREACH v_rule IN ARRAY contents LOOP
+        v_regex := rule_regex(comparable(v_rule ->> 'pattern'));
+        IF v_regex IS NULL OR (v_rule ->> 'action' IN ('hide', 'skip')) IS NOT TRUE THEN
+            v_rules.unusable := coalesce(v_rule ->> 'pattern', 'without a pattern');
+        ELSE
+            v_rules.either := concat_ws('|', v_rules.either, v_regex);
+            IF v_rule ->> 'action' = 'skip' THEN
+                v_rules.skip := concat_ws('|', v_rules.skip, v_regex);
+            END IF;
+        END IF;
+    END LOOP;
+    RETURN ROW(directed(v_rules.skip), directed(v_rules.either), v_rules.unusable)::privacy_rules;
+END
+$body$;
 
 -- Storing an event that a rule was meant to keep out cannot be undone, so an unusable rule stops everything.
 CREATE OR REPLACE FUNCTION everwas_internal.read_privacy_rules() RETURNS privacy_rules
@@ -14749,22 +14819,13 @@ LANGUAGE plpgsql STABLE SECURITY INVOKER
 AS $body$
 #variable_conflict use_variable
 DECLARE
-    v_rule record;
-    v_rules privacy_rules;
+    v_rules constant privacy_rules := combined_rules(ARRAY(
+        SELECT r.content FROM rules_of('activity-privacy-rules') r));
 BEGIN
-    FOR v_rule IN
-        SELECT r.*, r.content ->> 'action' AS action, rule_regex(comparable(r.content ->> 'pattern')) AS regex
-        FROM rules_of('activity-privacy-rules') r
-    LOOP
-        IF v_rule.regex IS NULL OR (v_rule.action IN ('hide', 'skip')) IS NOT TRUE THEN
-            PERFORM raise_problem(problem('unusable_privacy_rule', concat_ws(', ', v_rule.content ->> 'pattern', v_rule.entity_id)::text));
-        ELSIF v_rule.action = 'hide' THEN
-            v_rules.hide := concat_ws('|', v_rules.hide, v_rule.regex);
-        ELSE
-            v_rules.skip := concat_ws('|', v_rules.skip, v_rule.regex);
-        END IF;
-    END LOOP;
-    RETURN ROW(directed(v_rules.hide), directed(v_rules.skip), directed(nullif(concat_ws('|', v_rules.hide, v_rules.skip), '')))::privacy_rules;
+    IF v_rules.unusable IS NOT NULL THEN
+        PERFORM raise_problem(problem('unusable_privacy_rule', v_rules.unusable::text));
+    END IF;
+    RETURN v_rules;
 END
 $body$;
 
@@ -14818,6 +14879,95 @@ BEGIN
         WHERE jsonb_typeof(m.value) IN ('number', 'boolean')
            OR (m.key = 'app' AND jsonb_typeof(m.value) = 'string' AND NOT is_private(m.value, regex))
     ) || '{"extra": {"hiddenByRule": true}}'::jsonb;
+END
+$body$;
+
+-- ==== activity/private_saves
+-- The rule that no writer stores private text in an event's type. `judge` calls it, as save_rules.toml says.
+
+-- An item is judged by the rules as the items before it leave them, so each new version of a rule starts a new run.
+CREATE OR REPLACE FUNCTION everwas_internal.check_privacy(
+    items item[],
+    positions jsonb,
+    placements placement[]
+) RETURNS item_fault[]
+LANGUAGE plpgsql STABLE SECURITY INVOKER
+AS $body$
+#variable_conflict use_variable
+DECLARE
+    v_contents jsonb := (SELECT coalesce(jsonb_object_agg(r.entity_id, r.content), '{}')
+                         FROM rules_of('activity-privacy-rules') r);
+    v_group record;
+    v_rule_nos integer[] := '{}';
+    v_type_names text[];
+    v_no integer;
+    v_from integer := 1;
+    v_until integer;
+    v_faults item_fault[];
+BEGIN
+    IF (SELECT t.entity_id FROM everwas.entities t WHERE t.resource_name = 'activity-privacy-rules') IS NULL
+       AND NOT EXISTS (SELECT FROM unnest(items) i WHERE i.category = 'entity_schema'
+                       AND i.content ->> 'resourceName' = 'activity-privacy-rules') THEN
+        RETURN NULL;
+    END IF;
+    FOR v_group IN
+        SELECT g.item_nos, s.entity_id, s.content, s.content ->> 'resourceName' AS name
+        FROM (SELECT i.schema_version_id, array_agg(i.item_no) AS item_nos, max(i.item_no) AS last_no
+              FROM unnest(items) i
+              WHERE i.category = 'business'
+                AND (i.item_no IN (SELECT p.item_no FROM unnest(placements) p WHERE p.is_new)) IS TRUE
+              GROUP BY 1 OFFSET 0) g,
+             known_version(g.schema_version_id, g.last_no, items, positions) s
+        ORDER BY s.content ->> 'resourceName' <> 'activity-privacy-rules'
+    LOOP
+        IF v_group.name = 'activity-privacy-rules' THEN
+            v_rule_nos := v_rule_nos || v_group.item_nos;
+        ELSIF v_contents = '{}' AND v_rule_nos = '{}' THEN
+            RETURN NULL;
+        ELSIF is_event_type(v_group.entity_id, v_group.content) THEN
+            FOREACH v_no IN ARRAY v_group.item_nos LOOP
+                v_type_names[v_no] := v_group.name;
+            END LOOP;
+        END IF;
+    END LOOP;
+    IF v_type_names IS NULL THEN
+        RETURN NULL;
+    END IF;
+
+    FOREACH v_until IN ARRAY ARRAY(SELECT unnest(v_rule_nos) ORDER BY 1) || cardinality(items) + 1 LOOP
+        v_faults := v_faults || private_items(items, int4range(v_from, v_until), v_type_names, combined_rules(
+            ARRAY(SELECT r.value FROM jsonb_each(v_contents) r)));
+        EXIT WHEN v_until > cardinality(items);
+        v_from := v_until;
+        v_contents := CASE WHEN (items[v_until]).archives THEN v_contents - (items[v_until]).entity_id::text
+                           ELSE v_contents || jsonb_build_object((items[v_until]).entity_id, (items[v_until]).content)
+                      END;
+    END LOOP;
+    RETURN v_faults;
+END
+$body$;
+
+-- `type_names` has a name at the number of each item that is in an event's type. Equal contents are matched once.
+-- Archiving only repeats what is stored.
+CREATE OR REPLACE FUNCTION everwas_internal.private_items(
+    items item[],
+    turns int4range,
+    type_names text[],
+    rules privacy_rules
+) RETURNS item_fault[]
+LANGUAGE plpgsql STABLE SECURITY INVOKER
+AS $body$
+#variable_conflict use_variable
+BEGIN
+    RETURN ARRAY(
+        SELECT CASE WHEN rules.unusable IS NULL
+                    THEN ROW(n, 'private_text', '/content', type_names[n]::text)::item_fault
+                    ELSE ROW(n, 'unusable_privacy_rule', NULL, rules.unusable::text)::item_fault END
+        FROM (SELECT i.content, array_agg(i.item_no) AS item_nos FROM unnest(items) i
+              WHERE type_names[i.item_no] IS NOT NULL AND coalesce(i.judged_after, i.item_no) <@ turns
+                AND i.archives IS NOT TRUE
+              GROUP BY 1 OFFSET 0) g, unnest(g.item_nos) n
+        WHERE rules.unusable IS NOT NULL OR is_private(g.content, rules.either));
 END
 $body$;
 

@@ -1,20 +1,10 @@
 """Privacy rules, for events whose content is plain text."""
 
-import re
-
-from tests.support.model.activity import WINDOWS, current_of_own, ensure_rule, require_pattern
+from tests.support.model.activity import WINDOWS, ensure_rule, require_pattern
 from tests.support.model.deleting import remove
+from tests.support.model.private_text import is_private, patterns
 from tests.support.model.registry import routine
 from tests.support.model.saving import new_version, save, save_unless_deleted, successor
-
-
-def patterns(model, action):
-    return [r["content"]["pattern"] for r in current_of_own(model, "privacy_rules") if r["content"]["action"] == action]
-
-
-def is_private(content, patterns):
-    texts = [value for value in content.values() if isinstance(value, str)]
-    return any(re.search(pattern, text, re.IGNORECASE) for pattern in patterns for text in texts)
 
 
 def hidden(content, patterns):
@@ -37,21 +27,21 @@ def add_privacy_rule(model, pattern, action="hide", batch_size=None, dry_run=Fal
     entities = [head["entityId"] for head in model.current_of(type_id, include_archived=True)]
     matched = [e for e in entities if any(is_private(version["content"], [pattern]) for version in model.chain(e))]
     if not dry_run:
-        _remove_private(model, matched, [pattern], action)
+        _remove_private(model, matched, pattern, action)
     return {"events_matched": len(matched)}
 
 
-def _remove_private(model, contents, patterns, action):
+def _remove_private(model, contents, pattern, action):
     doomed = []
     for head in model.current("observation"):
         if not (seen := model.observed(head)) or seen["entityId"] not in contents:
             continue
         content = seen["content"]
-        if is_private(content, patterns):
-            if action == "skip" and not model.restrainers(head["entityId"]):
-                doomed.append(head["entityId"])
-                continue
-            content = hidden(content, patterns)
+        if action == "skip" and is_private(content, [pattern]) and not model.restrainers(head["entityId"]):
+            doomed.append(head["entityId"])
+            continue
+        if is_private(content, patterns(model)):
+            content = hidden(content, patterns(model))
         clean = save(model, new_version("business", content, model.open_schema(seen["schemaVersionId"])))
         save_unless_deleted(model, successor(head, head["content"] | {"contentVersionId": clean["versionId"]}))
     for entity in doomed + [entity for entity in contents if not model.restrainers(entity)]:

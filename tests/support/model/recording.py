@@ -14,7 +14,8 @@ from tests.support.model.activity import (
     observers,
     own_observer,
 )
-from tests.support.model.privacy import hidden, is_private, patterns
+from tests.support.model.privacy import hidden
+from tests.support.model.private_text import is_private, patterns
 from tests.support.model.registry import routine
 from tests.support.model.saving import new_version, save_unless_deleted, successor
 from tests.support.model.shortcuts import observation

@@ -4,6 +4,7 @@ import re
 
 from tests.support.model.content import is_v7, period
 from tests.support.model.outcomes import Rejected
+from tests.support.model.private_text import is_kept_out
 from tests.support.model.registry import routine
 from tests.support.model.state import TARGETS
 
@@ -163,6 +164,8 @@ def check_among_others(model, version):
     for paths in model.unique_paths(type_id):
         if model.holder_of(type_id, paths, model.key_of(version, paths), other_than=version["entityId"]):
             raise Rejected(409, "UNIQUE-1")
+    if is_kept_out(model, version):
+        raise Rejected(409, "ACTIVITY-3")
 
 
 def _check_type(model, version, head):
