@@ -42,7 +42,7 @@ class Routine:
 
     @property
     def signature(self) -> str:
-        types = (re.sub(r"^(INOUT )?\w+ | DEFAULT .*", "", argument) for argument in self.arguments)
+        types = (re.sub(r"^(INOUT )?\S+ | DEFAULT .*", "", argument) for argument in self.arguments)
         return f"everwas{'_internal' if self.serves else ''}.{self.name}({', '.join(types)})"
 
 

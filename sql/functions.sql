@@ -48,9 +48,11 @@
 --                     export, restore
 -- upgrade           going from one format to the next
 -- activity          personal activity
---                     activity_observers, activity_periods, activity_report, activity_unwatched_days,
---                     add_category, add_privacy_rule, matching_buckets, record_events, rename_device,
---                     search_activity
+--                     activity_entries, activity_observers, activity_periods, activity_report,
+--                     activity_timesheet, activity_unwatched_days, add_category, add_presence_rule,
+--                     add_privacy_rule, assign_category, export_categories, matching_buckets,
+--                     preview_assignment, preview_category, record_events, remove_category, remove_entry,
+--                     remove_presence_rule, rename_device, search_activity, set_categories
 
 SET LOCAL check_function_bodies = off;
 SET LOCAL client_min_messages = warning;
@@ -225,7 +227,8 @@ $body$;
 -- look alike but differ: here \b is a backspace, . takes a newline, and \x41b is one character.
 CREATE OR REPLACE FUNCTION everwas_internal.as_regex(
     pattern text,
-    may_look_around boolean DEFAULT false
+    may_look_around boolean DEFAULT false,
+    longest integer DEFAULT 1000
 ) RETURNS text
 LANGUAGE plpgsql STABLE STRICT SECURITY INVOKER
 AS $body$
@@ -237,7 +240,7 @@ DECLARE
     -- With this in front, no pattern can start with one of PostgreSQL's own options.
     v_regex text := '(?:)';
 BEGIN
-    IF length(pattern) > 1000 THEN
+    IF length(pattern) > longest THEN
         RETURN NULL;
     END IF;
     FOR v_token IN
@@ -469,7 +472,7 @@ DECLARE
         WHEN 'bad_source' THEN '{"status": 400, "rule": null, "constraint": null, "subject": null, "detail": "The source must be an object with the strings bucket and host, a type as define_type would store it, and optionally ids."}'
         WHEN 'bad_event' THEN '{"status": 400, "rule": null, "constraint": null, "subject": null, "detail": "An event must be an object with the times startAt and endAt, in that order, an object as content, and optionally four ids and otherIds."}'
         WHEN 'name_in_use' THEN '{"status": 409, "rule": "ACTIVITY-1", "constraint": null, "subject": null, "detail": "The import needs the resource name %1$s, which a type of your own has; import into another store, or delete that type."}'
-        WHEN 'bad_pattern' THEN '{"status": 400, "rule": null, "constraint": null, "subject": null, "detail": "The pattern %1$s cannot be used; write a regular expression of at most 1000 characters without back-references, with a backslash before a bracket that is meant as it stands."}'
+        WHEN 'bad_pattern' THEN '{"status": 400, "rule": null, "constraint": null, "subject": null, "detail": "The pattern %1$s cannot be used; write a regular expression of at most 20000 characters without back-references, with a backslash before a bracket that is meant as it stands."}'
         WHEN 'bad_action' THEN '{"status": 400, "rule": null, "constraint": null, "subject": null, "detail": "The action must be hide or skip."}'
         WHEN 'bad_category_name' THEN '{"status": 400, "rule": null, "constraint": null, "subject": null, "detail": "A category''s name must be like Work or Work/Acme, with no empty part."}'
         WHEN 'unusable_privacy_rule' THEN '{"status": 409, "rule": "ACTIVITY-2", "constraint": null, "subject": null, "detail": "Nothing is recorded while the privacy rule %1$s is unusable; correct or delete it."}'
@@ -480,6 +483,18 @@ DECLARE
         WHEN 'bad_exactly_in' THEN '{"status": 400, "rule": null, "constraint": null, "subject": null, "detail": "The argument exactly_in must be app, title or domain."}'
         WHEN 'no_such_device' THEN '{"status": 404, "rule": null, "constraint": null, "subject": null, "detail": "No observer has the device %1$s; activity_observers(), or everwas devices, lists those that do."}'
         WHEN 'blank_argument' THEN '{"status": 400, "rule": null, "constraint": null, "subject": null, "detail": "The argument %1$s must not be empty."}'
+        WHEN 'bad_rank' THEN '{"status": 400, "rule": null, "constraint": null, "subject": null, "detail": "A rule''s priority and position must be whole numbers."}'
+        WHEN 'bad_rule_fields' THEN '{"status": 400, "rule": null, "constraint": null, "subject": null, "detail": "A rule must be tried on at least one of app, title, url, tab and domain, and on nothing else."}'
+        WHEN 'bad_categories' THEN '{"status": 400, "rule": null, "constraint": null, "subject": null, "detail": "This is neither an export of ActivityWatch''s categories, which its settings page makes, nor its settings with classes, nor an array of rules."}'
+        WHEN 'bad_category_entry' THEN '{"status": 400, "rule": null, "constraint": null, "subject": null, "detail": "Category %1$s needs a list of names and a rule of the type regex or none; or else a name and a pattern, as add_category stores them."}'
+        WHEN 'too_many_categories' THEN '{"status": 413, "rule": null, "constraint": null, "subject": null, "detail": "At most 2000 categories can be set at once."}'
+        WHEN 'no_such_category' THEN '{"status": 404, "rule": null, "constraint": null, "subject": null, "detail": "No rule has the category %1$s; everwas category list shows those that there are."}'
+        WHEN 'no_such_presence_rule' THEN '{"status": 404, "rule": null, "constraint": null, "subject": null, "detail": "No presence rule has the pattern %1$s; everwas active list shows those that there are."}'
+        WHEN 'unusable_presence_rule' THEN '{"status": 409, "rule": null, "constraint": null, "subject": null, "detail": "The presence rule %1$s is ignored, because its pattern is unusable; correct or delete it."}'
+        WHEN 'endless_assignment' THEN '{"status": 400, "rule": null, "constraint": null, "subject": null, "detail": "An assignment needs a start and an end, within the years 0001 to 9999."}'
+        WHEN 'no_such_entry' THEN '{"status": 404, "rule": null, "constraint": null, "subject": null, "detail": "No entry by hand or assignment has the id %1$s; activity_entries(), or everwas entries, lists them."}'
+        WHEN 'ambiguous_entry' THEN '{"status": 400, "rule": null, "constraint": null, "subject": null, "detail": "Several entries have that short id; give a whole one: %1$s."}'
+        WHEN 'bad_rounding' THEN '{"status": 400, "rule": null, "constraint": null, "subject": null, "detail": "A report can be rounded to between 1 second and 24 hours."}'
         WHEN 'not_a_table' THEN '{"status": 400, "rule": null, "constraint": null, "subject": null, "detail": "%1$s is not an ordinary, lasting table of yours; track a table that CREATE TABLE made, outside the schema everwas."}'
         WHEN 'table_of_other_owner' THEN '{"status": 400, "rule": null, "constraint": null, "subject": null, "detail": "The table %1$s must belong to the store''s owner; run ALTER TABLE %1$s OWNER TO that role, and grant the rights that others need."}'
         WHEN 'needs_parallel_writers' THEN '{"status": 400, "rule": null, "constraint": null, "subject": null, "detail": "A tracked table needs parallel writers, because serial ones would take turns and deadlock with its row locks; run SELECT everwas.set_writers(''parallel'') first."}'
@@ -12026,6 +12041,9 @@ VALUES
     ('restore_staged', to_regprocedure('everwas_internal.restore_staged()'),
      'everwas_admin', true,
      'restore'),
+    ('activity_entries', to_regprocedure('everwas.activity_entries(timestamptz, timestamptz, boolean)'),
+     'everwas_reader', false,
+     NULL),
     ('activity_observers', to_regprocedure('everwas.activity_observers()'),
      'everwas_reader', false,
      NULL),
@@ -12035,10 +12053,16 @@ VALUES
     ('activity_report', to_regprocedure('everwas.activity_report(timestamptz, timestamptz, text, text, text, time, text, text)'),
      'everwas_reader', false,
      NULL),
+    ('activity_timesheet', to_regprocedure('everwas.activity_timesheet(timestamptz, timestamptz, interval, boolean, text, text, text, time, text, text)'),
+     'everwas_reader', false,
+     NULL),
     ('activity_unwatched_days', to_regprocedure('everwas.activity_unwatched_days(timestamptz, timestamptz, text, time, text)'),
      'everwas_reader', false,
      NULL),
-    ('add_category', to_regprocedure('everwas.add_category(text, text, boolean)'),
+    ('add_category', to_regprocedure('everwas.add_category(text, text, boolean, integer, integer, text[])'),
+     'everwas_writer', true,
+     NULL),
+    ('add_presence_rule', to_regprocedure('everwas.add_presence_rule(text, boolean)'),
      'everwas_writer', true,
      NULL),
     ('add_privacy_rule', to_regprocedure('everwas.add_privacy_rule(text, text, boolean, bigint, integer, jsonb)'),
@@ -12050,10 +12074,31 @@ VALUES
     ('privacy_batch', to_regprocedure('everwas_internal.privacy_batch(text, text, integer, applying)'),
      'everwas_admin', true,
      'add_privacy_rule'),
+    ('assign_category', to_regprocedure('everwas.assign_category(timestamptz, timestamptz, text, text, text)'),
+     'everwas_writer', true,
+     NULL),
+    ('export_categories', to_regprocedure('everwas.export_categories()'),
+     'everwas_reader', false,
+     NULL),
     ('matching_buckets', to_regprocedure('everwas.matching_buckets(text, text, text)'),
      'everwas_reader', false,
      NULL),
+    ('preview_assignment', to_regprocedure('everwas.preview_assignment(timestamptz, timestamptz, text, text)'),
+     'everwas_reader', false,
+     NULL),
+    ('preview_category', to_regprocedure('everwas.preview_category(timestamptz, timestamptz, text, text, boolean, integer, integer, text[], text)'),
+     'everwas_reader', false,
+     NULL),
     ('record_events', to_regprocedure('everwas.record_events(jsonb, jsonb, boolean)'),
+     'everwas_writer', true,
+     NULL),
+    ('remove_category', to_regprocedure('everwas.remove_category(text)'),
+     'everwas_writer', true,
+     NULL),
+    ('remove_entry', to_regprocedure('everwas.remove_entry(text)'),
+     'everwas_writer', true,
+     NULL),
+    ('remove_presence_rule', to_regprocedure('everwas.remove_presence_rule(text)'),
      'everwas_writer', true,
      NULL),
     ('rename_device', to_regprocedure('everwas.rename_device(text, text, text)'),
@@ -12061,6 +12106,9 @@ VALUES
      NULL),
     ('search_activity', to_regprocedure('everwas.search_activity(text, timestamptz, timestamptz, integer, text, boolean, text, text)'),
      'everwas_reader', false,
+     NULL),
+    ('set_categories', to_regprocedure('everwas.set_categories(jsonb, boolean)'),
+     'everwas_writer', true,
      NULL)
 $body$;
 
@@ -13601,6 +13649,63 @@ CREATE TYPE doing AS (
 -- The privacy rules that skip, and all of them, as one regular expression. `unusable` names one that is in neither.
 CREATE TYPE privacy_rules AS (skip text, either text, unusable text);
 
+-- Without a device it is for all of them.
+CREATE TYPE assignment AS (observation_id uuid, during tstzrange, category text, device text, note text);
+
+-- ==== activity/activity_entries
+-- Listing entries by hand and assignments.
+
+CREATE OR REPLACE FUNCTION everwas.activity_entries(
+    from_at timestamptz DEFAULT '-infinity',
+    to_at timestamptz DEFAULT 'infinity',
+    with_overlap boolean DEFAULT false
+) RETURNS SETOF everwas.activity_entry
+LANGUAGE plpgsql STABLE SECURITY DEFINER
+SET search_path = everwas_internal, pg_catalog, pg_temp
+SET timezone = 'UTC'
+SET datestyle = 'ISO, YMD'
+SET standard_conforming_strings = on
+SET plan_cache_mode = force_generic_plan
+SET enable_seqscan = off
+SET enable_bitmapscan = off
+SET max_parallel_workers_per_gather = 0
+SET jit = off
+SET work_mem = '32MB'
+AS $body$
+#variable_conflict use_variable
+-- Part of Everwas: an upgrade replaces this routine.
+BEGIN
+    PERFORM check_gate();
+    from_at := coalesce(from_at, '-infinity');
+    to_at := coalesce(to_at, 'infinity');
+    PERFORM check_range(from_at, to_at);
+    RETURN QUERY
+    SELECT e.entry_id, short_id(e.entry_id), e.kind, e.device, lower(e.during), upper(e.during), e.label, e.category,
+           e.note, CASE WHEN with_overlap THEN covered_by_others(e.entry_id, e.during) END
+    FROM entries(from_at, to_at) e
+    ORDER BY e.during, e.entry_id;
+END
+$body$;
+COMMENT ON ROUTINE everwas.activity_entries(timestamptz, timestamptz, boolean) IS
+    'The entries by hand and the assignments that reach into a range, whole and by start. kind is entry or assignment. With with_overlap, overlap is how much of each other activity covers.';
+
+CREATE OR REPLACE FUNCTION everwas_internal.covered_by_others(
+    entry_id uuid,
+    during tstzrange
+) RETURNS interval
+LANGUAGE plpgsql STABLE SECURITY INVOKER
+AS $body$
+#variable_conflict use_variable
+BEGIN
+    RETURN (
+        SELECT in_hours(coalesce(sum(upper(part) - lower(part)), '0'))
+        FROM unnest((
+            SELECT range_agg(tstzrange(d.start_at, d.end_at))
+            FROM doings(coalesce(lower(during), '-infinity'), coalesce(upper(during), 'infinity'), NULL, false) d
+            WHERE d.observation_id <> entry_id)) part);
+END
+$body$;
+
 -- ==== activity/activity_observers
 -- Listing the buckets.
 
@@ -13749,6 +13854,54 @@ $body$;
 COMMENT ON ROUTINE everwas.activity_report(timestamptz, timestamptz, text, text, text, time, text, text) IS
     'The time that activity_periods covers, for each bucket and key. group_by is app, title, domain, category or device. category keeps that one and those below it; as empty text, it keeps what has none.';
 
+-- ==== activity/activity_timesheet
+-- A report whose rows are rounded, as an invoice has them.
+
+CREATE OR REPLACE FUNCTION everwas.activity_timesheet(
+    from_at timestamptz,
+    to_at timestamptz,
+    round_to interval,
+    round_up boolean DEFAULT false,
+    group_by text DEFAULT NULL,
+    bucket text DEFAULT NULL,
+    time_zone text DEFAULT 'UTC',
+    day_start time DEFAULT '00:00',
+    device text DEFAULT NULL,
+    category text DEFAULT NULL
+) RETURNS SETOF everwas.activity_total
+LANGUAGE plpgsql STABLE SECURITY DEFINER
+SET search_path = everwas_internal, pg_catalog, pg_temp
+SET timezone = 'UTC'
+SET datestyle = 'ISO, YMD'
+SET standard_conforming_strings = on
+SET plan_cache_mode = force_generic_plan
+SET enable_seqscan = off
+SET enable_bitmapscan = off
+SET max_parallel_workers_per_gather = 0
+SET jit = off
+SET work_mem = '32MB'
+AS $body$
+#variable_conflict use_variable
+-- Part of Everwas: an upgrade replaces this routine.
+DECLARE
+    v_step numeric;
+BEGIN
+    PERFORM check_gate();
+    IF round_to IS NULL THEN PERFORM raise_problem(problem('null_argument', 'round_to'::text)); END IF;
+    IF round_to NOT BETWEEN '1 second' AND '24 hours' THEN
+        PERFORM raise_problem(problem('bad_rounding', NULL::text));
+    END IF;
+    v_step := extract(epoch FROM round_to);
+    RETURN QUERY
+    SELECT r.bucket_start, r.key,
+           make_interval(secs => v_step * CASE WHEN round_up THEN ceil(steps) ELSE round(steps) END)
+    FROM everwas.activity_report(from_at, to_at, group_by, bucket, time_zone, day_start, device, category) r,
+         LATERAL (SELECT extract(epoch FROM r.covered) / v_step) s (steps);
+END
+$body$;
+COMMENT ON ROUTINE everwas.activity_timesheet(timestamptz, timestamptz, interval, boolean, text, text, text, time, text, text) IS
+    'The rows of activity_report, each rounded to the nearest multiple of round_to, or with round_up to the next. A half rounds up, and a row that rounds to nothing stays.';
+
 -- ==== activity/activity_unwatched_days
 -- The days whose windows a report leaves out.
 
@@ -13787,10 +13940,12 @@ BEGIN
          (SELECT tstzrange(v_starts[n], v_starts[n + 1]) FROM generate_series(1, cardinality(v_starts) - 1) n) d (day)
     WHERE CASE WHEN NOT EXISTS (SELECT FROM everwas.current_observations o
                                 WHERE o.content_schema_id = v_away_id AND o.fact_range && d.day
-                                  AND (SELECT r.target_entity_id FROM reference_at(o.version_id, '/content/observerVersionId') r) = ANY (w.away_ids) OFFSET 0)
+                                  AND (SELECT r.target_entity_id FROM reference_at(o.version_id, '/content/observerVersionId') r) = ANY (w.away_ids)
+                                  AND EXISTS (SELECT FROM version_by_id(o.content_version_id)) OFFSET 0)
                THEN EXISTS (SELECT FROM everwas.current_observations o
                             WHERE o.content_schema_id = v_windows_id AND o.fact_range && d.day
-                              AND (SELECT r.target_entity_id FROM reference_at(o.version_id, '/content/observerVersionId') r) = ANY (w.window_ids) OFFSET 0) END
+                              AND (SELECT r.target_entity_id FROM reference_at(o.version_id, '/content/observerVersionId') r) = ANY (w.window_ids)
+                              AND EXISTS (SELECT FROM version_by_id(o.content_version_id)) OFFSET 0) END
     ORDER BY 1, 2;
 END
 $body$;
@@ -13802,6 +13957,42 @@ COMMENT ON ROUTINE everwas.activity_unwatched_days(timestamptz, timestamptz, tex
 
 CREATE OR REPLACE FUNCTION everwas.add_category(
     name text,
+    pattern text,
+    ignore_case boolean DEFAULT true,
+    priority integer DEFAULT NULL,
+    "position" integer DEFAULT NULL,
+    fields text[] DEFAULT NULL
+) RETURNS uuid
+LANGUAGE plpgsql VOLATILE SECURITY DEFINER
+SET search_path = everwas_internal, pg_catalog, pg_temp
+SET timezone = 'UTC'
+SET datestyle = 'ISO, YMD'
+SET standard_conforming_strings = on
+SET plan_cache_mode = force_generic_plan
+SET enable_seqscan = off
+SET enable_bitmapscan = off
+SET max_parallel_workers_per_gather = 0
+SET jit = off
+SET work_mem = '32MB'
+AS $body$
+#variable_conflict use_variable
+-- Part of Everwas: an upgrade replaces this routine.
+BEGIN
+PERFORM check_rights('everwas.add_category(text, text, boolean, integer, integer, text[])');
+BEGIN
+    PERFORM take_writer_lock();
+    RETURN ensure_rule('{"resourceName": "activity-categories", "displayName": "Categories", "description": "A rule that puts activity into a category.", "fields": {"name": {"type": "string", "nullable": false, "required": true}, "pattern": {"type": "string", "nullable": false, "required": true}, "ignoreCase": {"type": "boolean", "nullable": false, "required": false}, "priority": {"type": "integer", "nullable": false, "required": false}, "position": {"type": "integer", "nullable": false, "required": false}, "fields": {"type": "array", "nullable": false, "required": false, "items": {"type": "string", "nullable": false, "enum": ["app", "title", "url", "tab", "domain"]}}}}',
+                       require_category_rule(name, pattern, ignore_case, priority, "position", fields));
+END;
+END
+$body$;
+COMMENT ON ROUTINE everwas.add_category(text, text, boolean, integer, integer, text[]) IS
+    'Checks and saves a rule for a category, unless an equal one is there, and returns its entity''s id. A category can have several rules. The highest priority wins, by default 10 for each level of the name, and then the highest position. fields has any of app, title, url, tab and domain, and by default the first four.';
+
+-- ==== activity/add_presence_rule
+-- Adding a rule for windows that count though the keyboard is idle.
+
+CREATE OR REPLACE FUNCTION everwas.add_presence_rule(
     pattern text,
     ignore_case boolean DEFAULT true
 ) RETURNS uuid
@@ -13820,19 +14011,16 @@ AS $body$
 #variable_conflict use_variable
 -- Part of Everwas: an upgrade replaces this routine.
 BEGIN
-PERFORM check_rights('everwas.add_category(text, text, boolean)');
+PERFORM check_rights('everwas.add_presence_rule(text, boolean)');
 BEGIN
     PERFORM take_writer_lock(), require_pattern(pattern);
-    IF name IS NULL OR name ~ '(^|/)\s*(/|$)' THEN
-        PERFORM raise_problem(problem('bad_category_name', NULL::text));
-    END IF;
-    RETURN ensure_rule('{"resourceName": "activity-categories", "displayName": "Categories", "description": "A rule that puts activity into a category.", "fields": {"name": {"type": "string", "nullable": false, "required": true}, "pattern": {"type": "string", "nullable": false, "required": true}, "ignoreCase": {"type": "boolean", "nullable": false, "required": false}}}',
-                       jsonb_build_object('name', name, 'pattern', pattern, 'ignoreCase', ignore_case IS NOT FALSE));
+    RETURN ensure_rule('{"resourceName": "activity-presence-rules", "displayName": "Presence rules", "description": "A rule for windows that count though the keyboard is idle.", "fields": {"pattern": {"type": "string", "nullable": false, "required": true}, "ignoreCase": {"type": "boolean", "nullable": false, "required": false}}}',
+                       jsonb_build_object('pattern', pattern, 'ignoreCase', ignore_case IS NOT FALSE));
 END;
 END
 $body$;
-COMMENT ON ROUTINE everwas.add_category(text, text, boolean) IS
-    'Checks and saves a rule for a category, unless an equal one is there, and returns its entity''s id. A category can have several rules.';
+COMMENT ON ROUTINE everwas.add_presence_rule(text, boolean) IS
+    'Checks and saves a rule for windows that count whole, such as those of calls, unless an equal one is there, and returns its entity''s id. The pattern is tried on app and title.';
 
 -- ==== activity/add_privacy_rule
 -- Adding a privacy rule, and applying it to what is stored, in batches.
@@ -14035,6 +14223,143 @@ BEGIN
 END
 $body$;
 
+-- ==== activity/assign_category
+-- Saying whose a stretch of time was.
+
+CREATE OR REPLACE FUNCTION everwas.assign_category(
+    from_at timestamptz,
+    to_at timestamptz,
+    category text,
+    device text DEFAULT NULL,
+    note text DEFAULT NULL
+) RETURNS uuid
+LANGUAGE plpgsql VOLATILE SECURITY DEFINER
+SET search_path = everwas_internal, pg_catalog, pg_temp
+SET timezone = 'UTC'
+SET datestyle = 'ISO, YMD'
+SET standard_conforming_strings = on
+SET plan_cache_mode = force_generic_plan
+SET enable_seqscan = off
+SET enable_bitmapscan = off
+SET max_parallel_workers_per_gather = 0
+SET jit = off
+SET work_mem = '32MB'
+AS $body$
+#variable_conflict use_variable
+-- Part of Everwas: an upgrade replaces this routine.
+BEGIN
+PERFORM check_rights('everwas.assign_category(timestamptz, timestamptz, text, text, text)');
+DECLARE
+    v_version_id uuid;
+BEGIN
+    PERFORM take_writer_lock(), check_assignment(from_at, to_at, category, device);
+    PERFORM ensure_type('{"resourceName": "activity-assignments", "displayName": "Assignments", "description": "A stretch of time that has a category whatever the rules say.", "fields": {"category": {"type": "string", "nullable": false, "required": true}, "device": {"type": "string", "nullable": false, "required": false}, "note": {"type": "string", "nullable": false, "required": false}}}');
+    SELECT c.version_id INTO v_version_id
+    FROM everwas.create_entity('activity-assignments', jsonb_strip_nulls(
+        jsonb_build_object('category', category, 'device', device, 'note', note))) c;
+    RETURN (SELECT o.entity_id FROM everwas.observe(v_version_id, v_version_id, from_at, to_at) o);
+END;
+END
+$body$;
+COMMENT ON ROUTINE everwas.assign_category(timestamptz, timestamptz, text, text, text) IS
+    'Gives what counts in a range, on one device or on all, this category whatever the rules say; the empty text means none. It adds no time, and the latest saved wins. Returns its observation''s entity id, and deleting that undoes it.';
+
+-- ==== activity/assignments
+-- Assignments: stretches of time that have a category whatever the rules say.
+--
+-- An assignment's content is also its observer. So, as with any observation, its device is the one that its observer
+-- has now, and renaming a device does not change which assignment was saved last.
+
+-- Those that reach into a range, the latest saved first. Like a rule, one whose content is archived applies nowhere.
+CREATE OR REPLACE FUNCTION everwas_internal.assignments(
+    from_at timestamptz,
+    to_at timestamptz
+) RETURNS SETOF assignment
+LANGUAGE plpgsql STABLE SECURITY INVOKER
+SET enable_bitmapscan = on
+AS $body$
+#variable_conflict use_variable
+DECLARE
+    v_type_id constant uuid := (SELECT t.entity_id FROM everwas.entities t WHERE t.resource_name = 'activity-assignments');
+BEGIN
+    RETURN QUERY
+    SELECT o.entity_id, o.fact_range, coalesce(c.content ->> 'category', ''), n.content ->> 'device',
+           c.content ->> 'note'
+    FROM (SELECT * FROM everwas.current_observations o
+          WHERE o.content_schema_id = v_type_id AND o.fact_range && tstzrange(from_at, to_at) OFFSET 0) o,
+         version_by_id(o.content_version_id) c, version_by_id(o.version_id) v,
+         entity_by_id(c.entity_id) e, version_by_id(e.current_version_id) n
+    WHERE NOT is_archived(n.version_id) AND lower(o.fact_range) IS DISTINCT FROM upper(o.fact_range)
+    ORDER BY v.recorded_at DESC, v.seq DESC;
+END
+$body$;
+
+-- All of a device's time, shared out among the categories that some assignments give it. The first assignment wins.
+-- The empty text is no category, and NULL has the time that is left to the rules.
+CREATE OR REPLACE FUNCTION everwas_internal.shares_of_time(
+    assignments assignment[],
+    device text
+) RETURNS TABLE (category text, times tstzmultirange)
+LANGUAGE plpgsql STABLE SECURITY INVOKER
+AS $body$
+#variable_conflict use_variable
+DECLARE
+    v_assignment assignment;
+    v_left tstzmultirange := '{(,)}';
+    v_during tstzmultirange;
+    v_categories text[];
+    v_won tstzmultirange[];
+BEGIN
+    FOREACH v_assignment IN ARRAY assignments LOOP
+        CONTINUE WHEN v_assignment.device <> device;
+        v_during := multirange(v_assignment.during);
+        v_categories := array_append(v_categories, v_assignment.category);
+        v_won := array_append(v_won, v_left * v_during);
+        v_left := v_left - v_during;
+    END LOOP;
+    RETURN QUERY
+    SELECT w.category, range_agg(w.times) FROM unnest(v_categories, v_won) w (category, times) GROUP BY w.category
+    UNION ALL
+    SELECT NULL, v_left;
+END
+$body$;
+
+CREATE OR REPLACE FUNCTION everwas_internal.check_assignment(
+    from_at timestamptz,
+    to_at timestamptz,
+    category text,
+    device text
+) RETURNS void
+LANGUAGE plpgsql STABLE SECURITY INVOKER
+AS $body$
+#variable_conflict use_variable
+BEGIN
+    PERFORM check_range(from_at, to_at), require_device(device);
+    IF category IS NULL THEN PERFORM raise_problem(problem('null_argument', 'category'::text)); END IF;
+    IF from_at < '0001-01-01Z' OR to_at >= '10000-01-01Z' THEN
+        PERFORM raise_problem(problem('endless_assignment', NULL::text));
+    ELSIF category <> '' AND NOT is_category_name(category) THEN
+        PERFORM raise_problem(problem('bad_category_name', NULL::text));
+    END IF;
+END
+$body$;
+
+-- Assignments follow a device once nothing else is left under its old name.
+CREATE OR REPLACE FUNCTION everwas_internal.move_assignments(
+    old_name text,
+    new_name text
+) RETURNS void
+LANGUAGE plpgsql VOLATILE SECURITY INVOKER
+AS $body$
+#variable_conflict use_variable
+BEGIN
+    PERFORM everwas.update_entity(v.version_id, v.content || jsonb_build_object('device', new_name))
+    FROM live_entities_of_type((SELECT t.entity_id FROM everwas.entities t WHERE t.resource_name = 'activity-assignments'), '00000000-0000-0000-0000-000000000000'::uuid) e,
+         version_by_id(e.current_version_id) v
+    WHERE v.content ->> 'device' = old_name AND NOT EXISTS (SELECT FROM observers() o WHERE o.device = old_name);
+END
+$body$;
+
 -- ==== activity/browsers
 -- Which applications are browsers, and whose tabs their windows can show.
 
@@ -14092,8 +14417,191 @@ BEGIN
 END
 $body$;
 
+-- ==== activity/case_flags
+-- Patterns that ignore case in a part, as in Mail|(?i:acme). PostgreSQL can do that only for a whole pattern.
+
+-- The pattern with each letter of such a part in all its cases. (?i) reaches to the end of its group.
+CREATE OR REPLACE FUNCTION everwas_internal.without_case_flags(
+    pattern text
+) RETURNS text
+LANGUAGE plpgsql STABLE STRICT SECURITY INVOKER
+AS $body$
+#variable_conflict use_variable
+DECLARE
+    v_token text;
+    -- For each open group, the innermost first: whether it ignores case.
+    v_ignores boolean[] := '{false}';
+    v_parts text[] := '{}';
+BEGIN
+    IF pattern COLLATE "C" !~ '\(\?i[:)]' THEN
+        RETURN pattern;
+    END IF;
+    FOR v_token IN
+        SELECT (regexp_matches(pattern COLLATE "C", '\[(?:\[:\w+:\]|\\.|[^]\\[]|\[(?!:\w+:\]))*\]'
+                                                    '|\(\?(?:i[:)]|P?<\w+>)|\\u....|\\x..|\\.|.', 'g'))[1]
+    LOOP
+        IF v_token = '(?i)' THEN
+            v_ignores[1] := true;
+            CONTINUE;
+        ELSIF v_token LIKE '(%' THEN
+            v_ignores := (v_token = '(?i:' OR v_ignores[1]) || v_ignores;
+            v_token := replace(v_token, '(?i:', '(?:');
+        ELSIF v_token = ')' THEN
+            v_ignores := v_ignores[2:];
+        ELSIF v_ignores[1] AND v_token LIKE '[_%' THEN
+            v_token := (
+                SELECT '[' || string_agg(concat(m.part[1], other_cases(m.part[2], coalesce(m.part[3], m.part[2]))), ''
+                                         ORDER BY m.no) || ']'
+                FROM regexp_matches(substr(left(v_token, -1), 2) COLLATE "C", replace(
+                    '(\[:\w+:\]|(ONE)(?:-(ONE))?)', 'ONE', '\\u....|\\x..|\\.|.'), 'g') WITH ORDINALITY m (part, no));
+        ELSIF v_ignores[1] THEN
+            v_token := coalesce('[' || v_token || other_cases(v_token, v_token) || ']', v_token);
+        END IF;
+        v_parts := array_append(v_parts, v_token);
+    END LOOP;
+    RETURN array_to_string(v_parts, '');
+END
+$body$;
+
+-- The other cases of the characters in a range, such as ABC for a to c. NULL if there are none.
+CREATE OR REPLACE FUNCTION everwas_internal.other_cases(
+    first_written text,
+    last_written text
+) RETURNS text
+LANGUAGE plpgsql STABLE STRICT SECURITY INVOKER
+AS $body$
+#variable_conflict use_variable
+DECLARE
+    v_first constant integer := code_point(first_written);
+    v_last constant integer := code_point(last_written);
+BEGIN
+    RETURN (
+        SELECT string_agg(o.letter, '')
+        FROM generate_series(greatest(v_first, ascii('A')), least(v_last, x'1E943'::integer)) n,
+             LATERAL (SELECT chr(n) COLLATE any_alphabet WHERE n NOT BETWEEN x'D800'::integer AND x'DFFF'::integer
+                      OFFSET 0) c (letter),
+             unnest(ARRAY[lower(c.letter), upper(c.letter)]) o (letter)
+        WHERE length(o.letter) = 1 AND ascii(o.letter) NOT BETWEEN v_first AND v_last AND v_first + v_last > 0);
+END
+$body$;
+
+-- Of a character as a pattern writes it. NULL for an escape such as \d.
+CREATE FUNCTION everwas_internal.code_point(
+    written text
+) RETURNS integer
+LANGUAGE sql STABLE AS $body$
+SELECT CASE WHEN length(written) = 1 THEN ascii(written)
+            WHEN written COLLATE "C" ~ '^\\[ux][0-9A-Fa-f]+$'
+            THEN ('x' || lpad(substr(written, 3), 8, '0'))::bit(32)::integer END
+$body$;
+
 -- ==== activity/categories
 -- Putting what the person was doing into categories.
+
+-- For each of these texts that a rule for its field matches: the category that wins, and its place among the rules.
+-- It takes one rule at a time, because PostgreSQL keeps only 32 compiled regular expressions.
+CREATE OR REPLACE FUNCTION everwas_internal.categorize(
+    fields text[],
+    texts text[],
+    tried_rule jsonb
+) RETURNS TABLE (field text, matched text, place bigint, category text)
+LANGUAGE plpgsql STABLE SECURITY INVOKER
+AS $body$
+#variable_conflict use_variable
+DECLARE
+    v_rule record;
+    v_fields text[];
+    v_matched text[];
+BEGIN
+    FOR v_rule IN
+        SELECT r.*, regex_of_rule(r.content) AS regex FROM ranked_category_rules(tried_rule) r ORDER BY r.place
+    LOOP
+        IF v_rule.regex IS NULL OR v_rule.name IS NULL THEN
+            PERFORM warn_of_problem(problem('unusable_category', v_rule.name));
+            CONTINUE;
+        END IF;
+        SELECT array_agg(t.field) FILTER (WHERE t.matches), array_agg(t.value) FILTER (WHERE t.matches),
+               array_agg(t.field) FILTER (WHERE NOT t.matches), array_agg(t.value) FILTER (WHERE NOT t.matches)
+        INTO v_fields, v_matched, fields, texts
+        FROM (SELECT u.field, u.value, v_rule.fields ? u.field
+                     AND as_read_by(v_rule.regex, u.value) COLLATE any_alphabet ~ v_rule.regex AS matches
+              FROM (SELECT unnest(fields), unnest(texts)) u (field, value) OFFSET 0) t;
+        RETURN QUERY SELECT unnest(v_fields), unnest(v_matched), v_rule.place, v_rule.name;
+    END LOOP;
+END
+$body$;
+
+-- Each distinct text is matched once, however often it was on the screen. An assignment overrules the rules, and
+-- splits what reaches over its start or end.
+CREATE OR REPLACE FUNCTION everwas_internal.categorized_doings(
+    from_at timestamptz,
+    to_at timestamptz,
+    device text,
+    with_urls boolean,
+    with_categories boolean,
+    tried_rule jsonb DEFAULT NULL
+) RETURNS SETOF everwas.activity_period
+LANGUAGE plpgsql STABLE SECURITY INVOKER
+AS $body$
+#variable_conflict use_variable
+DECLARE
+    v_needs_domains constant boolean := EXISTS (
+        SELECT FROM ranked_category_rules(tried_rule) r WHERE r.fields ? 'domain');
+    v_assignments constant assignment[] := ARRAY(SELECT a FROM assignments(from_at, to_at) a WHERE with_categories);
+    v_assigned constant tstzmultirange := (SELECT coalesce(range_agg(a.during), '{}') FROM unnest(v_assignments) a);
+BEGIN
+    PERFORM require_device(device);
+    RETURN QUERY
+    WITH done AS MATERIALIZED (
+        SELECT * FROM doings(from_at, to_at, device, with_urls)
+    ), winners AS MATERIALIZED (
+        -- Maps, and not a join, whose plan would rest on a guess at the number of rows.
+        SELECT jsonb_object_agg(c.place, c.category) AS names
+               , jsonb_object_agg(c.matched, c.place) FILTER (WHERE c.field = 'app') AS app
+               , jsonb_object_agg(c.matched, c.place) FILTER (WHERE c.field = 'title') AS title
+               , jsonb_object_agg(c.matched, c.place) FILTER (WHERE c.field = 'url') AS url
+               , jsonb_object_agg(c.matched, c.place) FILTER (WHERE c.field = 'tab') AS tab
+               , jsonb_object_agg(c.matched, c.place) FILTER (WHERE c.field = 'domain') AS domain
+        FROM (SELECT array_agg(t.field) AS fields, array_agg(t.value) AS texts FROM (
+                  SELECT DISTINCT 'app' AS field, d.app AS value FROM done d
+                  UNION ALL
+                  SELECT DISTINCT 'title' AS field, d.title AS value FROM done d
+                  UNION ALL
+                  SELECT DISTINCT 'url' AS field, CASE WHEN d.browser IS NULL THEN d.url END AS value FROM done d
+                  UNION ALL
+                  SELECT DISTINCT 'tab' AS field, CASE WHEN d.browser IS NOT NULL THEN d.url END AS value FROM done d
+                  UNION ALL
+                  SELECT DISTINCT 'domain' AS field, CASE WHEN v_needs_domains THEN domain_of(d.url) END AS value FROM done d
+                  ) t WHERE t.value IS NOT NULL) t,
+             categorize(t.fields, t.texts, tried_rule) c
+        WHERE with_categories
+    ), ruled AS NOT MATERIALIZED (
+        SELECT d.*, tstzrange(d.start_at, d.end_at) AS during, (SELECT w.names FROM winners w) ->> least(
+                   (SELECT w.app FROM winners w) -> d.app,
+                   (SELECT w.title FROM winners w) -> d.title,
+                   (SELECT w.url FROM winners w) -> CASE WHEN d.browser IS NULL THEN d.url END,
+                   (SELECT w.tab FROM winners w) -> CASE WHEN d.browser IS NOT NULL THEN d.url END,
+                   (SELECT w.domain FROM winners w) -> CASE WHEN v_needs_domains THEN domain_of(d.url) END
+               )::text AS category
+        FROM done d
+    ), shares AS MATERIALIZED (
+        SELECT d.device, s.* FROM (SELECT DISTINCT d.device FROM done d) d, shares_of_time(v_assignments, d.device) s
+    )
+    SELECT d.device COLLATE "default", d.start_at, d.end_at,
+           d.app COLLATE "default", d.title COLLATE "default", d.url COLLATE "default", NULL::text,
+           d.category, d.observation_id
+    FROM ruled d WHERE v_assigned = '{}' OR NOT d.during && v_assigned
+    UNION ALL
+    SELECT d.device COLLATE "default", lower(p.part), upper(p.part),
+           d.app COLLATE "default", d.title COLLATE "default", d.url COLLATE "default", NULL::text,
+           nullif(coalesce(p.category, d.category), ''), d.observation_id
+    FROM ruled d, LATERAL (
+        SELECT s.category,
+               unnest(CASE WHEN s.times @> d.during THEN multirange(d.during) ELSE s.times * multirange(d.during) END)
+        FROM shares s WHERE s.device = d.device AND s.times && d.during) p (category, part)
+    WHERE v_assigned <> '{}' AND d.during && v_assigned;
+END
+$body$;
 
 -- Whether a category is the chosen one or below it. Empty text chooses what has none, and NULL everything.
 CREATE FUNCTION everwas_internal.is_in_category(
@@ -14104,70 +14612,123 @@ LANGUAGE sql STABLE AS $body$
 SELECT chosen IS NULL OR starts_with(coalesce(category, '') || '/', rtrim(chosen, '/') || '/')
 $body$;
 
--- For each of these texts that a rule matches: the category that wins, and its place among the rules.
--- It takes one rule at a time, because PostgreSQL keeps only 32 compiled regular expressions.
-CREATE OR REPLACE FUNCTION everwas_internal.categorize(
-    texts text[]
-) RETURNS TABLE (matched text, place bigint, category text)
+-- ==== activity/category_rules
+-- The rules for categories: which are sound, and in which order they win.
+
+CREATE FUNCTION everwas_internal.is_category_name(
+    name text
+) RETURNS boolean
+LANGUAGE sql STABLE AS $body$
+SELECT (name !~ '(^|/)\s*(/|$)') IS TRUE
+$body$;
+
+-- Why a rule's content cannot be used, or NULL.
+CREATE OR REPLACE FUNCTION everwas_internal.category_rule_problem(
+    rule jsonb
+) RETURNS jsonb
+LANGUAGE plpgsql STABLE SECURITY INVOKER
+AS $body$
+#variable_conflict use_variable
+BEGIN
+    RETURN CASE
+        WHEN rule_regex(rule ->> 'pattern') IS NULL
+            THEN problem('bad_pattern', concat('"', rule ->> 'pattern', '"'))
+        WHEN NOT is_category_name(rule ->> 'name') THEN problem('bad_category_name')
+        WHEN concat(rule -> 'priority', ',', rule -> 'position') COLLATE "C" !~ '^(-?[0-9]+)?,(-?[0-9]+)?$'
+            THEN problem('bad_rank')
+        WHEN rule -> 'fields' = '[]' OR jsonb_typeof(rule -> 'fields') <> 'array'
+             OR NOT rule -> 'fields' <@ '["app", "title", "url", "tab", "domain"]' THEN problem('bad_rule_fields')
+    END;
+END
+$body$;
+
+-- A sound rule as it is stored: without what the defaults say, so that equal rules have equal content.
+CREATE OR REPLACE FUNCTION everwas_internal.plain_category_rule(
+    rule jsonb
+) RETURNS jsonb
+LANGUAGE plpgsql STABLE SECURITY INVOKER
+AS $body$
+#variable_conflict use_variable
+BEGIN
+    RETURN jsonb_strip_nulls(rule || jsonb_build_object(
+        'position', nullif(rule -> 'position', '0'),
+        'fields', nullif((SELECT jsonb_agg(f.name ORDER BY f.no)
+                          FROM unnest(ARRAY['app', 'title', 'url', 'tab', 'domain']) WITH ORDINALITY f (name, no)
+                          WHERE rule -> 'fields' ? f.name), '["app", "title", "url", "tab"]')));
+END
+$body$;
+
+CREATE OR REPLACE FUNCTION everwas_internal.require_category_rule(
+    name text,
+    pattern text,
+    ignore_case boolean DEFAULT true,
+    priority integer DEFAULT NULL,
+    "position" integer DEFAULT NULL,
+    fields text[] DEFAULT NULL
+) RETURNS jsonb
 LANGUAGE plpgsql STABLE SECURITY INVOKER
 AS $body$
 #variable_conflict use_variable
 DECLARE
-    v_rule record;
-    v_matched text[];
+    v_rule constant jsonb := jsonb_strip_nulls(jsonb_build_object(
+        'name', name, 'pattern', pattern, 'ignoreCase', ignore_case IS NOT FALSE, 'priority', priority,
+        'position', "position", 'fields', fields));
 BEGIN
-    FOR v_rule IN
-        SELECT r.name, row_number()
-            OVER (ORDER BY cardinality(string_to_array(r.name, '/')) DESC, r.name COLLATE "C" DESC) AS place,
-               CASE WHEN r.content @> '{"ignoreCase": true}' OR r.pattern LIKE '(?i)%' THEN '(?i)' ELSE '' END
-                   || directed(rule_regex(r.pattern)) AS regex
-        FROM (SELECT r.content, r.content ->> 'name' AS name, r.content ->> 'pattern' AS pattern
-              FROM rules_of('activity-categories') r) r
-        ORDER BY place
-    LOOP
-        IF v_rule.regex IS NULL OR v_rule.name IS NULL THEN
-            PERFORM warn_of_problem(problem('unusable_category', v_rule.name));
-            CONTINUE;
-        END IF;
-        SELECT array_agg(t.value) FILTER (WHERE t.matches), array_agg(t.value) FILTER (WHERE NOT t.matches)
-        INTO v_matched, texts
-        FROM (SELECT u.value, as_read_by(v_rule.regex, u.value) COLLATE any_alphabet ~ v_rule.regex AS matches
-              FROM (SELECT unnest(texts)) u (value) OFFSET 0) t;
-        RETURN QUERY SELECT unnest(v_matched), v_rule.place, v_rule.name;
-    END LOOP;
+    PERFORM raise_problem(p) FROM category_rule_problem(v_rule) p WHERE p IS NOT NULL;
+    RETURN plain_category_rule(v_rule);
 END
 $body$;
 
--- Each distinct text is matched once, however often it was on the screen.
-CREATE OR REPLACE FUNCTION everwas_internal.categorized_doings(
+-- The rules, and one more that is only being tried. The first place wins.
+CREATE FUNCTION everwas_internal.ranked_category_rules(
+    tried_rule jsonb
+) RETURNS TABLE (place bigint, name text, fields jsonb, "position" numeric, content jsonb)
+LANGUAGE sql STABLE AS $body$
+SELECT row_number() OVER (ORDER BY r.priority DESC, r.position DESC, r.name COLLATE "C" DESC),
+       r.name, coalesce(r.content -> 'fields', '["app", "title", "url", "tab"]'), r.position, r.content
+FROM (SELECT r.content, r.content ->> 'name' AS name,
+             CASE jsonb_typeof(r.content -> 'priority') WHEN 'number' THEN (r.content -> 'priority')::numeric
+                  ELSE 10 * cardinality(string_to_array(r.content ->> 'name', '/')) END
+                 AS priority,
+             CASE jsonb_typeof(r.content -> 'position') WHEN 'number' THEN (r.content -> 'position')::numeric
+                  ELSE 0 END AS position
+      FROM (SELECT r.content FROM rules_of('activity-categories') r
+            UNION ALL SELECT tried_rule WHERE tried_rule IS NOT NULL) r) r
+$body$;
+
+-- ==== activity/entries
+-- What the person entered: entries by hand, and assignments.
+
+CREATE OR REPLACE FUNCTION everwas_internal.entries(
     from_at timestamptz,
-    to_at timestamptz,
-    device text,
-    with_urls boolean,
-    with_categories boolean
-) RETURNS SETOF everwas.activity_period
+    to_at timestamptz
+) RETURNS TABLE (entry_id uuid, kind text, device text, during tstzrange, label text, category text, note text)
 LANGUAGE plpgsql STABLE SECURITY INVOKER
+SET enable_bitmapscan = on
 AS $body$
 #variable_conflict use_variable
+DECLARE
+    v_type_id constant uuid := (SELECT t.entity_id FROM everwas.entities t WHERE t.resource_name = 'stopwatch');
 BEGIN
-    PERFORM require_device(device);
     RETURN QUERY
-    WITH done AS MATERIALIZED (
-        SELECT * FROM doings(from_at, to_at, device, with_urls)
-    ), winners AS MATERIALIZED (
-        -- A map, and not a join, whose plan would rest on a guess at the number of rows.
-        SELECT jsonb_object_agg(c.matched, c.place) AS places, jsonb_object_agg(c.place, c.category) AS names
-        FROM categorize(ARRAY(SELECT DISTINCT unnest(ARRAY[d.app, d.title, d.url]) FROM done d)) c
-        WHERE with_categories
-    )
-    SELECT d.device COLLATE "default", d.start_at, d.end_at, d.app COLLATE "default", d.title COLLATE "default",
-           d.url COLLATE "default", NULL::text,
-           (SELECT w.names FROM winners w) ->> least(
-               (SELECT w.places FROM winners w) -> d.app, (SELECT w.places FROM winners w) -> d.title,
-               (SELECT w.places FROM winners w) -> d.url)::text,
-           d.observation_id
-    FROM done d;
+    SELECT o.entity_id, 'entry', coalesce(w.device, 'unknown'), o.fact_range, c.content ->> 'label',
+           NULL, NULL
+    FROM (SELECT o.*, (SELECT r.target_entity_id FROM reference_at(o.version_id, '/content/observerVersionId') r) AS observer_id
+          FROM everwas.current_observations o
+          WHERE o.content_schema_id = v_type_id AND o.fact_range && tstzrange(from_at, to_at) OFFSET 0) o
+    LEFT JOIN observers() w USING (observer_id), version_by_id(o.content_version_id) c
+    UNION ALL
+    SELECT a.observation_id, 'assignment', a.device, a.during, NULL, a.category, a.note
+    FROM assignments(from_at, to_at) a;
 END
+$body$;
+
+-- The end of an id, because its start is a time that many share.
+CREATE FUNCTION everwas_internal.short_id(
+    id uuid
+) RETURNS text
+LANGUAGE sql STABLE AS $body$
+SELECT right(id::text, 8)
 $body$;
 
 -- ==== activity/event_types
@@ -14187,7 +14748,8 @@ AS $body$
 DECLARE
     v_name constant text := definition ->> 'resourceName';
 BEGIN
-    IF v_name = ANY (ARRAY['activity-observers', 'activity-categories', 'activity-privacy-rules'])
+    IF v_name = ANY (ARRAY['activity-observers', 'activity-categories', 'activity-presence-rules',
+                           'activity-assignments', 'activity-privacy-rules'])
        OR v_name = 'afk-status' THEN
         RETURN false;
     END IF;
@@ -14444,6 +15006,45 @@ BEGIN
 END
 $body$;
 
+-- ==== activity/export_categories
+-- Writing the rules for categories as ActivityWatch exports its own.
+
+CREATE OR REPLACE FUNCTION everwas.export_categories() RETURNS jsonb
+LANGUAGE plpgsql STABLE SECURITY DEFINER
+SET search_path = everwas_internal, pg_catalog, pg_temp
+SET timezone = 'UTC'
+SET datestyle = 'ISO, YMD'
+SET standard_conforming_strings = on
+SET plan_cache_mode = force_generic_plan
+SET enable_seqscan = off
+SET enable_bitmapscan = off
+SET max_parallel_workers_per_gather = 0
+SET jit = off
+SET work_mem = '32MB'
+AS $body$
+#variable_conflict use_variable
+-- Part of Everwas: an upgrade replaces this routine.
+BEGIN
+    PERFORM check_gate();
+    RETURN jsonb_build_object('categories', ARRAY(
+        SELECT jsonb_build_object(
+            'name', ARRAY(SELECT replace(string_to_table(r.name, '/'), '∕', '/')),
+            'rule', jsonb_strip_nulls(jsonb_build_object(
+                'type', 'regex', 'regex', r.content -> 'pattern', 'ignore_case', r.content @> '{"ignoreCase": true}',
+                'priority', r.content -> 'priority', 'position', r.position, 'fields', r.fields,
+                -- The nearest that ActivityWatch has to a tab's address or a domain is the window's own address.
+                'select_keys', nullif(ARRAY(
+                    SELECT f FROM unnest(ARRAY['app', 'title', 'url']) f
+                    WHERE r.fields ? f OR (f = 'url' AND r.fields ?| '{tab, domain}')
+                ), ARRAY['app', 'title', 'url']))))
+        FROM ranked_category_rules(NULL) r
+        -- There, the last of equal rank wins.
+        ORDER BY r.position, r.name COLLATE "C", r.content));
+END
+$body$;
+COMMENT ON ROUTINE everwas.export_categories() IS
+    'The rules as ActivityWatch exports its categories. Each also has its fields and position, so that set_categories reads back the same rules.';
+
 -- ==== activity/look_ahead
 -- Matching a pattern that looks ahead, in a time that grows only with the length of the text.
 --
@@ -14611,6 +15212,7 @@ FROM (
 ) r, version_by_id(r.version_id) v,
   LATERAL (SELECT * FROM everwas.current_observations o WHERE o.entity_id = v.entity_id OFFSET 0) o
 WHERE r.path = '/content/observerVersionId' AND o.fact_range IS NOT NULL
+  AND EXISTS (SELECT FROM version_by_id(o.content_version_id))
 $body$;
 
 -- The device that a bucket's events belong to. A new bucket follows its host, if all of that was renamed.
@@ -14754,7 +15356,8 @@ BEGIN
 END
 $body$;
 
--- Saves a rule unless an equal one is there, and returns its entity's id. Its type is made if there is none.
+-- Saves a rule unless an equal one is there, and returns its entity's id. Its type is made if there is none, and one
+-- that an earlier release made gains the fields that it lacks.
 CREATE OR REPLACE FUNCTION everwas_internal.ensure_rule(
     type_content jsonb,
     content jsonb
@@ -14765,11 +15368,16 @@ AS $body$
 DECLARE
     v_name constant text := type_content ->> 'resourceName';
     v_entity_id constant uuid := (SELECT r.entity_id FROM rules_of(v_name) r WHERE r.content = content LIMIT 1);
+    v_fields constant jsonb := (
+        SELECT v.content -> 'fields' FROM everwas.entities t, version_by_id(t.current_version_id) v
+        WHERE t.resource_name = v_name);
 BEGIN
     IF v_entity_id IS NOT NULL THEN
         RETURN v_entity_id;
-    ELSIF NOT EXISTS (SELECT FROM everwas.entities t WHERE t.resource_name = v_name) THEN
+    ELSIF v_fields IS NULL THEN
         PERFORM ensure_type(type_content);
+    ELSIF NOT v_fields ?& ARRAY(SELECT jsonb_object_keys(content)) THEN
+        PERFORM everwas.define_type(v_name, type_content -> 'fields' || v_fields);
     END IF;
     RETURN (SELECT r.entity_id FROM everwas.create_entity(v_name, content) r);
 END
@@ -14783,6 +15391,168 @@ LANGUAGE sql STABLE AS $body$
 SELECT v.entity_id, v.content
 FROM live_entities_of_type((SELECT t.entity_id FROM everwas.entities t WHERE t.resource_name = type_name), '00000000-0000-0000-0000-000000000000'::uuid) e, version_by_id(e.current_version_id) v
 $body$;
+
+-- ==== activity/presence
+-- When someone is there though the keyboard is idle: while a tab plays sound, and in a call.
+
+-- When a device's windows count: while its away observers say not-afk, or a browser in front plays sound.
+CREATE OR REPLACE FUNCTION everwas_internal.present_times(
+    from_at timestamptz,
+    to_at timestamptz,
+    device text,
+    not_away tstzmultirange
+) RETURNS tstzmultirange
+LANGUAGE plpgsql STABLE SECURITY INVOKER
+AS $body$
+#variable_conflict use_variable
+DECLARE
+    -- Sound adds something only while the person seems away, so no other tabs and windows are read.
+    v_audible constant stretch[] := ARRAY(
+        SELECT t FROM unnest(tstzmultirange(tstzrange(from_at, to_at)) - not_away) away,
+                      filled_observations('browser-tabs', lower(away), upper(away)) t
+        WHERE t.content -> 'audible' = 'true');
+    v_observer_ids uuid[];
+BEGIN
+    IF v_audible = '{}' THEN
+        RETURN not_away;
+    END IF;
+    v_observer_ids := ARRAY(SELECT w.observer_id FROM watched_observers() w WHERE w.device = device);
+    RETURN not_away + (
+        SELECT coalesce(range_agg(a.in_front * (SELECT range_agg(tstzrange(t.start_at, t.end_at))
+                                                FROM unnest(tabs_for(v_audible, device, a.app)) t)), '{}')
+        FROM (SELECT w.content ->> 'app' AS app, range_agg(tstzrange(w.start_at, w.end_at)) AS in_front
+              FROM unnest((SELECT range_agg(tstzrange(t.start_at, t.end_at)) FROM unnest(v_audible) t)) sound,
+                   filled_observations('app-windows', lower(sound), upper(sound)) w
+              WHERE w.observer_id = ANY (v_observer_ids) GROUP BY 1) a);
+END
+$body$;
+
+-- The regular expressions of the presence rules.
+CREATE OR REPLACE FUNCTION everwas_internal.presence_regexes() RETURNS text[]
+LANGUAGE plpgsql STABLE SECURITY INVOKER
+AS $body$
+#variable_conflict use_variable
+DECLARE
+    v_rule record;
+    v_regexes text[] := '{}';
+BEGIN
+    FOR v_rule IN
+        SELECT r.content, regex_of_rule(r.content) AS regex FROM rules_of('activity-presence-rules') r
+    LOOP
+        IF v_rule.regex IS NULL THEN
+            PERFORM warn_of_problem(problem('unusable_presence_rule', v_rule.content ->> 'pattern'));
+        ELSE
+            v_regexes := v_regexes || v_rule.regex;
+        END IF;
+    END LOOP;
+    RETURN v_regexes;
+END
+$body$;
+
+CREATE OR REPLACE FUNCTION everwas_internal.is_call(
+    app text,
+    title text,
+    regexes text[]
+) RETURNS boolean
+LANGUAGE plpgsql STABLE SECURITY INVOKER
+AS $body$
+#variable_conflict use_variable
+DECLARE
+    v_regex text;
+BEGIN
+    FOREACH v_regex IN ARRAY regexes LOOP
+        IF as_read_by(v_regex, app) COLLATE any_alphabet ~ v_regex
+           OR as_read_by(v_regex, title) COLLATE any_alphabet ~ v_regex THEN
+            RETURN true;
+        END IF;
+    END LOOP;
+    RETURN false;
+END
+$body$;
+
+-- ==== activity/preview_assignment
+-- What an assignment would move.
+
+CREATE OR REPLACE FUNCTION everwas.preview_assignment(
+    from_at timestamptz,
+    to_at timestamptz,
+    category text,
+    device text DEFAULT NULL
+) RETURNS SETOF everwas.moved_time
+LANGUAGE plpgsql STABLE SECURITY DEFINER
+SET search_path = everwas_internal, pg_catalog, pg_temp
+SET timezone = 'UTC'
+SET datestyle = 'ISO, YMD'
+SET standard_conforming_strings = on
+SET plan_cache_mode = force_generic_plan
+SET enable_seqscan = off
+SET enable_bitmapscan = off
+SET max_parallel_workers_per_gather = 0
+SET jit = off
+SET work_mem = '32MB'
+AS $body$
+#variable_conflict use_variable
+-- Part of Everwas: an upgrade replaces this routine.
+BEGIN
+    PERFORM check_gate(), check_assignment(from_at, to_at, category, device);
+    RETURN QUERY
+    SELECT r.key, r.covered FROM everwas.activity_report(from_at, to_at, 'category', device => device) r
+    WHERE coalesce(r.key, '') <> category;
+END
+$body$;
+COMMENT ON ROUTINE everwas.preview_assignment(timestamptz, timestamptz, text, text) IS
+    'The time that assign_category would take from each other category, most first.';
+
+-- ==== activity/preview_category
+-- What a new rule for a category would move.
+
+CREATE OR REPLACE FUNCTION everwas.preview_category(
+    from_at timestamptz,
+    to_at timestamptz,
+    name text,
+    pattern text,
+    ignore_case boolean DEFAULT true,
+    priority integer DEFAULT NULL,
+    "position" integer DEFAULT NULL,
+    fields text[] DEFAULT NULL,
+    device text DEFAULT NULL
+) RETURNS SETOF everwas.moved_time
+LANGUAGE plpgsql STABLE SECURITY DEFINER
+SET search_path = everwas_internal, pg_catalog, pg_temp
+SET timezone = 'UTC'
+SET datestyle = 'ISO, YMD'
+SET standard_conforming_strings = on
+SET plan_cache_mode = force_generic_plan
+SET enable_seqscan = off
+SET enable_bitmapscan = off
+SET max_parallel_workers_per_gather = 0
+SET jit = off
+SET work_mem = '32MB'
+AS $body$
+#variable_conflict use_variable
+-- Part of Everwas: an upgrade replaces this routine.
+DECLARE
+    v_rule jsonb;
+BEGIN
+    PERFORM check_gate(), check_range(from_at, to_at);
+    v_rule := require_category_rule(name, pattern, ignore_case, priority, "position", fields);
+    RETURN QUERY
+    WITH now AS (
+        SELECT p.category, range_agg(tstzrange(p.start_at, p.end_at)) AS times
+        FROM categorized_doings(from_at, to_at, device, true, true, NULL) p GROUP BY p.category
+    ), tried AS MATERIALIZED (
+        SELECT p.category, range_agg(tstzrange(p.start_at, p.end_at)) AS times
+        FROM categorized_doings(from_at, to_at, device, true, true, v_rule) p GROUP BY p.category
+    )
+    SELECT n.category, in_hours(sum(upper(lost) - lower(lost)))
+    FROM now n, unnest(n.times - coalesce(
+        (SELECT t.times FROM tried t WHERE t.category IS NOT DISTINCT FROM n.category), '{}')) lost
+    GROUP BY n.category
+    ORDER BY 2 DESC, n.category COLLATE "C";
+END
+$body$;
+COMMENT ON ROUTINE everwas.preview_category(timestamptz, timestamptz, text, text, boolean, integer, integer, text[], text) IS
+    'The time in a range that add_category would take from each other category, most first.';
 
 -- ==== activity/privacy
 -- What a privacy rule matches, and what it leaves of an event.
@@ -15063,6 +15833,130 @@ $body$;
 COMMENT ON ROUTINE everwas.record_events(jsonb, jsonb, boolean) IS
     'Records one bucket''s events, all or nothing, and says what became of each: added, grown, already_there, shorter, deleted, skipped or running. With correct_ends, a shorter copy wins too, and is shrunk.';
 
+-- ==== activity/remove_category
+-- Removing a category's rules.
+
+CREATE OR REPLACE FUNCTION everwas.remove_category(
+    name text
+) RETURNS integer
+LANGUAGE plpgsql VOLATILE SECURITY DEFINER
+SET search_path = everwas_internal, pg_catalog, pg_temp
+SET timezone = 'UTC'
+SET datestyle = 'ISO, YMD'
+SET standard_conforming_strings = on
+SET plan_cache_mode = force_generic_plan
+SET enable_seqscan = off
+SET enable_bitmapscan = off
+SET max_parallel_workers_per_gather = 0
+SET jit = off
+SET work_mem = '32MB'
+AS $body$
+#variable_conflict use_variable
+-- Part of Everwas: an upgrade replaces this routine.
+BEGIN
+PERFORM check_rights('everwas.remove_category(text)');
+DECLARE
+    v_count integer;
+BEGIN
+    PERFORM take_writer_lock();
+    IF name IS NULL THEN PERFORM raise_problem(problem('null_argument', 'name'::text)); END IF;
+    SELECT count(everwas.delete_entity(r.entity_id)) INTO v_count
+    FROM rules_of('activity-categories') r WHERE r.content ->> 'name' = name;
+    IF v_count = 0 THEN
+        PERFORM raise_problem(problem('no_such_category', name::text));
+    END IF;
+    RETURN v_count;
+END;
+END
+$body$;
+COMMENT ON ROUTINE everwas.remove_category(text) IS
+    'Deletes the rules of the category with this name, and returns how many that was. The categories below it stay, and so do assignments.';
+
+-- ==== activity/remove_entry
+-- Removing an entry by hand or an assignment.
+
+CREATE OR REPLACE FUNCTION everwas.remove_entry(
+    id text
+) RETURNS uuid
+LANGUAGE plpgsql VOLATILE SECURITY DEFINER
+SET search_path = everwas_internal, pg_catalog, pg_temp
+SET timezone = 'UTC'
+SET datestyle = 'ISO, YMD'
+SET standard_conforming_strings = on
+SET plan_cache_mode = force_generic_plan
+SET enable_seqscan = off
+SET enable_bitmapscan = off
+SET max_parallel_workers_per_gather = 0
+SET jit = off
+SET work_mem = '32MB'
+AS $body$
+#variable_conflict use_variable
+-- Part of Everwas: an upgrade replaces this routine.
+BEGIN
+PERFORM check_rights('everwas.remove_entry(text)');
+DECLARE
+    v_ids uuid[];
+    v_content_ids uuid[];
+BEGIN
+    PERFORM take_writer_lock();
+    IF id IS NULL THEN PERFORM raise_problem(problem('null_argument', 'id'::text)); END IF;
+    v_ids := ARRAY(SELECT e.entry_id FROM entries('-infinity', 'infinity') e
+                   WHERE lower(btrim(id)) IN (e.entry_id::text, short_id(e.entry_id)));
+    IF v_ids = '{}' THEN
+        PERFORM raise_problem(problem('no_such_entry', id::text));
+    ELSIF cardinality(v_ids) > 1 THEN
+        PERFORM raise_problem(problem('ambiguous_entry', array_to_string(v_ids, ' or ')::text));
+    END IF;
+    v_content_ids := ARRAY(SELECT * FROM contents_of(v_ids));
+    PERFORM everwas.delete_entity(v_ids[1]);
+    PERFORM everwas.delete_entity(c.id) FROM unnest(v_content_ids) c (id)
+    WHERE NOT EXISTS (SELECT FROM other_referrers(c.id));
+    RETURN v_ids[1];
+END;
+END
+$body$;
+COMMENT ON ROUTINE everwas.remove_entry(text) IS
+    'Deletes an entry by hand or an assignment, with its label or note, and returns its id. It takes the whole id, or the short one that activity_entries gives.';
+
+-- ==== activity/remove_presence_rule
+-- Removing a rule for windows that count though the keyboard is idle.
+
+CREATE OR REPLACE FUNCTION everwas.remove_presence_rule(
+    pattern text
+) RETURNS integer
+LANGUAGE plpgsql VOLATILE SECURITY DEFINER
+SET search_path = everwas_internal, pg_catalog, pg_temp
+SET timezone = 'UTC'
+SET datestyle = 'ISO, YMD'
+SET standard_conforming_strings = on
+SET plan_cache_mode = force_generic_plan
+SET enable_seqscan = off
+SET enable_bitmapscan = off
+SET max_parallel_workers_per_gather = 0
+SET jit = off
+SET work_mem = '32MB'
+AS $body$
+#variable_conflict use_variable
+-- Part of Everwas: an upgrade replaces this routine.
+BEGIN
+PERFORM check_rights('everwas.remove_presence_rule(text)');
+DECLARE
+    v_count integer;
+BEGIN
+    PERFORM take_writer_lock();
+    IF pattern IS NULL THEN PERFORM raise_problem(problem('null_argument', 'pattern'::text)); END IF;
+    SELECT count(everwas.delete_entity(r.entity_id)) INTO v_count
+    FROM rules_of('activity-presence-rules') r WHERE r.content ->> 'pattern' = pattern;
+    IF v_count = 0 THEN
+        PERFORM raise_problem(problem('no_such_presence_rule', pattern::text));
+    END IF;
+    RETURN v_count;
+END;
+END
+$body$;
+COMMENT ON ROUTINE everwas.remove_presence_rule(text) IS
+    'Deletes the presence rules that have this pattern, and returns how many that was.';
+
 -- ==== activity/rename_device
 -- Renaming a device, or joining two.
 
@@ -15101,6 +15995,7 @@ BEGIN
     IF v_count = 0 THEN
         PERFORM raise_problem(problem('no_such_device', concat(old_name, ' and the bucket ' || bucket)::text));
     END IF;
+    PERFORM move_assignments(old_name, new_name);
     RETURN v_count;
 END;
 END
@@ -15220,6 +16115,147 @@ BEGIN
 END
 $body$;
 
+-- ==== activity/set_categories
+-- Taking many rules for categories at once, as ActivityWatch exports them or as they are stored.
+
+CREATE OR REPLACE FUNCTION everwas.set_categories(
+    rules jsonb,
+    remove_others boolean DEFAULT false
+) RETURNS SETOF everwas.imported_rule
+LANGUAGE plpgsql VOLATILE SECURITY DEFINER
+SET search_path = everwas_internal, pg_catalog, pg_temp
+SET timezone = 'UTC'
+SET datestyle = 'ISO, YMD'
+SET standard_conforming_strings = on
+SET plan_cache_mode = force_generic_plan
+SET enable_seqscan = off
+SET enable_bitmapscan = off
+SET max_parallel_workers_per_gather = 0
+SET jit = off
+SET work_mem = '32MB'
+AS $body$
+#variable_conflict use_variable
+-- Part of Everwas: an upgrade replaces this routine.
+BEGIN
+PERFORM check_rights('everwas.set_categories(jsonb, boolean)');
+DECLARE
+    v_given jsonb[];
+    v_rule record;
+    v_result everwas.imported_rule;
+    v_results everwas.imported_rule[] := '{}';
+BEGIN
+    PERFORM take_writer_lock();
+    v_given := given_category_rules(rules);
+    FOR v_rule IN
+        SELECT g AS content, category_rule_problem(g) ->> 'detail' AS problem FROM unnest(v_given) g WHERE g ? 'pattern'
+    LOOP
+        v_result := ROW(v_rule.content ->> 'name', NULL, v_rule.problem)::everwas.imported_rule;
+        IF v_rule.problem IS NULL THEN
+            v_result.entity_id := ensure_rule('{"resourceName": "activity-categories", "displayName": "Categories", "description": "A rule that puts activity into a category.", "fields": {"name": {"type": "string", "nullable": false, "required": true}, "pattern": {"type": "string", "nullable": false, "required": true}, "ignoreCase": {"type": "boolean", "nullable": false, "required": false}, "priority": {"type": "integer", "nullable": false, "required": false}, "position": {"type": "integer", "nullable": false, "required": false}, "fields": {"type": "array", "nullable": false, "required": false, "items": {"type": "string", "nullable": false, "enum": ["app", "title", "url", "tab", "domain"]}}}}',
+                                              plain_category_rule(v_rule.content));
+        END IF;
+        v_results := v_results || v_result;
+    END LOOP;
+
+    -- A category that only holds others replaces what an import gave it, which has a position, and nothing else.
+    PERFORM everwas.delete_entity(r.entity_id) FROM rules_of('activity-categories') r
+    WHERE coalesce((SELECT bool_and(n.problem IS NULL AND n.entity_id <> r.entity_id) FROM unnest(v_results) n
+                    WHERE n.name = r.content ->> 'name'),
+                   remove_others OR (r.content ? 'position'
+                                     AND r.content -> 'name' IN (SELECT g -> 'name' FROM unnest(v_given) g)));
+    RETURN QUERY SELECT * FROM unnest(v_results);
+
+    IF rules ->> 'always_active_pattern' <> '' THEN
+        RETURN NEXT set_always_active(rules ->> 'always_active_pattern');
+    END IF;
+END;
+END
+$body$;
+COMMENT ON ROUTINE everwas.set_categories(jsonb, boolean) IS
+    'Saves rules in place of those that have the same names, or with remove_others in place of all. It takes ActivityWatch''s export of categories, its settings, or an array of rules as they are stored. Each row is a rule that was given; one with a problem was left out, and its category keeps the rules that it had.';
+
+-- ActivityWatch's pattern tells upper case from lower.
+CREATE OR REPLACE FUNCTION everwas_internal.set_always_active(
+    pattern text
+) RETURNS everwas.imported_rule
+LANGUAGE plpgsql VOLATILE SECURITY INVOKER
+AS $body$
+#variable_conflict use_variable
+BEGIN
+    IF rule_regex(pattern) IS NULL THEN
+        RETURN ROW(NULL, NULL, problem('bad_pattern', concat('"', pattern, '"')) ->> 'detail')::everwas.imported_rule;
+    END IF;
+    RETURN ROW(NULL, everwas.add_presence_rule(pattern, ignore_case => false), NULL)::everwas.imported_rule;
+END
+$body$;
+
+-- The rules in any of the forms, as content that is not checked yet. A category without a rule has no pattern.
+CREATE OR REPLACE FUNCTION everwas_internal.given_category_rules(
+    rules jsonb
+) RETURNS jsonb[]
+LANGUAGE plpgsql STABLE SECURITY INVOKER
+AS $body$
+#variable_conflict use_variable
+DECLARE
+    v_entries constant jsonb := coalesce(rules -> 'categories', rules -> 'classes',
+                                         CASE WHEN rules -> 'always_active_pattern' IS NOT NULL THEN '[]' ELSE rules END);
+    v_entry jsonb;
+    v_rule jsonb;
+    v_given jsonb[] := '{}';
+BEGIN
+    IF jsonb_typeof(v_entries) IS DISTINCT FROM 'array'
+       OR jsonb_typeof(rules -> 'always_active_pattern') NOT IN ('string', 'null') THEN
+        PERFORM raise_problem(problem('bad_categories', NULL::text));
+    ELSIF jsonb_array_length(v_entries) > 2000 THEN
+        PERFORM raise_problem(problem('too_many_categories', NULL::text));
+    END IF;
+    FOR v_no IN 1..jsonb_array_length(v_entries) LOOP
+        v_entry := v_entries -> v_no - 1;
+        v_rule := CASE WHEN jsonb_typeof(v_entry -> 'rule') = 'object' THEN from_activitywatch(v_entry, v_no)
+                       WHEN jsonb_typeof(v_entry -> 'pattern') = 'string' THEN v_entry END;
+        v_rule := jsonb_strip_nulls(v_rule);
+        IF jsonb_typeof(v_rule -> 'name') IS DISTINCT FROM 'string' OR jsonb_typeof(v_rule -> 'ignoreCase') <> 'boolean'
+           OR v_rule - '{name, pattern, ignoreCase, priority, position, fields}'::text[] <> '{}' THEN
+            PERFORM raise_problem(problem('bad_category_entry', v_no::text));
+        END IF;
+        v_given := v_given || ('{"ignoreCase": false}' || v_rule);
+    END LOOP;
+    RETURN v_given;
+END
+$body$;
+
+-- One of ActivityWatch's categories, or NULL if it is none. Of equal rank, the last in its file wins. Its rules see
+-- a window's own data, and so no tab's address. `fields` and `position` are what export_categories adds.
+CREATE OR REPLACE FUNCTION everwas_internal.from_activitywatch(
+    entry jsonb,
+    entry_no integer
+) RETURNS jsonb
+LANGUAGE plpgsql STABLE SECURITY INVOKER
+AS $body$
+#variable_conflict use_variable
+DECLARE
+    v_rule constant jsonb := jsonb_strip_nulls(entry -> 'rule');
+    v_has_pattern constant boolean := v_rule ->> 'type' = 'regex' AND v_rule ->> 'regex' <> '';
+BEGIN
+    IF jsonb_typeof(entry -> 'name') IS DISTINCT FROM 'array' OR entry @? 'strict $.name[*] ? (@.type() != "string")'
+       OR v_rule ->> 'type' NOT IN ('regex', 'none') OR jsonb_typeof(v_rule -> 'regex') <> 'string'
+       OR (v_rule ? 'regex' AND NOT entry -> 'rule' ? 'type') OR jsonb_typeof(v_rule -> 'select_keys') <> 'array' THEN
+        RETURN NULL;
+    END IF;
+    RETURN jsonb_build_object(
+        -- A slash would start a deeper category.
+        'name', (SELECT coalesce(string_agg(replace(p.part, '/', '∕'), '/' ORDER BY p.no), '')
+                 FROM jsonb_array_elements_text(entry -> 'name') WITH ORDINALITY p (part, no)),
+        'pattern', CASE WHEN v_has_pattern THEN v_rule -> 'regex' END,
+        'ignoreCase', v_rule -> 'ignore_case',
+        'priority', coalesce(v_rule -> 'priority', v_rule -> 'weight'),
+        'position', coalesce(v_rule -> 'position', to_jsonb(entry_no)),
+        'fields', coalesce(v_rule -> 'fields', (
+            SELECT coalesce(jsonb_agg(f), '[]') FROM unnest(ARRAY['app', 'title', 'url']) f
+            WHERE (nullif(v_rule -> 'select_keys', '[]') ? f) IS NOT FALSE)));
+END
+$body$;
+
 -- ==== activity/tabs
 -- Which tab a browser's window was showing.
 
@@ -15308,11 +16344,32 @@ SELECT CASE WHEN octet_length(value) = length(value) THEN value ELSE replace(nor
 $body$;
 
 -- A rule's pattern, which is in ActivityWatch's dialect, in PostgreSQL's. NULL if it is blank or unusable.
-CREATE FUNCTION everwas_internal.rule_regex(
+CREATE OR REPLACE FUNCTION everwas_internal.rule_regex(
     pattern text
 ) RETURNS text
-LANGUAGE sql STABLE AS $body$
-SELECT as_regex(nullif(regexp_replace(pattern, '^\(\?i\)', ''), ''), may_look_around => true)
+LANGUAGE plpgsql STABLE STRICT SECURITY INVOKER
+AS $body$
+#variable_conflict use_variable
+BEGIN
+    IF length(pattern) > 20000 THEN
+        RETURN NULL;
+    END IF;
+    pattern := without_case_flags(nullif(regexp_replace(pattern, '^\(\?i\)', ''), ''));
+    RETURN as_regex(pattern, may_look_around => true, longest => length(pattern));
+END
+$body$;
+
+-- What to try with as_read_by, for a rule that has a pattern and ignoreCase. NULL if the rule is unusable.
+CREATE OR REPLACE FUNCTION everwas_internal.regex_of_rule(
+    rule jsonb
+) RETURNS text
+LANGUAGE plpgsql STABLE SECURITY INVOKER
+AS $body$
+#variable_conflict use_variable
+BEGIN
+    RETURN CASE WHEN rule @> '{"ignoreCase": true}' OR rule ->> 'pattern' LIKE '(?i)%' THEN '(?i)' ELSE '' END
+           || directed(rule_regex(rule ->> 'pattern'));
+END
 $body$;
 
 CREATE OR REPLACE FUNCTION everwas_internal.require_pattern(
@@ -15373,7 +16430,7 @@ $body$;
 
 -- A type's observations in a range, by observer, with the gaps that polling leaves filled. Where the next starts
 -- soon after the furthest end so far, the two meet in the middle. What lies just outside the range is read too, so
--- that the range changes nothing.
+-- that the range changes nothing. One whose content was deleted is passed over.
 CREATE OR REPLACE FUNCTION everwas_internal.filled_observations(
     resource_name text,
     from_at timestamptz,
@@ -15403,6 +16460,7 @@ BEGIN
             WHERE o.content_schema_id = v_type_id AND o.fact_range && v_around OFFSET 0) o
         ORDER BY o.observer_id, o.start_at, o.end_at, o.entity_id
     LOOP
+        CONTINUE WHEN v_next.content IS NULL;
         IF v_next.observer_id = v_held.observer_id THEN
             IF v_next.end_at < v_held.end_at THEN
                 v_next.start_at := greatest(v_next.start_at, from_at);
@@ -15448,6 +16506,7 @@ DECLARE
     v_present constant stretch[] := ARRAY(
         SELECT s FROM filled_observations('afk-status', from_at, to_at) s
         WHERE s.content ->> 'status' = 'not-afk');
+    v_calls constant text[] := presence_regexes();
     v_window stretch;
     v_observer_id uuid;
     v_away_ids uuid[];
@@ -15466,10 +16525,11 @@ BEGIN
             v_browsers := '{}';
             v_away_ids := (SELECT w.away_ids FROM watched_observers() w WHERE w.observer_id = v_observer_id);
             SELECT coalesce(array_agg(lower(p)), '{}'), array_agg(upper(p)), 1 INTO v_starts, v_ends, v_first
-            FROM unnest(CASE WHEN v_away_ids IS NULL THEN tstzmultirange(tstzrange(from_at, to_at)) ELSE (
-                SELECT range_agg(tstzrange(s.start_at, s.end_at)) FROM unnest(v_present) s
-                WHERE s.observer_id = ANY (v_away_ids)
-            ) END) p;
+            FROM unnest(CASE WHEN v_away_ids IS NULL OR v_doing.device <> device
+                             THEN tstzmultirange(tstzrange(from_at, to_at))
+                             ELSE present_times(from_at, to_at, v_doing.device, (
+                                 SELECT coalesce(range_agg(tstzrange(s.start_at, s.end_at)), '{}')
+                                 FROM unnest(v_present) s WHERE s.observer_id = ANY (v_away_ids))) END) p;
         END IF;
         CONTINUE WHEN v_doing.device <> device;
 
@@ -15491,6 +16551,14 @@ BEGIN
         WHILE v_ends[v_first] <= v_window.start_at LOOP
             v_first := v_first + 1;
         END LOOP;
+        IF v_calls <> '{}'
+           AND (v_starts[v_first] <= v_window.start_at AND v_window.end_at <= v_ends[v_first]) IS NOT TRUE
+           AND is_call(v_doing.app, v_doing.title, v_calls) THEN
+            v_doing.start_at := v_window.start_at;
+            v_doing.end_at := v_window.end_at;
+            RETURN NEXT v_doing;
+            CONTINUE;
+        END IF;
         FOR v_no IN v_first..cardinality(v_starts) LOOP
             EXIT WHEN v_starts[v_no] >= v_window.end_at;
             v_doing.start_at := greatest(v_window.start_at, v_starts[v_no]);

@@ -80,3 +80,10 @@ ALTER TABLE everwas.row_keys ALTER key SET STATISTICS 0;
 CREATE TYPE everwas.listed_table AS (
     resource_name text, tracked text, key_columns text[], excluded text[], former_names jsonb
 );
+
+CREATE TYPE everwas.imported_rule AS (name text, entity_id uuid, problem text);
+CREATE TYPE everwas.moved_time AS (category text, moved interval);
+CREATE TYPE everwas.activity_entry AS (
+    entry_id uuid, short_id text, kind text, device text, start_at timestamptz, end_at timestamptz, label text,
+    category text, note text, overlap interval
+);

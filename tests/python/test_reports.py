@@ -9,25 +9,9 @@ import pytest
 
 import everwas
 from everwas.activity.made_up import CATEGORIES, record_days
-from tests.support.activitywatch import ActivityWatch, bucket, event, export, made_up_buckets
+from tests.support.activitywatch import ActivityWatch, away, bucket, event, export, made_up_buckets, seconds, tabs
 from tests.support.cluster import buffers
 from tests.support.data import ALWAYS, at, everwas_command, json_lines
-
-
-def seconds(store, group_by=None, span=ALWAYS, **options):
-    return {row.key: row.covered.total_seconds() for row in store.activity_report(*span, group_by, **options)}
-
-
-def away(*events, host="laptop"):
-    return bucket(
-        [event(minute, 60 * length, status=status) for minute, length, status in events], "afk", "afkstatus", host
-    )
-
-
-def tabs(*events, name="aw-watcher-web-firefox", host="unknown"):
-    return bucket(
-        [event(minute, 60 * length, url=url) for minute, length, url in events], name, "web.tab.current", host
-    )
 
 
 def test_gaps_are_met_in_the_middle_whatever_the_range(store, load):

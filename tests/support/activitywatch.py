@@ -11,7 +11,7 @@ from pathlib import Path
 
 from everwas.activity.made_up import made_up_day
 from tests.support.cluster import ROOT, wait_until
-from tests.support.data import at
+from tests.support.data import ALWAYS, at
 
 PROGRAMS = ROOT / ".venv/activitywatch/bin"
 
@@ -22,6 +22,22 @@ def event(minute, duration=1, **data):
 
 def bucket(events, name="windows", kind="currentwindow", host="laptop"):
     return {"id": name, "type": kind, "hostname": host, "data": {}, "events": events}
+
+
+def seconds(store, group_by=None, span=ALWAYS, **options):
+    return {row.key: row.covered.total_seconds() for row in store.activity_report(*span, group_by, **options)}
+
+
+def away(*events, host="laptop"):
+    return bucket(
+        [event(minute, 60 * length, status=status) for minute, length, status in events], "afk", "afkstatus", host
+    )
+
+
+def tabs(*events, name="aw-watcher-web-firefox", host="unknown"):
+    return bucket(
+        [event(minute, 60 * length, url=url) for minute, length, url in events], name, "web.tab.current", host
+    )
 
 
 def export(*buckets):

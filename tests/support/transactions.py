@@ -165,7 +165,7 @@ class Session:
         attempt = self._attempt = Attempt(call, next(_clock))
         transaction.attempts.append(attempt)
         verb = "CALL" if call.routine.is_procedure else "SELECT * FROM"
-        names = ", ".join(f"{name} => %s" for name in call.arguments)
+        names = ", ".join(f'"{name}" => %s' for name in call.arguments)
         try:
             cursor = self.db.execute(f"{verb} everwas.{call.name}({names})", list(map(sent, call.arguments.values())))
         except psycopg.Error as error:

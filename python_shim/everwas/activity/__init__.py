@@ -5,16 +5,20 @@ from everwas.activity.pulling import pull
 from everwas.activity.recording import add_entry
 from everwas.activity.report import Counts, ImportReport
 from everwas.client.activity_results import (
+    ActivityEntry,
     ActivityObserver,
     ActivityPeriod,
     ActivityTotal,
     BucketName,
     FoundActivity,
+    ImportedRule,
+    MovedTime,
     RecordedEvent,
     UnwatchedDay,
 )
 
 __all__ = [
+    "ActivityEntry",
     "ActivityObserver",
     "ActivityPeriod",
     "ActivityTotal",
@@ -22,6 +26,8 @@ __all__ = [
     "Counts",
     "FoundActivity",
     "ImportReport",
+    "ImportedRule",
+    "MovedTime",
     "RecordedEvent",
     "UnwatchedDay",
     "add_entry",

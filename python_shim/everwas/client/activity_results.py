@@ -53,6 +53,34 @@ class ActivityTotal:
 
 
 @dataclass(frozen=True, slots=True)
+class MovedTime:
+    category: str | None
+    moved: timedelta
+
+
+@dataclass(frozen=True, slots=True)
+class ImportedRule:
+    name: str | None
+    """None for ActivityWatch's always-active pattern."""
+    entity_id: UUID | None
+    problem: str | None
+
+
+@dataclass(frozen=True, slots=True)
+class ActivityEntry:
+    entry_id: UUID
+    short_id: str
+    kind: Literal["entry", "assignment"]
+    device: str | None
+    start_at: datetime | None
+    end_at: datetime | None
+    label: str | None
+    category: str | None
+    note: str | None
+    overlap: timedelta | None
+
+
+@dataclass(frozen=True, slots=True)
 class UnwatchedDay:
     device: str
     day_start: datetime

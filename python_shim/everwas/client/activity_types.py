@@ -8,6 +8,8 @@ STOPWATCH = "stopwatch"
 INPUT = "input-activity"
 OBSERVERS = "activity-observers"
 CATEGORIES = "activity-categories"
+PRESENCE_RULES = "activity-presence-rules"
+ASSIGNMENTS = "activity-assignments"
 PRIVACY_RULES = "activity-privacy-rules"
 
 # For each of ActivityWatch's types of bucket: the resource name, the description, and the fields with their types.

@@ -79,7 +79,7 @@ def statement(query: str) -> Call[None]:
 
 def invocation(name: str, arguments: Mapping[str, Any]) -> tuple[str, list[Any]]:
     """SQL that calls a routine by argument names. Values go as untyped text, for the server to read."""
-    slots = ", ".join(f"{argument} => %s" for argument in arguments)
+    slots = ", ".join(f'"{argument}" => %s' for argument in arguments)
     return f"everwas.{name}({slots})", list(map(_text, arguments.values()))
 
 

@@ -1,4 +1,4 @@
-"""Activity's own types, its observers and its categories."""
+"""Activity's own types and its observers."""
 
 import re
 import tomllib
@@ -82,17 +82,10 @@ def rename_device(model, old_name, new_name, bucket=None):
     moving = [o.head for o in observers(model) if o.device == old_name and bucket in (None, o.bucket)]
     if not moving:
         raise Rejected(404)
-    return len([_move(model, head, new_name) for head in moving])
-
-
-def some_category(writer):
-    name, pattern = writer.pick(["Work", "Work/Acme", "Work", "Work/"]), writer.pick(["a", "a", "a", "("])
-    return {"name": name, "pattern": pattern, "ignore_case": writer.chance(0.8)}
-
-
-@routine(some_category, is_unordered=True, activity=1)
-def add_category(model, name, pattern, ignore_case=True):
-    require_pattern(pattern)
-    if not all(part.strip() for part in name.split("/")):
-        raise Rejected(400)
-    return ensure_rule(model, "categories", {"name": name, "pattern": pattern, "ignoreCase": ignore_case})
+    for head in moving:
+        _move(model, head, new_name)
+    if all(observer.device != old_name for observer in observers(model)):
+        for head in current_of_own(model, "assignments"):
+            if head["content"].get("device") == old_name:
+                save(model, successor(head, head["content"] | {"device": new_name}))
+    return len(moving)

@@ -4,7 +4,6 @@ from collections.abc import Iterable, Mapping
 from dataclasses import replace
 from datetime import time
 from typing import Any
-from uuid import UUID
 
 from everwas.client.activity_results import (
     ActivityObserver,
@@ -130,10 +129,6 @@ class AsyncActivity(AsyncRunner):
             return paged("search_activity", FoundActivity, **wanted, **only, page_size=page_size, after=after)
 
         return AsyncListing(self._run, ask, page_size, after)
-
-    async def add_category(self, name: str, pattern: str, ignore_case: bool = True) -> UUID:
-        """Check and save a rule for a category, and return its entity's id."""
-        return await self._write(scalar("add_category", name=name, pattern=pattern, ignore_case=ignore_case))
 
     async def add_privacy_rule(
         self,

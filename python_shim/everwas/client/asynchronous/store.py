@@ -9,6 +9,7 @@ from everwas.client.asynchronous.activity import AsyncActivity
 from everwas.client.asynchronous.connections import async_connect
 from everwas.client.asynchronous.defining import async_define_model
 from everwas.client.asynchronous.history import AsyncHistory
+from everwas.client.asynchronous.hours import AsyncHours
 from everwas.client.asynchronous.keys import AsyncKeys
 from everwas.client.asynchronous.migrating import AsyncMigrating
 from everwas.client.asynchronous.model import AsyncModel, M
@@ -35,6 +36,7 @@ class AsyncStore(
     AsyncQuestions,
     AsyncUpkeep,
     AsyncActivity,
+    AsyncHours,
 ):
     """A store, reached through the application's own connection or pool, and in its transaction."""
 

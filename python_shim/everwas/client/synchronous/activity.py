@@ -5,7 +5,6 @@ from collections.abc import Iterable, Mapping
 from dataclasses import replace
 from datetime import time
 from typing import Any
-from uuid import UUID
 
 from everwas.client.activity_results import (
     ActivityObserver,
@@ -129,10 +128,6 @@ class Activity(Runner):
             return paged("search_activity", FoundActivity, **wanted, **only, page_size=page_size, after=after)
 
         return Listing(self._run, ask, page_size, after)
-
-    def add_category(self, name: str, pattern: str, ignore_case: bool = True) -> UUID:
-        """Check and save a rule for a category, and return its entity's id."""
-        return self._write(scalar("add_category", name=name, pattern=pattern, ignore_case=ignore_case))
 
     def add_privacy_rule(
         self,

@@ -13,6 +13,7 @@ from everwas.client.synchronous.activity import Activity
 from everwas.client.synchronous.connections import connect
 from everwas.client.synchronous.defining import define_model
 from everwas.client.synchronous.history import History
+from everwas.client.synchronous.hours import Hours
 from everwas.client.synchronous.keys import Keys
 from everwas.client.synchronous.migrating import Migrating
 from everwas.client.synchronous.model import M, Model
@@ -36,6 +37,7 @@ class Store(
     Questions,
     Upkeep,
     Activity,
+    Hours,
 ):
     """A store, reached through the application's own connection or pool, and in its transaction."""
 
