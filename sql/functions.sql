@@ -153,7 +153,7 @@ LANGUAGE plpgsql VOLATILE SECURITY INVOKER
 AS $body$
 #variable_conflict use_variable
 DECLARE
-    v_micros constant bigint := greatest(extract(epoch FROM coalesce(at, clock_timestamp())), 0) * 1000000;
+    v_micros constant bigint := greatest(date_part('epoch', coalesce(at, clock_timestamp())), 0) * 1000000;
 BEGIN
     -- Milliseconds, the version digit, and 12 bits of the millisecond's fraction. A random UUID gives the rest,
     -- with its variant.
@@ -789,30 +789,36 @@ CREATE OR REPLACE FUNCTION everwas_internal.check_no_row_is_hidden() RETURNS voi
 LANGUAGE plpgsql STABLE SECURITY INVOKER
 AS $body$
 #variable_conflict use_variable
+DECLARE
+    v_table constant text := CASE
+        WHEN row_security_active('everwas.format_steps'::regclass) THEN 'format_steps'
+        WHEN row_security_active('everwas.entities'::regclass) THEN 'entities'
+        WHEN row_security_active('everwas.versions'::regclass) THEN 'versions'
+        WHEN row_security_active('everwas.version_tombstones'::regclass) THEN 'version_tombstones'
+        WHEN row_security_active('everwas.current_observations'::regclass) THEN 'current_observations'
+        WHEN row_security_active('everwas.version_references'::regclass) THEN 'version_references'
+        WHEN row_security_active('everwas.superseded_observations'::regclass) THEN 'superseded_observations'
+        WHEN row_security_active('everwas.retired_fields'::regclass) THEN 'retired_fields'
+        WHEN row_security_active('everwas.removals'::regclass) THEN 'removals'
+        WHEN row_security_active('everwas.writer_turn'::regclass) THEN 'writer_turn'
+        WHEN row_security_active('everwas.time_zones'::regclass) THEN 'time_zones'
+        WHEN row_security_active('everwas.staged_records'::regclass) THEN 'staged_records'
+        WHEN row_security_active('everwas.calls'::regclass) THEN 'calls'
+        WHEN row_security_active('everwas.claims'::regclass) THEN 'claims'
+        WHEN row_security_active('everwas.type_indexes'::regclass) THEN 'type_indexes'
+        WHEN row_security_active('everwas.index_keys'::regclass) THEN 'index_keys'
+        WHEN row_security_active('everwas.restraints'::regclass) THEN 'restraints'
+        WHEN row_security_active('everwas.thinned_calls'::regclass) THEN 'thinned_calls'
+        WHEN row_security_active('everwas.last_jobs'::regclass) THEN 'last_jobs'
+        WHEN row_security_active('everwas.archived_versions'::regclass) THEN 'archived_versions'
+        WHEN row_security_active('everwas.closed_versions'::regclass) THEN 'closed_versions'
+        WHEN row_security_active('everwas.table_types'::regclass) THEN 'table_types'
+        WHEN row_security_active('everwas.row_keys'::regclass) THEN 'row_keys'
+    END;
 BEGIN
-    IF row_security_active('everwas.format_steps'::regclass) THEN PERFORM raise_problem(problem('rows_hidden', 'format_steps'::text)); END IF;
-    IF row_security_active('everwas.entities'::regclass) THEN PERFORM raise_problem(problem('rows_hidden', 'entities'::text)); END IF;
-    IF row_security_active('everwas.versions'::regclass) THEN PERFORM raise_problem(problem('rows_hidden', 'versions'::text)); END IF;
-    IF row_security_active('everwas.version_tombstones'::regclass) THEN PERFORM raise_problem(problem('rows_hidden', 'version_tombstones'::text)); END IF;
-    IF row_security_active('everwas.current_observations'::regclass) THEN PERFORM raise_problem(problem('rows_hidden', 'current_observations'::text)); END IF;
-    IF row_security_active('everwas.version_references'::regclass) THEN PERFORM raise_problem(problem('rows_hidden', 'version_references'::text)); END IF;
-    IF row_security_active('everwas.superseded_observations'::regclass) THEN PERFORM raise_problem(problem('rows_hidden', 'superseded_observations'::text)); END IF;
-    IF row_security_active('everwas.retired_fields'::regclass) THEN PERFORM raise_problem(problem('rows_hidden', 'retired_fields'::text)); END IF;
-    IF row_security_active('everwas.removals'::regclass) THEN PERFORM raise_problem(problem('rows_hidden', 'removals'::text)); END IF;
-    IF row_security_active('everwas.writer_turn'::regclass) THEN PERFORM raise_problem(problem('rows_hidden', 'writer_turn'::text)); END IF;
-    IF row_security_active('everwas.time_zones'::regclass) THEN PERFORM raise_problem(problem('rows_hidden', 'time_zones'::text)); END IF;
-    IF row_security_active('everwas.staged_records'::regclass) THEN PERFORM raise_problem(problem('rows_hidden', 'staged_records'::text)); END IF;
-    IF row_security_active('everwas.calls'::regclass) THEN PERFORM raise_problem(problem('rows_hidden', 'calls'::text)); END IF;
-    IF row_security_active('everwas.claims'::regclass) THEN PERFORM raise_problem(problem('rows_hidden', 'claims'::text)); END IF;
-    IF row_security_active('everwas.type_indexes'::regclass) THEN PERFORM raise_problem(problem('rows_hidden', 'type_indexes'::text)); END IF;
-    IF row_security_active('everwas.index_keys'::regclass) THEN PERFORM raise_problem(problem('rows_hidden', 'index_keys'::text)); END IF;
-    IF row_security_active('everwas.restraints'::regclass) THEN PERFORM raise_problem(problem('rows_hidden', 'restraints'::text)); END IF;
-    IF row_security_active('everwas.thinned_calls'::regclass) THEN PERFORM raise_problem(problem('rows_hidden', 'thinned_calls'::text)); END IF;
-    IF row_security_active('everwas.last_jobs'::regclass) THEN PERFORM raise_problem(problem('rows_hidden', 'last_jobs'::text)); END IF;
-    IF row_security_active('everwas.archived_versions'::regclass) THEN PERFORM raise_problem(problem('rows_hidden', 'archived_versions'::text)); END IF;
-    IF row_security_active('everwas.closed_versions'::regclass) THEN PERFORM raise_problem(problem('rows_hidden', 'closed_versions'::text)); END IF;
-    IF row_security_active('everwas.table_types'::regclass) THEN PERFORM raise_problem(problem('rows_hidden', 'table_types'::text)); END IF;
-    IF row_security_active('everwas.row_keys'::regclass) THEN PERFORM raise_problem(problem('rows_hidden', 'row_keys'::text)); END IF;
+    IF v_table IS NOT NULL THEN
+        PERFORM raise_problem(problem('rows_hidden', v_table::text));
+    END IF;
 END
 $body$;
 
@@ -5242,6 +5248,7 @@ DECLARE
     v_types jsonb;
     v_replaced uuid[];
     v_archiving integer[];
+    v_observes boolean;
     v_restrains constant boolean := has_restraints(refs);
     v_change record;
 BEGIN
@@ -5262,8 +5269,9 @@ BEGIN
                 SELECT v.version_id, v.entity_id
                 FROM (SELECT DISTINCT (items[s.item_no]).schema_version_id AS id FROM saved s) d, version_by_id(d.id) v
             ) t (id, entity_id)),
-           array_agg(m.item_no) FILTER (WHERE (items[m.item_no]).archives)
-    INTO v_new, v_new_heads, v_next_heads, v_superseded, v_types, v_archiving
+           array_agg(m.item_no) FILTER (WHERE (items[m.item_no]).archives),
+           bool_or((items[m.item_no]).category = 'observation')
+    INTO v_new, v_new_heads, v_next_heads, v_superseded, v_types, v_archiving, v_observes
     FROM marked m;
     IF v_new IS NULL THEN
         RETURN NULL;
@@ -5318,6 +5326,13 @@ BEGIN
         ON CONFLICT ON CONSTRAINT pk_entities DO UPDATE
         SET current_version_id = excluded.current_version_id, current_ordinal = excluded.current_ordinal;
 
+        v_replaced := ARRAY(SELECT (items[n]).previous_version_id FROM unnest(v_new) n
+                            WHERE (items[n]).category = 'business');
+        DELETE FROM everwas.index_keys k WHERE k.version_id = ANY (v_replaced);
+        DELETE FROM everwas.restraints r WHERE r.version_id = ANY (v_replaced);
+    END IF;
+
+    IF v_next_heads IS NOT NULL AND v_observes THEN
         INSERT INTO everwas.superseded_observations (entity_id, version_id, content_schema_id, fact_range, content_version_id, superseded_at)
         SELECT entity_id, version_id, content_schema_id, fact_range, content_version_id, v_change.recorded_at
         FROM unnest(v_next_heads) n,
@@ -5329,11 +5344,6 @@ BEGIN
         ON CONFLICT ON CONSTRAINT pk_current_observations DO UPDATE
         SET version_id = excluded.version_id, content_schema_id = excluded.content_schema_id,
             fact_range = excluded.fact_range, content_version_id = excluded.content_version_id;
-
-        v_replaced := ARRAY(SELECT (items[n]).previous_version_id FROM unnest(v_new) n
-                            WHERE (items[n]).category = 'business');
-        DELETE FROM everwas.index_keys k WHERE k.version_id = ANY (v_replaced);
-        DELETE FROM everwas.restraints r WHERE r.version_id = ANY (v_replaced);
     END IF;
 
     IF keys IS NOT NULL THEN
@@ -5347,6 +5357,32 @@ BEGIN
     END IF;
     PERFORM set_config('everwas.writing', '', true);
     RETURN v_change.recorded_at;
+END
+$body$;
+
+-- The same for one next version of a business entity, where neither it nor the last has a reference or a key.
+CREATE OR REPLACE FUNCTION everwas_internal.write_next_version(
+    entity everwas.entities,
+    schema_version_id uuid,
+    content jsonb
+) RETURNS void
+LANGUAGE plpgsql VOLATILE SECURITY INVOKER
+AS $body$
+#variable_conflict use_variable
+DECLARE
+    v_id constant uuid := make_id();
+    v_change record;
+BEGIN
+    PERFORM set_config('everwas.writing', 'on', true);
+    -- Under a snapshot that misses a change of the entity, this is a serialization failure.
+    UPDATE everwas.entities e SET current_version_id = v_id, current_ordinal = entity.current_ordinal + 1
+    WHERE e.entity_id = entity.entity_id;
+    v_change := announce_change(1);
+    INSERT INTO everwas.versions (
+        version_id, entity_id, ordinal, previous_version_id, schema_version_id, category, recorded_at, content, seq)
+    VALUES (v_id, entity.entity_id, entity.current_ordinal + 1, entity.current_version_id, schema_version_id,
+            'business', v_change.recorded_at, content, v_change.base_seq + 1);
+    PERFORM set_config('everwas.writing', '', true);
 END
 $body$;
 
@@ -6169,14 +6205,17 @@ CREATE TYPE table_column AS (
 );
 
 -- A table as the store reads it. fields are the definitions of its Schema version. The rest are pieces of SQL:
--- content and key are those of the row t, and same_key joins the rows t and k by the table's index.
+-- content and key are those of the row t, same_key joins the rows t and k by the table's index, and has_new_key finds
+-- the one row of new_rows by it. Those two name the key's types, as key_type_names does.
 CREATE TYPE table_shape AS (
     tracked regclass, schema_id uuid, key_columns text[], excluded text[], fields jsonb,
-    content text, key text, key_list text, same_key text
+    content text, key text, key_list text, same_key text, has_new_key text, key_types regtype[], key_type_names text
 );
 
 -- Where a table's rows are saved. `retired` has the paths inside its jsonb columns that are left out.
 CREATE TYPE row_target AS (tracked regclass, schema_id uuid, schema_version_id uuid, retired jsonb);
+
+CREATE TYPE keyed_row AS (key text, content jsonb);
 
 -- ==== tables/columns
 -- A table's columns, and how each becomes a field.
@@ -6957,6 +6996,34 @@ BEGIN
 END
 $body$;
 
+-- One row, which mostly just follows a version of its own shape. That case needs few of a batch's statements.
+CREATE OR REPLACE FUNCTION everwas_internal.save_row(
+    target row_target,
+    key text,
+    content jsonb
+) RETURNS void
+LANGUAGE plpgsql VOLATILE SECURITY INVOKER
+AS $body$
+#variable_conflict use_variable
+DECLARE
+    v_entity everwas.entities;
+BEGIN
+    SELECT e.* INTO v_entity
+    FROM entity_of_key(target.schema_id, stored_key(key)) k (id), entity_by_id(k.id) e,
+         version_by_id(e.current_version_id) v
+    WHERE e.current_ordinal > 0 AND v.schema_version_id = target.schema_version_id AND target.retired IS NULL
+      AND is_other_content(content, v.content);
+    IF NOT FOUND THEN
+        PERFORM save_batch(target, ARRAY[key], ARRAY[content], ARRAY[NULL::timestamptz], false);
+        RETURN;
+    END IF;
+    IF may_be_past_limits(content) THEN
+        PERFORM check_row_limits(target.tracked, content);
+    END IF;
+    PERFORM write_next_version(v_entity, target.schema_version_id, content);
+END
+$body$;
+
 CREATE FUNCTION everwas_internal.is_full_batch(
     row_count integer,
     bytes bigint
@@ -7001,8 +7068,7 @@ BEGIN
         IF target.retired IS NOT NULL THEN
             contents[v_no] := without_paths(contents[v_no], target.retired);
         END IF;
-        -- No smaller content can be past a limit.
-        IF pg_column_size(contents[v_no]) > 504 THEN
+        IF may_be_past_limits(contents[v_no]) THEN
             PERFORM check_row_limits(target.tracked, contents[v_no]);
         END IF;
     END LOOP;
@@ -7057,6 +7123,13 @@ BEGIN
 END
 $body$;
 
+CREATE FUNCTION everwas_internal.may_be_past_limits(
+    content jsonb
+) RETURNS boolean
+LANGUAGE sql STABLE AS $body$
+SELECT pg_column_size(content) > 504
+$body$;
+
 CREATE OR REPLACE FUNCTION everwas_internal.check_row_limits(
     tracked regclass,
     content jsonb
@@ -7078,6 +7151,25 @@ $body$;
 
 -- ==== tables/schema_versions
 -- Giving a tracked type the Schema version that its table's columns call for.
+
+-- Where the rows of this shape are saved, or NULL if the current Schema version has other fields.
+CREATE OR REPLACE FUNCTION everwas_internal.current_target(
+    shape table_shape
+) RETURNS row_target
+LANGUAGE plpgsql VOLATILE SECURITY INVOKER
+AS $body$
+#variable_conflict use_variable
+DECLARE
+    v_target row_target;
+BEGIN
+    SELECT shape.tracked, shape.schema_id, v.version_id, (
+               SELECT retired_inside(shape.schema_id) FROM everwas.retired_fields f WHERE f.schema_id = shape.schema_id
+               LIMIT 1)
+    INTO v_target FROM entity_by_id(shape.schema_id) t, version_by_id(t.current_version_id) v
+    WHERE v.content -> 'fields' = shape.fields;
+    RETURN v_target;
+END
+$body$;
 
 -- Returns where the rows of this shape are saved, after saving the next Schema version if the current one differs.
 CREATE OR REPLACE FUNCTION everwas_internal.follow_shape(
@@ -7272,15 +7364,17 @@ DECLARE
 BEGIN
     -- A domain over an enum has no equality until it is taken for the enum.
     SELECT array_agg(k.name), string_agg(format('t.%I', k.name), ', '),
-           string_agg(format('t.%1$I::%2$s %3$s k.%1$I::%2$s', k.name, format_type(c.base, -1), k.equals), ' AND ')
-    INTO v_shape.key_columns, v_shape.key_list, v_shape.same_key
-    FROM primary_key_of(tracked) k JOIN columns_of(tracked) c USING (name);
+           string_agg(format('t.%1$I::%2$s %3$s k.%1$I::%2$s', k.name, b.name, k.equals), ' AND '),
+           string_agg(format('t.%1$I::%2$s %3$s (SELECT k.%1$I::%2$s FROM new_rows k)', k.name, b.name, k.equals),
+                      ' AND '), array_agg(c.base)
+    INTO v_shape.key_columns, v_shape.key_list, v_shape.same_key, v_shape.has_new_key, v_shape.key_types
+    FROM primary_key_of(tracked) k JOIN columns_of(tracked) c USING (name), format_type(c.base, -1) b (name);
     IF (v_shape.key_columns @> kept.key_columns AND v_shape.key_columns <@ kept.key_columns) IS NOT TRUE THEN
         PERFORM raise_problem(problem('other_key', array_to_string(kept.key_columns, ', ')::text));
     END IF;
     PERFORM raise_problem(problem('key_excluded', k)) FROM unnest(kept.key_columns) k
     WHERE k NOT IN (SELECT c.name FROM unnest(v_columns) c);
-    RETURN ROW(tracked, kept.schema_id, kept.key_columns, kept.excluded, (SELECT jsonb_object_agg(c.field, field_definition(c)) FROM unnest(v_columns) c), content_sql(v_columns), key_sql(v_columns, kept.key_columns), v_shape.key_list, v_shape.same_key)::table_shape;
+    RETURN ROW(tracked, kept.schema_id, kept.key_columns, kept.excluded, (SELECT jsonb_object_agg(c.field, field_definition(c)) FROM unnest(v_columns) c), content_sql(v_columns), key_sql(v_columns, kept.key_columns), v_shape.key_list, v_shape.same_key, v_shape.has_new_key, v_shape.key_types, v_shape.key_types::text)::table_shape;
 END
 $body$;
 
@@ -7403,34 +7497,48 @@ AS $body$
 BEGIN
 PERFORM check_rights('everwas.track_rows()');
 DECLARE
+    v_count integer;
     v_shape table_shape;
+    v_target row_target;
+    v_row keyed_row;
     v_rows refcursor;
 BEGIN
     IF TG_OP = 'DELETE' THEN
-        PERFORM FROM old_rows LIMIT 1;
+        SELECT count(*) INTO v_count FROM (SELECT FROM old_rows LIMIT 2) r;
     ELSIF TG_OP <> 'TRUNCATE' THEN
-        PERFORM FROM new_rows LIMIT 1;
+        SELECT count(*) INTO v_count FROM (SELECT FROM new_rows LIMIT 2) r;
     END IF;
-    IF NOT FOUND AND TG_OP <> 'TRUNCATE' THEN
+    IF v_count = 0 THEN
         RETURN NULL;
     END IF;
-    PERFORM take_writer_lock(may_share => true), check_no_row_is_hidden();
-    v_shape := checked_shape(TG_RELID, TG_ARGV[0]);
+    PERFORM take_writer_lock(may_share => true), check_no_row_is_hidden(),
+            set_config('everwas.firing', TG_RELID || ' ' || TG_ARGV[0], true);
     IF TG_OP = 'TRUNCATE' THEN
+        v_shape := checked_shape(TG_RELID, TG_ARGV[0]);
         PERFORM require_fresh_snapshot(), catch_up(v_shape);
         RETURN NULL;
+    ELSIF TG_OP = 'DELETE' THEN
+        v_shape := (SELECT planned_shape() FROM old_rows LIMIT 1);
+    ELSE
+        v_shape := (SELECT planned_shape() FROM new_rows LIMIT 1);
+    END IF;
+    v_target := current_target(v_shape);
+    IF v_target.schema_version_id IS NULL OR row_security_active(TG_RELID)
+       OR v_shape.key_types::text <> v_shape.key_type_names THEN
+        v_shape := checked_shape(TG_RELID, TG_ARGV[0]);
+        v_target := follow_shape(v_shape);
     END IF;
 
     -- The statement gives only the keys, because another trigger may have changed a row again since.
-    OPEN v_rows NO SCROLL FOR EXECUTE format($sql$
-        SELECT k.%1$s, (SELECT %2$s FROM ONLY %3$s t WHERE %4$s AND %5$s = k.%1$s LIMIT 1)
-        FROM (SELECT DISTINCT %6$s, %5$s AS %1$s FROM (%7$s) t) k$sql$,
-        '"everwas key"', v_shape.content, v_shape.tracked, v_shape.same_key, v_shape.key, v_shape.key_list,
-        format(CASE TG_OP WHEN 'INSERT' THEN 'SELECT %1$s FROM new_rows t'
-                          WHEN 'DELETE' THEN 'SELECT %1$s FROM old_rows t'
-                          ELSE 'SELECT %1$s FROM old_rows t UNION ALL SELECT %1$s FROM new_rows t' END,
-               v_shape.key_list));
-    PERFORM save_rows(follow_shape(v_shape), v_rows);
+    IF v_count = 1 AND TG_OP <> 'DELETE' THEN
+        EXECUTE one_row_sql(v_shape, TG_OP) INTO v_row;
+        IF v_row.key IS NOT NULL THEN
+            PERFORM save_row(v_target, v_row.key, v_row.content);
+            RETURN NULL;
+        END IF;
+    END IF;
+    OPEN v_rows NO SCROLL FOR EXECUTE written_rows_sql(v_shape, TG_OP);
+    PERFORM save_rows(v_target, v_rows);
     RETURN NULL;
 END;
 END
@@ -7459,6 +7567,52 @@ BEGIN
     PERFORM require_trackable(tracked, resource_name);
     RETURN shape_of(tracked, v_kept);
 END
+$body$;
+
+-- The shape of the table whose trigger is firing. Working it out takes longer than saving a row, so it is kept in a
+-- query's plan: the planner calls an IMMUTABLE function that has no arguments, and keeps its result. Each trigger has
+-- its own plans, and PostgreSQL drops one that reads a transition table whenever the table's definition changes. What
+-- else can change, which is the type, the owner's rights and the names of types, is checked for every statement.
+CREATE OR REPLACE FUNCTION everwas_internal.planned_shape() RETURNS table_shape
+LANGUAGE plpgsql IMMUTABLE SECURITY INVOKER
+AS $body$
+#variable_conflict use_variable
+DECLARE
+    v_firing constant text[] := string_to_array(current_setting('everwas.firing', true), ' ');
+BEGIN
+    RETURN CASE cardinality(v_firing) WHEN 2 THEN checked_shape(v_firing[1]::oid, v_firing[2]) END;
+END
+$body$;
+
+-- The query for each key that a statement has written, with its row's content, or NULL where there is none.
+CREATE OR REPLACE FUNCTION everwas_internal.written_rows_sql(
+    shape table_shape,
+    operation text
+) RETURNS text
+LANGUAGE plpgsql STABLE SECURITY INVOKER
+AS $body$
+#variable_conflict use_variable
+BEGIN
+    RETURN format($sql$
+        SELECT k.%1$s, (SELECT %2$s FROM ONLY %3$s t WHERE %4$s AND %5$s = k.%1$s LIMIT 1)
+        FROM (SELECT DISTINCT %6$s, %5$s AS %1$s FROM (%7$s) t) k$sql$,
+        '"everwas key"', shape.content, shape.tracked, shape.same_key, shape.key, shape.key_list,
+        format(CASE operation WHEN 'INSERT' THEN 'SELECT %1$s FROM new_rows t'
+                              WHEN 'DELETE' THEN 'SELECT %1$s FROM old_rows t'
+                              ELSE 'SELECT %1$s FROM old_rows t UNION ALL SELECT %1$s FROM new_rows t' END,
+               shape.key_list));
+END
+$body$;
+
+-- The same for a statement that wrote one row, and quicker to plan. It finds nothing if the key has changed or gone.
+CREATE FUNCTION everwas_internal.one_row_sql(
+    shape table_shape,
+    operation text
+) RETURNS text
+LANGUAGE sql STABLE AS $body$
+SELECT format('SELECT %s, %s FROM ONLY %s t WHERE %s' || CASE operation
+                  WHEN 'UPDATE' THEN ' AND record_image_eq((%5$s, 0), (SELECT (%5$s, 0) FROM old_rows t))' ELSE '' END,
+              shape.key, shape.content, shape.tracked, shape.has_new_key, shape.key_list)
 $body$;
 
 -- ==== tables/track_table

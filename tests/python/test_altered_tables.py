@@ -31,6 +31,29 @@ def test_the_next_write_makes_the_next_schema_version(policies):
     assert (one(db, "track_table", "covers"), past(db, 1, "premium", "covers")) == (2, [10, 10, 1000])
 
 
+@pytest.mark.parametrize(
+    ("change", "content"),
+    [
+        ("ALTER TABLE notes ADD n integer DEFAULT 7", {"n": 7, "secret": "s", "more": {"a": 1}}),
+        ("ALTER TABLE notes RENAME secret TO word", {"word": "s", "more": {"a": 1}}),
+        ("SELECT everwas.track_table('notes', excluded => '{secret}')", {"more": {"a": 1}}),
+        ("CALL everwas.retire_field('notes', '/secret')", {"more": {"a": 1}}),
+        ("CALL everwas.retire_field('notes', '/more/a')", {"secret": "s", "more": {}}),
+        ("ALTER TYPE mood RENAME TO temper", {"secret": "s", "more": {"a": 1}}),
+    ],
+)
+def test_a_writer_that_has_written_before_notices_what_another_changed(dsn, tables, change, content):
+    tables.execute("""
+        CREATE TYPE mood AS ENUM ('calm'); CREATE DOMAIN known_mood AS mood;
+        CREATE TABLE notes (mood known_mood PRIMARY KEY, count integer, secret text, more jsonb);
+        INSERT INTO notes VALUES ('calm', 0, 's', '{"a": 1}'); SELECT everwas.track_table('notes')""")
+    tables.execute("UPDATE notes SET count = 1")
+    with connect(dsn) as other:
+        other.execute(change)
+    tables.execute("UPDATE notes SET count = 2")
+    assert past(tables, "calm", table="notes")[-1] == {"mood": "calm", "count": 2, **content}
+
+
 def test_a_change_that_is_rolled_back_is_forgotten(policies):
     with policies.transaction(force_rollback=True):
         policies.execute("ALTER TABLE policies ADD region text; UPDATE policies SET region = 'EU'")

@@ -201,6 +201,7 @@ def test_serial_writers_and_tracked_tables_exclude_each_other(db):
 
 
 def test_a_parent_or_a_child_that_comes_later_is_refused(policies):
+    policies.execute("UPDATE policies SET premium = 1")
     policies.execute(
         "CREATE TABLE whole (LIKE policies) PARTITION BY RANGE (id); CREATE TABLE child () INHERITS (policies)"
     )
