@@ -16351,8 +16351,9 @@ LANGUAGE plpgsql STABLE SECURITY INVOKER
 AS $body$
 #variable_conflict use_variable
 DECLARE
-    v_entries constant jsonb := coalesce(rules -> 'categories', rules -> 'classes',
-                                         CASE WHEN rules -> 'always_active_pattern' IS NOT NULL THEN '[]' ELSE rules END);
+    v_entries constant jsonb := coalesce(
+        rules -> 'categories', rules -> 'classes',
+        CASE WHEN rules -> 'always_active_pattern' IS NOT NULL THEN '[]' ELSE rules END);
     v_entry jsonb;
     v_rule jsonb;
     v_given jsonb[] := '{}';

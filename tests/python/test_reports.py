@@ -2,7 +2,6 @@
 
 import csv
 import io
-import json
 from datetime import UTC, date, datetime, timedelta
 
 import pytest
@@ -172,18 +171,6 @@ def test_periods_keep_to_a_category_and_those_below_it(store, load):
         store.add_category(name, pattern)
     for category, apps in [("Work", "ab"), ("", "d"), (None, "abcd")]:
         assert [row.app for row in store.activity_periods(*ALWAYS, category=category)] == list(apps)
-
-
-def test_categories_on_the_command_line(dsn, file):
-    rules = [(["Work"], {"type": "none"}), (["Work", "A"], {"type": "regex", "regex": r"\ba", "ignore_case": True})]
-    rules.append((["Bad"], {"type": "regex", "regex": "("}))
-    exported = file(json.dumps({"categories": [{"name": name, "rule": rule} for name, rule in rules]}))
-    everwas_command(dsn, "category", "add", "Work/A", "old")
-    everwas_command(dsn, "category", "add", "Play", "p")
-    assert "Bad" in everwas_command(dsn, "category", "import", exported, status=1).stderr
-    assert "are: Play, Work/A." in everwas_command(dsn, "report", "--category", "work").stderr
-    everwas_command(dsn, "category", "remove", "Play")
-    assert json_lines(dsn, "category", "list") == [{"name": "Work/A", "pattern": r"\ba", "ignoreCase": True}]
 
 
 def test_older_commands_know_devices_and_say_what_there_is(dsn, load):

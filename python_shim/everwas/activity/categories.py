@@ -1,43 +1,24 @@
-"""Reading the categories that ActivityWatch exports."""
+"""Reading ActivityWatch's file of categories or settings. The store decides what its rules mean."""
 
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any
 
 import orjson
 
 from everwas.activity.files import READ_ERRORS, unreadable
 from everwas.client.errors import Invalid
 
-
-class Rule(NamedTuple):
-    name: str
-    pattern: str
-    ignore_case: bool
+_MOST_MEBIBYTES = 10
 
 
-def read_categories(path: Path) -> list[Rule]:
-    """The rules in the file. A category without one only holds others."""
+def read_categories(path: Path) -> Any:
     try:
-        exported = orjson.loads(path.read_text(encoding="utf-8-sig"))
+        with path.open("rb") as file:
+            content = file.read(_MOST_MEBIBYTES * 2**20 + 1)
+        if len(content) > _MOST_MEBIBYTES * 2**20:
+            raise Invalid(f"{path} is over {_MOST_MEBIBYTES} MiB, which is too large for a file of categories.")
+        return orjson.loads(content.decode("utf-8-sig"))
     except READ_ERRORS as error:
         raise Invalid(f"{path}: {unreadable(error).detail}") from error
     except orjson.JSONDecodeError as error:
         raise Invalid(f"{path} is cut short, or is not valid JSON ({error}).") from error
-    entries = exported.get("categories") if isinstance(exported, dict) else exported
-    if not isinstance(entries, list):
-        raise Invalid(f"{path} is not an export of ActivityWatch's categories, which its settings page makes.")
-
-    rules = []
-    for number, entry in enumerate(entries, start=1):
-        match entry:
-            case {"rule": {"type": "none" | None} | {"regex": ""}}:
-                pass
-            case {"name": [*parts], "rule": {"type": "regex", "regex": str(pattern)} as rule} if all(
-                isinstance(part, str) for part in parts
-            ) and rule.get("ignore_case") in (True, False, None):
-                # A slash would start a deeper category.
-                name = "/".join(part.replace("/", "∕") for part in parts)
-                rules.append(Rule(name, pattern, bool(rule.get("ignore_case"))))
-            case _:
-                raise Invalid(f"{path}: category {number} needs a list of names, and a rule of the type regex or none.")
-    return rules

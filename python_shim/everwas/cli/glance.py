@@ -1,4 +1,4 @@
-"""Drawing reports of activity. Every figure comes from `activity_report`."""
+"""Drawing reports of activity. Every figure comes from `activity_report` or `activity_timesheet`."""
 
 import itertools
 from collections.abc import Callable, Sequence
@@ -15,7 +15,8 @@ from everwas.ui.clock import Clock, show_hours
 Ask = Callable[[str | None, str | None], list[ActivityTotal]]
 
 _WIDEST, _NARROWEST, _TOP = 100, 50, 5
-_NO_KEY = {"category": "(uncategorised)", "domain": "(no site)"}
+UNCATEGORISED = "(uncategorised)"
+_NO_KEY = {"category": UNCATEGORISED, "domain": "(no site)"}
 _BUCKET_NAMES = {"hour": "%a %d %b %H:%M", "day": "%a %d %b", "week": "%G-W%V", "month": "%b %Y"}
 
 
@@ -72,13 +73,25 @@ def _print(lines: list[str]) -> None:
         print("", *lines, sep="\n")
 
 
-def print_total(title: str, ask: Ask, ask_before: Ask | None) -> bool:
-    """Print the first line, and return whether there is anything more to show."""
-    now, before = (asked(None, None) if asked else [] for asked in (ask, ask_before))
-    comparison = f", after {show_hours(before[0].covered if before else timedelta())} in the period before"
-    total = f"{show_hours(now[0].covered)} hours" if now else "nothing"
+def print_total(title: str, ask: Ask, ask_before: Ask | None, key_name: str | None, bucket: str | None) -> bool:
+    """Print the first line, which adds up those rows, and return whether there is anything more to show."""
+    now, before = (asked(key_name, bucket) if asked else [] for asked in (ask, ask_before))
+    comparison = f", after {show_hours(total_of(before))} in the period before"
+    total = f"{show_hours(total_of(now))} hours" if now else "nothing"
     print(f"{visible(title)}: {total}{comparison if ask_before else ''}")
     return bool(now or before)
+
+
+def total_of(rows: list[ActivityTotal]) -> timedelta:
+    return sum((row.covered for row in rows), timedelta())
+
+
+def in_two_rows(ask: Ask, key_name: str | None, bucket: str | None) -> list[str]:
+    """A sentence, if the rows add up to at least half a minute more than the time that they cover."""
+    twice = total_of(ask(key_name, bucket)) - total_of(ask(None, None)) if key_name else timedelta()
+    if twice < timedelta(seconds=30):
+        return []
+    return [f"By {key_name}, {show_hours(twice)} hours are in two rows, because two things went on at once."]
 
 
 def print_glance(clock: Clock, ask: Ask, ask_before: Ask | None, bucket: str) -> None:

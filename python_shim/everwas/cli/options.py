@@ -97,6 +97,11 @@ AsCsv = Annotated[bool, typer.Option("--csv", help="Print CSV, for spreadsheets.
 AnyId = Annotated[UUID, typer.Argument(metavar="ID", help="An entity id or a version id.")]
 From = Annotated[str, typer.Argument(metavar="FROM", help=f"{_TIMES}; or all. A period alone means just that period.")]
 To = Annotated[str | None, typer.Argument(metavar="TO", help="The end, which is not included.")]
+StretchFrom = Annotated[
+    str, typer.Argument(metavar="FROM", help="A local time: 14:00 today, 'monday 14:00' or '2026-10-06 14:00'.")
+]
+StretchTo = Annotated[str, typer.Argument(metavar="TO", help="A time alone is the next after FROM.")]
+MatchCase = Annotated[bool, typer.Option("--match-case", help="Tell upper case from lower.")]
 TimeZone = Annotated[
     str | None, typer.Option(help="An IANA zone for typed and printed times. By default this machine's.")
 ]

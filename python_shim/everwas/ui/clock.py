@@ -17,6 +17,9 @@ from everwas.ui.periods import Period
 _DATE_AND_TIME = re.compile(r"[\dW-]+[T ]\d.*")
 # Without its minutes a time looks like an hour, and 14:00-15:00 like a range, though it has the form of an offset.
 _PLAINLY_A_MOMENT = re.compile(r"now|.*[t ]\d\d:\d\d(:\d\d.*|\s*(z|\+.*))?", re.IGNORECASE)
+_TIME_ALONE = re.compile(r"\s*(\d\d?)(:\d\d\S*)\s*")
+# 23:00 01:00 goes over midnight, but 15:00 14:00 is a slip.
+_LONGEST_NIGHT = timedelta(hours=16)
 
 
 def _machine_zone() -> str:
@@ -59,6 +62,7 @@ class Clock:
         if text.strip().lower() == "now":
             return datetime.now(UTC)
         word, _, rest = text.strip().partition(" ")
+        rest = re.sub(r"^\s*(?=\d:)", "0", rest)
         day = self.period(word)
         written = f"{day.first if day and day.unit == 'day' else word} {rest.strip()}".strip().upper()
         typed = None
@@ -78,8 +82,23 @@ class Clock:
 
     def moment_on(self, day: date, text: str) -> datetime:
         """Like `moment`, but a time of day alone is on that day."""
-        alone = re.fullmatch(r"\s*(\d\d?)(:\d\d\S*)\s*", text)
+        alone = _TIME_ALONE.fullmatch(text)
         return self.moment(f"{day} {int(alone[1]):02}{alone[2]}" if alone else text).astimezone(UTC)
+
+    def stretch(self, first: str, last: str) -> tuple[datetime, datetime]:
+        """A stretch of work. One that goes over midnight and names no day is the latest that has begun."""
+        start = self.moment_on(self.today(), first)
+        day = self.day_of(start)
+        end = self.moment_on(day, last)
+        if end > start:
+            return start, end
+        refusal = Invalid(f"The end, {self.show(end)}, is not after the start, {self.show(start)}; give its day too.")
+        if _TIME_ALONE.fullmatch(first) and start > datetime.now(UTC):
+            day -= timedelta(days=1)
+        start, end = self.moment_on(day, first), self.moment_on(day + timedelta(days=1), last)
+        if not start < end <= start + _LONGEST_NIGHT:
+            raise refusal
+        return start, end
 
     def optional_moment(self, text: str | None) -> datetime | None:
         return None if text is None else self.moment(text)

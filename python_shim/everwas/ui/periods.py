@@ -7,6 +7,7 @@ from typing import Self
 
 _LONGEST_DAYS = {"day": 1, "week": 7, "month": 31, "year": 366}
 _SYNONYMS = {"today": "this-day", "yesterday": "last-day"}
+_WEEKDAYS = ["monday", "tuesday", "wednesday", "thursday", "friday", "saturday", "sunday"]
 
 
 @dataclass(frozen=True)
@@ -25,6 +26,9 @@ class Period:
         if relative := re.fullmatch("(this|last)-(day|week|month|year)", _SYNONYMS.get(word, word)):
             current = cls.around(today, relative[2])
             return current if relative[1] == "this" else current.previous
+        for number, weekday in enumerate(_WEEKDAYS):
+            if word in (weekday, weekday[:3]):
+                return cls("day", today - timedelta(days=(today.weekday() - number) % 7))
         try:
             if re.fullmatch(r"\d{4}", word):
                 return cls("year", date.fromisoformat(f"{word}-01-01"))

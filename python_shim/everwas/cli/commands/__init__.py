@@ -5,14 +5,17 @@ from collections.abc import Callable
 from typer import Typer
 
 from everwas.cli.commands import (
+    active,
     add,
     archive,
+    assign,
     category,
     changes,
     delete,
     demo,
     devices,
     diff,
+    entries,
     export,
     forget,
     get,
@@ -59,8 +62,11 @@ PANELS: dict[str, dict[str, Callable[..., None] | Typer]] = {
         "report": report.report,
         "search": search.search,
         "add": add.add,
+        "assign": assign.assign,
+        "entries": entries.entries,
         "devices": devices.devices,
         "category": category.category,
+        "active": active.active,
     },
     "Reading": {
         "get": get.get,

@@ -1,15 +1,15 @@
 """`everwas category`."""
 
-import itertools
 from pathlib import Path
 from typing import Annotated
 
+import orjson
 import typer
 
-from everwas import Invalid, NotFound, connect
+from everwas import Conflict, Invalid, connect
 from everwas.activity.categories import read_categories
 from everwas.cli import options as o
-from everwas.cli.output import complain, print_result, print_results
+from everwas.cli.output import complain, print_lines, print_result, print_results
 from everwas.cli.waiting import writing
 from everwas.client import activity_types
 from everwas.ui.lookups import entities_of
@@ -25,12 +25,24 @@ def add_category(
     pattern: Annotated[
         str, typer.Argument(metavar="PATTERN", help="A regular expression for application, title or URL.")
     ],
-    match_case: Annotated[bool, typer.Option("--match-case", help="Tell upper case from lower.")] = False,
+    match_case: o.MatchCase = False,
     as_json: o.AsJson = False,
+    priority: Annotated[
+        int | None, typer.Option(min=-(10**9), max=10**9, metavar="N", help="The highest wins; 10 for each level.")
+    ] = None,
+    position: Annotated[
+        int | None, typer.Option(min=-(10**9), max=10**9, metavar="N", help="Of equal priority, the highest wins.")
+    ] = None,
+    fields: Annotated[
+        str | None, typer.Option(metavar="LIST", help="Try it only on these, of app,title,url,tab,domain.")
+    ] = None,
 ) -> None:
     """Add a rule. A category can have several."""
+    tried_on = None if fields is None else fields.replace(",", " ").split()
     with writing(context.obj) as store:
-        entity_id = store.add_category(name, pattern, not match_case)
+        entity_id = store.add_category(
+            name, pattern, not match_case, priority=priority, position=position, fields=tried_on
+        )
     print_result({"entityId": entity_id}, as_json, f"What matches {pattern} now counts as {name}.")
 
 
@@ -45,8 +57,15 @@ def list_categories(context: typer.Context, as_json: o.AsJson = False) -> None:
     print_results(
         rules,
         as_json,
-        ["NAME", "CASE", "PATTERN"],
-        lambda rule: (rule.get("name"), "any" if rule.get("ignoreCase") else "exact", rule.get("pattern")),
+        ["NAME", "PRIORITY", "POSITION", "FIELDS", "CASE", "PATTERN"],
+        lambda rule: (
+            rule.get("name"),
+            rule.get("priority"),
+            rule.get("position"),
+            ",".join(rule.get("fields", [])),
+            "any" if rule.get("ignoreCase") else "exact",
+            rule.get("pattern"),
+        ),
     )
 
 
@@ -54,34 +73,49 @@ def list_categories(context: typer.Context, as_json: o.AsJson = False) -> None:
 def remove_category(context: typer.Context, name: Name, as_json: o.AsJson = False) -> None:
     """Remove a category's rules. No activity is lost."""
     with writing(context.obj) as store:
-        rules = [rule for rule in entities_of(store, activity_types.CATEGORIES) if rule.content.get("name") == name]
-        if not rules:
-            raise NotFound(f"There is no category {name!r}; see everwas category list.")
-        for rule in rules:
-            store.delete_entity(rule.entity_id)
-    print_result({"rulesRemoved": len(rules)}, as_json, f"Removed {name}.")
+        removed = store.remove_category(name)
+    print_result({"rulesRemoved": removed}, as_json, f"Removed {name}.")
 
 
 @category.command("import", cls=o.CommandWithoutRepeats)
 def import_categories(
-    context: typer.Context, file: Annotated[Path, typer.Argument(metavar="FILE")], as_json: o.AsJson = False
+    context: typer.Context,
+    file: Annotated[Path, typer.Argument(metavar="FILE", help="Its export of categories, or its settings.json.")],
+    as_json: o.AsJson = False,
+    remove_others: Annotated[
+        bool, typer.Option("--remove-others", help="Remove the categories that the file does not have.")
+    ] = False,
 ) -> None:
     """Import ActivityWatch's categories. Each replaces the rules that have its name."""
-    imported, has_failed = 0, False
-    by_name = itertools.groupby(sorted(read_categories(file)), lambda rule: rule.name)
+    given = read_categories(file)
     with writing(context.obj) as store:
-        stored = entities_of(store, activity_types.CATEGORIES)
-        for name, rules in by_name:
-            try:
-                kept = {store.add_category(*rule) for rule in rules}
-            except Invalid as error:
-                complain(f"{file}, {name}: {error.detail}")
-                has_failed = True
-                continue
-            imported += 1
-            for old in stored:
-                if old.content.get("name") == name and old.entity_id not in kept:
-                    store.delete_entity(old.entity_id)
-    print_result({"categories": imported}, as_json, f"Categories imported: {imported}.")
-    if has_failed:
+        try:
+            rules = store.set_categories(given, remove_others=remove_others)
+        except Invalid as error:
+            raise Invalid(f"{file}: {error.detail} Nothing was imported.") from error
+    for rule in rules:
+        if rule.problem:
+            complain(f"{file}, {'always_active_pattern' if rule.name is None else rule.name}: {rule.problem}")
+    names = {rule.name for rule in rules if not rule.problem}
+    count = len(names - {None})
+    presence = " Its always-active pattern is a presence rule now." if None in names else ""
+    print_result({"categories": count}, as_json, f"Categories imported: {count}.{presence}")
+    if any(rule.problem for rule in rules):
         raise typer.Exit(1)
+
+
+@category.command("export", cls=o.CommandWithoutRepeats)
+def export_categories(
+    context: typer.Context,
+    file: Annotated[str, typer.Argument(metavar="FILE", help="By default, standard output.")] = "-",
+    force: Annotated[bool, typer.Option("--force", help="Replace FILE.")] = False,
+) -> None:
+    """Write the rules as ActivityWatch exports its categories."""
+    with connect(context.obj) as store:
+        text = orjson.dumps(store.export_categories(), option=orjson.OPT_INDENT_2).decode()
+    if file == "-":
+        print_lines(text.split("\n"))
+    elif Path(file).is_file() and Path(file).stat().st_size and not force:
+        raise Conflict(f"{file} exists. To replace it, add --force.")
+    else:
+        Path(file).write_text(f"{text}\n", encoding="utf-8")

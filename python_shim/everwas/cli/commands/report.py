@@ -1,21 +1,40 @@
 """`everwas report`."""
 
 import functools
+import re
 from datetime import datetime, timedelta
-from typing import Annotated
+from fractions import Fraction
+from typing import Annotated, Any, NamedTuple
 
 import typer
 
 from everwas import Invalid, Store, connect
 from everwas.cli import glance, hints
 from everwas.cli import options as o
-from everwas.cli.output import complain, print_csv, print_json
+from everwas.cli.output import complain, print_csv, print_json, print_lines
 from everwas.client.activity_results import ActivityTotal
 from everwas.client.calls import Moment
 from everwas.ui.activity_csv import totals_csv
-from everwas.ui.clock import Clock
+from everwas.ui.clock import Clock, show_hours
 
 _MOST_DAYS_BY_BUCKET = {"hour": 1.1, "day": 32, "week": 120}
+_warn_once = functools.cache(complain)
+
+
+class Rounding(NamedTuple):
+    step: timedelta
+    is_up: bool
+
+    def __str__(self) -> str:
+        return f"each row rounded {'up ' if self.is_up else ''}to {show_hours(self.step)}"
+
+
+def _step(text: str) -> timedelta:
+    typed = re.fullmatch(r"(\d{1,4}(?:\.\d{1,4})?) ?(m|min|h|)", text.strip().lower())
+    minutes = Fraction(typed[1]) * (60 if typed[2] == "h" else 1) if typed else Fraction()
+    if minutes.denominator > 1 or not 1 <= minutes <= 24 * 60:
+        raise typer.BadParameter("it must be whole minutes, up to a day, such as 15m, 0.1h or 1h")
+    return timedelta(minutes=int(minutes))
 
 
 def report(
@@ -34,28 +53,44 @@ def report(
     top: o.Top = 20,
     as_json: o.AsJson = False,
     as_csv: o.AsCsv = False,
+    step: Annotated[
+        timedelta | None,
+        typer.Option("--round", parser=_step, metavar="15m", help="Round each row, and total the rounded rows."),
+    ] = None,
+    up: Annotated[bool, typer.Option("--up", help="Round up, and not to the nearest.")] = False,
 ) -> None:
     """Show where the time went: by default this week at a glance."""
     o.refuse_both(as_json, as_csv)
+    if up and not step:
+        raise Invalid("--up needs --round, such as --round 15m.")
+    rounding = Rounding(step, up) if step else None
+    if (as_json or as_csv or rounding) and not bucket:
+        key_name = key_name or "category"
     clock = Clock(time_zone, day_start)
     span = clock.range(first, last)
     with connect(context.obj) as store:
         start, end = _closed(store, clock, *span)
         spans = [_span_before(clock, first, last, *span), (start, end)] if compare else [(start, end)]
-        asks = [asker(store, clock, *each, device, category) for each in spans]
+        asks = [asker(store, clock, *each, device, category, rounding) for each in spans]
+        exact = asker(store, clock, start, end, device, category) if rounding else asks[-1]
+        title = ", ".join(map(str, filter(None, [clock.show_days(start, end), device, category, rounding])))
         if as_json or as_csv:
-            key_name = key_name or (None if bucket else "category")
             rows = [row for ask in asks for row in ask(key_name, bucket)]
             has_rows = bool(rows)
             if as_csv:
                 print_csv(totals_csv(rows, key_name, clock.zone))
             for row in rows if as_json else []:
                 print_json(row)
+            if rounding:
+                complain(f"{title}: {show_hours(glance.total_of(asks[-1](key_name, bucket)))} hours.")
+            for sentence in glance.in_two_rows(exact, key_name, bucket):
+                complain(sentence)
         else:
-            title = ", ".join(filter(None, [clock.show_days(start, end), device, category]))
-            has_rows = print_report(
-                clock, title, start, end, asks[-1], asks[0] if compare else None, key_name, bucket, top
-            )
+            before = asks[0] if compare else None
+            has_rows = print_report(clock, title, start, end, asks[-1], before, key_name, bucket, top, bool(rounding))
+            keys = [key_name] if key_name or bucket else ["category", "app"]
+            notes = [sentence for key in keys for sentence in glance.in_two_rows(exact, key, bucket)]
+            print_lines(["", *notes] if notes else [])
         hints.tell_unwatched_days(store, clock, start, end, device)
         if not has_rows and category:
             hints.tell_categories(store, category)
@@ -64,22 +99,23 @@ def report(
 
 
 def asker(
-    store: Store, clock: Clock, start: datetime, end: datetime, device: str | None = None, category: str | None = None
+    store: Store,
+    clock: Clock,
+    start: datetime,
+    end: datetime,
+    device: str | None = None,
+    category: str | None = None,
+    rounding: Rounding | None = None,
 ) -> glance.Ask:
-    warn_once = functools.cache(complain)
+    options: dict[str, Any] = {"time_zone": clock.name, "day_start": clock.day_start, "on_warning": _warn_once}
+    options |= {"device": device, "category": category}
 
     @functools.cache
     def ask(key_name: str | None, bucket: str | None) -> list[ActivityTotal]:
-        return store.activity_report(
-            start,
-            end,
-            key_name,
-            bucket=bucket,
-            time_zone=clock.name,
-            day_start=clock.day_start,
-            device=device,
-            category=category,
-            on_warning=warn_once,
+        if rounding is None:
+            return store.activity_report(start, end, key_name, bucket=bucket, **options)
+        return store.activity_timesheet(
+            start, end, rounding.step, round_up=rounding.is_up, group_by=key_name, bucket=bucket, **options
         )
 
     return ask
@@ -95,11 +131,12 @@ def print_report(
     key_name: str | None = None,
     bucket: str | None = None,
     top: int = 20,
+    totals_rows: bool = False,
 ) -> bool:
     if key_name or bucket:
         # The store judges these two before anything is printed.
         ask(key_name, bucket)
-    if not glance.print_total(title, ask, ask_before):
+    if not glance.print_total(title, ask, ask_before, *((key_name, bucket) if totals_rows else (None, None))):
         return False
     if key_name or bucket:
         glance.print_breakdown(clock, ask, ask_before, key_name, bucket, top)

@@ -1,0 +1,46 @@
+"""`everwas active`."""
+
+from typing import Annotated
+
+import typer
+
+from everwas import connect
+from everwas.cli import options as o
+from everwas.cli.output import print_result, print_results
+from everwas.cli.waiting import writing
+from everwas.client import activity_types
+from everwas.ui.lookups import entities_of
+
+active = o.group("Count some windows, such as those of calls, though the keyboard is idle.")
+Pattern = Annotated[str, typer.Argument(metavar="PATTERN", help="A regular expression for application or title.")]
+
+
+@active.command("add", cls=o.CommandWithoutRepeats)
+def add_rule(
+    context: typer.Context, pattern: Pattern, match_case: o.MatchCase = False, as_json: o.AsJson = False
+) -> None:
+    """Count the windows that match whole, in the past too."""
+    with writing(context.obj) as store:
+        entity_id = store.add_presence_rule(pattern, not match_case)
+    print_result({"entityId": entity_id}, as_json, f"A window that matches {pattern} now counts whole.")
+
+
+@active.command("list", cls=o.CommandWithoutRepeats)
+def list_rules(context: typer.Context, as_json: o.AsJson = False) -> None:
+    """List the rules."""
+    with connect(context.obj) as store:
+        rules = [rule.content for rule in entities_of(store, activity_types.PRESENCE_RULES)]
+    print_results(
+        rules,
+        as_json,
+        ["CASE", "PATTERN"],
+        lambda rule: ("any" if rule.get("ignoreCase") else "exact", rule.get("pattern")),
+    )
+
+
+@active.command("remove", cls=o.CommandWithoutRepeats)
+def remove_rule(context: typer.Context, pattern: Pattern, as_json: o.AsJson = False) -> None:
+    """Remove a rule. No activity is lost."""
+    with writing(context.obj) as store:
+        removed = store.remove_presence_rule(pattern)
+    print_result({"rulesRemoved": removed}, as_json, "Removed the rule.")
