@@ -16,7 +16,7 @@ from everwas import Unavailable, connect
 from everwas.embedded.install import environment_for, ready_dsn
 from everwas.target import Target
 from everwas.ui.clock import Clock
-from everwas.web import activity, entity, records
+from everwas.web import activity, changes, entity, records
 from everwas.web.guard import Guard
 from everwas.web.site import Site, no_such_page
 
@@ -28,7 +28,8 @@ def serve(target: Target, port: int | None, clock: Clock, timeout: float, announ
     connect(target).close()
     dsn, key = ready_dsn(target), secrets.token_urlsafe(24)
     with _listener(port) as listener, environment_for(target), Site(dsn, clock, timeout) as site:
-        routes = [site.route(path, view) for part in (activity, records, entity) for path, view in part.VIEWS.items()]
+        parts = (activity, records, entity, changes)
+        routes = [site.route(path, view) for part in parts for path, view in part.VIEWS.items()]
         static = Mount("/static", StaticFiles(directory=Path(__file__).with_name("static")))
         pages = Starlette(routes=[*routes, static], exception_handlers={HTTPException: no_such_page})
         bound = listener.getsockname()[1]

@@ -1,98 +1,129 @@
-"""The views of types, their entities, and the latest changes."""
+"""The views of the types, and of one type's records as a table."""
 
-import functools
-import itertools
 from collections.abc import Callable, Iterator
-from contextlib import suppress
+from decimal import Decimal
+from itertools import zip_longest
 from typing import Any
-from uuid import UUID
 
 from starlette.responses import Response
 
-from everwas import Gone, Invalid, NotFound
-from everwas.client import exact_json
-from everwas.client.exact_json import json_text
-from everwas.ui.lookups import find_type
-from everwas.web.site import Visit
+from everwas import Invalid
+from everwas.ui.lookups import redactions_of
+from everwas.ui.spreadsheet import csv_lines
+from everwas.web.catalog import Catalog
+from everwas.web.conditions import TESTS, Condition
+from everwas.web.record_types import Field, RecordType, escaped
+from everwas.web.selection import STATES, Row, Selection
+from everwas.web.showing import plain
+from everwas.web.site import Visit, csv_file
 
-_PAGE_SIZE, _MOST_FIELDS, _MOST_COLUMNS = 50, 200, 10
-_PLAIN_KEYS = {"type", "nullable", "required", "fields", "items"}
-
-
-def type_namer(visit: Visit) -> Callable[[UUID | None], str | None]:
-    @functools.cache
-    def name_of(schema_version_id: UUID | None) -> str | None:
-        with suppress(Gone):
-            if schema_version_id:
-                return str(visit.store.get_version(schema_version_id).content["resourceName"])
-        return None
-
-    return name_of
+_PAGE_SIZE, _MOST_CONDITIONS = 50, 20
 
 
 def types(visit: Visit) -> Response:
     listing = visit.store.list_entities("entity_schema", page_size=4 * _PAGE_SIZE, after=visit.asked("after"))
-    return visit.page("types.html", page=listing.page())
+    return Catalog(visit).page("types.html", page=listing.page())
 
 
 def sizes(visit: Visit) -> Response:
     return visit.page("panels/sizes.html", stats=visit.store.stats())
 
 
-def _definitions(path: str, definition: dict[str, Any]) -> Iterator[tuple[str, dict[str, Any], dict[str, Any]]]:
-    """Each field at any depth, with its constraints."""
-    if path:
-        yield path, definition, {key: value for key, value in definition.items() if key not in _PLAIN_KEYS}
-    for name, field in definition.get("fields", {}).items():
-        yield from _definitions(f"{path}/{name}", field)
-    if "items" in definition:
-        yield from _definitions(f"{path}/*", definition["items"])
+def _pointer(given: str) -> str:
+    """A top-level field may also be given by its name."""
+    return given if given[:1] in ("", "/") else f"/{escaped(given)}"
 
 
-def _filters(visit: Visit, fields: dict[str, Any]) -> dict[str, Any]:
-    name, text = visit.asked("field"), visit.asked("value")
-    if name is None or text is None:
-        return {}
-    if visit.asked("test") == "contains":
-        return {"matching": f'$.{json_text(name)} like_regex {json_text(text)} flag "iq"'}
-    if fields.get(name, {}).get("type") in ("string", "reference"):
-        return {"containing": {name: text}}
-    try:
-        return {"containing": {name: exact_json.loads(text)}}
-    except (ValueError, ArithmeticError, RecursionError):
-        raise Invalid(f"{name} holds no text, so write its value as JSON, such as 12 or true.") from None
+def _conditions(visit: Visit) -> list[Condition]:
+    given = (visit.request.query_params.getlist(name) for name in ("field", "test", "value"))
+    every = (Condition(_pointer(name), test or "is", value) for name, test, value in zip_longest(*given, fillvalue=""))
+    return [condition for condition in every if not condition.is_blank]
+
+
+def _selection(catalog: Catalog, of_type: RecordType) -> Selection:
+    asked, conditions = catalog.visit.asked, _conditions(catalog.visit)
+    sort, state = of_type.fields.get(_pointer(asked("sort") or "")), asked("show") or "current"
+    if asked("sort") and not (sort and sort.is_sortable):
+        raise Invalid(f"{of_type.name} cannot be sorted by {asked('sort')}.")
+    if state not in STATES:
+        raise Invalid(f"The parameter show is one of {', '.join(STATES)}.")
+    if len(conditions) > _MOST_CONDITIONS:
+        raise Invalid(f"A table takes {_MOST_CONDITIONS} conditions.")
+    return Selection(catalog, of_type, conditions, state, sort, descending=asked("descending") is not None)
 
 
 def table(visit: Visit, resource_name: str) -> Response:
-    if (schema := find_type(visit.store, resource_name)) is None:
-        raise NotFound(f"There is no type {resource_name}.")
-    fields, sort = schema.content["fields"], visit.asked("sort")
-    listing = visit.store.list_entities(
-        resource_name=resource_name,
-        order_by=sort and f"/{sort.replace('~', '~0').replace('/', '~1')}",
-        descending=visit.asked("descending") is not None,
-        page_size=_PAGE_SIZE,
-        after=visit.asked("after"),
-        **_filters(visit, fields),
-    )
-    return visit.page(
+    catalog = Catalog(visit)
+    of_type, conditions = catalog.type_named(resource_name), _conditions(visit)[: _MOST_CONDITIONS + 1]
+    page_no, rows, mistake = max(int(visit.asked("page") or 1), 1), [], None
+    try:
+        rows = _selection(catalog, of_type).page((page_no - 1) * _PAGE_SIZE, _PAGE_SIZE + 1)
+    except Invalid as error:
+        mistake = error.detail
+    catalog.look_up(value for row in rows for value in row.content.values())
+
+    def without(unwanted: Condition) -> str:
+        kept = [condition for condition in conditions if condition is not unwanted]
+        return visit.link(None, page=None, **{part: [getattr(each, part) for each in kept] for part in vars(unwanted)})
+
+    response = catalog.page(
         "table.html",
-        schema=schema,
-        columns=dict(sorted(fields.items(), key=lambda field: not field[1]["required"])[:_MOST_COLUMNS]),
-        definitions=list(itertools.islice(_definitions("", schema.content), _MOST_FIELDS)),
-        indexes=visit.store.list_indexes(resource_name),
-        page=listing.page(),
+        type=of_type,
+        conditions=conditions,
+        without=without,
+        tests=TESTS,
+        states=STATES,
+        sorted_by=_pointer(visit.asked("sort") or ""),
+        mistake=mistake,
+        is_redacted=lambda row: bool(redactions_of(visit.store, row.entity_id)),
+        rows=rows[:_PAGE_SIZE],
+        page_no=page_no,
+        skipped=(page_no - 1) * _PAGE_SIZE,
+        has_more=len(rows) > _PAGE_SIZE,
     )
+    response.status_code = 400 if mistake else 200
+    return response
 
 
-def changes(visit: Visit) -> Response:
-    listing = visit.store.audit_log(visit.asked("after") or 0, page_size=_PAGE_SIZE, descending=True)
-    return visit.page("changes.html", page=listing.page(), type_name=type_namer(visit))
+def count(visit: Visit, resource_name: str) -> Response:
+    catalog = Catalog(visit)
+    shown, archived = _selection(catalog, catalog.type_named(resource_name)).counts()
+    to_archived = visit.link(f"/types/{resource_name}", show="archived")
+    return visit.page("panels/count.html", shown=shown, archived=archived, to_archived=to_archived)
+
+
+def download(visit: Visit, resource_name: str) -> Response:
+    """A column for each field. A reference has two: its target's name, and the id that is stored."""
+    catalog = Catalog(visit)
+    of_type = catalog.type_named(resource_name)
+    batches = _selection(catalog, of_type).batches()
+    references = {field.name for field in of_type.columns if field.kind == "reference"}
+
+    def headings(field: Field) -> list[str]:
+        return [field.label, f"{field.label} (id)"] if field.name in references else [field.label]
+
+    def cells(row: Row) -> Iterator[Any]:
+        for field in of_type.columns:
+            value: Any = row.content.get(field.name)
+            if field.name in references:
+                yield (named := catalog.named_now(value)) and named.text
+            # A number stays one, so that its minus is not taken for the start of a formula.
+            yield Decimal(value) if type(value) in (int, Decimal) else None if value is None else plain(value)
+        yield from (row.entity_id, row.recorded_at.astimezone(visit.clock.zone).isoformat(), plain(row.is_archived))
+
+    def rows() -> Iterator[list[Any]]:
+        for batch in batches:
+            catalog.look_up(row.content.get(name) for row in batch for name in references)
+            yield from (list(cells(row)) for row in batch)
+
+    names = [heading for field in of_type.columns for heading in headings(field)]
+    return csv_file(resource_name, csv_lines([*names, "(entity id)", "(saved at)", "(archived)"], rows()))
 
 
 VIEWS: dict[str, Callable[..., Response]] = {
     "/types": types,
     "/types/{resource_name}": table,
+    "/types/{resource_name}/count": count,
+    "/types/{resource_name}/csv": download,
     "/sizes": sizes,
-    "/changes": changes,
 }

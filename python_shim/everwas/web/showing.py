@@ -2,6 +2,7 @@
 
 import re
 import shlex
+from decimal import Decimal
 
 import jinja2
 from rich.filesize import decimal
@@ -10,13 +11,37 @@ from everwas.client import exact_json
 from everwas.ui.activity_csv import text_of
 from everwas.ui.clock import show_duration, show_hours
 
-_ID = re.compile(r"[0-9a-f]{8}-[0-9a-f]{4}-7[0-9a-f]{3}-[0-9a-f]{4}-[0-9a-f]{12}", re.IGNORECASE)
 _WEB_ADDRESS = re.compile(r"https?://[^\s<>\"]{1,1000}", re.IGNORECASE)
 
 
 def cut(text: object, most: int = 120) -> str:
     written = str(text)
     return written if len(written) <= most else f"{written[: most - 1]}…"
+
+
+def plain(value: object) -> str:
+    """A text as it is, a number with its stored digits, and anything else as JSON."""
+    if isinstance(value, Decimal):
+        return f"{value:f}"
+    return value if isinstance(value, str) else exact_json.json_text(value)
+
+
+class Room:
+    """How much more stored text a page may show. It bounds a page on which every single value is short."""
+
+    def __init__(self) -> None:
+        self.renew()
+
+    def renew(self) -> str:
+        """For the next part of a page. A template prints what this returns."""
+        self.left = 60_000
+        return ""
+
+    def fit(self, text: str, most: int) -> str:
+        shown = cut(text, max(min(most, self.left), 20))
+        # The markup around it takes room too.
+        self.left -= len(shown) + 30
+        return shown
 
 
 def _command_to_categorise(key: str, key_name: str) -> str:
@@ -31,9 +56,11 @@ TEMPLATES = jinja2.Environment(
     undefined=jinja2.StrictUndefined,
     trim_blocks=True,
     lstrip_blocks=True,
+    extensions=["jinja2.ext.loopcontrols"],
 )
 TEMPLATES.filters |= {
     "cut": cut,
+    "plain": plain,
     "json": exact_json.json_text,
     "day": lambda moment, clock: clock.show_day(moment),
     "hours": show_hours,
@@ -44,6 +71,6 @@ TEMPLATES.filters |= {
     "command_to_categorise": _command_to_categorise,
 }
 TEMPLATES.tests |= {
-    "id": lambda value: isinstance(value, str) and bool(_ID.fullmatch(value)),
     "web_address": lambda value: isinstance(value, str) and bool(_WEB_ADDRESS.fullmatch(value)),
+    "place": str.isdigit,
 }

@@ -28,14 +28,17 @@ class Visit:
     request: Request
     store: Store
     clock: Clock
+    connection: psycopg.Connection[Any]
+    """The store's own, for reading the public tables."""
 
     def asked(self, name: str) -> str | None:
         return self.request.query_params.get(name) or None
 
     def link(self, path: str | None = None, **changes: object) -> str:
         """This address with some changes, from its first page. None removes a parameter."""
-        query = {**self.request.query_params, "after": None, **changes}
-        written = urlencode({name: value for name, value in query.items() if value is not None})
+        given = self.request.query_params
+        query = {**{name: given.getlist(name) for name in given}, "after": None, **changes}
+        written = urlencode({name: value for name, value in query.items() if value is not None}, doseq=True)
         return f"{path or self.request.url.path}{written and '?'}{written}"
 
     def page(self, template: str, **values: Any) -> Response:
@@ -97,21 +100,22 @@ class Site:
 
     def _run(self, view: Callable[..., Response], request: Request) -> Response:
         with ExitStack() as transaction:
-            store = transaction.enter_context(self._transaction())
-            response = view(Visit(request, store, self._clock), **request.path_params)
+            connection = transaction.enter_context(self._transaction())
+            visit = Visit(request, Store(connection, decimals=True), self._clock, connection)
+            response = view(visit, **request.path_params)
             if isinstance(response, Download):
                 response.held.push(transaction.pop_all())
             return response
 
     @contextmanager
-    def _transaction(self) -> Iterator[Store]:
+    def _transaction(self) -> Iterator[psycopg.Connection[Any]]:
         with self._pool.connection() as connection:
             self._busy.add(connection)
             try:
                 connection.execute("SET TRANSACTION ISOLATION LEVEL REPEATABLE READ, READ ONLY")
                 limit = str(math.ceil(1000 * self._timeout))
                 connection.execute("SELECT set_config('statement_timeout', %s, true)", [limit])
-                yield Store(connection)
+                yield connection
             finally:
                 self._busy.discard(connection)
 

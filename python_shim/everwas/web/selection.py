@@ -1,0 +1,140 @@
+"""The records of a table that pass its conditions: a page of them, their count, or all in batches."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from datetime import datetime
+from typing import Any
+from uuid import UUID
+
+from psycopg import sql
+
+from everwas.client.exact_json import json_text
+from everwas.web.catalog import Catalog
+from everwas.web.conditions import Condition, Test, as_test
+from everwas.web.record_types import Field, RecordType
+
+STATES = {"current": "Not archived", "archived": "Archived", "all": "All"}
+_LARGEST_PAGE = 1000
+_IS_ARCHIVED = sql.SQL("((SELECT true FROM everwas.archived_versions a WHERE a.version_id = v.version_id) IS TRUE)")
+# PostgreSQL reads a recursive query only as far as it must, so this asks for no more pages than it needs.
+_LISTED = sql.SQL("""
+    WITH RECURSIVE v AS (
+        SELECT * FROM everwas.list_entities({arguments})
+        UNION ALL
+        SELECT l.* FROM (SELECT v.next FROM v LIMIT 1) last,
+                        everwas.list_entities({arguments}, after => last.next) l
+        WHERE last.next IS NOT NULL)
+    SELECT {columns} FROM v WHERE {passes} {order}""")
+# Where no index narrows the search, the planner counts these tables far sooner than a list can be read.
+_COUNTED = sql.SQL("""
+    SELECT count(*) FILTER (WHERE a.version_id IS NULL), count(a.version_id)
+    FROM everwas.entities e
+    LEFT JOIN everwas.versions v ON v.version_id = e.current_version_id
+    LEFT JOIN everwas.archived_versions a ON a.version_id = e.current_version_id
+    WHERE e.schema_id = {} AND {}""")
+
+
+@dataclass(frozen=True)
+class Row:
+    entity_id: UUID
+    schema_version_id: UUID
+    recorded_at: datetime
+    content: dict[str, Any]
+    is_archived: bool
+
+
+class Selection:
+    def __init__(
+        self,
+        catalog: Catalog,
+        of_type: RecordType,
+        conditions: Sequence[Condition],
+        state: str,
+        sort: Field | None,
+        descending: bool,
+    ) -> None:
+        self._catalog, self._type, self._state, self._sort, self._descending = catalog, of_type, state, sort, descending
+        self._tests = [self._by_key(each) or as_test(catalog, of_type, each) for each in conditions]
+        # Compiling a query takes longer than most of these do.
+        catalog.visit.connection.execute("SET LOCAL jit = off")
+
+    def page(self, skipped: int, size: int) -> list[Row]:
+        query = self._listed(self._columns(), skipped + size) + sql.SQL(" OFFSET {} LIMIT {}").format(skipped, size)
+        return self._rows(self._catalog.rows(query))
+
+    def batches(self) -> Iterator[list[Row]]:
+        return map(self._rows, self._catalog.batches(self._listed(self._columns(), None)))
+
+    def counts(self) -> tuple[int, int | None]:
+        """How many records there are, and how many archived ones are left out, if that is known."""
+        if self._shortcuts():
+            [(count,)] = self._catalog.rows(
+                sql.SQL("SELECT count(*) FROM ({}) v").format(self._listed(sql.SQL(""), None))
+            )
+            return count, None
+        passes = _all_of([test.as_sql() for test in self._tests])
+        [(current, archived)] = self._catalog.rows(_COUNTED.format(self._type.schema.entity_id, passes))
+        counts = {"current": (current, archived), "archived": (archived, None), "all": (current + archived, None)}
+        return counts[self._state]
+
+    def _by_key(self, condition: Condition) -> Test | None:
+        """A unique key that is spelt exactly finds its one record, through the index."""
+        place = self._type.fields.get(condition.field)
+        if not place or place.kind != "string" or len(place.steps) > 1 or self._type.table:
+            return None
+        if (condition.test, self._state) != ("is", "current") or [condition.field] not in self._type.keys:
+            return None
+        if not self._catalog.store.find_entity(self._type.name, key := {place.name: condition.value}):
+            return None
+        return Test(f"exists($.{json_text(place.name)} ? (@ == {json_text(condition.value)}))", {"containing": key})
+
+    def _is_indexed(self, pointers: Sequence[str]) -> bool:
+        return self._state == "current" and any(index.paths[0] in pointers for index in self._type.indexes)
+
+    def _shortcuts(self) -> dict[str, Any]:
+        shortcuts = {name: value for test in self._tests for name, value in test.shortcuts.items()}
+        given = shortcuts.pop("containing", {})
+        if self._is_indexed([field.pointer for field in self._type.columns if field.name in given]):
+            shortcuts["containing"] = json_text(given)
+        return shortcuts
+
+    def _columns(self) -> sql.Composed:
+        is_archived = sql.SQL("false") if self._state == "current" else _IS_ARCHIVED
+        return sql.SQL("v.entity_id, v.schema_version_id, v.recorded_at, v.content, {}").format(is_archived)
+
+    def _rows(self, found: list[tuple[Any, ...]]) -> list[Row]:
+        return [
+            Row(entity_id, schema_id, recorded_at, self._type.in_todays_names(content, schema_id), is_archived)
+            for entity_id, schema_id, recorded_at, content, is_archived in found
+        ]
+
+    def _listed(self, columns: sql.Composable, wanted: int | None) -> sql.Composed:
+        paths = [test.predicate for test in self._tests if isinstance(test.predicate, str)]
+        others: list[sql.Composable] = [test.predicate for test in self._tests if not isinstance(test.predicate, str)]
+        others += [_IS_ARCHIVED] * (self._state == "archived")
+        page_size = wanted if wanted and wanted <= _LARGEST_PAGE and not others else None
+        sort, order = self._sort, sql.Composed([])
+        if sort and sort.former_names:
+            # The store sorts by one name, and a renamed column has several.
+            values = sql.SQL(", ").join(sql.SQL("v.content -> {}").format(n) for n in (sort.name, *sort.former_names))
+            direction = sql.SQL("DESC" if self._descending else "ASC")
+            order = sql.SQL("ORDER BY coalesce({0}) {1}, v.entity_id {1}").format(values, direction)
+            sort = page_size = None
+        # Without an index, each page would sort the whole type again.
+        if not sort or self._is_indexed([sort.pointer]):
+            page_size = page_size or _LARGEST_PAGE
+        arguments = {
+            "resource_name": self._type.name,
+            "page_size": page_size,
+            "matching": " && ".join(paths) or None,
+            "order_by": sort and sort.pointer,
+            "descending": self._descending,
+            "include_archived": self._state != "current",
+            **self._shortcuts(),
+        }
+        given = sql.SQL(", ").join(sql.SQL("{} => {}").format(sql.Identifier(n), v) for n, v in arguments.items())
+        return _LISTED.format(arguments=given, columns=columns, passes=_all_of(others), order=order)
+
+
+def _all_of(predicates: Sequence[sql.Composable]) -> sql.Composed:
+    return sql.SQL(" AND ").join([sql.SQL("true"), *predicates])

@@ -1,0 +1,194 @@
+"""A type's records as a table, in a real browser: finding, counting, paging and downloading them."""
+
+import csv
+from urllib.parse import urlencode
+
+import pytest
+
+import everwas
+from tests.support.browser import chromium, opened, serving, settled, visit
+from tests.support.cluster import connect
+from tests.support.data import field
+from tests.support.shop import ORDER_FIELDS, shop
+from tests.support.tables import POLICIES
+
+PARTS = 1130
+
+
+@pytest.fixture(scope="module")
+def filled(cluster, template):
+    """One store for all these tests, since they only read."""
+    dsn = cluster.database(f"TEMPLATE {template}")
+    with everwas.connect(dsn) as store, connect(dsn) as db:
+        made = shop(store)
+        store.define_type("parts", {"serial": field("string"), "size": field("integer"), "@old": field("string")})
+        store.define_index("parts", ["/serial"], is_unique=True)
+        parts = [{"serial": f"n{n:04}", "size": n % 100, "@old": "x"} for n in range(PARTS + 1)]
+        store.archive_entity(store.put_entities("parts", ["/serial"], parts)[-1].entity_id)
+        store.define_type("parts", {"serial": field("string"), "size": field("integer")})
+        store.archive_entity(made.globex.entity_id)
+        store.redact(made.globex.entity_id, {"email": "erased"})
+        store.set_writers("parallel")
+        db.execute(f"{POLICIES}, (3, 'Zoe', 9.50); SELECT everwas.track_table('policies')")
+        db.execute("ALTER TABLE policies RENAME holder TO insured")
+        db.execute("""SELECT everwas.track_table('policies', renamed => '{"holder": "insured"}')""")
+        db.execute("INSERT INTO policies VALUES (4, 'Cy', 199); DELETE FROM policies WHERE id = 2")
+    made.dsn = dsn
+    yield made
+    cluster.drop(dsn)
+
+
+@pytest.fixture(scope="module")
+def page(filled):
+    with serving(filled.dsn) as address, chromium() as browser:
+        yield opened(browser, address)
+
+
+def table(name, *conditions, **more):
+    pairs = [pair for each in conditions for pair in zip(("field", "test", "value"), each, strict=True)]
+    return f"/types/{name}?{urlencode([*pairs, *more.items()])}"
+
+
+def column(page, no=1):
+    return page.locator(f".entities td:nth-child({no})").all_inner_texts()
+
+
+def click(page, selector):
+    with page.expect_navigation():
+        page.click(selector)
+    return settled(page)
+
+
+def downloaded(page):
+    with page.expect_download() as download:
+        page.click("a:text-is('CSV')")
+    with download.value.path().open(encoding="utf-8-sig", newline="") as file:
+        return list(csv.DictReader(file))
+
+
+def test_keys_come_first_every_field_can_be_filtered_and_references_have_names(page):
+    visit(page, "/types/orders")
+    headings = page.locator(".entities th").all_inner_texts()
+    assert (headings[0], set(headings)) == ("order_reference", {*ORDER_FIELDS, "Saved"})
+    offered = page.locator("[name=field] option").all_inner_texts()
+    assert set(offered) == {"Any field", *ORDER_FIELDS, "lines › sku", "lines › quantity"}
+    assert column(page, headings.index("customer") + 1) == [*["C1 · Acme Tools"] * 2, "C2 · Globex archived"]
+    assert column(page, headings.index("total") + 1) == ["129.90", "1990", "-5"]
+    assert column(page, headings.index("Saved") + 1)[0].endswith(" UTC")
+    assert page.locator(f".entities td:nth-child({headings.index('token') + 1}) a").count() == 0
+
+
+@pytest.mark.parametrize(
+    ("condition", "expected"),
+    [
+        (("/customer", "is", "acme tools"), "A-1 A-2"),
+        (("/customer", "is", "Acme"), "A-1 A-2"),
+        (("/customer", "is", "C1 · Acme Tools"), "A-1 A-2"),
+        (("/customer", "contains", "glob"), "G-3"),
+        (("/customer", "is not", "c1"), "G-3"),
+        (("/customer", "is", "nobody"), ""),
+        (("/payer", "is", "C1"), "G-3"),
+        (("", "contains", "acme"), "A-1 A-2 G-3"),
+        (("", "contains", "door code"), "A-1"),
+        (("", "is", "1990"), "A-2"),
+        (("/total", "contains", "99"), "A-2"),
+        (("/total", "contains", ".90"), "A-1"),
+        (("/total", "is", " 129.9 "), "A-1"),
+        (("/total", "at most", "129.9"), "A-1 G-3"),
+        (("/total", "above", "129.9"), "A-2"),
+        (("/city", "is", "null"), "A-2"),
+        (("/paid", "is", "null"), "G-3"),
+        (("/tags", "is empty", ""), "G-3"),
+        (("/extra", "is not empty", ""), "A-2"),
+        (("/tags", "is", "loan"), "A-1"),
+        (("/tags", "lacks", "RUSH"), "A-2 G-3"),
+        (("/extra", "is", "7"), "A-2"),
+        (("/lines/quantity", "at least", "8"), "A-1"),
+        (("/city", "is", " ålesund\u00a0nord "), "A-1"),
+        (("/city", "contains", "=1+"), "G-3"),
+        (("/city", "contains", "\".*\\'%s{}"), ""),
+        (("order_reference", "is", "A-2"), "A-2"),
+        (("/order_reference", "is", "a-2 "), "A-2"),
+        (("/paid", "is", "False"), "A-2"),
+        (("/due", "is", "2026-03"), "A-1"),
+        (("/due", "above", "2026-03"), "A-2"),
+        (("/placed", "is", "2026-02-28"), "A-1"),
+        (("/placed", "at least", "2026-03-01 00:30"), "A-2"),
+    ],
+)
+def test_a_condition_finds_and_counts_its_matches(page, condition, expected):
+    visit(page, table("orders", condition))
+    assert " ".join(column(page)) == expected
+    assert page.inner_text(".count").split()[0] == str(len(expected.split()))
+
+
+def test_any_id_of_a_target_finds_its_referrers_whichever_version_they_name(page, filled):
+    for any_id in (filled.acme.entity_id, filled.acme.version_id, str(filled.old_acme.version_id).upper()):
+        assert column(visit(page, table("orders", ("/customer", "is", any_id)))) == ["A-1", "A-2"]
+
+
+def test_conditions_add_up_and_a_mistake_keeps_the_form(page):
+    visit(page, "/types/parts")
+    for name, test, value in [("size", "at least", "10"), ("size", "below", "12"), ("serial", "contains", "N01")]:
+        page.select_option(".conditions p:last-child [name=field]", label=name)
+        page.select_option(".conditions p:last-child [name=test]", test)
+        page.fill(".conditions p:last-child [name=value]", value)
+        click(page, "button")
+    assert column(page) == ["n0110", "n0111"]
+    assert click(page, ".conditions p:nth-child(3) a").inner_text(".count") == "24 records"
+    page.fill(".conditions p:first-child [name=value]", "ten")
+    assert "size holds numbers" in click(page, "button").inner_text("[role=alert]")
+    assert [each.input_value() for each in page.locator("[name=value]").all()] == ["ten", "12", ""]
+
+
+def test_pages_lead_forth_and_back(page):
+    assert visit(page, "/types/parts").inner_text(".count") == "1,130 records, and 1 archived"
+    for _ in range(2):
+        click(page, "th a:text('serial')")
+    assert column(click(page, "text=Next page"))[0] == "n1079"
+    assert column(click(page, "text=Previous page"))[0] == "n1129"
+    for more in ({"sort": "serial"}, {"sort": "size"}, {}):
+        visit(page, table("parts", page=23, **more))
+        assert (len(column(page)), page.locator("[rel=next]").count()) == (30, 0)
+        assert "1,101 to 1,130" in page.inner_text(".pager")
+
+
+def test_the_download_has_all_rows_as_filtered_and_sorted(page):
+    rows = downloaded(visit(page, table("parts", ("/size", "is not", "0"), sort="serial", descending=1, page=2)))
+    assert [row["serial"] for row in rows] == [f"n{n:04}" for n in reversed(range(PARTS)) if n % 100]
+    assert list(rows[0]) == ["serial", "size", "'@old", "(entity id)", "(saved at)", "(archived)"]
+
+
+def test_the_download_has_names_and_exact_numbers_and_no_formula(page, filled):
+    first, _, third = downloaded(visit(page, "/types/orders"))
+    assert (first["customer"], first["customer (id)"]) == ("C1 · Acme Tools", str(filled.old_acme.version_id))
+    assert (first["total"], first["note"], first["tags"]) == ("129.90", filled.first["note"], '["loan","rush"]')
+    assert (third["total"], third["city"], third["paid"]) == ("-5", "'=1+1", "")
+
+
+def test_archived_and_redacted_records_are_marked(page):
+    assert column(visit(page, "/types/customers")) == ["C1"]
+    assert column(click(page, ".count a")) == ["C2 archived redacted"]
+    assert click(page, ".choice a:text-is('All')").inner_text(".count") == "2 records"
+
+
+def test_a_tracked_table_is_shown_by_its_columns_of_today(page):
+    assert "Tracks the table public.policies, by id" in visit(page, "/types").inner_text(".entries")
+    visit(page, table("policies", sort="insured", descending=1))
+    assert page.locator(".entities th").all_inner_texts() == ["id", "insured", "premium", "Saved"]
+    assert (column(page, 2), column(page, 3)) == (["Zoe", "Cy", "Ann"], ["9.50", "199", "10"])
+    assert [(row["id"], row["insured"]) for row in downloaded(page)] == [("3", "Zoe"), ("4", "Cy"), ("1", "Ann")]
+    assert column(visit(page, table("policies", ("/insured", "is", "ann")))) == ["1"]
+    assert column(visit(page, table("policies", ("/premium", "at least", "10"), sort="_id"))) == ["1", "4"]
+    click(visit(page, table("policies", show="archived")), ".entities td a")
+    assert "deleted from its table" in page.inner_text(".note")
+
+
+def test_the_rows_do_not_wait_for_their_count(page):
+    held = []
+    with page.expect_request("**/count"):
+        page.route("**/count", lambda route: held.append(route), times=1)
+        page.goto("/types/parts")
+    assert (len(column(page)), page.inner_text(".count")) == (50, "Counting…")
+    held[0].continue_()
+    assert settled(page).inner_text(".count").startswith("1,130")
