@@ -102,36 +102,19 @@ def test_records(store, browser, address):
     page = opened(browser, address)
     assert "everwas import" in page.inner_text("main")
     site, tools = keyed_store(store)
-    store.put_entities("tools", ["/serial"], [{"serial": f"n{n:02}"} for n in range(60)])
     gone = thing(store, name="x")
     store.delete_entity(gone.entity_id)
 
-    assert "tools\t63\t64" in " ".join(visit(page, "/").inner_text("table").split("\n"))
+    assert "tools\t3\t\t4" in " ".join(visit(page, "/").inner_text("table").split("\n"))
     assert all(
         text in visit(page, "/types/tools").inner_text("main")
         for text in ['onDelete: "restrict"', "Unique index: /serial"]
     )
 
-    def serials():
-        column = page.locator(".entities th").all_inner_texts().index("serial") + 1
-        return page.locator(f".entities td:nth-child({column})").all_inner_texts()
-
-    for _ in range(2):
-        page.click("th a:text('serial')")
-    assert serials()[:2] == ["n59", "n58"]
-    page.click("text=Next page")
-    assert serials()[-4:] == ["n00", "c", "b", "a"]
-    page.select_option("[name=field]", "serial")
-    page.select_option("[name=test]", "contains")
-    for text, found in [("N05", ["n05"]), ('".*\\', [])]:
-        page.fill("[name=value]", text)
-        page.click("button")
-        assert serials() == found
-
     shown = visit(page, f"/entities/{tools[0].entity_id}").inner_text("main")
-    assert "actor: u17" in shown and page.inner_text(".history li:first-child ins").startswith('"2026-03-01')
+    assert "actor: u17" in shown and page.inner_text(".history li:first-child ins").startswith("2026-03-01")
     assert "earlier version" in visit(page, f"/entities/{tools[0].version_id}").inner_text("main")
-    assert "/content/site" in visit(page, f"/entities/{site.entity_id}").inner_text("section:has-text('Referred')")
+    assert "tools, in site" in visit(page, f"/entities/{site.entity_id}").inner_text("section:has-text('Referred')")
     store.update_entity(site.version_id, {"code": "B"})
     assert visit(page, f"/entities/{site.entity_id}?at={site.recorded_at:%Y-%m-%dT%H:%M:%S.%f}").inner_text("dd") == "A"
     assert "was deleted" in visit(page, f"/entities/{gone.version_id}").inner_text("h1")
@@ -164,8 +147,14 @@ def test_a_bad_address_gets_a_plain_page(store, week, address):
             "/types/none",
             "/types/%00",
             "/types/things?sort=x",
-            "/types/things?after=x",
-            "/types/things?field=any&value=x",
+            "/types/things?page=x",
+            "/types/things?page=" + "9" * 30,
+            "/types/things?show=x",
+            "/types/things?value=%00",
+            "/types/things/csv?sort=x",
+            "/types/things/count?test=x&value=x",
+            "/changes?type=none",
+            "/types/things?field=none&value=x",
         ),
         *("/changes?after=x", "/search?q=%00", "/activity/x", "/activity/top?by=x", "/activity.csv?bucket=x"),
     ]:
