@@ -66,8 +66,11 @@ def format_2(cluster, release_of):
     cluster.install(dsn, release_of(2))
     with connect(dsn) as db:
         # The referee reads these.
-        for table in ("archived_versions", "closed_versions"):
-            db.execute(f"CREATE TABLE everwas.{table} (version_id uuid)")
+        db.execute("""
+            CREATE TABLE everwas.archived_versions (version_id uuid);
+            CREATE TABLE everwas.closed_versions (version_id uuid);
+            CREATE TABLE everwas.table_types (schema_id uuid, excluded text[], renamed jsonb);
+            CREATE TABLE everwas.row_keys (entity_id uuid, key text)""")
     return conninfo_to_dict(dsn)["dbname"]
 
 

@@ -18,13 +18,15 @@ from tests.support.writer import Writer
 UNMODELLED_ROUTINES = {
     "restore": "needs an empty store, so nothing can write beside it",
     "new_id": "writes nothing",
+    "track_rows": "is the trigger behind the model's statements",
 }
 UNMODELLED_ARGUMENTS = {
     "context": "stands in for the setting, which every transaction here has",
+    "history": "brings times and contexts from before the store, and only to a type that no one else can see yet",
     "matching": "is a jsonpath, which PostgreSQL evaluates",
 }
 OUTCOMES = ["new", "retry", "left out", "unchanged", "grown", "reverted", "archived", "left"]
-RULES = ["UNIQUE-1", "REFERENCE-1", "REFERENCE-2", "SCHEMA-15", "SCHEMA-16", "ACTIVITY-3"]
+RULES = ["UNIQUE-1", "REFERENCE-1", "REFERENCE-2", "SCHEMA-15", "SCHEMA-16", "ACTIVITY-3", "TABLE-1"]
 MAY_WRITE = """
     SELECT proname,
            ARRAY(SELECT name FROM unnest(proargnames, proargmodes) a (name, mode) WHERE coalesce(mode, 'i') = 'i')
@@ -34,8 +36,9 @@ MAY_WRITE = """
 def test_the_model_has_every_routine_that_writes_with_all_its_arguments(db):
     """The random tests call all that the model has, and each fails unless every one of those succeeded in it."""
     stored = dict(db.execute(MAY_WRITE).fetchall())
-    assert set(stored) == {*ROUTINES, *UNMODELLED_ROUTINES}, "see tests/support/model/__init__.py"
-    for name, routine in ROUTINES.items():
+    routines = {name: routine for name, routine in ROUTINES.items() if not routine.sql}
+    assert set(stored) == {*routines, *UNMODELLED_ROUTINES}, "see tests/support/model/__init__.py"
+    for name, routine in routines.items():
         _, *modelled = inspect.signature(routine.apply).parameters
         assert set(stored[name]) - set(UNMODELLED_ARGUMENTS) == set(modelled), name
 

@@ -5,10 +5,13 @@ from collections import Counter
 
 from psycopg.types.string import TextLoader
 
-from tests.support.cluster import connect, value
+from tests.support.cluster import connect
 from tests.support.model import ROUTINES, Call, Model
 from tests.support.model.migrating import CREATE_TRANSFORMS
+from tests.support.model.statements import CREATE_CAP
+from tests.support.model.tables import CREATE_TABLES
 from tests.support.serial_order import Search
+from tests.support.table_checks import TABLE_PARTS, check_tables, expected_faults
 from tests.support.transactions import MEMBERS, VERSION_JSON, WITNESS, Session, Transaction
 
 _TABLES = "SELECT oid::regclass::text FROM pg_class WHERE relnamespace = 'everwas'::regnamespace AND relkind = 'r'"
@@ -39,7 +42,7 @@ _PARTS = {
         "SELECT is_parallel, to_jsonb(w) -> 'notifies' IS DISTINCT FROM 'false' FROM everwas.writer_turn w",
         lambda m: [(m.settings["mode"] == "parallel", m.settings["notify"])],
     ),
-}
+} | TABLE_PARTS
 _FEED = """
     SELECT seq, kind, entity_id,
            coalesce(version_id::text, path, CASE kind WHEN 'redacted' THEN rank() OVER alike END::text), context
@@ -56,7 +59,7 @@ class Referee:
     def __init__(self, dsn):
         self.dsn, self.model, self.feed, self.seen, self.succeeded = dsn, Model(), [], Counter(), Counter()
         self.connect()
-        self.db.execute((WITNESS + CREATE_TRANSFORMS).encode())
+        self.db.execute((WITNESS + CREATE_TRANSFORMS + CREATE_CAP + CREATE_TABLES).encode())
 
     def connect(self):
         self.db, self.session = connect(self.dsn), Session(self.dsn)
@@ -67,12 +70,15 @@ class Referee:
         self.session.db.close()
 
     def verify(self):
-        assert value(self.db, "SELECT json_agg(f) FROM everwas.verify() f") is None
+        faults = self.db.execute("SELECT check_name, entity_id, detail FROM everwas.verify()").fetchall()
+        assert Counter(fault[:2] for fault in faults) == Counter(expected_faults(self.model)), faults
+        check_tables(self.db, self.model)
 
     def start_afresh(self):
         self.verify()
         tables = {table for (table,) in self.db.execute(_TABLES)} - _NOT_DATA
         deletions = "".join(f"DELETE FROM {table};" for table in tables)
+        self.db.execute(CREATE_TABLES.encode())
         self.db.execute(f"SET session_replication_role = replica; {deletions} RESET session_replication_role")
         settings, self.model, self.feed = self.model.settings, Model(), []
         self.model.settings = settings
@@ -87,7 +93,12 @@ class Referee:
 
     def keep_mode(self, mode):
         if self.model.settings["mode"] != mode:
+            self.untrack()
             self.run(Call("set_writers", mode=mode))
+
+    def untrack(self):
+        if tracked := [name for name, table in self.model.tables.items() if table.type_name]:
+            self.run(*(Call("untrack_table", tracked=name) for name in tracked))
 
     def judge(self, transactions):
         """Takes all that has run since the last time, once it has ended."""

@@ -13,6 +13,7 @@ from psycopg.types.string import TextLoader
 
 from tests.support.cluster import connect
 from tests.support.concurrency import ISOLATIONS
+from tests.support.model.statements import ERRORS
 
 MEMBERS = ["entityId", "versionId", "previousVersionId", "category", "schemaVersionId", "content"]
 VERSION_JSON = """json_build_array(v.entity_id, v.version_id, v.previous_version_id, v.category, v.schema_version_id,
@@ -91,13 +92,15 @@ def some_transaction(writer, isolation, most_calls, first_routine=None):
         return Transaction(first, isolation=isolation, job=writer.job())
     more = (writer.call() for _ in range(writer.random.randrange(most_calls)))
     calls = [first, *(call for call in more if not call.routine.is_procedure)]
+    # A replica's writes pass a table's triggers by.
+    openings = _OPENINGS[:1] if writer.may_meet_tracking() else _OPENINGS
     return Transaction(
         *calls,
         isolation=isolation,
         job=writer.job(),
         undoes={n for n in range(len(calls)) if writer.chance(0.1)} if writer.chance(0.6) else None,
         commits=writer.chance(0.93),
-        opening=writer.random.choice(_OPENINGS) if writer.chance(0.15) else "SELECT",
+        opening=writer.random.choice(openings) if writer.chance(0.15) else "SELECT",
     )
 
 
@@ -164,18 +167,19 @@ class Session:
     def _call(self, transaction, call):
         attempt = self._attempt = Attempt(call, next(_clock))
         transaction.attempts.append(attempt)
-        verb = "CALL" if call.routine.is_procedure else "SELECT * FROM"
-        names = ", ".join(f'"{name}" => %s' for name in call.arguments)
         try:
-            cursor = self.db.execute(f"{verb} everwas.{call.name}({names})", list(map(sent, call.arguments.values())))
+            cursor = self.db.execute(*_query(call))
         except psycopg.Error as error:
-            if not (error.sqlstate or "").startswith("PT"):
+            if error.sqlstate in ERRORS:
+                attempt.problem = {"status": error.sqlstate, "detail": str(error)}
+            elif (error.sqlstate or "").startswith("PT"):
+                attempt.problem = json.loads(error.diag.message_detail)
+            else:
                 error.add_note(repr(transaction))
                 raise
-            attempt.problem = json.loads(error.diag.message_detail)
         else:
-            rows = _foreseeable(cursor.fetchall())
-            if [column.name for column in cursor.description] == [call.name]:
+            rows = _foreseeable(cursor.fetchall()) if cursor.description else None
+            if [column.name for column in cursor.description or []] == [call.name]:
                 attempt.result = None if rows[0][call.name] == "" else rows[0][call.name]
             else:
                 attempt.result = rows[0] if call.routine.is_procedure else rows
@@ -189,6 +193,14 @@ class Session:
             self._attempt.changed.add(self._attempt.written[-1]["entityId"])
         elif kind == "changed":
             self._attempt.changed.add(detail)
+
+
+def _query(call):
+    if call.routine.sql:
+        return call.routine.sql(**call.arguments), None
+    verb = "CALL" if call.routine.is_procedure else "SELECT * FROM"
+    names = ", ".join(f'"{name}" => %s' for name in call.arguments)
+    return f"{verb} everwas.{call.name}({names})", list(map(sent, call.arguments.values()))
 
 
 def sent(argument):

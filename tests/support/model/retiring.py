@@ -3,31 +3,53 @@
 from tests.support.model.content import can_hold, names_of, undeclared, without
 from tests.support.model.outcomes import Rejected
 from tests.support.model.registry import routine
+from tests.support.model.tables import fields_of_column
 
 RETIRABLE = ["/held", "/title", "/link", "/page", "/page/title", "/tabs/*/to~1~0", "/any/*/title", "/tabs/*"]
 
 
 def some_field(writer):
-    path = "/title" if writer.topic == "activity" else writer.random.choice(RETIRABLE)
-    return {"resource_name": writer.type_name(), "path": path} | writer.pace()
+    paths = {"activity": ["/title"], "tables": ["/note", "/secret", "/label1", "/label2", "/_id"]}
+    return {
+        "resource_name": writer.type_name(),
+        "path": writer.random.choice(paths.get(writer.topic, RETIRABLE)),
+    } | writer.pace()
 
 
-@routine(some_field, records=1, types=0.3, activity=0.2)
+@routine(some_field, records=1, types=0.3, activity=0.2, tables=0.7)
 def retire_field(model, resource_name, path, batch_size=None, dry_run=False):
-    names, type_id, changed = names_of(path), None, None
+    type_id, changed = _require_retirable(model, resource_name, path), 0
+    paths = _under_each_name(model, type_id, path)
     if dry_run:
-        return {"versions_changed": len(_rewritten(model, _require_retirable(model, resource_name, path), names))}
+        return {"versions_changed": sum(len(_rewritten(model, type_id, names_of(each))) for each in paths)}
+    for each in paths:
+        if type_id in model.kept:
+            model = yield
+        changed += yield from _retire(model, resource_name, each)
+    return {"versions_changed": changed}
+
+
+def _under_each_name(model, type_id, path):
+    if type_id not in model.kept:
+        return [path]
+    declared = [schema["content"]["fields"] for schema in model.chain(type_id)]
+    fields = {path[1:]} | fields_of_column(model, type_id, path[1:]) & set().union(*declared)
+    return [f"/{field}" for field in sorted(fields, key=lambda field: (field not in declared[-1], field))]
+
+
+def _retire(model, resource_name, path):
+    type_id, changed = None, None
     while True:
         earlier, type_id = type_id, _require_retirable(model, resource_name, path)
         if type_id != earlier:
             _record(model, type_id, path)
             changed = None
         elif changed is None:
-            changed = _rewritten(model, type_id, names)
+            changed = _rewritten(model, type_id, names_of(path))
             model.versions |= changed
         else:
             _finish(model, type_id, path)
-            return {"versions_changed": len(changed)}
+            return len(changed)
         model = yield
 
 
@@ -43,6 +65,8 @@ def _record(model, type_id, path):
     if path in model.retired.get(type_id, {}):
         return
     model.retired[type_id] = model.retired.get(type_id, {}) | {path: names_of(path)}
+    if (table := model.table_of(type_id)) and path[1:] in model.tables[table].columns:
+        model.kept[type_id] = model.kept[type_id]._replace(excluded=model.kept[type_id].excluded | {path[1:]})
     for paths in [paths for owner, paths in model.indexes if owner == type_id]:
         if any(f"{indexed}/".startswith(f"{path}/") for indexed in paths):
             del model.indexes[type_id, paths]

@@ -69,6 +69,8 @@ def save(model, version, left_out=(), is_checked_later=False):
         if _comparable(model, version) != _comparable(model, model.versions[own]):
             raise Rejected(409, "VERSION-7")
         return model.versions[own]
+    if category in ("business", "entity_schema"):
+        model.require_untracked(model.entity_of(schema or previous))
     if entity and not is_v7(entity):
         raise Rejected(400, "ENTITY-2")
     if not all(is_v7(value) for value in (own, previous, schema) if value):
@@ -112,6 +114,16 @@ def write(model, version, archives=False):
         model.archived |= {own}
     model.announce(*model.row_of(own))
     return version
+
+
+def archive(model, head):
+    """Its content was judged when it was saved, and is not judged again."""
+    return write(model, model.stripped(successor(head, head["content"])), archives=True)
+
+
+def check_unrestrained(model, head):
+    if model.restrainers(head["entityId"]):
+        raise Rejected(409, "REFERENCE-2")
 
 
 def _comparable(model, version):

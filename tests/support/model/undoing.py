@@ -2,13 +2,9 @@
 
 from tests.support.model.outcomes import Rejected
 from tests.support.model.registry import routine
-from tests.support.model.saving import check_among_others, save, successor, write
+from tests.support.model.saving import archive, check_among_others, check_unrestrained, save, successor
 from tests.support.model.shortcuts import as_row
-
-
-def _archived(model, head):
-    """Its content was judged when it was saved, and is not judged again."""
-    return write(model, model.stripped(successor(head, head["content"])), archives=True)
+from tests.support.model.tracking import revert_row
 
 
 def _reverted(model, wanted, is_checked_later=False):
@@ -17,9 +13,8 @@ def _reverted(model, wanted, is_checked_later=False):
     return save(model, model.stripped(version), is_checked_later=is_checked_later)
 
 
-def _check_unrestrained(model, head):
-    if model.restrainers(head["entityId"]):
-        raise Rejected(409, "REFERENCE-2")
+def _is_row(model, head):
+    return head["category"] == "business" and model.table_of(model.type_of(head))
 
 
 def some_archiving(writer):
@@ -29,34 +24,44 @@ def some_archiving(writer):
     return {"entity_id": entity} | named
 
 
-@routine(some_archiving, endings=6, records=1, types=1, activity=1)
+@routine(some_archiving, endings=6, records=1, types=1, activity=1, tables=0.7)
 def archive_entity(model, entity_id, previous_version_id=None):
     head = model.require_business(entity_id)
     if model.is_archived(entity_id):
         return [as_row(head)]
     if previous_version_id not in (None, head["versionId"]):
         raise Rejected(409, "VERSION-6")
-    _check_unrestrained(model, head)
-    return [as_row(_archived(model, head))]
+    model.require_untracked(model.type_of(head))
+    check_unrestrained(model, head)
+    return [as_row(archive(model, head))]
 
 
-@routine(lambda writer: {"version_id": writer.earlier_version()}, endings=4, records=1, types=1.5, activity=0.5)
+@routine(
+    lambda writer: {"version_id": writer.earlier_version()}, endings=4, records=1, types=1.5, activity=0.5, tables=5
+)
 def revert_entity(model, version_id):
     wanted = model.require_version(version_id)
-    if version_id in model.archived:
+    head, archives = model.head(wanted["entityId"]), version_id in model.archived
+    if _is_row(model, head) and not (archives and model.is_archived(head["entityId"])):
+        model.is_unordered, model.call = True, None
+        for ended in revert_row(model, head, None if archives else wanted):
+            check_unrestrained(model, ended)
+        return [as_row(model.head(head["entityId"]))]
+    if archives:
         return archive_entity(model, wanted["entityId"])
     return [as_row(_reverted(model, wanted))]
 
 
 def some_undoing(writer):
     jobs = [change.context["job"] for row, change in writer.model.feed.items() if row[0] != "deleted"]
-    # Beside others it names only jobs that have ended, since undo does not hold off a job's further saves.
-    job = writer.job() if writer.is_alone and writer.chance(0.4) else writer.random.choice(jobs[-8:] or [0])
+    # While a table is tracked, undo does not hold off a job's further saves.
+    may_be_running = writer.is_alone or not writer.may_meet_tracking()
+    job = writer.job() if may_be_running and writer.chance(0.4) else writer.random.choice(jobs[-8:] or [0])
     wanted = {} if writer.slips(0.05) else {"job": job}
     return {"context_containing": wanted, "dry_run": writer.is_alone and writer.chance(0.2)}
 
 
-@routine(some_undoing, is_unordered=True, endings=4, records=0.5, types=1, activity=0.5)
+@routine(some_undoing, is_unordered=True, endings=4, records=0.5, types=1, activity=0.5, tables=4)
 def undo(model, context_containing, dry_run=False):
     if not context_containing:
         raise Rejected(400)
@@ -68,7 +73,8 @@ def undo(model, context_containing, dry_run=False):
         first = theirs.index(True)
         is_left = not all(theirs[first:]) or model.head(entity)["category"] != "business"
         rows.append({"entity_id": entity, "outcome": "left" if is_left else "reverted" if first else "archived"})
-        if not is_left:
+        # A dry run tries no statement on a table.
+        if not is_left and not (dry_run and _is_row(model, model.head(entity))):
             wanted[entity] = chain[first - 1] if first else None
     if rejections := _take_back(model.trial(), wanted):
         raise model.either(rejections)
@@ -77,16 +83,28 @@ def undo(model, context_containing, dry_run=False):
     return rows
 
 
+def _substance(model, version):
+    return (
+        (version["schemaVersionId"], version["content"])
+        if version and version["versionId"] not in model.archived
+        else None
+    )
+
+
 def _take_back(model, wanted):
     """Returns the refusals. Only the state after the last version counts, or swapped keys could never go back."""
     rejections, checks = [], []
     for entity, own in wanted.items():
         head, version = model.head(entity), model.versions.get(own)
+        version = None if own in model.archived else version
+        if _substance(model, head) == _substance(model, version):
+            continue
         try:
-            if not version or own in model.archived:
-                if not model.is_archived(entity):
-                    checks.append((_check_unrestrained, _archived(model, head)))
-            elif model.is_archived(entity) or any(head[m] != version[m] for m in ("schemaVersionId", "content")):
+            if _is_row(model, head):
+                checks += [(check_unrestrained, ended) for ended in revert_row(model, head, version)]
+            elif not version:
+                checks.append((check_unrestrained, archive(model, head)))
+            else:
                 checks.append((check_among_others, _reverted(model, version, is_checked_later=True)))
         except Rejected as rejection:
             rejections.append(rejection)
