@@ -4505,6 +4505,74 @@ BEGIN
 END
 $body$;
 
+-- For a job that makes statements from these tables' columns, which then stay as they are, as does their tracking. It
+-- is called as lock_found is.
+CREATE OR REPLACE FUNCTION everwas_internal.lock_tables(
+    found_tables regclass[],
+    locked_tables regclass[]
+) RETURNS regclass[]
+LANGUAGE plpgsql VOLATILE SECURITY INVOKER
+AS $body$
+#variable_conflict use_variable
+DECLARE
+    v_table regclass;
+    v_more regclass[];
+BEGIN
+    FOR v_table IN SELECT unnest(found_tables) EXCEPT SELECT unnest(locked_tables || NULL::regclass) ORDER BY 1 LOOP
+        EXECUTE format('LOCK TABLE ONLY %s IN ROW EXCLUSIVE MODE', v_table);
+        PERFORM require_fresh_catalog(v_table);
+        v_more := v_more || v_table;
+    END LOOP;
+    RETURN v_more;
+END
+$body$;
+
+-- Keeps these rows' entities as they are, for a job that has found them right and runs no statement on them.
+CREATE OR REPLACE FUNCTION everwas_internal.hold_rows(
+    entity_ids uuid[]
+) RETURNS void
+LANGUAGE plpgsql VOLATILE SECURITY INVOKER
+AS $body$
+#variable_conflict use_variable
+BEGIN
+    PERFORM FROM everwas.entities e WHERE e.entity_id = ANY (entity_ids) ORDER BY e.entity_id FOR SHARE;
+END
+$body$;
+
+-- Before a table's rows are first saved. Its writers so far have left no trace in the store, so any commit that the
+-- snapshot misses may be one of theirs.
+CREATE OR REPLACE FUNCTION everwas_internal.require_no_missed_commit(
+    tracked regclass
+) RETURNS void
+LANGUAGE plpgsql VOLATILE SECURITY INVOKER
+AS $body$
+#variable_conflict use_variable
+DECLARE
+    v_snapshot constant pg_snapshot := pg_current_snapshot();
+    v_id xid8 := pg_snapshot_xmax(v_snapshot);
+    v_has_missed boolean;
+BEGIN
+    -- No one else can have written a table that this transaction made.
+    IF NOT current_setting('transaction_isolation') IN ('repeatable read', 'serializable') OR (
+        SELECT status_of(a.xmin) = 'in progress' FROM pg_attribute a WHERE a.attrelid = tracked AND a.attname = 'ctid')
+    THEN
+        RETURN;
+    END IF;
+    v_has_missed := EXISTS (SELECT FROM pg_snapshot_xip(v_snapshot) x WHERE pg_xact_status(x) = 'committed');
+    BEGIN
+        WHILE NOT v_has_missed LOOP
+            v_has_missed := pg_xact_status(v_id) = 'committed';
+            v_id := (v_id::text::bigint + 1)::text;
+        END LOOP;
+    EXCEPTION WHEN invalid_parameter_value THEN
+        -- That id has not been given out yet.
+        RETURN;
+    END;
+    RAISE serialization_failure USING MESSAGE = format('could not serialize access to the rows of %s', tracked),
+        HINT = 'Another transaction has committed since this one began. Call track_table under READ COMMITTED.';
+END
+$body$;
+
 -- Fails if the snapshot misses a change of the table's definition. PostgreSQL writes the table as it is now, but a
 -- query of the catalog shows it as it was.
 CREATE OR REPLACE FUNCTION everwas_internal.require_fresh_catalog(
@@ -7659,6 +7727,7 @@ BEGIN
     PERFORM require_own_table(tracked);
     EXECUTE format('LOCK TABLE ONLY %s IN SHARE ROW EXCLUSIVE MODE', tracked);
     PERFORM require_fresh_catalog(tracked);
+    PERFORM require_no_missed_commit(tracked) WHERE NOT has_its_triggers(tracked);
     resource_name := name_for_table(tracked, resource_name);
     -- Until a type has its table again, anyone may be saving entities of it.
     v_schema_id := (SELECT e.entity_id FROM everwas.entities e WHERE e.resource_name = resource_name);
@@ -8074,6 +8143,11 @@ DECLARE
 BEGIN
     PERFORM check_gate(), require_owner();
     IF tracked IS NULL THEN PERFORM raise_problem(problem('null_argument', 'tracked'::text)); END IF;
+    -- Another caller may be making or dropping the triggers.
+    IF (SELECT c.relkind = 'r' AND pg_has_role(c.relowner, 'USAGE') FROM pg_class c WHERE c.oid = tracked) THEN
+        EXECUTE format('LOCK TABLE ONLY %s', tracked);
+        PERFORM require_fresh_catalog(tracked);
+    END IF;
     FOR v_name IN SELECT t.tgname FROM triggers_of(tracked) t LOOP
         EXECUTE format('DROP TRIGGER %I ON %s', v_name, tracked);
     END LOOP;
@@ -10683,6 +10757,7 @@ AS $body$
 BEGIN
 PERFORM check_rights('everwas_internal.is_overtaken(undoing[])');
 BEGIN
+    PERFORM require_fresh_entities(ARRAY(SELECT u.entity_id FROM unnest(plan) u WHERE u.is_needed));
     RETURN EXISTS (
         SELECT FROM unnest(plan) u WHERE u.is_needed AND u.tracked IS NOT NULL AND (
             EXISTS (SELECT FROM tombstone_by_id(u.current_id))
@@ -10792,7 +10867,9 @@ DECLARE
 BEGIN
     PERFORM take_writer_lock(may_share => true);
     v_entity := require_entity((require_version(version_id, 'version_id')).entity_id);
-    IF table_of(v_entity.schema_id) IS NULL THEN
+    PERFORM lock_tables(ARRAY[table_of(v_entity.schema_id)], NULL);
+    -- A statement will lock the row, unless that is gone already and is to stay so.
+    IF table_of(v_entity.schema_id) IS NULL OR (is_archived(version_id) AND v_entity.current_ordinal < 0) THEN
         PERFORM lock_for_next_version(version_id, NULL), lock_found(ARRAY[v_entity.entity_id], NULL);
         v_entity := require_entity((require_version(version_id, 'version_id')).entity_id);
     END IF;
@@ -10957,6 +11034,8 @@ DECLARE
     v_plan undoing[];
     v_locked uuid[];
     v_more uuid[];
+    v_tables regclass[];
+    v_more_tables regclass[];
     v_items item[];
     v_fault item_fault;
 BEGIN
@@ -10977,9 +11056,14 @@ BEGIN
     PERFORM take_writer_lock(may_share => EXISTS (SELECT FROM tracked_tables()));
     LOOP
         v_plan := plan_undoing(context_containing);
-        -- A table's writer has its row before it claims the entity, so a claim here could deadlock with it.
-        v_more := lock_found(ARRAY(SELECT u.entity_id FROM unnest(v_plan) u WHERE u.tracked IS NULL), v_locked);
-        EXIT WHEN v_more IS NULL;
+        v_more_tables := lock_tables(ARRAY(SELECT u.tracked FROM unnest(v_plan) u), v_tables);
+        v_tables := v_tables || v_more_tables;
+        -- A table's writer has its row before it claims the entity, so claiming a row to be written could deadlock.
+        v_more := lock_found(
+            ARRAY(SELECT u.entity_id FROM unnest(v_plan) u WHERE u.tracked IS NULL OR NOT u.is_needed), v_locked);
+        EXIT WHEN v_more IS NULL AND v_more_tables IS NULL;
+        PERFORM hold_rows(ARRAY(SELECT u.entity_id FROM unnest(v_plan) u
+                                WHERE u.tracked IS NOT NULL AND NOT u.is_needed AND u.outcome <> 'left'));
         v_locked := v_locked || v_more;
     END LOOP;
     RETURN v_plan;
