@@ -1,11 +1,14 @@
 import functools
 import os
+import tempfile
+from pathlib import Path
 
 import pytest
 from hypothesis import HealthCheck, settings
 from psycopg.conninfo import conninfo_to_dict
 
 import everwas
+from everwas.embedded.places import server_user
 from tests.support.activitywatch import ActivityWatch
 from tests.support.cluster import connect, temporary_cluster
 from tests.support.installers import start_installer
@@ -109,6 +112,14 @@ def activitywatch(tmp_path):
     server.start()
     yield server
     server.stop()
+
+
+@pytest.fixture
+def server_folder():
+    """A folder that belongs to the user that servers run as."""
+    with tempfile.TemporaryDirectory(prefix="everwas-test-") as folder:
+        os.chown(folder, server_user(), -1)
+        yield Path(folder)
 
 
 @pytest.fixture

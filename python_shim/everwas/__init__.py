@@ -16,6 +16,7 @@ from everwas.client.activity_results import (
 )
 from everwas.client.asynchronous.model import AsyncModel
 from everwas.client.batch import Batch, Draft
+from everwas.client.context import context
 from everwas.client.errors import Conflict, Error, Gone, Invalid, NotFound, TooLarge, Unavailable
 from everwas.client.results import (
     AuditEntry,
@@ -111,6 +112,7 @@ __all__ = [
     "Writer",
     "connect",
     "connect_async",
+    "context",
     "import_file",
     "migrate",
 ]

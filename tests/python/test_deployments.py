@@ -1,31 +1,18 @@
 """The store as DBAs deploy it."""
 
-import os
-import shutil
 import subprocess
 import sys
-import tempfile
-from contextlib import contextmanager
-from pathlib import Path
 
 import psycopg
 import pytest
 from psycopg.conninfo import conninfo_to_dict, make_conninfo
 
 import everwas
-from everwas.embedded.places import server_user
-from tests.support.cluster import ROOT, connect, standby_of, value, wait_until
+from tests.support.cluster import ROOT, connect, standby_of, value
 from tests.support.concurrency import in_background
 from tests.support.data import ALWAYS, everwas_command, every_read, rows, thing, varied_store
 from tests.support.installers import INSTALLERS, succeeds
-
-
-@pytest.fixture
-def server_folder():
-    """A folder that belongs to the user that servers run as."""
-    with tempfile.TemporaryDirectory(prefix="everwas-test-") as folder:
-        os.chown(folder, server_user(), -1)
-        yield Path(folder)
+from tests.support.pooler import pgbouncer
 
 
 def test_an_owner_who_is_no_superuser(own_cluster, converting):
@@ -84,25 +71,6 @@ def test_every_read_runs_on_a_hot_standby(own_cluster):
         assert every_read(standby, seen) == every_read(primary, seen)
         with pytest.raises(psycopg.errors.ReadOnlySqlTransaction):
             thing(standby)
-
-
-@contextmanager
-def pgbouncer(dsn, folder, settings):
-    """Yields the DSN that leads through it, in transaction mode."""
-    program = shutil.which("pgbouncer", path=f"{os.environ['PATH']}:/usr/sbin")
-    assert program, "PgBouncer is not installed (Debian: apt install pgbouncer)"
-    address = conninfo_to_dict(dsn)
-    (folder / "pgbouncer.ini").write_text(
-        f"[databases]\n* = host={address['host']} port={address['port']} user={address['user']}\n"
-        f"[pgbouncer]\nunix_socket_dir = {folder}\nlisten_port = 5432\nauth_type = any\n"
-        f"pool_mode = transaction\n{settings}\n"
-    )
-    with subprocess.Popen([program, "-q", folder / "pgbouncer.ini"], user=server_user()) as pooler:
-        try:
-            wait_until((folder / ".s.PGSQL.5432").exists, "PgBouncer")
-            yield make_conninfo(dsn, host=folder)
-        finally:
-            pooler.kill()
 
 
 def test_behind_pgbouncer_in_transaction_mode(dsn, store, new_database, server_folder):

@@ -17,6 +17,8 @@ MAY_IMPORT = {
     "embedded": ["client", "target"],
     "opening": ["client", "target", "embedded"],
     "pytest_plugin": ["embedded"],
+    "django": ["client", "embedded"],
+    "sqlalchemy": ["client", "embedded"],
     "activity": ["client"],
     "ui": ["client"],
     "web": ["client", "target", "embedded", "ui"],

@@ -1,26 +1,39 @@
 """Who is writing, and why. It follows the thread or the task that set it."""
 
-from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import AbstractContextManager, contextmanager
 from contextvars import ContextVar
 from typing import Any
 
 from everwas.client import exact_json
 
-_members: ContextVar[Mapping[str, Any] | None] = ContextVar("everwas_context", default=None)
+# Sets the context until the transaction ends, and returns the one that it replaces.
+SWAP = """
+    SELECT pg_catalog.current_setting('everwas.context', true),
+           pg_catalog.set_config('everwas.context', %s, true)"""
+
+Layer = Callable[[], Mapping[str, Any]]
+
+_layers: ContextVar[tuple[Layer, ...]] = ContextVar("everwas_context", default=())
+
+
+def context(**members: Any) -> AbstractContextManager[None]:
+    """Record these members, and those of outer blocks, with what this thread or task writes inside the block."""
+    return with_layer(lambda: members)
 
 
 @contextmanager
-def with_members(members: Mapping[str, Any]) -> Iterator[None]:
-    outer = _members.get()
-    _members.set({**(outer or {}), **members})
+def with_layer(layer: Layer) -> Iterator[None]:
+    """The layer is asked at each write, so it can follow a request whose user signs in on the way."""
+    outer = _layers.get()
+    _layers.set((*outer, layer))
     try:
         yield
     finally:
         # Not by a token: a web framework may leave the block in another copy of the context than it entered.
-        _members.set(outer)
+        _layers.set(outer)
 
 
 def current(added: Mapping[str, Any] | None = None) -> str | None:
-    members = {**(_members.get() or {}), **(added or {})}
+    members = {name: value for layer in _layers.get() for name, value in layer().items()} | dict(added or {})
     return exact_json.dumps(members).decode() if members else None

@@ -2,8 +2,9 @@
 
 import glob
 import logging
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager, nullcontext
+from functools import partial
 from pathlib import Path
 from typing import Any
 from urllib.parse import urlencode
@@ -17,6 +18,9 @@ from everwas.client.synchronous.connections import connect
 from everwas.embedded.environment import without_server_settings
 from everwas.embedded.server import EmbeddedAddress, Server
 from everwas.target import Target, resolve
+
+Execute = Callable[[str], Sequence[Any]]
+"""Runs SQL that has no parameters, and returns any rows."""
 
 
 def migrate(target: Target = None, *, release: Path = store_format.RELEASE) -> None:
@@ -62,7 +66,7 @@ def step_from(file: Path) -> Callable[[psycopg.Connection[Any]], None]:
 
     def apply(connection: psycopg.Connection[Any]) -> None:
         if _number(file) == store_format.newest_step(file.parent):
-            _upgrade(connection, file.parent.parent)
+            _upgrade(partial(_rows, connection), connection.transaction, file.parent.parent)
 
     return apply
 
@@ -71,30 +75,49 @@ def _number(file: Path) -> int:
     return int(file.name[:4])
 
 
-def _upgrade(connection: psycopg.Connection[Any], sql: Path) -> None:
+def _rows(connection: psycopg.Connection[Any], statement: str) -> list[Any]:
+    cursor = connection.execute(statement.encode())
+    return cursor.fetchall() if cursor.description else []
+
+
+def _upgrade(execute: Execute, transaction: Callable[[], AbstractContextManager[Any]], sql: Path) -> None:
     def run(file: Path) -> None:
-        connection.execute(file.read_bytes())
+        execute(file.read_bytes().decode())
 
     conversions = sorted(sql.glob("steps/*_convert.sql"))
-    with connection.transaction():
+    with transaction():
         run(sql / "preflight.sql")
-        [(begun, needs_routines)] = connection.execute(
+        [(begun, needs_routines)] = execute(
             "SELECT current_setting('everwas.begun_step')::integer, current_setting('everwas.needs_routines')::boolean"
         )
         if begun and needs_routines:
-            connection.execute("LOCK TABLE everwas.format_steps")
+            execute("LOCK TABLE everwas.format_steps")
         for step in sorted(sql.glob("steps/*.sql")):
             if _number(step) > begun and step not in conversions:
                 run(step)
         if needs_routines:
             run(sql / "functions.sql")
     for conversion in conversions:
-        is_pending = "SELECT FROM everwas.format_steps WHERE step = %s AND applied_at IS NULL"
-        if connection.execute(is_pending, [_number(conversion)]).rowcount:
+        if execute(f"SELECT 1 FROM everwas.format_steps WHERE step = {_number(conversion)} AND applied_at IS NULL"):
             run(conversion)
-    with connection.transaction():
+    with transaction():
         run(sql / "preflight.sql")
-        connection.execute("SELECT everwas_internal.finish_upgrade()")
+        execute("SELECT everwas_internal.finish_upgrade()")
+
+
+def migrate_in_transaction(execute: Execute) -> None:
+    """Install or upgrade as part of the transaction of an application's own migration.
+
+    The installer's settings would last until that transaction ends, so each is put back.
+    """
+    # The installer asks for this too, but PostgreSQL allows the change only before the first query.
+    execute("SET TRANSACTION ISOLATION LEVEL READ COMMITTED")
+    [(put_back,)] = execute("""
+        SELECT 'SELECT ' || string_agg(format('pg_catalog.set_config(%L, %L, true)', name, current_setting(name)), ', ')
+        FROM unnest(ARRAY['role', 'search_path', 'standard_conforming_strings', 'check_function_bodies',
+                          'client_min_messages']) name""")
+    _upgrade(execute, nullcontext, store_format.RELEASE / "sql")
+    execute(put_back)
 
 
 def started_dsn(target: Target) -> str:

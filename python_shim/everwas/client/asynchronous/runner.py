@@ -78,10 +78,7 @@ class AsyncRunner:
 
     async def _swap_context(self, connection: AsyncConnection[Any], members: str | None) -> str | None:
         """Set the context until the transaction ends, and return the one that it replaces."""
-        query = """
-            SELECT pg_catalog.current_setting('everwas.context', true),
-                   pg_catalog.set_config('everwas.context', %s, true)"""
-        [(outer, _)] = await self._fetch(connection, Call(query, [members or ""], list))
+        [(outer, _)] = await self._fetch(connection, Call(context.SWAP, [members or ""], list))
         return cast(str | None, outer)
 
     @asynccontextmanager

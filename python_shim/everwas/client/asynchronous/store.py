@@ -58,7 +58,7 @@ class AsyncStore(
 
     def context(self, **members: Any) -> AbstractContextManager[None]:
         """Record these members, and those of outer blocks, with what this thread or task writes inside the block."""
-        return context.with_members(members)
+        return context.context(**members)
 
     async def follow_changes(self, after: int = 0, *, poll_seconds: float = POLL_SECONDS) -> AsyncIterator[Change]:
         """Yield changes for ever, on a connection of its own, which it opens again after a server restart."""

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any, Generic, Self, TypeVar, overload
 from uuid import UUID
 
 from everwas.client.calls import PAGE_SIZE, Id, Moment, OnNotice
-from everwas.client.context import with_members
+from everwas.client.context import with_layer
 from everwas.client.errors import Gone
 from everwas.client.results import HistoryEntry, Page, Record, Version
 from everwas.client.synchronous.migration import migrate
@@ -169,7 +169,7 @@ class Model(Generic[M]):
 
         It tries them all first, then closes the earlier Schema versions, and commits in batches.
         """
-        with with_members(context or {}):
+        with with_layer(lambda: context or {}):
             return migrate(self._store, self._shapes, batch_size, dry_run, on_notice)
 
     def delete(self, entity_id: Id) -> None:

@@ -59,7 +59,7 @@ class Store(
 
     def context(self, **members: Any) -> AbstractContextManager[None]:
         """Record these members, and those of outer blocks, with what this thread or task writes inside the block."""
-        return context.with_members(members)
+        return context.context(**members)
 
     def follow_changes(self, after: int = 0, *, poll_seconds: float = POLL_SECONDS) -> Iterator[Change]:
         """Yield changes for ever, on a connection of its own, which it opens again after a server restart."""
