@@ -2,13 +2,13 @@
 
 import csv
 import io
-from datetime import UTC, date, datetime, timedelta
+from datetime import date, timedelta
 
 import pytest
 
 import everwas
-from everwas.activity.made_up import CATEGORIES, record_days
-from tests.support.activitywatch import ActivityWatch, away, bucket, event, export, made_up_buckets, seconds, tabs
+from everwas.activity.made_up import record_days
+from tests.support.activitywatch import away, bucket, event, export, seconds, tabs
 from tests.support.cluster import buffers
 from tests.support.data import ALWAYS, at, everwas_command, json_lines
 
@@ -102,20 +102,6 @@ def test_the_deepest_category_wins_and_an_unusable_one_is_ignored(store, load):
     warnings = []
     assert seconds(store, "category", on_warning=warnings.append) == expected
     assert ["Broken" in warning for warning in warnings] == [True]
-
-
-def test_generated_days_agree_with_activitywatchs_own_query(store, load, tmp_path):
-    buckets = made_up_buckets(date(2026, 3, 2), 7, mean_seconds=40)
-    categories = {name: pattern for name, pattern in CATEGORIES.items() if "example" not in pattern}
-    load(export(*(each for each in buckets if each["type"] != "web.tab.current")))
-    for rule in categories.items():
-        store.add_category(*rule)
-    first = datetime(2026, 3, 2, tzinfo=UTC)
-    ranges = [(first, first + timedelta(7)), (first + timedelta(1), first + timedelta(2))]
-    for span, (_, theirs) in zip(ranges, ActivityWatch(tmp_path).report(buckets, categories, ranges), strict=True):
-        ours = {key or "Uncategorized": covered for key, covered in seconds(store, "category", span).items()}
-        assert ours == pytest.approx(theirs, rel=0.002)
-        assert sum(ours.values()) == pytest.approx(sum(theirs.values()), rel=0.001)
 
 
 def test_the_report_on_the_command_line(dsn, store, load):

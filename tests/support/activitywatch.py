@@ -52,6 +52,12 @@ def made_up_buckets(first, days, **density):
     return [bucket(found, f"{kind}_laptop", kind) for kind, found in events.items()]
 
 
+def classes_of(categories):
+    """ActivityWatch's form, in the same order. Each name has a rule's members, or a pattern that ignores case."""
+    rules = {name: {"regex": r, "ignore_case": True} if isinstance(r, str) else r for name, r in categories.items()}
+    return [{"name": name.split("/"), "rule": {"type": "regex"} | rule} for name, rule in rules.items()]
+
+
 def free_port():
     with socket.create_server(("127.0.0.1", 0)) as probe:
         return probe.getsockname()[1]
@@ -84,8 +90,9 @@ class ActivityWatch:
     def feed(self, *buckets):
         self._run(buckets, "feed", str(self._port))
 
-    def report(self, buckets, categories, ranges):
-        return self._run({"buckets": buckets, "categories": categories, "ranges": ranges}, "report")
+    def report(self, buckets, categories, ranges, always_active=None):
+        rules = {"classes": classes_of(categories), "always_active": always_active}
+        return self._run({"buckets": buckets, "rules": rules, "ranges": ranges}, "report")
 
     def _run(self, given, *arguments):
         command = [PROGRAMS / "python", "-P", Path(__file__).with_name("with_activitywatch.py"), *arguments]
