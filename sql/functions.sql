@@ -4730,7 +4730,7 @@ END;
 END
 $body$;
 COMMENT ON ROUTINE everwas.create_entity(text, jsonb, uuid, uuid, uuid) IS
-    'Saves a business entity, by the type''s current Schema version unless another is named. With the ids given, a repeat is a retry.';
+    '`create_entity` saves the first version of a new business entity, and returns it. The content is checked against the type''s current Schema version, unless you name another. If you pass your own ids, repeating the call is a harmless retry.';
 
 -- ==== save/judge
 -- Judging a batch by all the rules. A new rule for saving joins in `judge`.
@@ -4940,7 +4940,7 @@ BEGIN
 END
 $body$;
 COMMENT ON ROUTINE everwas.new_id() IS
-    'A new UUIDv7.';
+    '`new_id` returns a new UUIDv7, which you can use for an entity or a version.';
 
 -- ==== save/newer_fields
 -- Keeping the fields that an old writer does not know.
@@ -5060,7 +5060,7 @@ END;
 END
 $body$;
 COMMENT ON ROUTINE everwas.observe(uuid, uuid, timestamptz, timestamptz, text, uuid, uuid, uuid) IS
-    'Saves an observation. Either time may be NULL. With the ids given, a repeat is a retry.';
+    '`observe` saves the observation that an observer saw some content from `start_at` to `end_at`. Either time may be NULL. If you pass your own ids, repeating the call is a harmless retry.';
 
 -- ==== save/save
 -- The way in for every version: read, lock, judge, write.
@@ -5237,7 +5237,7 @@ END;
 END
 $body$;
 COMMENT ON ROUTINE everwas.submit(jsonb, boolean, boolean) IS
-    'Saves an array of versions in order, up to the first that breaks a rule, and returns their receipts and the problem. With atomic, it raises the problem and saves nothing. With skip_deleted, it leaves out what rests on something deleted.';
+    '`submit` saves an array of versions in order, and stops at the first that breaks a rule. It returns a receipt for each accepted version, and the problem if there was one. With `atomic`, it raises the problem and saves nothing. With `skip_deleted`, it leaves out each version that depends on something deleted, instead of stopping there.';
 
 -- ==== save/update_entity
 -- Saving an entity's next version.
@@ -5289,7 +5289,7 @@ END;
 END
 $body$;
 COMMENT ON ROUTINE everwas.update_entity(uuid, jsonb, uuid, uuid, boolean) IS
-    'Saves an entity''s next version, of any category; business content by the type''s current Schema version, unless another is named. With version_id given, a repeat is a retry. With keep_newer, a writer that names an earlier Schema version than the previous version has keeps the fields that it does not know.';
+    '`update_entity` saves the version that follows `previous_version_id`, for an entity of any category. Business content is checked against the type''s current Schema version, unless you name another. If you pass your own `version_id`, repeating the call is a harmless retry. With `keep_newer`, a writer that still uses an earlier Schema version keeps the newer fields that it does not know.';
 
 -- ==== save/write
 -- Writing the accepted items, with every row that derives from them.
@@ -5484,7 +5484,7 @@ END;
 END
 $body$;
 COMMENT ON ROUTINE everwas.close_schema_versions(text) IS
-    'Closes all Schema versions of the type but the current one, so that no new version is saved under them.';
+    '`close_schema_versions` closes every Schema version of a type except the current one. No new version can be saved under a closed one.';
 
 -- ==== types/closing
 -- Closing a type's earlier Schema versions.
@@ -5561,7 +5561,7 @@ END;
 END
 $body$;
 COMMENT ON ROUTINE everwas.define_type(text, jsonb, text, text, boolean) IS
-    'Makes the type or, if anything differs, its next Schema version, and returns the id of the current one. Without revert, an earlier one that is equal is returned instead, and nothing is saved. Retired fields are dropped first. display_name and description keep their value, at first the resource name.';
+    '`define_type` makes a type, and returns the id of its Schema version. If the type exists and differs, the call saves its next Schema version. If an earlier Schema version is equal, the call returns that one and saves nothing, unless you pass `revert`. Retired fields are dropped from `fields` first. If you leave out `display_name` or `description`, it keeps its value, which at first is the resource name.';
 
 CREATE OR REPLACE FUNCTION everwas_internal.warn_of_changed_keys(
     earlier everwas.versions,
@@ -5637,7 +5637,7 @@ BEGIN
 END
 $body$;
 COMMENT ON ROUTINE everwas.fields_of(jsonb) IS
-    'The fields for define_type, from the JSON Schema of an object. It refuses an assertion that a type cannot keep.';
+    '`fields_of` turns the JSON Schema of an object into the `fields` that `define_type` takes. It refuses a schema with an assertion that a type cannot enforce.';
 
 -- A field's definition, all but `required`, from its JSON Schema. Keywords that are not named here are annotations.
 CREATE OR REPLACE FUNCTION everwas_internal.definition_of(
@@ -5910,7 +5910,7 @@ END;
 END
 $body$;
 COMMENT ON ROUTINE everwas.delete_entity(uuid) IS
-    'Deletes every version of the entity for good, leaving tombstones. Deleting again succeeds.';
+    '`delete_entity` deletes every version of an entity for good, and leaves only tombstones with their ids. Deleting the same entity again succeeds.';
 
 -- ==== delete/forget
 -- Deleting the observations of a range, in batches.
@@ -5964,7 +5964,7 @@ BEGIN
 END
 $body$;
 COMMENT ON ROUTINE everwas.forget(timestamptz, timestamptz, text, jsonb, jsonpath, uuid, uuid, integer, boolean, bigint, bigint, bigint, jsonb, uuid[]) IS
-    'Deletes the observations that list_observations would return, and their contents unless something else refers to them. context stands in for the setting everwas.context, which SET LOCAL cannot carry past a commit.';
+    '`forget` deletes the observations that `list_observations` would return for the same arguments. It also deletes their contents, unless something else refers to them. Because it commits as it goes, it takes its context as the argument `context`.';
 
 -- It goes from the newest observation back, because references lead back too. That keeps most plans to one batch.
 CREATE OR REPLACE FUNCTION everwas_internal.forget_batch(
@@ -6554,7 +6554,7 @@ BEGIN
 END
 $body$;
 COMMENT ON ROUTINE everwas.list_tables() IS
-    'The types that track a table, or have done so, in which case tracked is NULL. former_names maps the fields that were renamed to their names of today.';
+    '`list_tables` lists the types that track a table, or once did. For the latter, `tracked` is NULL. `former_names` maps each field that was renamed to its name today.';
 
 -- ==== tables/reading_back
 -- Turning contents into rows of a table again. The store makes the text of each value. Reading that text can run a
@@ -6885,7 +6885,7 @@ BEGIN
 END
 $body$;
 COMMENT ON ROUTINE everwas.row_entity(regclass, jsonb) IS
-    'The entity of the row with this primary key, also if the row was deleted, or else NULL. key is the value, or an object that has the key''s columns.';
+    '`row_entity` returns the entity id of the row that has this primary key, even if the row was deleted. It returns NULL for a key that the table never had. `key` is the key''s value, or an object that has the key''s columns.';
 
 -- The key as the table would spell it, such as a time in UTC. NULL if the table cannot hold it.
 CREATE OR REPLACE FUNCTION everwas_internal.key_as_stored(
@@ -7485,7 +7485,7 @@ BEGIN
 END
 $body$;
 COMMENT ON ROUTINE everwas.table_as_of(anyelement, timestamptz) IS
-    'The rows that a tracked table had at that time, in today''s columns. sample names the table, as in NULL::policies. A value is NULL if its version lacks it, or today''s column cannot hold it.';
+    '`table_as_of` returns the rows that a tracked table had at a time, in today''s columns. `sample` names the table, as in `NULL::policies`. A value is NULL if its version lacks it, or if today''s column cannot hold it.';
 
 -- In batches, each as row_inputs makes it.
 CREATE OR REPLACE FUNCTION everwas_internal.inputs_as_of(
@@ -7612,7 +7612,7 @@ END;
 END
 $body$;
 COMMENT ON ROUTINE everwas.track_rows() IS
-    'The function behind the triggers that track_table makes. Do not make a trigger with it yourself.';
+    '`track_rows` is the function behind the triggers that `track_table` makes. Do not make a trigger with it yourself.';
 
 CREATE OR REPLACE FUNCTION everwas_internal.checked_shape(
     tracked regclass,
@@ -7753,7 +7753,7 @@ END;
 END
 $body$;
 COMMENT ON ROUTINE everwas.track_table(regclass, text, text[], jsonb, regclass) IS
-    'Makes a type from a table''s columns, saves each row, and adds the triggers that save every later change. Calling it again saves whatever differs. It returns how many versions of rows it saved. excluded lists the columns to leave out, renamed maps a column''s earlier name to that of today, and history is an audit trail to bring along.';
+    '`track_table` makes a type from a table''s columns, saves each row, and adds the triggers that save every later change. Calling it again saves whatever differs. It returns how many versions of rows it saved. `excluded` lists the columns to leave out, `renamed` maps a column''s earlier name to its name today, and `history` is an audit trail to bring along.';
 
 -- A table that is tracked keeps its type, also after it was renamed.
 CREATE OR REPLACE FUNCTION everwas_internal.name_for_table(
@@ -8155,7 +8155,7 @@ END;
 END
 $body$;
 COMMENT ON ROUTINE everwas.untrack_table(regclass) IS
-    'Removes the triggers, and keeps the history. The type is then an ordinary one, until track_table joins it again.';
+    '`untrack_table` removes the table''s triggers, and keeps its history. The type is then an ordinary one, until `track_table` joins the table to it again.';
 
 -- ==== keys/define_index
 -- Indexing a type by some of its fields.
@@ -8209,7 +8209,7 @@ END;
 END
 $body$;
 COMMENT ON ROUTINE everwas.define_index(text, text[], boolean) IS
-    'Indexes the current versions of a type by up to four fields. A repeat changes nothing, and a unique index stays unique.';
+    '`define_index` indexes the current versions of a type by one to four fields, and can make those fields a unique key. Repeating the call changes nothing, and an index that is unique stays unique.';
 
 -- Whether define_index has nothing to do.
 CREATE OR REPLACE FUNCTION everwas_internal.has_index(
@@ -8262,7 +8262,7 @@ END;
 END
 $body$;
 COMMENT ON ROUTINE everwas.drop_index(text, text[]) IS
-    'Drops the type''s index on these paths. Dropping it again succeeds.';
+    '`drop_index` drops the type''s index on these paths. Dropping the same index again succeeds.';
 
 -- ==== keys/find_entity
 -- Finding one entity by the values of its fields.
@@ -8336,7 +8336,7 @@ BEGIN
 END
 $body$;
 COMMENT ON ROUTINE everwas.find_entity(text, jsonb) IS
-    'The one current version whose fields have the values in key, or no row. A reference is given as its target''s entity id, or any version id of it.';
+    '`find_entity` returns the current version whose fields have the values in the object `key`, or no row if there is none. For a reference field, give the target''s entity id or the id of any of its versions.';
 
 -- The pointers to an object's members, and for those that are objects with members of their own, to theirs.
 CREATE OR REPLACE FUNCTION everwas_internal.leaf_paths(
@@ -8512,7 +8512,7 @@ BEGIN
 END
 $body$;
 COMMENT ON ROUTINE everwas.list_indexes(text) IS
-    'The indexes of one type, or of all.';
+    '`list_indexes` lists the indexes of one type, or of all types if you name none.';
 
 -- ==== keys/put_entities
 -- Saving contents by their unique keys, whether or not their entities exist.
@@ -8641,7 +8641,7 @@ END;
 END
 $body$;
 COMMENT ON ROUTINE everwas.put_entities(text, text[], jsonb, uuid, boolean) IS
-    'For each content in order: makes the entity that has its key, saves its next version, or leaves an equal one alone. key is the paths of a unique index. All or nothing. keep_newer is as in update_entity.';
+    '`put_entities` saves contents by a unique key, whose paths you give in `key`. For each content in order, it creates the entity that has this key, saves that entity''s next version, or leaves it alone if it is equal. If one content is refused, none is saved. `keep_newer` works as in `update_entity`.';
 
 -- ==== keys/searching
 -- Searching by fields: how a field compares, and which index can narrow the search.
@@ -8808,7 +8808,7 @@ BEGIN
 END
 $body$;
 COMMENT ON ROUTINE everwas.entity_id_of(uuid) IS
-    'The entity that an entity id or a version id belongs to, also once it is deleted.';
+    '`entity_id_of` takes an entity id or a version id, and returns the id of the entity. It also works after the entity was deleted.';
 
 -- ==== read/get_entity
 -- Reading an entity, now or as of a time.
@@ -8855,7 +8855,7 @@ BEGIN
 END
 $body$;
 COMMENT ON ROUTINE everwas.get_entity(uuid, timestamptz, text, boolean) IS
-    'The entity''s current version, or the one that was current at as_of. With resource_name, an entity of another type is not found. An archived one is 410, unless include_archived is true.';
+    '`get_entity` returns an entity''s current version, or the version that was current at `as_of`. An archived entity is 410, unless you pass `include_archived`. If you pass `resource_name`, an entity of another type is 404.';
 
 -- ==== read/get_version
 -- Reading one version.
@@ -8883,7 +8883,7 @@ BEGIN
 END
 $body$;
 COMMENT ON ROUTINE everwas.get_version(uuid) IS
-    'That version.';
+    '`get_version` returns one version by its id, whether it is current or not.';
 
 -- ==== read/list_entities
 -- Listing entities, page by page.
@@ -9099,7 +9099,7 @@ EXCEPTION WHEN data_exception OR undefined_object OR feature_not_supported OR st
 END
 $body$;
 COMMENT ON ROUTINE everwas.list_entities(text, text, integer, text, timestamptz, jsonb, jsonpath, uuid, text, boolean, jsonb, jsonb, boolean, boolean) IS
-    'Current versions, by entity id. The filters test their content. Those of one type can be sorted by a field, which at_least and below then bound. Archived entities are left out, unless include_archived is true. outdated keeps only those that name an earlier Schema version than their type''s current one.';
+    '`list_entities` lists current versions in the order of their entity ids, and its filters test their content. You can sort the entities of one type by a field with `order_by`, and bound that field with `at_least` and `below`. Archived entities are left out, unless you pass `include_archived`. With `outdated`, it lists only the entities that use an earlier Schema version than their type''s current one.';
 
 -- ==== read/list_observations
 -- Listing the observations of a range, page by page.
@@ -9160,7 +9160,7 @@ EXCEPTION WHEN data_exception OR undefined_object OR feature_not_supported OR st
 END
 $body$;
 COMMENT ON ROUTINE everwas.list_observations(timestamptz, timestamptz, text, integer, text, timestamptz, jsonb, jsonpath, uuid, uuid, boolean, uuid[]) IS
-    'Current observations that overlap [from_at, to_at), by start and then entity id, each with the content that it points to. resource_name is that content''s type, and the filters test that content.';
+    '`list_observations` lists the current observations that overlap the time from `from_at` up to `to_at`, each with the content that it observed. They come in the order of their starts, and then of their entity ids. `resource_name` and the filters apply to the observed content.';
 
 -- ==== read/list_references
 -- Following a version's references.
@@ -9194,7 +9194,7 @@ BEGIN
 END
 $body$;
 COMMENT ON ROUTINE everwas.list_references(uuid) IS
-    'What a version refers to: each target''s content, and the current version of its entity. They are NULL once deleted.';
+    '`list_references` lists what a version refers to. Each row has the content of the version that is referred to, and the current version of that entity. Both are NULL if the target was deleted.';
 
 -- ==== read/list_referrers
 -- Following references backwards.
@@ -9253,7 +9253,7 @@ BEGIN
 END
 $body$;
 COMMENT ON ROUTINE everwas.list_referrers(uuid, text, integer, text) IS
-    'The versions that refer to any version of the entity, which may be a deleted one, by version id. versions is current (only the current versions of referrers that are not archived) or all.';
+    '`list_referrers` lists the versions that refer to any version of an entity, even a deleted one, in the order of their ids. If `versions` is `current`, it lists only the current versions of entities that are not archived. If it is `all`, it lists every version.';
 
 -- ==== read/list_versions
 -- Reading an entity's whole chain.
@@ -9282,7 +9282,7 @@ BEGIN
 END
 $body$;
 COMMENT ON ROUTINE everwas.list_versions(uuid) IS
-    'The entity''s whole chain, from the first version to the current one.';
+    '`list_versions` lists all versions of an entity, from the first to the current one.';
 
 -- ==== read/sorted_lists
 -- The lists of entities that are sorted by a field, reversed, or narrowed by an index.
@@ -9598,7 +9598,7 @@ BEGIN
 END
 $body$;
 COMMENT ON ROUTINE everwas.audit_log(bigint, integer, boolean, text, uuid, jsonb, timestamptz, timestamptz) IS
-    'The rows of changes, with who made each and why. With descending, the newest come first, from before that seq. The filters keep the rows of one type''s entities, of one entity, of the calls whose context contains an object, and those recorded in [from_at, to_at).';
+    '`audit_log` gives the same rows as `changes`, and adds who made each change and why. With `descending`, the newest rows come first, starting before the given `seq`. You can filter by a type, by an entity, by an object that the call''s context contains, and by the time from `from_at` up to `to_at`.';
 
 CREATE OR REPLACE FUNCTION everwas_internal.is_logged(
     change feed_row,
@@ -9694,7 +9694,7 @@ BEGIN
 END
 $body$;
 COMMENT ON ROUTINE everwas.changes(bigint, integer) IS
-    'What was saved, archived, redacted, deleted or retired after a seq, in commit order. Pass the last seq to go on.';
+    '`changes` is the change feed. It lists what was saved, archived, redacted, deleted or retired after the given `seq`, in the order of the commits. To go on, pass the last `seq` that you have read.';
 
 -- ==== history/diff
 -- Comparing two versions.
@@ -9729,7 +9729,7 @@ BEGIN
 END
 $body$;
 COMMENT ON ROUTINE everwas.diff(uuid, uuid) IS
-    'Where the contents of two versions differ. Objects are compared member by member, and all else whole. An absent member is NULL, and so is the whole content of an archived version.';
+    '`diff` lists the places where the contents of two versions differ. It compares objects member by member, and all other values whole. A member that is absent shows as NULL, and so does the whole content of an archived version.';
 
 -- ==== history/differences
 -- Where two contents differ. An archived version counts as having none, which differs at the empty path.
@@ -9811,7 +9811,7 @@ BEGIN
 END
 $body$;
 COMMENT ON ROUTINE everwas.history(uuid) IS
-    'Who saved each version of an entity, why, and what it changed. A deleted entity has one row, for its deletion.';
+    '`history` lists an entity''s versions, each with who saved it, why, and what it changed. For a deleted entity it returns one row, which describes the deletion.';
 
 -- ==== questions/observed_range
 -- When a type's observations begin and end.
@@ -9848,7 +9848,7 @@ BEGIN
 END
 $body$;
 COMMENT ON ROUTINE everwas.observed_range(timestamptz, timestamptz, text) IS
-    'The least closed range that holds those of a type''s observations that overlap [from_at, to_at), or NULL.';
+    '`observed_range` returns the shortest range that holds all of a type''s observations between `from_at` and `to_at`, including those that reach outside. It returns NULL if there are none.';
 
 -- ==== questions/summarize
 -- Counting observations, and the time that they cover.
@@ -9997,7 +9997,7 @@ EXCEPTION WHEN data_exception OR undefined_object OR feature_not_supported OR st
 END
 $body$;
 COMMENT ON ROUTINE everwas.summarize(timestamptz, timestamptz, text, text, text, text, time, jsonb, jsonpath, uuid, uuid, text, jsonb, uuid, uuid[], uuid[], interval) IS
-    'How many observations of a type there are in the range, and how much time they cover, for each bucket and key. during keeps only the time that a second type''s observations cover. step, in place of bucket, makes buckets of one length from from_at on.';
+    '`summarize` counts a type''s observations in a range, and adds up the time that they cover, for each bucket and key. With `during`, it keeps only the time that the observations of a second type cover. If you pass `step` in place of `bucket`, the buckets have that length and start at `from_at`.';
 
 -- ==== questions/trace
 -- What a version rests on.
@@ -10053,7 +10053,7 @@ BEGIN
 END
 $body$;
 COMMENT ON ROUTINE everwas.trace(uuid, integer) IS
-    'What a version rests on: every reference that can be reached from it, at its least depth.';
+    '`trace` lists everything that a version depends on, by following references up to `max_depth`. Each reference appears once, at the least depth at which it was reached.';
 
 -- ==== questions/view_sql
 -- The SQL of a view that shows a type as a table.
@@ -10139,7 +10139,7 @@ BEGIN
 END
 $body$;
 COMMENT ON ROUTINE everwas.view_sql(text, boolean) IS
-    'A SELECT of the type''s current entities, with a typed column for each top-level field of any of its Schema versions. entity_ids appends FIELD_id, the target''s entity, for each reference.';
+    '`view_sql` returns the text of a SELECT that shows a type''s current entities as a table. The query has a typed column for each top-level field of any Schema version. With `entity_ids`, each reference also gets a column FIELD_id, which holds the target''s entity id.';
 
 -- A view's expression for a field, given its name, the path of its reference, and the number of its join.
 -- A later Schema version may change the field's type; its values then show as NULL.
@@ -10315,7 +10315,7 @@ BEGIN
 END
 $body$;
 COMMENT ON ROUTINE everwas.retire_field(text, text, integer, boolean, bigint, jsonb) IS
-    'Removes one field from a type''s whole history, and from every version that arrives later. It counts the business versions that had the field.';
+    '`retire_field` removes one field from the whole history of a type, and from every version that arrives later. It returns how many business versions had the field.';
 
 CREATE OR REPLACE FUNCTION everwas_internal.retire_dry_run(
     resource_name text,
@@ -10585,7 +10585,7 @@ END;
 END
 $body$;
 COMMENT ON ROUTINE everwas.archive_entity(uuid, uuid) IS
-    'Ends a business entity with a next version that is marked as archived, and returns that. It saves nothing if the entity is archived already. Otherwise previous_version_id, if given, must be the current version.';
+    '`archive_entity` ends a business entity and keeps its history. It saves a next version that is marked as archived, and returns that version. If you pass `previous_version_id`, that must still be the current version. For an entity that is archived already, the call saves nothing.';
 
 -- ==== undo/next_items
 -- The items that end an entity, or bring an earlier version of it back.
@@ -10841,7 +10841,7 @@ BEGIN
 END
 $body$;
 COMMENT ON ROUTINE everwas.revert_entity(uuid) IS
-    'Saves that version''s content again as its entity''s next version, under the type''s current Schema version if its own is closed. Reverting to an archived version archives the entity. For a tracked table, it runs a statement on the table with your rights.';
+    '`revert_entity` saves the content of an earlier version again, as its entity''s next version. If that version''s Schema version is closed, the type''s current one is used. Reverting to an archived version archives the entity. For a row of a tracked table, the call runs a statement on the table with your rights.';
 
 CREATE OR REPLACE FUNCTION everwas_internal.plan_reverting(
     version_id uuid
@@ -11008,7 +11008,7 @@ BEGIN
 END
 $body$;
 COMMENT ON ROUTINE everwas.undo(jsonb, boolean) IS
-    'Takes back what the calls with such a context saved, by new versions, all or nothing. Each entity is reverted, or archived if those calls made it, or left if another call has changed it since or it is no business entity. For a tracked table, it runs statements on the table with your rights, which a dry run does not try.';
+    '`undo` takes back what a job saved, by saving new versions. The job is all calls whose context contains the given object. Each entity is reverted, or archived if the job made it. An entity is left alone if another call has changed it since, or if it is not a business entity. If one new version is refused, none is saved. For a tracked table, the call runs statements on the table with your rights, and a dry run does not try those.';
 
 -- Returns the plan, with its entities locked. A dry run locks nothing, and judges what would be saved.
 CREATE OR REPLACE FUNCTION everwas_internal.begin_undoing(
@@ -11150,7 +11150,7 @@ END;
 END
 $body$;
 COMMENT ON ROUTINE everwas.redact(uuid, jsonb) IS
-    'Overwrites top-level fields in every version of a business entity that has them, and returns how many versions changed. In an array of replacements, a field takes the first value that fits that version. The current version must be archived, or have the new values already. In a tracked table''s type, null removes the field.';
+    '`redact` overwrites top-level fields in every version of one business entity, and returns how many versions changed. The entity must be archived, or its current version must have the new values already. If you pass an array of replacements, each field takes the first value that fits each version. In the type of a tracked table, null removes the field.';
 
 -- Returns them as an array.
 CREATE OR REPLACE FUNCTION everwas_internal.require_replacements(
@@ -11317,7 +11317,7 @@ END;
 END
 $body$;
 COMMENT ON ROUTINE everwas.redact_context(bigint, jsonb) IS
-    'Overwrites members of the context of the call that made the change with this seq.';
+    '`redact_context` overwrites members of a stored context. You name the call by the `seq` of any change that it made.';
 
 -- ==== migrate/migrate_entities
 -- One batch of a migration, with contents that the caller has converted.
@@ -11360,7 +11360,7 @@ END;
 END
 $body$;
 COMMENT ON ROUTINE everwas.migrate_entities(uuid, jsonb) IS
-    'One batch of a migration whose transform runs outside the database. It closes the Schema versions before this one, which must be current. contents is an array of objects with an outdated versionId and its new content. It saves those that are still current, all or nothing, and returns how many.';
+    '`migrate_entities` saves one batch of a migration that converts its records outside the database. `contents` is an array of objects, each with the `versionId` of an outdated version and its new `content`. The Schema version that you name must be the current one, and the call closes those before it. It saves the items whose version is still current, and returns how many those are. If one is refused, none is saved.';
 
 -- ==== migrate/migrate_type
 -- Migrating a type's entities with a function of the caller's: a trial of all, and then batches.
@@ -11448,7 +11448,7 @@ BEGIN
 END
 $body$;
 COMMENT ON ROUTINE everwas.migrate_type(text, regprocedure, integer, boolean, jsonb, bigint) IS
-    'Gives each outdated entity that is not archived a next version, transform(content), under the type''s current Schema version. It tries them all first, and changes nothing if one would be refused. Then it closes the earlier Schema versions. The transform runs with your rights, and may take the old Schema version''s ordinal too.';
+    '`migrate_type` brings a type''s outdated entities to its current Schema version, by saving `transform(content)` as the next version of each. It first tries them all, and changes nothing if one would be refused. It closes the earlier Schema versions, and skips archived entities. The transform runs with your rights, and may take the ordinal of the old Schema version as a second argument.';
 
 CREATE OR REPLACE FUNCTION everwas_internal.begin_migration(
     resource_name text,
@@ -11753,7 +11753,7 @@ END;
 END
 $body$;
 COMMENT ON ROUTINE everwas.try_migration(uuid, jsonb, jsonb) IS
-    'Tries one batch for migrate_entities, and returns a tally to pass with the next. Send all batches in one transaction, in the order of entity ids. An object may have an error in place of its content. A last call with NULL contents raises the first problem, if there was one.';
+    '`try_migration` tests one batch for `migrate_entities` without saving it, and returns a tally to pass with the next batch. Send all batches in one transaction, in the order of their entity ids. An item may have an `error` in place of its `content`. End with a call whose `contents` is NULL, which raises the first problem if there was one.';
 
 -- Judges a batch by one snapshot. If it follows others, the outdated entities before it have given up their keys.
 CREATE OR REPLACE FUNCTION everwas_internal.judge_migration(
@@ -11819,7 +11819,7 @@ BEGIN
 END
 $body$;
 COMMENT ON ROUTINE everwas.notifies() IS
-    'Whether writers send a notification on the channel everwas when they commit.';
+    '`notifies` tells whether writers send a notification on the channel `everwas` when they commit.';
 
 -- ==== writers/set_writers
 -- Choosing whether writers take turns, and whether they send notifications.
@@ -11851,7 +11851,7 @@ END;
 END
 $body$;
 COMMENT ON ROUTINE everwas.set_writers(text, boolean) IS
-    'Chooses whether writers take turns (serial, the default), or wait only for those that they conflict with (parallel). With notify false, writers send no notifications, and followers of the feed must poll; NULL leaves that as it is. A change waits for all writers.';
+    '`set_writers` chooses how writers share the store. With `serial`, the default, they take turns. With `parallel`, each waits only for those that it conflicts with. If `notify` is false, writers send no notifications, and followers of the feed must poll; NULL keeps the present setting. A change waits for all writers that are under way.';
 
 -- ==== writers/writers
 -- Showing who writes, and who waits.
@@ -11886,7 +11886,7 @@ BEGIN
 END
 $body$;
 COMMENT ON ROUTINE everwas.writers() IS
-    'The sessions that hold the writers'' lock or wait for it. since is when the wait began, or else the transaction. For another role''s session, that and state need pg_read_all_stats.';
+    '`writers` lists the sessions that hold the writers'' lock or wait for it. `since` is when the wait began, or for a holder when its transaction began. To see `since` and `state` of another role''s session, you need `pg_read_all_stats`.';
 
 -- ==== format/format_version
 -- The format that the store has.
@@ -11911,7 +11911,7 @@ BEGIN
 END
 $body$;
 COMMENT ON ROUTINE everwas.format_version() IS
-    'The last format step that was applied in full.';
+    '`format_version` returns the number of the last format step that was applied in full.';
 
 -- ==== format/last_breaking_step
 -- The oldest client that the store works with.
@@ -11936,7 +11936,7 @@ BEGIN
 END
 $body$;
 COMMENT ON ROUTINE everwas.last_breaking_step() IS
-    'The last format step that older clients cannot work with. A client made for this step or a later one may connect.';
+    '`last_breaking_step` returns the last format step that older clients cannot work with. A client may connect if it was made for this step or a later one.';
 
 -- ==== rights/grants
 -- The grants on the store's routines and tables, which the installer sets and verify checks.
@@ -12608,7 +12608,7 @@ BEGIN
 END
 $body$;
 COMMENT ON ROUTINE everwas.rebuild(integer, bigint) IS
-    'Mends every derived row from the versions and tombstones. It warns of a damaged version, and leaves it and its rows alone.';
+    '`rebuild` mends every derived row, by deriving it again from the versions and tombstones. If a version itself is damaged, it warns, and leaves that version and its derived rows alone.';
 
 -- Entities go first, because the other derived rows have foreign keys to them.
 CREATE OR REPLACE FUNCTION everwas_internal.rebuild_batch(
@@ -12744,7 +12744,7 @@ BEGIN
 END
 $body$;
 COMMENT ON ROUTINE everwas.stats() IS
-    'Counts and sizes: for each category and type, of tombstones, and of each table. Also the format version, the writers'' settings, indexes, tracked tables, archived entities, closed Schema versions, redactions and unfinished retirements.';
+    '`stats` returns the store''s counts and sizes as JSON, for each category, each type and each table. It also reports the format version, the writers'' settings, indexes, tracked tables, tombstones, archived entities, closed Schema versions, redactions and unfinished retirements.';
 
 -- ==== audit/verify
 -- Reporting what the audits find.
@@ -12818,7 +12818,7 @@ BEGIN
 END
 $body$;
 COMMENT ON ROUTINE everwas.verify() IS
-    'One row for each fault in the store, and none for a sound one. It only reads, from one snapshot.';
+    '`verify` checks the whole store, and returns one row for each fault. A sound store gives no rows. The check only reads, and sees one snapshot.';
 
 -- ==== audit/versions
 -- Auditing stored versions and the rows that derive from them, and mending those rows.
@@ -13194,7 +13194,7 @@ BEGIN
 END
 $body$;
 COMMENT ON ROUTINE everwas.export() IS
-    'The whole store, from one snapshot, as the records that restore loads.';
+    '`export` returns the whole store, as of one snapshot, as the records that `restore` loads.';
 
 -- ==== transfer/loading
 -- Copying a staged export into the tables.
@@ -13557,7 +13557,7 @@ BEGIN
 END
 $body$;
 COMMENT ON ROUTINE everwas.restore(regclass) IS
-    'Loads an export into an empty store, checks it as verify does, and returns its counts. records is a table of one text or jsonb column, with one record a row.';
+    '`restore` loads an export into an empty store, checks it as `verify` does, and returns its counts. `records` names a table that has one text or jsonb column, with one record in each row.';
 
 CREATE OR REPLACE FUNCTION everwas_internal.begin_restore(
     records regclass
