@@ -45,7 +45,7 @@ def check_sql(cluster, dsn, page):
     )
 
 
-@pytest.mark.parametrize("page", ["sql", "questions", "records", "ending", "changing-types"])
+@pytest.mark.parametrize("page", ["sql", "questions", "records", "ending", "changing-types", "tables"])
 def test_sql_examples(cluster, dsn, page):
     check_sql(cluster, dsn, f"docs/{page}.md")
 
@@ -54,15 +54,16 @@ def test_the_examples_for_dbas(own_cluster, tmp_path):
     dsn, copy = own_cluster.installed("history"), own_cluster.installed("history_copy")
     with everwas.connect(dsn) as store:
         varied_store(store)
-    check_sql(own_cluster, dsn, "docs/upkeep.md")
+    for page in ("roles", "checking", "removing"):
+        check_sql(own_cluster, dsn, f"docs/{page}.md")
 
     environment = environment_of(own_cluster)
-    [transfer] = [code for code, _ in blocks("docs/upkeep.md", "sh") if "everwas.restore" in code]
+    [transfer] = [code for code, _ in blocks("docs/backup.md", "sh") if "everwas.restore" in code]
     subprocess.run(["sh", "-ec", transfer], env=environment, cwd=tmp_path, check=True)
     with connect(dsn) as original, connect(copy) as restored:
         assert rows(restored) == rows(original)
 
-        [uninstall] = [code for code, _ in blocks("docs/upkeep.md", "sh") if "DROP SCHEMA" in code]
+        [uninstall] = [code for code, _ in blocks("docs/installing.md", "sh") if "DROP SCHEMA" in code]
         original.execute("CREATE TABLE stays (room int, at tstzrange, EXCLUDE USING gist (room WITH =, at WITH &&))")
         for database in ("history", "history_copy"):
             subprocess.run(["sh", "-c", uninstall.replace("history", database)], env=environment, capture_output=True)
