@@ -5,7 +5,7 @@ import statistics
 
 import orjson
 
-from tests.benchmarks import changing
+from tests.benchmarks import browsing, changing
 from tests.benchmarks.audited import PgHistory, PlainTable
 from tests.benchmarks.instruments import CONSTRAINED, FREE, contents, register
 from tests.benchmarks.measure import (
@@ -84,6 +84,7 @@ def reading(cluster):
             f"{of_peer} of the plain table's {1000 * statistics.median(times[f'plain {name}', 10**6]):.2f} ms "
             "plus one get_entity"
         )
+    browsing.measure(cluster, probes[10**6][0])
 
 
 def upgrading(cluster):

@@ -14,7 +14,7 @@ from tests.support.data import field, observed_things
 from tests.support.shop import NOTE, shop
 
 REASON = "The customer rang to say " + "that the order had changed, " * 6 + "twice."
-CONTEXT = {letter: "x" for letter in "abcdefg"} | {"reason": REASON, "actor": "u17"}
+CONTEXT = dict.fromkeys("abcdefg", "x") | {"reason": REASON, "actor": "u17"}
 
 
 @pytest.fixture(scope="module")
@@ -22,10 +22,9 @@ def filled(cluster, template):
     """One store for all these tests, since they only read."""
     dsn = cluster.database(f"TEMPLATE {template}")
     with everwas.connect(dsn) as store:
-        store.define_type("readings", {"value": field("integer")})
-        readings = store.batch()
+        schema_version_id, readings = store.define_type("readings", {"value": field("integer")}), store.batch()
         for n in range(110):
-            readings.create_entity(store.define_type("readings", {"value": field("integer")}), {"value": n})
+            readings.create_entity(schema_version_id, {"value": n})
         readings.submit()
         observed_things(store, 1, name="Lamp")
         made = shop(store)
@@ -71,15 +70,17 @@ def test_a_change_shows_the_part_that_differs_and_who_and_why(page, filled, view
 
 def test_changes_name_their_records_and_lead_forth_and_back(page):
     headings = texts(visit(page, "/changes"), ".changes li > p:first-child")
-    assert headings[:3] == ["Deleted a record, for good", "Added X-4 orders", "Changed A-1 orders"]
-    assert {"Changed C1 · Acme Tools customers", "Added orders schema", "Added value: 109 readings"} <= set(headings)
-    assert "Added Lamp 0, from 2026-03-01T12:00:00Z observation" in headings
+    assert headings[:3] == ["Deleted a record, for good", "Added orders › X-4", "Changed orders › A-1"]
+    assert {"Changed customers › C1 · Acme Tools", "Added type › orders", "Added readings › value: 109"} <= set(
+        headings
+    )
+    assert "Added observation › Lamp 0, from 2026-03-01T12:00:00Z" in headings
     assert not re.search("[0-9a-f]{4}-[0-9a-f]{4}|…[0-9a-f]{8}", page.inner_text(".changes"))
     seen = [headings]
     for direction in ("next", "next", "prev", "prev"):
         seen.append(texts(visit(page, page.get_attribute(f"[rel={direction}]", "href")), ".changes li > p:first-child"))
     assert seen == seen[::-1] and seen[0] != seen[1] != seen[2]
-    assert set(texts(visit(page, "/changes?type=orders"), ".changes li > p:first-child > span")) == {"orders"}
+    assert set(texts(visit(page, "/changes?type=orders"), ".changes li > p:first-child > span")) == {"orders ›"}
 
 
 def test_content_is_laid_out(page, filled):
@@ -87,7 +88,7 @@ def test_content_is_laid_out(page, filled):
     shown = dict(zip(texts(page, ".content > dl > dt"), texts(page, ".content > dl > dd"), strict=True))
     assert page.inner_text("h1").split() == ["orders", "A-1"]
     assert (shown["note"], shown["total"], shown["tags"]) == (NOTE, "129.90", "loan\nrush")
-    assert shown["lines"].split()[:4] == ["sku", "part-1", "quantity", "1"]
+    assert shown["lines"].split()[:4] == ["sku", "quantity", "part-1", "1"]
     assert (shown["customer"], shown["token"]) == ("C1 · Acme now C1 · Acme Tools", filled.first["token"])
     assert texts(page, ".content dd a") == ["C1 · Acme", "C1 · Acme Tools"]
     whole = page.request.get(page.get_attribute("a:text-is('JSON')", "href")).text()
@@ -108,9 +109,11 @@ def test_a_time_from_history_finds_its_version(page, filled):
 
 def test_referrers_are_those_of_the_time_that_their_heading_names(page, filled):
     visit(page, f"/entities/{filled.acme.entity_id}")
-    assert (page.inner_text(".referrers h2"), texts(page, ".referrers a")) == ("Referred to now by", ["A-2", "G-3"])
+    assert (page.inner_text(".referrers h2"), texts(page, ".referrers bdi")) == ("Referred to now by", ["A-2", "G-3"])
     show_at(page, filled.orders[0].recorded_at.isoformat())
-    assert (page.inner_text(".referrers h2"), texts(page, ".referrers a")) == ("Referred to at that time by", ["A-1"])
+    assert (page.inner_text(".referrers h2"), texts(page, ".referrers bdi")) == ("Referred to at that time by", ["A-1"])
+    visit(page, page.get_attribute(".referrers p a", "href"))
+    assert (texts(page, ".entities td:first-child"), texts(page, ".conditions bdi")) == (["A-2"], ["C1 · Acme Tools"])
 
 
 def test_a_deleted_record_shows_what_still_refers_to_it(page, filled):

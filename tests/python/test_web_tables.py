@@ -4,6 +4,7 @@ import csv
 from urllib.parse import urlencode
 
 import pytest
+from psycopg.conninfo import make_conninfo
 
 import everwas
 from tests.support.browser import chromium, opened, serving, settled, visit
@@ -17,7 +18,7 @@ PARTS = 1130
 
 @pytest.fixture(scope="module")
 def filled(cluster, template):
-    """One store for all these tests, since they only read."""
+    """One store for all these tests, since they only read. The page has only a reader's rights."""
     dsn = cluster.database(f"TEMPLATE {template}")
     with everwas.connect(dsn) as store, connect(dsn) as db:
         made = shop(store)
@@ -40,7 +41,7 @@ def filled(cluster, template):
 
 @pytest.fixture(scope="module")
 def page(filled):
-    with serving(filled.dsn) as address, chromium() as browser:
+    with serving(make_conninfo(filled.dsn, options="-c role=everwas_reader")) as address, chromium() as browser:
         yield opened(browser, address)
 
 
@@ -141,6 +142,17 @@ def test_conditions_add_up_and_a_mistake_keeps_the_form(page):
     assert [each.input_value() for each in page.locator("[name=value]").all()] == ["ten", "12", ""]
 
 
+def test_values_are_counted_and_lead_to_their_records(page):
+    for by, counted, records in [
+        ("customer", ["C1 · Acme Tools 2", "C2 · Globex 1"], ["A-1", "A-2"]),
+        ("tags", ["loan 1", "loans 1", "rush 1", "empty 1"], ["A-1"]),
+        ("city", ["=1+1 1", "Ålesund Nord 1", "empty 1"], ["G-3"]),
+    ]:
+        visit(page, "/types/orders").select_option("[name=by]", label=by)
+        assert sorted(click(page, "button").locator(".commonest li").all_inner_texts()) == sorted(counted)
+        assert column(click(page, ".commonest a")) == records
+
+
 def test_pages_lead_forth_and_back(page):
     assert visit(page, "/types/parts").inner_text(".count") == "1,130 records, and 1 archived"
     for _ in range(2):
@@ -181,7 +193,7 @@ def test_a_tracked_table_is_shown_by_its_columns_of_today(page):
     assert column(visit(page, table("policies", ("/insured", "is", "ann")))) == ["1"]
     assert column(visit(page, table("policies", ("/premium", "at least", "10"), sort="_id"))) == ["1", "4"]
     click(visit(page, table("policies", show="archived")), ".entities td a")
-    assert "deleted from its table" in page.inner_text(".note")
+    assert page.inner_text("h1 bdi") == "2 · Bo" and "deleted from its table" in page.inner_text(".note")
 
 
 def test_the_rows_do_not_wait_for_their_count(page):

@@ -20,6 +20,7 @@ from everwas.web.site import Visit
 
 BETWEEN_PARTS = " · "
 _ID = re.compile(r"[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}", re.IGNORECASE)
+_CATEGORIES = {"entity_schema": "type", "input_set": "input set"}
 _LONGEST_PART, _DEEPEST_NAME, _ROWS_AT_ONCE = 100, 2, 200
 _NAMED = sql.SQL("""
     SELECT i.id, e.entity_id, v.ordinal, e.category, v.schema_version_id, v.content, e.deleted_at,
@@ -48,6 +49,7 @@ class Named:
     later_version_id: UUID | None
     is_archived: bool
     """Whether its entity is archived now."""
+    is_business: bool = False
 
 
 class Catalog:
@@ -113,9 +115,9 @@ class Catalog:
         entity_id, ordinal, category, schema_version_id, content, deleted_at, later_id, is_archived = stored
         if deleted_at:
             return Named(entity_id, None, f"a record deleted on {self.clock.show_day(deleted_at)}", "", None, False)
-        kind = self.type_of(schema_version_id).name if schema_version_id else category.removeprefix("entity_")
+        kind = self.type_of(schema_version_id).name if schema_version_id else _CATEGORIES.get(category, category)
         text = self.name_of(category, schema_version_id, content, depth)
-        return Named(entity_id, ordinal, text, kind.replace("_", " "), later_id, is_archived)
+        return Named(entity_id, ordinal, text, kind, later_id, is_archived, category == "business")
 
     def named_now(self, value: Any) -> Named | None:
         """Like `named`, but a version stands for the current one of its entity."""

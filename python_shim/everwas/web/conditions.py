@@ -16,7 +16,7 @@ from everwas import Invalid
 from everwas.client.exact_json import json_text
 from everwas.web import times
 from everwas.web.catalog import BETWEEN_PARTS, Catalog
-from everwas.web.record_types import Field, RecordType, escaped
+from everwas.web.record_types import Field, RecordType
 
 _COMPARISONS = {"at least": ">=", "at most": "<=", "above": ">", "below": "<"}
 _OPPOSITES = {"is not": "is", "lacks": "contains", "is not empty": "is empty"}
@@ -91,9 +91,7 @@ def _in_any_field(catalog: Catalog, of_type: RecordType, test: str, text: str) -
         raise Invalid(f"Choose the field that should be {test.removeprefix('is ')} {text}".strip() + ".")
     places = [place for each in of_type.fields.values() if (place := each.elements()).kind != "object"]
     references = [_refers(catalog, place, test, text) for place in places if place.kind == "reference"]
-    # A reference's id is not what the table shows, so it must not match.
-    texts = [place for place in places if place.kind != "reference"] if references else [Field((), {}, "")]
-    return _any_of([*references, *(_has_text(place, test, text) for place in texts)])
+    return _any_of([*(_has_text(place, test, text) for place in places if place.kind != "reference"), *references])
 
 
 def _in_field(catalog: Catalog, place: Field, test: str, text: str) -> Test:
@@ -128,22 +126,15 @@ def _number(text: str) -> Decimal | None:
         return None
 
 
-def _jsonpaths(place: Field) -> list[str]:
-    """To each value in the field, also under a renamed column's earlier names."""
-    steps = ["[*]" if step is None else f".{json_text(step)}" for step in place.steps]
-    inside = "".join(steps[1:]) + (".**" if place.definition.get("type", "json") in ("json", "object") else "")
-    return [f"${first}{inside}" for first in ["".join(steps[:1]), *(f".{json_text(n)}" for n in place.former_names)]]
-
-
 def _some_value(place: Field, predicate: str) -> Test:
-    return _any_of([Test(f"exists({path} ? ({predicate}))") for path in _jsonpaths(place)])
+    return _any_of([Test(f"exists({path} ? ({predicate}))") for path in place.jsonpaths])
 
 
 def _some_text(place: Field, predicate: sql.Composed, only: str) -> Test:
     """Whether the `text` of a value passes. `only` is a jsonpath predicate that picks the values."""
     query = sql.SQL("""EXISTS (SELECT FROM jsonb_path_query(v.content, {}::jsonpath) x,
                                            LATERAL (SELECT x #>> '{{}}') t (text) WHERE {})""")
-    return _any_of([Test(query.format(f"{path} ? ({only})", predicate)) for path in _jsonpaths(place)])
+    return _any_of([Test(query.format(f"{path} ? ({only})", predicate)) for path in place.jsonpaths])
 
 
 def _is_empty(place: Field) -> Test:
@@ -171,7 +162,7 @@ def _pattern(test: str, text: str) -> str:
 
 def _has_text(place: Field, test: str, text: str) -> Test:
     predicates = [f"@ like_regex {json_text(_pattern(test, text))}"]
-    if place.definition.get("type") == "string":
+    if place.definition["type"] == "string":
         return _some_value(place, predicates[0])
     if text.casefold() in ("true", "false"):
         predicates.append(f"@ == {text.casefold()}")
@@ -213,11 +204,10 @@ def _refers(catalog: Catalog, place: Field, test: str, text: str) -> Test:
     targets = [named.entity_id] if named else _called(catalog, place, _pattern(test, text))
     if len(targets) > _MOST_TARGETS:
         raise Invalid(f"Over {_MOST_TARGETS:,} records that {place.label} can refer to have such a name; type more.")
-    steps = "".join("/[0-9]+" if step is None else f"/{re.escape(escaped(step))}" for step in place.steps)
     query = sql.SQL("""(SELECT bool_or(r.target_entity_id = ANY ({}::uuid[]) AND r.path ~ {})
                         FROM everwas.version_references r WHERE r.version_id = v.version_id) IS TRUE""")
     shortcuts = {"referring_to": targets[0]} if len(targets) == 1 else {}
-    return Test(query.format(list(map(str, targets)), f"^/content{steps}$"), shortcuts)
+    return Test(query.format(list(map(str, targets)), place.reference_paths), shortcuts)
 
 
 def _called(catalog: Catalog, place: Field, pattern: str) -> list[Any]:

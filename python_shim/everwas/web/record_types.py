@@ -7,9 +7,11 @@ from functools import cached_property
 from typing import Any
 from uuid import UUID
 
+from everwas.client.exact_json import json_text
 from everwas.client.results import Index, ListedTable, Version
 
 _NAMING_FIELDS = ["name", "fullname", "displayname", "title", "label", "subject"]
+_COLUMN_FORMATS = {"timestamp with time zone": "date-time", "date": "date", "uuid": "uuid"}
 _PLAIN_KEYS = {"type", "nullable", "required", "fields", "items"}
 
 
@@ -20,6 +22,8 @@ class Field:
     definition: dict[str, Any]
     label: str
     former_names: tuple[str, ...] = ()
+    is_column: bool = False
+    """Whether it comes from a tracked table. Its description is then the column's type."""
 
     @property
     def name(self) -> str:
@@ -32,12 +36,22 @@ class Field:
 
     @property
     def kind(self) -> str:
-        # A tracked table's field has its column's type as its description.
-        if re.fullmatch(r"timestamp(\(\d\))? with time zone", self.definition.get("description") or ""):
-            return "date-time"
-        if self.definition.get("description") == "date" and self.definition["type"] == "string":
-            return "date"
-        return str(self.definition.get("format") or self.definition["type"])
+        """Its format, or else its type."""
+        column_type = re.sub(r"\(\d\)", "", self.definition.get("description") or "") if self.is_column else ""
+        return str(_COLUMN_FORMATS.get(column_type) or self.definition.get("format") or self.definition["type"])
+
+    @property
+    def jsonpaths(self) -> list[str]:
+        """To each value in it, also under a renamed column's earlier names."""
+        inside = "".join("[*]" if step is None else f".{json_text(step)}" for step in self.steps[1:])
+        leaves = ".**" if self.definition["type"] in ("json", "object") else ""
+        return [f"$.{json_text(name)}{inside}{leaves}" for name in (self.name, *self.former_names)]
+
+    @property
+    def reference_paths(self) -> str:
+        """A regular expression for its paths in `version_references`."""
+        steps = ("/[0-9]+" if step is None else f"/{re.escape(escaped(step))}" for step in self.steps)
+        return f"^/content{''.join(steps)}$"
 
     @property
     def constraints(self) -> dict[str, Any]:
@@ -113,12 +127,12 @@ class RecordType:
                 not field.definition["required"],
             )
 
-        renamed = self._renamed.items()
-        fields = [
-            Field((name,), definition, self.label_of(name), tuple(old for old, new in renamed if new == name))
-            for name, definition in sorted(definitions.items(), key=lambda each: each[0].casefold())
-        ]
-        return sorted(fields, key=rank)
+        def column(name: str) -> Field:
+            # An earlier name that another column has taken since says nothing about this one.
+            former = tuple(old for old, new in self._renamed.items() if new == name and old not in definitions)
+            return Field((name,), definitions[name], self.label_of(name), former, is_column=bool(self.table))
+
+        return sorted(map(column, sorted(definitions, key=str.casefold)), key=rank)
 
     @cached_property
     def fields(self) -> dict[str, Field]:
@@ -127,11 +141,12 @@ class RecordType:
 
     @cached_property
     def naming_fields(self) -> list[Field]:
-        """A record's name is made of its key and its name or title. Without either, it is the first texts."""
+        """A record's name is made of its key and its name or title. First texts stand in where those say little."""
         key = [self.fields[pointer] for key in self.keys[:1] for pointer in key if pointer in self.fields]
         named = [field for field in self.columns if _naming_rank(field) < len(_NAMING_FIELDS)][:1]
         texts = [field for field in self.columns if field.kind == "string"][:2]
-        return key + [field for field in named if field not in key] or texts
+        parts = key + [field for field in named if field not in key]
+        return parts if any(field.kind == "string" for field in parts) else parts + texts[: 1 if parts else 2]
 
     def label_of(self, name: str) -> str:
         """A tracked table's column id is the field _id, and people know it as the column."""

@@ -4,6 +4,7 @@ from collections.abc import Callable, Iterator
 from decimal import Decimal
 from itertools import zip_longest
 from typing import Any
+from uuid import UUID
 
 from starlette.responses import Response
 
@@ -17,7 +18,7 @@ from everwas.web.selection import STATES, Row, Selection
 from everwas.web.showing import plain
 from everwas.web.site import Visit, csv_file
 
-_PAGE_SIZE, _MOST_CONDITIONS = 50, 20
+_PAGE_SIZE, _MOST_CONDITIONS, _MOST_VALUES = 50, 20, 30
 
 
 def types(visit: Visit) -> Response:
@@ -38,6 +39,12 @@ def _conditions(visit: Visit) -> list[Condition]:
     given = (visit.request.query_params.getlist(name) for name in ("field", "test", "value"))
     every = (Condition(_pointer(name), test or "is", value) for name, test, value in zip_longest(*given, fillvalue=""))
     return [condition for condition in every if not condition.is_blank]
+
+
+def _link(visit: Visit, of_type: RecordType, conditions: list[Condition]) -> str:
+    """To the table as it is sorted now, with these conditions."""
+    parts = {part: [getattr(each, part) for each in conditions] for part in ("field", "test", "value")}
+    return visit.link(f"/types/{of_type.name}", page=None, **parts)
 
 
 def _selection(catalog: Catalog, of_type: RecordType) -> Selection:
@@ -62,15 +69,11 @@ def table(visit: Visit, resource_name: str) -> Response:
         mistake = error.detail
     catalog.look_up(value for row in rows for value in row.content.values())
 
-    def without(unwanted: Condition) -> str:
-        kept = [condition for condition in conditions if condition is not unwanted]
-        return visit.link(None, page=None, **{part: [getattr(each, part) for each in kept] for part in vars(unwanted)})
-
     response = catalog.page(
         "table.html",
         type=of_type,
         conditions=conditions,
-        without=without,
+        without=lambda unwanted: _link(visit, of_type, [each for each in conditions if each is not unwanted]),
         tests=TESTS,
         states=STATES,
         sorted_by=_pointer(visit.asked("sort") or ""),
@@ -90,6 +93,24 @@ def count(visit: Visit, resource_name: str) -> Response:
     shown, archived = _selection(catalog, catalog.type_named(resource_name)).counts()
     to_archived = visit.link(f"/types/{resource_name}", show="archived")
     return visit.page("panels/count.html", shown=shown, archived=archived, to_archived=to_archived)
+
+
+def commonest(visit: Visit, resource_name: str) -> Response:
+    catalog = Catalog(visit)
+    of_type = catalog.type_named(resource_name)
+    if (place := of_type.fields.get(_pointer(visit.asked("by") or ""))) is None:
+        raise Invalid(f"Choose a field of {resource_name} to count by.")
+
+    def narrowed(value: Any) -> str:
+        test, text = (
+            ("is empty", "") if value is None else ("is", str(value) if isinstance(value, UUID) else plain(value))
+        )
+        added = Condition(place.pointer, test if len(text) <= 200 else "contains", text[:200])
+        return _link(visit, of_type, [*_conditions(visit), added])
+
+    found = _selection(catalog, of_type).commonest(place.elements(), _MOST_VALUES + 1)
+    values = {"found": found[:_MOST_VALUES], "has_more": len(found) > _MOST_VALUES}
+    return catalog.page("panels/commonest.html", field=place, narrowed=narrowed, **values)
 
 
 def download(visit: Visit, resource_name: str) -> Response:
@@ -124,6 +145,7 @@ VIEWS: dict[str, Callable[..., Response]] = {
     "/types": types,
     "/types/{resource_name}": table,
     "/types/{resource_name}/count": count,
+    "/types/{resource_name}/commonest": commonest,
     "/types/{resource_name}/csv": download,
     "/sizes": sizes,
 }

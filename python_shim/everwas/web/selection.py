@@ -1,4 +1,4 @@
-"""The records of a table that pass its conditions: a page of them, their count, or all in batches."""
+"""The records of a table that pass its conditions: a page of them, their counts, or all in batches."""
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
@@ -32,6 +32,16 @@ _COUNTED = sql.SQL("""
     LEFT JOIN everwas.versions v ON v.version_id = e.current_version_id
     LEFT JOIN everwas.archived_versions a ON a.version_id = e.current_version_id
     WHERE e.schema_id = {} AND {}""")
+
+_COMMONEST = sql.SQL("""
+    SELECT x.value, count(*) FROM ({}) v LEFT JOIN LATERAL ({}) x (value) ON true
+    GROUP BY x.value ORDER BY count(*) DESC, x.value LIMIT {}""")
+_VALUES = sql.SQL("""
+    SELECT DISTINCT x FROM jsonb_path_query(v.content, {}::jsonpath) x
+    WHERE jsonb_typeof(x) IN ('string', 'number', 'boolean') AND x <> '""'::jsonb""")
+_TARGETS = sql.SQL("""
+    SELECT DISTINCT r.target_entity_id FROM everwas.version_references r
+    WHERE r.version_id = v.version_id AND r.path ~ {}""")
 
 
 @dataclass(frozen=True)
@@ -77,6 +87,15 @@ class Selection:
         counts = {"current": (current, archived), "archived": (archived, None), "all": (current + archived, None)}
         return counts[self._state]
 
+    def commonest(self, place: Field, most: int) -> list[tuple[Any, int]]:
+        """Values of a field, with how many of the records have each. A reference counts as its target's entity."""
+        if place.kind == "reference":
+            values = _TARGETS.format(place.reference_paths)
+        else:
+            values = sql.SQL(" UNION ").join(_VALUES.format(path) for path in place.jsonpaths)
+        listed = self._listed(sql.SQL("v.version_id, v.content"), None)
+        return self._catalog.rows(_COMMONEST.format(listed, values, most))
+
     def _by_key(self, condition: Condition) -> Test | None:
         """A unique key that is spelt exactly finds its one record, through the index."""
         place = self._type.fields.get(condition.field)
@@ -93,7 +112,8 @@ class Selection:
 
     def _shortcuts(self) -> dict[str, Any]:
         shortcuts = {name: value for test in self._tests for name, value in test.shortcuts.items()}
-        given = shortcuts.pop("containing", {})
+        shortcuts.pop("containing", None)
+        given = {name: value for test in self._tests for name, value in test.shortcuts.get("containing", {}).items()}
         if self._is_indexed([field.pointer for field in self._type.columns if field.name in given]):
             shortcuts["containing"] = json_text(given)
         return shortcuts

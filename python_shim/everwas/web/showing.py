@@ -10,6 +10,7 @@ from rich.filesize import decimal
 from everwas.client import exact_json
 from everwas.ui.activity_csv import text_of
 from everwas.ui.clock import show_duration, show_hours
+from everwas.web.record_types import steps_of
 
 _WEB_ADDRESS = re.compile(r"https?://[^\s<>\"]{1,1000}", re.IGNORECASE)
 
@@ -26,15 +27,27 @@ def plain(value: object) -> str:
     return value if isinstance(value, str) else exact_json.json_text(value)
 
 
+def _field_pointer(path: str) -> str:
+    """The field in which a reference with this path lies."""
+    return re.sub(r"(?<=.)/\d+(?=/|$)", "", path.removeprefix("/content"))
+
+
+def _shared_names(elements: list[object]) -> list[str]:
+    """The columns, if an array is best shown as a table."""
+    objects = [element for element in elements if isinstance(element, dict) and element]
+    names = list(dict.fromkeys(name for each in objects for name in each))
+    return names if len(objects) == len(elements) > 1 and len(names) <= 8 else []
+
+
 class Room:
     """How much more stored text a page may show. It bounds a page on which every single value is short."""
 
     def __init__(self) -> None:
         self.renew()
 
-    def renew(self) -> str:
+    def renew(self, characters: int = 60_000) -> str:
         """For the next part of a page. A template prints what this returns."""
-        self.left = 60_000
+        self.left = characters
         return ""
 
     def fit(self, text: str, most: int) -> str:
@@ -61,6 +74,9 @@ TEMPLATES = jinja2.Environment(
 TEMPLATES.filters |= {
     "cut": cut,
     "plain": plain,
+    "shared_names": _shared_names,
+    "field_pointer": _field_pointer,
+    "field_label": lambda path: " › ".join(steps_of(_field_pointer(path))),
     "json": exact_json.json_text,
     "day": lambda moment, clock: clock.show_day(moment),
     "hours": show_hours,
@@ -72,5 +88,4 @@ TEMPLATES.filters |= {
 }
 TEMPLATES.tests |= {
     "web_address": lambda value: isinstance(value, str) and bool(_WEB_ADDRESS.fullmatch(value)),
-    "place": str.isdigit,
 }
