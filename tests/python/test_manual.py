@@ -3,6 +3,7 @@
 import csv
 import os
 import re
+import shlex
 import subprocess
 import sys
 from datetime import UTC, datetime
@@ -113,19 +114,33 @@ def test_the_tutorial_for_an_application(cluster, dsn, tmp_path):
     assert printed == migrated
 
 
-def test_the_tutorial_for_a_self_tracker(dsn, store, activitywatch, tmp_path):
+def test_the_tutorial_for_a_self_tracker(dsn, store, new_database, activitywatch, tmp_path):
     week = Period.named("last-week", datetime.now(UTC).date())
     buckets = made_up_buckets(week.first, 7)
     buckets[0]["events"][0]["data"]["title"] = "The Clinic's results"
     activitywatch.feed(*buckets)
     script = "".join(code for code, _ in blocks("docs/tutorial-activity.md", "sh"))
     environment = os.environ | {"EVERWAS_DB": dsn, "TZ": "UTC", "PATH": f"{ROOT}/.venv/bin:{os.environ['PATH']}"}
-    command = ["sh", "-ec", script.replace("http://localhost:5600", activitywatch.url)]
+    command = ["sh", "-ec", f"day={week.first}\n" + script.replace("http://localhost:5600", activitywatch.url)]
     printed = subprocess.check_output(command, env=environment, cwd=tmp_path, text=True)
-    assert printed.endswith("Acme workshop\nNothing found.\n")
+    assert "Acme workshop\nNothing found.\n" in printed and "hours moved to Clients/Lighthouse" in printed
     hours = list(csv.DictReader((tmp_path / "hours.csv").read_text().splitlines()))
-    assert {row["category"] for row in hours if 2 < float(row["hours"]) < 40} == {"Clients/Acme", "Clients/Lighthouse"}
+    assert {row["category"] for row in hours} == {"Clients/Acme", "Clients/Lighthouse"}
+    assert {float(row["hours"]) % 0.25 for row in hours} == {0}
     assert not any("Clinic" in line for line in store.export())
+
+    restored = new_database()
+    everwas_command(restored, "restore", tmp_path / "everwas-backup.jsonl.gz")
+    [timesheet] = re.findall("everwas (report .*) > hours.csv", script)
+    assert everwas_command(restored, *timesheet.split()).stdout == (tmp_path / "hours.csv").read_text()
+
+
+def test_the_examples_for_categories_and_corrections(dsn, store):
+    page = (ROOT / "docs/activity.md").read_text()
+    for line in re.findall(r"^everwas ((?:category|assign|add|entries|report) .*)", page, re.MULTILINE):
+        everwas_command(dsn, *shlex.split(line))
+    assert sorted(entry.kind for entry in store.activity_entries()) == ["assignment", "entry"]
+    assert len(store.export_categories()["categories"]) == 3
 
 
 def test_the_tutorial_for_psql(own_cluster):
