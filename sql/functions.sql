@@ -52,7 +52,7 @@
 --                     activity_timesheet, activity_unwatched_days, add_category, add_presence_rule,
 --                     add_privacy_rule, assign_category, export_categories, matching_buckets,
 --                     preview_assignment, preview_category, record_events, remove_category, remove_entry,
---                     remove_presence_rule, rename_device, search_activity, set_categories
+--                     remove_presence_rule, remove_privacy_rule, rename_device, search_activity, set_categories
 
 SET LOCAL check_function_bodies = off;
 SET LOCAL client_min_messages = warning;
@@ -245,7 +245,9 @@ BEGIN
     END IF;
     FOR v_token IN
         SELECT (regexp_matches(pattern COLLATE "C",
-                               '\\u[0-9a-fA-F]{4}|\\x[0-9a-fA-F]{2}|\\.|\(\?P?<\w+>|\(\?(?::|<?[=!])?|.', 'g'))[1]
+                               '\\u[0-9a-fA-F]{4}|\\x[0-9a-fA-F]{2}|\\.|\(\?P?<\w+>|\(\?(?::|<?[=!])?|.'
+                               || CASE WHEN may_look_around THEN '|\[(?::[^]]*:|=[^]]+=|\.[^]]+\.)\]' ELSE '' END,
+                               'g'))[1]
     LOOP
         v_regex := v_regex || CASE
             WHEN v_token = '\s' THEN CASE WHEN v_in_class THEN '\t-\r \u0085\u00a0\u1680\u2000-\u200a\u2028\u2029\u202f\u205f\u3000' ELSE '[\t-\r \u0085\u00a0\u1680\u2000-\u200a\u2028\u2029\u202f\u205f\u3000]' END
@@ -253,6 +255,10 @@ BEGIN
             WHEN v_token LIKE '\\x__' THEN '\u00' || right(v_token, 2)
             WHEN v_token COLLATE "C" ~* '^\\ud[89a-f]' THEN NULL
             WHEN v_token LIKE '\\u____' OR v_token COLLATE "C" ~ '^\\([dDwWSnrtfv]|[^0-9A-Za-z])$' THEN v_token
+            -- An application's rule may have a class such as [[:digit:]], but none of PostgreSQL's rarer brackets.
+            WHEN v_token LIKE '[_%' AND v_in_class THEN
+                CASE WHEN v_token COLLATE "C" ~ '^\[:[a-z]+:\]$' THEN v_token END
+            WHEN v_token LIKE '[_%' THEN substr(as_regex(v_token), 5)
             WHEN v_in_class THEN CASE
                 WHEN v_token = '[' THEN '\['
                 WHEN v_token = '-' AND v_previous IN ('\d', '\w', '\s') THEN '\-'
@@ -477,6 +483,7 @@ DECLARE
         WHEN 'bad_category_name' THEN '{"status": 400, "rule": null, "constraint": null, "subject": null, "detail": "A category''s name must be like Work or Work/Acme, with no empty part."}'
         WHEN 'unusable_privacy_rule' THEN '{"status": 409, "rule": "ACTIVITY-2", "constraint": null, "subject": null, "detail": "Nothing is recorded while the privacy rule %1$s is unusable; correct or delete it."}'
         WHEN 'private_text' THEN '{"status": 409, "rule": "ACTIVITY-3", "constraint": null, "subject": null, "detail": "A privacy rule matches this content, so the type %1$s cannot take it; leave the text out, or use record_events, which hides it."}'
+        WHEN 'no_such_privacy_rule' THEN '{"status": 404, "rule": null, "constraint": null, "subject": null, "detail": "No privacy rule has the pattern %1$s; everwas private list shows those that there are."}'
         WHEN 'unusable_category' THEN '{"status": 409, "rule": null, "constraint": null, "subject": null, "detail": "The category %1$s is ignored, because its pattern is unusable; correct or delete it."}'
         WHEN 'private_but_restricted' THEN '{"status": 409, "rule": "REFERENCE-2", "constraint": null, "subject": null, "detail": "%1$s of the contents that match stay, because a field with onDelete restrict refers to them."}'
         WHEN 'bad_group_by' THEN '{"status": 400, "rule": null, "constraint": null, "subject": null, "detail": "A report can be grouped by app, title, domain, category or device."}'
@@ -12327,7 +12334,7 @@ VALUES
     ('preview_category', to_regprocedure('everwas.preview_category(timestamptz, timestamptz, text, text, boolean, integer, integer, text[], text)'),
      'everwas_reader', false,
      NULL),
-    ('record_events', to_regprocedure('everwas.record_events(jsonb, jsonb, boolean)'),
+    ('record_events', to_regprocedure('everwas.record_events(jsonb, jsonb, boolean, boolean)'),
      'everwas_writer', true,
      NULL),
     ('remove_category', to_regprocedure('everwas.remove_category(text)'),
@@ -12337,6 +12344,9 @@ VALUES
      'everwas_writer', true,
      NULL),
     ('remove_presence_rule', to_regprocedure('everwas.remove_presence_rule(text)'),
+     'everwas_writer', true,
+     NULL),
+    ('remove_privacy_rule', to_regprocedure('everwas.remove_privacy_rule(text)'),
      'everwas_writer', true,
      NULL),
     ('rename_device', to_regprocedure('everwas.rename_device(text, text, text)'),
@@ -13884,11 +13894,21 @@ CREATE TYPE doing AS (
     url text COLLATE "C", observation_id uuid, browser text COLLATE "C"
 );
 
--- The privacy rules that skip, and all of them, as one regular expression. `unusable` names one that is in neither.
-CREATE TYPE privacy_rules AS (skip text, either text, unusable text);
-
 -- Without a device it is for all of them.
 CREATE TYPE assignment AS (observation_id uuid, during tstzrange, category text, device text, note text);
+
+-- What one privacy rule or several match: text by a regular expression, and perhaps every private tab.
+CREATE TYPE matcher AS (regex text, incognito boolean);
+
+-- The privacy rules that skip, and all of them. `unusable` names one that is in neither.
+CREATE TYPE privacy_rules AS (skip matcher, either matcher, unusable text);
+
+-- An event on its way in. `given` is its content as it came, and `content` what may be stored.
+-- ids: of its content entity and version, and of its observation and that one's version.
+CREATE TYPE event AS (
+    event_no integer, start_at timestamptz, end_at timestamptz, given jsonb, content jsonb, is_hidden boolean,
+    outcome text, ids uuid[], other_ids uuid[]
+);
 
 -- ==== activity/activity_entries
 -- Listing entries by hand and assignments.
@@ -14293,13 +14313,12 @@ BEGIN
 END
 $body$;
 COMMENT ON ROUTINE everwas.add_privacy_rule(text, text, boolean, bigint, integer, jsonb) IS
-    'Checks and saves a privacy rule, whose action is hide or skip, and applies it to what is stored.';
+    'Checks and saves a privacy rule, whose action is hide or skip, and applies it to what is stored. The pattern (?incognito) matches private tabs.';
 
--- Returns the rule's regular expression.
 CREATE OR REPLACE FUNCTION everwas_internal.require_privacy_rule(
     pattern text,
     action text
-) RETURNS text
+) RETURNS matcher
 LANGUAGE plpgsql STABLE SECURITY INVOKER
 AS $body$
 #variable_conflict use_variable
@@ -14307,7 +14326,7 @@ BEGIN
     IF action NOT IN ('hide', 'skip') THEN
         PERFORM raise_problem(problem('bad_action', NULL::text));
     END IF;
-    RETURN directed(require_pattern(comparable(pattern)));
+    RETURN require_matcher(pattern);
 END
 $body$;
 
@@ -14331,22 +14350,22 @@ AS $body$
 BEGIN
 PERFORM check_no_row_is_hidden();
 DECLARE
-    v_regex text;
+    v_matcher matcher;
 BEGIN
     PERFORM check_gate();
-    v_regex := require_privacy_rule(pattern, action);
+    v_matcher := require_privacy_rule(pattern, action);
     RETURN (SELECT count(*)
-            FROM event_types() t, entities_of_type(t, '00000000-0000-0000-0000-000000000000'::uuid) e, has_private_version(e.entity_id, v_regex));
+            FROM event_types() t, entities_of_type(t, '00000000-0000-0000-0000-000000000000'::uuid) e, has_private_version(e.entity_id, v_matcher));
 END;
 END
 $body$;
 
 CREATE FUNCTION everwas_internal.has_private_version(
     id uuid,
-    regex text
+    wanted matcher
 ) RETURNS SETOF boolean
 LANGUAGE sql STABLE AS $body$
-SELECT true FROM everwas.versions v WHERE v.entity_id = id AND is_private(v.content, regex) LIMIT 1
+SELECT true FROM everwas.versions v WHERE v.entity_id = id AND is_private(v.content, wanted) LIMIT 1
 $body$;
 
 -- The first call saves the rule, so that nothing more arrives. Each later one takes the next contents of a type.
@@ -14375,89 +14394,65 @@ BEGIN
 PERFORM check_rights('everwas_internal.privacy_batch(text, text, integer, applying)');
 PERFORM check_no_row_is_hidden();
 DECLARE
-    v_regex text;
+    v_matcher matcher;
     v_ids uuid[];
     v_private uuid[];
+    v_tabs_id uuid;
+    v_periods tstzmultirange;
 BEGIN
     PERFORM take_writer_lock();
-    v_regex := require_privacy_rule(pattern, action);
+    v_matcher := require_privacy_rule(pattern, action);
     action := coalesce(action, 'hide');
     batch_size := require_batch_size(batch_size);
+    v_tabs_id := (SELECT t.entity_id FROM everwas.entities t WHERE t.resource_name = 'browser-tabs');
     IF run.schema_id IS NULL THEN
+        PERFORM read_privacy_rules();
         PERFORM ensure_rule('{"resourceName": "activity-privacy-rules", "displayName": "Privacy rules", "description": "A rule that keeps text, or whole events, out of the store.", "fields": {"pattern": {"type": "string", "nullable": false, "required": true}, "action": {"type": "string", "nullable": false, "required": true, "enum": ["hide", "skip"]}}}',
                             jsonb_build_object('pattern', pattern, 'action', action));
         run := ROW('00000000-0000-0000-0000-000000000000'::uuid, NULL, 0, 0, false)::applying;
     ELSE
         v_ids := ARRAY(SELECT e.entity_id FROM entities_of_type(run.schema_id, run.last_id) e LIMIT batch_size);
-        v_private := ARRAY(SELECT id FROM unnest(v_ids) id, has_private_version(id, v_regex));
+        v_private := ARRAY(SELECT id FROM unnest(v_ids) id, has_private_version(id, v_matcher));
         run.last_id := v_ids[batch_size];
         run.matched := run.matched + cardinality(v_private);
+        v_periods := CASE WHEN run.schema_id = v_tabs_id THEN periods_of_tabs(v_ids, v_matcher) END;
         IF v_private <> '{}' THEN
-            run.restricted := run.restricted + remove_private(v_private, v_regex, action);
+            run.restricted := run.restricted
+                + remove_private(v_private, CASE action WHEN 'skip' THEN v_matcher END, hides_all => false);
         END IF;
+        run.restricted := run.restricted + coalesce(hide_private_windows(v_periods), 0);
         RAISE NOTICE 'add_privacy_rule: % events matched', run.matched;
     END IF;
 
     IF run.last_id IS NULL THEN
-        run.schema_id := (SELECT t FROM event_types() t WHERE t > run.schema_id ORDER BY t LIMIT 1);
+        -- Tabs come last, so that no window is merely hidden for its tab's sake before the rule could skip it.
+        run.schema_id := CASE WHEN run.schema_id IS DISTINCT FROM v_tabs_id THEN (
+            SELECT t FROM event_types() t WHERE t > run.schema_id OR t = v_tabs_id
+            ORDER BY t = v_tabs_id, t LIMIT 1) END;
         run.last_id := '00000000-0000-0000-0000-000000000000'::uuid;
         run.is_done := run.schema_id IS NULL;
     END IF;
-    IF run.is_done AND run.restricted > 0 THEN
-        PERFORM warn_of_problem(problem('private_but_restricted', run.restricted::text));
+    IF run.is_done THEN
+        PERFORM warn_of_restricted(run.restricted);
     END IF;
     RETURN run;
 END;
 END
 $body$;
 
--- Deletes contents of which some version matches a privacy rule, and returns how many had to stay. An observation
--- of one goes too if the rule skips what it saw. Any other gets a next version, with a content that is clean.
-CREATE OR REPLACE FUNCTION everwas_internal.remove_private(
+-- The periods of the tabs with these contents that match, or that an earlier rule has hidden.
+CREATE OR REPLACE FUNCTION everwas_internal.periods_of_tabs(
     content_ids uuid[],
-    regex text,
-    action text
-) RETURNS integer
-LANGUAGE plpgsql VOLATILE SECURITY INVOKER
+    wanted matcher
+) RETURNS tstzmultirange
+LANGUAGE plpgsql STABLE SECURITY INVOKER
 AS $body$
 #variable_conflict use_variable
 DECLARE
-    v_row record;
-    v_content_version_id uuid;
-    v_versions jsonb[];
-    v_doomed uuid[];
-    v_any_rule constant text := (read_privacy_rules()).either;
-    v_free uuid[];
+    v_by_blanks constant boolean := is_hidden_by_blanks('browser-tabs');
 BEGIN
-    FOR v_row IN
-        SELECT o.entity_id, o.version_id, o.content, open_schema_version(c.schema_version_id) AS schema_version_id,
-               c.content AS seen,
-               is_private(c.content, regex) AS is_private, (o.content ->> 'startAt')::timestamptz AS start_at,
-               EXISTS (SELECT FROM restraining_versions(o.entity_id)) AS is_restricted
-        FROM unnest(content_ids) id,
-             LATERAL (SELECT * FROM everwas.version_references r WHERE r.target_entity_id = id OFFSET 0) r,
-             version_by_id(r.version_id) o, entity_by_id(o.entity_id) e, version_by_id(r.target_version_id) c
-        WHERE r.path = '/content/contentVersionId' AND o.category = 'observation'
-          AND e.current_version_id = o.version_id
-    LOOP
-        IF action = 'skip' AND v_row.is_private AND NOT v_row.is_restricted THEN
-            v_doomed := array_append(v_doomed, v_row.entity_id);
-            CONTINUE;
-        END IF;
-        v_content_version_id := make_id(v_row.start_at);
-        v_versions := v_versions || ARRAY[
-            version_json(make_id(v_row.start_at), v_content_version_id, NULL, 'business', v_row.schema_version_id,
-                         CASE WHEN is_private(v_row.seen, v_any_rule) THEN hidden(v_row.seen, v_any_rule)
-                              ELSE v_row.seen END),
-            version_json(v_row.entity_id, make_id(v_row.start_at), v_row.version_id, 'observation', NULL,
-                         v_row.content || jsonb_build_object('contentVersionId', v_content_version_id))];
-    END LOOP;
-    IF v_versions IS NOT NULL THEN
-        PERFORM save(to_jsonb(v_versions), atomic => true, skip_deleted => true);
-    END IF;
-    v_free := ARRAY(SELECT id FROM unnest(content_ids) id WHERE NOT EXISTS (SELECT FROM restraining_versions(id)));
-    PERFORM delete_entities(nullif(v_doomed || v_free, '{}'));
-    RETURN cardinality(content_ids) - cardinality(v_free);
+    RETURN (SELECT range_agg(o.fact_range) FROM observations_of(content_ids) o, version_by_id(o.content_version_id) c
+            WHERE is_hidden(c.content, v_by_blanks) OR is_private(c.content, wanted));
 END
 $body$;
 
@@ -14934,6 +14929,86 @@ FROM (SELECT r.content, r.content ->> 'name' AS name,
             UNION ALL SELECT tried_rule WHERE tried_rule IS NOT NULL) r) r
 $body$;
 
+-- ==== activity/edits
+-- Following the edits that someone has made in ActivityWatch, such as a stopwatch's new label or end.
+
+-- Settles each open event that the bucket's own observer has under the same start. If its data or its end differs from
+-- what was last recorded, the observation takes both. So a correction in the store stands until the next edit at the
+-- source. The caller has the whole store.
+--
+-- A recorded version's id begins with the event's start, and a correction's with the time of the correction. New data
+-- takes the ids that derive from it, so data that was hidden, redacted or deleted does not come back.
+CREATE OR REPLACE FUNCTION everwas_internal.followed_edits(
+    events event[],
+    source jsonb
+) RETURNS event[]
+LANGUAGE plpgsql VOLATILE SECURITY INVOKER
+AS $body$
+#variable_conflict use_variable
+DECLARE
+    v_type_id constant uuid := (SELECT t.entity_id FROM everwas.entities t WHERE t.resource_name = source #>> '{type,resourceName}');
+    v_own_id constant uuid := (
+        SELECT o.observer_id FROM observers() o WHERE o.bucket = source ->> 'bucket' AND o.host = source ->> 'host'
+        LIMIT 1);
+    v_event event;
+    v_stored everwas.current_observations;
+    v_recorded jsonb;
+    v_content_version_id uuid;
+    v_versions jsonb[];
+BEGIN
+    FOREACH v_event IN ARRAY ARRAY(
+        SELECT events[min(e.event_no)] FROM unnest(events) e GROUP BY e.start_at HAVING count(*) = 1
+        ORDER BY e.start_at)
+    LOOP
+        CONTINUE WHEN v_event.outcome IS NOT NULL OR cardinality(v_event.ids) = 0;
+        SELECT o.entity_id, o.version_id, o.content_schema_id, o.fact_range, o.content_version_id INTO v_stored
+        FROM (SELECT o.*, count(*) OVER () AS rivals FROM everwas.current_observations o
+              WHERE o.content_schema_id = v_type_id AND lower(o.fact_range) = v_event.start_at
+                AND (SELECT r.target_entity_id FROM reference_at(o.version_id, '/content/observerVersionId') r) = v_own_id) o,
+             version_by_id(o.content_version_id)
+        WHERE o.rivals = 1 OR o.entity_id = v_event.ids[3];
+        CONTINUE WHEN NOT FOUND;
+
+        SELECT v.content INTO v_recorded FROM everwas.versions v
+        WHERE v.entity_id = v_stored.entity_id
+          AND (v.ordinal = 1 OR left(v.version_id::text, 13) = left(make_id(v_event.start_at)::text, 13))
+        ORDER BY v.ordinal DESC LIMIT 1;
+        IF NOT EXISTS (SELECT FROM version_by_id((v_recorded ->> 'contentVersionId')::uuid)) THEN
+            v_recorded := v_recorded || jsonb_build_object('contentVersionId', v_stored.content_version_id);
+        END IF;
+        v_content_version_id := (v_recorded ->> 'contentVersionId')::uuid;
+        IF NOT EXISTS (SELECT FROM tombstone_by_id(v_event.ids[2])) AND NOT EXISTS (
+            SELECT FROM version_by_id(v_content_version_id) c
+            WHERE without_blanks(c.content)
+                  = without_blanks(without_retired_fields(v_event.content, 'business', v_type_id))) THEN
+            v_content_version_id := v_event.ids[2];
+        END IF;
+        v_event.outcome := CASE
+            WHEN v_content_version_id = (v_recorded ->> 'contentVersionId')::uuid
+                 AND v_event.end_at = (v_recorded ->> 'endAt')::timestamptz THEN 'already_there'
+            WHEN v_content_version_id <> v_stored.content_version_id THEN 'relabelled'
+            WHEN v_event.end_at > upper(v_stored.fact_range) THEN 'grown'
+            WHEN v_event.end_at < upper(v_stored.fact_range) THEN 'shrunk'
+            ELSE 'already_there' END;
+        events[v_event.event_no] := v_event;
+        CONTINUE WHEN v_event.outcome = 'already_there';
+
+        IF v_content_version_id = v_event.ids[2] AND NOT EXISTS (SELECT FROM version_by_id(v_event.ids[2])) THEN
+            v_versions := array_append(v_versions, version_json(
+                v_event.ids[1], v_event.ids[2], NULL, 'business', ensure_type(source -> 'type'), v_event.content));
+        END IF;
+        v_versions := array_append(v_versions, version_json(
+            v_stored.entity_id, make_id(v_event.start_at), v_stored.version_id, 'observation', NULL,
+            (require_version(v_stored.version_id, 'version_id')).content || jsonb_build_object(
+                'contentVersionId', v_content_version_id, 'endAt', format_time(v_event.end_at))));
+    END LOOP;
+    IF v_versions IS NOT NULL THEN
+        PERFORM save(to_jsonb(v_versions), atomic => true, skip_deleted => true);
+    END IF;
+    RETURN events;
+END
+$body$;
+
 -- ==== activity/entries
 -- What the person entered: entries by hand, and assignments.
 
@@ -14987,7 +15062,7 @@ DECLARE
     v_name constant text := definition ->> 'resourceName';
 BEGIN
     IF v_name = ANY (ARRAY['activity-observers', 'activity-categories', 'activity-presence-rules',
-                           'activity-assignments', 'activity-privacy-rules'])
+                           'activity-assignments', 'activity-skipped-tabs', 'activity-privacy-rules'])
        OR v_name = 'afk-status' THEN
         RETURN false;
     END IF;
@@ -15023,13 +15098,6 @@ $body$;
 -- ==== activity/events
 -- Events on their way in: reading them, and telling a new one from a copy.
 
--- An event on its way in. `given` is its content as it came, and `content` what may be stored.
--- ids: of its content entity and version, and of its observation and that one's version.
-CREATE TYPE event AS (
-    event_no integer, start_at timestamptz, end_at timestamptz, given jsonb, content jsonb, is_hidden boolean,
-    outcome text, ids uuid[], other_ids uuid[]
-);
-
 -- What becomes of an event. The rest is its stored observation, if it has one.
 CREATE TYPE event_verdict AS (event_no integer, outcome text, entity_id uuid, version_id uuid, content jsonb);
 
@@ -15054,39 +15122,6 @@ BEGIN
         v_events := array_append(v_events, v_event);
     END LOOP;
     RETURN v_events;
-END
-$body$;
-
--- Settles what needs no look at the stored events: the privacy rules, and a running stopwatch.
-CREATE OR REPLACE FUNCTION everwas_internal.screen_events(
-    events event[],
-    resource_name text
-) RETURNS event[]
-LANGUAGE plpgsql STABLE SECURITY INVOKER
-AS $body$
-#variable_conflict use_variable
-DECLARE
-    v_rules privacy_rules;
-    v_event event;
-BEGIN
-    IF resource_name <> 'afk-status' THEN
-        v_rules := read_privacy_rules();
-    END IF;
-    FOR v_no IN 1..cardinality(events) LOOP
-        v_event := events[v_no];
-        IF resource_name = 'stopwatch' AND v_event.content @> '{"running": true}' THEN
-            v_event.outcome := 'running';
-        ELSIF is_private(v_event.content, v_rules.either) IS NOT TRUE THEN
-            CONTINUE;
-        ELSIF is_private(v_event.content, v_rules.skip) THEN
-            v_event.outcome := 'skipped';
-        ELSE
-            v_event.content := hidden(v_event.content, v_rules.either);
-            v_event.is_hidden := true;
-        END IF;
-        events[v_no] := v_event;
-    END LOOP;
-    RETURN events;
 END
 $body$;
 
@@ -15283,6 +15318,221 @@ $body$;
 COMMENT ON ROUTINE everwas.export_categories() IS
     'The rules as ActivityWatch exports its categories. Each also has its fields and position, so that set_categories reads back the same rules.';
 
+-- ==== activity/folding
+-- Folding the case of text fully, so that STRASSE is Straße and İstanbul is istanbul.
+
+-- The way through upper case joins the letters that share a capital, such as ı and i. Left are the letters that fold
+-- to several. Most text is ASCII, for which there is a much quicker way.
+CREATE OR REPLACE FUNCTION everwas_internal.folded(
+    value text
+) RETURNS text
+LANGUAGE plpgsql STABLE STRICT SECURITY INVOKER
+AS $body$
+#variable_conflict use_variable
+DECLARE
+    v_text text COLLATE "C" := value;
+BEGIN
+    -- Dashes and quotation marks have no case.
+    IF octet_length(value) = length(value) OR v_text !~ '[^\u0001-\u007f\u2010-\u2027]' THEN
+        RETURN lower(v_text);
+    END IF;
+    v_text := replace(replace(lower(upper(normalize(value, NFD) COLLATE any_alphabet)), U&'i\0307', 'i'), 'ς', 'σ');
+    IF v_text ~ '[ßŉẚﬀﬁﬂﬃﬄﬅﬆևﬓﬔﬕﬖﬗ]' THEN
+        v_text := replace(v_text, 'ß', 'ss');
+        v_text := replace(v_text, 'ŉ', 'ʼn');
+        v_text := replace(v_text, 'ẚ', 'aʾ');
+        v_text := replace(v_text, 'ﬀ', 'ff');
+        v_text := replace(v_text, 'ﬁ', 'fi');
+        v_text := replace(v_text, 'ﬂ', 'fl');
+        v_text := replace(v_text, 'ﬃ', 'ffi');
+        v_text := replace(v_text, 'ﬄ', 'ffl');
+        v_text := replace(v_text, 'ﬅ', 'st');
+        v_text := replace(v_text, 'ﬆ', 'st');
+        v_text := replace(v_text, 'և', 'եւ');
+        v_text := replace(v_text, 'ﬓ', 'մն');
+        v_text := replace(v_text, 'ﬔ', 'մե');
+        v_text := replace(v_text, 'ﬕ', 'մի');
+        v_text := replace(v_text, 'ﬖ', 'վն');
+        v_text := replace(v_text, 'ﬗ', 'մխ');
+    END IF;
+    RETURN normalize(v_text);
+END
+$body$;
+
+-- ==== activity/hiding
+-- What hiding leaves of an event, and hiding or removing events that are stored.
+
+-- An event's content without its text, but for an app that the rules do not match. `fields` are those of its type.
+-- NULL if the type allows no content that the rules leave alone; such an event is skipped.
+CREATE OR REPLACE FUNCTION everwas_internal.hidden(
+    content jsonb,
+    wanted matcher,
+    fields jsonb
+) RETURNS jsonb
+LANGUAGE plpgsql STABLE SECURITY INVOKER
+AS $body$
+#variable_conflict use_variable
+DECLARE
+    v_definition constant jsonb := jsonb_build_object('type', 'object', 'fields', fields);
+    v_hidden jsonb := without_text(content - CASE WHEN wanted.incognito THEN 'incognito' ELSE '' END, v_definition,
+                                   wanted);
+BEGIN
+    IF jsonb_typeof(content -> 'app') = 'string' AND is_private(content -> 'app', wanted) IS NOT TRUE THEN
+        v_hidden := v_hidden || jsonb_build_object('app', content -> 'app');
+    END IF;
+    IF fields #>> '{extra,type}' = 'json' THEN
+        v_hidden := v_hidden || '{"extra": {"hiddenByRule": true}}'::jsonb;
+    END IF;
+    IF fields @? '$.* ? (@.required == true)' THEN
+        IF is_private(v_hidden, wanted) OR (examine_members(v_definition, '{1}', ARRAY[v_hidden])).faults <> '{}' THEN
+            RETURN NULL;
+        END IF;
+    END IF;
+    RETURN v_hidden;
+END
+$body$;
+
+-- A value with only its numbers and booleans, and with the emptiest value that fits wherever one is required.
+CREATE OR REPLACE FUNCTION everwas_internal.without_text(
+    value jsonb,
+    definition jsonb,
+    wanted matcher
+) RETURNS jsonb
+LANGUAGE plpgsql STABLE SECURITY INVOKER
+AS $body$
+#variable_conflict use_variable
+BEGIN
+    IF definition ->> 'type' = 'object' AND jsonb_typeof(value) = 'object' THEN
+        RETURN (
+            SELECT coalesce(jsonb_object_agg(m.key, CASE
+                       WHEN jsonb_typeof(m.value) IN ('number', 'boolean') THEN m.value
+                       ELSE without_text(m.value, definition -> 'fields' -> m.key, wanted) END), '{}')
+            FROM jsonb_each(value) m
+            WHERE jsonb_typeof(m.value) IN ('number', 'boolean')
+               OR definition #> ARRAY['fields', m.key, 'required'] = 'true');
+    ELSIF definition -> 'nullable' = 'true' THEN
+        RETURN 'null';
+    ELSIF jsonb_typeof(definition -> 'enum') = 'array' THEN
+        RETURN (SELECT e.choice FROM jsonb_array_elements(definition -> 'enum') WITH ORDINALITY e (choice, place)
+                ORDER BY is_private(e.choice, wanted), e.choice <> value, e.place LIMIT 1);
+    END IF;
+    RETURN CASE definition ->> 'type'
+        WHEN 'reference' THEN value
+        WHEN 'array' THEN '[]'
+        WHEN 'json' THEN '{}'
+        ELSE to_jsonb(repeat('-', least(coalesce((definition ->> 'minLength')::numeric, 0), 1000)::integer)) END;
+END
+$body$;
+
+-- The fields that content under a Schema version can have.
+CREATE OR REPLACE FUNCTION everwas_internal.live_fields(
+    schema_version_id uuid
+) RETURNS jsonb
+LANGUAGE plpgsql STABLE STRICT SECURITY INVOKER
+AS $body$
+#variable_conflict use_variable
+BEGIN
+    RETURN (SELECT without_retired_fields(s.content, s.category, s.entity_id) -> 'fields'
+            FROM version_by_id(schema_version_id) s);
+END
+$body$;
+
+-- Whether a window or a tab is hidden. `by_blanks` is what is_hidden_by_blanks says of its type.
+CREATE FUNCTION everwas_internal.is_hidden(
+    content jsonb,
+    by_blanks boolean
+) RETURNS boolean
+LANGUAGE sql STABLE AS $body$
+SELECT content @> '{"extra": {"hiddenByRule": true}}'::jsonb
+    OR (by_blanks AND coalesce(content ->> 'title', '') = '' AND coalesce(content ->> 'url', '') = '')
+$body$;
+
+-- Whether the type of windows or of tabs cannot hold the mark, so that a missing text is the only sign of hiding.
+CREATE OR REPLACE FUNCTION everwas_internal.is_hidden_by_blanks(
+    resource_name text
+) RETURNS boolean
+LANGUAGE plpgsql STABLE SECURITY INVOKER
+AS $body$
+#variable_conflict use_variable
+BEGIN
+    RETURN EXISTS (
+        SELECT FROM everwas.entities t, live_fields(t.current_version_id) f (fields)
+        WHERE t.resource_name = resource_name
+          AND (f.fields ? 'title' OR (f.fields ? 'url' AND resource_name = 'browser-tabs'))
+          AND (f.fields #>> '{extra,type}' IS DISTINCT FROM 'json' OR EXISTS (
+              SELECT FROM everwas.retired_fields r
+              WHERE r.schema_id = t.entity_id AND r.path = '/extra/hiddenByRule')));
+END
+$body$;
+
+-- The current observations of some contents.
+CREATE FUNCTION everwas_internal.observations_of(
+    content_ids uuid[]
+) RETURNS SETOF everwas.current_observations
+LANGUAGE sql STABLE AS $body$
+SELECT o.*
+FROM unnest(content_ids) id,
+     LATERAL (SELECT * FROM everwas.version_references r WHERE r.target_entity_id = id OFFSET 0) r,
+     LATERAL (SELECT * FROM everwas.current_observations o WHERE o.version_id = r.version_id OFFSET 0) o
+WHERE r.path = '/content/contentVersionId'
+$body$;
+
+-- Deletes contents of which some version is private, and returns how many had to stay. An observation of one goes too
+-- if `skip` matches what it saw. Any other gets a next version, with a content that is clean: a hidden one if a rule
+-- matches it, or with hides_all. The caller has the whole store.
+CREATE OR REPLACE FUNCTION everwas_internal.remove_private(
+    content_ids uuid[],
+    skip matcher,
+    hides_all boolean
+) RETURNS integer
+LANGUAGE plpgsql VOLATILE SECURITY INVOKER
+AS $body$
+#variable_conflict use_variable
+DECLARE
+    v_any_rule constant matcher := (read_privacy_rules()).either;
+    v_row record;
+    v_clean jsonb;
+    v_content_version_id uuid;
+    v_versions jsonb[];
+    v_doomed uuid[];
+    v_skipped_tabs stretch[];
+    v_free uuid[];
+BEGIN
+    FOR v_row IN
+        SELECT o.entity_id, o.version_id, v.content, open_schema_version(c.schema_version_id) AS schema_version_id,
+               c.content AS seen, (v.content ->> 'startAt')::timestamptz AS start_at, upper(o.fact_range) AS end_at,
+               o.content_schema_id = (SELECT t.entity_id FROM everwas.entities t WHERE t.resource_name = 'browser-tabs') AS is_tab,
+               (SELECT r.target_entity_id FROM reference_at(o.version_id, '/content/observerVersionId') r) AS observer_id,
+               EXISTS (SELECT FROM restraining_versions(o.entity_id)) AS is_restricted
+        FROM observations_of(content_ids) o, version_by_id(o.version_id) v,
+             version_by_id((v.content ->> 'contentVersionId')::uuid) c
+    LOOP
+        v_clean := CASE WHEN hides_all OR is_private(v_row.seen, v_any_rule)
+                        THEN hidden(v_row.seen, v_any_rule, live_fields(v_row.schema_version_id)) ELSE v_row.seen END;
+        IF (v_clean IS NULL OR is_private(v_row.seen, skip)) AND NOT v_row.is_restricted THEN
+            v_doomed := array_append(v_doomed, v_row.entity_id);
+            IF v_row.is_tab THEN
+                v_skipped_tabs := array_append(v_skipped_tabs, ROW(v_row.observer_id, NULL, v_row.start_at, v_row.end_at, NULL)::stretch);
+            END IF;
+        ELSIF v_clean IS NOT NULL THEN
+            v_content_version_id := make_id(v_row.start_at);
+            v_versions := v_versions || ARRAY[
+                version_json(make_id(v_row.start_at), v_content_version_id, NULL, 'business', v_row.schema_version_id,
+                             v_clean),
+                version_json(v_row.entity_id, make_id(v_row.start_at), v_row.version_id, 'observation', NULL,
+                             v_row.content || jsonb_build_object('contentVersionId', v_content_version_id))];
+        END IF;
+    END LOOP;
+    IF v_versions IS NOT NULL THEN
+        PERFORM save(to_jsonb(v_versions), atomic => true, skip_deleted => true);
+    END IF;
+    PERFORM keep_skipped_times(v_skipped_tabs);
+    v_free := ARRAY(SELECT id FROM unnest(content_ids) id WHERE NOT EXISTS (SELECT FROM restraining_versions(id)));
+    PERFORM delete_entities(nullif(v_doomed || v_free, '{}'));
+    RETURN cardinality(content_ids) - cardinality(v_free);
+END
+$body$;
+
 -- ==== activity/look_ahead
 -- Matching a pattern that looks ahead, in a time that grows only with the length of the text.
 --
@@ -15309,7 +15559,7 @@ BEGIN
     END IF;
     FOR v_token IN
         SELECT (regexp_matches(regex COLLATE "C",
-            '\[(?:\\.|[^]\\])*\]|\\u....|\\.|\(\?(?::|<?[=!])|\{[0-9]+(?:,[0-9]*)?\}|.', 'g'))[1]
+            '\[(?:\[:[a-z]+:\]|\\.|[^]\\])*\]|\\u....|\\.|\(\?(?::|<?[=!])|\{[0-9]+(?:,[0-9]*)?\}|.', 'g'))[1]
     LOOP
         IF v_token IN ('*', '+', '?') OR v_token LIKE '{_%' THEN
             v_atom := v_atom || v_token;
@@ -15422,7 +15672,9 @@ AS $body$
 #variable_conflict use_variable
 BEGIN
     RETURN QUERY
-    SELECT o.observer_id, o.device, o.bucket, o.host, t.resource_name, f.start_at
+    SELECT o.observer_id, o.device, o.bucket, o.host,
+           CASE t.resource_name WHEN 'activity-skipped-tabs' THEN 'browser-tabs'
+                                ELSE t.resource_name END, f.start_at
     FROM observers() o
     LEFT JOIN LATERAL (SELECT * FROM observed_by(o.observer_id, false) LIMIT 1) f ON true
     LEFT JOIN entity_by_id(f.content_schema_id) t ON true;
@@ -15793,7 +16045,7 @@ COMMENT ON ROUTINE everwas.preview_category(timestamptz, timestamptz, text, text
     'The time in a range that add_category would take from each other category, most first.';
 
 -- ==== activity/privacy
--- What a privacy rule matches, and what it leaves of an event.
+-- Reading the privacy rules, and what they match.
 
 CREATE OR REPLACE FUNCTION everwas_internal.combined_rules(
     contents jsonb[]
@@ -15803,21 +16055,23 @@ AS $body$
 #variable_conflict use_variable
 DECLARE
     v_rule jsonb;
-    v_regex text;
-    v_rules privacy_rules;
+    v_own matcher;
+    v_skip matcher;
+    v_either matcher;
+    v_unusable text;
 BEGIN
     FOREACH v_rule IN ARRAY contents LOOP
-        v_regex := rule_regex(comparable(v_rule ->> 'pattern'));
-        IF v_regex IS NULL OR (v_rule ->> 'action' IN ('hide', 'skip')) IS NOT TRUE THEN
-            v_rules.unusable := coalesce(v_rule ->> 'pattern', 'without a pattern');
-        ELSE
-            v_rules.either := concat_ws('|', v_rules.either, v_regex);
-            IF v_rule ->> 'action' = 'skip' THEN
-                v_rules.skip := concat_ws('|', v_rules.skip, v_regex);
-            END IF;
+        v_own := matcher_of(v_rule ->> 'pattern');
+        IF v_own IS NULL OR (v_rule ->> 'action' IN ('hide', 'skip')) IS NOT TRUE THEN
+            v_unusable := coalesce(v_rule ->> 'pattern', 'without a pattern');
+            CONTINUE;
+        END IF;
+        v_either := either_of(v_either, v_own);
+        IF v_rule ->> 'action' = 'skip' THEN
+            v_skip := either_of(v_skip, v_own);
         END IF;
     END LOOP;
-    RETURN ROW(directed(v_rules.skip), directed(v_rules.either), v_rules.unusable)::privacy_rules;
+    RETURN ROW(ready_matcher(v_skip), ready_matcher(v_either), v_unusable)::privacy_rules;
 END
 $body$;
 
@@ -15837,19 +16091,91 @@ BEGIN
 END
 $body$;
 
--- Whether a privacy rule's regular expression matches any text in an event's content.
+CREATE OR REPLACE FUNCTION everwas_internal.require_matcher(
+    pattern text
+) RETURNS matcher
+LANGUAGE plpgsql STABLE SECURITY INVOKER
+AS $body$
+#variable_conflict use_variable
+DECLARE
+    v_matcher constant matcher := matcher_of(pattern);
+BEGIN
+    IF v_matcher IS NULL THEN
+        PERFORM raise_problem(problem('bad_pattern', concat('"', pattern, '"')::text));
+    END IF;
+    RETURN ready_matcher(v_matcher);
+END
+$body$;
+
+CREATE FUNCTION everwas_internal.either_of(
+    one matcher,
+    other matcher
+) RETURNS matcher
+LANGUAGE sql STABLE AS $body$
+SELECT ROW(nullif(concat_ws('|', one.regex, other.regex), ''), (one.incognito OR other.incognito) IS TRUE)::matcher
+$body$;
+
+CREATE OR REPLACE FUNCTION everwas_internal.ready_matcher(
+    wanted matcher
+) RETURNS matcher
+LANGUAGE plpgsql STABLE STRICT SECURITY INVOKER
+AS $body$
+#variable_conflict use_variable
+BEGIN
+    wanted.regex := directed(wanted.regex);
+    RETURN wanted;
+END
+$body$;
+
+-- NULL if the pattern is unusable. A rule that matches less than its writer thought would go unnoticed, so where
+-- ActivityWatch's dialect differs from PostgreSQL's, a dot takes a line break too, and \x41b is refused.
+CREATE OR REPLACE FUNCTION everwas_internal.matcher_of(
+    pattern text
+) RETURNS matcher
+LANGUAGE plpgsql STABLE STRICT SECURITY INVOKER
+AS $body$
+#variable_conflict use_variable
+DECLARE
+    v_regex text;
+BEGIN
+    IF pattern = '(?incognito)' THEN
+        RETURN ROW(NULL, true)::matcher;
+    ELSIF length(pattern) > 20000 THEN
+        RETURN NULL;
+    END IF;
+    SELECT rule_regex(string_agg(CASE
+               WHEN t.token = '.' THEN '(?:.|\n)'
+               WHEN length(t.token) = 1 AND folded(t.token) <> lower(t.token COLLATE any_alphabet)
+                   THEN format('(?:%s|%s)', t.token, folded(t.token))
+               ELSE t.token END COLLATE "default", '' ORDER BY m.no))
+    INTO v_regex
+    FROM regexp_matches(replace(comparable(pattern), U&'i\0307', 'İ') COLLATE "C",
+                        '\[(?:\[:[a-z]+:\]|\\.|[^]\\])*\]|\\[ -~]|\\?.', 'g') WITH ORDINALITY m (found, no),
+         LATERAL (SELECT regexp_replace(m.found[1], '^\\([^ -~])$', '\1')) t (token);
+    IF v_regex IS NULL OR replace(pattern, '\\', '') COLLATE "C" ~ '\\x[0-9A-Fa-f]{3}' THEN
+        RETURN NULL;
+    END IF;
+    RETURN ROW(v_regex, false)::matcher;
+END
+$body$;
+
+-- Whether privacy rules match any text in an event's content, or its mark of a private tab.
 CREATE OR REPLACE FUNCTION everwas_internal.is_private(
     content jsonb,
-    regex text
+    wanted matcher
 ) RETURNS boolean
 LANGUAGE plpgsql STABLE STRICT SECURITY INVOKER
 AS $body$
 #variable_conflict use_variable
 DECLARE
+    v_regex constant text := wanted.regex;
     v_texts jsonb := jsonb_path_query_array(content, 'strict $.** ? (@.type() == "string")');
     v_text text;
     v_decoded text;
 BEGIN
+    IF wanted.incognito AND 'true' IN (content -> 'incognito', content #> '{extra,incognito}') THEN
+        RETURN true;
+    END IF;
     -- A watcher's own keys are text too.
     IF content ? 'extra' THEN
         v_texts := v_texts || jsonb_path_query_array(
@@ -15859,7 +16185,9 @@ BEGIN
         v_text := v_texts ->> v_no;
         -- A URL inside a URL is encoded twice, and a query has + for a space.
         FOR v_decodings IN 0..3 LOOP
-            IF as_read_by(regex, comparable(v_text)) COLLATE any_alphabet ~* regex THEN
+            IF as_read_by(v_regex, comparable(v_text)) COLLATE any_alphabet ~* v_regex
+               OR (octet_length(v_text) > length(v_text)
+                   AND as_read_by(v_regex, folded(v_text)) COLLATE any_alphabet ~* v_regex) THEN
                 RETURN true;
             END IF;
             v_decoded := CASE WHEN v_text COLLATE "C" ~ '%[0-9A-Fa-f][0-9A-Fa-f]' THEN percent_decoded(v_text)
@@ -15869,24 +16197,6 @@ BEGIN
         END LOOP;
     END LOOP;
     RETURN false;
-END
-$body$;
-
--- An event's content without its text, but for an app that the rule does not match. The mark keeps a window from
--- taking a tab's url.
-CREATE OR REPLACE FUNCTION everwas_internal.hidden(
-    content jsonb,
-    regex text
-) RETURNS jsonb
-LANGUAGE plpgsql STABLE SECURITY INVOKER
-AS $body$
-#variable_conflict use_variable
-BEGIN
-    RETURN (
-        SELECT coalesce(jsonb_object_agg(m.key, m.value), '{}') FROM jsonb_each(content) m
-        WHERE jsonb_typeof(m.value) IN ('number', 'boolean')
-           OR (m.key = 'app' AND jsonb_typeof(m.value) = 'string' AND NOT is_private(m.value, regex))
-    ) || '{"extra": {"hiddenByRule": true}}'::jsonb;
 END
 $body$;
 
@@ -15979,13 +16289,197 @@ BEGIN
 END
 $body$;
 
+-- ==== activity/private_tabs
+-- Keeping a browser's window as private as its tab, whichever of the two is recorded first.
+
+-- Whether recording events of this type can hide windows because of tabs.
+CREATE OR REPLACE FUNCTION everwas_internal.may_hide_windows(
+    resource_name text
+) RETURNS boolean
+LANGUAGE plpgsql STABLE SECURITY INVOKER
+AS $body$
+#variable_conflict use_variable
+BEGIN
+    RETURN resource_name IN ('app-windows', 'browser-tabs')
+       AND (SELECT t.entity_id FROM everwas.entities t WHERE t.resource_name = 'activity-privacy-rules') IS NOT NULL;
+END
+$body$;
+
+-- The places of those of a device's windows that could show a hidden or skipped tab. Watchers poll, so a window's
+-- first or last 2 seconds may overlap a tab that it never showed.
+CREATE OR REPLACE FUNCTION everwas_internal.private_windows(
+    device text,
+    windows stretch[]
+) RETURNS SETOF integer
+LANGUAGE plpgsql STABLE SECURITY INVOKER
+AS $body$
+#variable_conflict use_variable
+DECLARE
+    v_tabs_id constant uuid := (SELECT t.entity_id FROM everwas.entities t WHERE t.resource_name = 'browser-tabs');
+    v_skipped_id constant uuid := (SELECT t.entity_id FROM everwas.entities t WHERE t.resource_name = 'activity-skipped-tabs');
+    v_by_blanks constant boolean := is_hidden_by_blanks('browser-tabs');
+    -- For each application, until when each observer serves it.
+    v_sources constant jsonb := (
+        SELECT jsonb_object_agg(s.app, s.observers) FROM (
+            SELECT s.app, jsonb_object_agg(s.observer_id, s.serves_until) AS observers
+            FROM tab_sources(device, ARRAY(SELECT w.content ->> 'app' FROM unnest(windows) w)) s GROUP BY 1) s);
+BEGIN
+    RETURN QUERY
+    SELECT w.place FROM (
+        SELECT w.ordinality::integer AS place, v_sources -> (w.content ->> 'app') AS observers,
+               tstzrange(w.start_at, w.end_at, CASE WHEN w.start_at = w.end_at THEN '[]' ELSE '[)' END) AS period
+        FROM unnest(windows) WITH ORDINALITY w WHERE v_sources ? (w.content ->> 'app') OFFSET 0) w
+    WHERE EXISTS (
+        SELECT FROM (
+            SELECT o.version_id, o.fact_range FROM everwas.current_observations o
+            WHERE o.content_schema_id = v_skipped_id AND o.fact_range && w.period
+            UNION ALL
+            SELECT o.version_id, o.fact_range FROM everwas.current_observations o, version_by_id(o.content_version_id) c
+            WHERE o.content_schema_id = v_tabs_id AND o.fact_range && w.period AND is_hidden(c.content, v_by_blanks)
+            OFFSET 0) t,
+            reference_at(t.version_id, '/content/observerVersionId') r,
+            LATERAL (SELECT (w.observers ->> r.target_entity_id::text)::timestamptz) s (until),
+            LATERAL (SELECT t.fact_range * tstzrange(NULL, s.until)) p (served)
+        WHERE s.until IS NOT NULL AND p.served && w.period
+          AND (p.served @> w.period OR w.period @> t.fact_range
+               OR upper(p.served * w.period) - lower(p.served * w.period) > interval '2 seconds')
+        OFFSET 0);
+END
+$body$;
+
+-- Hides each stored window in these periods that could show a private tab, with its earlier versions. Returns how many
+-- contents had to stay. The caller has the whole store.
+CREATE OR REPLACE FUNCTION everwas_internal.hide_private_windows(
+    periods tstzmultirange
+) RETURNS integer
+LANGUAGE plpgsql VOLATILE STRICT SECURITY INVOKER
+AS $body$
+#variable_conflict use_variable
+DECLARE
+    v_type_id constant uuid := (SELECT t.entity_id FROM everwas.entities t WHERE t.resource_name = 'app-windows');
+    v_any_rule matcher;
+    v_private uuid[];
+    v_content_ids uuid[];
+    v_restricted integer := 0;
+BEGIN
+    v_private := ARRAY(
+        SELECT (d.windows[n]).observation_id
+        FROM (SELECT coalesce((SELECT s.content ->> 'host'
+                               FROM reference_at(o.version_id, '/content/observerVersionId') r,
+                                    entity_by_id(r.target_entity_id) e, version_by_id(e.current_version_id) s),
+                              'unknown') AS device,
+                     array_agg(ROW(NULL, o.entity_id, lower(o.fact_range), upper(o.fact_range), c.content)::stretch) AS windows
+              FROM (SELECT DISTINCT o.*
+                    FROM unnest(periods) p, LATERAL (
+                        SELECT * FROM everwas.current_observations o
+                        WHERE o.content_schema_id = v_type_id AND o.fact_range && p OFFSET 0) o) o,
+                   version_by_id(o.content_version_id) c
+              GROUP BY 1 OFFSET 0) d, private_windows(d.device, d.windows) n);
+    IF v_private = '{}' THEN
+        RETURN 0;
+    END IF;
+
+    v_any_rule := (read_privacy_rules()).either;
+    v_content_ids := ARRAY(
+        SELECT DISTINCT r.target_entity_id
+        FROM unnest(v_private) id, LATERAL (SELECT * FROM everwas.versions v WHERE v.entity_id = id OFFSET 0) v,
+             reference_at(v.version_id, '/content/contentVersionId') r, entity_by_id(r.target_entity_id) e
+        WHERE e.schema_id = v_type_id AND EXISTS (
+            SELECT FROM everwas.versions c
+            WHERE c.entity_id = e.entity_id AND c.content IS DISTINCT FROM without_retired_fields(
+                hidden(c.content, v_any_rule, live_fields(c.schema_version_id)), 'business', v_type_id) OFFSET 0));
+    FOR v_first IN 1..cardinality(v_content_ids) BY 1000 LOOP
+        v_restricted := v_restricted + remove_private(v_content_ids[v_first:v_first + 999], NULL, hides_all => true);
+    END LOOP;
+    RETURN v_restricted;
+END
+$body$;
+
+-- When the hidden and skipped tabs were under way.
+CREATE OR REPLACE FUNCTION everwas_internal.private_tab_periods() RETURNS tstzmultirange
+LANGUAGE plpgsql STABLE SECURITY INVOKER
+AS $body$
+#variable_conflict use_variable
+DECLARE
+    v_by_blanks constant boolean := is_hidden_by_blanks('browser-tabs');
+BEGIN
+    RETURN (
+        SELECT range_agg(o.fact_range)
+        FROM everwas.entities t,
+             LATERAL (SELECT * FROM everwas.current_observations o
+                      WHERE o.content_schema_id = t.entity_id AND o.fact_range && '(,)'::tstzrange OFFSET 0) o,
+             version_by_id(o.content_version_id) c
+        WHERE t.resource_name IN ('browser-tabs', 'activity-skipped-tabs')
+          AND (t.resource_name = 'activity-skipped-tabs' OR is_hidden(c.content, v_by_blanks)));
+END
+$body$;
+
+-- Keeps when each of these tabs was under way, and by which observer, for the sake of windows that come later. The id
+-- derives from only those two, so that a copy finds it, and what was deleted stays deleted.
+CREATE OR REPLACE FUNCTION everwas_internal.keep_skipped_times(
+    tabs stretch[]
+) RETURNS void
+LANGUAGE plpgsql VOLATILE STRICT SECURITY INVOKER
+AS $body$
+#variable_conflict use_variable
+DECLARE
+    v_tab record;
+    v_schema_version_id uuid;
+    v_content_version_id uuid;
+    v_versions jsonb[];
+BEGIN
+    FOR v_tab IN
+        SELECT t.*, i.id, b.current_version_id AS observer_version_id, v.version_id, v.content
+        FROM (SELECT t.observer_id, t.start_at, max(t.end_at) AS end_at FROM unnest(tabs) t
+              WHERE t.start_at <= t.end_at GROUP BY 1, 2 ORDER BY 2) t
+        CROSS JOIN entity_by_id(t.observer_id) b
+        CROSS JOIN LATERAL (SELECT (left(make_id(t.start_at)::text, 19) || '8'
+                                    || left(encode(sha256(uuid_send(t.observer_id)), 'hex'), 15))::uuid) i (id)
+        LEFT JOIN entity_by_id(i.id) e ON true
+        LEFT JOIN version_by_id(e.current_version_id) v ON true
+        WHERE b.deleted_at IS NULL AND (e.entity_id IS NULL OR (v.content ->> 'endAt')::timestamptz < t.end_at)
+    LOOP
+        IF v_tab.version_id IS NULL THEN
+            v_schema_version_id := coalesce(v_schema_version_id,
+                                            open_schema_version(ensure_type('{"resourceName": "activity-skipped-tabs", "displayName": "Skipped tabs", "description": "When a tab that a privacy rule skips was open.", "fields": {}}')));
+            v_content_version_id := make_id(v_tab.start_at);
+            v_versions := array_append(v_versions, version_json(
+                make_id(v_tab.start_at), v_content_version_id, NULL, 'business', v_schema_version_id, '{}'));
+            v_tab.content := jsonb_build_object(
+                'observerVersionId', v_tab.observer_version_id, 'contentVersionId', v_content_version_id,
+                'inputSetVersionId', NULL, 'startAt', format_time(v_tab.start_at), 'timeZone', NULL);
+        END IF;
+        v_versions := array_append(v_versions, version_json(
+            v_tab.id, make_id(v_tab.start_at), v_tab.version_id, 'observation', NULL,
+            v_tab.content || jsonb_build_object('endAt', format_time(v_tab.end_at))));
+    END LOOP;
+    IF v_versions IS NOT NULL THEN
+        PERFORM save(to_jsonb(v_versions), atomic => true, skip_deleted => true);
+    END IF;
+END
+$body$;
+
+CREATE OR REPLACE FUNCTION everwas_internal.warn_of_restricted(
+    contents bigint
+) RETURNS void
+LANGUAGE plpgsql STABLE SECURITY INVOKER
+AS $body$
+#variable_conflict use_variable
+BEGIN
+    IF contents > 0 THEN
+        PERFORM warn_of_problem(problem('private_but_restricted', contents::text));
+    END IF;
+END
+$body$;
+
 -- ==== activity/record_events
 -- Recording a bucket's events.
 
 CREATE OR REPLACE FUNCTION everwas.record_events(
     source jsonb,
     events jsonb,
-    correct_ends boolean DEFAULT false
+    correct_ends boolean DEFAULT false,
+    follow_edits boolean DEFAULT false
 ) RETURNS SETOF everwas.recorded_event
 LANGUAGE plpgsql VOLATILE SECURITY DEFINER
 SET search_path = everwas_internal, pg_catalog, pg_temp
@@ -16002,8 +16496,10 @@ AS $body$
 #variable_conflict use_variable
 -- Part of Everwas: an upgrade replaces this routine.
 BEGIN
-PERFORM check_rights('everwas.record_events(jsonb, jsonb, boolean)');
+PERFORM check_rights('everwas.record_events(jsonb, jsonb, boolean, boolean)');
 DECLARE
+    v_type_name constant text := source #>> '{type,resourceName}';
+    v_may_hide boolean;
     v_events event[];
     v_event event;
     v_judged event_verdict;
@@ -16013,7 +16509,13 @@ DECLARE
     v_event_nos integer[];
     v_receipts jsonb;
 BEGIN
-    PERFORM take_writer_lock(may_share => true);
+    -- A window and its tab must not be recorded side by side. The first rule may come meanwhile, so ask twice.
+    PERFORM check_gate();
+    PERFORM take_writer_lock(may_share => follow_edits IS NOT TRUE AND may_hide_windows(v_type_name) IS NOT TRUE);
+    v_may_hide := may_hide_windows(v_type_name);
+    IF v_may_hide THEN
+        PERFORM take_writer_lock();
+    END IF;
     IF (source @@ '$.bucket.type() == "string" && $.host.type() == "string" && $.type.resourceName.type() == "string"'
         AND jsonb_typeof(source) = 'object' AND jsonb_typeof(source -> 'type') = 'object') IS NOT TRUE THEN
         PERFORM raise_problem(problem('bad_source', NULL::text));
@@ -16023,8 +16525,11 @@ BEGIN
     events := events #> '{}';
     PERFORM check_submission(events);
     v_events := read_events(events);
-    PERFORM lock_lookups(source #>> '{type,resourceName}', (SELECT jsonb_agg(e.start_at) FROM unnest(v_events) e));
-    v_events := screen_events(v_events, source #>> '{type,resourceName}');
+    PERFORM lock_lookups(v_type_name, (SELECT jsonb_agg(e.start_at) FROM unnest(v_events) e));
+    v_events := screen_events(v_events, source);
+    IF follow_edits THEN
+        v_events := followed_edits(v_events, source);
+    END IF;
 
     FOREACH v_judged IN ARRAY settled_verdicts(v_events, source, correct_ends IS TRUE) LOOP
         v_event := v_events[v_judged.event_no];
@@ -16033,6 +16538,10 @@ BEGIN
         CONTINUE WHEN v_judged.outcome NOT IN ('added', 'grown', 'shrunk');
         IF cardinality(v_event.ids) = 0 THEN
             v_event.ids := ARRAY(SELECT make_id(v_event.start_at) FROM generate_series(1, 4));
+            -- By its id, followed_edits tells a correction from what a watcher has sent.
+            IF correct_ends AND v_judged.outcome <> 'added' THEN
+                v_event.ids[4] := make_id();
+            END IF;
         END IF;
 
         IF v_judged.outcome = 'added' THEN
@@ -16057,6 +16566,9 @@ BEGIN
         v_receipts := save(to_jsonb(v_versions), atomic => true, skip_deleted => true,
                            callers_nos => v_event_nos) -> 'versions';
     END IF;
+    IF v_may_hide THEN
+        PERFORM follow_private_tabs(v_events, source);
+    END IF;
     -- An observation cannot grow once its observer is deleted.
     RETURN QUERY
     SELECT e.event_no - 1,
@@ -16068,8 +16580,8 @@ BEGIN
 END;
 END
 $body$;
-COMMENT ON ROUTINE everwas.record_events(jsonb, jsonb, boolean) IS
-    'Records one bucket''s events, all or nothing, and says what became of each: added, grown, already_there, shorter, deleted, skipped or running. With correct_ends, a shorter copy wins too, and is shrunk.';
+COMMENT ON ROUTINE everwas.record_events(jsonb, jsonb, boolean, boolean) IS
+    'Records one bucket''s events, all or nothing, and says what became of each: added, grown, already_there, shorter, deleted, skipped or running. With correct_ends, a shorter copy wins too, and is shrunk. With follow_edits, an event with ids replaces the end and data that its bucket last gave for that start, and may be relabelled.';
 
 -- ==== activity/remove_category
 -- Removing a category's rules.
@@ -16195,6 +16707,49 @@ $body$;
 COMMENT ON ROUTINE everwas.remove_presence_rule(text) IS
     'Deletes the presence rules that have this pattern, and returns how many that was.';
 
+-- ==== activity/remove_privacy_rule
+-- Removing a privacy rule.
+
+CREATE OR REPLACE FUNCTION everwas.remove_privacy_rule(
+    pattern text
+) RETURNS integer
+LANGUAGE plpgsql VOLATILE SECURITY DEFINER
+SET search_path = everwas_internal, pg_catalog, pg_temp
+SET timezone = 'UTC'
+SET datestyle = 'ISO, YMD'
+SET standard_conforming_strings = on
+SET plan_cache_mode = force_generic_plan
+SET enable_seqscan = off
+SET enable_bitmapscan = off
+SET max_parallel_workers_per_gather = 0
+SET jit = off
+SET work_mem = '32MB'
+AS $body$
+#variable_conflict use_variable
+-- Part of Everwas: an upgrade replaces this routine.
+BEGIN
+PERFORM check_rights('everwas.remove_privacy_rule(text)');
+DECLARE
+    v_ids uuid[];
+BEGIN
+    PERFORM take_writer_lock();
+    IF pattern IS NULL THEN PERFORM raise_problem(problem('null_argument', 'pattern'::text)); END IF;
+    v_ids := ARRAY(
+        SELECT e.entity_id
+        FROM entities_of_type((SELECT t.entity_id FROM everwas.entities t WHERE t.resource_name = 'activity-privacy-rules'),
+                              '00000000-0000-0000-0000-000000000000'::uuid) e, version_by_id(e.current_version_id) v
+        WHERE v.content ->> 'pattern' = pattern);
+    IF v_ids = '{}' THEN
+        PERFORM raise_problem(problem('no_such_privacy_rule', concat('"', pattern, '"')::text));
+    END IF;
+    PERFORM everwas.delete_entity(id) FROM unnest(v_ids) id;
+    RETURN cardinality(v_ids);
+END;
+END
+$body$;
+COMMENT ON ROUTINE everwas.remove_privacy_rule(text) IS
+    'Deletes the privacy rules that have this pattern, archived ones too, and returns how many that was. What they have removed stays gone.';
+
 -- ==== activity/rename_device
 -- Renaming a device, or joining two.
 
@@ -16230,6 +16785,10 @@ BEGIN
     END IF;
     SELECT count(move_observer(o.version_id, new_name)) INTO v_count
     FROM observers() o WHERE o.device = old_name AND (bucket IS NULL OR o.bucket = bucket);
+    -- Windows can now show the tabs of the device that they have joined.
+    IF v_count > 0 AND may_hide_windows('browser-tabs') THEN
+        PERFORM warn_of_restricted(hide_private_windows(private_tab_periods()));
+    END IF;
     IF v_count = 0 THEN
         PERFORM raise_problem(problem('no_such_device', concat(old_name, ' and the bucket ' || bucket)::text));
     END IF;
@@ -16240,6 +16799,94 @@ END
 $body$;
 COMMENT ON ROUTINE everwas.rename_device(text, text, text) IS
     'Moves a device''s observers, or only those of one bucket, to another, and returns how many that was. Later imports follow.';
+
+-- ==== activity/screening
+-- What recording does for privacy, before it looks for copies and after it has saved.
+
+-- Settles what needs no look at the stored copies: the privacy rules, and a running stopwatch.
+CREATE OR REPLACE FUNCTION everwas_internal.screen_events(
+    events event[],
+    source jsonb
+) RETURNS event[]
+LANGUAGE plpgsql STABLE SECURITY INVOKER
+AS $body$
+#variable_conflict use_variable
+DECLARE
+    v_type_name constant text := source #>> '{type,resourceName}';
+    v_rules privacy_rules;
+    v_private integer[] := '{}';
+    v_fields jsonb;
+    v_no integer;
+    v_event event;
+BEGIN
+    IF v_type_name <> 'afk-status' THEN
+        v_rules := read_privacy_rules();
+    END IF;
+    IF v_type_name = 'stopwatch' THEN
+        FOREACH v_event IN ARRAY events LOOP
+            CONTINUE WHEN NOT v_event.content @> '{"running": true}';
+            v_event.outcome := 'running';
+            events[v_event.event_no] := v_event;
+        END LOOP;
+    END IF;
+    IF (v_rules.either).incognito IS NOT NULL THEN
+        -- Equal contents are matched once.
+        v_private := ARRAY(
+            SELECT unnest(g.event_nos)
+            FROM (SELECT e.content, array_agg(e.event_no) AS event_nos FROM unnest(events) e
+                  WHERE e.outcome IS NULL GROUP BY 1 OFFSET 0) g
+            WHERE is_private(g.content, v_rules.either));
+    END IF;
+    IF v_type_name = 'app-windows' AND may_hide_windows(v_type_name) THEN
+        v_private := ARRAY(
+            SELECT unnest(v_private) UNION
+            SELECT * FROM private_windows(device_of(source ->> 'bucket', source ->> 'host'), ARRAY(
+                SELECT ROW(NULL, NULL, e.start_at, e.end_at, e.content)::stretch
+                FROM unnest(events) e)));
+    END IF;
+
+    FOREACH v_no IN ARRAY v_private LOOP
+        v_fields := coalesce(v_fields, live_fields(equal_schema_version(source -> 'type', any_version => true)),
+                             source #> '{type,fields}');
+        v_event := events[v_no];
+        v_event.content := CASE WHEN is_private(v_event.given, v_rules.skip) IS NOT TRUE
+                                THEN hidden(v_event.given, v_rules.either, v_fields) END;
+        v_event.is_hidden := v_event.content IS NOT NULL;
+        v_event.outcome := CASE WHEN NOT v_event.is_hidden THEN 'skipped' END;
+        events[v_no] := v_event;
+    END LOOP;
+    RETURN events;
+END
+$body$;
+
+-- After windows or tabs are saved: hides the stored windows that a private tab now reaches, because it is new or either
+-- has changed its end.
+CREATE OR REPLACE FUNCTION everwas_internal.follow_private_tabs(
+    events event[],
+    source jsonb
+) RETURNS void
+LANGUAGE plpgsql VOLATILE SECURITY INVOKER
+AS $body$
+#variable_conflict use_variable
+DECLARE
+    v_are_tabs constant boolean := source #>> '{type,resourceName}' = 'browser-tabs';
+    v_by_blanks constant boolean := is_hidden_by_blanks('browser-tabs');
+    v_observer_version_id uuid;
+    v_observer_id uuid;
+BEGIN
+    IF v_are_tabs AND EXISTS (SELECT FROM unnest(events) e WHERE e.outcome = 'skipped') THEN
+        v_observer_version_id := ensure_observer(source);
+        v_observer_id := (SELECT v.entity_id FROM version_by_id(v_observer_version_id) v);
+        PERFORM keep_skipped_times(ARRAY(
+            SELECT ROW(v_observer_id, NULL, e.start_at, e.end_at, NULL)::stretch
+            FROM unnest(events) e WHERE e.outcome = 'skipped'));
+    END IF;
+    PERFORM warn_of_restricted(hide_private_windows((
+        SELECT range_agg(tstzrange(e.start_at, e.end_at, '[]')) FROM unnest(events) e
+        WHERE e.outcome IN ('grown', 'shrunk', 'relabelled')
+           OR (v_are_tabs AND (e.outcome = 'skipped' OR e.is_hidden OR is_hidden(e.content, v_by_blanks))))));
+END
+$body$;
 
 -- ==== activity/search_activity
 -- Searching the text of events.
@@ -16272,10 +16919,9 @@ AS $body$
 -- Part of Everwas: an upgrade replaces this routine.
 DECLARE
     v_as_given constant text := text;
-    v_regex text;
+    v_matcher matcher;
     -- As it is inside JSON text, which is the quickest thing to search.
     v_escaped text;
-    v_is_ascii boolean;
     v_after record;
     v_high sort_key;
     v_type_ids uuid[];
@@ -16298,10 +16944,9 @@ BEGIN
             WHERE o.device = device
                OR o.device = 'unknown' AND o.resource_name = 'browser-tabs');
     END IF;
-    v_regex := CASE WHEN is_pattern THEN require_pattern(comparable(text)) END;
+    v_matcher := CASE WHEN is_pattern THEN require_matcher(text) END;
     text := folded(text);
     v_escaped := substr(left(to_jsonb(text)::text, -1), 2);
-    v_is_ascii := octet_length(text) = length(text);
     v_after := read_cursor('reversed', after);
     v_type_ids := ARRAY(SELECT * FROM event_types());
     v_high := ROW(to_at, '00000000-0000-0000-0000-000000000000'::uuid)::sort_key;
@@ -16320,9 +16965,8 @@ BEGIN
             WHERE CASE WHEN exactly_in = 'app' THEN c.content ->> 'app' = v_as_given
                        WHEN exactly_in = 'title' THEN v_as_given IN (c.content ->> 'title', c.content ->> 'label')
                        WHEN exactly_in = 'domain' THEN domain_of(c.content ->> 'url') = v_as_given
-                       WHEN is_pattern THEN is_private(c.content, v_regex)
-                       WHEN strpos(CASE WHEN v_is_ascii THEN lower(c.content::text COLLATE "C")
-                                        ELSE folded(c.content::text) COLLATE "C" END, v_escaped) > 0 THEN EXISTS (
+                       WHEN is_pattern THEN is_private(c.content, v_matcher)
+                       WHEN strpos(folded(c.content::text) COLLATE "C", v_escaped) > 0 THEN EXISTS (
                            SELECT FROM jsonb_path_query(c.content, 'strict $.** ? (@.type() == "string")') s
                            WHERE strpos(folded(s #>> '{}'), text) > 0) END
             LIMIT page_size + 1
@@ -16339,19 +16983,6 @@ BEGIN
 $body$;
 COMMENT ON ROUTINE everwas.search_activity(text, timestamptz, timestamptz, integer, text, boolean, text, text) IS
     'The events that start in a range and have some text, in any case, newest first. With is_pattern, those that a privacy rule with this pattern would match. device keeps its events, and the tabs of an unknown host. exactly_in is app, title or domain, and keeps the events in which that is the whole text, case included.';
-
--- Text in lower case, for a search. Most is ASCII, for which there is a much quicker way.
-CREATE OR REPLACE FUNCTION everwas_internal.folded(
-    value text
-) RETURNS text
-LANGUAGE plpgsql STABLE STRICT SECURITY INVOKER
-AS $body$
-#variable_conflict use_variable
-BEGIN
-    RETURN CASE WHEN octet_length(value) = length(value) THEN lower(value COLLATE "C") COLLATE "default"
-                ELSE comparable(lower(value COLLATE any_alphabet) COLLATE "default") END;
-END
-$body$;
 
 -- ==== activity/set_categories
 -- Taking many rules for categories at once, as ActivityWatch exports them or as they are stored.
@@ -16754,6 +17385,7 @@ DECLARE
     v_ends timestamptz[];
     v_first integer;
     v_browsers jsonb := '{}';
+    v_by_blanks constant boolean := is_hidden_by_blanks('app-windows');
     v_doing doing;
 BEGIN
     FOR v_window IN SELECT * FROM filled_observations('app-windows', from_at, to_at) LOOP
@@ -16780,7 +17412,7 @@ BEGIN
             v_browsers := v_browsers || jsonb_build_object(
                 v_doing.app, (SELECT s.app FROM tab_sources(v_doing.device, ARRAY[v_doing.app]) s LIMIT 1));
         END IF;
-        v_doing.browser := CASE WHEN v_doing.url IS NULL AND NOT v_window.content @> '{"extra": {"hiddenByRule": true}}'::jsonb
+        v_doing.browser := CASE WHEN v_doing.url IS NULL AND NOT is_hidden(v_window.content, v_by_blanks)
                                 THEN v_browsers ->> v_doing.app END;
 
         -- Windows come nearly in order, so this moves little.

@@ -6,7 +6,7 @@ import everwas
 from everwas import Counts
 from everwas.embedded.server import Server
 from tests.support.activitywatch import bucket, event, export
-from tests.support.data import ALWAYS, everwas_command, json_lines, rows
+from tests.support.data import ALWAYS, array_of, at, everwas_command, field, json_lines, rows
 
 WINDOWS = [
     event(0, 60, app="firefox", title="ÄRZTE am Ring"),
@@ -69,6 +69,85 @@ def test_an_unusable_rule_is_refused_or_stops_recording(store, load):
     with pytest.raises(everwas.Error, match=r"y\("):
         load(FILE)
     assert list(store.list_observations(*ALWAYS)) == []
+
+
+@pytest.mark.parametrize(
+    "pattern, matches, misses",
+    [
+        ("patient [[:digit:]]+", "Patient 42", "patient d]"),
+        ("(?=.*[[:digit:]x])^[^[:space:]]+$", "a1", "a 1"),
+        ("a[.=]b[:.:]", "a=b:", "a-b:"),
+        ("one.two", "one\ntwo", "onetwo"),
+        (r"\bbank\b", "my bank", "embankment"),
+        ("straße", "STRASSE", "strase"),
+        ("STRASSE", "Straße", "Strase"),
+        (r"^gro\ß?$", "GROSS", "gros"),
+        ("stra.e", "STRAẞE", "strae"),
+        ("istanbul", "İSTANBUL", "estanbul"),
+        ("İzmir", "izmir", "ezmir"),
+        ("ılık", "ILIK", "ULUK"),
+        ("office", "O%EF%AC%83ce", "ofice"),
+        ("οδός$", "ΟΔΌΣ", "ΟΔΌΝ"),
+    ],
+)
+def test_what_a_pattern_matches(store, load, pattern, matches, misses):
+    store.add_privacy_rule(pattern, "skip")
+    load(export(bucket([event(0, title=matches), event(1, title=misses)])))
+    assert [period.title for period in store.activity_periods(*ALWAYS)] == [misses]
+
+
+def test_a_pattern_that_postgresql_would_read_otherwise_is_refused(store):
+    for pattern in ["[[:digits:]]", "[[:<:]]a", "[[=a=]]", "[[.hyphen.]]", r"\x41b", r"\mword", "***=a"]:
+        with pytest.raises(everwas.Invalid, match="cannot be used"):
+            store.add_privacy_rule(pattern)
+
+
+def test_folding_joins_every_letter_that_unicode_folds(store, db, load):
+    letters = [letter for letter in map(chr, range(0x80, 0x2C00)) if letter.casefold() != letter] + list("ﬀﬅﬓﬗ")
+    db.execute("SET search_path = everwas_internal")
+    query = "SELECT a FROM unnest(%s::text[], %s::text[]) u (a, b) WHERE folded(a) <> folded(b)"
+    assert db.execute(query, [letters, [letter.casefold() for letter in letters]]).fetchall() == []
+    load(export(bucket([event(0, title="Straße")])))
+    assert len(list(store.search_activity("STRASSE"))) == 1
+
+
+def required(type_name, **more):
+    return field(type_name, required=True, **more) | {"nullable": False}
+
+
+@pytest.mark.parametrize("is_rule_first", [True, False])
+@pytest.mark.parametrize(
+    "definition, value, left",
+    [
+        (field("string"), "clinic", {}),
+        (field("string", required=True), "clinic", {"own": None}),
+        (required("string"), "clinic", {"own": ""}),
+        (required("string", minLength=2), "clinic", {"own": "--"}),
+        (required("string", enum=["clinic", "home"]), "clinic", {"own": "home"}),
+        (array_of("string") | {"required": True, "nullable": False}, ["clinic"], {"own": []}),
+        (
+            required("object", fields={"a": required("json"), "b": field("string")}),
+            {"a": ["clinic"]},
+            {"own": {"a": {}}},
+        ),
+        (required("string", pattern="^c"), "clinic", None),
+    ],
+)
+def test_a_watchers_own_type_keeps_the_least_that_it_allows(store, is_rule_first, definition, value, left):
+    fields = {"own": definition, "volume": field("number")}
+    kind = {"resourceName": "songs", "displayName": "Songs", "description": "Songs", "fields": fields}
+    song = {"startAt": at(0), "endAt": at(1), "content": {"own": value, "volume": 3}}
+    steps = [
+        lambda: store.add_privacy_rule("clinic"),
+        lambda: store.record_events({"bucket": "b", "host": "h", "type": kind}, [song]),
+    ]
+    for step in steps[:: 1 if is_rule_first else -1]:
+        step()
+    kept = [seen.observed for seen in store.list_observations(*ALWAYS)]
+    assert kept == ([] if left is None else [left | {"volume": 3}])
+    if kept:
+        with pytest.raises(everwas.Conflict, match="privacy rule"):
+            store.create_entity("songs", song["content"])
 
 
 def test_after_a_scrub_the_folder_holds_nothing_that_was_removed(tmp_path, file):

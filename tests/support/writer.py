@@ -5,6 +5,7 @@ import copy
 from tests.support.data import array_of, at, field
 from tests.support.model import ROUTINES, Call
 from tests.support.model.activity import WINDOWS
+from tests.support.model.private_text import EVENT_TYPES
 from tests.support.model.saving import new_version, submit
 from tests.support.model.shortcuts import observation
 from tests.support.model.tables import TABLES
@@ -204,7 +205,7 @@ class Writer:
         if version["category"] == "observation":
             observer = self.model.versions.get(version["content"]["observerVersionId"])
             return not observer or self._type_name_of(observer).startswith("activity-")
-        return self._type_name_of(version).startswith(("activity-", WINDOWS))
+        return self._type_name_of(version).startswith(("activity-", *EVENT_TYPES))
 
     def _is_event(self, version):
         is_window = version["category"] == "business" and self._type_name_of(version) == WINDOWS

@@ -10,7 +10,9 @@ OBSERVERS = "activity-observers"
 CATEGORIES = "activity-categories"
 PRESENCE_RULES = "activity-presence-rules"
 ASSIGNMENTS = "activity-assignments"
+SKIPPED_TABS = "activity-skipped-tabs"
 PRIVACY_RULES = "activity-privacy-rules"
+INCOGNITO = "(?incognito)"
 
 # For each of ActivityWatch's types of bucket: the resource name, the description, and the fields with their types.
 EVENTS = {

@@ -7,7 +7,6 @@ from collections import namedtuple
 from tests.support.cluster import ROOT
 from tests.support.model.definitions import equal_schema
 from tests.support.model.outcomes import Rejected
-from tests.support.model.registry import routine
 from tests.support.model.saving import new_version, save, successor
 
 # These definitions are part of the format.
@@ -63,29 +62,10 @@ def ensure_observer(model, bucket, host):
     if own := own_observer(model, bucket, host):
         return own
     device, schema = device_of(model, bucket, host), ensure_type(model, OWN_TYPES["observers"])
-    return _move(model, save(model, new_version("business", {"bucket": bucket, "host": host}, schema)), device)
+    return move(model, save(model, new_version("business", {"bucket": bucket, "host": host}, schema)), device)
 
 
-def _move(model, head, device):
+def move(model, head, device):
     if head["content"]["host"] == device:
         return head
     return save(model, successor(head, head["content"] | {"host": device}))
-
-
-def some_renaming(writer):
-    bucket = writer.pick(BUCKETS) if writer.chance(0.3) else None
-    return {"old_name": writer.pick(HOSTS), "new_name": writer.random.choice(HOSTS), "bucket": bucket}
-
-
-@routine(some_renaming, is_unordered=True, activity=1.5)
-def rename_device(model, old_name, new_name, bucket=None):
-    moving = [o.head for o in observers(model) if o.device == old_name and bucket in (None, o.bucket)]
-    if not moving:
-        raise Rejected(404)
-    for head in moving:
-        _move(model, head, new_name)
-    if all(observer.device != old_name for observer in observers(model)):
-        for head in current_of_own(model, "assignments"):
-            if head["content"].get("device") == old_name:
-                save(model, successor(head, head["content"] | {"device": new_name}))
-    return len(moving)

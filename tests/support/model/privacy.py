@@ -1,48 +1,56 @@
-"""Privacy rules, for events whose content is plain text."""
+"""Adding and removing privacy rules."""
 
-from tests.support.model.activity import WINDOWS, ensure_rule, require_pattern
-from tests.support.model.deleting import remove
-from tests.support.model.private_text import is_private, patterns
+from tests.support.model.activity import OWN_TYPES, ensure_rule, require_pattern
+from tests.support.model.content import period
+from tests.support.model.deleting import delete_entity
+from tests.support.model.hiding import hide_private_windows, is_hidden, meet, of_type, remove_private
+from tests.support.model.outcomes import Rejected
+from tests.support.model.private_text import INCOGNITO, TABS, WINDOWS, is_private
 from tests.support.model.registry import routine
-from tests.support.model.saving import new_version, save, save_unless_deleted, successor
 
-
-def hidden(content, patterns):
-    app = {name: value for name, value in content.items() if name == "app"}
-    return ({} if is_private(app, patterns) else app) | {"extra": {"hiddenByRule": True}}
+_PATTERNS = ["BANK", "BANK", "^mail", INCOGNITO, "("]
 
 
 def some_rule(writer):
-    pattern = writer.random.choice(["BANK", "BANK", "^mail", "("])
+    pattern = writer.random.choice(_PATTERNS)
     return {"pattern": pattern, "action": writer.random.choice(["hide", "hide", "skip"])} | writer.pace()
 
 
-@routine(some_rule, is_unordered=True, activity=1)
+@routine(some_rule, is_unordered=True, activity=1.5)
 def add_privacy_rule(model, pattern, action="hide", batch_size=None, dry_run=False):
-    require_pattern(pattern)
-    type_id = model.type_named(WINDOWS)
+    if pattern != INCOGNITO:
+        require_pattern(pattern)
     if not dry_run:
         ensure_rule(model, "privacy_rules", {"pattern": pattern, "action": action})
-        model = yield
-    entities = [head["entityId"] for head in model.current_of(type_id, include_archived=True)]
-    matched = [e for e in entities if any(is_private(version["content"], [pattern]) for version in model.chain(e))]
-    if not dry_run:
-        _remove_private(model, matched, pattern, action)
-    return {"events_matched": len(matched)}
+    count = 0
+    for name in (WINDOWS, TABS):
+        if not (type_id := model.type_named(name)):
+            continue
+        if not dry_run:
+            model = yield
+        entities = [head["entityId"] for head in model.current_of(type_id, include_archived=True)]
+        matched = [e for e in entities if any(is_private(version["content"], [pattern]) for version in model.chain(e))]
+        count += len(matched)
+        if not dry_run:
+            _apply(model, name, matched, pattern, action)
+    return {"events_matched": count}
 
 
-def _remove_private(model, contents, pattern, action):
-    doomed = []
-    for head in model.current("observation"):
-        if not (seen := model.observed(head)) or seen["entityId"] not in contents:
-            continue
-        content = seen["content"]
-        if action == "skip" and is_private(content, [pattern]) and not model.restrainers(head["entityId"]):
-            doomed.append(head["entityId"])
-            continue
-        if is_private(content, patterns(model)):
-            content = hidden(content, patterns(model))
-        clean = save(model, new_version("business", content, model.open_schema(seen["schemaVersionId"])))
-        save_unless_deleted(model, successor(head, head["content"] | {"contentVersionId": clean["versionId"]}))
-    for entity in doomed + [entity for entity in contents if not model.restrainers(entity)]:
-        remove(model, entity)
+def _apply(model, type_name, matched, pattern, action):
+    periods = [
+        period(head["content"])
+        for head in (of_type(model, TABS) if type_name == TABS else [])
+        if (seen := model.observed(head)) and (is_hidden(model, head) or is_private(seen["content"], [pattern]))
+    ]
+    remove_private(model, matched, [pattern] if action == "skip" else [])
+    hide_private_windows(model, lambda times: any(meet(times, other) for other in periods))
+
+
+@routine(lambda writer: {"pattern": writer.random.choice(_PATTERNS)}, is_unordered=True, activity=0.7)
+def remove_privacy_rule(model, pattern):
+    rules = model.current_of(model.type_named(OWN_TYPES["privacy_rules"]["resourceName"]), include_archived=True)
+    if not (doomed := [rule["entityId"] for rule in rules if rule["content"]["pattern"] == pattern]):
+        raise Rejected(404)
+    for entity in doomed:
+        delete_entity(model, entity)
+    return len(doomed)

@@ -14,48 +14,70 @@ from tests.support.model.activity import (
     observers,
     own_observer,
 )
-from tests.support.model.privacy import hidden
-from tests.support.model.private_text import is_private, patterns
+from tests.support.model.content import period
+from tests.support.model.hiding import (
+    hidden,
+    hide_private_windows,
+    id_start,
+    keep_times,
+    meet,
+    of_type,
+    shows_private_tab,
+)
+from tests.support.model.private_text import TABS, is_private, patterns
 from tests.support.model.registry import routine
-from tests.support.model.saving import new_version, save_unless_deleted, successor
+from tests.support.model.saving import new_version, save, save_unless_deleted, successor
 from tests.support.model.shortcuts import observation
 
 _FIELDS = {"app": field("string"), "title": field("string"), "extra": field("json")}
 WINDOW_TYPE = {"resourceName": WINDOWS, "displayName": "Windows", "description": "Windows", "fields": _FIELDS}
+_TAB_FIELDS = {"title": field("string"), "incognito": field("boolean"), "extra": field("json")}
+TAB_TYPE = WINDOW_TYPE | {"resourceName": TABS, "fields": _TAB_FIELDS}
 
 
-def _derived_id(*seed):
+def _derived_id(start, *seed):
     digits = hashlib.sha256(repr(seed).encode()).hexdigest()
-    return f"{digits[:8]}-{digits[8:12]}-7{digits[12:15]}-8{digits[15:18]}-{digits[18:30]}"
+    return f"{id_start(start)}-7{digits[12:15]}-8{digits[15:18]}-{digits[18:30]}"
 
 
 def some_events(writer):
-    bucket, host, events = writer.pick(BUCKETS), writer.pick(HOSTS), []
+    are_tabs = writer.chance(0.3)
+    buckets = ["tabs"] if are_tabs else BUCKETS
+    bucket, host, events = writer.pick(buckets), writer.pick(HOSTS), []
     for _ in range(writer.random.randint(1, 3)):
         start, title = writer.pick([(start, title) for start in range(4) for title in ("bank", "news")])
-        content = {"app": "mail" if start == 3 else "browser", "title": title}
-        end = start + writer.random.randint(1, 4)
-        events.append({"startAt": writer.time(start), "endAt": writer.time(end), "content": content})
+        content = {"incognito": start == 2} if are_tabs else {"app": "mail" if start == 3 else "firefox"}
+        end, start_at = start + writer.random.randint(1, 4), writer.time(start)
+        events.append({"startAt": start_at, "endAt": writer.time(end), "content": content | {"title": title}})
         if writer.chance(0.6):
             # Deleted ids stay deleted, so a long run needs new ones.
             seed = (start, title, len(writer.model.tombstones) // 40)
-            ids = [_derived_id(bucket, host, seed, part) for part in (0, 1, 2, ("end", end))]
-            other = _derived_id(writer.pick(BUCKETS), writer.pick(HOSTS), seed, 2)
+            ids = [_derived_id(start_at, bucket, host, seed, part) for part in (0, 1, 2, ("end", end))]
+            other = _derived_id(start_at, writer.pick(buckets), writer.pick(HOSTS), seed, 2)
             events[-1] |= {"ids": ids, "otherIds": [other] if writer.chance(0.3) else []}
-    source = {"bucket": bucket, "host": host, "type": WINDOW_TYPE}
-    return {"source": source, "events": events, "correct_ends": writer.chance(0.2)}
+    source = {"bucket": bucket, "host": host, "type": TAB_TYPE if are_tabs else WINDOW_TYPE}
+    return {"source": source, "events": events, "correct_ends": writer.chance(0.2), "follow_edits": writer.chance(0.2)}
 
 
-@routine(some_events, is_unordered=True, activity=10)
-def record_events(model, source, events, correct_ends=False):
-    hide, skip = patterns(model, "hide"), patterns(model, "skip")
-    rows, copies = [], {}
+@routine(some_events, is_unordered=True, activity=12)
+def record_events(model, source, events, correct_ends=False, follow_edits=False):
+    rules, device = patterns(model), device_of(model, source["bucket"], source["host"])
+    screened, copies = [], {}
     for index, event in enumerate(events):
-        is_skipped = is_private(event["content"], skip)
-        is_hidden = not is_skipped and is_private(event["content"], hide)
-        rows.append({"index": index, "outcome": "skipped", "is_hidden": is_hidden})
-        if not is_skipped:
-            event = event | {"row": rows[-1], "kept": hidden(event["content"], hide) if is_hidden else event["content"]}
+        content = event["content"]
+        is_skipped = is_private(content, patterns(model, "skip"))
+        is_hidden = not is_skipped and (
+            is_private(content, rules) or shows_private_tab(model, device, content, period(event))
+        )
+        row = {"index": index, "outcome": "skipped" if is_skipped else None, "is_hidden": is_hidden}
+        screened.append(event | {"row": row, "kept": hidden(content, rules) if is_hidden else content})
+
+    for event in screened:
+        is_alone = [other["startAt"] for other in events].count(event["startAt"]) == 1
+        if follow_edits and is_alone and "ids" in event and not event["row"]["outcome"]:
+            event["row"]["outcome"] = _follow_edit(model, source, event)
+    for event in screened:
+        if not event["row"]["outcome"]:
             same = _same_event(model, source, event)
             copies.setdefault((event["startAt"], same, same or json.dumps(event["content"])), []).append(event)
 
@@ -72,7 +94,51 @@ def record_events(model, source, events, correct_ends=False):
         else:
             is_saved = True
         event["row"]["outcome"] = outcome if is_saved else "deleted"
-    return rows
+    _follow_private_tabs(model, source, screened)
+    return [event["row"] for event in screened]
+
+
+def _follow_private_tabs(model, source, events):
+    are_tabs = source["type"]["resourceName"] == TABS
+    skipped = [event for event in events if are_tabs and event["row"]["outcome"] == "skipped"]
+    for start in sorted({event["startAt"] for event in skipped}):
+        observer = ensure_observer(model, source["bucket"], source["host"])["entityId"]
+        keep_times(model, observer, start, max(event["endAt"] for event in skipped if event["startAt"] == start))
+    periods = [
+        period(event)
+        for event in events
+        if event["row"]["outcome"] in ("grown", "shrunk", "relabelled")
+        or (are_tabs and (event in skipped or event["row"]["is_hidden"]))
+    ]
+    hide_private_windows(model, lambda times: any(meet(times, other) or times[0] == other[1] for other in periods))
+
+
+def _follow_edit(model, source, event):
+    """The outcome, if the bucket's own observer has an event with this start."""
+    own, ids = own_observer(model, source["bucket"], source["host"]), event["ids"]
+    rivals = [
+        head
+        for head in of_type(model, source["type"]["resourceName"])
+        if own and model.observer_of(head) == own["entityId"] and head["content"]["startAt"] == event["startAt"]
+    ]
+    head = next((head for head in rivals if len(rivals) == 1 or head["entityId"] == ids[2]), None)
+    if not head or not (seen := model.observed(head)):
+        return None
+    first, *later = model.chain(head["entityId"])
+    recorded = [first, *(v for v in later if v["versionId"].startswith(id_start(event["startAt"])))][-1]
+    last = model.observed(recorded) or seen
+    is_new = last["content"] != model.without_retired(model.type_of(seen), event["kept"])
+    wanted = ids[1] if is_new and ids[1] not in model.tombstones else last["versionId"]
+    end = event["endAt"]
+    if (wanted, end) in [
+        (last["versionId"], recorded["content"]["endAt"]),
+        (seen["versionId"], head["content"]["endAt"]),
+    ]:
+        return "already_there"
+    if wanted not in model.versions:
+        save(model, new_version("business", event["kept"], ensure_type(model, source["type"]), *ids[:2]))
+    save_unless_deleted(model, successor(head, head["content"] | {"contentVersionId": wanted, "endAt": end}))
+    return "relabelled" if wanted != seen["versionId"] else "grown" if end > head["content"]["endAt"] else "shrunk"
 
 
 def _ids(event):

@@ -5,7 +5,7 @@ from typing import Annotated
 
 import typer
 
-from everwas import NotFound, connect
+from everwas import Invalid, connect
 from everwas.cli import options as o
 from everwas.cli.commands.search import print_found
 from everwas.cli.confirming import SHOWN_MATCHES, DryRun, Yes, confirm
@@ -17,13 +17,21 @@ from everwas.ui.lookups import entities_of
 
 private = o.group("Keep activity that matches a pattern out of the store.")
 
-Pattern = Annotated[str, typer.Argument(metavar="PATTERN", help="A regular expression, matched in any case.")]
+Pattern = Annotated[str | None, typer.Argument(metavar="PATTERN", help="A regular expression, matched in any case.")]
+Incognito = Annotated[bool, typer.Option("--incognito", help="In place of a pattern: every private tab.")]
+
+
+def _pattern(given: str | None, incognito: bool) -> str:
+    if (given is not None) == incognito:
+        raise Invalid("Give either a PATTERN or --incognito.")
+    return activity_types.INCOGNITO if given is None else given
 
 
 @private.command("add", cls=o.CommandWithoutRepeats)
 def add_rule(
     context: typer.Context,
-    pattern: Pattern,
+    given: Pattern = None,
+    incognito: Incognito = False,
     skip: Annotated[bool, typer.Option("--skip", help="Keep nothing of such events, not even their time.")] = False,
     dry_run: DryRun = False,
     yes: Yes = False,
@@ -31,10 +39,13 @@ def add_rule(
     as_json: o.AsJson = False,
 ) -> None:
     """Hide the text of events that match, in the past and from now on."""
+    pattern = _pattern(given, incognito)
     action, fate = (
         ("skip", "deleted") if skip else ("hide", "stripped of their text, and of any category that rests on it")
     )
-    caveat = "The pattern itself stays in the store and its exports."
+    caveat = "A window that shows such a tab loses its title too."
+    if not incognito:
+        caveat += " The pattern itself stays in the store and its exports."
     with writing(context.obj) as store:
         if dry_run or not yes:
             matched = store.add_privacy_rule(pattern, action, dry_run=True)
@@ -61,14 +72,11 @@ def list_rules(context: typer.Context, as_json: o.AsJson = False) -> None:
 
 
 @private.command("remove", cls=o.CommandWithoutRepeats)
-def remove_rule(context: typer.Context, pattern: Pattern, as_json: o.AsJson = False) -> None:
+def remove_rule(
+    context: typer.Context, given: Pattern = None, incognito: Incognito = False, as_json: o.AsJson = False
+) -> None:
     """Remove a rule. What it has removed stays gone."""
+    pattern = _pattern(given, incognito)
     with writing(context.obj) as store:
-        rules = [
-            rule for rule in entities_of(store, activity_types.PRIVACY_RULES) if rule.content.get("pattern") == pattern
-        ]
-        if not rules:
-            raise NotFound(f"No rule has the pattern {pattern!r}; see everwas private list.")
-        for rule in rules:
-            store.delete_entity(rule.entity_id)
-    print_result({"rulesRemoved": len(rules)}, as_json, "Removed the rule.")
+        removed = store.remove_privacy_rule(pattern)
+    print_result({"rulesRemoved": removed}, as_json, "Removed the rule.")

@@ -34,11 +34,16 @@ from everwas.client.submission import json_items
 
 class AsyncActivity(AsyncRunner):
     async def record_events(
-        self, source: Mapping[str, Any], events: Iterable[Any], *, correct_ends: bool = False
+        self,
+        source: Mapping[str, Any],
+        events: Iterable[Any],
+        *,
+        correct_ends: bool = False,
+        follow_edits: bool = False,
     ) -> list[RecordedEvent]:
         """Record one bucket's events, all or nothing, and return what became of each."""
         arguments = {"source": json_text(source), "events": json_items(events), "correct_ends": correct_ends}
-        return await self._write(many("record_events", RecordedEvent, **arguments))
+        return await self._write(many("record_events", RecordedEvent, **arguments, follow_edits=follow_edits))
 
     async def matching_buckets(self, bucket: str, host: str, resource_name: str) -> list[BucketName]:
         """The names under which the store may have, or have had, the events of this bucket."""
@@ -129,6 +134,10 @@ class AsyncActivity(AsyncRunner):
             return paged("search_activity", FoundActivity, **wanted, **only, page_size=page_size, after=after)
 
         return AsyncListing(self._run, ask, page_size, after)
+
+    async def remove_privacy_rule(self, pattern: str) -> int:
+        """Delete the privacy rules that have this pattern, and return how many that was."""
+        return await self._write(scalar("remove_privacy_rule", pattern=pattern))
 
     async def add_privacy_rule(
         self,

@@ -35,11 +35,16 @@ from everwas.client.synchronous.runner import Runner
 
 class Activity(Runner):
     def record_events(
-        self, source: Mapping[str, Any], events: Iterable[Any], *, correct_ends: bool = False
+        self,
+        source: Mapping[str, Any],
+        events: Iterable[Any],
+        *,
+        correct_ends: bool = False,
+        follow_edits: bool = False,
     ) -> list[RecordedEvent]:
         """Record one bucket's events, all or nothing, and return what became of each."""
         arguments = {"source": json_text(source), "events": json_items(events), "correct_ends": correct_ends}
-        return self._write(many("record_events", RecordedEvent, **arguments))
+        return self._write(many("record_events", RecordedEvent, **arguments, follow_edits=follow_edits))
 
     def matching_buckets(self, bucket: str, host: str, resource_name: str) -> list[BucketName]:
         """The names under which the store may have, or have had, the events of this bucket."""
@@ -128,6 +133,10 @@ class Activity(Runner):
             return paged("search_activity", FoundActivity, **wanted, **only, page_size=page_size, after=after)
 
         return Listing(self._run, ask, page_size, after)
+
+    def remove_privacy_rule(self, pattern: str) -> int:
+        """Delete the privacy rules that have this pattern, and return how many that was."""
+        return self._write(scalar("remove_privacy_rule", pattern=pattern))
 
     def add_privacy_rule(
         self,
