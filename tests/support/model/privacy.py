@@ -5,7 +5,7 @@ from tests.support.model.content import period
 from tests.support.model.deleting import delete_entity
 from tests.support.model.hiding import hide_private_windows, is_hidden, meet, of_type, remove_private
 from tests.support.model.outcomes import Rejected
-from tests.support.model.private_text import INCOGNITO, TABS, WINDOWS, is_private
+from tests.support.model.private_text import INCOGNITO, TABS, WINDOWS, is_private, patterns
 from tests.support.model.registry import routine
 
 _PATTERNS = ["BANK", "BANK", "^mail", INCOGNITO, "("]
@@ -46,7 +46,11 @@ def _apply(model, type_name, matched, pattern, action):
     hide_private_windows(model, lambda times: any(meet(times, other) for other in periods))
 
 
-@routine(lambda writer: {"pattern": writer.random.choice(_PATTERNS)}, is_unordered=True, activity=0.7)
+def some_stored_rule(writer):
+    return {"pattern": writer.random.choice(patterns(writer.model) + _PATTERNS[:1])}
+
+
+@routine(some_stored_rule, is_unordered=True, activity=0.7)
 def remove_privacy_rule(model, pattern):
     rules = model.current_of(model.type_named(OWN_TYPES["privacy_rules"]["resourceName"]), include_archived=True)
     if not (doomed := [rule["entityId"] for rule in rules if rule["content"]["pattern"] == pattern]):
