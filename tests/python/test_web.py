@@ -1,18 +1,16 @@
 """The web page, in a real browser, on data that is full of markup."""
 
-import shlex
 from datetime import date, timedelta
 
 import httpx
 import pytest
 
 from everwas.activity.made_up import record_days
-from everwas.ui.clock import show_hours
 from tests.support.activitywatch import bucket, event, export
 from tests.support.browser import chromium, opened, serving, settled, visit
 from tests.support.cluster import connect
 from tests.support.concurrency import waiting
-from tests.support.data import everwas_command, field, json_lines, keyed_store, thing
+from tests.support.data import field, keyed_store, thing
 
 MARKUP = "</title></svg><img src=x onerror=alert(1)><script>alert(2)</script> \"'&{{7*7}}"
 
@@ -41,45 +39,6 @@ def client(address):
     return made
 
 
-def ranking(page, heading):
-    return [row.split("\n") for row in page.locator(f"section:has(h2:has-text('{heading}')) li").all_inner_texts()]
-
-
-def test_the_figures_are_the_command_lines_and_bars_lead_into_their_day(dsn, week, browser, address):
-    page = opened(browser, address)
-    assert page.url.endswith("/activity?period=2026-W09")
-    assert f"{page.inner_text('.total strong')} hours" in everwas_command(dsn, "report", "2026-W09").stdout
-    for heading, key in [("Categories", "category"), ("Applications", "app")]:
-        rows = json_lines(dsn, "report", "2026-W09", "--by", key)[:8]
-        assert ranking(page, heading) == [
-            [row["key"] or "Uncategorised", show_hours(timedelta(seconds=row["covered"]))] for row in rows
-        ]
-    with page.expect_download() as download:
-        page.click(".tall h2 a")
-    printed = everwas_command(dsn, "report", "2026-W09", "--by", "category", "--bucket", "day", "--csv").stdout
-    assert download.value.path().read_text("utf-8-sig") == printed
-
-    def colour(selector):
-        return page.locator(selector).first.evaluate("mark => getComputedStyle(mark).fill")
-
-    in_week = colour(".ranking li:has-text('Work/Acme') rect")
-    page.focus(".chart a[aria-label='2026-02-24']")
-    page.keyboard.press("Enter")
-    page.wait_for_url("**/activity?period=2026-02-24")
-    settled(page).locator(".lane rect:has-text('acme/billing')").first.hover(force=True)
-    assert "acme" in page.inner_text(".readout").lower()
-    assert colour(".lane rect:has-text('acme/billing')") == colour(".chart rect:has-text('Work/Acme')") == in_week
-    visit(page, "/activity?period=2026&device=laptop").click(".calendar rect:has-text('2026-02-24')")
-    page.wait_for_url("**/activity?period=2026-02-24&device=laptop")
-
-
-def test_the_suggested_command_categorises(dsn, week, browser, address):
-    page = opened(browser, address)
-    command = page.inner_text(".suggestions li:has-text('onerror') code")
-    everwas_command(dsn, *shlex.split(command)[1:])
-    assert ["NAME", "2:30"] in ranking(visit(page, page.url), "Categories")
-
-
 def test_markup_stays_text_on_every_view_and_nothing_leaves_the_machine(store, week, browser, address):
     store.add_category(MARKUP, "onerror")
     store.define_type("odd", {MARKUP: field("string", enum=[MARKUP, "x"])}, description=MARKUP)
@@ -100,7 +59,7 @@ def test_markup_stays_text_on_every_view_and_nothing_leaves_the_machine(store, w
 
 def test_records(store, browser, address):
     page = opened(browser, address)
-    assert "everwas import" in page.inner_text("main")
+    assert " import http" in page.inner_text("main")
     site, tools = keyed_store(store)
     gone = thing(store, name="x")
     store.delete_entity(gone.entity_id)

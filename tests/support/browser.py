@@ -42,3 +42,19 @@ def settled(page):
 def visit(page, path):
     page.goto(path)
     return settled(page)
+
+
+def followed(page, selector):
+    with page.expect_navigation():
+        page.click(selector)
+    return settled(page)
+
+
+def ranking(page, heading):
+    """The names and times that a list of activity shows."""
+    rows = page.locator(f"section:has(h2:has-text('{heading}')) .ranked:visible")
+    return dict(
+        rows.evaluate_all(
+            "rows => rows.map(row => [row.firstElementChild.innerText, row.querySelector('b').innerText])"
+        )
+    )

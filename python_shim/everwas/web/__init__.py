@@ -1,12 +1,14 @@
 """A read-only web page over the store, for one person on their own machine."""
 
 import secrets
+import shlex
 import socket
 from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
 
 import uvicorn
+from psycopg.conninfo import conninfo_to_dict, make_conninfo
 from starlette.applications import Starlette
 from starlette.exceptions import HTTPException
 from starlette.routing import Mount
@@ -14,7 +16,7 @@ from starlette.staticfiles import StaticFiles
 
 from everwas import Unavailable, connect
 from everwas.embedded.install import environment_for, ready_dsn
-from everwas.target import Target
+from everwas.target import Target, data_home, resolve
 from everwas.ui.clock import Clock
 from everwas.web import activity, changes, entity, records
 from everwas.web.guard import Guard
@@ -27,7 +29,7 @@ def serve(target: Target, port: int | None, clock: Clock, timeout: float, announ
     """Run until interrupted. `announce` gets the address, with its key, once it can be opened."""
     connect(target).close()
     dsn, key = ready_dsn(target), secrets.token_urlsafe(24)
-    with _listener(port) as listener, environment_for(target), Site(dsn, clock, timeout) as site:
+    with _listener(port) as listener, environment_for(target), Site(dsn, clock, timeout, _program(target)) as site:
         parts = (activity, records, entity, changes)
         routes = [site.route(path, view) for part in parts for path, view in part.VIEWS.items()]
         static = Mount("/static", StaticFiles(directory=Path(__file__).with_name("static")))
@@ -45,6 +47,15 @@ def serve(target: Target, port: int | None, clock: Clock, timeout: float, announ
         announce(f"http://{_LOOPBACK}:{bound}/?key={key}")
         with suppress(KeyboardInterrupt):
             uvicorn.Server(config).run([listener])
+
+
+def _program(target: Target) -> str:
+    """The start of a command for this store, which works in any folder and shows no password."""
+    where = resolve(target)
+    if isinstance(where, str):
+        shown = {name: str(given) for name, given in conninfo_to_dict(where).items() if "password" not in name}
+        return f"everwas --db {shlex.quote(make_conninfo(**shown))}"
+    return "everwas" if where == data_home() / "store" else f"everwas --db {shlex.quote(str(where.absolute()))}"
 
 
 def _listener(port: int | None) -> socket.socket:

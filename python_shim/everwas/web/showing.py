@@ -1,7 +1,6 @@
 """The templates, and how values appear in them. Everything is escaped, and cut so that no page grows large."""
 
 import re
-import shlex
 from decimal import Decimal
 
 import jinja2
@@ -57,12 +56,6 @@ class Room:
         return shown
 
 
-def _command_to_categorise(key: str, key_name: str) -> str:
-    literal = re.sub(r"([\\.^$*+?()\[\]{}|])", r"\\\1", key[:200])
-    pattern = f"^{literal}{'$' * (len(key) <= 200)}" if key_name == "app" else literal
-    return f"everwas category add NAME {'-- ' * pattern.startswith('-')}{shlex.quote(pattern)}"
-
-
 TEMPLATES = jinja2.Environment(
     loader=jinja2.PackageLoader("everwas.web"),
     autoescape=True,
@@ -84,7 +77,6 @@ TEMPLATES.filters |= {
     "count": "{:,}".format,
     "size": decimal,
     "text_of": text_of,
-    "command_to_categorise": _command_to_categorise,
 }
 TEMPLATES.tests |= {
     "web_address": lambda value: isinstance(value, str) and bool(_WEB_ADDRESS.fullmatch(value)),

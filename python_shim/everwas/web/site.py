@@ -30,6 +30,8 @@ class Visit:
     clock: Clock
     connection: psycopg.Connection[Any]
     """The store's own, for reading the public tables."""
+    program: str
+    """How a command for this store begins."""
 
     def asked(self, name: str) -> str | None:
         return self.request.query_params.get(name) or None
@@ -41,8 +43,9 @@ class Visit:
         written = urlencode({name: value for name, value in query.items() if value is not None}, doseq=True)
         return f"{path or self.request.url.path}{written and '?'}{written}"
 
-    def page(self, template: str, **values: Any) -> Response:
-        return _page(self.request, template, 200, clock=self.clock, link=self.link, asked=self.asked, **values)
+    def page(self, template: str, status: int = 200, /, **values: Any) -> Response:
+        shared = {"clock": self.clock, "link": self.link, "asked": self.asked, "program": self.program}
+        return _page(self.request, template, status, **shared, **values)
 
 
 def csv_file(name: str, lines: Iterable[str]) -> Response:
@@ -64,8 +67,8 @@ def no_such_page(request: Request, error: Exception) -> Response:
 
 
 class Site:
-    def __init__(self, dsn: str, clock: Clock, timeout: float) -> None:
-        self._clock, self._timeout = clock, timeout
+    def __init__(self, dsn: str, clock: Clock, timeout: float, program: str) -> None:
+        self._clock, self._timeout, self._program = clock, timeout, program
         # A page says that the database is down, and the pool need not say so too.
         logging.getLogger("psycopg.pool").setLevel(logging.ERROR)
         self._pool = ConnectionPool(
@@ -101,7 +104,7 @@ class Site:
     def _run(self, view: Callable[..., Response], request: Request) -> Response:
         with ExitStack() as transaction:
             connection = transaction.enter_context(self._transaction())
-            visit = Visit(request, Store(connection, decimals=True), self._clock, connection)
+            visit = Visit(request, Store(connection, decimals=True), self._clock, connection, self._program)
             response = view(visit, **request.path_params)
             if isinstance(response, Download):
                 response.held.push(transaction.pop_all())

@@ -6,11 +6,19 @@ async function load(panel) {
   } catch {
     panel.textContent = "everwas serve has stopped. Start it again, and open the address that it prints.";
   }
+  showWhatMatters(panel);
   panel.removeAttribute("aria-busy");
 }
 
+// On a narrow screen a picture would otherwise open on the empty small hours, or on an empty January.
+function showWhatMatters(panel) {
+  const mark = panel.querySelector(".hit") ?? panel.querySelector(".lane rect, .calendar rect:not(.shade0)");
+  const frame = mark?.closest(".scroll");
+  if (frame) frame.scrollLeft = mark.getBoundingClientRect().left - frame.getBoundingClientRect().left - 40;
+}
+
 function pointAt(mark) {
-  document.querySelector(".pointed")?.classList.remove("pointed");
+  for (const earlier of document.querySelectorAll(".pointed")) earlier.classList.remove("pointed");
   mark.classList.add("pointed");
   document.querySelector(".readout").textContent = mark.textContent;
 }

@@ -25,6 +25,7 @@ class Column(NamedTuple):
     label: str
     inner: Period | None
     marks: list[Mark]
+    whole: Mark | None
     before: Mark | None
 
 
@@ -50,33 +51,59 @@ def _by_slot(clock: Clock, period: Period, rows: list[ActivityTotal]) -> dict[in
     return found
 
 
+def sum_of(rows: list[ActivityTotal]) -> timedelta:
+    return sum((row.covered for row in rows), timedelta())
+
+
+def in_stacking_order(category: str | None) -> tuple[bool, str | None]:
+    return category is None, category
+
+
+def stacked(rows: list[ActivityTotal], length: float) -> list[Mark]:
+    """The longest rows end to end. All rows share the length, so time that is in two of them makes it no longer."""
+    marks, offset, whole = [], 0.0, sum_of(rows)
+    for row in sorted(rows[:_MOST_SEGMENTS], key=lambda row: in_stacking_order(row.key)):
+        marks.append(Mark(offset, length * (row.covered / whole), row))
+        offset += marks[-1].size
+    return marks
+
+
 def columns(
-    clock: Clock, period: Period, rows: list[ActivityTotal], earlier: list[ActivityTotal]
+    clock: Clock, period: Period, rows: list[ActivityTotal], totals: list[ActivityTotal], earlier: list[ActivityTotal]
 ) -> tuple[list[Column], list[tuple[float, timedelta]]]:
-    """The stacked bars, and the lines of the grid."""
-    now, before = _by_slot(clock, period, rows), _by_slot(clock, period.previous, earlier)
-    tallest = max(sum((row.covered for row in each), timedelta()) for each in [*now.values(), *before.values(), []])
+    """The stacked bars and the lines of the grid, measured from the bottom."""
+    parts, now = _by_slot(clock, period, rows), _by_slot(clock, period, totals)
+    before = _by_slot(clock, period.previous, earlier)
+    tallest = max(map(sum_of, [*now.values(), *before.values(), []]))
     step = next((step for step in _GRID_STEPS if tallest <= 5 * step), tallest)
     steps = max(math.ceil(tallest / step), 1)
+
+    def bar(found: list[ActivityTotal]) -> Mark | None:
+        return Mark(0, 100 * (found[0].covered / step) / steps, found[0]) if found else None
+
     drawn = []
     for number, (start, inner) in enumerate(_slots(clock, period)):
-        marks, height = [], 0.0
-        for row in sorted(now[number][:_MOST_SEGMENTS], key=lambda row: (row.key is None, row.key)):
-            size = 100 * (row.covered / step) / steps
-            height += size
-            marks.append(Mark(100 - height, size, row))
-        line = next((Mark(100 - 100 * (row.covered / step) / steps, 0, row) for row in before[number]), None)
-        drawn.append(Column(clock.show(start, _LABELS[period.unit]), inner, marks, line))
-    return drawn, [(100 - 100 * n / steps, n * step) for n in range(steps + 1)]
+        whole = bar(now[number])
+        marks = stacked(parts[number], whole.size) if whole else []
+        drawn.append(Column(clock.show(start, _LABELS[period.unit]), inner, marks, whole, bar(before[number])))
+    return drawn, [(100 * n / steps, n * step) for n in range(steps + 1)]
 
 
-def lanes(start: datetime, end: datetime, periods: list[ActivityPeriod]) -> tuple[dict[str, list[Mark]], int]:
-    """Each device's marks, and how many of the shortest are left out."""
-    start, found = start.astimezone(UTC), defaultdict(list)
-    longest = sorted(periods, key=lambda each: each.start_at - each.end_at)[:_MOST_MARKS]
+def offset_of(moment: datetime, start: datetime, end: datetime) -> float:
+    # In UTC, because Python subtracts two times of one zone as if its clocks never changed.
+    start = start.astimezone(UTC)
+    return 100 * ((moment - start) / (end - start))
+
+
+def lanes(
+    start: datetime, end: datetime, periods: list[ActivityPeriod], always: list[ActivityPeriod]
+) -> tuple[dict[str, list[Mark]], int]:
+    """Each device's marks, and how many of the shortest are left out. Those of `always` are not."""
+    found = defaultdict(list)
+    longest = sorted(periods, key=lambda each: (each not in always, each.start_at - each.end_at))[:_MOST_MARKS]
     for each in sorted(longest, key=lambda each: (each.device, each.start_at)):
-        offset, size = (100 * (span / (end - start)) for span in (each.start_at - start, each.end_at - each.start_at))
-        found[each.device].append(Mark(offset, size, each))
+        offset = offset_of(each.start_at, start, end)
+        found[each.device].append(Mark(offset, offset_of(each.end_at, start, end) - offset, each))
     return found, len(periods) - len(longest)
 
 
