@@ -6556,7 +6556,7 @@ BEGIN
     RETURN QUERY
     SELECT t.resource_name, table_of(k.schema_id)::text, k.key_columns, k.excluded, (
         SELECT coalesce(jsonb_object_agg(n.key, n.value ORDER BY r.key::integer), '{}')
-        FROM jsonb_each(k.renamed) r, jsonb_each(r.value) n)
+        FROM jsonb_each(k.renamed) r, jsonb_each(r.value) n WHERE n.value <> to_jsonb(n.key))
     FROM everwas.table_types k, entity_by_id(k.schema_id) t ORDER BY t.resource_name COLLATE "C";
 END
 $body$;
@@ -11987,7 +11987,7 @@ BEGIN
         SELECT p.oid = heir AS is_revoked, grantee_name(a.grantee) AS grantee, a.is_grantable
         FROM pg_proc p, aclexplode(coalesce(p.proacl, acldefault('f', p.proowner))) a
         WHERE p.oid = ANY ((sources || heir)::oid[]) AND a.grantee <> p.proowner
-        ORDER BY 1 DESC
+        ORDER BY 1 DESC, 2
     LOOP
         EXECUTE format(CASE WHEN v_grant.is_revoked THEN 'REVOKE ALL ON ROUTINE %s FROM %s CASCADE'
                             WHEN v_grant.is_grantable THEN 'GRANT EXECUTE ON ROUTINE %s TO %s WITH GRANT OPTION'
