@@ -2,6 +2,7 @@
 
 import json
 import os
+import shutil
 import subprocess
 import sys
 
@@ -12,14 +13,16 @@ import everwas
 from tests.support.cluster import ROOT, connect, value
 from tests.support.plain_sql import call
 from tests.support.pooler import pgbouncer
-from tests.support.tables import as_of, new_role, now, past
+from tests.support.tables import new_role, now, past
+
+PROJECT = ROOT / "tests/support/django_project"
 
 
-def manage(dsn, *arguments, status=0, **options):
+def manage(dsn, *arguments, status=0, project=PROJECT, **options):
     environment = os.environ | {"DSN": dsn, "OPTIONS": json.dumps(options), "DJANGO_SETTINGS_MODULE": "settings"}
     done = subprocess.run(
         [sys.executable, "-m", "django", *arguments],
-        cwd=ROOT / "tests/support/django_project",
+        cwd=project,
         env=environment,
         capture_output=True,
         text=True,
@@ -59,13 +62,22 @@ def test_later_migrations_and_their_reverses(new_database):
 
         assert migrate("0005") == ("public.covers", ["code", "owner_id"])
         assert migrate("0002") == ("public.policies_policy", ["pin"])
-        assert as_of(db, at_first, "policies_policy")[0][:3] == (1, "Ann", 10)
+        assert everwas.Store(db).table_as_of("policies_policy", at_first)[0]["holder"] == "Ann"
         assert call(db, "verify") == []
         assert migrate("zero") == (None, ["pin"])
         assert value(db, "SELECT count(*) FROM pg_trigger WHERE tgname LIKE 'everwas%'") == 0
         assert migrate("0007") == ("public.covers", ["code"])
         assert (past(db, 1, table="covers")[-1], call(db, "verify")) == ("archived", [])
         assert value(db, "SELECT count(*) FROM everwas.versions WHERE content::text LIKE '%secret%'") == 0
+
+
+def test_squashed_migrations_keep_their_exclusions(new_database, tmp_path):
+    dsn, project = new_database(""), shutil.copytree(PROJECT, tmp_path / "project")
+    manage(dsn, "squashmigrations", "policies", "0007", "--noinput", project=project)
+    assert "0001_squashed_0007_tracked_again... OK" in manage(dsn, "migrate", project=project)
+    with connect(dsn) as db:
+        assert [table.excluded for table in call(db, "list_tables")] == [["password"], [], ["code"]]
+    manage(dsn, "migrate", "policies", "zero", project=project)
 
 
 WRITES = """

@@ -103,11 +103,11 @@ class TrackTable(_TableOperation):
         self,
         model: str,
         resource_name: str | None = None,
-        *,
         excluded: Iterable[str] | None = None,
         renamed: Mapping[str, str] | None = None,
         history: str | None = None,
     ) -> None:
+        # No argument is keyword-only, because squashmigrations would leave such a one out without a word.
         super().__init__(model)
         self.resource_name, self.renamed, self.history = resource_name, renamed or {}, history
         self.excluded = None if excluded is None else listed(excluded)
