@@ -1,4 +1,4 @@
-"""The manual's examples, run as they stand. A `text` block right after a `sql` block is its output."""
+"""The manual's examples, run as they stand."""
 
 import csv
 import os
@@ -16,34 +16,7 @@ from everwas.ui.periods import Period
 from tests.support.activitywatch import made_up_buckets
 from tests.support.cluster import ROOT, connect, value
 from tests.support.data import everwas_command, rows, varied_store
-
-MARK = "-- end of example --"
-
-
-def blocks(page, language):
-    return re.findall(rf"```{language}\n(.*?)```(?:\n\n```text\n(.*?)```)?", (ROOT / page).read_text(), re.DOTALL)
-
-
-def tidy(text):
-    return [line.rstrip() for line in text.splitlines() if line.strip()]
-
-
-def environment_of(cluster):
-    address = conninfo_to_dict(cluster.dsn)
-    return {f"PG{name.upper()}": address[name] for name in ("host", "port", "user")} | {
-        "PATH": f"{cluster.programs}:{os.environ['PATH']}"
-    }
-
-
-def check_sql(cluster, dsn, page):
-    examples = blocks(page, "sql")
-    script = "".join(f"{code}\\echo {MARK}\n" for code, _ in examples)
-    printed = cluster.psql(dsn, "-q", "-P", "footer=off", input=f"SET timezone = 'UTC';\n{script}").stdout.split(MARK)
-    assert (
-        [tidy(out) for out, (_, shown) in zip(printed, examples, strict=False) if shown]
-        == [tidy(shown) for _, shown in examples if shown]
-        != []
-    )
+from tests.support.manual import blocks, check_sql, environment_of, tidy
 
 
 @pytest.mark.parametrize("page", ["sql", "questions", "records", "ending", "changing-types", "tables"])
