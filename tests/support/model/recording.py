@@ -45,7 +45,8 @@ def some_events(writer):
     buckets = ["tabs"] if are_tabs else BUCKETS
     bucket, host, events = writer.pick(buckets), writer.pick(HOSTS), []
     for _ in range(writer.random.randint(1, 3)):
-        start, title = writer.pick([(start, title) for start in range(4) for title in ("bank", "news")])
+        start, title = writer.pick(range(4)), writer.pick(["bank", "news"])
+        title = writer.random.choice(["bank", "news"]) if writer.chance(0.2) else title
         content = {"incognito": start == 2} if are_tabs else {"app": "mail" if start == 3 else "firefox"}
         end, start_at = start + writer.random.randint(1, 4), writer.time(start)
         events.append({"startAt": start_at, "endAt": writer.time(end), "content": content | {"title": title}})
@@ -56,7 +57,7 @@ def some_events(writer):
             other = _derived_id(start_at, writer.pick(buckets), writer.pick(HOSTS), seed, 2)
             events[-1] |= {"ids": ids, "otherIds": [other] if writer.chance(0.3) else []}
     source = {"bucket": bucket, "host": host, "type": TAB_TYPE if are_tabs else WINDOW_TYPE}
-    return {"source": source, "events": events, "correct_ends": writer.chance(0.2), "follow_edits": writer.chance(0.2)}
+    return {"source": source, "events": events, "correct_ends": writer.chance(0.2), "follow_edits": writer.chance(0.4)}
 
 
 @routine(some_events, is_unordered=True, activity=12)
