@@ -12,6 +12,7 @@
 -- internal/lookups  reading rows, and checking arguments, filters and cursors
 -- internal/rules    the rules for versions, which saving, auditing and restoring all use
 -- internal/locks    keeping writers apart, and numbering their changes; nothing else knows the writers' mode
+-- internal/summarieskeeping an application's summaries, and dropping those that a change makes wrong
 -- save              saving versions
 --                     create_entity, new_id, observe, submit, update_entity
 -- types             declaring types
@@ -51,8 +52,9 @@
 --                     activity_entries, activity_observers, activity_periods, activity_report,
 --                     activity_timesheet, activity_unwatched_days, add_category, add_presence_rule,
 --                     add_privacy_rule, assign_category, export_categories, matching_buckets,
---                     preview_assignment, preview_category, record_events, remove_category, remove_entry,
---                     remove_presence_rule, remove_privacy_rule, rename_device, search_activity, set_categories
+--                     preview_assignment, preview_category, record_events, refresh_activity, remove_category,
+--                     remove_entry, remove_presence_rule, remove_privacy_rule, rename_device, search_activity,
+--                     set_categories
 
 SET LOCAL check_function_bodies = off;
 SET LOCAL client_min_messages = warning;
@@ -821,11 +823,51 @@ DECLARE
         WHEN row_security_active('everwas.closed_versions'::regclass) THEN 'closed_versions'
         WHEN row_security_active('everwas.table_types'::regclass) THEN 'table_types'
         WHEN row_security_active('everwas.row_keys'::regclass) THEN 'row_keys'
+        WHEN row_security_active('everwas.summaries'::regclass) THEN 'summaries'
+        WHEN row_security_active('everwas.summary_totals'::regclass) THEN 'summary_totals'
+        WHEN row_security_active('everwas.summary_sources'::regclass) THEN 'summary_sources'
+        WHEN row_security_active('everwas.outdated_summaries'::regclass) THEN 'outdated_summaries'
     END;
 BEGIN
     IF v_table IS NOT NULL THEN
         PERFORM raise_problem(problem('rows_hidden', v_table::text));
     END IF;
+END
+$body$;
+
+CREATE OR REPLACE FUNCTION everwas_internal.hides_rows() RETURNS boolean
+LANGUAGE plpgsql STABLE SECURITY INVOKER
+AS $body$
+#variable_conflict use_variable
+BEGIN
+    RETURN false
+        OR row_security_active('everwas.format_steps'::regclass)
+        OR row_security_active('everwas.entities'::regclass)
+        OR row_security_active('everwas.versions'::regclass)
+        OR row_security_active('everwas.version_tombstones'::regclass)
+        OR row_security_active('everwas.current_observations'::regclass)
+        OR row_security_active('everwas.version_references'::regclass)
+        OR row_security_active('everwas.superseded_observations'::regclass)
+        OR row_security_active('everwas.retired_fields'::regclass)
+        OR row_security_active('everwas.removals'::regclass)
+        OR row_security_active('everwas.writer_turn'::regclass)
+        OR row_security_active('everwas.time_zones'::regclass)
+        OR row_security_active('everwas.staged_records'::regclass)
+        OR row_security_active('everwas.calls'::regclass)
+        OR row_security_active('everwas.claims'::regclass)
+        OR row_security_active('everwas.type_indexes'::regclass)
+        OR row_security_active('everwas.index_keys'::regclass)
+        OR row_security_active('everwas.restraints'::regclass)
+        OR row_security_active('everwas.thinned_calls'::regclass)
+        OR row_security_active('everwas.last_jobs'::regclass)
+        OR row_security_active('everwas.archived_versions'::regclass)
+        OR row_security_active('everwas.closed_versions'::regclass)
+        OR row_security_active('everwas.table_types'::regclass)
+        OR row_security_active('everwas.row_keys'::regclass)
+        OR row_security_active('everwas.summaries'::regclass)
+        OR row_security_active('everwas.summary_totals'::regclass)
+        OR row_security_active('everwas.summary_sources'::regclass)
+        OR row_security_active('everwas.outdated_summaries'::regclass);
 END
 $body$;
 
@@ -4701,6 +4743,248 @@ BEGIN
 END
 $body$;
 
+-- ==== internal/summaries/row_types
+-- Summaries that are not stored yet. Their numbers count from 1.
+
+CREATE TYPE new_summary AS (no integer, start_at timestamptz, end_at timestamptz, has_overlaps boolean);
+
+CREATE TYPE new_total AS (
+    no integer, dimension text, device text, category text, key text, covered interval, periods tstzmultirange
+);
+
+-- ==== internal/summaries/keeping
+-- Storing and removing summaries. What goes into one is the application's business.
+
+CREATE OR REPLACE FUNCTION everwas_internal.drop_summaries(
+    summary_ids bigint[]
+) RETURNS void
+LANGUAGE plpgsql VOLATILE SECURITY INVOKER
+AS $body$
+#variable_conflict use_variable
+BEGIN
+    DELETE FROM everwas.summaries s WHERE s.summary_id = ANY (summary_ids);
+    DELETE FROM everwas.summary_totals t WHERE t.summary_id = ANY (summary_ids);
+END
+$body$;
+
+-- Stores summaries that follow one another, in place of any that they overlap, and has changes to their sources
+-- watched. The caller has the whole store.
+CREATE OR REPLACE FUNCTION everwas_internal.keep_summaries(
+    summaries new_summary[],
+    totals new_total[],
+    fingerprint uuid,
+    observed_types text[],
+    ruling_types text[]
+) RETURNS void
+LANGUAGE plpgsql VOLATILE SECURITY INVOKER
+AS $body$
+#variable_conflict use_variable
+DECLARE
+    v_last_id constant bigint := coalesce((SELECT max(s.summary_id) FROM everwas.summaries s), 0);
+BEGIN
+    PERFORM set_config('everwas.writing', 'on', true);
+    INSERT INTO everwas.summary_sources (resource_name, is_observed)
+    SELECT name, name = ANY (observed_types) FROM unnest(observed_types || ruling_types) name ON CONFLICT DO NOTHING;
+    PERFORM drop_summaries(ARRAY(
+        SELECT s.summary_id FROM everwas.summaries s
+        WHERE s.end_at > (summaries[1]).start_at AND s.start_at < (summaries[cardinality(summaries)]).end_at));
+    INSERT INTO everwas.summaries (summary_id, start_at, end_at, fingerprint, has_overlaps)
+    SELECT v_last_id + s.no, s.start_at, s.end_at, fingerprint, s.has_overlaps FROM unnest(summaries) s;
+    INSERT INTO everwas.summary_totals (summary_id, row_no, covered, dimension, device, category, key, periods)
+    SELECT v_last_id + t.no, t.ordinality, t.covered, t.dimension, t.device, t.category, t.key, t.periods
+    FROM unnest(totals) WITH ORDINALITY t;
+    PERFORM set_config('everwas.writing', '', true);
+END
+$body$;
+
+-- ==== internal/summaries/outdating
+-- Noticing that a change makes a summary wrong, and removing that summary when the change commits.
+--
+-- Summaries are made only by a job that has the whole store, so every other writer sees all of them. A writer does not
+-- delete them at once, because the next writer of the same day would then have to wait for its commit.
+
+-- Marks the summaries that rest on any of these times.
+CREATE OR REPLACE FUNCTION everwas_internal.outdate_times(
+    times tstzmultirange
+) RETURNS void
+LANGUAGE plpgsql VOLATILE STRICT SECURITY INVOKER
+AS $body$
+#variable_conflict use_variable
+BEGIN
+    INSERT INTO everwas.outdated_summaries (summary_id, transaction_id)
+    SELECT s.summary_id, pg_current_xact_id() FROM everwas.summaries s
+    WHERE s.end_at >= lower(times) - interval '1 minute'
+      AND times && tstzrange(s.start_at - interval '1 minute', s.end_at + interval '1 minute', '[]')
+    ON CONFLICT DO NOTHING;
+END
+$body$;
+
+CREATE OR REPLACE FUNCTION everwas_internal.outdate_everything() RETURNS void
+LANGUAGE plpgsql VOLATILE SECURITY INVOKER
+AS $body$
+#variable_conflict use_variable
+BEGIN
+    PERFORM outdate_times('{[-infinity,infinity]}');
+END
+$body$;
+
+CREATE OR REPLACE FUNCTION everwas_internal.source_types(
+    are_observed boolean
+) RETURNS uuid[]
+LANGUAGE plpgsql STABLE SECURITY INVOKER
+AS $body$
+#variable_conflict use_variable
+BEGIN
+    RETURN ARRAY(SELECT (SELECT t.entity_id FROM everwas.entities t WHERE t.resource_name = s.resource_name)
+                 FROM everwas.summary_sources s WHERE s.is_observed = are_observed);
+END
+$body$;
+
+-- Marks the days of those of these versions that are observations, current or not.
+CREATE OR REPLACE FUNCTION everwas_internal.outdate_observed(
+    version_ids uuid[]
+) RETURNS void
+LANGUAGE plpgsql VOLATILE STRICT SECURITY INVOKER
+AS $body$
+#variable_conflict use_variable
+DECLARE
+    v_type_ids constant uuid[] := source_types(true);
+BEGIN
+    PERFORM outdate_times(range_agg(o.fact_range))
+    FROM unnest(version_ids) id, LATERAL (
+        SELECT o.content_schema_id, o.fact_range FROM everwas.current_observations o WHERE o.version_id = id
+        UNION ALL
+        SELECT o.content_schema_id, o.fact_range FROM everwas.superseded_observations o WHERE o.version_id = id
+        LIMIT 1) o
+    WHERE o.content_schema_id = ANY (v_type_ids);
+END
+$body$;
+
+-- For entities that change, or are about to be deleted. A type stands for all of its entities.
+CREATE OR REPLACE FUNCTION everwas_internal.outdate_entities(
+    entity_ids uuid[]
+) RETURNS void
+LANGUAGE plpgsql VOLATILE STRICT SECURITY INVOKER
+AS $body$
+#variable_conflict use_variable
+DECLARE
+    v_observed uuid[];
+    v_ruling uuid[];
+BEGIN
+    IF NOT EXISTS (SELECT FROM everwas.summary_sources) THEN
+        RETURN;
+    END IF;
+    v_observed := source_types(true);
+    v_ruling := source_types(false);
+    IF EXISTS (SELECT FROM unnest(entity_ids) id, entity_by_id(id) e
+               WHERE id = ANY (v_observed || v_ruling) OR e.schema_id = ANY (v_ruling)) THEN
+        PERFORM outdate_everything();
+    ELSE
+        PERFORM outdate_observed(ARRAY(
+            SELECT v.version_id FROM unnest(entity_ids) id, entity_by_id(id) e, LATERAL (
+                SELECT e.current_version_id WHERE e.category = 'observation'
+                UNION ALL
+                SELECT r.version_id FROM everwas.version_references r
+                WHERE r.target_entity_id = id AND e.schema_id = ANY (v_observed) OFFSET 0) v (version_id)));
+    END IF;
+END
+$body$;
+
+-- After these items were written. No observation can have seen a new entity before.
+CREATE OR REPLACE FUNCTION everwas_internal.outdate_saved(
+    items item[],
+    item_nos integer[]
+) RETURNS void
+LANGUAGE plpgsql VOLATILE SECURITY INVOKER
+AS $body$
+#variable_conflict use_variable
+BEGIN
+    PERFORM outdate_observed(array_agg(i.version_id) FILTER (WHERE i.category = 'observation')
+                             || array_agg(i.previous_version_id) FILTER (WHERE i.category = 'observation'
+                                                                           AND i.previous_version_id IS NOT NULL)),
+            outdate_entities(array_agg(i.entity_id) FILTER (WHERE i.category = 'business'
+                                                              AND i.previous_version_id IS NOT NULL))
+    FROM unnest(items) i WHERE (i.item_no IN (SELECT unnest(item_nos))) IS TRUE;
+END
+$body$;
+
+-- The summaries that will go when this transaction commits.
+CREATE OR REPLACE FUNCTION everwas_internal.doomed_summaries() RETURNS SETOF bigint
+LANGUAGE plpgsql STABLE SECURITY INVOKER
+AS $body$
+#variable_conflict use_variable
+BEGIN
+    -- A standby cannot read an unlogged table, and has no transaction that writes.
+    IF pg_current_xact_id_if_assigned() IS NOT NULL THEN
+        RETURN QUERY
+        SELECT o.summary_id FROM everwas.outdated_summaries o WHERE o.transaction_id = pg_current_xact_id_if_assigned();
+    END IF;
+END
+$body$;
+
+-- As come_last, for a summary.
+CREATE OR REPLACE FUNCTION everwas_internal.drop_summary_last() RETURNS trigger
+LANGUAGE plpgsql VOLATILE SECURITY DEFINER
+SET search_path = everwas_internal, pg_catalog, pg_temp
+AS $body$
+#variable_conflict use_variable
+BEGIN
+    INSERT INTO everwas.last_jobs (job, first_seq) VALUES (TG_NAME, NEW.summary_id);
+    RETURN NULL;
+END
+$body$;
+
+-- Committing writers do this one at a time, so they cannot deadlock.
+CREATE OR REPLACE FUNCTION everwas_internal.drop_outdated_summary() RETURNS trigger
+LANGUAGE plpgsql VOLATILE SECURITY DEFINER
+SET search_path = everwas_internal, pg_catalog, pg_temp
+SET timezone = 'UTC'
+SET datestyle = 'ISO, YMD'
+SET standard_conforming_strings = on
+SET plan_cache_mode = force_generic_plan
+SET enable_seqscan = off
+SET enable_bitmapscan = off
+SET max_parallel_workers_per_gather = 0
+SET jit = off
+SET work_mem = '32MB'
+AS $body$
+#variable_conflict use_variable
+DECLARE
+    v_id constant bigint := NEW.first_seq;
+    v_detail text;
+    -- After SET CONSTRAINTS, this runs in the middle of a call.
+    v_guards constant text := coalesce(current_setting('everwas.writing', true), '');
+BEGIN
+    PERFORM pg_advisory_xact_lock(28559150731977077), set_config('everwas.writing', 'on', true);
+    BEGIN
+        -- Under an old snapshot this fails if another writer has dropped it, which is no reason to fail. The block is
+        -- rolled back either way, since more than 64 savepoints that write slow the whole server.
+        PERFORM FROM everwas.summaries s WHERE s.summary_id = v_id FOR UPDATE;
+        RAISE no_data_found;
+    EXCEPTION
+        WHEN no_data_found THEN
+            PERFORM drop_summaries(ARRAY[v_id]);
+        WHEN serialization_failure THEN
+            -- SERIALIZABLE raises the same for its own reasons, and those come with a detail.
+            GET STACKED DIAGNOSTICS v_detail = PG_EXCEPTION_DETAIL;
+            IF v_detail <> '' THEN
+                RAISE;
+            END IF;
+    END;
+    DELETE FROM everwas.outdated_summaries o WHERE o.transaction_id = pg_current_xact_id() AND o.summary_id = v_id;
+    DELETE FROM everwas.last_jobs j WHERE j.ctid = NEW.ctid;
+    PERFORM set_config('everwas.writing', v_guards, true);
+    RETURN NULL;
+END
+$body$;
+
+CREATE CONSTRAINT TRIGGER drop_outdated_summary AFTER INSERT ON everwas.outdated_summaries DEFERRABLE INITIALLY DEFERRED
+    FOR EACH ROW WHEN (true) EXECUTE FUNCTION drop_summary_last();
+CREATE CONSTRAINT TRIGGER drop_outdated_summary AFTER INSERT ON everwas.last_jobs DEFERRABLE INITIALLY DEFERRED
+    FOR EACH ROW WHEN (NEW.job = 'drop_outdated_summary') EXECUTE FUNCTION drop_outdated_summary();
+ALTER TABLE everwas.outdated_summaries ENABLE ALWAYS TRIGGER drop_outdated_summary;
+ALTER TABLE everwas.last_jobs ENABLE ALWAYS TRIGGER drop_outdated_summary;
+
 -- ==== save/create_entity
 -- Saving the first version of a business entity.
 
@@ -5430,6 +5714,9 @@ BEGIN
         SELECT r.version_id, r.path, r.target_version_id FROM restraint_rows(items, refs) r
         WHERE (r.item_no IN (SELECT unnest(v_new_heads || v_next_heads))) IS TRUE;
     END IF;
+    IF EXISTS (SELECT FROM everwas.summary_sources) THEN
+        PERFORM outdate_saved(items, v_new);
+    END IF;
     PERFORM set_config('everwas.writing', '', true);
     RETURN v_change.recorded_at;
 END
@@ -5820,6 +6107,7 @@ BEGIN
             WHERE e.current_ordinal > 0 AND e.category IN ('business', 'entity_schema')) t (id);
         v_has_tables := true;
     END IF;
+    PERFORM outdate_entities(entity_ids);
     PERFORM set_config('everwas.writing', 'on', true);
     v_change := announce_change(cardinality(entity_ids));
     SELECT array_agg(v.version_id), array_agg(v.seq) INTO v_version_ids, v_seqs
@@ -10389,6 +10677,7 @@ DECLARE
 BEGIN
     PERFORM take_writer_lock();
     v_checked := require_retirable(resource_name, path, batch_size);
+    PERFORM outdate_entities(ARRAY[v_checked.schema_id]);
     PERFORM set_config('everwas.writing', 'on', true);
     INSERT INTO everwas.retired_fields (schema_id, path, names)
     VALUES (v_checked.schema_id, path, v_checked.names) ON CONFLICT DO NOTHING;
@@ -11147,6 +11436,7 @@ BEGIN
             SELECT r -> v_name FROM jsonb_array_elements(replacements) r WHERE r ? v_name));
     END LOOP;
     IF v_changed <> '{}' THEN
+        PERFORM outdate_entities(ARRAY[entity_id]);
         v_change := announce_change(1);
         INSERT INTO everwas.removals (seq, entity_id, recorded_at, path)
         VALUES (v_change.base_seq + 1, entity_id, v_change.recorded_at, '');
@@ -11960,7 +12250,7 @@ CREATE FUNCTION everwas_internal.table_writers() RETURNS TABLE (written regclass
 LANGUAGE sql STABLE AS $body$
 SELECT DISTINCT c.oid, a.grantee, a.grantee = 0 OR pg_has_role(a.grantee, to_regrole('everwas_reader'), 'MEMBER')
 FROM pg_class c, aclexplode(c.relacl) a
-WHERE c.relnamespace = 'everwas'::regnamespace AND c.relname = ANY (ARRAY['format_steps', 'entities', 'versions', 'version_tombstones', 'current_observations', 'version_references', 'superseded_observations', 'retired_fields', 'removals', 'writer_turn', 'time_zones', 'staged_records', 'calls', 'claims', 'type_indexes', 'index_keys', 'restraints', 'thinned_calls', 'last_jobs', 'archived_versions', 'closed_versions', 'table_types', 'row_keys'])
+WHERE c.relnamespace = 'everwas'::regnamespace AND c.relname = ANY (ARRAY['format_steps', 'entities', 'versions', 'version_tombstones', 'current_observations', 'version_references', 'superseded_observations', 'retired_fields', 'removals', 'writer_turn', 'time_zones', 'staged_records', 'calls', 'claims', 'type_indexes', 'index_keys', 'restraints', 'thinned_calls', 'last_jobs', 'archived_versions', 'closed_versions', 'table_types', 'row_keys', 'summaries', 'summary_totals', 'summary_sources', 'outdated_summaries'])
   AND a.grantee <> c.relowner AND a.privilege_type IN ('INSERT', 'UPDATE', 'DELETE', 'TRUNCATE', 'TRIGGER')
 $body$;
 
@@ -12337,6 +12627,12 @@ VALUES
     ('record_events', to_regprocedure('everwas.record_events(jsonb, jsonb, boolean, boolean)'),
      'everwas_writer', true,
      NULL),
+    ('refresh_activity', to_regprocedure('everwas.refresh_activity(integer)'),
+     'everwas_writer', true,
+     NULL),
+    ('refresh_batch', to_regprocedure('everwas_internal.refresh_batch(integer, refreshing)'),
+     'everwas_admin', true,
+     'refresh_activity'),
     ('remove_category', to_regprocedure('everwas.remove_category(text)'),
      'everwas_writer', true,
      NULL),
@@ -12656,6 +12952,8 @@ BEGIN
         v_lost := lost_places();
     END IF;
     PERFORM take_writer_lock(is_remedy => true);
+    -- Summaries may have been made from rows that this mends, or be damaged themselves.
+    PERFORM outdate_everything();
     IF v_spent IS NOT NULL THEN
         PERFORM set_config('everwas.writing', 'on', true);
         PERFORM drop_spent_calls(v_spent);
@@ -14048,7 +14346,9 @@ COMMENT ON ROUTINE everwas.activity_periods(timestamptz, timestamptz, text, text
     'What the person was doing, by start: windows with their gaps filled and without away time, split by the tabs under way, and entries by hand. category is as for activity_report.';
 
 -- ==== activity/activity_report
--- Totals of time.
+-- Totals of time: from summaries where there are some, and from the periods elsewhere.
+
+CREATE TYPE bucket_total AS (no integer, key text COLLATE "C", covered interval);
 
 CREATE OR REPLACE FUNCTION everwas.activity_report(
     from_at timestamptz,
@@ -14076,6 +14376,7 @@ AS $body$
 -- Part of Everwas: an upgrade replaces this routine.
 DECLARE
     v_starts timestamptz[];
+    v_summaries everwas.summaries[];
     v_needs_categories constant boolean := category IS NOT NULL OR group_by IS NOT DISTINCT FROM 'category';
 BEGIN
     PERFORM check_gate(), check_range(from_at, to_at);
@@ -14083,34 +14384,110 @@ BEGIN
         PERFORM raise_problem(problem('bad_group_by', NULL::text));
     END IF;
     v_starts := bucket_starts(from_at, to_at, bucket, coalesce(time_zone, 'UTC'), coalesce(day_start, '00:00'));
+    -- The refusal and the warnings come once, however the range is read.
+    PERFORM require_device(device), presence_regexes();
+    PERFORM FROM categorize('{}', '{}', NULL) WHERE v_needs_categories;
+    v_summaries := ARRAY(SELECT s FROM sound_summaries(from_at, to_at) s);
     RETURN QUERY
-    -- The array comes from a subquery: width_bucket would copy a variable's array at every call.
+    SELECT v_starts[t.no], t.key COLLATE "default", in_hours(t.covered)
+    FROM (
+        SELECT t.no, t.key, sum(t.covered) AS covered FROM (
+            SELECT * FROM totals_from_summaries(v_summaries, from_at, to_at, v_starts, group_by, device, category)
+            UNION ALL
+            SELECT t.* FROM unsummarized(from_at, to_at, v_summaries) r,
+                 totals_from_periods(lower(r), upper(r), v_starts, group_by, device, category, v_needs_categories) t
+        ) t GROUP BY t.no, t.key
+    ) t
+    ORDER BY t.no, 3 DESC, t.key;
+END
+$body$;
+COMMENT ON ROUTINE everwas.activity_report(timestamptz, timestamptz, text, text, text, time, text, text) IS
+    'The time that activity_periods covers, for each bucket and key. group_by is app, title, domain, category or device. category keeps that one and those below it; as empty text, it keeps what has none.';
+
+CREATE OR REPLACE FUNCTION everwas_internal.totals_from_periods(
+    from_at timestamptz,
+    to_at timestamptz,
+    starts timestamptz[],
+    group_by text,
+    device text,
+    category text,
+    with_categories boolean
+) RETURNS SETOF bucket_total
+LANGUAGE plpgsql STABLE SECURITY INVOKER
+SET client_min_messages = error
+AS $body$
+#variable_conflict use_variable
+BEGIN
+    RETURN QUERY
     WITH buckets AS MATERIALIZED (
-        SELECT v_starts AS starts
+        SELECT starts
     ), spread AS (
         SELECT p.start_at, p.end_at,
                CASE group_by WHEN 'app' THEN p.app WHEN 'title' THEN p.title WHEN 'domain' THEN domain_of(p.url)
                              WHEN 'category' THEN p.category WHEN 'device' THEN p.device END COLLATE "C" AS key,
                generate_series(width_bucket(p.start_at, (SELECT b.starts FROM buckets b)),
-                               width_bucket(p.end_at - interval '1 microsecond',
-                                            (SELECT b.starts FROM buckets b))) AS no
-        FROM categorized_doings(from_at, to_at, device, v_needs_categories OR group_by IS NOT DISTINCT FROM 'domain',
-                                v_needs_categories) p
+                               width_bucket(p.end_at - interval '1 microsecond', (SELECT b.starts FROM buckets b))) AS no
+        FROM categorized_doings(from_at, to_at, device, with_categories OR group_by IS NOT DISTINCT FROM 'domain',
+                                with_categories) p
         WHERE is_in_category(p.category, category)
     ), grouped AS (
         SELECT s.no, s.key,
-               range_agg(tstzrange(greatest(s.start_at, v_starts[s.no]),
-                                   least(s.end_at, v_starts[s.no + 1]))) AS periods
+               range_agg(tstzrange(greatest(s.start_at, starts[s.no]), least(s.end_at, starts[s.no + 1]))) AS periods
         FROM spread s GROUP BY s.no, s.key
     )
-    SELECT v_starts[g.no], g.key COLLATE "default",
-           (SELECT in_hours(t.total) FROM (SELECT sum(upper(p) - lower(p)) FROM unnest(g.periods) p) t (total))
-    FROM grouped g
-    ORDER BY g.no, 3 DESC, g.key;
+    SELECT g.no, g.key, (SELECT sum(upper(p) - lower(p)) FROM unnest(g.periods) p) FROM grouped g;
 END
 $body$;
-COMMENT ON ROUTINE everwas.activity_report(timestamptz, timestamptz, text, text, text, time, text, text) IS
-    'The time that activity_periods covers, for each bucket and key. group_by is app, title, domain, category or device. category keeps that one and those below it; as empty text, it keeps what has none.';
+
+-- A row's stored length serves unless a bucket or the range cuts the row, or another may cover the same time.
+CREATE OR REPLACE FUNCTION everwas_internal.totals_from_summaries(
+    summaries everwas.summaries[],
+    from_at timestamptz,
+    to_at timestamptz,
+    starts timestamptz[],
+    group_by text,
+    device text,
+    category text
+) RETURNS SETOF bucket_total
+LANGUAGE plpgsql STABLE SECURITY INVOKER
+AS $body$
+#variable_conflict use_variable
+DECLARE
+    v_dimension constant text := CASE WHEN group_by IN ('app', 'title', 'domain') THEN group_by ELSE '' END;
+    v_starts constant timestamptz[] := from_at || starts[2:cardinality(starts) - 1] || to_at;
+BEGIN
+    RETURN QUERY
+    WITH buckets AS MATERIALIZED (
+        SELECT v_starts AS starts
+    ), kept AS MATERIALIZED (
+        SELECT t.key, t.covered, s.summary_id, s.has_overlaps, t.first_no, t.last_no, t.periods
+        FROM unnest(summaries) s, LATERAL (
+            SELECT CASE group_by WHEN 'category' THEN t.category WHEN 'device' THEN t.device ELSE t.key END AS key,
+                   t.covered, t.periods, width_bucket(lower(t.periods), (SELECT b.starts FROM buckets b)) AS first_no,
+                   width_bucket(upper(t.periods) - interval '1 microsecond', (SELECT b.starts FROM buckets b)) AS last_no
+            FROM everwas.summary_totals t
+            WHERE t.summary_id = s.summary_id AND t.dimension = v_dimension
+              AND (device IS NULL OR t.device = device) AND is_in_category(t.category, category) OFFSET 0) t
+    ), cut AS (
+        SELECT k.summary_id, k.key, k.periods, k.has_overlaps,
+               generate_series(greatest(k.first_no, 1), least(k.last_no, cardinality(v_starts) - 1)) AS no
+        FROM kept k WHERE k.has_overlaps OR k.first_no < k.last_no
+    ), parts AS (
+        SELECT c.no, c.key, c.periods FROM cut c WHERE NOT c.has_overlaps
+        UNION ALL
+        SELECT c.no, c.key, range_agg(c.periods) FROM cut c WHERE c.has_overlaps GROUP BY c.summary_id, c.no, c.key
+    )
+    SELECT t.no, t.key, sum(t.covered) FROM (
+        SELECT k.first_no, k.key, k.covered FROM kept k
+        WHERE NOT k.has_overlaps AND k.first_no = k.last_no AND k.first_no BETWEEN 1 AND cardinality(v_starts) - 1
+        UNION ALL
+        SELECT c.no, c.key,
+               (SELECT sum(upper(p) - lower(p)) FROM unnest(c.periods * tstzmultirange(tstzrange(v_starts[c.no], v_starts[c.no + 1]))) p)
+        FROM parts c OFFSET 0
+    ) t (no, key, covered)
+    WHERE t.covered IS NOT NULL GROUP BY t.no, t.key;
+END
+$body$;
 
 -- ==== activity/activity_timesheet
 -- A report whose rows are rounded, as an invoice has them.
@@ -16583,6 +16960,169 @@ $body$;
 COMMENT ON ROUTINE everwas.record_events(jsonb, jsonb, boolean, boolean) IS
     'Records one bucket''s events, all or nothing, and says what became of each: added, grown, already_there, shorter, deleted, skipped or running. With correct_ends, a shorter copy wins too, and is shrunk. With follow_edits, an event with ids replaces the end and data that its bucket last gave for that start, and may be relabelled.';
 
+-- ==== activity/refresh_activity
+-- Making the summaries that are missing, in batches.
+
+CREATE TYPE refreshing AS (reached_at timestamptz, days bigint, is_done boolean);
+
+CREATE OR REPLACE PROCEDURE everwas.refresh_activity(
+    batch_size integer DEFAULT 31
+)
+LANGUAGE plpgsql AS $body$
+-- Part of Everwas: an upgrade replaces this routine.
+DECLARE
+    v_run everwas_internal.refreshing;
+BEGIN
+    WHILE v_run.is_done IS NOT TRUE LOOP
+        COMMIT; SET TRANSACTION ISOLATION LEVEL READ COMMITTED;
+        v_run := everwas_internal.refresh_batch(batch_size, v_run);
+    END LOOP;
+END
+$body$;
+COMMENT ON ROUTINE everwas.refresh_activity(integer) IS
+    '`refresh_activity` summarises the days that have changed, so that reports are fast again. It changes no result. It commits after every `batch_size` days.';
+
+-- It goes through time once, so it ends even if other writers keep changing what lies behind it.
+CREATE OR REPLACE FUNCTION everwas_internal.refresh_batch(
+    batch_size integer,
+    run refreshing
+) RETURNS refreshing
+LANGUAGE plpgsql VOLATILE SECURITY DEFINER
+SET search_path = everwas_internal, pg_catalog, pg_temp
+SET timezone = 'UTC'
+SET datestyle = 'ISO, YMD'
+SET standard_conforming_strings = on
+SET plan_cache_mode = force_generic_plan
+SET enable_seqscan = off
+SET enable_bitmapscan = off
+SET max_parallel_workers_per_gather = 0
+SET jit = off
+SET work_mem = '32MB'
+AS $body$
+#variable_conflict use_variable
+BEGIN
+PERFORM check_rights('everwas_internal.refresh_batch(integer, refreshing)');
+DECLARE
+    v_from_at constant timestamptz := coalesce(run.reached_at, '-infinity');
+    v_missing tstzrange;
+    v_starts timestamptz[];
+    v_days bigint := coalesce(run.days, 0);
+BEGIN
+    PERFORM check_gate();
+    batch_size := require_batch_size(coalesce(batch_size, 31));
+    -- With nothing to do, it waits for no writer.
+    IF first_missing(v_from_at) IS NOT NULL THEN
+        PERFORM take_writer_lock();
+        v_missing := first_missing(v_from_at);
+    END IF;
+    IF v_missing IS NULL THEN
+        RETURN ROW(NULL, NULL, true)::refreshing;
+    END IF;
+
+    v_starts := ARRAY[lower(v_missing)];
+    FOR v_no IN 1..batch_size LOOP
+        v_starts := v_starts || least(next_observed_day(v_starts[v_no] + interval '1 day'), upper(v_missing));
+        v_days := v_days + (next_observed_day(v_starts[v_no]) IS NOT DISTINCT FROM v_starts[v_no])::integer;
+        EXIT WHEN v_starts[v_no + 1] = upper(v_missing);
+    END LOOP;
+    PERFORM make_summaries(v_starts);
+    RAISE NOTICE 'refresh_activity: % days summarised', v_days;
+    RETURN ROW(v_starts[cardinality(v_starts)], v_days, v_starts[cardinality(v_starts)] = 'infinity')::refreshing;
+END;
+END
+$body$;
+
+-- The first stretch from a time on that has no summary. NULL also in a store that must have none.
+CREATE OR REPLACE FUNCTION everwas_internal.first_missing(
+    from_at timestamptz
+) RETURNS tstzrange
+LANGUAGE plpgsql STABLE SECURITY INVOKER
+AS $body$
+#variable_conflict use_variable
+BEGIN
+    IF hides_rows() OR NOT EXISTS (SELECT FROM everwas.entities t WHERE t.resource_name = ANY (summarized_types())) THEN
+        RETURN NULL;
+    END IF;
+    RETURN (SELECT r FROM unsummarized(from_at, 'infinity',
+                                       ARRAY(SELECT s FROM sound_summaries(from_at, 'infinity') s)) r LIMIT 1);
+END
+$body$;
+
+-- A summary begins with a day on which an observation starts, and takes in the days up to the next such day. So an
+-- event that lasts for centuries costs one summary, and the days without any need no look at the observations.
+CREATE OR REPLACE FUNCTION everwas_internal.next_observed_day(
+    from_at timestamptz
+) RETURNS timestamptz
+LANGUAGE plpgsql STABLE SECURITY INVOKER
+SET enable_sort = off
+SET enable_incremental_sort = off
+AS $body$
+#variable_conflict use_variable
+BEGIN
+    RETURN (
+        SELECT date_trunc('day', min(o.start_at))
+        FROM unnest(summarized_types()) name, LATERAL (
+            SELECT lower(o.fact_range) AS start_at FROM everwas.current_observations o
+            WHERE o.content_schema_id = (SELECT t.entity_id FROM everwas.entities t WHERE t.resource_name = name) AND lower(o.fact_range) >= from_at
+            ORDER BY lower(o.fact_range) LIMIT 1) o);
+END
+$body$;
+
+-- Summarises the periods from each of these times to the next. An unusable rule is for reports to warn of.
+CREATE OR REPLACE FUNCTION everwas_internal.make_summaries(
+    starts timestamptz[]
+) RETURNS void
+LANGUAGE plpgsql VOLATILE SECURITY INVOKER
+SET client_min_messages = error
+AS $body$
+#variable_conflict use_variable
+DECLARE
+    v_totals new_total[];
+    v_overlapping integer[];
+BEGIN
+    WITH buckets AS MATERIALIZED (
+        SELECT starts
+    ), spread AS (
+        SELECT p.*, generate_series(width_bucket(p.start_at, (SELECT b.starts FROM buckets b)),
+                                    width_bucket(p.end_at - interval '1 microsecond', (SELECT b.starts FROM buckets b))) AS no
+        FROM categorized_doings(starts[1], starts[cardinality(starts)], NULL, true, true) p
+    ), clipped AS MATERIALIZED (
+        SELECT s.no, s.device COLLATE "C", s.category COLLATE "C", s.app COLLATE "C", s.title COLLATE "C",
+               domain_of(s.url) COLLATE "C" AS domain,
+               tstzrange(greatest(s.start_at, starts[s.no]), least(s.end_at, starts[s.no + 1])) AS period
+        FROM spread s
+    ), by_site AS MATERIALIZED (
+        SELECT c.no, c.device, c.category, c.app, c.domain, range_agg(c.period) AS periods
+        FROM clipped c GROUP BY c.no, c.device, c.category, c.app, c.domain
+    ), grouped AS (
+        SELECT c.no, 'title' AS dimension, c.device, c.category, c.title AS key, range_agg(c.period) AS periods
+        FROM clipped c GROUP BY c.no, c.device, c.category, c.title
+        UNION ALL
+        SELECT c.no, 'app', c.device, c.category, c.app, range_agg(c.periods)
+        FROM by_site c GROUP BY c.no, c.device, c.category, c.app
+        UNION ALL
+        SELECT c.no, 'domain', c.device, c.category, c.domain, range_agg(c.periods)
+        FROM by_site c GROUP BY c.no, c.device, c.category, c.domain
+        UNION ALL
+        SELECT c.no, '', c.device, c.category, NULL, range_agg(c.periods)
+        FROM by_site c GROUP BY c.no, c.device, c.category
+    )
+    SELECT ARRAY(
+        SELECT ROW(g.no, g.dimension, g.device, g.category, g.key, (SELECT sum(upper(p) - lower(p)) FROM unnest(g.periods) p), g.periods)::new_total
+        FROM grouped g)
+    INTO v_totals;
+
+    v_overlapping := ARRAY(
+        SELECT d.no FROM (SELECT t.no, sum(t.covered) AS covered, range_agg(t.periods) AS periods
+                          FROM unnest(v_totals) t WHERE t.dimension = '' GROUP BY t.no) d
+        WHERE d.covered > (SELECT sum(upper(p) - lower(p)) FROM unnest(d.periods) p));
+    PERFORM keep_summaries(
+        ARRAY(SELECT ROW(n, starts[n], starts[n + 1], n = ANY (v_overlapping))::new_summary
+              FROM generate_series(1, cardinality(starts) - 1) n),
+        v_totals, activity_fingerprint(), summarized_types(), ruling_types() || 'activity-observers'::text);
+END
+$body$;
+
 -- ==== activity/remove_category
 -- Removing a category's rules.
 
@@ -17126,6 +17666,72 @@ BEGIN
 END
 $body$;
 
+-- ==== activity/summaries
+-- What activity's summaries rest on, and which of them a report may use.
+
+-- The types whose observations make periods. The store drops the summary of a day on which one of those changes.
+CREATE FUNCTION everwas_internal.summarized_types() RETURNS text[]
+LANGUAGE sql STABLE AS $body$
+SELECT ARRAY['app-windows', 'afk-status', 'browser-tabs',
+             'stopwatch', 'activity-assignments']
+$body$;
+
+-- The types of the rules that periods follow.
+CREATE FUNCTION everwas_internal.ruling_types() RETURNS text[]
+LANGUAGE sql STABLE AS $body$
+SELECT ARRAY['activity-categories', 'activity-presence-rules']
+$body$;
+
+-- A hash of all that bears on every day: the rules, and the buckets that decide how another's windows count.
+-- A save cannot tell that it changes these without a lock, and a reader can.
+CREATE OR REPLACE FUNCTION everwas_internal.activity_fingerprint() RETURNS uuid
+LANGUAGE plpgsql STABLE SECURITY INVOKER
+AS $body$
+#variable_conflict use_variable
+BEGIN
+    RETURN (
+        SELECT left(encode(sha256(convert_to(coalesce(string_agg(g.ground, ' ' ORDER BY g.ground COLLATE "C"), ''),
+                                             'UTF8')), 'hex'), 32)::uuid
+        FROM (
+            SELECT e.current_version_id::text
+            FROM unnest(ruling_types()) name, entities_of_type((SELECT t.entity_id FROM everwas.entities t WHERE t.resource_name = name), '00000000-0000-0000-0000-000000000000'::uuid) e
+            UNION ALL
+            SELECT concat_ws(',', o.observer_id, o.resource_name, o.first_at) FROM typed_observers() o
+            WHERE o.resource_name IN ('app-windows', 'afk-status',
+                                      'browser-tabs')
+        ) g (ground));
+END
+$body$;
+
+-- The summaries that overlap a range, and are right for this transaction.
+CREATE OR REPLACE FUNCTION everwas_internal.sound_summaries(
+    from_at timestamptz,
+    to_at timestamptz
+) RETURNS SETOF everwas.summaries
+LANGUAGE plpgsql STABLE SECURITY INVOKER
+AS $body$
+#variable_conflict use_variable
+BEGIN
+    IF NOT hides_rows() THEN
+        RETURN QUERY
+        SELECT * FROM everwas.summaries s
+        WHERE s.end_at > from_at AND s.start_at < to_at AND s.fingerprint = (SELECT activity_fingerprint())
+          AND s.summary_id NOT IN (SELECT * FROM doomed_summaries());
+    END IF;
+END
+$body$;
+
+-- The parts of a range that these summaries leave out, in order.
+CREATE FUNCTION everwas_internal.unsummarized(
+    from_at timestamptz,
+    to_at timestamptz,
+    summaries everwas.summaries[]
+) RETURNS SETOF tstzrange
+LANGUAGE sql STABLE AS $body$
+SELECT unnest(tstzmultirange(tstzrange(from_at, to_at))
+              - (SELECT coalesce(range_agg(tstzrange(s.start_at, s.end_at)), '{}') FROM unnest(summaries) s))
+$body$;
+
 -- ==== activity/tabs
 -- Which tab a browser's window was showing.
 
@@ -17501,6 +18107,12 @@ CREATE OR REPLACE TRIGGER guard BEFORE INSERT OR UPDATE OR DELETE OR TRUNCATE ON
     FOR EACH STATEMENT EXECUTE FUNCTION refuse_direct_write();
 CREATE OR REPLACE TRIGGER guard BEFORE INSERT OR UPDATE OR DELETE OR TRUNCATE ON everwas.row_keys
     FOR EACH STATEMENT EXECUTE FUNCTION refuse_direct_write();
+CREATE OR REPLACE TRIGGER guard BEFORE INSERT OR UPDATE OR DELETE OR TRUNCATE ON everwas.summaries
+    FOR EACH STATEMENT EXECUTE FUNCTION refuse_direct_write();
+CREATE OR REPLACE TRIGGER guard BEFORE INSERT OR UPDATE OR DELETE OR TRUNCATE ON everwas.summary_totals
+    FOR EACH STATEMENT EXECUTE FUNCTION refuse_direct_write();
+CREATE OR REPLACE TRIGGER guard BEFORE INSERT OR UPDATE OR DELETE OR TRUNCATE ON everwas.summary_sources
+    FOR EACH STATEMENT EXECUTE FUNCTION refuse_direct_write();
 
 -- What a DBA granted or revoked stands. Default privileges do not, nor does anything that lets a reader write.
 DO $$
@@ -17587,6 +18199,11 @@ BEGIN
     IF current_setting('everwas.begun_step') = '2' THEN
         PERFORM refill_index(x) FROM indexes_above_retired_fields() x;
     END IF;
+
+    -- Other routines made the summaries, perhaps by other rules.
+    PERFORM set_config('everwas.writing', 'on', true);
+    PERFORM drop_summaries(ARRAY(SELECT s.summary_id FROM everwas.summaries s));
+    PERFORM set_config('everwas.writing', '', true);
 
     -- With no data to convert the upgrade ends here, and no caller ever sees the gate closed.
     IF NOT EXISTS (SELECT FROM everwas.format_steps WHERE applied_at IS NULL AND converts_data) THEN

@@ -53,7 +53,8 @@ BEGIN
     JOIN pg_depend d ON d.refclassid = i.catalog AND d.refobjid = i.id AND d.deptype = 'n'
     CROSS JOIN pg_identify_object(d.classid, d.objid, 0) dependent
     WHERE v_needs_routines AND dependent.schema IS DISTINCT FROM 'everwas_internal'
-      AND dependent.identity !~ '^(guard|finish_call|release_claims|drop_thinned_call) on everwas\.';
+      AND dependent.identity
+          !~ '^(guard|finish_call|release_claims|drop_thinned_call|drop_outdated_summary) on everwas\.';
     IF v_in_the_way IS NOT NULL THEN
         RAISE dependent_objects_still_exist USING MESSAGE = format(
             'These depend on the schema everwas_internal, which is not public and must be replaced: %s. '

@@ -87,3 +87,43 @@ CREATE TYPE everwas.activity_entry AS (
     entry_id uuid, short_id text, kind text, device text, start_at timestamptz, end_at timestamptz, label text,
     category text, note text, overlap interval
 );
+
+-- Summaries, which only make reports faster. Each stands for whole UTC days, and no two overlap.
+CREATE TABLE everwas.summaries (
+    summary_id bigint CONSTRAINT pk_summaries PRIMARY KEY,
+    start_at timestamptz NOT NULL,
+    end_at timestamptz NOT NULL,
+    -- A hash of what all summaries rest on, such as the rules. One with another hash than today's is not used.
+    fingerprint uuid NOT NULL,
+    -- Whether some time is in two rows of one dimension and key, so that their lengths cannot be added.
+    has_overlaps boolean NOT NULL
+);
+CREATE INDEX ix_summaries_end_at ON everwas.summaries (end_at);
+
+CREATE TABLE everwas.summary_totals (
+    summary_id bigint,
+    row_no integer,
+    covered interval NOT NULL,
+    dimension text COLLATE "C",
+    device text COLLATE "C" NOT NULL,
+    category text COLLATE "C",
+    key text COLLATE "C",
+    periods tstzmultirange NOT NULL,
+    CONSTRAINT pk_summary_totals PRIMARY KEY (summary_id, dimension, row_no)
+);
+ALTER TABLE everwas.summary_totals
+    ALTER device SET STATISTICS 0, ALTER category SET STATISTICS 0, ALTER key SET STATISTICS 0,
+    ALTER periods SET STATISTICS 0, ALTER periods SET STORAGE EXTERNAL;
+
+-- The types that summaries are made from. An observed type bears on the days of its observations, any other on all.
+CREATE TABLE everwas.summary_sources (
+    resource_name text CONSTRAINT pk_summary_sources PRIMARY KEY,
+    is_observed boolean NOT NULL
+);
+
+-- The summaries that an open transaction has made wrong. They go when it commits, and no row here outlives that.
+CREATE UNLOGGED TABLE everwas.outdated_summaries (
+    summary_id bigint,
+    transaction_id xid8,
+    CONSTRAINT pk_outdated_summaries PRIMARY KEY (transaction_id, summary_id)
+) WITH (vacuum_truncate = off);

@@ -16,6 +16,8 @@ HOLDS_NO_USER_TEXT = {
     "everwas.calls.saved_by": "a role's name",
     "everwas.entities.category": "one of four words",
     "everwas.staged_records.record": "is empty once a restore has returned",
+    "everwas.summary_sources.resource_name": "the names of activity's own types",
+    "everwas.summary_totals.dimension": "one of four words",
     "everwas.time_zones.name": "the server's zones",
     "everwas.versions.category": "one of four words",
 }
@@ -32,6 +34,7 @@ def found(request, tmp_path_factory):
             runs = [means(store, name.replace("_", "-"), canaries.of(name)) for name, means in REMOVALS.items()]
             for run in runs:
                 next(run)
+            store.refresh_activity()
             with connect(dsn) as db:
                 db.execute("ANALYZE")
                 db.execute("CHECKPOINT")

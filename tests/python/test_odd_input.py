@@ -195,7 +195,8 @@ def test_any_argument_of_any_routine(db, store, attempt):
     routines = db.execute("""
         SELECT proname, prokind = 'p', pronargs - pronargdefaults, proargnames[:pronargs],
         proargtypes::regtype[]::text[] FROM pg_proc
-        WHERE pronamespace = 'everwas'::regnamespace AND pronargs > 0 AND proname <> 'rebuild' ORDER BY 1""").fetchall()
+        WHERE pronamespace = 'everwas'::regnamespace AND pronargs > 0 AND proname NOT IN ('rebuild', 'refresh_activity')
+        ORDER BY 1""").fetchall()
     succeeded = set()
 
     @settings(thorough, max_examples=3 * thorough.max_examples)

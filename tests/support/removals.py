@@ -7,6 +7,8 @@ canaries, yields, and then removes them. Each `canary(place)` must be gone after
 
 from random import Random
 
+from everwas.activity.items import Bucket
+from everwas.activity.recording import Recorder
 from tests.support.data import ALWAYS, array_of, at, field
 
 REMOVALS = {}
@@ -228,3 +230,16 @@ def hide_by_rule(store, name, canary):
 @removal
 def skip_by_rule(store, name, canary):
     yield from _apply_rule(store, name, canary, "skip")
+
+
+@removal
+def delete_summarized_activity(store, name, canary):
+    """test_summaries.py tries each means alone, since here one that drops all summaries would cover for the rest."""
+    entry = {"startAt": at(-9000), "endAt": at(-8999), "content": {"label": canary("label")}}
+    store.record_events(Recorder(store, Bucket(name, "general.stopwatch", canary("device"))).source, [entry])
+    rule_id = store.add_category(canary("category"), canary("label"))
+    [observer] = (each for each in store.activity_observers() if each.bucket == name)
+    yield
+    store.forget(at(-9000), at(-8999), resource_name="stopwatch")
+    for entity_id in (rule_id, observer.observer_id):
+        store.delete_entity(entity_id)

@@ -182,7 +182,7 @@ class Session:
             if [column.name for column in cursor.description or []] == [call.name]:
                 attempt.result = None if rows[0][call.name] == "" else rows[0][call.name]
             else:
-                attempt.result = rows[0] if call.routine.is_procedure else rows
+                attempt.result = rows[0] if call.routine.is_procedure and rows else rows
         attempt.ended = next(_clock)
         return attempt
 

@@ -13,9 +13,11 @@ from everwas.activity.batches import batches
 from everwas.activity.files import Source
 from everwas.activity.items import UNKNOWN_HOST, Bucket, Item, Options, VersionText
 from everwas.activity.recording import Recorder
+from everwas.activity.refreshing import refresh_if_possible
 from everwas.activity.report import Counts, ImportReport, Refusal
 from everwas.activity.saving import save_batch
 from everwas.client import Store
+from everwas.client.calls import OnNotice
 from everwas.client.errors import Error, Invalid, Unavailable, reworded
 
 T = TypeVar("T")
@@ -31,12 +33,15 @@ def import_file(
     on_refusal: Callable[[Refusal], None] | None = None,
     on_progress: Callable[[int, int | None], None] | None = None,
     report: ImportReport | None = None,
+    refresh: bool = True,
+    on_notice: OnNotice | None = None,
 ) -> ImportReport:
     """Import a file, or standard input for "-", committing as it goes. Importing it again adds nothing.
 
     `bucket` and `bucket_type` are for a file that names none, and `host` for every bucket whose host is unknown.
     An item that cannot be used goes to `on_refusal`, and the rest go in. A file that cannot be read to its end raises
     `Invalid`; pass a `report` to keep the counts in that case too. `on_progress` gets the bytes read and the size.
+    It ends with `refresh_activity`, whose progress goes to `on_notice`; turn `refresh` off if another file follows.
     """
     source = Source(os.fspath(path), Options(bucket, bucket_type, host))
 
@@ -44,7 +49,7 @@ def import_file(
         if on_progress:
             on_progress(source.bytes_read, source.size)
 
-    return import_items(store, source.name, source.items(), host, on_refusal, tell_progress, report)
+    return import_items(store, source.name, source.items(), host, on_refusal, tell_progress, report, refresh, on_notice)
 
 
 def import_items(
@@ -55,6 +60,8 @@ def import_items(
     on_refusal: Callable[[Refusal], None] | None = None,
     on_batch: Callable[[], None] | None = None,
     report: ImportReport | None = None,
+    refresh: bool = True,
+    on_notice: OnNotice | None = None,
 ) -> ImportReport:
     store.require_autocommit()
     report = ImportReport() if report is None else report
@@ -73,6 +80,8 @@ def import_items(
                 save_batch(store, batch, counts, partial(refuse, counts))
                 if on_batch:
                     on_batch()
+        if refresh:
+            refresh_if_possible(store, on_notice)
     except Error as error:
         saved = report.total.in_store - before
         if isinstance(error, Unavailable) and not saved:

@@ -16,6 +16,7 @@ from everwas.activity.report import ImportReport, Refusal
 from everwas.activity.server import ActivityWatch
 from everwas.activity.spool import spool, unspool
 from everwas.client import Store, activity_types
+from everwas.client.calls import OnNotice
 from everwas.client.errors import Invalid
 
 TIMEOUT_SECONDS = 10.0
@@ -34,6 +35,7 @@ def pull(
     timeout: float = TIMEOUT_SECONDS,
     on_refusal: Callable[[Refusal], None] | None = None,
     report: ImportReport | None = None,
+    on_notice: OnNotice | None = None,
 ) -> ImportReport:
     """Import what a server's export would give, from each bucket's newest stored event on, or with `everything` all."""
     server = ActivityWatch(url, api_key)
@@ -47,7 +49,7 @@ def pull(
             is_stopwatch = kind_of(bucket.type).resource_name == activity_types.STOPWATCH
             yield from _events(server, bucket, None if is_stopwatch else since, timeout)
 
-    return import_items(store, server.name, items(), host, on_refusal, report=report)
+    return import_items(store, server.name, items(), host, on_refusal, report=report, on_notice=on_notice)
 
 
 def _buckets(server: ActivityWatch, timeout: float) -> list[Bucket]:

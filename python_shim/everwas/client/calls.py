@@ -129,7 +129,9 @@ def feed(name: str, result: type[T], /, **arguments: Any) -> PageCall[T]:
 
 def procedure(name: str, make: Callable[..., T], /, **arguments: Any) -> Call[T]:
     source, values = invocation(name, arguments)
-    return Call(f"CALL {source}", values, lambda rows: make(*rows[0]), commits=not arguments.get("dry_run"))
+    # A procedure without INOUT arguments gives no row.
+    commits = not arguments.get("dry_run")
+    return Call(f"CALL {source}", values, lambda rows: make(*(rows[0] if rows else ())), commits=commits)
 
 
 def interval(value: timedelta | None) -> str | None:

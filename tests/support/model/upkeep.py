@@ -20,3 +20,9 @@ def rebuild(model, batch_size=None):
     """Whatever others write between its batches, it finds nothing to mend."""
     yield from ()
     return {"rows_mended": 0}
+
+
+@routine(lambda writer: {"batch_size": writer.random.choice([1, 31])}, may_idle=True, activity=2)
+def refresh_activity(model, batch_size=None):
+    """Summaries show in no result; test_summaries.py holds them to that."""
+    yield from ()

@@ -7,6 +7,7 @@ import typer
 from everwas import connect
 from everwas.cli import options as o
 from everwas.cli.output import print_result, print_results
+from everwas.cli.refreshing import refresh_reports
 from everwas.cli.waiting import writing
 from everwas.ui.clock import Clock
 
@@ -42,4 +43,5 @@ def rename(
     """Rename a device, or join its history to another's. Later imports follow."""
     with writing(context.obj) as store:
         moved = store.rename_device(old, new, bucket)
+        refresh_reports(store)
     print_result({"watchersMoved": moved}, as_json, f"Watchers moved from {old} to {new}: {moved}.")

@@ -12,6 +12,7 @@ from everwas.cli import hints
 from everwas.cli import options as o
 from everwas.cli.confirming import SHOWN_MATCHES, DryRun, Yes, confirm
 from everwas.cli.output import complain, json_text, print_result, print_table, working
+from everwas.cli.refreshing import refresh_reports
 from everwas.cli.waiting import writing
 from everwas.client.calls import Moment
 from everwas.ui.clock import Clock
@@ -52,6 +53,8 @@ def forget(
             confirm(described("This would delete", run(dry_run=True)))
         with working("Forgetting") as say:
             counts = run(dry_run=dry_run, on_notice=say, on_warning=complain)
+        if not dry_run:
+            refresh_reports(store)
     print_result(counts, as_json, described("This would delete" if dry_run else "Deleted", counts))
 
 

@@ -83,8 +83,10 @@ def import_files(
         )
         if follow:
             _follow(context.obj, pulling, everything, every or _EVERY_SECONDS, as_json)
-        with writing(context.obj) as store, working("Pulling"):
-            has_failed = _failure(lambda: pulling(store, everything=everything, report=report)) is not None
+        with writing(context.obj) as store, working("Pulling") as say:
+            has_failed = (
+                _failure(lambda: pulling(store, everything=everything, report=report, on_notice=say)) is not None
+            )
     _print_report(report, as_json)
     if has_failed or report.total.refused:
         raise typer.Exit(1)
@@ -119,11 +121,12 @@ def _import_files(target: str | None, files: list[str], options: Options, report
             host=options.host,
             on_refusal=_tell,
             on_progress=lambda done, size: progress.update(task, completed=done, total=size),
+            on_notice=lambda text: progress.update(task, description=text),
             report=report,
         )
-        for file in files:
+        for number, file in enumerate(files, start=1):
             progress.update(task, description=visible(Path(file).name))
-            failure = _failure(functools.partial(importing, store, file))
+            failure = _failure(functools.partial(importing, store, file, refresh=number == len(files)))
             has_failed |= failure is not None
             if isinstance(failure, Unavailable):
                 break

@@ -10,6 +10,7 @@ from everwas.cli import options as o
 from everwas.cli.commands.search import print_found
 from everwas.cli.confirming import SHOWN_MATCHES, DryRun, Yes, confirm
 from everwas.cli.output import complain, print_result, print_results, working
+from everwas.cli.refreshing import refresh_reports
 from everwas.cli.waiting import writing
 from everwas.client import activity_types
 from everwas.ui.clock import Clock
@@ -59,6 +60,7 @@ def add_rule(
             confirm(sentence)
         with working("Applying") as say:
             matched = store.add_privacy_rule(pattern, action, on_notice=say, on_warning=complain)
+        refresh_reports(store)
     advice = " To clear them from the disk too, run everwas scrub." if matched else ""
     print_result({"eventsMatched": matched}, as_json, f"Events {fate}: {matched}.{advice} {caveat}")
 

@@ -9,6 +9,7 @@ import typer
 from everwas.activity.files import READ_ERRORS, export_lines, open_bytes, unreadable
 from everwas.cli import options as o
 from everwas.cli.output import counted, print_result, working
+from everwas.cli.refreshing import refresh_reports
 from everwas.cli.waiting import writing
 
 
@@ -28,7 +29,9 @@ def restore(
             raise type(problem)(f"{file}: {problem.detail} Nothing was loaded.") from error
         say("Loading and checking")
 
-    with writing(context.obj) as store, working("Restoring") as say:
-        counts = store.restore(lines(say))
+    with writing(context.obj) as store:
+        with working("Restoring") as say:
+            counts = store.restore(lines(say))
+        refresh_reports(store)
     sentence = "Restored {version} versions, {deletion} deletions and {retirement} retirements.".format(**counts)
     print_result(counts, as_json, sentence)

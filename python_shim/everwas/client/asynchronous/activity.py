@@ -101,6 +101,12 @@ class AsyncActivity(AsyncRunner):
         )
         return await self._run(replace(call, on_warning=on_warning))
 
+    async def refresh_activity(self, *, batch_size: int | None = None, on_notice: OnNotice | None = None) -> None:
+        """Summarise the days that have changed, which makes reports fast again and changes no result."""
+        await self._run(
+            replace(procedure("refresh_activity", lambda: None, batch_size=batch_size), on_notice=on_notice)
+        )
+
     async def activity_unwatched_days(
         self,
         from_at: Moment,

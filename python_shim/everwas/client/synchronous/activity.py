@@ -100,6 +100,10 @@ class Activity(Runner):
         )
         return self._run(replace(call, on_warning=on_warning))
 
+    def refresh_activity(self, *, batch_size: int | None = None, on_notice: OnNotice | None = None) -> None:
+        """Summarise the days that have changed, which makes reports fast again and changes no result."""
+        self._run(replace(procedure("refresh_activity", lambda: None, batch_size=batch_size), on_notice=on_notice))
+
     def activity_unwatched_days(
         self,
         from_at: Moment,
