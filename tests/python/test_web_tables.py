@@ -148,7 +148,7 @@ def test_values_are_counted_and_lead_to_their_records(page):
         ("tags", ["loan 1", "loans 1", "rush 1", "empty 1"], ["A-1"]),
         ("city", ["=1+1 1", "Ålesund Nord 1", "empty 1"], ["G-3"]),
     ]:
-        visit(page, "/types/orders").select_option("[name=by]", label=by)
+        visit(page, "/types/orders").select_option("[name=by]", label=f"Count by {by}")
         assert sorted(click(page, "button").locator(".commonest li").all_inner_texts()) == sorted(counted)
         assert column(click(page, ".commonest a")) == records
 

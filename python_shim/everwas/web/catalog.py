@@ -69,12 +69,11 @@ class Catalog:
 
     def batches(self, query: sql.SQL | sql.Composed) -> Iterator[list[tuple[Any, ...]]]:
         """For more rows than the memory should hold."""
-        with self.visit.connection.cursor("batches", binary=True) as cursor:
-            adapters.register(cursor.adapters, decimals=True)
-            cursor.execute(query)
-            while batch := cursor.fetchmany(_ROWS_AT_ONCE):
-                yield batch
-                self._stored.clear()
+        # The transaction's end closes it. An abandoned cursor of psycopg's would do so later, in another request's.
+        self.visit.connection.execute(sql.SQL("DECLARE batches NO SCROLL CURSOR FOR {}").format(query))
+        while batch := self.rows(sql.SQL("FETCH {} FROM batches").format(_ROWS_AT_ONCE)):
+            yield batch
+            self._stored.clear()
 
     @cached_property
     def tables(self) -> dict[str, ListedTable]:

@@ -24,7 +24,7 @@ TESTS = ["contains", "lacks", "is", "is not", *_COMPARISONS, "is empty", "is not
 _LONGEST_VALUE, _MOST_TARGETS = 1000, 10_000
 _SPACE = r"[\s\u00a0\u202f]"
 _NUMERAL = re.compile(r"-?[0-9]*\.?[0-9]*")
-_TIME = r"^[0-9]{4}-[0-9]{2}-[0-9]{2}[Tt ][0-9]{2}:[0-9]{2}:[0-9]{2}([.][0-9]+)?([Zz]|[+-][0-9:]+)$"
+_TIME = r"^[0-9]{4}-[0-9]{2}-[0-9]{2}[Tt ][0-9]{2}:[0-9]{2}:[0-9]{2}([.][0-9]+)?([Zz]|[+-][0-9:]+)$|^-?infinity$"
 _TRUTHS = {"true": True, "yes": True, "false": False, "no": False}
 
 
@@ -97,7 +97,7 @@ def _in_any_field(catalog: Catalog, of_type: RecordType, test: str, text: str) -
 def _in_field(catalog: Catalog, place: Field, test: str, text: str) -> Test:
     if place.kind == "reference":
         return _refers(catalog, place, test, text)
-    if test == "contains":
+    if test == "contains" or (test == "is" and place.is_column and text.lstrip("-") == "infinity"):
         return _has_text(place, test, text)
     if place.kind == "date-time":
         return _in_time(catalog, place, test, text)

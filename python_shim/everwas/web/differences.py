@@ -101,5 +101,8 @@ def _common_start(one: Sequence[str], other: Sequence[str]) -> int:
 
 
 def _shortened(text: str, start: int, end: int) -> str:
-    """With that many characters of its start and its end."""
-    return text if len(text) <= start + end + 10 else f"{text[:start]} … {text[len(text) - end :]}"
+    """With about that many characters of its start and its end, in whole words."""
+    if len(text) <= start + end + 10:
+        return text
+    head, tail = re.sub(r"\s\w*\Z", "", text[:start]), re.sub(r"\A\w*\s", "", text[len(text) - end :])
+    return f"{head} … {tail}"

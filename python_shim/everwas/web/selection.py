@@ -79,7 +79,7 @@ class Selection:
         """How many records there are, and how many archived ones are left out, if that is known."""
         if self._shortcuts():
             [(count,)] = self._catalog.rows(
-                sql.SQL("SELECT count(*) FROM ({}) v").format(self._listed(sql.SQL(""), None))
+                sql.SQL("SELECT count(*) FROM ({}) v").format(self._listed(sql.SQL(""), None, in_order=False))
             )
             return count, None
         passes = _all_of([test.as_sql() for test in self._tests])
@@ -93,7 +93,7 @@ class Selection:
             values = _TARGETS.format(place.reference_paths)
         else:
             values = sql.SQL(" UNION ").join(_VALUES.format(path) for path in place.jsonpaths)
-        listed = self._listed(sql.SQL("v.version_id, v.content"), None)
+        listed = self._listed(sql.SQL("v.version_id, v.content"), None, in_order=False)
         return self._catalog.rows(_COMMONEST.format(listed, values, most))
 
     def _by_key(self, condition: Condition) -> Test | None:
@@ -128,12 +128,12 @@ class Selection:
             for entity_id, schema_id, recorded_at, content, is_archived in found
         ]
 
-    def _listed(self, columns: sql.Composable, wanted: int | None) -> sql.Composed:
+    def _listed(self, columns: sql.Composable, wanted: int | None, *, in_order: bool = True) -> sql.Composed:
         paths = [test.predicate for test in self._tests if isinstance(test.predicate, str)]
         others: list[sql.Composable] = [test.predicate for test in self._tests if not isinstance(test.predicate, str)]
         others += [_IS_ARCHIVED] * (self._state == "archived")
         page_size = wanted if wanted and wanted <= _LARGEST_PAGE and not others else None
-        sort, order = self._sort, sql.Composed([])
+        sort, order = self._sort if in_order else None, sql.Composed([])
         if sort and sort.former_names:
             # The store sorts by one name, and a renamed column has several.
             values = sql.SQL(", ").join(sql.SQL("v.content -> {}").format(n) for n in (sort.name, *sort.former_names))
