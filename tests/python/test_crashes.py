@@ -12,6 +12,7 @@ import pytest
 
 import everwas
 from tests.benchmarks import workload
+from tests.support import table_job
 from tests.support.cluster import EVERWAS, Cluster, connect, crash, value, wait_until
 from tests.support.data import ALWAYS, SOAK, everwas_command, thing
 
@@ -30,12 +31,14 @@ def state(dsn):
     """All that does not depend on when it was saved."""
     with connect(dsn) as db:
         assert everwas.Store(db).verify() == []
+        if rows := table_job.state(db):
+            return rows
         digest = "SELECT md5(string_agg(version_id || content::text, '' ORDER BY version_id)) FROM everwas.versions"
         return value(db, digest), everwas.Store(db).stats()["unfinishedRetirements"]
 
 
 @pytest.mark.soaked
-@pytest.mark.parametrize("job", ["saving", "importing", "restoring", "retiring", "migrating"])
+@pytest.mark.parametrize("job", ["saving", "importing", "restoring", "retiring", "migrating", "tracking"])
 def test_a_job_survives_crashes(own_cluster, tmp_path, job):
     lines, events, export = tmp_path / "versions", tmp_path / "events", tmp_path / "export"
     workload.write_lines(lines, VERSIONS)
@@ -57,9 +60,8 @@ def test_a_job_survives_crashes(own_cluster, tmp_path, job):
             "retiring": ["retire-field", "key-events", "/code", "--yes", "--batch-size", "50"],
             "migrating": ["migrate"],
         }
-        command = (
-            [sys.executable, "-c", SAVER, dsn, lines] if job == "saving" else [*EVERWAS, "--db", dsn, *arguments[job]]
-        )
+        programs = {"saving": ["-c", SAVER, dsn, lines], "tracking": [table_job.__file__, dsn]}
+        command = [sys.executable, *programs[job]] if job in programs else [*EVERWAS, "--db", dsn, *arguments[job]]
         with (tmp_path / "output").open("w") as output:
             process = subprocess.Popen(
                 command, stdout=output, stderr=subprocess.PIPE, text=True, env=os.environ | {"PGAPPNAME": "job"}
@@ -86,12 +88,12 @@ def test_a_job_survives_crashes(own_cluster, tmp_path, job):
         else:
             crash(own_cluster)
         errors = process.communicate()[1]
-        assert job == "saving" or "Traceback" not in errors
+        assert job in ("saving", "tracking") or "Traceback" not in errors
         interrupted += process.returncode != 0
         with connect(dsn) as db:
             wait_until(lambda db=db: not is_connected(db), "the job's last statement to end")
-            if job == "saving":
-                confirmed = [word for word in (tmp_path / "output").read_text().split() if len(word) == 36]
+            if job in ("saving", "tracking"):
+                confirmed = list({word for word in (tmp_path / "output").read_text().split() if len(word) == 36})
                 assert value(
                     db, "SELECT count(*) FROM everwas.versions WHERE version_id = ANY (%s::uuid[])", confirmed
                 ) == len(confirmed)

@@ -13,7 +13,7 @@ from tests.support.data import ALWAYS, array_of, at, field
 
 REMOVALS = {}
 # Too large for a row, and too random to be compressed out of sight.
-_BALLAST = Random(0).randbytes(6000).hex()
+BALLAST = Random(0).randbytes(6000).hex()
 FIELDS = {
     "serial": field("string"),
     "text": field("string"),
@@ -35,7 +35,7 @@ def contents(canary, age):
     return {
         "serial": canary(f"{age} unique key"),
         "text": canary(f"{age} text"),
-        "long": canary(f"{age} long text") + _BALLAST,
+        "long": canary(f"{age} long text") + BALLAST,
         "meta": {"secret": {"deep": [canary(f"{age} json value")], canary(f"{age} json name"): 1}, "n": 1},
         "page": {"title": canary(f"{age} nested field")},
         "tabs": [{"title": canary(f"{age} element")}],
@@ -197,7 +197,7 @@ def _apply_rule(store, name, canary, action):
         store.record_events(source, [{"startAt": at(start), "endAt": at(end), "content": content}])
 
     def private(age):
-        extra = {"deep": [canary(f"{age} extra value")], canary(f"{age} extra name"): canary(f"{age} long") + _BALLAST}
+        extra = {"deep": [canary(f"{age} extra value")], canary(f"{age} extra name"): canary(f"{age} long") + BALLAST}
         return {"title": f"{name} {canary(f'{age} title')}", "url": canary(f"{age} url"), "extra": extra}
 
     fields = {"app": field("string"), "title": field("string"), "url": field("string"), "extra": field("json")}

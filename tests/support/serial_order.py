@@ -116,7 +116,8 @@ class Search:
     def _after_step(self, model, piece, attempt, steps, done, choices=()):
         def entered(before, choices):
             entering = before.copy()
-            written = None if attempt.problem and not attempt.written else attempt.written
+            is_taken_back = attempt.problem and not (attempt.written and piece.transaction.is_procedure)
+            written = None if is_taken_back else attempt.written
             entering.begin_call(piece.transaction.context, written, choices, attempt.call.routine.is_unordered)
             return entering
 

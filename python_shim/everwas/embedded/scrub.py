@@ -16,6 +16,9 @@ _PATIENCE_SECONDS = 10
 _TABLES = """
     SELECT relname, pg_has_role(relowner, 'USAGE') FROM pg_class
     WHERE relnamespace = 'everwas'::regnamespace AND relkind = 'r'"""
+_TRACKED = """
+    SELECT n.nspname, c.relname FROM everwas.list_tables() t
+    JOIN pg_class c ON c.oid = t.tracked::regclass JOIN pg_namespace n ON n.oid = c.relnamespace"""
 # A rewritten table keeps the dead rows that any of these can still see.
 _OLDER_READERS = """
     SELECT 'process ' || pid FROM pg_stat_activity
@@ -26,18 +29,23 @@ _OLDER_READERS = """
 
 
 def scrub(target: Target = None) -> bool:
-    """Rewrite the store's tables without their dead rows, and return whether the write-ahead log was replaced too.
+    """Rewrite the store's and the tracked tables without dead rows, and return whether the log was replaced too.
 
-    That is done only for an embedded store. It needs the store's owner, and holds up every other use meanwhile.
+    Only an embedded store's write-ahead log is. It needs the store's owner, and holds up every other use meanwhile.
     """
     dsn, is_embedded = ready_dsn(target), isinstance(resolve(target), Path)
     with translated(), environment_for(target), psycopg.connect(dsn, **OWN_CONNECTION) as connection:
         tables = connection.execute(_TABLES).fetchall()
         if not all(is_owner for _, is_owner in tables):
             raise Conflict("Only the store's owner can rewrite its tables; connect as that role.")
+        tracked = [sql.Identifier(*names) for names in connection.execute(_TRACKED)]
+        # The planner keeps samples of a tracked table's values.
+        for table in tracked:
+            connection.execute(sql.SQL("ANALYZE {}").format(table))
+        samples = [sql.Identifier("pg_catalog", "pg_statistic")] if tracked else []
         _await_older_readers(connection)
-        for table, _ in tables:
-            connection.execute(sql.SQL("VACUUM FULL {}").format(sql.Identifier("everwas", table)))
+        for table in [*(sql.Identifier("everwas", name) for name, _ in tables), *tracked, *samples]:
+            connection.execute(sql.SQL("VACUUM FULL {}").format(table))
         if is_embedded:
             _replace_log(connection)
     return is_embedded
