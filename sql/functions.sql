@@ -13,6 +13,7 @@
 -- internal/rules    the rules for versions, which saving, auditing and restoring all use
 -- internal/locks    keeping writers apart, and numbering their changes; nothing else knows the writers' mode
 -- internal/summarieskeeping an application's summaries, and dropping those that a change makes wrong
+-- internal/notes    an application's notes about its own work
 -- save              saving versions
 --                     create_entity, new_id, observe, submit, update_entity
 -- types             declaring types
@@ -49,12 +50,12 @@
 --                     export, restore
 -- upgrade           going from one format to the next
 -- activity          personal activity
---                     activity_entries, activity_observers, activity_periods, activity_report,
+--                     activity_entries, activity_observers, activity_periods, activity_report, activity_status,
 --                     activity_timesheet, activity_unwatched_days, add_category, add_presence_rule,
---                     add_privacy_rule, assign_category, export_categories, matching_buckets,
---                     preview_assignment, preview_category, record_events, refresh_activity, remove_category,
---                     remove_entry, remove_presence_rule, remove_privacy_rule, rename_device, search_activity,
---                     set_categories
+--                     add_privacy_rule, assign_category, export_categories, export_events, matching_buckets,
+--                     note_pull, preview_assignment, preview_category, pull_start, record_events,
+--                     refresh_activity, remove_category, remove_entry, remove_presence_rule,
+--                     remove_privacy_rule, rename_device, search_activity, set_categories
 
 SET LOCAL check_function_bodies = off;
 SET LOCAL client_min_messages = warning;
@@ -827,6 +828,7 @@ DECLARE
         WHEN row_security_active('everwas.summary_totals'::regclass) THEN 'summary_totals'
         WHEN row_security_active('everwas.summary_sources'::regclass) THEN 'summary_sources'
         WHEN row_security_active('everwas.outdated_summaries'::regclass) THEN 'outdated_summaries'
+        WHEN row_security_active('everwas.notes'::regclass) THEN 'notes'
     END;
 BEGIN
     IF v_table IS NOT NULL THEN
@@ -867,7 +869,8 @@ BEGIN
         OR row_security_active('everwas.summaries'::regclass)
         OR row_security_active('everwas.summary_totals'::regclass)
         OR row_security_active('everwas.summary_sources'::regclass)
-        OR row_security_active('everwas.outdated_summaries'::regclass);
+        OR row_security_active('everwas.outdated_summaries'::regclass)
+        OR row_security_active('everwas.notes'::regclass);
 END
 $body$;
 
@@ -4984,6 +4987,25 @@ CREATE CONSTRAINT TRIGGER drop_outdated_summary AFTER INSERT ON everwas.last_job
     FOR EACH ROW WHEN (NEW.job = 'drop_outdated_summary') EXECUTE FUNCTION drop_outdated_summary();
 ALTER TABLE everwas.outdated_summaries ENABLE ALWAYS TRIGGER drop_outdated_summary;
 ALTER TABLE everwas.last_jobs ENABLE ALWAYS TRIGGER drop_outdated_summary;
+
+-- ==== internal/notes/notes
+-- An application's notes about its own work. They have no history, and are in no export.
+
+-- Adds these members to the note of this name, in place of any that it has.
+CREATE OR REPLACE FUNCTION everwas_internal.keep_note(
+    name text,
+    members jsonb
+) RETURNS void
+LANGUAGE plpgsql VOLATILE SECURITY INVOKER
+AS $body$
+#variable_conflict use_variable
+BEGIN
+    PERFORM set_config('everwas.writing', 'on', true);
+    INSERT INTO everwas.notes AS n (name, members) VALUES (name, members)
+    ON CONFLICT ON CONSTRAINT pk_notes DO UPDATE SET members = n.members || excluded.members;
+    PERFORM set_config('everwas.writing', '', true);
+END
+$body$;
 
 -- ==== save/create_entity
 -- Saving the first version of a business entity.
@@ -12250,7 +12272,7 @@ CREATE FUNCTION everwas_internal.table_writers() RETURNS TABLE (written regclass
 LANGUAGE sql STABLE AS $body$
 SELECT DISTINCT c.oid, a.grantee, a.grantee = 0 OR pg_has_role(a.grantee, to_regrole('everwas_reader'), 'MEMBER')
 FROM pg_class c, aclexplode(c.relacl) a
-WHERE c.relnamespace = 'everwas'::regnamespace AND c.relname = ANY (ARRAY['format_steps', 'entities', 'versions', 'version_tombstones', 'current_observations', 'version_references', 'superseded_observations', 'retired_fields', 'removals', 'writer_turn', 'time_zones', 'staged_records', 'calls', 'claims', 'type_indexes', 'index_keys', 'restraints', 'thinned_calls', 'last_jobs', 'archived_versions', 'closed_versions', 'table_types', 'row_keys', 'summaries', 'summary_totals', 'summary_sources', 'outdated_summaries'])
+WHERE c.relnamespace = 'everwas'::regnamespace AND c.relname = ANY (ARRAY['format_steps', 'entities', 'versions', 'version_tombstones', 'current_observations', 'version_references', 'superseded_observations', 'retired_fields', 'removals', 'writer_turn', 'time_zones', 'staged_records', 'calls', 'claims', 'type_indexes', 'index_keys', 'restraints', 'thinned_calls', 'last_jobs', 'archived_versions', 'closed_versions', 'table_types', 'row_keys', 'summaries', 'summary_totals', 'summary_sources', 'outdated_summaries', 'notes'])
   AND a.grantee <> c.relowner AND a.privilege_type IN ('INSERT', 'UPDATE', 'DELETE', 'TRUNCATE', 'TRIGGER')
 $body$;
 
@@ -12588,6 +12610,9 @@ VALUES
     ('activity_report', to_regprocedure('everwas.activity_report(timestamptz, timestamptz, text, text, text, time, text, text)'),
      'everwas_reader', false,
      NULL),
+    ('activity_status', to_regprocedure('everwas.activity_status()'),
+     'everwas_reader', false,
+     NULL),
     ('activity_timesheet', to_regprocedure('everwas.activity_timesheet(timestamptz, timestamptz, interval, boolean, text, text, text, time, text, text)'),
      'everwas_reader', false,
      NULL),
@@ -12615,13 +12640,22 @@ VALUES
     ('export_categories', to_regprocedure('everwas.export_categories()'),
      'everwas_reader', false,
      NULL),
+    ('export_events', to_regprocedure('everwas.export_events(timestamptz, timestamptz, text)'),
+     'everwas_reader', false,
+     NULL),
     ('matching_buckets', to_regprocedure('everwas.matching_buckets(text, text, text)'),
      'everwas_reader', false,
+     NULL),
+    ('note_pull', to_regprocedure('everwas.note_pull(text, boolean, jsonb)'),
+     'everwas_writer', true,
      NULL),
     ('preview_assignment', to_regprocedure('everwas.preview_assignment(timestamptz, timestamptz, text, text)'),
      'everwas_reader', false,
      NULL),
     ('preview_category', to_regprocedure('everwas.preview_category(timestamptz, timestamptz, text, text, boolean, integer, integer, text[], text)'),
+     'everwas_reader', false,
+     NULL),
+    ('pull_start', to_regprocedure('everwas.pull_start(text)'),
      'everwas_reader', false,
      NULL),
     ('record_events', to_regprocedure('everwas.record_events(jsonb, jsonb, boolean, boolean)'),
@@ -14282,33 +14316,13 @@ AS $body$
 -- Part of Everwas: an upgrade replaces this routine.
 BEGIN
     PERFORM check_gate();
-    RETURN QUERY SELECT o.*, last_start(o.observer_id) FROM typed_observers() o ORDER BY o.device, o.bucket, o.host;
+    RETURN QUERY
+    SELECT o.*, lower(newest_period(o.observer_id, may_be_ahead => true)) FROM typed_observers() o
+    ORDER BY o.device, o.bucket, o.host;
 END
 $body$;
 COMMENT ON ROUTINE everwas.activity_observers() IS
     'Each ActivityWatch bucket that the store knows: its device, the bucket and host that it came with, the type of its events, and the starts of the first and the last.';
-
--- The start of an observer's newest observation. A correction has a later id than its start, and is passed over.
-CREATE OR REPLACE FUNCTION everwas_internal.last_start(
-    observer_id uuid
-) RETURNS timestamptz
-LANGUAGE plpgsql STABLE SECURITY INVOKER
-SET enable_sort = off
-SET enable_incremental_sort = off
-AS $body$
-#variable_conflict use_variable
-DECLARE
-    v_row record;
-    v_last timestamptz;
-BEGIN
-    FOR v_row IN SELECT * FROM observed_by(observer_id, true) LOOP
-        v_last := greatest(v_last, v_row.start_at);
-        EXIT WHEN ('x' || left(replace(v_row.version_id::text, '-', ''), 12))::bit(48)::bigint
-                  <= extract(epoch FROM v_last) * 1000;
-    END LOOP;
-    RETURN v_last;
-END
-$body$;
 
 -- ==== activity/activity_periods
 -- The timeline.
@@ -14488,6 +14502,49 @@ BEGIN
     WHERE t.covered IS NOT NULL GROUP BY t.no, t.key;
 END
 $body$;
+
+-- ==== activity/activity_status
+-- Whether events still arrive.
+
+CREATE OR REPLACE FUNCTION everwas.activity_status() RETURNS jsonb
+LANGUAGE plpgsql STABLE SECURITY DEFINER
+SET search_path = everwas_internal, pg_catalog, pg_temp
+SET timezone = 'UTC'
+SET datestyle = 'ISO, YMD'
+SET standard_conforming_strings = on
+SET plan_cache_mode = force_generic_plan
+SET enable_seqscan = off
+SET enable_bitmapscan = off
+SET max_parallel_workers_per_gather = 0
+SET jit = off
+SET work_mem = '32MB'
+AS $body$
+#variable_conflict use_variable
+-- Part of Everwas: an upgrade replaces this routine.
+BEGIN
+    PERFORM check_gate();
+    RETURN jsonb_build_object(
+        'devices', ARRAY(
+            SELECT jsonb_build_object(
+                'device', o.device, 'newestAt', format_time(max(upper(p.period))),
+                -- An entry by hand shows nothing about the watchers.
+                'isSilent', (max(upper(p.period)) FILTER (WHERE o.resource_name <> 'stopwatch')
+                             < statement_timestamp() - interval '3 days') IS TRUE)
+            FROM typed_observers() o, newest_period(o.observer_id, may_be_ahead => false) p (period)
+            GROUP BY o.device ORDER BY o.device),
+        'bytes', (SELECT sum(pg_total_relation_size(('everwas.' || t)::regclass)) FROM unnest(ARRAY[
+            'format_steps', 'entities', 'versions', 'version_tombstones', 'current_observations',
+            'version_references', 'superseded_observations', 'retired_fields', 'removals', 'writer_turn',
+            'time_zones', 'staged_records', 'calls', 'claims', 'type_indexes', 'index_keys', 'restraints',
+            'thinned_calls', 'last_jobs', 'archived_versions', 'closed_versions', 'table_types', 'row_keys',
+            'summaries', 'summary_totals', 'summary_sources', 'outdated_summaries', 'notes'
+        ]) t),
+        'lastPull', (SELECT '{"workedAt": null}' || (n.members - 'marks') FROM everwas.notes n
+                     WHERE n.name LIKE 'pull %' ORDER BY (n.members ->> 'triedAt')::timestamptz DESC LIMIT 1));
+END
+$body$;
+COMMENT ON ROUTINE everwas.activity_status() IS
+    '`activity_status` says whether events still arrive. `devices` has each `device` with the end of its newest event, `newestAt`, and `isSilent` if its watchers have sent nothing for three days. `bytes` is the size of the store''s tables. `lastPull` has the `server`, `triedAt`, `hasWorked` and `workedAt` of the last pull, if one was noted.';
 
 -- ==== activity/activity_timesheet
 -- A report whose rows are rounded, as an invoice has them.
@@ -14690,7 +14747,7 @@ BEGIN
 END
 $body$;
 COMMENT ON ROUTINE everwas.add_privacy_rule(text, text, boolean, bigint, integer, jsonb) IS
-    'Checks and saves a privacy rule, whose action is hide or skip, and applies it to what is stored. The pattern (?incognito) matches private tabs.';
+    '`add_privacy_rule` checks and saves a privacy rule, whose action is `hide` or `skip`, and applies it to what is stored. The pattern `(?incognito)` matches private tabs.';
 
 CREATE OR REPLACE FUNCTION everwas_internal.require_privacy_rule(
     pattern text,
@@ -15575,7 +15632,9 @@ DECLARE
     v_own_id constant uuid := (
         SELECT o.observer_id FROM observers() o WHERE o.bucket = source ->> 'bucket' AND o.host = source ->> 'host'
         LIMIT 1);
-    v_observer_ids constant uuid[] := ARRAY(SELECT * FROM observers_like(source ->> 'bucket', source ->> 'host'));
+    -- NULL stands for any observer.
+    v_observer_ids constant uuid[] := CASE WHEN NOT starts_with(source ->> 'bucket', 'everwas-no-bucket-')
+        THEN ARRAY(SELECT * FROM observers_like(source ->> 'bucket', source ->> 'host')) END;
 BEGIN
     RETURN QUERY
     WITH matched AS (
@@ -15629,7 +15688,7 @@ FROM (SELECT o.*, (SELECT r.target_entity_id FROM reference_at(o.version_id, '/c
       FROM everwas.current_observations o WHERE o.content_schema_id = type_id AND lower(o.fact_range) = e.start_at
       OFFSET 0) o,
      version_by_id(o.content_version_id) c
-WHERE o.observer_id = ANY (observer_ids)
+WHERE (observer_ids IS NULL OR o.observer_id = ANY (observer_ids))
   AND (without_blanks(c.content) = without_blanks(e.given)
        OR ((o.observer_id IS DISTINCT FROM own_observer_id OR cardinality(e.ids) = 0)
            AND without_blanks(c.content) = without_blanks(without_retired_fields(e.content, 'business', type_id))))
@@ -15694,6 +15753,140 @@ END
 $body$;
 COMMENT ON ROUTINE everwas.export_categories() IS
     'The rules as ActivityWatch exports its categories. Each also has its fields and position, so that set_categories reads back the same rules.';
+
+-- ==== activity/export_events
+-- Writing the current events as ActivityWatch's export.
+
+CREATE OR REPLACE FUNCTION everwas.export_events(
+    from_at timestamptz DEFAULT '-infinity',
+    to_at timestamptz DEFAULT 'infinity',
+    device text DEFAULT NULL
+) RETURNS SETOF text
+LANGUAGE plpgsql STABLE SECURITY DEFINER
+SET search_path = everwas_internal, pg_catalog, pg_temp
+SET timezone = 'UTC'
+SET datestyle = 'ISO, YMD'
+SET standard_conforming_strings = on
+SET plan_cache_mode = force_generic_plan
+SET enable_seqscan = off
+SET enable_bitmapscan = off
+SET max_parallel_workers_per_gather = 0
+SET jit = off
+SET work_mem = '32MB'
+AS $body$
+#variable_conflict use_variable
+-- Part of Everwas: an upgrade replaces this routine.
+DECLARE
+    v_buckets constant jsonb := (SELECT jsonb_object_agg(o.observer_id, to_jsonb(o)) FROM observers() o);
+    v_type record;
+    v_event record;
+    v_observer_id uuid;
+    v_is_open boolean;
+    v_device text;
+    v_name text;
+    v_names text[] := '{}';
+BEGIN
+    PERFORM check_gate(), check_no_row_is_hidden();
+    from_at := coalesce(from_at, '-infinity');
+    to_at := coalesce(to_at, 'infinity');
+    PERFORM check_range(from_at, to_at), require_device(device);
+    RETURN NEXT '{"buckets": {';
+    FOR v_type IN
+        SELECT t.entity_id, t.resource_name, bucket_type(s.content) AS bucket_type
+        FROM everwas.entities t, version_by_id(t.current_version_id) s
+        WHERE t.resource_name >= '' AND (is_event_type(t.entity_id, s.content) OR (
+            t.resource_name = 'afk-status'
+            AND t.resource_name IN (SELECT o.resource_name FROM typed_observers() o)))
+        ORDER BY t.resource_name
+    LOOP
+        v_is_open := false;
+        FOR v_event IN
+            SELECT o.*, c.content
+            FROM (SELECT CASE WHEN v_buckets ? r.target_entity_id::text THEN r.target_entity_id END AS observer_id,
+                         lower(o.fact_range) AS start_at, upper(o.fact_range) AS end_at, o.content_version_id
+                  FROM everwas.current_observations o, reference_at(o.version_id, '/content/observerVersionId') r
+                  WHERE o.content_schema_id = v_type.entity_id AND o.fact_range && tstzrange(from_at, to_at)
+                  ORDER BY 1, 2, o.entity_id OFFSET 0) o,
+                 version_by_id(o.content_version_id) c
+        LOOP
+            v_device := coalesce(v_buckets #>> ARRAY[v_event.observer_id::text, 'device'], 'unknown');
+            CONTINUE WHEN v_device <> device AND NOT (
+                v_device = 'unknown' AND v_type.resource_name = 'browser-tabs');
+            IF v_is_open AND v_event.observer_id IS NOT DISTINCT FROM v_observer_id THEN
+                RETURN NEXT ',' || exported_event(v_event.start_at, v_event.end_at, v_event.content);
+                CONTINUE;
+            END IF;
+            v_name := unused_name(coalesce(v_buckets #>> ARRAY[v_event.observer_id::text, 'bucket'],
+                                           'everwas-no-bucket-' || v_type.resource_name), v_device, v_names);
+            RETURN NEXT format(
+                '%s%s: {"client": "everwas", "id": %2$s, "type": %s, "hostname": %s, "created": %s, "events": [',
+                CASE WHEN v_names <> '{}' THEN ']}, ' END, to_json(v_name), to_json(v_type.bucket_type),
+                to_json(v_device), to_json(format_time(v_event.start_at)));
+            RETURN NEXT ' ' || exported_event(v_event.start_at, v_event.end_at, v_event.content);
+            v_names := v_names || v_name;
+            v_observer_id := v_event.observer_id;
+            v_is_open := true;
+        END LOOP;
+    END LOOP;
+    RETURN NEXT CASE WHEN v_names = '{}' THEN '}}' ELSE ']}}}' END;
+END
+$body$;
+COMMENT ON ROUTINE everwas.export_events(timestamptz, timestamptz, text) IS
+    '`export_events` returns the lines of a JSON file that ActivityWatch and Everwas both import. It has each current event that overlaps the range, whole. `device` keeps that device''s events, and the tabs of an unknown host.';
+
+-- The type of bucket that an import takes back to the type with this definition.
+CREATE OR REPLACE FUNCTION everwas_internal.bucket_type(
+    definition jsonb
+) RETURNS text
+LANGUAGE plpgsql STABLE SECURITY INVOKER
+AS $body$
+#variable_conflict use_variable
+DECLARE
+    v_name constant text := definition ->> 'resourceName';
+BEGIN
+    RETURN CASE
+        WHEN v_name = 'afk-status' THEN 'afkstatus'
+        WHEN v_name = 'app-windows' THEN 'currentwindow'
+        WHEN v_name = 'browser-tabs' THEN 'web.tab.current'
+        WHEN v_name = 'editor-activity' THEN 'app.editor.activity'
+        WHEN v_name = 'stopwatch' THEN 'general.stopwatch'
+        WHEN v_name = 'input-activity' THEN 'os.hid.input'
+        WHEN v_name LIKE 'aw-%' AND (definition -> 'fields') - 'extra' = '{}' THEN replace(substr(v_name, 4), '-', '.')
+        ELSE 'everwas.' || v_name END;
+END
+$body$;
+
+-- ActivityWatch knows a bucket by its name alone, so namesakes on other hosts are named as its syncing would.
+-- The name is part of an address there, and so can have no slash.
+CREATE OR REPLACE FUNCTION everwas_internal.unused_name(
+    bucket text,
+    device text,
+    used text[]
+) RETURNS text
+LANGUAGE plpgsql STABLE SECURITY INVOKER
+AS $body$
+#variable_conflict use_variable
+BEGIN
+    RETURN (
+        SELECT c.name FROM generate_series(0, cardinality(used)) n,
+            LATERAL (SELECT replace(concat(bucket, CASE WHEN n > 0 THEN '-synced-from-' || device END,
+                                           CASE WHEN n > 1 THEN '-' || n END), '/', '-')) c (name)
+        WHERE c.name <> ALL (used) ORDER BY n LIMIT 1);
+END
+$body$;
+
+-- An import has put the keys that the type lacks under `extra`, and this takes them out again.
+CREATE FUNCTION everwas_internal.exported_event(
+    start_at timestamptz,
+    end_at timestamptz,
+    content jsonb
+) RETURNS text
+LANGUAGE sql STABLE AS $body$
+SELECT format('{"timestamp": "%s", "duration": %s, "data": %s}', format_time(start_at),
+              trim_scale(extract(epoch FROM end_at) - extract(epoch FROM start_at)),
+              CASE WHEN jsonb_typeof(content -> 'extra') = 'object' THEN content -> 'extra' || (content - 'extra')
+                   ELSE content END)
+$body$;
 
 -- ==== activity/folding
 -- Folding the case of text fully, so that STRASSE is Straße and İstanbul is istanbul.
@@ -16007,6 +16200,80 @@ END
 $body$;
 COMMENT ON ROUTINE everwas.matching_buckets(text, text, text) IS
     'The names under which the store may have, or have had, the events of this bucket. An importer sends the ids that an event would have under each as otherIds.';
+
+-- ==== activity/newest_events
+-- Finding a bucket's newest event.
+
+-- The period of an observer's observation that starts last. A correction has a later id than its start, and is passed
+-- over. Without may_be_ahead, so is an event that was saved before it began: a wrong clock dated it, and what happens
+-- until that date is still to come.
+CREATE OR REPLACE FUNCTION everwas_internal.newest_period(
+    observer_id uuid,
+    may_be_ahead boolean
+) RETURNS tstzrange
+LANGUAGE plpgsql STABLE SECURITY INVOKER
+SET enable_sort = off
+SET enable_incremental_sort = off
+AS $body$
+#variable_conflict use_variable
+DECLARE
+    v_row record;
+    v_saved record;
+    v_newest tstzrange;
+BEGIN
+    FOR v_row IN SELECT * FROM observed_by(observer_id, true) LOOP
+        SELECT v.recorded_at, o.fact_range INTO v_saved
+        FROM version_by_id(v_row.version_id) v,
+             LATERAL (SELECT * FROM everwas.current_observations o WHERE o.entity_id = v.entity_id OFFSET 0) o;
+        IF may_be_ahead OR v_row.start_at <= least(v_saved.recorded_at, clock_timestamp()) THEN
+            v_newest := greatest(v_newest, v_saved.fact_range);
+        END IF;
+        EXIT WHEN ('x' || left(replace(v_row.version_id::text, '-', ''), 12))::bit(48)::bigint
+                  <= extract(epoch FROM lower(v_newest)) * 1000;
+    END LOOP;
+    RETURN v_newest;
+END
+$body$;
+
+-- ==== activity/note_pull
+-- Noting how a pull has ended.
+
+CREATE OR REPLACE FUNCTION everwas.note_pull(
+    server text,
+    has_worked boolean,
+    marks jsonb DEFAULT NULL
+) RETURNS void
+LANGUAGE plpgsql VOLATILE SECURITY DEFINER
+SET search_path = everwas_internal, pg_catalog, pg_temp
+SET timezone = 'UTC'
+SET datestyle = 'ISO, YMD'
+SET standard_conforming_strings = on
+SET plan_cache_mode = force_generic_plan
+SET enable_seqscan = off
+SET enable_bitmapscan = off
+SET max_parallel_workers_per_gather = 0
+SET jit = off
+SET work_mem = '32MB'
+AS $body$
+#variable_conflict use_variable
+-- Part of Everwas: an upgrade replaces this routine.
+BEGIN
+PERFORM check_rights('everwas.note_pull(text, boolean, jsonb)');
+DECLARE
+    v_now constant text := format_time(clock_timestamp());
+BEGIN
+    PERFORM check_gate();
+    IF server IS NULL THEN PERFORM raise_problem(problem('null_argument', 'server'::text)); END IF;
+    IF has_worked IS NULL THEN PERFORM raise_problem(problem('null_argument', 'has_worked'::text)); END IF;
+    PERFORM check_submission(jsonb_build_array(server, marks));
+    PERFORM keep_note('pull ' || left(server, 500), jsonb_strip_nulls(jsonb_build_object(
+        'server', server, 'triedAt', v_now, 'hasWorked', has_worked, 'workedAt', CASE WHEN has_worked THEN v_now END,
+        'marks', marks)));
+END;
+END
+$body$;
+COMMENT ON ROUTINE everwas.note_pull(text, boolean, jsonb) IS
+    '`note_pull` notes for `activity_status` whether a pull from a server has worked. `marks` is whatever the puller wants `pull_start` to give it next time; without it, the earlier marks stay.';
 
 -- ==== activity/observers
 -- Observers, which stand for ActivityWatch's buckets, and the devices that they belong to.
@@ -16849,6 +17116,39 @@ BEGIN
 END
 $body$;
 
+-- ==== activity/pull_start
+-- Where a pull goes on.
+
+CREATE OR REPLACE FUNCTION everwas.pull_start(
+    server text
+) RETURNS jsonb
+LANGUAGE plpgsql STABLE SECURITY DEFINER
+SET search_path = everwas_internal, pg_catalog, pg_temp
+SET timezone = 'UTC'
+SET datestyle = 'ISO, YMD'
+SET standard_conforming_strings = on
+SET plan_cache_mode = force_generic_plan
+SET enable_seqscan = off
+SET enable_bitmapscan = off
+SET max_parallel_workers_per_gather = 0
+SET jit = off
+SET work_mem = '32MB'
+AS $body$
+#variable_conflict use_variable
+-- Part of Everwas: an upgrade replaces this routine.
+BEGIN
+    PERFORM check_gate();
+    RETURN jsonb_build_object(
+        'buckets', ARRAY(
+            SELECT jsonb_build_object('bucket', o.bucket, 'host', o.host, 'startAt', format_time(lower(p.period)))
+            FROM observers() o, newest_period(o.observer_id, may_be_ahead => false) p (period)
+            WHERE p.period IS NOT NULL),
+        'marks', (SELECT n.members -> 'marks' FROM everwas.notes n WHERE n.name = 'pull ' || left(server, 500)));
+END
+$body$;
+COMMENT ON ROUTINE everwas.pull_start(text) IS
+    '`pull_start` says where a pull goes on. `buckets` has the `bucket`, `host` and `startAt` of each bucket''s newest event, leaving out those that were dated ahead. `marks` is what `note_pull` last got for this server.';
+
 -- ==== activity/record_events
 -- Recording a bucket's events.
 
@@ -16958,7 +17258,7 @@ END;
 END
 $body$;
 COMMENT ON ROUTINE everwas.record_events(jsonb, jsonb, boolean, boolean) IS
-    'Records one bucket''s events, all or nothing, and says what became of each: added, grown, already_there, shorter, deleted, skipped or running. With correct_ends, a shorter copy wins too, and is shrunk. With follow_edits, an event with ids replaces the end and data that its bucket last gave for that start, and may be relabelled.';
+    '`record_events` records one bucket''s events, all or nothing, and says what became of each: `added`, `grown`, `already_there`, `shorter`, `deleted`, `skipped` or `running`. With `correct_ends`, a shorter copy wins too, and is `shrunk`. With `follow_edits`, an event that has ids replaces the end and the data that its bucket last gave for that start, and may be `relabelled`.';
 
 -- ==== activity/refresh_activity
 -- Making the summaries that are missing, in batches.
@@ -17288,7 +17588,7 @@ END;
 END
 $body$;
 COMMENT ON ROUTINE everwas.remove_privacy_rule(text) IS
-    'Deletes the privacy rules that have this pattern, archived ones too, and returns how many that was. What they have removed stays gone.';
+    '`remove_privacy_rule` deletes the privacy rules that have this pattern, archived ones too, and returns how many that was. What they have removed stays gone.';
 
 -- ==== activity/rename_device
 -- Renaming a device, or joining two.
@@ -18112,6 +18412,8 @@ CREATE OR REPLACE TRIGGER guard BEFORE INSERT OR UPDATE OR DELETE OR TRUNCATE ON
 CREATE OR REPLACE TRIGGER guard BEFORE INSERT OR UPDATE OR DELETE OR TRUNCATE ON everwas.summary_totals
     FOR EACH STATEMENT EXECUTE FUNCTION refuse_direct_write();
 CREATE OR REPLACE TRIGGER guard BEFORE INSERT OR UPDATE OR DELETE OR TRUNCATE ON everwas.summary_sources
+    FOR EACH STATEMENT EXECUTE FUNCTION refuse_direct_write();
+CREATE OR REPLACE TRIGGER guard BEFORE INSERT OR UPDATE OR DELETE OR TRUNCATE ON everwas.notes
     FOR EACH STATEMENT EXECUTE FUNCTION refuse_direct_write();
 
 -- What a DBA granted or revoked stands. Default privileges do not, nor does anything that lets a reader write.

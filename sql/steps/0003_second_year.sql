@@ -127,3 +127,7 @@ CREATE UNLOGGED TABLE everwas.outdated_summaries (
     transaction_id xid8,
     CONSTRAINT pk_outdated_summaries PRIMARY KEY (transaction_id, summary_id)
 ) WITH (vacuum_truncate = off);
+
+-- An application's notes about its own work, such as when it last reached a server.
+CREATE TABLE everwas.notes (name text COLLATE "C" CONSTRAINT pk_notes PRIMARY KEY, members jsonb NOT NULL);
+ALTER TABLE everwas.notes ALTER name SET STATISTICS 0, ALTER members SET STATISTICS 0;

@@ -4,6 +4,7 @@ import json
 import os
 import socket
 import subprocess
+import urllib.request
 from collections import defaultdict
 from contextlib import suppress
 from datetime import timedelta
@@ -86,6 +87,14 @@ class ActivityWatch:
     def stop(self):
         self._process.terminate()
         self._process.wait()
+
+    def ask(self, path, body=None, method=None):
+        """Call its API, as its web interface does."""
+        data = body if body is None or isinstance(body, bytes) else json.dumps(body).encode()
+        request = urllib.request.Request(f"{self.url}/api/0/{path}", data, {"Content-Type": "application/json"})
+        request.method = method or request.get_method()
+        with urllib.request.build_opener(urllib.request.ProxyHandler({})).open(request) as answer:
+            return json.load(answer)
 
     def feed(self, *buckets):
         self._run(buckets, "feed", str(self._port))

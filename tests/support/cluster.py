@@ -27,9 +27,11 @@ class Cluster:
         self.server = Server(Path(folder))
         self.dsn = self.server.start()
         self.programs = self.server.programs()
+        # As on any server but an embedded one.
+        for name, value in ({"wal_recycle": "on"} | settings).items():
+            self.execute(f"ALTER SYSTEM SET {name} = '{value}'")
+        self.execute("SELECT pg_reload_conf()")
         if settings:
-            for name, value in settings.items():
-                self.execute(f"ALTER SYSTEM SET {name} = '{value}'")
             self.server.stop()
             self.server.start()
 

@@ -8,6 +8,7 @@ canaries, yields, and then removes them. Each `canary(place)` must be gone after
 from random import Random
 
 from everwas.activity.items import Bucket
+from everwas.activity.kinds import kind_of
 from everwas.activity.recording import Recorder
 from tests.support.data import ALWAYS, array_of, at, field
 
@@ -243,3 +244,42 @@ def delete_summarized_activity(store, name, canary):
     store.forget(at(-9000), at(-8999), resource_name="stopwatch")
     for entity_id in (rule_id, observer.observer_id):
         store.delete_entity(entity_id)
+
+
+def _hide_by_tab(store, name, canary, action):
+    """Of a skipped tab only the times stay, and no window that could show a private tab keeps its text."""
+
+    def record(bucket_type, start, **content):
+        source = {"bucket": bucket_type, "host": name, "type": kind_of(bucket_type).schema_content()}
+        store.record_events(source, [{"startAt": at(start), "endAt": at(start + 1), "content": content}])
+
+    def window(start, age):
+        record(
+            "currentwindow", start, app="firefox", title=canary(f"{age} window"), extra={"a": canary(f"{age} extra")}
+        )
+
+    def tab(start, age):
+        record("web.tab.current", start, url=f"https://{name}/{canary(f'{age} url')}", title=canary(f"{age} tab"))
+
+    window(20, "stored"), tab(20, "stored"), window(21, "waiting"), tab(22, "waiting"), window(23, "kept other")
+    store.note_pull(canary("kept address of a pull"), True)
+    yield
+    store.add_privacy_rule(f"//{name}/", action)
+    tab(21, "late"), window(22, "late")
+
+
+@removal
+def hide_with_its_tab(store, name, canary):
+    yield from _hide_by_tab(store, name, canary, "hide")
+
+
+@removal
+def hide_with_its_skipped_tab(store, name, canary):
+    yield from _hide_by_tab(store, name, canary, "skip")
+
+
+@removal
+def remove_privacy_rule(store, _, canary):
+    store.add_privacy_rule(canary("pattern"))
+    yield
+    store.remove_privacy_rule(canary("pattern"))

@@ -26,6 +26,7 @@ _VERSION_LINES = re.compile(rb"\s*\{[ \t]*" + _MEMBER)
 _VERSION_ARRAY = re.compile(rb"\s*\[\s*(\]|\{\s*" + _MEMBER + rb")")
 _EVENT_ARRAY = re.compile(rb'\s*\[\s*\{\s*"(id|timestamp|duration|data)"')
 _STORE_EXPORT = re.compile(rb'[^\n]*"everwasExport"')
+_EVENTS_EXPORT = re.compile(rb'\{"buckets": \{\n(\}\}|.*: \{"client": "everwas",)')
 
 
 def open_bytes(stack: ExitStack, path: str) -> tuple[IO[bytes], io.BufferedIOBase]:
@@ -48,8 +49,17 @@ def export_lines(stream: io.BufferedIOBase) -> Iterator[str]:
 
 
 def is_store_export(path: str) -> bool:
+    return _starts_like(_STORE_EXPORT, path)
+
+
+def is_events_export(path: str) -> bool:
+    """Whether `export_events` has written this file."""
+    return _starts_like(_EVENTS_EXPORT, path)
+
+
+def _starts_like(start: re.Pattern[bytes], path: str) -> bool:
     with suppress(*READ_ERRORS), ExitStack() as stack:
-        return bool(_STORE_EXPORT.match(open_bytes(stack, path)[1].read(_HEAD_BYTES)))
+        return bool(start.match(open_bytes(stack, path)[1].read(_HEAD_BYTES)))
     return False
 
 

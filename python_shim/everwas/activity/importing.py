@@ -87,6 +87,7 @@ def import_items(
         if isinstance(error, Unavailable) and not saved:
             raise reworded(error, f"{name}: {error.detail}") from error
         raise reworded(error, f"{name}: {error.detail} {saved} of its items are saved.") from error
+    store.trim_log()
     return report
 
 

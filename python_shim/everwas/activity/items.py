@@ -24,6 +24,8 @@ class Bucket:
     """The name and host that the first release would have read, whose ids a store may hold."""
     is_bare: bool = False
     """Whether its file has only events, and says nothing of a bucket."""
+    follows_edits: bool = False
+    """Whether its events are as their source has them now, so that they replace what it sent before."""
 
     @property
     def label(self) -> str:

@@ -40,6 +40,18 @@ class Kind:
         return content
 
 
+@dataclass(frozen=True)
+class StoredKind(Kind):
+    """A type that a watcher of the user's own has made, and whose events come back from an export."""
+
+    def schema_content(self) -> dict[str, Any]:
+        return {"resourceName": self.resource_name}
+
+    def content_of(self, data: dict[str, Any]) -> dict[str, Any]:
+        extra = {key: value for key, value in data.items() if key not in self.fields}
+        return {key: value for key, value in data.items() if key not in extra} | ({EXTRA: extra} if extra else {})
+
+
 KINDS = {bucket_type: Kind(*described) for bucket_type, described in activity_types.EVENTS.items()}
 
 

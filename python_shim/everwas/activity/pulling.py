@@ -1,7 +1,10 @@
 """Importing from a running ActivityWatch server."""
 
+import itertools
 import tempfile
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Generator, Iterator
+from contextlib import suppress
+from dataclasses import replace
 from datetime import datetime
 from typing import Any
 from urllib.parse import quote
@@ -11,13 +14,15 @@ from everwas.activity.importing import import_items
 from everwas.activity.items import UNKNOWN_HOST, Bucket, Event, Item, Unusable
 from everwas.activity.json_stream import tokens_of, value_of
 from everwas.activity.kinds import kind_of
+from everwas.activity.marks import Mark, Tally, key_of
 from everwas.activity.read_json import bucket_of, read_events
+from everwas.activity.recording import BY_HAND
 from everwas.activity.report import ImportReport, Refusal
 from everwas.activity.server import ActivityWatch
 from everwas.activity.spool import spool, unspool
 from everwas.client import Store, activity_types
 from everwas.client.calls import OnNotice
-from everwas.client.errors import Invalid
+from everwas.client.errors import Error, Invalid, Unavailable
 
 TIMEOUT_SECONDS = 10.0
 # The server makes a whole bucket's answer before it sends any.
@@ -36,20 +41,73 @@ def pull(
     on_refusal: Callable[[Refusal], None] | None = None,
     report: ImportReport | None = None,
     on_notice: OnNotice | None = None,
+    looks_behind: bool = False,
 ) -> ImportReport:
-    """Import what a server's export would give, from each bucket's newest stored event on, or with `everything` all."""
+    """Import what a server's export would give, from each bucket's newest stored event on, or with `everything` all.
+
+    With `looks_behind`, a bucket that has gained older events since the last such pull is read whole again.
+    """
     server = ActivityWatch(url, api_key)
-    newest = {} if everything else {(o.bucket, o.host): o.last_at for o in store.activity_observers()}
+    start = store.pull_start(server.name)
+    newest = {(b["bucket"], b["host"]): datetime.fromisoformat(b["startAt"]) for b in start["buckets"]}
+    old_marks = start["marks"] if isinstance(start["marks"], dict) and not everything else {}
+    marks: dict[str, Any] = {}
 
     def items() -> Iterator[Item]:
         for bucket in _buckets(server, timeout):
-            yield bucket
-            since = newest.get((bucket.name, host if host and bucket.host == UNKNOWN_HOST else bucket.host))
-            # A stopwatch can stop long after newer ones have.
-            is_stopwatch = kind_of(bucket.type).resource_name == activity_types.STOPWATCH
-            yield from _events(server, bucket, None if is_stopwatch else since, timeout)
+            stored_host = host if host and bucket.host == UNKNOWN_HOST else bucket.host
+            if kind_of(bucket.type).resource_name == activity_types.STOPWATCH:
+                # Any of them can stop or be edited long after newer ones. Entries by hand are edited here, not there.
+                yield replace(bucket, follows_edits=not bucket.name.startswith(BY_HAND))
+                yield from _events(server, bucket, None, timeout)
+            elif looks_behind:
+                yield bucket
+                key = key_of(bucket, stored_host)
+                if mark := (yield from _events_past(Mark.read(old_marks.get(key)), server, bucket, timeout)):
+                    marks[key] = mark.noted()
+            else:
+                yield bucket
+                since = None if everything else newest.get((bucket.name, stored_host))
+                yield from _events(server, bucket, since, timeout)
 
-    return import_items(store, server.name, items(), host, on_refusal, report=report, on_notice=on_notice)
+    try:
+        report = import_items(store, server.name, items(), host, on_refusal, report=report, on_notice=on_notice)
+    except Error:
+        # The fault may be the store's, and the first is the one to tell.
+        with suppress(Error):
+            store.note_pull(server.name, False)
+        raise
+    store.note_pull(server.name, True, marks if looks_behind else None)
+    return report
+
+
+def _events_past(
+    mark: Mark | None, server: ActivityWatch, bucket: Bucket, timeout: float
+) -> Generator[Event | Unusable, None, Mark | None]:
+    """The events from a mark on, and then all of them if there are more behind it than there were. Returns the next."""
+    if mark:
+        before = _count(server, bucket, timeout)
+        events, tally = _events(server, bucket, mark.start, timeout), Tally(mark.start)
+        # Taking the first event downloads them all.
+        first = list(itertools.islice(events, 1))
+        is_steady = before == _count(server, bucket, timeout)
+        yield from tally.counted(itertools.chain(first, events))
+        if not is_steady:
+            return mark
+        if before is None or before - tally.newer <= mark.events:
+            return tally.next_mark(mark.events + tally.newer if before is None else before)
+    tally = Tally()
+    yield from tally.counted(_events(server, bucket, None, timeout))
+    return tally.next_mark(tally.events)
+
+
+def _count(server: ActivityWatch, bucket: Bucket, timeout: float) -> int | None:
+    """None if the server does not say. If it is down, the request for the events tells that."""
+    try:
+        with server.download(f"buckets/{quote(bucket.name, safe='')}/events/count", timeout) as file:
+            return int(file.read(100))
+    except (Unavailable, ValueError):
+        return None
 
 
 def _buckets(server: ActivityWatch, timeout: float) -> list[Bucket]:

@@ -10,17 +10,18 @@ import orjson
 from everwas.activity.events import identity_of, storable
 from everwas.activity.ids import EPOCH, derived_ids
 from everwas.activity.items import UNKNOWN_HOST, Bucket, Event
-from everwas.activity.kinds import kind_of
+from everwas.activity.kinds import Kind, StoredKind, kind_of
 from everwas.client import Store, activity_types, exact_json
 
 # A type or an observer that was deleted takes the next of these ids.
 _GENERATIONS = 16
+BY_HAND = "everwas-by-hand"
 
 
 class Recorder:
     def __init__(self, store: Store, bucket: Bucket, host: str | None = None) -> None:
         """`host` names the device of a bucket whose own is unknown."""
-        self._kind = kind_of(bucket.type)
+        self._kind = _stored_kind(store, bucket.type) or kind_of(bucket.type)
         former = bucket.former or (bucket.name, bucket.host)
         if bucket.host == UNKNOWN_HOST and host:
             bucket = replace(bucket, host=storable(host))
@@ -67,9 +68,17 @@ class Recorder:
                     yield identity_of(data).encode()
 
 
+def _stored_kind(store: Store, bucket_type: str) -> Kind | None:
+    name = bucket_type.removeprefix(activity_types.OWN_TYPE_PREFIX)
+    if name == bucket_type or all(observer.resource_name != name for observer in store.activity_observers()):
+        return None
+    [fields] = [t.content["fields"] for t in store.list_entities("entity_schema") if t.content["resourceName"] == name]
+    return StoredKind(name, "", dict.fromkeys(fields, "json"))
+
+
 def add_entry(store: Store, start: datetime, end: datetime, label: str, device: str | None = None) -> str:
     """Record an entry by hand, and return what became of it. The same start and label again corrects its end."""
-    recorder = Recorder(store, Bucket("everwas-by-hand", "general.stopwatch", UNKNOWN_HOST), device)
+    recorder = Recorder(store, Bucket(BY_HAND, "general.stopwatch", UNKNOWN_HOST), device)
     # Without derived ids, so that an entry that was deleted can be made again.
     event = {"startAt": start, "endAt": end, "content": {"label": label, "running": False}}
     [recorded] = store.record_events(recorder.source, [event], correct_ends=True)

@@ -32,11 +32,14 @@ class Counts:
     skipped: int = field(default=0, compare=False)
     running: int = field(default=0, compare=False)
     """Of those left out, the ones that a privacy rule skips, and the stopwatches that still run."""
+    corrected: int = field(default=0, compare=False)
+    """Of those already there, the stopwatches that have taken a new label or an earlier end."""
 
     def note(self, outcome: str, is_hidden: bool = False) -> None:
         self.added += outcome == "added"
         self.grown += outcome == "grown"
-        self.already_there += outcome in ("already_there", "shorter")
+        self.already_there += outcome in ("already_there", "shorter", "shrunk", "relabelled")
+        self.corrected += outcome in ("shrunk", "relabelled")
         self.left_out += outcome in ("deleted", "skipped", "running")
         self.shorter += outcome == "shorter"
         self.hidden += is_hidden and outcome == "added"

@@ -19,7 +19,8 @@ def save_batch(store: Store, batch: Batch, counts: Counts, refuse: Callable[[str
     def save(items: Sequence[VersionText]) -> None:
         sent: list[Any] = [orjson.Fragment(item.json) for item in items]
         if batch.recorder:
-            for recorded in store.record_events(batch.recorder.source, sent):
+            follow_edits = batch.recorder.bucket.follows_edits
+            for recorded in store.record_events(batch.recorder.source, sent, follow_edits=follow_edits):
                 counts.note(recorded.outcome, recorded.is_hidden)
         else:
             for receipt in store.submit(sent, atomic=True, skip_deleted=True):

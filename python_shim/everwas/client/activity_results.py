@@ -11,7 +11,9 @@ from everwas.client.results import Content
 @dataclass(frozen=True, slots=True)
 class RecordedEvent:
     index: int
-    outcome: Literal["added", "grown", "shrunk", "already_there", "shorter", "deleted", "skipped", "running"]
+    outcome: Literal[
+        "added", "grown", "shrunk", "relabelled", "already_there", "shorter", "deleted", "skipped", "running"
+    ]
     is_hidden: bool
 
 

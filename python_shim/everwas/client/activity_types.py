@@ -12,6 +12,7 @@ PRESENCE_RULES = "activity-presence-rules"
 ASSIGNMENTS = "activity-assignments"
 SKIPPED_TABS = "activity-skipped-tabs"
 PRIVACY_RULES = "activity-privacy-rules"
+OWN_TYPE_PREFIX = "everwas."
 INCOGNITO = "(?incognito)"
 
 # For each of ActivityWatch's types of bucket: the resource name, the description, and the fields with their types.

@@ -34,6 +34,9 @@ class Address:
         """Surrounds each connecting."""
         return nullcontext()
 
+    def trim_log(self) -> None:
+        """Give back the disk that a large job has taken for the write-ahead log, if the server is ours."""
+
     def revive(self) -> bool:
         """Try to bring back a server that does not answer, and say whether to connect again."""
         return False

@@ -10,6 +10,7 @@ from psycopg import sql
 from everwas.client.errors import Conflict, translated
 from everwas.client.running import OWN_CONNECTION
 from everwas.embedded.install import environment_for, ready_dsn
+from everwas.embedded.log import replace_log
 from everwas.target import Target, resolve
 
 _PATIENCE_SECONDS = 10
@@ -47,7 +48,7 @@ def scrub(target: Target = None) -> bool:
         for table in [*(sql.Identifier("everwas", name) for name, _ in tables), *tracked, *samples]:
             connection.execute(sql.SQL("VACUUM FULL {}").format(table))
         if is_embedded:
-            _replace_log(connection)
+            replace_log(connection)
     return is_embedded
 
 
@@ -58,23 +59,3 @@ def _await_older_readers(connection: psycopg.Connection[Any]) -> None:
         if time.monotonic() > deadline:
             raise Conflict(f"What was deleted is still visible to {', '.join(readers)}; end that, and scrub again.")
         time.sleep(0.1)
-
-
-def _replace_log(connection: psycopg.Connection[Any]) -> None:
-    """The server keeps old segments, bytes and all, to write over later. So it is taken past all of them."""
-    connection.execute("ALTER SYSTEM SET wal_recycle = off")
-    try:
-        connection.execute("SELECT pg_reload_conf()")
-        connection.execute("CHECKPOINT")
-        [(last,)] = connection.execute("SELECT max(name) FROM pg_ls_waldir() WHERE length(name) = 24")
-        current = ""
-        while current <= last:
-            # A segment is switched only once it holds something.
-            connection.execute("SELECT pg_switch_wal()")
-            [(current,)] = connection.execute("SELECT pg_walfile_name(pg_logical_emit_message(false, 'everwas', ''))")
-        connection.execute("CHECKPOINT")
-        if connection.execute("SELECT FROM pg_ls_waldir() WHERE length(name) = 24 AND name <= %s", [last]).rowcount:
-            raise Conflict("The old write-ahead log is held by a replication slot or wal_keep_size; remove that.")
-    finally:
-        connection.execute("ALTER SYSTEM RESET wal_recycle")
-        connection.execute("SELECT pg_reload_conf()")

@@ -20,6 +20,7 @@ from psycopg import pq
 from everwas.client.errors import Unavailable
 from everwas.client.running import Address
 from everwas.embedded.environment import without_server_settings
+from everwas.embedded.log import trim_log
 from everwas.embedded.places import locked, run_as, server_user
 from everwas.embedded.process import end, find_postmaster, remove_if_misleading
 from everwas.embedded.programs import find_programs
@@ -31,6 +32,8 @@ _SETTINGS = """
 listen_addresses = ''
 shared_buffers = 256MB
 max_wal_size = 2GB
+# So that a checkpoint gives the space back.
+wal_recycle = off
 # Errors and their statements can quote content, which would outlive its deletion in the log.
 log_min_messages = log
 log_min_error_statement = panic
@@ -162,6 +165,10 @@ class EmbeddedAddress(Address):
 
     def environment(self) -> AbstractContextManager[None]:
         return without_server_settings()
+
+    def trim_log(self) -> None:
+        with self.environment():
+            trim_log(self.dsn)
 
     def revive(self) -> bool:
         server = Server(self.folder)

@@ -30,6 +30,7 @@ _EVERY_SECONDS = 300
 _FLAGS = {"bucket": "--bucket", "bucket_type": "--type", "host": "--host"}
 _NOTES = {
     "shorter": "Of those already there, copies shorter than what is stored",
+    "corrected": "Of those already there, stopwatches that were edited in ActivityWatch, and are corrected",
     "hidden": "Of those added, hidden by a privacy rule",
     "skipped": "Of those left out, skipped by a privacy rule",
     "running": "Of those left out, stopwatches that still run",
@@ -143,15 +144,16 @@ def _follow(
             report = ImportReport()
             try:
                 with connect(target) as store:
-                    pulling(store, everything=everything, report=report)
+                    pulling(store, everything=everything, report=report, looks_behind=True)
                 everything, trouble = False, None
             except (Error, psycopg.Error) as error:
                 if trouble != (trouble := error.detail if isinstance(error, Error) else f"{cause_of(error)}."):
                     complain(f"{trouble} Trying again every {every:g} seconds.")
             if as_json:
                 _print_report(report, as_json)
-            elif report.total.added or report.total.grown:
-                print(f"{datetime.now():%Y-%m-%d %H:%M:%S}  {report.total.added} added, {report.total.grown} grown")
+            elif (total := report.total).added or total.grown or total.corrected:
+                corrected = f", {total.corrected} corrected" if total.corrected else ""
+                print(f"{datetime.now():%Y-%m-%d %H:%M:%S}  {total.added} added, {total.grown} grown{corrected}")
             sys.stdout.flush()
             time.sleep(every)
     raise typer.Exit

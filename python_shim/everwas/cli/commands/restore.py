@@ -33,5 +33,6 @@ def restore(
         with working("Restoring") as say:
             counts = store.restore(lines(say))
         refresh_reports(store)
+        store.trim_log()
     sentence = "Restored {version} versions, {deletion} deletions and {retirement} retirements.".format(**counts)
     print_result(counts, as_json, sentence)

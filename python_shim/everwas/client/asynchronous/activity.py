@@ -1,6 +1,6 @@
 """The functions of the application for personal activity."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import AsyncGenerator, Iterable, Mapping
 from dataclasses import replace
 from datetime import time
 from typing import Any
@@ -27,6 +27,7 @@ from everwas.client.calls import (
     paged,
     procedure,
     scalar,
+    void,
 )
 from everwas.client.context import current as current_context
 from everwas.client.submission import json_items
@@ -50,6 +51,25 @@ class AsyncActivity(AsyncRunner):
         return await self._run(
             many("matching_buckets", BucketName, bucket=bucket, host=host, resource_name=resource_name)
         )
+
+    def export_events(
+        self, from_at: Moment | None = None, to_at: Moment | None = None, device: str | None = None
+    ) -> AsyncGenerator[str, None]:
+        """Yield the current events as ActivityWatch's export, in lines without their line ends."""
+        query = "SELECT * FROM everwas.export_events(%s::timestamptz, %s::timestamptz, %s::text)"
+        return self._streamed(query, [moment(from_at), moment(to_at), device], 200)
+
+    async def pull_start(self, server: str) -> dict[str, Any]:
+        """Where a pull goes on: each bucket's newest start, and the marks that `note_pull` last got."""
+        return await self._run(scalar("pull_start", server=server))
+
+    async def note_pull(self, server: str, has_worked: bool, marks: Mapping[str, Any] | None = None) -> None:
+        """Note for `activity_status` how a pull has ended."""
+        await self._write(void("note_pull", server=server, has_worked=has_worked, marks=json_text(marks)))
+
+    async def activity_status(self) -> dict[str, Any]:
+        """Each device's newest event, the size of the store's tables, and how the last pull ended."""
+        return await self._run(scalar("activity_status"))
 
     async def activity_observers(self) -> list[ActivityObserver]:
         """Each bucket that the store knows, by device."""

@@ -1,13 +1,14 @@
 """Running calls on a store's connections."""
 
 import copy
-from collections.abc import AsyncIterator
-from contextlib import asynccontextmanager, nullcontext
+from collections.abc import AsyncGenerator, AsyncIterator
+from contextlib import AsyncExitStack, asynccontextmanager, nullcontext
 from dataclasses import replace
-from typing import Any, Self, cast
+from typing import Any, LiteralString, Self, cast
+from uuid import uuid4
 
-from psycopg import AsyncConnection, AsyncCursor, DatabaseError
-from psycopg.rows import tuple_row
+from psycopg import AsyncConnection, AsyncCursor, AsyncServerCursor, DatabaseError
+from psycopg.rows import scalar_row, tuple_row
 
 from everwas.client import adapters, context, store_format
 from everwas.client.asynchronous.connections import AsyncFramework, source_of, turn_on
@@ -89,6 +90,35 @@ class AsyncRunner:
                 if is_in_pipeline(connection):
                     raise Invalid("This streams its rows, which a connection cannot do inside a pipeline.")
                 yield connection
+
+    async def _streamed(self, query: LiteralString, arguments: list[Any], at_once: int) -> AsyncGenerator[str, None]:
+        """The texts that a query gives, from one snapshot."""
+        async with self._job() as connection:
+
+            @asynccontextmanager
+            async def step() -> AsyncIterator[None]:
+                """Others may write between the steps, and an export that fails or is abandoned must not undo that."""
+                async with turn_on(connection), connection.transaction() if self._source.is_lent else nullcontext():
+                    yield
+
+            opened = AsyncExitStack()
+            try:
+                async with turn_on(connection):
+                    await opened.enter_async_context(connection.transaction())
+                cursor = AsyncServerCursor(connection, f"everwas_{uuid4().hex}", row_factory=scalar_row)
+                await opened.enter_async_context(cursor)
+                async with step():
+                    await cursor.execute(query, arguments)
+                while True:
+                    async with step():
+                        lines = await cursor.fetchmany(at_once)
+                    if not lines:
+                        return
+                    for line in lines:
+                        yield line
+            finally:
+                async with turn_on(connection):
+                    await opened.aclose()
 
     @asynccontextmanager
     async def _guarded(self, connection: AsyncConnection[Any], call: Call[Any]) -> AsyncIterator[None]:

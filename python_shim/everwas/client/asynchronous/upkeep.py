@@ -1,21 +1,18 @@
 """Maintenance."""
 
-from collections.abc import AsyncGenerator, AsyncIterable, AsyncIterator, Iterable, Mapping
-from contextlib import AsyncExitStack, asynccontextmanager, nullcontext
+from collections.abc import AsyncGenerator, AsyncIterable, Iterable, Mapping
 from dataclasses import replace
 from typing import Any, Literal
-from uuid import uuid4
 
-from psycopg import AsyncCursor, AsyncServerCursor
-from psycopg.rows import scalar_row
+from psycopg import AsyncCursor
 
-from everwas.client.asynchronous.connections import turn_on
+from everwas.client.asynchronous.connections import AsyncOwned, turn_on
 from everwas.client.asynchronous.runner import AsyncRunner
 from everwas.client.calls import Call, Id, Moment, OnNotice, filters, many, moment, procedure, scalar, statement, void
 from everwas.client.context import current as current_context
 from everwas.client.errors import translated
 from everwas.client.results import Fault, Forgotten, Writer
-from everwas.client.twins import async_each
+from everwas.client.twins import async_call, async_each
 
 
 class AsyncUpkeep(AsyncRunner):
@@ -110,35 +107,10 @@ class AsyncUpkeep(AsyncRunner):
         )
         return await self._run(replace(call, on_notice=on_notice))
 
-    async def export(self) -> AsyncGenerator[str, None]:
+    def export(self) -> AsyncGenerator[str, None]:
         """Yield the whole store, from one snapshot, as lines of JSON without their line ends."""
-        async with self._job() as connection:
-
-            @asynccontextmanager
-            async def step() -> AsyncIterator[None]:
-                """Others may write between the steps, and an export that fails or is abandoned must not undo that."""
-                async with turn_on(connection), connection.transaction() if self._source.is_lent else nullcontext():
-                    yield
-
-            opened = AsyncExitStack()
-            try:
-                async with turn_on(connection):
-                    await opened.enter_async_context(connection.transaction())
-                cursor = AsyncServerCursor(connection, f"everwas_{uuid4().hex}", row_factory=scalar_row)
-                await opened.enter_async_context(cursor)
-                async with step():
-                    await cursor.execute("SELECT record::text FROM everwas.export() record")
-                while True:
-                    async with step():
-                        # A record can be ten mebibytes.
-                        lines = await cursor.fetchmany(25)
-                    if not lines:
-                        return
-                    for line in lines:
-                        yield line
-            finally:
-                async with turn_on(connection):
-                    await opened.aclose()
+        # A record can be ten mebibytes.
+        return self._streamed("SELECT record::text FROM everwas.export() record", [], 25)
 
     async def restore(self, lines: Iterable[str] | AsyncIterable[str]) -> dict[str, int]:
         """Load an export into an empty store, all or nothing, and return its counts."""
@@ -156,6 +128,11 @@ class AsyncUpkeep(AsyncRunner):
                 counts = restore.decode(await self._fetch(connection, restore))
                 await cursor.execute("DROP TABLE pg_temp.everwas_restored_lines", prepare=False)
                 return counts
+
+    async def trim_log(self) -> None:
+        """After a large job, shrink an embedded store's write-ahead log. On any other server this does nothing."""
+        if isinstance(self._source, AsyncOwned):
+            await async_call((await self._source.address()).trim_log)
 
     async def require_autocommit(self) -> None:
         """Refuse a connection on which a long job, such as an import, could not commit as it goes."""

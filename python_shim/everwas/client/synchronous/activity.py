@@ -1,7 +1,7 @@
 # Generated from ../asynchronous by `make generate`; do not edit.
 """The functions of the application for personal activity."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Generator, Iterable, Mapping
 from dataclasses import replace
 from datetime import time
 from typing import Any
@@ -26,6 +26,7 @@ from everwas.client.calls import (
     paged,
     procedure,
     scalar,
+    void,
 )
 from everwas.client.context import current as current_context
 from everwas.client.submission import json_items
@@ -49,6 +50,25 @@ class Activity(Runner):
     def matching_buckets(self, bucket: str, host: str, resource_name: str) -> list[BucketName]:
         """The names under which the store may have, or have had, the events of this bucket."""
         return self._run(many("matching_buckets", BucketName, bucket=bucket, host=host, resource_name=resource_name))
+
+    def export_events(
+        self, from_at: Moment | None = None, to_at: Moment | None = None, device: str | None = None
+    ) -> Generator[str, None, None]:
+        """Yield the current events as ActivityWatch's export, in lines without their line ends."""
+        query = "SELECT * FROM everwas.export_events(%s::timestamptz, %s::timestamptz, %s::text)"
+        return self._streamed(query, [moment(from_at), moment(to_at), device], 200)
+
+    def pull_start(self, server: str) -> dict[str, Any]:
+        """Where a pull goes on: each bucket's newest start, and the marks that `note_pull` last got."""
+        return self._run(scalar("pull_start", server=server))
+
+    def note_pull(self, server: str, has_worked: bool, marks: Mapping[str, Any] | None = None) -> None:
+        """Note for `activity_status` how a pull has ended."""
+        self._write(void("note_pull", server=server, has_worked=has_worked, marks=json_text(marks)))
+
+    def activity_status(self) -> dict[str, Any]:
+        """Each device's newest event, the size of the store's tables, and how the last pull ended."""
+        return self._run(scalar("activity_status"))
 
     def activity_observers(self) -> list[ActivityObserver]:
         """Each bucket that the store knows, by device."""

@@ -2,13 +2,14 @@
 """Running calls on a store's connections."""
 
 import copy
-from collections.abc import Iterator
-from contextlib import contextmanager, nullcontext
+from collections.abc import Generator, Iterator
+from contextlib import ExitStack, contextmanager, nullcontext
 from dataclasses import replace
-from typing import Any, Self, cast
+from typing import Any, LiteralString, Self, cast
+from uuid import uuid4
 
-from psycopg import Connection, Cursor, DatabaseError
-from psycopg.rows import tuple_row
+from psycopg import Connection, Cursor, DatabaseError, ServerCursor
+from psycopg.rows import scalar_row, tuple_row
 
 from everwas.client import adapters, context, store_format
 from everwas.client.calls import Call, Row, T, statement
@@ -90,6 +91,35 @@ class Runner:
                 if is_in_pipeline(connection):
                     raise Invalid("This streams its rows, which a connection cannot do inside a pipeline.")
                 yield connection
+
+    def _streamed(self, query: LiteralString, arguments: list[Any], at_once: int) -> Generator[str, None, None]:
+        """The texts that a query gives, from one snapshot."""
+        with self._job() as connection:
+
+            @contextmanager
+            def step() -> Iterator[None]:
+                """Others may write between the steps, and an export that fails or is abandoned must not undo that."""
+                with turn_on(connection), connection.transaction() if self._source.is_lent else nullcontext():
+                    yield
+
+            opened = ExitStack()
+            try:
+                with turn_on(connection):
+                    opened.enter_context(connection.transaction())
+                cursor = ServerCursor(connection, f"everwas_{uuid4().hex}", row_factory=scalar_row)
+                opened.enter_context(cursor)
+                with step():
+                    cursor.execute(query, arguments)
+                while True:
+                    with step():
+                        lines = cursor.fetchmany(at_once)
+                    if not lines:
+                        return
+                    for line in lines:
+                        yield line
+            finally:
+                with turn_on(connection):
+                    opened.close()
 
     @contextmanager
     def _guarded(self, connection: Connection[Any], call: Call[Any]) -> Iterator[None]:

@@ -1,22 +1,19 @@
 # Generated from ../asynchronous by `make generate`; do not edit.
 """Maintenance."""
 
-from collections.abc import Generator, Iterable, Iterator, Mapping
-from contextlib import ExitStack, contextmanager, nullcontext
+from collections.abc import Generator, Iterable, Mapping
 from dataclasses import replace
 from typing import Any, Literal
-from uuid import uuid4
 
-from psycopg import Cursor, ServerCursor
-from psycopg.rows import scalar_row
+from psycopg import Cursor
 
 from everwas.client.calls import Call, Id, Moment, OnNotice, filters, many, moment, procedure, scalar, statement, void
 from everwas.client.context import current as current_context
 from everwas.client.errors import translated
 from everwas.client.results import Fault, Forgotten, Writer
-from everwas.client.synchronous.connections import turn_on
+from everwas.client.synchronous.connections import Owned, turn_on
 from everwas.client.synchronous.runner import Runner
-from everwas.client.twins import each
+from everwas.client.twins import call, each
 
 
 class Upkeep(Runner):
@@ -113,33 +110,8 @@ class Upkeep(Runner):
 
     def export(self) -> Generator[str, None, None]:
         """Yield the whole store, from one snapshot, as lines of JSON without their line ends."""
-        with self._job() as connection:
-
-            @contextmanager
-            def step() -> Iterator[None]:
-                """Others may write between the steps, and an export that fails or is abandoned must not undo that."""
-                with turn_on(connection), connection.transaction() if self._source.is_lent else nullcontext():
-                    yield
-
-            opened = ExitStack()
-            try:
-                with turn_on(connection):
-                    opened.enter_context(connection.transaction())
-                cursor = ServerCursor(connection, f"everwas_{uuid4().hex}", row_factory=scalar_row)
-                opened.enter_context(cursor)
-                with step():
-                    cursor.execute("SELECT record::text FROM everwas.export() record")
-                while True:
-                    with step():
-                        # A record can be ten mebibytes.
-                        lines = cursor.fetchmany(25)
-                    if not lines:
-                        return
-                    for line in lines:
-                        yield line
-            finally:
-                with turn_on(connection):
-                    opened.close()
+        # A record can be ten mebibytes.
+        return self._streamed("SELECT record::text FROM everwas.export() record", [], 25)
 
     def restore(self, lines: Iterable[str]) -> dict[str, int]:
         """Load an export into an empty store, all or nothing, and return its counts."""
@@ -157,6 +129,11 @@ class Upkeep(Runner):
                 counts = restore.decode(self._fetch(connection, restore))
                 cursor.execute("DROP TABLE pg_temp.everwas_restored_lines", prepare=False)
                 return counts
+
+    def trim_log(self) -> None:
+        """After a large job, shrink an embedded store's write-ahead log. On any other server this does nothing."""
+        if isinstance(self._source, Owned):
+            call(self._source.address().trim_log)
 
     def require_autocommit(self) -> None:
         """Refuse a connection on which a long job, such as an import, could not commit as it goes."""
