@@ -17996,6 +17996,8 @@ BEGIN
             SELECT e.current_version_id::text
             FROM unnest(ruling_types()) name, entities_of_type((SELECT t.entity_id FROM everwas.entities t WHERE t.resource_name = name), '00000000-0000-0000-0000-000000000000'::uuid) e
             UNION ALL
+            SELECT 'by blanks' WHERE is_hidden_by_blanks('app-windows')
+            UNION ALL
             SELECT concat_ws(',', o.observer_id, o.resource_name, o.first_at) FROM typed_observers() o
             WHERE o.resource_name IN ('app-windows', 'afk-status',
                                       'browser-tabs')

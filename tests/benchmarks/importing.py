@@ -1,12 +1,31 @@
-"""The whole import command, beside `submit`."""
+"""The whole import command, beside `submit`, and what an import leaves in an embedded folder."""
 
 import tempfile
 from pathlib import Path
 
+from everwas.embedded.server import Server
 from tests.benchmarks import workload
-from tests.benchmarks.measure import command, load, new_store, print_rates
+from tests.benchmarks.measure import SCALE, command, load, new_store, print_rates
+from tests.support.data import json_lines
 
-VERSIONS, ROUNDS = 150_000, 9
+VERSIONS, ROUNDS = int(150_000 * SCALE), 9
+# As many as the made-up year of the benchmark for activity has.
+EVENTS_OF_A_YEAR = int(457_634 * SCALE)
+
+
+def embedded_folder(folder):
+    store, events = folder / "store", folder / "year.json"
+    workload.write_activitywatch(events, EVENTS_OF_A_YEAR)
+    try:
+        command(store, "import", events)
+        [status] = json_lines(store, "status")
+    finally:
+        Server(store).stop("immediate")
+    whole, tables = status["folderBytes"] / 10**6, status["bytes"] / 10**6
+    print(
+        f"After importing {EVENTS_OF_A_YEAR:,} events, the embedded folder takes {whole:,.0f} MB: "
+        f"its tables and {whole - tables:,.0f} MB"
+    )
 
 
 def run(cluster):
@@ -30,3 +49,4 @@ def run(cluster):
                 rates["submit"].append(VERSIONS / load(connection, 0, VERSIONS))
             rates["import, ActivityWatch"].append(VERSIONS / imported(events))
         print_rates(rates, dict.fromkeys(list(rates)[1:], "submit"))
+        embedded_folder(Path(folder))

@@ -14,6 +14,7 @@ from psycopg.conninfo import conninfo_to_dict
 import everwas
 from everwas.embedded import programs
 from everwas.embedded.server import Server
+from tests.support.activitywatch import bucket, event, export
 from tests.support.cluster import EVERWAS, connect, value
 from tests.support.data import everwas_command, json_lines, thing
 
@@ -203,3 +204,21 @@ def test_programs_without_btree_gist_are_passed_over(cluster, monkeypatch):
         monkeypatch.setenv("PATH", "")
         monkeypatch.setattr(programs, "_installed", functools.partial(programs._installed, Path(root)))
         assert programs.find_programs() == places[1] / "bin"
+
+
+@pytest.mark.parametrize("recycles", ["off", "on"])
+def test_an_import_gives_back_the_space_of_the_log(tmp_path, file, recycles):
+    """The folders of earlier releases keep old segments to write over."""
+    folder = tmp_path / "store"
+    try:
+        with everwas.connect(folder) as store, connect(Server(folder).dsn()) as db:
+            db.execute(f"ALTER SYSTEM SET wal_recycle = {recycles}")
+            db.execute("SELECT pg_reload_conf()")
+            db.execute("SELECT pg_logical_emit_message(true, 'x', repeat('x', 1 << 24)) FROM generate_series(1, 8)")
+            [before] = json_lines(folder, "status")
+            everwas.import_file(store, file(export(bucket([event(0, app="a")]))))
+        [after] = json_lines(folder, "status")
+    finally:
+        Server(folder).stop()
+    assert after["folderBytes"] - after["bytes"] < 100e6 < 150e6 < before["folderBytes"] - before["bytes"]
+    assert after["place"] == str(folder)

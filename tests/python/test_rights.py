@@ -40,6 +40,9 @@ READER = {
     "activity_unwatched_days",
     "search_activity",
     "activity_entries",
+    "activity_status",
+    "export_events",
+    "pull_start",
     "activity_timesheet",
     "export_categories",
     "preview_assignment",
@@ -51,6 +54,8 @@ READER = {
 }
 WRITER = READER | {
     "record_events",
+    "note_pull",
+    "remove_privacy_rule",
     "rename_device",
     "add_category",
     "set_categories",

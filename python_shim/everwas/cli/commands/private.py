@@ -31,16 +31,18 @@ def _pattern(given: str | None, incognito: bool) -> str:
 @private.command("add", cls=o.CommandWithoutRepeats)
 def add_rule(
     context: typer.Context,
-    given: Pattern = None,
+    pattern: Pattern = None,
     incognito: Incognito = False,
-    skip: Annotated[bool, typer.Option("--skip", help="Keep nothing of such events, not even their time.")] = False,
+    skip: Annotated[
+        bool, typer.Option("--skip", help="Keep nothing of such events, and only the times of a tab.")
+    ] = False,
     dry_run: DryRun = False,
     yes: Yes = False,
     time_zone: o.TimeZone = None,
     as_json: o.AsJson = False,
 ) -> None:
     """Hide the text of events that match, in the past and from now on."""
-    pattern = _pattern(given, incognito)
+    pattern = _pattern(pattern, incognito)
     action, fate = (
         ("skip", "deleted") if skip else ("hide", "stripped of their text, and of any category that rests on it")
     )
@@ -75,10 +77,10 @@ def list_rules(context: typer.Context, as_json: o.AsJson = False) -> None:
 
 @private.command("remove", cls=o.CommandWithoutRepeats)
 def remove_rule(
-    context: typer.Context, given: Pattern = None, incognito: Incognito = False, as_json: o.AsJson = False
+    context: typer.Context, pattern: Pattern = None, incognito: Incognito = False, as_json: o.AsJson = False
 ) -> None:
     """Remove a rule. What it has removed stays gone."""
-    pattern = _pattern(given, incognito)
+    pattern = _pattern(pattern, incognito)
     with writing(context.obj) as store:
         removed = store.remove_privacy_rule(pattern)
     print_result({"rulesRemoved": removed}, as_json, "Removed the rule.")
