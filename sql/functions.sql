@@ -535,6 +535,8 @@ DECLARE
         WHEN 'name_is_shared' THEN '{"status": 409, "rule": null, "constraint": null, "subject": null, "detail": "Two columns have had the name %1$s, and retiring it would take both; call untrack_table, retire the names that should go, and call track_table again."}'
         WHEN 'column_remains' THEN '{"status": 409, "rule": null, "constraint": null, "subject": null, "detail": "The table %1$s still has the values of %2$s, which are now left out of its history; drop or clear them there."}'
         WHEN 'row_was_skipped' THEN '{"status": 409, "rule": null, "constraint": null, "subject": null, "detail": "A statement on %1$s did not reach every row, so nothing was changed; a trigger skipped a row, or the table was written with its triggers off, which track_table mends."}'
+        WHEN 'row_would_be_lost' THEN '{"status": 409, "rule": null, "constraint": null, "subject": null, "detail": "Deleting one row would also delete a row of %1$s that must stay, so nothing was changed; make that row refer to another, or delete it first."}'
+        WHEN 'version_of_other_key' THEN '{"status": 409, "rule": null, "constraint": null, "subject": null, "detail": "The version''s primary key does not belong to its entity any more, so nothing was changed; write its values to %1$s with SQL."}'
     END;
 BEGIN
     RETURN jsonb_strip_nulls(v_problem || jsonb_build_object(
@@ -7249,6 +7251,20 @@ LANGUAGE sql STABLE AS $body$
 SELECT k.entity_id FROM everwas.row_keys k WHERE k.schema_id = type_id AND k.key = stored COLLATE "C" OFFSET 0
 $body$;
 
+-- The stored key that a version's content has.
+CREATE FUNCTION everwas_internal.key_of_version(
+    kept everwas.table_types,
+    schema_version_id uuid,
+    content jsonb
+) RETURNS SETOF text
+LANGUAGE sql STABLE AS $body$
+SELECT stored_key(k.key) FROM (
+    SELECT jsonb_agg(c.named -> field_of(f.name) ORDER BY f.no)::text
+    FROM (SELECT CASE kept.renamed WHEN '{}' THEN content ELSE
+              in_todays_names(content, (SELECT * FROM renames_of(schema_version_id))) END OFFSET 0) c (named),
+         unnest(kept.key_columns) WITH ORDINALITY f (name, no)) k (key)
+$body$;
+
 -- Under a snapshot that misses another writer of one of these keys, the conflict is a serialization failure.
 CREATE OR REPLACE FUNCTION everwas_internal.write_keys(
     schema_id uuid,
@@ -7278,19 +7294,14 @@ LANGUAGE plpgsql STABLE SECURITY INVOKER
 SET enable_seqscan = on
 AS $body$
 #variable_conflict use_variable
-DECLARE
-    v_fields constant text[] := ARRAY(SELECT field_of(c) FROM unnest(kept.key_columns) c);
 BEGIN
     RETURN QUERY
     WITH actual AS (
         SELECT k.key, k.entity_id FROM everwas.row_keys k WHERE k.schema_id = kept.schema_id
     ), derived AS (
-        SELECT e.entity_id, e.current_ordinal > 0 AS is_live, stored_key((
-            SELECT jsonb_agg(c.content -> f.name ORDER BY f.no) FROM unnest(v_fields) WITH ORDINALITY f (name, no)
-        )::text) COLLATE "C" AS key
-        FROM entities_of_type(kept.schema_id, '00000000-0000-0000-0000-000000000000'::uuid) e, version_by_id(e.current_version_id) v, LATERAL (
-            SELECT CASE kept.renamed WHEN '{}' THEN v.content ELSE
-                in_todays_names(v.content, (SELECT * FROM renames_of(v.schema_version_id))) END OFFSET 0) c (content)
+        SELECT e.entity_id, e.current_ordinal > 0 AS is_live, k COLLATE "C" AS key
+        FROM entities_of_type(kept.schema_id, '00000000-0000-0000-0000-000000000000'::uuid) e, version_by_id(e.current_version_id) v,
+             key_of_version(kept, v.schema_version_id, v.content) k
         OFFSET 0
     ), held AS (
         SELECT d.*, ARRAY(SELECT k.key FROM everwas.row_keys k WHERE k.entity_id = d.entity_id) AS has FROM derived d
@@ -10958,6 +10969,7 @@ BEGIN
         IF everwas_internal.is_overtaken(plan) THEN
             RAISE serialization_failure;
         END IF;
+        PERFORM everwas_internal.require_no_lost_row(plan);
     EXCEPTION WHEN OTHERS THEN
         IF everwas_internal.is_overtaken(plan) THEN
             RETURN false;
@@ -11051,6 +11063,36 @@ BEGIN
         RAISE insufficient_privilege USING MESSAGE = format('A policy on %s hides a row that must change.', v_tracked);
     END IF;
     PERFORM raise_problem(problem('row_was_skipped', v_tracked::text));
+END;
+END
+$body$;
+
+-- A cascade must not delete a row that the result calls left or reverted.
+CREATE OR REPLACE FUNCTION everwas_internal.require_no_lost_row(
+    plan undoing[]
+) RETURNS void
+LANGUAGE plpgsql VOLATILE SECURITY DEFINER
+SET search_path = everwas_internal, pg_catalog, pg_temp
+SET timezone = 'UTC'
+SET datestyle = 'ISO, YMD'
+SET standard_conforming_strings = on
+SET plan_cache_mode = force_generic_plan
+SET enable_seqscan = off
+SET enable_bitmapscan = off
+SET max_parallel_workers_per_gather = 0
+SET jit = off
+SET work_mem = '32MB'
+AS $body$
+#variable_conflict use_variable
+BEGIN
+PERFORM check_rights('everwas_internal.require_no_lost_row(undoing[])');
+BEGIN
+    PERFORM raise_problem(problem('row_would_be_lost', u.tracked::text)
+                          || jsonb_build_object('entityId', u.entity_id))
+    FROM unnest(plan) u, entity_by_id(u.entity_id) e
+    WHERE u.tracked IS NOT NULL AND (u.outcome = 'left' OR NOT u.archives)
+      AND e.current_ordinal < 0 AND e.current_version_id <> u.current_id
+      AND (SELECT status_of(v.xmin) = 'in progress' FROM everwas.versions v WHERE v.version_id = e.current_version_id);
 END;
 END
 $body$;
@@ -11251,6 +11293,13 @@ AS $body$
 BEGIN
 PERFORM check_rights('everwas_internal.statements_for(undoing[], boolean)');
 BEGIN
+    -- While a type had no table, an entity may have changed its key or lost it. That key's row is another entity's.
+    PERFORM raise_problem(problem('version_of_other_key', u.tracked::text)
+                          || jsonb_build_object('entityId', u.entity_id))
+    FROM unnest(plan) u, entity_by_id(u.entity_id) e, table_type(e.schema_id) t, version_by_id(u.wanted_id) w,
+         key_of_version(t, w.schema_version_id, w.content) k
+    WHERE u.is_needed AND u.tracked IS NOT NULL AND NOT u.archives
+      AND u.entity_id IS DISTINCT FROM (SELECT * FROM entity_of_key(e.schema_id, k));
     RETURN ARRAY(
         SELECT ROW(CASE g.verb WHEN 'SAVE' THEN 'SELECT everwas_internal.save_undoing($2)'
                                ELSE table_statement(g.verb, g.tracked, g.schema_version_id) END, CASE WHEN g.tracked IS NOT NULL THEN row_inputs(g.tracked, g.version_ids) END, g.steps)::undoing_statement
@@ -11364,7 +11413,12 @@ BEGIN
         v_plan := plan_undoing(context_containing);
         v_items := undoing_items(v_plan);
         IF v_items IS NOT NULL THEN
-            SELECT * INTO v_fault FROM first_faults((settled_judgement(v_items, NULL, false)).faults) LIMIT 1;
+            -- A deleted row is still missing here, even if the plan brings it back.
+            SELECT * INTO v_fault FROM first_faults(ARRAY(
+                SELECT f FROM unnest((settled_judgement(v_items, NULL, false)).faults) f
+                WHERE f.kind <> 'archived_target' OR f.subject NOT IN (
+                    SELECT u.entity_id::text FROM unnest(v_plan) u
+                    WHERE u.tracked IS NOT NULL AND u.is_needed AND NOT u.archives))) LIMIT 1;
             PERFORM raise_problem(entity_problem(v_fault, v_items[v_fault.item_no])) WHERE FOUND;
         END IF;
         RETURN v_plan;
@@ -11403,7 +11457,7 @@ BEGIN
     RETURN ARRAY(
         SELECT ROW(e.entity_id, CASE WHEN j.is_left THEN 'left' WHEN s.first_ordinal = 1 THEN 'archived' ELSE 'reverted' END, e.current_version_id, w.version_id, j.archives, NOT j.is_left AND CASE
                 WHEN j.archives OR e.current_ordinal < 0 THEN j.archives <> (e.current_ordinal < 0)
-                ELSE (SELECT (c.schema_version_id, c.content) <> (w.schema_version_id, w.content)
+                ELSE (SELECT c.schema_version_id <> w.schema_version_id OR is_other_content(c.content, w.content)
                       FROM version_by_id(e.current_version_id) c) END, (v_tables ->> e.schema_id::text)::oid, CASE WHEN j.archives THEN s.first_seq ELSE s.last_seq END)::undoing
         FROM (SELECT v.entity_id, min(v.ordinal) AS first_ordinal, count(*) AS versions,
                      min(v.seq) AS first_seq, max(v.seq) AS last_seq
@@ -12503,6 +12557,9 @@ VALUES
      'everwas_admin', false,
      'revert_entity undo'),
     ('require_reached', to_regprocedure('everwas_internal.require_reached(undoing[], bigint, boolean)'),
+     'everwas_admin', true,
+     'revert_entity undo'),
+    ('require_no_lost_row', to_regprocedure('everwas_internal.require_no_lost_row(undoing[])'),
      'everwas_admin', true,
      'revert_entity undo'),
     ('is_overtaken', to_regprocedure('everwas_internal.is_overtaken(undoing[])'),

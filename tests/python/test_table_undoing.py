@@ -131,3 +131,43 @@ def test_a_row_that_a_trigger_keeps_is_not_reported_as_archived(policies):
     with refused(409, says="a trigger skipped a row"):
         call(policies, "undo", JOB)
     assert value(policies, "SELECT count(*) FROM policies") == 3
+
+
+def test_a_number_gets_its_spelling_back(policies):
+    by_mistake(policies, "UPDATE policies SET premium = 10.00 WHERE id = 1")
+    call(policies, "undo", JOB)
+    assert value(policies, "SELECT premium::text FROM policies WHERE id = 1") == "10"
+
+
+def test_no_cascade_deletes_a_row_that_undo_leaves(policies):
+    db = policies
+    db.execute(
+        "CREATE TABLE claims (id integer PRIMARY KEY, policy integer REFERENCES policies ON DELETE CASCADE, n int)"
+    )
+    one(db, "track_table", "claims")
+    by_mistake(db, "INSERT INTO policies VALUES (3); INSERT INTO claims VALUES (1, 3, 0)")
+    db.execute("UPDATE claims SET n = 1")
+    with refused(409, says="a row of public.claims that must stay") as problem:
+        call(db, "undo", JOB)
+    assert (problem["entityId"], rows_of(db, "claims")) == (str(entity(db, 1, "claims")), [(1, 3, 1)])
+    with db.transaction():
+        db.execute("DELETE FROM claims")
+        assert dict(call(db, "undo", JOB)) == {entity(db, 3): "archived", entity(db, 1, "claims"): "left"}
+
+
+def test_a_version_with_another_rows_key_is_not_reverted(policies):
+    [first] = versions(policies, 1)
+    policies.execute("SELECT everwas.untrack_table('policies'); UPDATE policies SET id = 3 WHERE id = 1")
+    one(policies, "update_entity", first.version_id, first.content | {"_id": 3})
+    policies.execute("SELECT everwas.track_table('policies'); INSERT INTO policies VALUES (1, 'Cy', 30)")
+    with refused(409, says="does not belong to its entity"):
+        one(policies, "revert_entity", first.version_id)
+
+
+def test_a_dry_run_counts_on_a_restrained_row_that_comes_back(policies):
+    db, reference = policies, {"type": "reference", "onDelete": "restrict", "required": True, "nullable": False}
+    one(db, "define_type", "claims", {"of": reference})
+    claim = one(db, "create_entity", "claims", {"of": str(versions(db, 1)[0].version_id)})
+    by_mistake(db, f"SELECT everwas.archive_entity('{claim.entity_id}'); DELETE FROM policies WHERE id = 1")
+    expected = {entity(db, 1): "reverted", claim.entity_id: "reverted"}
+    assert dict(call(db, "undo", JOB, True)) == dict(call(db, "undo", JOB)) == expected

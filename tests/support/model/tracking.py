@@ -50,13 +50,11 @@ def revert_row(model, head, wanted):
     key = values["id"]
     if not wanted:
         return write_rows(model, name, {key: None})
+    if model.row_keys[head["entityId"]] != key:
+        raise Rejected(409)
     known = model.in_todays_names(wanted, model.fields_of(wanted))
     written = {column: values.get(column) for column in saved_columns(model, table) if column in known} | {"id": key}
-    if not model.is_archived(head["entityId"]):
-        return write_rows(model, name, {key: table.rows[key] | written})
-    if key in table.rows:
-        raise Rejected("23505")
-    return write_rows(model, name, {key: with_defaults(table, written)})
+    return write_rows(model, name, {key: with_defaults(table, table.rows.get(key, {}) | written)})
 
 
 def with_defaults(table, values):

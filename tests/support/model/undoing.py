@@ -73,10 +73,14 @@ def undo(model, context_containing, dry_run=False):
         first = theirs.index(True)
         is_left = not all(theirs[first:]) or model.head(entity)["category"] != "business"
         rows.append({"entity_id": entity, "outcome": "left" if is_left else "reverted" if first else "archived"})
-        # A dry run tries no statement on a table.
-        if not is_left and not (dry_run and _is_row(model, model.head(entity))):
+        if not is_left:
             wanted[entity] = chain[first - 1] if first else None
-    if rejections := _take_back(model.trial(), wanted):
+    trial = model.trial()
+    # A dry run tries no statement on a table, and takes it that the rows come back.
+    for entity in [entity for entity in wanted if dry_run and _is_row(model, model.head(entity))]:
+        if _substance(model, model.versions.get(wanted.pop(entity))):
+            trial.archived -= {model.chains[entity][-1]}
+    if rejections := _take_back(trial, wanted):
         raise model.either(rejections)
     if not dry_run:
         _take_back(model, wanted)
