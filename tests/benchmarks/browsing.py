@@ -1,12 +1,11 @@
 """A table of a million records in the web page, beside one of a thousand. Chromium shares the machine."""
 
 import time
-
-import httpx
+from contextlib import closing
 
 from tests.benchmarks.instruments import CONSTRAINED, contents, register
 from tests.benchmarks.measure import SCALE, payloads, seconds, spread, submit_all
-from tests.support.browser import chromium, opened, serving, settled
+from tests.support.browser import chromium, client, opened, serving, settled
 
 SIZE, SMALL, ROUNDS = max(int(1_000_000 * SCALE), 2000), 1000, 5
 TABLE = "/types/instruments"
@@ -36,10 +35,9 @@ def opening(page, query):
 
 
 def downloading(address):
-    with httpx.Client(base_url=address.partition("/?")[0], trust_env=False, timeout=600) as client:
-        client.get(address)
+    with closing(client(address)) as web:
         start = time.perf_counter()
-        with client.stream("GET", f"{TABLE}/csv") as answer:
+        with web.stream("GET", f"{TABLE}/csv") as answer:
             first = time.perf_counter() - start
             lines = sum(chunk.count(b"\n") for chunk in answer.iter_bytes())
     print(

@@ -7,7 +7,7 @@ import pytest
 
 from everwas.activity.made_up import record_days
 from tests.support.activitywatch import bucket, event, export
-from tests.support.browser import chromium, opened, serving, settled, visit
+from tests.support.browser import chromium, client, opened, serving, settled, visit
 from tests.support.cluster import connect
 from tests.support.concurrency import waiting
 from tests.support.data import field, keyed_store, thing
@@ -31,12 +31,6 @@ def address(dsn):
 def week(store, load):
     record_days(store, [date(2026, 2, 21) + timedelta(days) for days in range(7)], "laptop")
     load(export(bucket([event(0, 9000, app=MARKUP, title=MARKUP, url="javascript:alert(3)")], host=MARKUP)))
-
-
-def client(address):
-    made = httpx.Client(base_url=address.partition("/?")[0], trust_env=False, timeout=30)
-    made.get(address)
-    return made
 
 
 def test_markup_stays_text_on_every_view_and_nothing_leaves_the_machine(store, week, browser, address):

@@ -1,13 +1,15 @@
-"""Every link among the records' pages leads somewhere, whatever the store holds."""
+"""The records' pages hold up, whatever the store holds."""
 
 import html
 import re
+from contextlib import closing
 from decimal import Decimal
 
 import httpx
 
-from tests.support.browser import serving
-from tests.support.data import array_of, field, varied_store
+from tests.support.browser import client, serving
+from tests.support.cluster import wait_until
+from tests.support.data import array_of, field, thing, varied_store
 
 NAMES = ["", "a/b~c", "items", "%s {}", '"\\', "0"]
 TABLE = """
@@ -39,8 +41,7 @@ def odd_store(store, db):
 
 def test_every_link_leads_somewhere(dsn, store, db):
     odd_store(store, db)
-    with serving(dsn) as address, httpx.Client(base_url=address.partition("/?")[0], trust_env=False, timeout=30) as web:
-        web.get(address)
+    with serving(dsn) as address, closing(client(address)) as web:
         waiting, seen = ["/types", "/changes", "/types/odd?field=&test=contains&value=1"], set()
         for name in ("odd", "odd-table"):
             pointers = set(re.findall(r'<option value="(/.*?)"', web.get(f"/types/{name}").text))
@@ -57,3 +58,27 @@ def test_every_link_leads_somewhere(dsn, store, db):
             if "?" not in path or "/commonest" in path:
                 waiting += map(html.unescape, re.findall(r'href="(/(?:types|entities|changes).*?)"', answer.text))
     assert len(seen) > 100
+
+
+def test_large_changes_make_small_pages(dsn, store):
+    def content(word):
+        return {"name": f"<{word}> " * 10**5, "any": [{"n": n, word: [f"<{n}"] * 9} for n in range(10_000)]}
+
+    version = store.update_entity(thing(store, **content("old")).version_id, content("new"))
+    with serving(dsn) as address, closing(client(address)) as web:
+        for path in ("/changes", "/types/things", f"/entities/{version.entity_id}"):
+            answer = web.get(path)
+            assert answer.status_code == 200 and len(answer.content) < 300_000, path
+
+
+def test_a_download_that_is_given_up_leaves_no_transaction_open(dsn, store, db):
+    store.define_type("notes", {"text": field("string")})
+    db.execute("""
+        SELECT everwas.create_entity('notes', jsonb_build_object('text', repeat('x', 20000)))
+        FROM generate_series(1, 1500)""")
+    open_ones = "SELECT count(*) FROM pg_stat_activity WHERE datname = current_database() AND query LIKE 'FETCH%'"
+    with serving(dsn) as address, closing(client(address)) as web:
+        with web.stream("GET", "/types/notes/csv"):
+            assert db.execute(open_ones).fetchone() == (1,)
+        wait_until(lambda: db.execute(open_ones).fetchone() == (0,), "the download's end")
+        assert web.get("/types/notes/csv").text.count("\n") == 1501

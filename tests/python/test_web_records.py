@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 
 import everwas
 from everwas.web.differences import edits
-from tests.support.browser import chromium, opened, serving, settled, visit
+from tests.support.browser import chromium, followed, opened, serving, visit
 from tests.support.data import field, observed_things
 from tests.support.shop import NOTE, shop
 
@@ -53,9 +53,7 @@ def texts(page, selector):
 
 def show_at(page, typed):
     page.fill("[name=at]", typed)
-    with page.expect_navigation():
-        page.click("button")
-    return settled(page)
+    return followed(page, "button")
 
 
 @pytest.mark.parametrize("view", ["/changes", "/entities/{}"])

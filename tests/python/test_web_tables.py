@@ -7,7 +7,7 @@ import pytest
 from psycopg.conninfo import make_conninfo
 
 import everwas
-from tests.support.browser import chromium, opened, serving, settled, visit
+from tests.support.browser import chromium, followed, opened, serving, settled, visit
 from tests.support.cluster import connect
 from tests.support.data import field
 from tests.support.shop import ORDER_FIELDS, shop
@@ -52,12 +52,6 @@ def table(name, *conditions, **more):
 
 def column(page, no=1):
     return page.locator(f".entities td:nth-child({no})").all_inner_texts()
-
-
-def click(page, selector):
-    with page.expect_navigation():
-        page.click(selector)
-    return settled(page)
 
 
 def downloaded(page):
@@ -134,11 +128,11 @@ def test_conditions_add_up_and_a_mistake_keeps_the_form(page):
         page.select_option(".conditions p:last-child [name=field]", label=name)
         page.select_option(".conditions p:last-child [name=test]", test)
         page.fill(".conditions p:last-child [name=value]", value)
-        click(page, "button")
+        followed(page, "button")
     assert column(page) == ["n0110", "n0111"]
-    assert click(page, ".conditions p:nth-child(3) a").inner_text(".count") == "24 records"
+    assert followed(page, ".conditions p:nth-child(3) a").inner_text(".count") == "24 records"
     page.fill(".conditions p:first-child [name=value]", "ten")
-    assert "size holds numbers" in click(page, "button").inner_text("[role=alert]")
+    assert "size holds numbers" in followed(page, "button").inner_text("[role=alert]")
     assert [each.input_value() for each in page.locator("[name=value]").all()] == ["ten", "12", ""]
 
 
@@ -149,16 +143,16 @@ def test_values_are_counted_and_lead_to_their_records(page):
         ("city", ["=1+1 1", "Ålesund Nord 1", "empty 1"], ["G-3"]),
     ]:
         visit(page, "/types/orders").select_option("[name=by]", label=f"Count by {by}")
-        assert sorted(click(page, "button").locator(".commonest li").all_inner_texts()) == sorted(counted)
-        assert column(click(page, ".commonest a")) == records
+        assert sorted(followed(page, "button").locator(".commonest li").all_inner_texts()) == sorted(counted)
+        assert column(followed(page, ".commonest a")) == records
 
 
 def test_pages_lead_forth_and_back(page):
     assert visit(page, "/types/parts").inner_text(".count") == "1,130 records, and 1 archived"
     for _ in range(2):
-        click(page, "th a:text('serial')")
-    assert column(click(page, "text=Next page"))[0] == "n1079"
-    assert column(click(page, "text=Previous page"))[0] == "n1129"
+        followed(page, "th a:text('serial')")
+    assert column(followed(page, "text=Next page"))[0] == "n1079"
+    assert column(followed(page, "text=Previous page"))[0] == "n1129"
     for more in ({"sort": "serial"}, {"sort": "size"}, {}):
         visit(page, table("parts", page=23, **more))
         assert (len(column(page)), page.locator("[rel=next]").count()) == (30, 0)
@@ -180,8 +174,8 @@ def test_the_download_has_names_and_exact_numbers_and_no_formula(page, filled):
 
 def test_archived_and_redacted_records_are_marked(page):
     assert column(visit(page, "/types/customers")) == ["C1"]
-    assert column(click(page, ".count a")) == ["C2 archived redacted"]
-    assert click(page, ".choice a:text-is('All')").inner_text(".count") == "2 records"
+    assert column(followed(page, ".count a")) == ["C2 archived redacted"]
+    assert followed(page, ".choice a:text-is('All')").inner_text(".count") == "2 records"
 
 
 def test_a_tracked_table_is_shown_by_its_columns_of_today(page):
@@ -192,7 +186,7 @@ def test_a_tracked_table_is_shown_by_its_columns_of_today(page):
     assert [(row["id"], row["insured"]) for row in downloaded(page)] == [("3", "Zoe"), ("4", "Cy"), ("1", "Ann")]
     assert column(visit(page, table("policies", ("/insured", "is", "ann")))) == ["1"]
     assert column(visit(page, table("policies", ("/premium", "at least", "10"), sort="_id"))) == ["1", "4"]
-    click(visit(page, table("policies", show="archived")), ".entities td a")
+    followed(visit(page, table("policies", show="archived")), ".entities td a")
     assert page.inner_text("h1 bdi") == "2 · Bo" and "deleted from its table" in page.inner_text(".note")
 
 

@@ -5,6 +5,7 @@ import shutil
 import subprocess
 from contextlib import contextmanager
 
+import httpx
 from playwright.sync_api import sync_playwright
 
 from tests.support.cluster import EVERWAS
@@ -19,6 +20,13 @@ def serving(dsn, *options, program=EVERWAS):
             yield server.stdout.readline().strip()
         finally:
             server.terminate()
+
+
+def client(address):
+    """One that has the key, for tests that need no browser."""
+    made = httpx.Client(base_url=address.partition("/?")[0], trust_env=False, timeout=30)
+    made.get(address)
+    return made
 
 
 @contextmanager
