@@ -14334,7 +14334,7 @@ BEGIN
 END
 $body$;
 COMMENT ON ROUTINE everwas.activity_entries(timestamptz, timestamptz, boolean) IS
-    'The entries by hand and the assignments that reach into a range, whole and by start. kind is entry or assignment. With with_overlap, overlap is how much of each other activity covers.';
+    '`activity_entries` lists the entries by hand and the assignments that reach into a range, whole and by their start. `kind` is `entry` or `assignment`. With `with_overlap`, `overlap` says how much of each is covered by other activity.';
 
 CREATE OR REPLACE FUNCTION everwas_internal.covered_by_others(
     entry_id uuid,
@@ -14649,7 +14649,7 @@ BEGIN
 END
 $body$;
 COMMENT ON ROUTINE everwas.activity_timesheet(timestamptz, timestamptz, interval, boolean, text, text, text, time, text, text) IS
-    'The rows of activity_report, each rounded to the nearest multiple of round_to, or with round_up to the next. A half rounds up, and a row that rounds to nothing stays.';
+    '`activity_timesheet` gives the rows of `activity_report`, each rounded to the nearest multiple of `round_to`, or with `round_up` to the next. A half rounds up, and a row that rounds to nothing stays.';
 
 -- ==== activity/activity_unwatched_days
 -- The days whose windows a report leaves out.
@@ -14736,7 +14736,7 @@ END;
 END
 $body$;
 COMMENT ON ROUTINE everwas.add_category(text, text, boolean, integer, integer, text[]) IS
-    'Checks and saves a rule for a category, unless an equal one is there, and returns its entity''s id. A category can have several rules. The highest priority wins, by default 10 for each level of the name, and then the highest position. fields has any of app, title, url, tab and domain, and by default the first four.';
+    '`add_category` checks and saves a rule for a category, unless an equal one is there, and returns its entity''s id. A category can have several rules. The highest `priority` wins, by default 10 for each level of the name, and then the highest `position`. `fields` has any of `app`, `title`, `url`, `tab` and `domain`, and by default the first four. To pass `position` by name, put it in double quotes.';
 
 -- ==== activity/add_presence_rule
 -- Adding a rule for windows that count though the keyboard is idle.
@@ -14769,7 +14769,7 @@ END;
 END
 $body$;
 COMMENT ON ROUTINE everwas.add_presence_rule(text, boolean) IS
-    'Checks and saves a rule for windows that count whole, such as those of calls, unless an equal one is there, and returns its entity''s id. The pattern is tried on app and title.';
+    '`add_presence_rule` checks and saves a rule for windows that count whole, such as those of calls, unless an equal one is there. It returns the rule''s entity id. The pattern is tried on `app` and `title`.';
 
 -- ==== activity/add_privacy_rule
 -- Adding a privacy rule, and applying it to what is stored, in batches.
@@ -14986,7 +14986,7 @@ END;
 END
 $body$;
 COMMENT ON ROUTINE everwas.assign_category(timestamptz, timestamptz, text, text, text) IS
-    'Gives what counts in a range, on one device or on all, this category whatever the rules say; the empty text means none. It adds no time, and the latest saved wins. Returns its observation''s entity id, and deleting that undoes it.';
+    '`assign_category` gives a category to what counts in a range, on one device or on all, whatever the rules say. The empty text means no category. An assignment adds no time, and the one saved last wins. The function returns its observation''s entity id, and deleting that entity undoes it.';
 
 -- ==== activity/assignments
 -- Assignments: stretches of time that have a category whatever the rules say.
@@ -15809,7 +15809,7 @@ BEGIN
 END
 $body$;
 COMMENT ON ROUTINE everwas.export_categories() IS
-    'The rules as ActivityWatch exports its categories. Each also has its fields and position, so that set_categories reads back the same rules.';
+    '`export_categories` gives the rules as ActivityWatch exports its categories. Each also has its `fields` and `position`, so that `set_categories` reads back the same rules.';
 
 -- ==== activity/export_events
 -- Writing the current events as ActivityWatch's export.
@@ -16692,7 +16692,7 @@ BEGIN
 END
 $body$;
 COMMENT ON ROUTINE everwas.preview_assignment(timestamptz, timestamptz, text, text) IS
-    'The time that assign_category would take from each other category, most first.';
+    '`preview_assignment` says how much time `assign_category` would take from each other category, with the most first. It saves nothing.';
 
 -- ==== activity/preview_category
 -- What a new rule for a category would move.
@@ -16743,7 +16743,7 @@ BEGIN
 END
 $body$;
 COMMENT ON ROUTINE everwas.preview_category(timestamptz, timestamptz, text, text, boolean, integer, integer, text[], text) IS
-    'The time in a range that add_category would take from each other category, most first.';
+    '`preview_category` says how much of the time in a range `add_category` would take from each other category, with the most first. It saves nothing.';
 
 -- ==== activity/privacy
 -- Reading the privacy rules, and what they match.
@@ -17517,7 +17517,7 @@ END;
 END
 $body$;
 COMMENT ON ROUTINE everwas.remove_category(text) IS
-    'Deletes the rules of the category with this name, and returns how many that was. The categories below it stay, and so do assignments.';
+    '`remove_category` deletes the rules of the category with this name, and returns how many that was. The categories below it stay, and so do assignments.';
 
 -- ==== activity/remove_entry
 -- Removing an entry by hand or an assignment.
@@ -17563,7 +17563,7 @@ END;
 END
 $body$;
 COMMENT ON ROUTINE everwas.remove_entry(text) IS
-    'Deletes an entry by hand or an assignment, with its label or note, and returns its id. It takes the whole id, or the short one that activity_entries gives.';
+    '`remove_entry` deletes an entry by hand or an assignment, with its label or note, and returns its id. It takes the whole id, or the short one that `activity_entries` gives.';
 
 -- ==== activity/remove_presence_rule
 -- Removing a rule for windows that count though the keyboard is idle.
@@ -17602,7 +17602,7 @@ END;
 END
 $body$;
 COMMENT ON ROUTINE everwas.remove_presence_rule(text) IS
-    'Deletes the presence rules that have this pattern, and returns how many that was.';
+    '`remove_presence_rule` deletes the presence rules that have this pattern, and returns how many that was.';
 
 -- ==== activity/remove_privacy_rule
 -- Removing a privacy rule.
@@ -17938,7 +17938,7 @@ END;
 END
 $body$;
 COMMENT ON ROUTINE everwas.set_categories(jsonb, boolean) IS
-    'Saves rules in place of those that have the same names, or with remove_others in place of all. It takes ActivityWatch''s export of categories, its settings, or an array of rules as they are stored. Each row is a rule that was given; one with a problem was left out, and its category keeps the rules that it had.';
+    '`set_categories` saves rules in place of those that have the same names, or with `remove_others` in place of all. It takes ActivityWatch''s export of categories, its settings, or an array of rules as they are stored. It returns a row for each rule that was given. A rule with a `problem` was left out, and its category keeps the rules that it had.';
 
 -- ActivityWatch's pattern tells upper case from lower.
 CREATE OR REPLACE FUNCTION everwas_internal.set_always_active(

@@ -6,11 +6,14 @@ from typing import TYPE_CHECKING, Any
 
 from everwas.client import AsyncStore, Store
 from everwas.client.activity_results import (
+    ActivityEntry,
     ActivityObserver,
     ActivityPeriod,
     ActivityTotal,
     BucketName,
     FoundActivity,
+    ImportedRule,
+    MovedTime,
     RecordedEvent,
     UnwatchedDay,
 )
@@ -66,6 +69,7 @@ else:
 sys.meta_path.insert(0, MovedModules())
 
 __all__ = [
+    "ActivityEntry",
     "ActivityObserver",
     "ActivityPeriod",
     "ActivityTotal",
@@ -86,11 +90,13 @@ __all__ = [
     "Gone",
     "HistoryEntry",
     "ImportReport",
+    "ImportedRule",
     "Index",
     "Invalid",
     "ListedReference",
     "ListedTable",
     "Model",
+    "MovedTime",
     "NotFound",
     "Observation",
     "Page",

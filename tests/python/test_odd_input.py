@@ -215,7 +215,8 @@ def test_any_argument_of_any_routine(db, store, attempt):
                     )
                 )
         chosen |= {"dry_run": "true"} if is_procedure else {}
-        call = f"everwas.{name}({', '.join(f'{argument} => %s' for argument in chosen)})"
+        slots = ", ".join(f'"{argument}" => %s' for argument in chosen)
+        call = f"everwas.{name}({slots})"
         if attempt(f"CALL {call}" if is_procedure else f"SELECT count(*) FROM {call}", *chosen.values()):
             succeeded.add(name)
 

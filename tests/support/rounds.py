@@ -5,6 +5,12 @@ from tests.support.transactions import some_transaction
 from tests.support.writer import FIELDS, OLD_FIELDS
 
 _MOST_ENTITIES = 25
+# What a routine that removes a rare thing needs first.
+_MAKERS = {
+    "remove_category": Call("add_category", name="Work", pattern="a"),
+    "remove_presence_rule": Call("add_presence_rule", pattern="a"),
+    "remove_entry": Call("assign_category", from_at="2026-03-01T12:00:00Z", to_at="2026-03-01T12:02:00Z", category=""),
+}
 
 
 def round_numbers(referee, least, *outcomes):
@@ -29,6 +35,8 @@ def next_round(referee, writer, mode, isolations, most_calls):
     firsts = writer.random.sample(lacking, min(len(isolations) // 2, len(lacking))) + [None] * len(isolations)
     referee.keep_mode("parallel" if topic == "tables" else mode)
     _furnish(referee, writer, topic)
+    if makers := [_MAKERS[name] for name in firsts if name in _MAKERS]:
+        referee.run(*makers)
     if topic == "tables":
         _furnish_tables(referee, writer)
     elif writer.chance(0.3):

@@ -47,7 +47,12 @@ def add_category(model, name, pattern, ignore_case=True, priority=None, position
     return ensure_rule(model, "categories", content | {member: value for member, value in more.items() if value})
 
 
-@routine(lambda writer: {"name": writer.pick(_NAMES)}, is_unordered=True, activity=0.7)
+def some_name(writer):
+    stored = [rule["content"]["name"] for rule in current_of_own(writer.model, "categories")]
+    return {"name": writer.pick(stored or _NAMES)}
+
+
+@routine(some_name, is_unordered=True, activity=0.7)
 def remove_category(model, name):
     return _remove_rules(model, "categories", "name", name)
 

@@ -7,6 +7,7 @@ import typer
 from everwas import connect
 from everwas.cli import options as o
 from everwas.cli.output import print_result, print_results
+from everwas.cli.refreshing import refresh_reports
 from everwas.cli.waiting import writing
 from everwas.client import activity_types
 from everwas.ui.lookups import entities_of
@@ -22,6 +23,7 @@ def add_rule(
     """Count the windows that match whole, in the past too."""
     with writing(context.obj) as store:
         entity_id = store.add_presence_rule(pattern, not match_case)
+        refresh_reports(store)
     print_result({"entityId": entity_id}, as_json, f"A window that matches {pattern} now counts whole.")
 
 
@@ -43,4 +45,5 @@ def remove_rule(context: typer.Context, pattern: Pattern, as_json: o.AsJson = Fa
     """Remove a rule. No activity is lost."""
     with writing(context.obj) as store:
         removed = store.remove_presence_rule(pattern)
+        refresh_reports(store)
     print_result({"rulesRemoved": removed}, as_json, "Removed the rule.")

@@ -9,6 +9,7 @@ from everwas.activity import add_entry
 from everwas.cli import options as o
 from everwas.cli.confirming import Yes, confirm_change
 from everwas.cli.output import complain, print_result
+from everwas.cli.refreshing import refresh_reports
 from everwas.cli.waiting import writing
 from everwas.ui.clock import Clock, show_hours
 
@@ -45,6 +46,7 @@ def add(
             for entry in store.activity_entries(start, end, with_overlap=True)
             if (entry.kind, entry.start_at, entry.end_at) == ("entry", start, end) and entry.overlap
         ]
+        refresh_reports(store)
     sentence = f"{_OUTCOMES[outcome]} {label}, {length} hours from {clock.show(start, '%Y-%m-%d %H:%M')}."
     print_result({"outcome": outcome}, as_json, sentence)
     if overlaps and outcome != "skipped":

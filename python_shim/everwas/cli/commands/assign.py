@@ -9,6 +9,7 @@ from everwas.cli import options as o
 from everwas.cli.confirming import DryRun
 from everwas.cli.glance import UNCATEGORISED
 from everwas.cli.output import as_plain, print_json, print_lines
+from everwas.cli.refreshing import refresh_reports
 from everwas.cli.waiting import writing
 from everwas.ui.clock import Clock, show_hours
 
@@ -31,6 +32,8 @@ def assign(
         moved = store.preview_assignment(start, end, category, device)
         entry_id = None if dry_run else store.assign_category(start, end, category, device, note)
         saved = [entry for entry in store.activity_entries(start, end) if entry.entry_id == entry_id]
+        if saved:
+            refresh_reports(store)
     if as_json:
         print_json({"entryId": entry_id, "moved": [as_plain(row) for row in moved]})
         return

@@ -10,6 +10,7 @@ from everwas import Conflict, Invalid, connect
 from everwas.activity.categories import read_categories
 from everwas.cli import options as o
 from everwas.cli.output import complain, print_lines, print_result, print_results
+from everwas.cli.refreshing import refresh_reports
 from everwas.cli.waiting import writing
 from everwas.client import activity_types
 from everwas.ui.lookups import entities_of
@@ -43,6 +44,7 @@ def add_category(
         entity_id = store.add_category(
             name, pattern, not match_case, priority=priority, position=position, fields=tried_on
         )
+        refresh_reports(store)
     print_result({"entityId": entity_id}, as_json, f"What matches {pattern} now counts as {name}.")
 
 
@@ -74,6 +76,7 @@ def remove_category(context: typer.Context, name: Name, as_json: o.AsJson = Fals
     """Remove a category's rules. No activity is lost."""
     with writing(context.obj) as store:
         removed = store.remove_category(name)
+        refresh_reports(store)
     print_result({"rulesRemoved": removed}, as_json, f"Removed {name}.")
 
 
@@ -93,6 +96,7 @@ def import_categories(
             rules = store.set_categories(given, remove_others=remove_others)
         except Invalid as error:
             raise Invalid(f"{file}: {error.detail} Nothing was imported.") from error
+        refresh_reports(store)
     for rule in rules:
         if rule.problem:
             complain(f"{file}, {'always_active_pattern' if rule.name is None else rule.name}: {rule.problem}")

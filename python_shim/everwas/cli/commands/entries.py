@@ -8,6 +8,7 @@ from everwas import connect
 from everwas.cli import options as o
 from everwas.cli.glance import UNCATEGORISED
 from everwas.cli.output import print_result, print_results
+from everwas.cli.refreshing import refresh_reports
 from everwas.cli.waiting import writing
 from everwas.client.activity_results import ActivityEntry
 from everwas.ui.clock import Clock, show_hours
@@ -60,4 +61,5 @@ def remove_entry(
     """Remove one, with its label or note."""
     with writing(context.obj) as store:
         entry_id = store.remove_entry(any_id)
+        refresh_reports(store)
     print_result({"entryId": entry_id}, as_json, f"Removed {any_id}.")
