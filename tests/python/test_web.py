@@ -79,7 +79,7 @@ def test_only_the_keys_holder_is_answered_and_only_at_its_own_host(address):
     for path in ("/types", "/types?key=wrong", "/types?key=é", "/static/page.css"):
         assert httpx.get(base + path, trust_env=False).status_code == 403
     assert known.get("/types", headers={"Host": "other.example"}).status_code == 421
-    assert known.post("/types").status_code == 405
+    assert known.post("/types", headers={"Origin": base}).status_code == 405
     assert "default-src 'none'" in known.get("/types").headers["content-security-policy"]
     let_in = known.get(address.replace("/?", "//other.example/?"))
     assert (let_in.headers["location"], "HttpOnly" in let_in.headers["set-cookie"]) == ("/other.example/", True)

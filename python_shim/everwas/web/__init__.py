@@ -1,4 +1,4 @@
-"""A read-only web page over the store, for one person on their own machine."""
+"""A web page over the store, for one person on their own machine."""
 
 import secrets
 import shlex
@@ -25,13 +25,25 @@ from everwas.web.site import Site, no_such_page
 _LOOPBACK, _USUAL_PORT = "127.0.0.1", 5680
 
 
-def serve(target: Target, port: int | None, clock: Clock, timeout: float, announce: Callable[[str], None]) -> None:
+def serve(
+    target: Target,
+    port: int | None,
+    clock: Clock,
+    timeout: float,
+    announce: Callable[[str], None],
+    editable: bool = False,
+) -> None:
     """Run until interrupted. `announce` gets the address, with its key, once it can be opened."""
     connect(target).close()
     dsn, key = ready_dsn(target), secrets.token_urlsafe(24)
-    with _listener(port) as listener, environment_for(target), Site(dsn, clock, timeout, _program(target)) as site:
+    site = Site(dsn, clock, timeout, _program(target), editable)
+    with _listener(port) as listener, environment_for(target), site:
         parts = (activity, records, entity, changes)
-        routes = [site.route(path, view) for part in parts for path, view in part.VIEWS.items()]
+        routes = [
+            *(site.route(path, view, edits=True) for path, view in activity.FORMS.items()),
+            *(site.route(path, view, "POST") for path, view in activity.WRITES.items()),
+            *(site.route(path, view) for part in parts for path, view in part.VIEWS.items()),
+        ]
         static = Mount("/static", StaticFiles(directory=Path(__file__).with_name("static")))
         pages = Starlette(routes=[*routes, static], exception_handlers={HTTPException: no_such_page})
         bound = listener.getsockname()[1]

@@ -1,4 +1,4 @@
-"""Who may see the pages, and what a page may do in the browser."""
+"""Who may see the pages or write through them, and what a page may do in the browser."""
 
 import re
 import secrets
@@ -14,7 +14,8 @@ _HEADERS = {
     "connect-src 'self'; form-action 'self'; base-uri 'none'; frame-ancestors 'none'",
     "Cache-Control": "no-store",
     "Cross-Origin-Resource-Policy": "same-origin",
-    "Referrer-Policy": "no-referrer",
+    # With no-referrer, our own forms would send the Origin "null".
+    "Referrer-Policy": "same-origin",
     "X-Content-Type-Options": "nosniff",
     "X-DNS-Prefetch-Control": "off",
 }
@@ -40,6 +41,9 @@ class Guard:
     def _instead(self, request: Request) -> Response | None:
         if not (host := _OWN_HOST.fullmatch(request.headers.get("host", ""))):
             return PlainTextResponse("Everwas answers only at 127.0.0.1 and localhost.", 421)
+        # A page on another port of this host would have the cookie sent for it, so the key alone proves nothing.
+        if request.method not in ("GET", "HEAD") and request.headers.get("origin") != f"http://{host[0]}":
+            return PlainTextResponse("Everwas takes changes only from its own pages.", 403)
         # Browsers share cookies between ports, so each port that the browser sees has its own.
         cookie = f"everwas-{host['port'] or 80}"
         if self._is_key(request.query_params.get("key", "")):

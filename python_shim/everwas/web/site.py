@@ -1,4 +1,4 @@
-"""Answering a request: a read-only transaction, a view, and a plain page for whatever goes wrong."""
+"""Answering a request: a transaction, a view, and a plain page for whatever goes wrong."""
 
 import logging
 import math
@@ -32,6 +32,7 @@ class Visit:
     """The store's own, for reading the public tables."""
     program: str
     """How a command for this store begins."""
+    editable: bool
 
     def asked(self, name: str) -> str | None:
         return self.request.query_params.get(name) or None
@@ -45,7 +46,7 @@ class Visit:
 
     def page(self, template: str, status: int = 200, /, **values: Any) -> Response:
         shared = {"clock": self.clock, "link": self.link, "asked": self.asked, "program": self.program}
-        return _page(self.request, template, status, **shared, **values)
+        return _page(self.request, template, status, **shared, editable=self.editable, **values)
 
 
 def csv_file(name: str, lines: Iterable[str]) -> Response:
@@ -67,8 +68,8 @@ def no_such_page(request: Request, error: Exception) -> Response:
 
 
 class Site:
-    def __init__(self, dsn: str, clock: Clock, timeout: float, program: str) -> None:
-        self._clock, self._timeout, self._program = clock, timeout, program
+    def __init__(self, dsn: str, clock: Clock, timeout: float, program: str, editable: bool) -> None:
+        self._clock, self._timeout, self._program, self._editable = clock, timeout, program, editable
         # A page says that the database is down, and the pool need not say so too.
         logging.getLogger("psycopg.pool").setLevel(logging.ERROR)
         self._pool = ConnectionPool(
@@ -92,37 +93,46 @@ class Site:
             connection.cancel_safe()
         self._pool.close()
 
-    def route(self, path: str, view: Callable[..., Response]) -> Route:
+    def route(self, path: str, view: Callable[..., Response], method: str = "GET", *, edits: bool = False) -> Route:
+        """Only a POST can write. What `edits` is refused unless the site is editable."""
+        writes = method == "POST"
+
         def answer(request: Request) -> Response:
+            if (edits or writes) and not self._editable:
+                return _problem(request, 403, "This page only reads", "To change categories, start it with --edit.")
             try:
-                return self._run(view, request)
+                return self._run(view, request, writes)
             except (Error, psycopg.Error, OverflowError, ValueError) as error:
-                return _problem(request, *self._explained(error))
+                return _problem(request, *self._explained(error, writes))
 
-        return Route(path, answer)
+        return Route(path, answer, methods=[method])
 
-    def _run(self, view: Callable[..., Response], request: Request) -> Response:
+    def _run(self, view: Callable[..., Response], request: Request, writes: bool) -> Response:
         with ExitStack() as transaction:
-            connection = transaction.enter_context(self._transaction())
-            visit = Visit(request, Store(connection, decimals=True), self._clock, connection, self._program)
+            connection = transaction.enter_context(self._transaction(writes))
+            visit = Visit(
+                request, Store(connection, decimals=True), self._clock, connection, self._program, self._editable
+            )
             response = view(visit, **request.path_params)
             if isinstance(response, Download):
                 response.held.push(transaction.pop_all())
             return response
 
     @contextmanager
-    def _transaction(self) -> Iterator[psycopg.Connection[Any]]:
+    def _transaction(self, writes: bool) -> Iterator[psycopg.Connection[Any]]:
         with self._pool.connection() as connection:
             self._busy.add(connection)
             try:
-                connection.execute("SET TRANSACTION ISOLATION LEVEL REPEATABLE READ, READ ONLY")
+                mode = "READ COMMITTED" if writes else "REPEATABLE READ, READ ONLY"
+                connection.execute(f"SET TRANSACTION ISOLATION LEVEL {mode}")
                 limit = str(math.ceil(1000 * self._timeout))
                 connection.execute("SELECT set_config('statement_timeout', %s, true)", [limit])
                 yield connection
             finally:
                 self._busy.discard(connection)
 
-    def _explained(self, error: Exception) -> tuple[int, str, str]:
+    def _explained(self, error: Exception, writes: bool) -> tuple[int, str, str]:
+        heading = "Nothing was changed" if writes else "That cannot be shown"
         if any(isinstance(each, psycopg.errors.QueryCanceled) for each in (error, error.__cause__)):
             advice = "Ask for less, or start everwas serve with a longer --timeout."
             return 504, "That took too long", f"The question got no answer within {self._timeout:g} seconds. {advice}"
@@ -130,7 +140,7 @@ class Site:
             advice = "Start it, and reload this page. For a store in a folder: everwas server start."
             return 503, "The database does not answer", advice
         if isinstance(error, Error):
-            return error.status, "That cannot be shown", error.detail
+            return error.status, heading, error.detail
         if isinstance(error, psycopg.errors.InsufficientPrivilege):
-            return 403, "Your database role may not see this", f"{cause_of(error)}."
-        return 400, "That cannot be shown", "The address has a value that cannot be used."
+            return 403, f"Your database role may not {'change' if writes else 'see'} this", f"{cause_of(error)}."
+        return 400, heading, "The address has a value that cannot be used."

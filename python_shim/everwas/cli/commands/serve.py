@@ -18,8 +18,9 @@ def serve(
     timeout: Annotated[float | None, o.seconds_option("How long a question may take; 60 by default.")] = None,
     day_start: o.DayStart = o.MIDNIGHT,
     time_zone: o.TimeZone = None,
+    edit: Annotated[bool, typer.Option("--edit", help="Add forms that give activity its categories.")] = False,
 ) -> None:
-    """Show the store in a browser on this machine. It changes nothing."""
+    """Show the store in a browser on this machine. Without --edit, it changes nothing."""
     # Only now, since every other command would pay for loading the web server.
     from everwas.web import serve as serve_pages
 
@@ -29,4 +30,4 @@ def serve(
             complain("Press Ctrl-C to stop.")
             threading.Thread(target=webbrowser.open, args=[address], daemon=True).start()
 
-    serve_pages(context.obj, port, Clock(time_zone, day_start), timeout or 60, announce)
+    serve_pages(context.obj, port, Clock(time_zone, day_start), timeout or 60, announce, edit)

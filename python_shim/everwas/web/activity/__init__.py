@@ -4,7 +4,7 @@ from collections.abc import Callable
 
 from starlette.responses import Response
 
-from everwas.web.activity import pages, panels, search
+from everwas.web.activity import assignment_form, pages, panels, rule_form, search
 
 VIEWS: dict[str, Callable[..., Response]] = {
     "/": pages.home,
@@ -14,4 +14,14 @@ VIEWS: dict[str, Callable[..., Response]] = {
     "/activity.csv": pages.report_file,
     "/search": search.search,
     "/search.csv": search.search_file,
+}
+FORMS: dict[str, Callable[..., Response]] = {
+    "/activity/rule": rule_form.form,
+    "/activity/assignment": assignment_form.form,
+}
+WRITES: dict[str, Callable[..., Response]] = {
+    "/activity/rule": rule_form.save,
+    "/activity/rule/undo": rule_form.undo,
+    "/activity/assignment": assignment_form.save,
+    "/activity/assignment/undo": assignment_form.undo,
 }

@@ -6,6 +6,7 @@ from everwas import Invalid
 from everwas.ui.activity_csv import totals_csv
 from everwas.ui.periods import Period
 from everwas.web.activity import pictures
+from everwas.web.activity.rule_form import added_rule, exact_pattern
 from everwas.web.activity.selection import Selection, devices
 from everwas.web.site import Visit, csv_file
 
@@ -27,7 +28,9 @@ def overview(visit: Visit) -> Response:
     if unit := visit.asked("unit"):
         return RedirectResponse(selection.link(period=_resized(selection, unit).name), 303)
     has_activity = bool(visit.store.activity_observers())
-    return visit.page("activity.html", selection=selection, has_activity=has_activity, devices=devices(visit))
+    return visit.page(
+        "activity.html", selection=selection, has_activity=has_activity, devices=devices(visit), added=added_rule(visit)
+    )
 
 
 def _resized(selection: Selection, unit: str) -> Period:
@@ -47,7 +50,9 @@ def whole_list(visit: Visit) -> Response:
         "rows": rows[first : first + _PAGE_SIZE],
         "next": first + _PAGE_SIZE if rows[first + _PAGE_SIZE :] else None,
     }
-    return visit.page("list.html", selection=selection, key_name=key_name, rows=rows, page=page)
+    return visit.page(
+        "list.html", selection=selection, key_name=key_name, rows=rows, page=page, exact_pattern=exact_pattern
+    )
 
 
 def report_file(visit: Visit) -> Response:

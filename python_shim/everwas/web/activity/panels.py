@@ -12,8 +12,9 @@ from everwas import NotFound
 from everwas.ui.clock import step_starts
 from everwas.ui.lookups import category_names
 from everwas.ui.periods import Period
-from everwas.web.activity import pictures
+from everwas.web.activity import assignment_form, pictures
 from everwas.web.activity.category_tree import category_tree
+from everwas.web.activity.rule_form import exact_pattern
 from everwas.web.activity.selection import Selection
 from everwas.web.site import Visit
 
@@ -75,7 +76,8 @@ def _uncategorised(selection: Selection) -> dict[str, Any]:
 
 
 def _timeline(selection: Selection) -> dict[str, Any]:
-    visit, (start, end) = selection.visit, replace(selection, period=Period("day", selection.period.first)).span
+    selection = replace(selection, period=Period("day", selection.period.first))
+    visit, (start, end) = selection.visit, selection.span
     periods = visit.store.activity_periods(start, end, selection.device, category=selection.category)
     hit = visit.clock.optional_moment(visit.asked("hit"))
     at_hit = [each for each in periods if hit and each.start_at <= hit < each.end_at]
@@ -87,14 +89,19 @@ def _timeline(selection: Selection) -> dict[str, Any]:
         "hit": hit,
         "hit_offset": hit and pictures.offset_of(hit, start, end),
         "at_hit": at_hit,
+        "assignments": [
+            entry
+            for entry in visit.store.activity_entries(start, end)
+            if entry.kind == "assignment" and (not selection.device or entry.device in (None, selection.device))
+        ],
+        "stops": assignment_form.dragging_stops(selection),
+        **assignment_form.choices(selection),
     }
 
 
 def _calendar(selection: Selection) -> dict[str, Any]:
-    year = Period.around(selection.period.first, "year")
-    return {
-        "cells": pictures.calendar(selection.visit.clock, year, replace(selection, period=year).report(None, "day"))
-    }
+    year = selection.in_year()
+    return {"cells": pictures.calendar(selection.visit.clock, year.period, year.report(None, "day"))}
 
 
 _PANELS = {
@@ -114,5 +121,10 @@ def panel(visit: Visit, name: str) -> Response:
     selection = Selection.of(visit)
     values = _PANELS[name](selection)
     return visit.page(
-        f"panels/{name}.html", selection=selection, period=selection.period, colour=_colours(visit), **values
+        f"panels/{name}.html",
+        selection=selection,
+        period=selection.period,
+        colour=_colours(visit),
+        exact_pattern=exact_pattern,
+        **values,
     )

@@ -1,6 +1,6 @@
 """The activity that an address selects: a period, and perhaps a device and a category."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from datetime import date, datetime
 from typing import Any, Self
 from urllib.parse import urlencode
@@ -30,6 +30,9 @@ class Selection:
     @property
     def span(self) -> tuple[datetime, datetime]:
         return self.visit.clock.start_of(self.period.first), self.visit.clock.start_of(self.period.end)
+
+    def in_year(self) -> Self:
+        return replace(self, period=Period.around(self.period.first, "year"))
 
     def link(self, path: str = "/activity", **changes: object) -> str:
         """An address with this selection and nothing else of the present one. None removes a parameter."""
