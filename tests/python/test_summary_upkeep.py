@@ -7,7 +7,6 @@ import pytest
 
 import everwas
 from everwas.activity import add_entry
-from everwas.activity.made_up import record_days
 from tests.support.activitywatch import bucket, event, export, made_up_buckets
 from tests.support.canaries import Canaries, tables
 from tests.support.changing_activity import FIRST, check_reports
@@ -15,7 +14,6 @@ from tests.support.cluster import buffers, connect, value
 from tests.support.concurrency import ISOLATIONS, in_background, waiting
 from tests.support.data import ALWAYS, at, everwas_command, thing
 
-DAYS = [FIRST.date() + timedelta(n) for n in range(3)]
 MORNING = FIRST + timedelta(days=1, hours=3)
 
 
@@ -32,8 +30,9 @@ def enter(store, label, minutes=0):
 
 
 @pytest.fixture
-def summarized(store):
-    record_days(store, DAYS, "desk")
+def summarized(store, load):
+    load(export(*made_up_buckets(FIRST.date(), 3, mean_seconds=900)))
+    store.add_category("Work/Acme", "acme")
     enter(store, "first", -60)
     assert refreshed_days(store, batch_size=2) == [1, 3]
 
@@ -52,6 +51,22 @@ def test_a_refresh_makes_only_the_days_that_need_it(store, summarized):
     assert refreshed_days(store) == [3]
 
 
+def test_reports_are_right_while_a_new_rule_is_half_applied(db, store, summarized):
+    store.add_category("Fun", ".")
+    db.execute("SELECT everwas_internal.refresh_batch(2, NULL)")
+    assert value(db, "SELECT count(DISTINCT fingerprint) FROM everwas.summaries") == 2
+    assert "Fun" in {period.category for period in check_reports(store)}
+
+
+def test_an_unusable_rule_is_one_warning_however_the_days_are_read(store, summarized):
+    store.create_entity("activity-categories", {"name": "Broken", "pattern": "("})
+    for step in (store.refresh_activity, lambda: enter(store, "call"), store.rebuild):
+        step()
+        warnings = []
+        store.activity_report(*ALWAYS, "category", on_warning=warnings.append)
+        assert ["Broken" in warning for warning in warnings] == [True]
+
+
 def test_a_store_without_activity_has_no_summaries(db, store):
     thing(store)
     assert refreshed_days(store) == []
@@ -67,7 +82,8 @@ def test_a_report_reads_by_its_days_and_not_by_their_events(db, load):
     assert buffers(db, f"SELECT * FROM everwas.activity_periods({days})") > events
 
 
-@pytest.mark.parametrize("isolation", ISOLATIONS)
+# SERIALIZABLE may refuse one of any two writers, with or without summaries.
+@pytest.mark.parametrize("isolation", ISOLATIONS[:2])
 @pytest.mark.parametrize("first_ends", ["COMMIT", "ROLLBACK"])
 def test_two_writers_of_one_day_do_not_wait_for_each_other(dsn, store, summarized, isolation, first_ends):
     store.set_writers("parallel")
@@ -79,8 +95,7 @@ def test_two_writers_of_one_day_do_not_wait_for_each_other(dsn, store, summarize
         everwas.Store(second).delete_entity(seen.entity_id)
         second.execute("COMMIT")
         check_reports(store)
-        if isolation != "serializable":
-            check_reports(everwas.Store(first))
+        check_reports(everwas.Store(first))
         first.execute(first_ends)
     check_reports(store)
     assert refreshed_days(store) == [1]
@@ -132,7 +147,10 @@ def test_a_role_that_may_not_refresh_still_imports(db, file):
 
 
 def test_commands_leave_nothing_to_refresh(dsn, store, file):
-    days = [file(export(*made_up_buckets(day, 1, mean_seconds=900)), f"{day}.json") for day in DAYS[:2]]
+    days = [
+        file(export(*made_up_buckets(day, 1, mean_seconds=900)), f"{day}.json")
+        for day in (date(2026, 3, 6), date(2026, 3, 7))
+    ]
     for command in [
         ["import", *days],
         ["category", "add", "Work", "acme"],
