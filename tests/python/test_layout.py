@@ -21,7 +21,7 @@ MAY_IMPORT = {
     "sqlalchemy": ["client", "embedded"],
     "activity": ["client"],
     "ui": ["client"],
-    "web": ["client", "target", "embedded", "ui"],
+    "web": ["client", "target", "embedded", "activity", "ui"],
     "cli": ["client", "target", "embedded", "activity", "ui", "web"],
 }
 

@@ -8,7 +8,8 @@ import httpx
 import pytest
 
 from tests.support.activitywatch import bucket, event, export
-from tests.support.browser import chromium, followed, opened, ranking, serving, visit
+from tests.support.browser import chromium, client, followed, opened, ranking, serving, visit
+from tests.support.cluster import value, wait_until
 from tests.support.data import ALWAYS, at, json_lines, thing
 
 HOUR = 3600
@@ -85,7 +86,9 @@ def test_any_text_can_be_categorised(store, load, browser, address):
         "l" * 900,
     ]
     decoys = ["two spaces", "no break", "C"]
-    load(export(bucket([event(60 * n, HOUR - 10 - n, app="a", title=title) for n, title in enumerate(titles + decoys)])))
+    load(
+        export(bucket([event(60 * n, HOUR - 10 - n, app="a", title=title) for n, title in enumerate(titles + decoys)]))
+    )
     page = opened(browser, address)
     for n in range(len(titles)):
         visit(page, "/activity/list?period=2026-W09&category=&by=title")
@@ -138,6 +141,12 @@ def test_a_stretch_follows_the_start_of_the_day_and_a_change_of_the_clocks(dsn, 
         assert previewed(page, name="Late") == ["1:30 from Uncategorised to Late"]
         assert previewed(page, **{"from": "0:15", "to": "01:00"}) == ["0:45 from Uncategorised to Late"]
         assert previewed(page, **{"from": "23:00", "to": "03:00"}) == ["4:00 from Uncategorised to Late"]
+
+
+def test_a_write_renews_the_summaries(db, load, address):
+    load(export(bucket([event(0, HOUR, app="a", title="")])))
+    assert client(address).post(WRITES[0], headers={"Origin": address.partition("/?")[0]}).status_code == 303
+    wait_until(lambda: value(db, "SELECT bool_or(category = 'Work') FROM everwas.summary_totals"), "a summary")
 
 
 def test_a_write_needs_a_post_the_key_and_our_own_origin(store, load, browser, address):

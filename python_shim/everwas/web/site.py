@@ -18,6 +18,7 @@ from everwas import Error, Store, Unavailable
 from everwas.client.errors import cause_of
 from everwas.ui.clock import Clock
 from everwas.web.downloads import Download
+from everwas.web.refresher import Refresher
 from everwas.web.showing import TEMPLATES
 
 _CONNECTIONS, _CONNECTING_SECONDS = 16, 3
@@ -83,12 +84,14 @@ class Site:
             kwargs={"prepare_threshold": None, "client_encoding": "UTF8"},
         )
         self._busy: set[psycopg.Connection[Any]] = set()
+        self._refresher = Refresher(dsn)
 
     def __enter__(self) -> Self:
         self._pool.open()
         return self
 
     def __exit__(self, *_: object) -> None:
+        self._refresher.stop()
         for connection in list(self._busy):
             connection.cancel_safe()
         self._pool.close()
@@ -116,7 +119,9 @@ class Site:
             response = view(visit, **request.path_params)
             if isinstance(response, Download):
                 response.held.push(transaction.pop_all())
-            return response
+        if writes:
+            self._refresher.start()
+        return response
 
     @contextmanager
     def _transaction(self, writes: bool) -> Iterator[psycopg.Connection[Any]]:
