@@ -42,7 +42,7 @@ SELECT gives('16', '400 OBSERVATION-10', an_observation(30, 20, 30, jsonb_build_
 SELECT gives('16 allows another version of the observer', 'created created', a_thing(10, 21, 10),
              an_observation(30, 20, 30, jsonb_build_object('observerVersionId', id(21), 'inputSetVersionId', id(31))));
 
--- Line 8 for Schema versions.
+-- The content of Schema versions.
 SELECT gives(format('%L as %s, before SCHEMA-6', t, m), '400 SCHEMA-4', jsonb_set(a_type(20, 20, NULL, 'A'), ARRAY['content', m], to_jsonb(t)))
 FROM unnest(ARRAY['displayName', 'description']) m, unnest(ARRAY['', E' \t\n', U&'\3000\00A0']) t;
 SELECT gives(format('the name %L, before SCHEMA-7', left(n, 9)), '400 SCHEMA-6', a_type(20, 20, NULL, n, '{"id": 1}'))
@@ -63,7 +63,7 @@ FROM (VALUES
     (field('object', jsonb_build_object('description', '', 'fields', jsonb_build_object('id', field('string')))), 'created')
 ) c (d, expected);
 
--- Line 8 for business content.
+-- Business content.
 SELECT gives('the Schema version ' || s, '400 SCHEMA-3', a_version(20, 20, NULL, 'business', s, '{"undeclared": 1}'), a_type(21, 21, NULL, 'later'))
 FROM unnest(ARRAY[10, 14, 20, 21, 99]) s;
 CALL save(a_type(3, 3, NULL, 'kinds', jsonb_build_object(
@@ -86,7 +86,7 @@ FROM (VALUES
 SELECT is(problem_of(format('CALL save(a_version(20, 20, NULL, ''business'', 3, %L))', c)) ->> 'path', path, 'the path of a fault in ' || c)
 FROM (VALUES ('{"o": {}}', '/content/o/"$.*'), ('{"a": [[], [null, 1]]}', '/content/a/1/0'), ('{"x/~": 1}', '/content/x~1~0')) t (c, path);
 
--- Line 8 for observations and input sets.
+-- The content of observations and input sets.
 SELECT gives(m || ' is a UUIDv7, before OBSERVATION-6', '400 VERSION-12', an_observation(20, 20, NULL, period('10:00', '09:00') || jsonb_build_object(m, v4())))
 FROM unnest(ARRAY['observerVersionId', 'contentVersionId', 'inputSetVersionId']) m;
 SELECT gives('start after end, before OBSERVATION-9', '400 OBSERVATION-6', an_observation(20, 20, NULL, period('10:00', '09:00') || '{"timeZone": "x"}'));
