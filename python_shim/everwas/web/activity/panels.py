@@ -24,7 +24,15 @@ _COLOURS = 20
 def _colours(visit: Visit) -> Callable[[str | None], str]:
     """By the age of its rules, so that a new category changes no other's colour. One without rules goes by its name."""
     places = {name: place for place, name in enumerate(category_names(visit.store))}
-    return lambda name: f"c{places.get(name, zlib.crc32(name.encode())) % _COLOURS}" if name else "none"
+
+    def colour(name: str | None) -> str:
+        if not name:
+            return "none"
+        # Counted from the end, which the fewest rules reach.
+        by_name = -1 - zlib.crc32(name.encode()) % (_COLOURS // 2)
+        return f"c{places.get(name, by_name) % _COLOURS}"
+
+    return colour
 
 
 def _total(selection: Selection) -> dict[str, Any]:
