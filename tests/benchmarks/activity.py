@@ -1,21 +1,24 @@
-"""A made-up year of activity, beside ActivityWatch's standard query on its own database."""
+"""A made-up year of activity, beside format 2, and beside ActivityWatch's standard query on its own database."""
 
 import statistics
 import tempfile
-from datetime import UTC, date, datetime, time, timedelta
+from datetime import UTC, datetime, timedelta
+from itertools import pairwise
 from pathlib import Path
+from time import perf_counter
 
 import everwas
 from everwas.activity import pull
-from everwas.ui.periods import Period
-from tests.benchmarks.measure import command, print_rates, seconds, spread
+from tests.benchmarks.measure import SCALE, command, mebibytes, print_rates, seconds, spread
 from tests.support.activitywatch import ActivityWatch, export, made_up_buckets
 from tests.support.browser import chromium, opened, serving, settled, visit
-from tests.support.cluster import connect
-from tests.support.releases import released, run_released
+from tests.support.cluster import connect, value
+from tests.support.releases import released
 
-FIRST = datetime(2025, 1, 1, tzinfo=UTC)
-RANGES = {"month": (FIRST + timedelta(59), FIRST + timedelta(90)), "year": (FIRST, FIRST + timedelta(365))}
+END = datetime(2026, 1, 1, tzinfo=UTC)
+# A smaller scale keeps the last days.
+DAYS = {"month": max(int(31 * SCALE), 7), "year": max(int(365 * SCALE), 7)}
+RANGES = {name: (END - timedelta(days), END) for name, days in DAYS.items()}
 DENSITY = {"mean_seconds": 19, "titles": 2000}
 WORDS = [
     "acme",
@@ -35,6 +38,7 @@ WORDS = [
 CATEGORIES = {f"Group {n % 4}/{word}": word for n, word in enumerate(WORDS)} | {
     f"Even/{n}/{n}": rf"{n}{n}0\b" for n in range(1, 8)
 }
+RULES = "activity-categories"
 PRIVATE = ["clinic", r"\bbank\b", "incognito|private browsing", "track 12$", "salary"]
 
 
@@ -42,38 +46,113 @@ def median_seconds(action, rounds=5):
     return statistics.median(seconds(action) for _ in range(rounds))
 
 
-def importing(cluster, folder):
-    path, release = folder / "month.json", released(folder / "format-1")
-    buckets = made_up_buckets(FIRST.date(), 31, **DENSITY)
+def last_days(count):
+    return made_up_buckets((END - timedelta(count)).date(), count, **DENSITY)
+
+
+def saved(buckets, path):
+    """Returns how many events that is."""
     path.write_text(export(*buckets))
-    count, rates = sum(len(each["events"]) for each in buckets), {"format 1": [], "with five privacy rules": []}
-    for _ in range(5):
-        old, new = cluster.database(), cluster.installed()
-        cluster.install(old, release)
-        with everwas.connect(new) as store:
-            for pattern in PRIVATE:
-                store.add_privacy_rule(pattern)
-        program = ["-c", "from everwas.cli import main; main()", "--db", old, "import", path]
-        rates["format 1"].append(count / seconds(run_released, release, *program))
-        taken, memory = command(new, "import", path)
-        rates["with five privacy rules"].append(count / taken)
-    print_rates(rates, {"with five privacy rules": "format 1"}, "events/s")
-    print(f"A month's import takes {memory:.0f} MiB")
+    return sum(len(each["events"]) for each in buckets)
 
 
-def reporting(store, folder, buckets):
+def installed(cluster, release=None):
+    dsn = cluster.database()
+    cluster.install(dsn, *filter(None, [release]))
+    return dsn
+
+
+def categorise(dsn):
+    with connect(dsn) as db:
+        db.execute("VACUUM ANALYZE")
+        for rule in CATEGORIES.items():
+            db.execute("SELECT everwas.add_category(%s, %s)", rule)
+
+
+def importing_a_month(cluster, folder, releases):
+    count = saved(last_days(DAYS["month"]), folder / "month.json")
+    contenders = {**releases, "summaries included": None, "with 20 categories": None, "with five privacy rules": None}
+    rates = {name: [] for name in contenders}
+    for round_no in range(3):
+        for name in list(contenders)[:: -1 if round_no % 2 else 1]:
+            dsn = installed(cluster, contenders[name])
+            if "categories" in name:
+                categorise(dsn)
+            with connect(dsn) as db:
+                for pattern in PRIVATE if "privacy" in name else []:
+                    db.execute("CALL everwas.add_privacy_rule(%s)", [pattern])
+            rates[name].append(count / command(dsn, "import", folder / "month.json", release=contenders[name])[0])
+            cluster.drop(dsn)
+    print(f"Importing a month of {count:,} events:")
+    bases = {"summaries included": "format 2", "with 20 categories": "format 2", "with five privacy rules": "format 1"}
+    print_rates(rates, bases, "events/s")
+
+
+def importing_the_year(dsn, old_dsn, release, buckets, path):
+    count = saved(buckets, path)
+    (old_taken, old_memory), (taken, memory) = (
+        command(old_dsn, "import", path, release=release),
+        command(dsn, "import", path),
+    )
+    print(
+        f"A year of {count:,} events imports in {taken:.0f} s and {memory:.0f} MiB, summaries included; "
+        f"format 2 in {old_taken:.0f} s and {old_memory:.0f} MiB; {old_taken / taken:.2f} of its rate"
+    )
+    with connect(dsn) as db:
+        summaries = value(db, "SELECT pg_total_relation_size('everwas.summary_totals')") / 2**20
+        print(f"Its tables take {mebibytes(db):.0f} MiB, of which the summaries {summaries:.0f} MiB", flush=True)
+
+
+def year_by(db, key):
+    """Its seconds and its rows, in SQL that either format answers."""
+    start = perf_counter()
+    rows = db.execute("SELECT * FROM everwas.activity_report(%s, %s, %s)", [*RANGES["year"], key], binary=True)
+    return perf_counter() - start, rows.fetchall()
+
+
+def beside_format_2(store, db, old_db):
+    ratios, refreshes, waits, unsummarised = [], [], [], []
+    for round_no in range(3):
+        for each in (db, old_db):
+            each.execute("SELECT everwas.add_category(%s, %s)", [f"New/{round_no}", f"{round_no}77$"])
+        (old_taken, old_rows), (taken, rows) = year_by(old_db, "category"), year_by(db, "category")
+        notices = [perf_counter()]
+        store.refresh_activity(on_notice=lambda _, times=notices: times.append(perf_counter()))
+        refreshes.append(perf_counter() - notices[0])
+        assert rows == old_rows == year_by(db, "category")[1]
+        ratios.append(refreshes[-1] / old_taken)
+        unsummarised.append(taken / old_taken)
+        waits += [later - earlier for earlier, later in pairwise(notices)]
+    print(
+        f"Summarising the year after a new category: {spread(refreshes, 1)} s, {spread(ratios)} of format 2's reports, "
+        f"with progress at least every {max(waits):.1f} s; until then a report takes {spread(unsummarised)} of its time"
+    )
+    db.execute("VACUUM ANALYZE everwas.summary_totals")
+    pairs = [(year_by(old_db, "title"), year_by(db, "title")) for _ in range(3)]
+    assert all(old[1] == own[1] for old, own in pairs)
+    print(
+        f"A year by title: {spread([own[0] for _, own in pairs])} s; "
+        f"{spread([old[0] / own[0] for old, own in pairs], 1)} times as fast as format 2",
+        flush=True,
+    )
+
+
+def beside_activitywatch(store, folder, buckets):
     ranges = [RANGES["month"]] * 3 + [RANGES["year"]]
-    theirs = ActivityWatch(folder / "query").report([b for b in buckets if "tab" not in b["type"]], CATEGORIES, ranges)
+    rules = {rule.content["name"]: rule.content["pattern"] for rule in store.list_entities(resource_name=RULES)}
+    theirs = ActivityWatch(folder / "query").report([b for b in buckets if "tab" not in b["type"]], rules, ranges)
     for name, span in RANGES.items():
         runs = [run for run, asked in zip(theirs, ranges, strict=True) if asked == span]
         peer, total = statistics.median(taken for taken, _ in runs), sum(runs[0][1].values())
-        own = [seconds(store.activity_report, *span, "category") for _ in range(3)]
+        own = [seconds(store.activity_report, *span, "category") for _ in range(11)]
         covered = sum(row.covered.total_seconds() for row in store.activity_report(*span, "category"))
         print(
-            f"A {name} by category: {spread(own)} s; aw-core {peer:.1f} s, "
-            f"{peer / statistics.median(own):.1f} times that; "
-            f"the totals differ by {abs(covered / total - 1):.4%}"
+            f"A {name} by category: {spread([1000 * taken for taken in own], 1)} ms; aw-core {peer:.1f} s, "
+            f"{peer / statistics.median(own):.0f} times that; the totals differ by {abs(covered / total - 1):.4%}"
         )
+    by_day = {"bucket": "day", "time_zone": "America/Los_Angeles"}
+    taken = median_seconds(lambda: store.activity_report(*RANGES["year"], "category", **by_day))
+    print(f"A year by category and day, in a zone whose days cut the summaries: {1000 * taken:.0f} ms", flush=True)
 
 
 def searching(store):
@@ -92,12 +171,7 @@ def searching(store):
         print(f"{name}: {1000 * median_seconds(action, rounds):.1f} ms")
 
 
-def browsing(dsn, store):
-    def report(name):
-        period = Period.named(name, FIRST.date())
-        span = [datetime.combine(day, time(), UTC) for day in (period.first, period.end)]
-        return median_seconds(lambda: store.activity_report(*span, "category"), 3)
-
+def browsing(dsn):
     with serving(dsn) as address, chromium() as browser:
         page, sizes = opened(browser, address), []
         page.on("response", lambda response: sizes.append(int(response.headers.get("content-length", 0))))
@@ -106,53 +180,73 @@ def browsing(dsn, store):
             page.goto(f"/activity?period={name}")
             page.wait_for_selector(".chart", timeout=120_000)
 
-        for name in ("2025-W10", "2025-03", "2025"):
+        for name in ("2025-12-30", "2025-W52", "2025-12", "2025"):
             times = [(seconds(first_panel, name), seconds(settled, page)) for _ in range(3)]
             first, whole = statistics.median(a for a, _ in times), statistics.median(map(sum, times))
-            print(
-                f"The page of {name}: its chart in {first:.2f} s, "
-                f"{first / report(name):.1f} times one report; all in {whole:.2f} s"
-            )
-        day = median_seconds(lambda: visit(page, "/activity?period=2025-03-04"))
-        print(f"A day's whole page: {day:.2f} s, {day / report('2025-03'):.2f} of a month's report")
+            print(f"The page of {name}: its chart in {first:.2f} s, all in {whole:.2f} s")
         for path in ("/search?q=acme", "/types", "/types/app-windows", "/changes"):
             visit(page, path)
-        print(f"The largest answer: {max(sizes) / 1000:.0f} kB")
+        print(f"The largest answer: {max(sizes) / 1000:.0f} kB", flush=True)
+
+
+def five_minutes(start):
+    """As the watchers would record them."""
+
+    def events(count, data):
+        moments = [start + timedelta(minutes=5) * n / count for n in range(count)]
+        return [{"timestamp": at.isoformat(), "duration": 300 / count - 1, "data": data(at)} for at in moments]
+
+    kinds = {
+        "currentwindow": events(15, lambda at: {"app": "Firefox", "title": f"Acme ticket {at:%M%S}"}),
+        "web.tab.current": events(15, lambda at: {"url": f"https://tickets.acme.example/{at:%M%S}"}),
+        "afkstatus": events(1, lambda _: {"status": "not-afk"}),
+    }
+    return {f"{kind}_laptop": found for kind, found in kinds.items()}
 
 
 def pulling(cluster, year_store, folder):
     """The server holds the last week, which is the whole of one store and the end of the other."""
-    server = ActivityWatch(folder / "server")
+    server, week_dsn = ActivityWatch(folder / "server"), cluster.installed()
     server.start()
     try:
-        server.feed(*made_up_buckets(date(2025, 12, 25), 7, **DENSITY))
-        with everwas.connect(cluster.installed()) as week_store:
+        server.feed(*last_days(7))
+        with everwas.connect(week_dsn) as week_store:
+            for rule in year_store.list_entities(resource_name=RULES):
+                week_store.add_category(rule.content["name"], rule.content["pattern"])
             pull(week_store, server.url)
-            pairs = [[seconds(pull, store, server.url) for store in (year_store, week_store)] for _ in range(21)]
+            last_at = max(each.last_at for each in week_store.activity_observers())
+            pairs = {"five new minutes": [], "nothing new": []}
+            for round_no in range(21):
+                for name, events in five_minutes(last_at + timedelta(minutes=45 + 5 * round_no)).items():
+                    server.ask(f"buckets/{name}/events", events)
+                for times in pairs.values():
+                    stores = (year_store, week_store)[:: -1 if round_no % 2 else 1]
+                    taken = {store: seconds(pull, store, server.url) for store in stores}
+                    times.append((taken[year_store], taken[week_store]))
+            assert year_store.activity_report(last_at, END, "title") == week_store.activity_report(
+                last_at, END, "title"
+            )
     finally:
         server.stop()
-    print(
-        f"A pull with nothing new: {spread([1000 * a for a, _ in pairs], 0)} ms; "
-        f"{spread([a / b for a, b in pairs])} of a week's store"
-    )
+    for name, times in pairs.items():
+        print(
+            f"A pull of {name}, summaries included: {spread([1000 * a for a, _ in times], 0)} ms; "
+            f"{spread([a / b for a, b in times])} of its time in a week's store"
+        )
 
 
 def run(cluster):
     with tempfile.TemporaryDirectory() as name:
-        folder, dsn = Path(name), cluster.installed()
-        (folder / "format-1").mkdir()
-        importing(cluster, folder)
-        buckets = made_up_buckets(FIRST.date(), 365, **DENSITY)
-        (folder / "year.json").write_text(export(*buckets))
-        taken, memory = command(dsn, "import", folder / "year.json")
-        count = sum(len(each["events"]) for each in buckets)
-        print(f"A year of {count:,} events imports in {taken:.0f} s and {memory:.0f} MiB")
-        with connect(dsn) as connection:
-            connection.execute("VACUUM ANALYZE")
-        with everwas.connect(dsn) as store:
-            for rule in CATEGORIES.items():
-                store.add_category(*rule)
-            reporting(store, folder, buckets)
+        folder = Path(name)
+        releases = {f"format {no}": released(folder / f"format-{no}", no) for no in (1, 2)}
+        importing_a_month(cluster, folder, releases)
+        dsn, old_dsn, buckets = installed(cluster), installed(cluster, releases["format 2"]), last_days(DAYS["year"])
+        importing_the_year(dsn, old_dsn, releases["format 2"], buckets, folder / "year.json")
+        categorise(old_dsn)
+        categorise(dsn)
+        with everwas.connect(dsn) as store, connect(dsn) as db, connect(old_dsn) as old_db:
+            beside_format_2(store, db, old_db)
+            beside_activitywatch(store, folder, buckets)
             searching(store)
-            browsing(dsn, store)
+            browsing(dsn)
             pulling(cluster, store, folder)

@@ -92,8 +92,12 @@ _PEAK = (
 )
 
 
-def command(dsn, *arguments):
-    """Run an everwas command, and return its seconds and its peak memory in MiB."""
+def command(dsn, *arguments, release=None):
+    """Run an everwas command, of this release or another, and return its seconds and its peak memory in MiB."""
     start = time.perf_counter()
-    peak = subprocess.check_output([sys.executable, "-c", _PEAK, *EVERWAS, "--db", dsn, *map(os.fspath, arguments)])
+    program = [sys.executable, "-c", "from everwas.cli import main; main()"] if release else EVERWAS
+    peak = subprocess.check_output(
+        [sys.executable, "-c", _PEAK, *program, "--db", dsn, *map(os.fspath, arguments)],
+        env=os.environ | ({"PYTHONPATH": str(release / "python_shim")} if release else {}),
+    )
     return time.perf_counter() - start, int(peak) / 1024
