@@ -14510,7 +14510,23 @@ BEGIN
 END
 $body$;
 
--- A row's stored length serves unless a bucket or the range cuts the row, or another may cover the same time.
+-- The rows of one summary that a report asks for.
+CREATE FUNCTION everwas_internal.summary_rows(
+    id bigint,
+    group_by text,
+    of_device text,
+    of_category text
+) RETURNS TABLE (key text, covered interval, periods tstzmultirange)
+LANGUAGE sql STABLE AS $body$
+SELECT CASE group_by WHEN 'category' THEN t.category WHEN 'device' THEN t.device ELSE t.key END, t.covered, t.periods
+FROM everwas.summary_totals t
+WHERE t.summary_id = id AND t.dimension = CASE WHEN group_by IN ('app', 'title', 'domain') THEN group_by ELSE '' END
+  AND (of_device IS NULL OR t.device = of_device) AND is_in_category(t.category, of_category)
+OFFSET 0
+$body$;
+
+-- The stored lengths serve where a summary lies inside one bucket, and its rows do not overlap. Otherwise each key's
+-- periods are joined, and cut at the buckets' starts.
 CREATE OR REPLACE FUNCTION everwas_internal.totals_from_summaries(
     summaries everwas.summaries[],
     from_at timestamptz,
@@ -14524,39 +14540,37 @@ LANGUAGE plpgsql STABLE SECURITY INVOKER
 AS $body$
 #variable_conflict use_variable
 DECLARE
-    v_dimension constant text := CASE WHEN group_by IN ('app', 'title', 'domain') THEN group_by ELSE '' END;
     v_starts constant timestamptz[] := from_at || starts[2:cardinality(starts) - 1] || to_at;
 BEGIN
     RETURN QUERY
     WITH buckets AS MATERIALIZED (
         SELECT v_starts AS starts
-    ), kept AS MATERIALIZED (
-        SELECT t.key, t.covered, s.summary_id, s.has_overlaps, t.first_no, t.last_no, t.periods
-        FROM unnest(summaries) s, LATERAL (
-            SELECT CASE group_by WHEN 'category' THEN t.category WHEN 'device' THEN t.device ELSE t.key END AS key,
-                   t.covered, t.periods, width_bucket(lower(t.periods), (SELECT b.starts FROM buckets b)) AS first_no,
-                   width_bucket(upper(t.periods) - interval '1 microsecond', (SELECT b.starts FROM buckets b)) AS last_no
-            FROM everwas.summary_totals t
-            WHERE t.summary_id = s.summary_id AND t.dimension = v_dimension
-              AND (device IS NULL OR t.device = device) AND is_in_category(t.category, category) OFFSET 0) t
-    ), cut AS (
-        SELECT k.summary_id, k.key, k.periods, k.has_overlaps,
-               generate_series(greatest(k.first_no, 1), least(k.last_no, cardinality(v_starts) - 1)) AS no
-        FROM kept k WHERE k.has_overlaps OR k.first_no < k.last_no
-    ), parts AS (
-        SELECT c.no, c.key, c.periods FROM cut c WHERE NOT c.has_overlaps
+    ), placed AS MATERIALIZED (
+        SELECT s.summary_id, s.has_overlaps, no, (s.end_at <= v_starts[no + 1] AND no > 0) IS TRUE AS is_inside
+        FROM unnest(summaries) s, width_bucket(s.start_at, (SELECT b.starts FROM buckets b)) no
+    ), joined AS (
+        SELECT t.key, t.periods
+        FROM placed s, summary_rows(s.summary_id, group_by, device, category) t
+        WHERE NOT s.is_inside AND NOT s.has_overlaps
         UNION ALL
-        SELECT c.no, c.key, range_agg(c.periods) FROM cut c WHERE c.has_overlaps GROUP BY c.summary_id, c.no, c.key
+        SELECT t.key, range_agg(t.periods)
+        FROM placed s, summary_rows(s.summary_id, group_by, device, category) t
+        WHERE s.has_overlaps GROUP BY s.summary_id, t.key
+    ), spread AS (
+        SELECT j.key, j.periods, generate_series(width_bucket(lower(j.periods), (SELECT b.starts FROM buckets b)),
+                                                 width_bucket(upper(j.periods) - interval '1 microsecond', (SELECT b.starts FROM buckets b))) AS no
+        FROM joined j
     )
-    SELECT t.no, t.key, sum(t.covered) FROM (
-        SELECT k.first_no, k.key, k.covered FROM kept k
-        WHERE NOT k.has_overlaps AND k.first_no = k.last_no AND k.first_no BETWEEN 1 AND cardinality(v_starts) - 1
+    SELECT t.no, t.key COLLATE "C", sum(t.covered) FROM (
+        SELECT s.no, t.key, t.covered
+        FROM placed s, summary_rows(s.summary_id, group_by, device, category) t
+        WHERE s.is_inside AND NOT s.has_overlaps
         UNION ALL
-        SELECT c.no, c.key,
-               (SELECT sum(upper(p) - lower(p)) FROM unnest(c.periods * tstzmultirange(tstzrange(v_starts[c.no], v_starts[c.no + 1]))) p)
-        FROM parts c OFFSET 0
+        SELECT s.no, s.key,
+               (SELECT sum(upper(p) - lower(p)) FROM unnest(s.periods * multirange(tstzrange(v_starts[s.no], v_starts[s.no + 1]))) p)
+        FROM spread s WHERE s.no BETWEEN 1 AND cardinality(v_starts) - 1 OFFSET 0
     ) t (no, key, covered)
-    WHERE t.covered IS NOT NULL GROUP BY t.no, t.key;
+    WHERE t.covered IS NOT NULL GROUP BY 1, 2;
 END
 $body$;
 
