@@ -10898,14 +10898,19 @@ PERFORM check_rights('everwas.archive_entity(uuid, uuid)');
 DECLARE
     v_entity everwas.entities;
     v_item item;
+    v_table regclass;
 BEGIN
     PERFORM take_writer_lock(may_share => true);
     PERFORM lock_found(ARRAY[entity_id], NULL);
+    -- A table's writers claim no entity, so it holds still only once its type is seen to have no table.
+    v_table := table_of((require_business_entity(entity_id)).schema_id);
     v_entity := require_business_entity(entity_id);
     IF v_entity.current_ordinal > 0 AND previous_version_id <> v_entity.current_version_id THEN
         PERFORM raise_problem(problem('stale_previous', v_entity.current_version_id::text));
     END IF;
-    IF v_entity.current_ordinal > 0 THEN
+    IF v_entity.current_ordinal > 0 AND v_table IS NOT NULL THEN
+        PERFORM raise_problem(problem('table_owns', (require_entity(v_entity.schema_id)).resource_name::text));
+    ELSIF v_entity.current_ordinal > 0 THEN
         v_item := item_like(v_entity.current_version_id, NULL, archives => true);
         PERFORM save_items(ARRAY[v_item]);
     END IF;

@@ -63,7 +63,8 @@ class Attempt:
 
     def __repr__(self):
         undone = ", undone" if self.is_undone else ""
-        return f"[{self.began}..{self.ended}{undone}] {self.call}\n        -> {self.problem or self.result}"
+        written = "".join(f"\n        wrote {version}" for version in self.written if self.call.routine.sql)
+        return f"[{self.began}..{self.ended}{undone}] {self.call}\n        -> {self.problem or self.result}{written}"
 
 
 class Transaction:
