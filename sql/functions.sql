@@ -7474,7 +7474,8 @@ BEGIN
             SELECT r.*, e.entity_id, e.current_version_id, e.current_ordinal, v.schema_version_id,
                    v.content AS stored, CASE
                        WHEN r.content IS NULL THEN e.current_ordinal > 0
-                       WHEN e.current_ordinal > 0 AND NOT keeps_equal THEN is_other_content(r.content, v.content)
+                       WHEN e.current_ordinal > 0 AND NOT keeps_equal THEN is_other_content(r.content, CASE
+                           WHEN target.retired IS NULL THEN v.content ELSE without_paths(v.content, target.retired) END)
                        ELSE true END AS differs
             FROM unnest(keys, contents, times) r (key, content, at)
             LEFT JOIN entity_of_key(target.schema_id, stored_key(r.key)) k (id) ON true

@@ -203,3 +203,10 @@ def test_a_dump_and_an_upgrade_need_no_call(cluster, dsn, policies, new_database
         db.execute("UPDATE policies SET premium = 2")
         assert (past(db, 1, "premium"), call(db, "verify")) == ([10, 10, 1, 2], [])
         assert len({version.schema_version_id for version in versions(db, 1)}) == 2
+
+
+def test_a_write_of_a_column_that_is_still_being_retired_saves_nothing(policies):
+    policies.execute("SELECT everwas_internal.retire_batch('policies', '/holder', 1, NULL)")
+    policies.execute("UPDATE policies SET holder = 'Cy'")
+    assert len(versions(policies, 1)) == 1
+    policies.execute("CALL everwas.retire_field('policies', '/holder')")

@@ -140,7 +140,8 @@ class Referee:
         assert len(places) == len(set(places.values())) == len(feed)
         for seq, kind, entity, detail, context in (row for row in feed if row[0] > last_seq):
             rank, label = model.feed[kind, entity, detail].rank, context["label"]
-            assert rank >= ranks.get(label, 0), feed
+            # A column's names may be retired in any order.
+            assert rank >= ranks.get(label, 0) or kind == "retired", feed
             ranks[label] = rank
             # An archived version is not judged again, so its targets may be long gone.
             if kind == "saved":

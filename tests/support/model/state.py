@@ -119,9 +119,8 @@ class Model:
         return self.chains[self.entity_of(schema)][-1] if schema in self.closed else schema
 
     def type_named(self, name):
-        return next(
-            (v["entityId"] for v in self.current("entity_schema") if v["content"]["resourceName"] == name), None
-        )
+        schemas = (version for version in self.versions.values() if version["category"] == "entity_schema")
+        return next((schema["entityId"] for schema in schemas if schema["content"]["resourceName"] == name), None)
 
     def table_of(self, type_id):
         tracked = ((name, table.type_name) for name, table in self.tables.items() if table.type_name)

@@ -54,22 +54,31 @@ def definitions(columns):
     }
 
 
+def without_retired(model, type_id, content):
+    """A column that is renamed while it is being retired is left out under both names."""
+    retired = {path[1:] for path in model.retired.get(type_id, {})}
+    retired |= {today for former, today in model.kept[type_id].names.items() if former in retired}
+    return {field: value for field, value in content.items() if field not in retired}
+
+
 def content_of(model, table, key):
     """None if the table has no such row."""
     if not (row := table.rows.get(key)):
         return None
     columns = saved_columns(model, table).items()
-    return {field_of(name): row[name] if c.type == "text" else int(row[name]) for name, c in columns if row.get(name)}
+    content = {field_of(n): row[n] if c.type == "text" else int(row[n]) for n, c in columns if row.get(n)}
+    return without_retired(model, model.type_named(table.type_name), content)
 
 
 def row_of(model, version):
     """Its values, under today's names of their columns."""
-    content = model.in_todays_names(version, model.stripped(version)["content"])
+    content = model.in_todays_names(version, without_retired(model, model.type_of(version), version["content"]))
     return {column_of(field): str(value) for field, value in content.items()}
 
 
 def holder_of(model, type_id, key):
-    return next((h for h in model.current_of(type_id, True) if model.row_keys.get(h["entityId"]) == key), None)
+    heads = (model.head(entity) for entity, held in model.row_keys.items() if held == key)
+    return next((head for head in heads if model.type_of(head) == type_id), None)
 
 
 def lacks_an_excluded_column(model, table):
@@ -80,13 +89,13 @@ def lacks_an_excluded_column(model, table):
     return has_unknown and not model.kept[schema["entityId"]].excluded <= set(table.columns)
 
 
-def differing(model, table):
+def differing(model, table, keys=None):
     """Each key whose row is not what the store has, with its entity's current version if there is one."""
     type_id, found = model.type_named(table.type_name), {}
-    for key in sorted({*table.rows, *(model.row_keys[head["entityId"]] for head in model.current_of(type_id))}):
+    for key in sorted(keys or {*table.rows, *(model.row_keys[head["entityId"]] for head in model.current_of(type_id))}):
         head = holder_of(model, type_id, key)
         is_live = head and head["versionId"] not in model.archived
-        if content_of(model, table, key) != (model.stripped(head)["content"] if is_live else None):
+        if content_of(model, table, key) != (without_retired(model, type_id, head["content"]) if is_live else None):
             found[key] = head
     return found
 

@@ -32,9 +32,7 @@ def save_rows(model, table, keys=None):
             raise Rejected(400)
         schema = write(model, successor(schema, stored | {"fields": fields}))
     ended = []
-    for key, head in differing(model, table).items():
-        if keys is not None and key not in keys:
-            continue
+    for key, head in differing(model, table, keys).items():
         if content := content_of(model, table, key):
             version = successor(head, content) if head else new_version("business", content)
             model.row_keys[write(model, version | {"schemaVersionId": schema["versionId"]})["entityId"]] = key
