@@ -8395,6 +8395,10 @@ CREATE OR REPLACE FUNCTION everwas_internal.make_triggers(
 LANGUAGE plpgsql VOLATILE SECURITY INVOKER
 AS $body$
 #variable_conflict use_variable
+DECLARE
+    -- Replacing a trigger would undo the owner's ENABLE ALWAYS.
+    v_always constant text[] := ARRAY(SELECT t.tgname FROM triggers_of(tracked) t WHERE t.tgenabled = 'A');
+    v_name text;
 BEGIN
     EXECUTE format('CREATE OR REPLACE TRIGGER everwas_insert '
                    'AFTER INSERT ON %1$s REFERENCING NEW TABLE AS new_rows FOR EACH STATEMENT '
@@ -8411,6 +8415,9 @@ BEGIN
     EXECUTE format('CREATE OR REPLACE TRIGGER everwas_needs_no_parent '
                    'AFTER DELETE ON %1$s REFERENCING OLD TABLE AS old_rows FOR EACH ROW WHEN (false) '
                    'EXECUTE FUNCTION everwas.track_rows(%2$L)', tracked, resource_name);
+    FOREACH v_name IN ARRAY v_always LOOP
+        EXECUTE format('ALTER TABLE %s ENABLE ALWAYS TRIGGER %I', tracked, v_name);
+    END LOOP;
 END
 $body$;
 
@@ -10870,8 +10877,9 @@ CREATE TYPE undoing AS (
     tracked regclass, turn bigint
 );
 
--- One statement of an undoing. It takes `inputs` and `steps` as its parameters.
-CREATE TYPE undoing_statement AS (sql text, inputs jsonb, steps undoing[]);
+-- One statement of an undoing. It takes `inputs` and `steps` as its parameters. `change` has the fields that it
+-- changes in its first row.
+CREATE TYPE undoing_statement AS (sql text, inputs jsonb, steps undoing[], change jsonb);
 
 -- ==== undo/archive_entity
 -- Ending an entity, and keeping its history.
@@ -10997,6 +11005,7 @@ DECLARE
     v_statement everwas_internal.undoing_statement;
     v_waiting everwas_internal.undoing_statement[];
     v_has_run pg_catalog.bool;
+    v_is_rising pg_catalog.bool := false;
 BEGIN
     WHILE statements IS NOT NULL LOOP
         v_waiting := NULL;
@@ -11013,7 +11022,10 @@ BEGIN
             PERFORM everwas_internal.run_statement(v_waiting[1]);
             v_waiting := (SELECT pg_catalog.array_agg(w) FROM pg_catalog.unnest(v_waiting[2:]) w);
         END IF;
-        statements := v_waiting;
+        -- Where each waits for its neighbour, as shifted positions do, one of these two orders takes them all.
+        v_is_rising := NOT v_is_rising;
+        statements := (SELECT pg_catalog.array_agg(w ORDER BY CASE WHEN v_is_rising THEN w.change END, w.change DESC)
+                       FROM pg_catalog.unnest(v_waiting) w);
     END LOOP;
 END
 $body$;
@@ -11308,7 +11320,9 @@ BEGIN
       AND u.entity_id IS DISTINCT FROM (SELECT * FROM entity_of_key(e.schema_id, k));
     RETURN ARRAY(
         SELECT ROW(CASE g.verb WHEN 'SAVE' THEN 'SELECT everwas_internal.save_undoing($2)'
-                               ELSE table_statement(g.verb, g.tracked, g.schema_version_id) END, CASE WHEN g.tracked IS NOT NULL THEN row_inputs(g.tracked, g.version_ids) END, g.steps)::undoing_statement
+                               ELSE table_statement(g.verb, g.tracked, g.schema_version_id) END, CASE WHEN g.tracked IS NOT NULL THEN row_inputs(g.tracked, g.version_ids) END, g.steps, (SELECT jsonb_object_agg(f.key, f.value)
+                       FROM version_by_id((g.steps[1]).current_id) c, version_by_id(g.version_ids[1]) w,
+                            jsonb_each(w.content) f WHERE f.value IS DISTINCT FROM c.content -> f.key))::undoing_statement
         FROM (SELECT u.tracked, s.verb, v.schema_version_id, array_agg(u) AS steps,
                      array_agg(v.version_id) AS version_ids, max(u.turn) AS turn
               FROM unnest(plan) u

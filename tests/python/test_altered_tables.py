@@ -210,3 +210,10 @@ def test_a_write_of_a_column_that_is_still_being_retired_saves_nothing(policies)
     policies.execute("UPDATE policies SET holder = 'Cy'")
     assert len(versions(policies, 1)) == 1
     policies.execute("CALL everwas.retire_field('policies', '/holder')")
+
+
+def test_tracking_again_keeps_a_trigger_that_also_fires_on_a_replica(policies):
+    policies.execute("""
+        ALTER TABLE policies ENABLE ALWAYS TRIGGER everwas_update; SELECT everwas.track_table('policies');
+        SET session_replication_role = replica; UPDATE policies SET premium = 0""")
+    assert past(policies, 1, "premium") == [10, 0]

@@ -104,6 +104,7 @@ OWNER = ADMIN | {"track_table", "untrack_table", "track_rows"}
 READER_STEPS = {"inputs_as_of", "typed_rows"}
 WRITER_STEPS = READER_STEPS | {"plan_reverting", "current_version_of", "begin_undoing", "carry_out", "save_undoing"}
 WRITER_STEPS |= {"statements_for", "run_in_any_order", "run_statement", "require_reached", "is_overtaken"}
+WRITER_STEPS |= {"require_no_lost_row"}
 WRITER_STEPS |= {"refresh_batch"}
 OURS = "IN ('everwas'::regnamespace, 'everwas_internal'::regnamespace)"
 ROLES = {

@@ -171,3 +171,15 @@ def test_a_dry_run_counts_on_a_restrained_row_that_comes_back(policies):
     by_mistake(db, f"SELECT everwas.archive_entity('{claim.entity_id}'); DELETE FROM policies WHERE id = 1")
     expected = {entity(db, 1): "reverted", claim.entity_id: "reverted"}
     assert dict(call(db, "undo", JOB, True)) == dict(call(db, "undo", JOB)) == expected
+
+
+@pytest.mark.parametrize("step", [1, -1])
+def test_shifted_positions_go_back_with_a_few_tries_for_each_row(tables, step):
+    tables.execute("""
+        CREATE TABLE steps (id integer PRIMARY KEY, place integer UNIQUE); CREATE SEQUENCE tries;
+        INSERT INTO steps SELECT n, n FROM generate_series(1, 30) n; SELECT everwas.track_table('steps')""")
+    by_mistake(tables, f"UPDATE steps SET place = -place; UPDATE steps SET place = {step} - place")
+    tables.execute("ALTER TABLE steps ADD CHECK (nextval('tries') > 0) NOT VALID")
+    call(tables, "undo", JOB)
+    assert rows_of(tables, "steps") == [(n, n) for n in range(1, 31)]
+    assert value(tables, "SELECT nextval('tries')") < 125
