@@ -15392,7 +15392,8 @@ BEGIN
         WHEN rule_regex(rule ->> 'pattern') IS NULL
             THEN problem('bad_pattern', concat('"', rule ->> 'pattern', '"'))
         WHEN NOT is_category_name(rule ->> 'name') THEN problem('bad_category_name')
-        WHEN concat(rule -> 'priority', ',', rule -> 'position') COLLATE "C" !~ '^(-?[0-9]+)?,(-?[0-9]+)?$'
+        WHEN jsonb_path_query_array(rule, '$.priority') || jsonb_path_query_array(rule, '$.position')
+             @? 'strict $[*] ? (@.type() != "number" || @ != @.floor())'
             THEN problem('bad_rank')
         WHEN rule -> 'fields' = '[]' OR jsonb_typeof(rule -> 'fields') <> 'array'
              OR NOT rule -> 'fields' <@ '["app", "title", "url", "tab", "domain"]' THEN problem('bad_rule_fields')

@@ -116,7 +116,7 @@ def test_a_part_that_ignores_case_matches_as_in_python(db):
     [
         ({"categories": [rule("Work", "Editor"), rule("Acme", "Acme")]}, "Acme"),
         ({"categories": [rule("Acme", "Acme", priority=25), rule("Work/Writing", "Editor")]}, "Acme"),
-        ([rule("Acme", "Acme", weight=25), rule("Work/Writing", "Editor", priority=None)], "Acme"),
+        ([rule("Acme", "Acme", weight=25.0), rule("Work/Writing", "Editor", priority=None)], "Acme"),
         ([rule("Comms", "Mail", select_keys=["app", "file"])], None),
         ([rule("Comms", "Mail", select_keys=[])], "Comms"),
         ([rule("Comms", "mail")], None),
@@ -142,11 +142,16 @@ def test_an_import_replaces_by_name_and_names_what_it_cannot_use(store, db):
         store.add_category(name, "old")
     store.set_categories([rule("Emptied", "old")])
     holders = [{"name": [name], "rule": {"type": kind}} for name, kind in [("Holder", "none"), ("Emptied", None)]]
-    unusable = [rule("Bad", "("), rule("Rank", "x", priority=1.5), rule("Keys", "x", select_keys=["file"])]
+    unusable = [
+        rule("Bad", "("),
+        rule("Rank", "x", priority=1.5),
+        rule("Text", "x", position="1"),
+        rule("Keys", "x", select_keys=["file"]),
+    ]
     given = {"classes": [*holders, *unusable, rule("Work", "new")], "always_active_pattern": "Zoom"}
     results = store.set_categories(given)
     assert [(row.name, bool(row.problem)) for row in results] == [
-        *[("Bad", True), ("Rank", True), ("Keys", True), ("Work", False), (None, False)]
+        *[("Bad", True), ("Rank", True), ("Text", True), ("Keys", True), ("Work", False), (None, False)]
     ]
     assert {each["name"]: each["pattern"] for each in stored(store)} == {
         **dict.fromkeys(["Bad", "Holder", "Own"], "old"),
