@@ -9,6 +9,7 @@ _MOST_ENTITIES = 25
 _MAKERS = {
     "remove_category": Call("add_category", name="Work", pattern="a"),
     "remove_presence_rule": Call("add_presence_rule", pattern="a"),
+    "remove_privacy_rule": Call("add_privacy_rule", pattern="BANK"),
     "remove_entry": Call("assign_category", from_at="2026-03-01T12:00:00Z", to_at="2026-03-01T12:02:00Z", category=""),
 }
 
