@@ -4907,7 +4907,7 @@ BEGIN
     PERFORM outdate_observed(array_agg(i.version_id) FILTER (WHERE i.category = 'observation')
                              || array_agg(i.previous_version_id) FILTER (WHERE i.category = 'observation'
                                                                            AND i.previous_version_id IS NOT NULL)),
-            outdate_entities(array_agg(i.entity_id) FILTER (WHERE i.category = 'business'
+            outdate_entities(array_agg(i.entity_id) FILTER (WHERE i.category IN ('business', 'entity_schema')
                                                               AND i.previous_version_id IS NOT NULL))
     FROM unnest(items) i WHERE (i.item_no IN (SELECT unnest(item_nos))) IS TRUE;
 END

@@ -7,12 +7,12 @@ import pytest
 
 import everwas
 from everwas.activity import add_entry
-from tests.support.activitywatch import bucket, event, export, made_up_buckets
+from tests.support.activitywatch import bucket, event, export, made_up_buckets, seconds, tabs
 from tests.support.canaries import Canaries, tables
 from tests.support.changing_activity import FIRST, check_reports
 from tests.support.cluster import buffers, connect, value
 from tests.support.concurrency import ISOLATIONS, in_background, waiting
-from tests.support.data import ALWAYS, at, everwas_command, thing
+from tests.support.data import ALWAYS, at, everwas_command, field, thing
 
 MORNING = FIRST + timedelta(days=1, hours=3)
 
@@ -49,6 +49,14 @@ def test_a_refresh_makes_only_the_days_that_need_it(store, summarized):
     assert refreshed_days(store) == []
     store.add_category("Calls", "call")
     assert refreshed_days(store) == [3]
+
+
+def test_a_new_version_of_a_type_can_change_a_report(store, load):
+    load(export(bucket([event(0, 60, app="Firefox")]), tabs((0, 1, "https://acme.example/"))))
+    assert seconds(store, "domain") == {"acme.example": 60}
+    # Without the field extra, a window that has no title counts as hidden.
+    store.define_type("app-windows", {"app": field("string"), "title": field("string")})
+    assert seconds(store, "domain") == {None: 60}
 
 
 def test_reports_are_right_while_a_new_rule_is_half_applied(db, store, summarized):

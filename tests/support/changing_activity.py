@@ -9,7 +9,7 @@ import everwas
 from everwas.activity.items import Bucket
 from everwas.activity.recording import Recorder
 from tests.support.activitywatch import bucket, export
-from tests.support.data import ALWAYS
+from tests.support.data import ALWAYS, field
 
 FIRST = datetime(2026, 3, 6, tzinfo=UTC)
 KEYS = ["app", "title", "domain", "category", "device"]
@@ -62,7 +62,7 @@ class Changer:
         return f"{self.pick(_WORDS)} {self.random.randrange(3)}"
 
     def _window(self):
-        return {"app": self.pick(["Brave", "Chrome", "Editor"]), "title": self._text()}
+        return {"app": self.pick(["Brave", "Chrome", "Editor"]), "title": self.pick([self._text()] * 3 + [""])}
 
     def _tab(self):
         return {"url": f"https://{self.pick(_WORDS)}.example/", "audible": self.pick([True, False])}
@@ -158,6 +158,12 @@ class Changer:
     def retire(self):
         fields = [("app-windows", "/title"), ("browser-tabs", "/audible"), ("stopwatch", "/label")]
         self.store.retire_field(*self.pick([*fields, ("activity-assignments", "/device"), ("browser-tabs", "/url")]))
+
+    @change()
+    def redefine_windows(self):
+        """Without the field extra, a window that has no title counts as hidden."""
+        fields = {name: field("string") for name in ("app", "title", "url")}
+        self.store.define_type("app-windows", fields | self.pick([{}, {"extra": field("json")}]))
 
     @change()
     def archive(self):
