@@ -44,7 +44,8 @@ def test_a_rule_gives_the_same_before_and_after_an_import(store, db, load, actio
 def test_a_hidden_event_grows_and_nothing_comes_back_without_the_rule(dsn, store, load):
     load(export(bucket(WINDOWS[:1])))
     assert "ÄRZTE am Ring" in everwas_command(dsn, "private", "add", "ärzte", status=1).stdout
-    assert "pattern itself stays" in everwas_command(dsn, "private", "add", "ärzte", "--yes").stdout
+    said = everwas_command(dsn, "private", "add", "ärzte", "--yes").stdout
+    assert "If a browser's tab matches, its window" in said and "pattern itself stays" in said
     assert json_lines(dsn, "private", "list") == [{"pattern": "ärzte", "action": "hide"}]
     assert load(export(bucket([WINDOWS[0] | {"duration": 90}]))).total == Counts(grown=1)
     everwas_command(dsn, "private", "remove", "ärzte")

@@ -46,7 +46,7 @@ def add_rule(
     action, fate = (
         ("skip", "deleted") if skip else ("hide", "stripped of their text, and of any category that rests on it")
     )
-    caveat = "A window that shows such a tab loses its title too."
+    caveat = "If a browser's tab matches, its window loses its title too."
     if not incognito:
         caveat += " The pattern itself stays in the store and its exports."
     with writing(context.obj) as store:
