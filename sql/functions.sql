@@ -5879,7 +5879,7 @@ END;
 END
 $body$;
 COMMENT ON ROUTINE everwas.define_type(text, jsonb, text, text, boolean) IS
-    '`define_type` makes a type, and returns the id of its Schema version. If the type exists and differs, the call saves its next Schema version. If an earlier Schema version is equal, the call returns that one and saves nothing, unless you pass `revert`. Retired fields are dropped from `fields` first. If you leave out `display_name` or `description`, it keeps its value, which at first is the resource name.';
+    '`define_type` makes a type, and returns the id of its Schema version. If the type exists and differs, the call saves its next Schema version. With `revert => false`, it first looks for an equal one among the earlier Schema versions, and if there is one, it returns that and saves nothing. Retired fields are dropped from `fields` first. If you leave out `display_name` or `description`, it keeps its value, which at first is the resource name.';
 
 CREATE OR REPLACE FUNCTION everwas_internal.warn_of_changed_keys(
     earlier everwas.versions,
@@ -14399,7 +14399,7 @@ BEGIN
 END
 $body$;
 COMMENT ON ROUTINE everwas.activity_observers() IS
-    'Each ActivityWatch bucket that the store knows: its device, the bucket and host that it came with, the type of its events, and the starts of the first and the last.';
+    '`activity_observers` lists the ActivityWatch buckets that the store knows. Each row has the bucket''s device, the name and host that it came with, the type of its events, and the starts of its first and last events.';
 
 -- ==== activity/activity_periods
 -- The timeline.
@@ -14434,7 +14434,7 @@ BEGIN
 END
 $body$;
 COMMENT ON ROUTINE everwas.activity_periods(timestamptz, timestamptz, text, text) IS
-    'What the person was doing, by start: windows with their gaps filled and without away time, split by the tabs under way, and entries by hand. category is as for activity_report.';
+    '`activity_periods` lists the periods of activity that count, in the order of their starts. These are the entries by hand, and the windows with their gaps filled, without away time, and split by their browser''s tabs. `category` works as in `activity_report`.';
 
 -- ==== activity/activity_report
 -- Totals of time: from summaries where there are some, and from the periods elsewhere.
@@ -14493,7 +14493,7 @@ BEGIN
 END
 $body$;
 COMMENT ON ROUTINE everwas.activity_report(timestamptz, timestamptz, text, text, text, time, text, text) IS
-    'The time that activity_periods covers, for each bucket and key. group_by is app, title, domain, category or device. category keeps that one and those below it; as empty text, it keeps what has none.';
+    '`activity_report` adds up the time that `activity_periods` covers, for each bucket of time and each key. `group_by` is `app`, `title`, `domain`, `category` or `device`. The argument `category` keeps only that category and those below it. If it is the empty text, it keeps only the time that has no category.';
 
 CREATE OR REPLACE FUNCTION everwas_internal.totals_from_periods(
     from_at timestamptz,
@@ -14733,7 +14733,7 @@ BEGIN
 END
 $body$;
 COMMENT ON ROUTINE everwas.activity_unwatched_days(timestamptz, timestamptz, text, time, text) IS
-    'The days on which a device has windows that do not count, because its away observers know nothing of that day.';
+    '`activity_unwatched_days` lists the days on which a device''s windows do not count, because its away watcher recorded nothing on that day.';
 
 -- ==== activity/add_category
 -- Adding a rule for a category.
@@ -16291,7 +16291,7 @@ BEGIN
 END
 $body$;
 COMMENT ON ROUTINE everwas.matching_buckets(text, text, text) IS
-    'The names under which the store may have, or have had, the events of this bucket. An importer sends the ids that an event would have under each as otherIds.';
+    '`matching_buckets` lists the bucket names and hosts under which the store may have, or have had, this bucket''s events. An importer works out the ids that an event would have under each of them, and sends those to `record_events` as `otherIds`.';
 
 -- ==== activity/newest_events
 -- Finding a bucket's newest event.
@@ -17239,7 +17239,7 @@ BEGIN
 END
 $body$;
 COMMENT ON ROUTINE everwas.pull_start(text) IS
-    '`pull_start` says where a pull goes on. `buckets` has the `bucket`, `host` and `startAt` of each bucket''s newest event, leaving out those that were dated ahead. `marks` is what `note_pull` last got for this server.';
+    '`pull_start` says where the next pull from a server should start. `buckets` has the `bucket`, `host` and `startAt` of each bucket''s newest event, leaving out events that a wrong clock dated in the future. `marks` is what `note_pull` last got for this server.';
 
 -- ==== activity/record_events
 -- Recording a bucket's events.
@@ -17350,7 +17350,7 @@ END;
 END
 $body$;
 COMMENT ON ROUTINE everwas.record_events(jsonb, jsonb, boolean, boolean) IS
-    '`record_events` records one bucket''s events, all or nothing, and says what became of each: `added`, `grown`, `already_there`, `shorter`, `deleted`, `skipped` or `running`. With `correct_ends`, a shorter copy wins too, and is `shrunk`. With `follow_edits`, an event that has ids replaces the end and the data that its bucket last gave for that start, and may be `relabelled`.';
+    '`record_events` records one bucket''s events, all or nothing, and says what became of each: `added`, `grown`, `already_there`, `shorter`, `deleted`, `skipped` or `running`. With `correct_ends`, a shorter copy of a stored event shortens it, and is reported as `shrunk`. With `follow_edits`, an event that has ids counts as an edit of the event that its bucket last gave with the same start. It replaces that event''s end and data, and may be reported as `relabelled`.';
 
 -- ==== activity/refresh_activity
 -- Making the summaries that are missing, in batches.
@@ -17730,7 +17730,7 @@ END;
 END
 $body$;
 COMMENT ON ROUTINE everwas.rename_device(text, text, text) IS
-    'Moves a device''s observers, or only those of one bucket, to another, and returns how many that was. Later imports follow.';
+    '`rename_device` moves a device''s observers to the device `new_name`, and returns how many it moved. With `bucket`, it moves only that bucket''s observers. Later imports use the new name too.';
 
 -- ==== activity/screening
 -- What recording does for privacy, before it looks for copies and after it has saved.
@@ -17914,7 +17914,7 @@ BEGIN
     WHERE f.row_no <= page_size OR page_size IS NULL;END
 $body$;
 COMMENT ON ROUTINE everwas.search_activity(text, timestamptz, timestamptz, integer, text, boolean, text, text) IS
-    'The events that start in a range and have some text, in any case, newest first. With is_pattern, those that a privacy rule with this pattern would match. device keeps its events, and the tabs of an unknown host. exactly_in is app, title or domain, and keeps the events in which that is the whole text, case included.';
+    '`search_activity` lists the events that start in a range and contain some text, ignoring case, with the newest first. With `is_pattern`, it lists those that a privacy rule with this pattern would match. `device` keeps only that device''s events, and the tabs of an unknown host. `exactly_in` is `app`, `title` or `domain`, and keeps only the events in which that field equals the text, including its case.';
 
 -- ==== activity/set_categories
 -- Taking many rules for categories at once, as ActivityWatch exports them or as they are stored.
