@@ -9,9 +9,9 @@ from time import perf_counter
 
 import everwas
 from everwas.activity import pull
+from tests.benchmarks.dashboard import browsing
 from tests.benchmarks.measure import SCALE, command, mebibytes, print_rates, seconds, spread
 from tests.support.activitywatch import ActivityWatch, export, made_up_buckets
-from tests.support.browser import chromium, opened, serving, settled, visit
 from tests.support.cluster import connect, value
 from tests.support.releases import released
 
@@ -171,24 +171,6 @@ def searching(store):
         print(f"{name}: {1000 * median_seconds(action, rounds):.1f} ms")
 
 
-def browsing(dsn):
-    with serving(dsn) as address, chromium() as browser:
-        page, sizes = opened(browser, address), []
-        page.on("response", lambda response: sizes.append(int(response.headers.get("content-length", 0))))
-
-        def first_panel(name):
-            page.goto(f"/activity?period={name}")
-            page.wait_for_selector(".chart", timeout=120_000)
-
-        for name in ("2025-12-30", "2025-W52", "2025-12", "2025"):
-            times = [(seconds(first_panel, name), seconds(settled, page)) for _ in range(3)]
-            first, whole = statistics.median(a for a, _ in times), statistics.median(map(sum, times))
-            print(f"The page of {name}: its chart in {first:.2f} s, all in {whole:.2f} s")
-        for path in ("/search?q=acme", "/types", "/types/app-windows", "/changes"):
-            visit(page, path)
-        print(f"The largest answer: {max(sizes) / 1000:.0f} kB", flush=True)
-
-
 def five_minutes(start):
     """As the watchers would record them."""
 
@@ -248,5 +230,5 @@ def run(cluster):
             beside_format_2(store, db, old_db)
             beside_activitywatch(store, folder, buckets)
             searching(store)
-            browsing(dsn)
+            browsing(dsn, old_dsn, releases["format 2"])
             pulling(cluster, store, folder)
