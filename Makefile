@@ -8,6 +8,7 @@ demo: .venv/ready
 
 test: .venv/ready .venv/activitywatch/ready
 	@tests/system-packages
+	@$(BIN)/python -m compileall -q python_shim procedures tests
 	$(BIN)/pytest -q -n 2 $(ARGS)
 
 lint: .venv/ready

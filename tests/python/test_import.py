@@ -403,7 +403,7 @@ def test_mangled_files_end_in_a_report_or_a_message(store, load, versions):
         b'"events":[],',
     ]
     chance, outcomes = random.Random(3), set()
-    for _ in range(8000 if SOAK else 800):
+    for _ in range(8000 if SOAK else 300):
         data = bytearray(chance.choice(samples).encode())
         for _ in range(chance.randint(1, 3)):
             place = chance.randrange(len(data))

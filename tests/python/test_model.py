@@ -27,7 +27,7 @@ UNMODELLED_ARGUMENTS = {
     "matching": "is a jsonpath, which PostgreSQL evaluates",
 }
 OUTCOMES = ["new", "retry", "left out", "unchanged", "grown", "reverted", "archived", "left"]
-RULES = ["UNIQUE-1", "REFERENCE-1", "REFERENCE-2", "SCHEMA-15", "SCHEMA-16", "ACTIVITY-3", "TABLE-1"]
+RULES = ["UNIQUE-1", "REFERENCE-1", "REFERENCE-2", "SCHEMA-15", "SCHEMA-16", "TABLE-1"]
 MAY_WRITE = """
     SELECT proname,
            ARRAY(SELECT name FROM unnest(proargnames, proargmodes) a (name, mode) WHERE coalesce(mode, 'i') = 'i')

@@ -7,6 +7,7 @@ import subprocess
 from datetime import UTC, datetime, timedelta
 
 from tests.support.cluster import EVERWAS
+from tests.support.forked import run_forked
 
 SOAK = bool(os.environ.get("EVERWAS_SOAK"))
 ALWAYS = ("-infinity", "infinity")
@@ -93,10 +94,14 @@ def damage(connection, statements):
         assert connection.execute(statements).rowcount > 0
 
 
-def everwas_command(target, *arguments, status=0, **options):
-    command = [*EVERWAS, "--db", str(target), *map(str, arguments)]
-    options = {"input": "", "env": os.environ | {"COLUMNS": "80", "TZ": "UTC"}} | options
-    done = subprocess.run(command, capture_output=True, text=True, **options)
+def everwas_command(target, *arguments, status=0, input="", **options):
+    """Options for `subprocess` need a new interpreter."""
+    arguments = ["--db", str(target), *map(str, arguments)]
+    given = {"input": input, "env": os.environ | {"COLUMNS": "80", "TZ": "UTC"}}
+    if options:
+        done = subprocess.run([*EVERWAS, *arguments], capture_output=True, text=True, **given | options)
+    else:
+        done = run_forked(arguments, **given)
     assert "Traceback" not in done.stderr
     assert done.returncode == status, done.stderr
     return done
