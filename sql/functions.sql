@@ -14206,13 +14206,15 @@ DECLARE
 BEGIN
     SELECT p.proname, regexp_replace(p.proname, '_with_[0-9]+_arguments$', '') AS newest,
            CASE p.provolatile WHEN 'v' THEN 'VOLATILE' ELSE 'STABLE' END AS volatility,
+           -- Unless it is inlined, a void function in SQL gives NULL, where the routine gives an empty value.
+           CASE WHEN p.prorettype <> 'void'::regtype THEN '* FROM' END AS columns,
            (SELECT string_agg('$' || n, ', ') FROM generate_series(1, p.pronargs) n) AS passed
     INTO v_old FROM pg_proc p WHERE p.oid = forwarder;
     -- It runs with its caller's rights, so those on the newest routine decide.
     EXECUTE format('CREATE OR REPLACE FUNCTION everwas.%I(%s) RETURNS %s LANGUAGE sql %s SECURITY INVOKER '
-                   'BEGIN ATOMIC SELECT * FROM everwas.%I(%s); END',
+                   'BEGIN ATOMIC SELECT %s everwas.%I(%s); END',
                    v_old.proname, pg_get_function_arguments(forwarder), pg_get_function_result(forwarder),
-                   v_old.volatility, v_old.newest, v_old.passed);
+                   v_old.volatility, v_old.columns, v_old.newest, v_old.passed);
     EXECUTE format('COMMENT ON FUNCTION %s IS %L', forwarder,
                    format('Passes calls from older views and functions on to everwas.%s.', v_old.newest));
 END

@@ -145,5 +145,11 @@ DO $$ BEGIN PERFORM everwas.close_schema_versions('holders'); END $$;
 SELECT gives('a closed Schema version', '409 SCHEMA-16', a_version(20, 20, NULL, 'business', 7, '{}'));
 SELECT gives('a retry under a closed Schema version', 'retry', a_version(52, 52, NULL, 'business', 7, link(51)));
 
+CREATE TABLE shelves (id integer PRIMARY KEY);
+DO $$ BEGIN PERFORM everwas.set_writers('parallel'), everwas.track_table('shelves'); END $$;
+SELECT gives('a version of a tracked type', '409 TABLE-1',
+             a_thing(20, 20) || jsonb_build_object('schemaVersionId', e.current_version_id, 'content', '{"_id": 1}'::jsonb))
+FROM everwas.entities e WHERE e.resource_name = 'shelves';
+
 SELECT * FROM finish();
 ROLLBACK;

@@ -183,6 +183,7 @@ def test_any_argument_of_any_routine(db, store, attempt):
         "uuid[]": st.sampled_from(["{}", "{NULL}", f"{{{ids[0]}}}", f"{{{{{ID}}},{{{ID}}}}}"]),
         "regprocedure": st.sampled_from(["jsonb_strip_nulls(jsonb)", "lower(text)", "1"]),
         "regclass": st.sampled_from(["pg_class", "pg_class_oid_index", "1"]),
+        "anyelement": st.none(),
     }
     likely = {
         "resource_name": ["things"],
@@ -215,7 +216,8 @@ def test_any_argument_of_any_routine(db, store, attempt):
                     )
                 )
         chosen |= {"dry_run": "true"} if is_procedure else {}
-        slots = ", ".join(f'"{argument}" => %s' for argument in chosen)
+        casts = {"sample": data.draw(st.sampled_from(["::pg_class", "::integer", "::record", "::everwas.version"]))}
+        slots = ", ".join(f'"{argument}" => %s{casts.get(argument, "")}' for argument in chosen)
         call = f"everwas.{name}({slots})"
         if attempt(f"CALL {call}" if is_procedure else f"SELECT count(*) FROM {call}", *chosen.values()):
             succeeded.add(name)

@@ -60,8 +60,10 @@ def test_a_killed_conversion_is_finished_by_the_other_installer(
     assert value(db, "SELECT count(made_up_size) FROM everwas.versions") == 5
     routines = db.execute(
         """SELECT format('%%s everwas.%%s(%%s)', CASE prokind WHEN 'p' THEN 'CALL' ELSE 'SELECT' END, proname,
-                         rtrim(repeat('NULL,', pronargs), ','))
-           FROM pg_proc WHERE pronamespace = 'everwas'::regnamespace AND proname <> ALL (%s)""",
+                         (SELECT string_agg('NULL::' || replace(type::regtype::text, 'anyelement', 'pg_class'), ', ')
+                          FROM unnest(proargtypes) type))
+           FROM pg_proc WHERE pronamespace = 'everwas'::regnamespace AND proname <> ALL (%s)
+             AND prorettype <> 'trigger'::regtype""",
         [REMEDIES],
     )
     for (call,) in routines.fetchall():
