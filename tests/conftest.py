@@ -10,6 +10,7 @@ from psycopg.conninfo import conninfo_to_dict
 import everwas
 from everwas.embedded.places import server_user
 from tests.support.activitywatch import ActivityWatch
+from tests.support.browser import chromium
 from tests.support.cluster import connect, temporary_cluster
 from tests.support.installers import start_installer
 from tests.support.pgtap import load_pgtap
@@ -112,6 +113,12 @@ def activitywatch(tmp_path):
     server.start()
     yield server
     server.stop()
+
+
+@pytest.fixture(scope="module")
+def browser():
+    with chromium() as running:
+        yield running
 
 
 @pytest.fixture

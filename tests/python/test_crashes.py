@@ -39,6 +39,7 @@ def state(dsn):
 
 @pytest.mark.soaked
 @pytest.mark.parametrize("job", ["saving", "importing", "restoring", "retiring", "migrating", "tracking"])
+@pytest.mark.slow
 def test_a_job_survives_crashes(own_cluster, tmp_path, job):
     lines, events, export = tmp_path / "versions", tmp_path / "events", tmp_path / "export"
     workload.write_lines(lines, VERSIONS)
@@ -107,6 +108,7 @@ def test_a_job_survives_crashes(own_cluster, tmp_path, job):
         own_cluster.drop(dsn)
 
 
+@pytest.mark.slow
 def test_a_full_disk_gives_a_clear_error_and_a_sound_store(tmp_path):
     disk = tmp_path / "disk"
     disk.mkdir()

@@ -70,6 +70,7 @@ def burst(sessions, transactions, interrupt=None):
 
 
 @pytest.mark.soaked
+@pytest.mark.slow
 def test_what_commits_is_what_some_serial_order_gives(own_cluster):
     dsn, random = own_cluster.installed(), Random(8)
     writer, sessions = Writer(random, is_alone=False), [Session(dsn) for _ in range(WRITERS)]

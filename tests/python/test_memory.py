@@ -29,6 +29,7 @@ def capped():
     ],
     ids=["string", "number", "nesting", "line", "cell", "record"],
 )
+@pytest.mark.slow
 def test_a_small_gzip_that_holds_600_megabytes(dsn, tmp_path, command, head, filler, cause):
     (tmp_path / "big.gz").write_bytes(gzip.compress(head) + gzip.compress(filler * 10**6) * 600)
     assert cause in everwas_command(dsn, command, tmp_path / "big.gz", status=1, preexec_fn=capped).stderr

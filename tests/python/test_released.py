@@ -142,6 +142,7 @@ def test_an_old_export_restores(old_dsn, old_db, release_of, lineage, dsn, db):
 
 
 @each_lineage
+@pytest.mark.slow
 def test_an_old_embedded_folder_opens(release_of, lineage, store, tmp_path):
     folder, changes = tmp_path / "store", ["changes", "--json"]
     try:
@@ -157,6 +158,7 @@ def test_an_old_embedded_folder_opens(release_of, lineage, store, tmp_path):
 
 
 @pytest.mark.parametrize("format_no", RELEASED_COMMITS)
+@pytest.mark.slow
 def test_a_released_package_passes_its_own_tests_on_an_upgraded_store(release_of, format_no, tmp_path):
     release = shutil.copytree(release_of(format_no), tmp_path / "release")
     support = release / "tests/support/cluster.py"

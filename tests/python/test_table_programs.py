@@ -34,6 +34,7 @@ def test_psql_with_copy_merge_a_trigger_and_a_cascade(cluster, dsn, tables, file
     assert [past(tables, key, "slug", "parts")[-2:] for key in (1, 3)] == [["bike", "archived"], ["spoke", "archived"]]
 
 
+@pytest.mark.slow
 def test_pgbench_through_a_kill_of_the_server(own_cluster):
     def start(*options):
         command = [own_cluster.programs / "pgbench", "-n", "-c", "8", *options, dsn]

@@ -49,12 +49,14 @@ def test_a_mutant_that_does_not_run_is_not_counted_as_caught(pgtap_connection):
 
 
 @pytest.mark.parametrize("kind", with_constraints(PROBLEMS["version"], CONSTRAINTS))
+@pytest.mark.slow
 def test_a_missing_rule_is_noticed(pgtap_connection, kind):
     without_rule = f"ORDINALITY f WHERE f.kind <> '{kind}'"
     assert not survives(pgtap_connection, "test_rules.sql", "first_faults", "ORDINALITY f", without_rule)
 
 
 @pytest.mark.parametrize("kind", PROBLEMS["submission"])
+@pytest.mark.slow
 def test_a_missing_shape_check_is_noticed(pgtap_connection, kind):
     if kind in ("too_large", "not_an_array"):
         mutation = "check_submission", rf"PERFORM raise_problem\(problem\('{kind}'.*", ""

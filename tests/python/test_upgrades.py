@@ -26,6 +26,7 @@ def records(store):
 
 @pytest.mark.parametrize("name", INSTALLERS)
 @pytest.mark.parametrize("point", FAILURES)
+@pytest.mark.slow
 def test_a_failed_upgrade_strands_no_one(cluster, dsn, db, store, installer, converting, name, point):
     varied_store(store)
     seen, before, whole = next(store.list_observations(*ALWAYS)), records(store), dump(cluster, dsn)

@@ -7,18 +7,12 @@ import pytest
 
 from everwas.activity.made_up import record_days
 from tests.support.activitywatch import bucket, event, export
-from tests.support.browser import chromium, client, opened, serving, settled, visit
+from tests.support.browser import client, opened, serving, settled, visit
 from tests.support.cluster import connect
 from tests.support.concurrency import waiting
 from tests.support.data import field, keyed_store, thing
 
 MARKUP = "</title></svg><img src=x onerror=alert(1)><script>alert(2)</script> \"'&{{7*7}}"
-
-
-@pytest.fixture(scope="module")
-def browser():
-    with chromium() as running:
-        yield running
 
 
 @pytest.fixture

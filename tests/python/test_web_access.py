@@ -8,15 +8,7 @@ from contextlib import contextmanager, suppress
 from http.server import BaseHTTPRequestHandler
 from urllib.parse import urlsplit
 
-import pytest
-
-from tests.support.browser import chromium, serving
-
-
-@pytest.fixture(scope="module")
-def browser():
-    with chromium() as running:
-        yield running
+from tests.support.browser import serving
 
 
 @contextmanager

@@ -10,16 +10,10 @@ from psycopg.conninfo import make_conninfo
 from everwas.activity.made_up import record_days
 from everwas.ui.clock import show_hours
 from tests.support.activitywatch import bucket, event, export
-from tests.support.browser import chromium, followed, opened, ranking, serving, settled, visit
+from tests.support.browser import followed, opened, ranking, serving, settled, visit
 from tests.support.data import everwas_command, json_lines
 
 HOUR, MINUTES_A_DAY, PHONE = 3600, 24 * 60, {"width": 375, "height": 700}
-
-
-@pytest.fixture(scope="module")
-def browser():
-    with chromium() as running:
-        yield running
 
 
 @pytest.fixture

@@ -8,7 +8,7 @@ import httpx
 import pytest
 
 from tests.support.activitywatch import bucket, event, export
-from tests.support.browser import chromium, client, followed, opened, ranking, serving, visit
+from tests.support.browser import client, followed, opened, ranking, serving, visit
 from tests.support.cluster import value, wait_until
 from tests.support.data import ALWAYS, at, json_lines, thing
 
@@ -19,12 +19,6 @@ WRITES = [
     "/activity/rule/undo?added=x",
     "/activity/assignment/undo?id=x",
 ]
-
-
-@pytest.fixture(scope="module")
-def browser():
-    with chromium() as running:
-        yield running
 
 
 @pytest.fixture

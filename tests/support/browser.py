@@ -32,7 +32,8 @@ def client(address):
 @contextmanager
 def chromium():
     with sync_playwright() as playwright:
-        yield playwright.chromium.launch(executable_path=shutil.which("chromium"), args=["--no-proxy-server"])
+        options = ["--no-proxy-server", "--disable-gpu", "--disable-software-rasterizer"]
+        yield playwright.chromium.launch(executable_path=shutil.which("chromium"), args=options)
 
 
 def opened(browser, address, **options):
