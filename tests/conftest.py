@@ -24,6 +24,12 @@ settings.register_profile(
 settings.load_profile("seeded")
 
 
+def pytest_itemcollected(item):
+    # The store treats this level as it does REPEATABLE READ.
+    if hasattr(item, "callspec") and item.callspec.params.get("isolation") == "serializable":
+        item.add_marker("slow")
+
+
 @pytest.fixture(scope="session", autouse=True)
 def _no_store_of_the_user(tmp_path_factory):
     os.environ["EVERWAS_DB"] = str(tmp_path_factory.mktemp("default") / "store")
@@ -31,7 +37,8 @@ def _no_store_of_the_user(tmp_path_factory):
 
 @pytest.fixture(scope="session")
 def cluster():
-    with temporary_cluster(fsync="off", autovacuum="off") as running:
+    thrifty = {"fsync": "off", "full_page_writes": "off", "shared_buffers": "48MB", "max_wal_size": "64MB"}
+    with temporary_cluster(autovacuum="off", **thrifty) as running:
         yield running
 
 
@@ -45,7 +52,7 @@ def new_database(cluster, template):
     """Makes databases for this test: by default with an empty store."""
     made = []
 
-    def make(options=f"TEMPLATE {template}"):
+    def make(options=f"TEMPLATE {template} STRATEGY FILE_COPY"):
         made.append(cluster.database(options))
         return made[-1]
 

@@ -14,6 +14,8 @@ from tests.support.data import ALWAYS, everwas_command, every_read, rows, thing,
 from tests.support.installers import INSTALLERS, succeeds
 from tests.support.pooler import pgbouncer
 
+pytestmark = pytest.mark.slow
+
 
 def test_an_owner_who_is_no_superuser(own_cluster, converting):
     own_cluster.execute("CREATE ROLE owner LOGIN")

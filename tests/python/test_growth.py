@@ -7,6 +7,8 @@ from everwas.client.calls import Call
 from tests.support.cluster import connect, value
 from tests.support.data import ALWAYS, array_of, at, field, thing
 
+pytestmark = pytest.mark.slow
+
 SMALL = 300
 _BUFFERS = """
     SELECT sum(pg_stat_get_blocks_fetched(oid)) FROM pg_class

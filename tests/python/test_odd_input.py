@@ -181,7 +181,7 @@ def test_any_argument_of_any_routine(db, store, attempt):
         "interval": st.sampled_from(["0", "1 microsecond", "1 day -23 hours", "1 month", "2147483647 days", "-1 hour"]),
         "text[]": st.sampled_from(["{}", "{NULL}", "{/name}", "{/name,/link}", "{{/name},{/any}}", "[3:3]={/name}"]),
         "uuid[]": st.sampled_from(["{}", "{NULL}", f"{{{ids[0]}}}", f"{{{{{ID}}},{{{ID}}}}}"]),
-        "regprocedure": st.sampled_from(["jsonb_strip_nulls(jsonb)", "lower(text)", "1"]),
+        "regprocedure": st.sampled_from(["jsonb_pretty(jsonb)", "jsonb_array_elements(jsonb)", "lower(text)", "1"]),
         "regclass": st.sampled_from(["pg_class", "pg_class_oid_index", "1"]),
         "anyelement": st.none(),
     }

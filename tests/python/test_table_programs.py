@@ -3,6 +3,8 @@
 import re
 import subprocess
 
+import pytest
+
 from tests.support.cluster import connect, crash, value, wait_until
 from tests.support.plain_sql import call, one
 from tests.support.tables import as_of, now, past, rows_of

@@ -13,6 +13,8 @@ from tests.support.activitywatch import bucket, event, export
 from tests.support.browser import followed, opened, ranking, serving, settled, visit
 from tests.support.data import everwas_command, json_lines
 
+pytestmark = pytest.mark.slow
+
 HOUR, MINUTES_A_DAY, PHONE = 3600, 24 * 60, {"width": 375, "height": 700}
 
 

@@ -12,6 +12,8 @@ from tests.support.browser import client, followed, opened, ranking, serving, vi
 from tests.support.cluster import value, wait_until
 from tests.support.data import ALWAYS, at, json_lines, thing
 
+pytestmark = pytest.mark.slow
+
 HOUR = 3600
 WRITES = [
     "/activity/rule?name=Work&pattern=a",

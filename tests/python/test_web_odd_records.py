@@ -6,10 +6,13 @@ from contextlib import closing
 from decimal import Decimal
 
 import httpx
+import pytest
 
 from tests.support.browser import client, serving
 from tests.support.cluster import wait_until
 from tests.support.data import array_of, field, thing, varied_store
+
+pytestmark = pytest.mark.slow
 
 NAMES = ["", "a/b~c", "items", "%s {}", '"\\', "0"]
 TABLE = """

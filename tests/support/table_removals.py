@@ -99,5 +99,5 @@ def delete_a_tables_type(db, table, canary):
     db.execute(f"DROP TABLE {table}")
     for entity_id in (row.entity_id, one(db, "get_version", row.schema_version_id).entity_id):
         one(db, "delete_entity", entity_id)
-    # The names of a dropped table's columns are PostgreSQL's own to clear.
-    db.execute("VACUUM (FULL, ANALYZE) pg_attribute")
+    # The names of a dropped table's columns are PostgreSQL's own to clear. Since 18 they also name constraints.
+    db.execute("VACUUM (FULL, ANALYZE) pg_attribute, pg_constraint")
