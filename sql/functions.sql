@@ -149,6 +149,24 @@ LANGUAGE sql STABLE AS $body$
 SELECT get_byte(uuid_send(id), 6) >> 4 = 7 AND get_byte(uuid_send(id), 8) >> 6 = 2
 $body$;
 
+CREATE FUNCTION everwas_internal.micros_of(
+    at timestamptz
+) RETURNS bigint
+LANGUAGE sql STABLE AS $body$
+SELECT (greatest(date_part('epoch', at), 0) * 1000000)::bigint
+$body$;
+
+-- Milliseconds, the version digit, and 12 bits of the millisecond's fraction. A random UUID gives the rest, with its
+-- variant.
+CREATE FUNCTION everwas_internal.id_from(
+    micros bigint,
+    random_id uuid
+) RETURNS uuid
+LANGUAGE sql STABLE AS $body$
+SELECT encode(int8send((micros / 1000) << 16 | x'7000'::integer | (micros % 1000) * 4096 / 1000)
+              || substr(uuid_send(random_id), 9), 'hex')::uuid
+$body$;
+
 CREATE OR REPLACE FUNCTION everwas_internal.make_id(
     at timestamptz DEFAULT NULL
 ) RETURNS uuid
@@ -156,12 +174,9 @@ LANGUAGE plpgsql VOLATILE SECURITY INVOKER
 AS $body$
 #variable_conflict use_variable
 DECLARE
-    v_micros constant bigint := greatest(date_part('epoch', coalesce(at, clock_timestamp())), 0) * 1000000;
+    v_micros constant bigint := micros_of(coalesce(at, clock_timestamp()));
 BEGIN
-    -- Milliseconds, the version digit, and 12 bits of the millisecond's fraction. A random UUID gives the rest,
-    -- with its variant.
-    RETURN encode(int8send((v_micros / 1000) << 16 | x'7000'::integer | (v_micros % 1000) * 4096 / 1000)
-                  || substr(uuid_send(gen_random_uuid()), 9), 'hex')::uuid;
+    RETURN id_from(v_micros, gen_random_uuid());
 END
 $body$;
 
@@ -3565,7 +3580,7 @@ BEGIN
     INSERT INTO everwas.calls (first_seq, last_seq, saved_by, context)
     VALUES (base_seq + 1, base_seq + most, caller_role(),
             read_context(nullif(current_setting('everwas.context', true), '')));
-    PERFORM wake_followers();
+    IF wake_followers() IS NULL THEN END IF;
 END
 $body$;
 
@@ -3815,7 +3830,7 @@ AS $body$
 DECLARE
     v_micros bigint := extract(epoch FROM at) * 1000000;
 BEGIN
-    PERFORM pg_advisory_xact_lock(28559150731977078);
+    IF pg_advisory_xact_lock(28559150731977078) IS NULL THEN END IF;
     v_micros := setval('everwas.last_recorded_microsecond',
                        greatest(v_micros, pg_sequence_last_value('everwas.last_recorded_microsecond'), 1));
     -- The rollback frees the lock at once, and leaves the sequence.
@@ -3893,7 +3908,7 @@ LANGUAGE plpgsql VOLATILE SECURITY INVOKER
 AS $body$
 #variable_conflict use_variable
 BEGIN
-    PERFORM pg_advisory_xact_lock(28559150731977077);
+    IF pg_advisory_xact_lock(28559150731977077) IS NULL THEN END IF;
     UPDATE everwas.calls c
     SET feed_seq = setval('everwas.last_feed_seq', (c.last_seq - c.first_seq) + 1 + greatest(
         pg_sequence_last_value('everwas.last_feed_seq'), (extract(epoch FROM clock_timestamp()) * 1000000)::bigint
@@ -3923,7 +3938,8 @@ DECLARE
     v_own constant bigint := pg_current_xact_id()::text::bigint;
 BEGIN
     DELETE FROM everwas.last_jobs j WHERE j.ctid = NEW.ctid;
-    PERFORM set_config('everwas.writing', 'on', true), place_at_end(NEW.first_seq);
+    IF set_config('everwas.writing', 'on', true) IS NULL THEN END IF;
+    IF place_at_end(NEW.first_seq) IS NULL THEN END IF;
     IF current_setting('transaction_isolation') IN ('repeatable read', 'serializable') THEN
         PERFORM setval('everwas.earlier_committer', s.last_value) FROM everwas.last_committer s
             WHERE s.last_value <> v_own;
@@ -3931,8 +3947,8 @@ BEGIN
     IF current_setting('everwas.restrains', true) = 'on' THEN
         PERFORM setval('everwas.last_restrainer', v_own);
     END IF;
-    PERFORM setval('everwas.last_committer', v_own),
-            set_config('everwas.writing', v_guards, true);
+    IF setval('everwas.last_committer', v_own) IS NULL THEN END IF;
+    IF set_config('everwas.writing', v_guards, true) IS NULL THEN END IF;
     RETURN NULL;
 END
 $body$;
@@ -4449,7 +4465,7 @@ BEGIN
     FOR KEY SHARE;
 
     -- A version id that was saved and deleted since is in another table. This insert fails on such a row.
-    PERFORM set_config('everwas.writing', 'on', true);
+    IF set_config('everwas.writing', 'on', true) IS NULL THEN END IF;
     WITH made AS (
         INSERT INTO everwas.version_tombstones AS t (version_id, entity_id)
         SELECT (v_items[p.item_no]).version_id, (v_items[p.item_no]).entity_id
@@ -4457,7 +4473,7 @@ BEGIN
         ON CONFLICT DO NOTHING RETURNING t.ctid)
     SELECT array_agg(m.ctid) INTO v_probes FROM made m;
     DELETE FROM everwas.version_tombstones t WHERE t.ctid = ANY (v_probes);
-    PERFORM set_config('everwas.writing', '', true);
+    IF set_config('everwas.writing', '', true) IS NULL THEN END IF;
 END
 $body$;
 
@@ -4686,7 +4702,7 @@ DECLARE
     v_turn text;
     v_notifies text;
 BEGIN
-    PERFORM check_gate(is_remedy);
+    IF check_gate(is_remedy) IS NULL THEN END IF;
     LOCK TABLE everwas.writer_turn IN ROW SHARE MODE;
     SELECT set_config('everwas.turn',
                       CASE WHEN m.mode = 'serial' THEN m.mode WHEN may_share THEN 'shared' ELSE 'whole' END, true),
@@ -4694,7 +4710,7 @@ BEGIN
     INTO v_turn, v_notifies FROM writer_mode() m;
 
     IF v_turn = 'shared' THEN
-        PERFORM pg_advisory_xact_lock_shared(28559150731977075);
+        IF pg_advisory_xact_lock_shared(28559150731977075) IS NULL THEN END IF;
         IF current_setting('transaction_isolation') IN ('repeatable read', 'serializable') THEN
             -- This fails if the snapshot misses a writer who had the whole store.
             PERFORM FROM everwas.writer_turn w ORDER BY w.turn DESC LIMIT 1 FOR KEY SHARE;
@@ -4787,7 +4803,7 @@ AS $body$
 DECLARE
     v_last_id constant bigint := coalesce((SELECT max(s.summary_id) FROM everwas.summaries s), 0);
 BEGIN
-    PERFORM set_config('everwas.writing', 'on', true);
+    IF set_config('everwas.writing', 'on', true) IS NULL THEN END IF;
     INSERT INTO everwas.summary_sources (resource_name, is_observed)
     SELECT name, name = ANY (observed_types) FROM unnest(observed_types || ruling_types) name ON CONFLICT DO NOTHING;
     PERFORM drop_summaries(ARRAY(
@@ -4798,7 +4814,7 @@ BEGIN
     INSERT INTO everwas.summary_totals (summary_id, row_no, covered, dimension, device, category, key, periods)
     SELECT v_last_id + t.no, t.ordinality, t.covered, t.dimension, t.device, t.category, t.key, t.periods
     FROM unnest(totals) WITH ORDINALITY t;
-    PERFORM set_config('everwas.writing', '', true);
+    IF set_config('everwas.writing', '', true) IS NULL THEN END IF;
 END
 $body$;
 
@@ -5002,10 +5018,10 @@ LANGUAGE plpgsql VOLATILE SECURITY INVOKER
 AS $body$
 #variable_conflict use_variable
 BEGIN
-    PERFORM set_config('everwas.writing', 'on', true);
+    IF set_config('everwas.writing', 'on', true) IS NULL THEN END IF;
     INSERT INTO everwas.notes AS n (name, members) VALUES (name, members)
     ON CONFLICT ON CONSTRAINT pk_notes DO UPDATE SET members = n.members || excluded.members;
-    PERFORM set_config('everwas.writing', '', true);
+    IF set_config('everwas.writing', '', true) IS NULL THEN END IF;
 END
 $body$;
 
@@ -5663,7 +5679,7 @@ BEGIN
     IF v_restrains THEN
         PERFORM note_restraining();
     END IF;
-    PERFORM set_config('everwas.writing', 'on', true);
+    IF set_config('everwas.writing', 'on', true) IS NULL THEN END IF;
     v_change := announce_change(v_new[cardinality(v_new)]);
     IF v_new_heads IS NOT NULL THEN
         INSERT INTO everwas.entities (entity_id, category, schema_id, resource_name, current_version_id, current_ordinal)
@@ -5741,7 +5757,7 @@ BEGIN
     IF EXISTS (SELECT FROM everwas.summary_sources) THEN
         PERFORM outdate_saved(items, v_new);
     END IF;
-    PERFORM set_config('everwas.writing', '', true);
+    IF set_config('everwas.writing', '', true) IS NULL THEN END IF;
     RETURN v_change.recorded_at;
 END
 $body$;
@@ -5759,7 +5775,7 @@ DECLARE
     v_id constant uuid := make_id();
     v_change record;
 BEGIN
-    PERFORM set_config('everwas.writing', 'on', true);
+    IF set_config('everwas.writing', 'on', true) IS NULL THEN END IF;
     -- Under a snapshot that misses a change of the entity, this is a serialization failure.
     UPDATE everwas.entities e SET current_version_id = v_id, current_ordinal = entity.current_ordinal + 1
     WHERE e.entity_id = entity.entity_id;
@@ -5768,7 +5784,7 @@ BEGIN
         version_id, entity_id, ordinal, previous_version_id, schema_version_id, category, recorded_at, content, seq)
     VALUES (v_id, entity.entity_id, entity.current_ordinal + 1, entity.current_version_id, schema_version_id,
             'business', v_change.recorded_at, content, v_change.base_seq + 1);
-    PERFORM set_config('everwas.writing', '', true);
+    IF set_config('everwas.writing', '', true) IS NULL THEN END IF;
 END
 $body$;
 
@@ -5815,11 +5831,11 @@ LANGUAGE plpgsql VOLATILE SECURITY INVOKER
 AS $body$
 #variable_conflict use_variable
 BEGIN
-    PERFORM set_config('everwas.writing', 'on', true);
+    IF set_config('everwas.writing', 'on', true) IS NULL THEN END IF;
     INSERT INTO everwas.closed_versions (version_id)
     SELECT v.previous_version_id FROM everwas.versions v WHERE v.entity_id = schema_id AND v.ordinal > 1
     ON CONFLICT DO NOTHING;
-    PERFORM set_config('everwas.writing', '', true);
+    IF set_config('everwas.writing', '', true) IS NULL THEN END IF;
 END
 $body$;
 
@@ -6132,7 +6148,7 @@ BEGIN
         v_has_tables := true;
     END IF;
     PERFORM outdate_entities(entity_ids);
-    PERFORM set_config('everwas.writing', 'on', true);
+    IF set_config('everwas.writing', 'on', true) IS NULL THEN END IF;
     v_change := announce_change(cardinality(entity_ids));
     SELECT array_agg(v.version_id), array_agg(v.seq) INTO v_version_ids, v_seqs
     FROM everwas.versions v WHERE v.entity_id = ANY (entity_ids);
@@ -6168,7 +6184,7 @@ BEGIN
     FROM unnest(entity_ids) WITH ORDINALITY d (id, place);
 
     PERFORM note_deleted_rows(v_seqs);
-    PERFORM set_config('everwas.writing', '', true);
+    IF set_config('everwas.writing', '', true) IS NULL THEN END IF;
 END
 $body$;
 
@@ -7275,11 +7291,11 @@ LANGUAGE plpgsql VOLATILE SECURITY INVOKER
 AS $body$
 #variable_conflict use_variable
 BEGIN
-    PERFORM set_config('everwas.writing', 'on', true);
+    IF set_config('everwas.writing', 'on', true) IS NULL THEN END IF;
     INSERT INTO everwas.row_keys (schema_id, key, entity_id)
     SELECT schema_id, stored_key(k.key), k.id FROM unnest(keys, entity_ids) k (key, id)
     ON CONFLICT ON CONSTRAINT pk_row_keys DO UPDATE SET entity_id = excluded.entity_id;
-    PERFORM set_config('everwas.writing', '', true);
+    IF set_config('everwas.writing', '', true) IS NULL THEN END IF;
 END
 $body$;
 
@@ -7328,7 +7344,7 @@ AS $body$
 DECLARE
     v_mended bigint;
 BEGIN
-    PERFORM set_config('everwas.writing', 'on', true);
+    IF set_config('everwas.writing', 'on', true) IS NULL THEN END IF;
     WITH wrong AS (
         SELECT * FROM wrong_keys(kept)
     ), deleted AS (
@@ -7340,7 +7356,7 @@ BEGIN
         ON CONFLICT ON CONSTRAINT pk_row_keys DO UPDATE SET entity_id = excluded.entity_id
     )
     SELECT count(*) INTO v_mended FROM wrong;
-    PERFORM set_config('everwas.writing', '', true);
+    IF set_config('everwas.writing', '', true) IS NULL THEN END IF;
     RETURN v_mended;
 END
 $body$;
@@ -7416,7 +7432,7 @@ BEGIN
     IF may_be_past_limits(content) THEN
         PERFORM check_row_limits(target.tracked, content);
     END IF;
-    PERFORM write_next_version(v_entity, target.schema_version_id, content);
+    IF write_next_version(v_entity, target.schema_version_id, content) IS NULL THEN END IF;
 END
 $body$;
 
@@ -7451,6 +7467,7 @@ LANGUAGE plpgsql VOLATILE SECURITY INVOKER
 AS $body$
 #variable_conflict use_variable
 DECLARE
+    v_micros constant bigint := micros_of(clock_timestamp());
     v_items item[];
     v_placements placement[];
     v_new_keys text[];
@@ -7474,19 +7491,20 @@ BEGIN
             SELECT r.*, e.entity_id, e.current_version_id, e.current_ordinal, v.schema_version_id,
                    v.content AS stored, CASE
                        WHEN r.content IS NULL THEN e.current_ordinal > 0
-                       WHEN e.current_ordinal > 0 AND NOT keeps_equal THEN is_other_content(r.content, CASE
-                           WHEN target.retired IS NULL THEN v.content ELSE without_paths(v.content, target.retired) END)
+                       WHEN e.current_ordinal > 0 AND NOT keeps_equal THEN CASE
+                           WHEN target.retired IS NULL THEN is_other_content(r.content, v.content)
+                           ELSE is_other_content(r.content, without_paths(v.content, target.retired)) END
                        ELSE true END AS differs
-            FROM unnest(keys, contents, times) r (key, content, at)
+            FROM unnest(keys, contents, times) WITH ORDINALITY r (key, content, at, place)
             LEFT JOIN entity_of_key(target.schema_id, stored_key(r.key)) k (id) ON true
             LEFT JOIN entity_by_id(k.id) e ON e.deleted_at IS NULL
             LEFT JOIN version_by_id(e.current_version_id) v ON true OFFSET 0
         ), numbered AS (
-            SELECT f.*, coalesce(f.entity_id, make_id()) AS id,
+            SELECT f.*, coalesce(f.entity_id, id_from(v_micros + f.place, gen_random_uuid())) AS id,
                    (count(*) FILTER (WHERE f.differs) OVER (ROWS UNBOUNDED PRECEDING))::integer AS no
             FROM found f OFFSET 0
         )
-        SELECT array_agg(ROW(n.no, NULL, n.id, make_id(), n.current_version_id, 'business', CASE WHEN n.content IS NULL THEN n.schema_version_id
+        SELECT array_agg(ROW(n.no, NULL, n.id, id_from(v_micros + n.place, gen_random_uuid()), n.current_version_id, 'business', CASE WHEN n.content IS NULL THEN n.schema_version_id
                                              ELSE target.schema_version_id END, coalesce(n.content, CASE WHEN target.retired IS NULL THEN n.stored ELSE
                        without_retired_fields(n.stored, 'business', target.schema_id) END), NULL, NULL, n.content IS NULL, NULL)::item)
                    FILTER (WHERE n.differs),
@@ -7908,8 +7926,9 @@ BEGIN
     IF v_count = 0 THEN
         RETURN NULL;
     END IF;
-    PERFORM take_writer_lock(may_share => true), check_no_row_is_hidden(),
-            set_config('everwas.firing', TG_RELID || ' ' || TG_ARGV[0], true);
+    IF take_writer_lock(may_share => true) IS NULL THEN END IF;
+    IF check_no_row_is_hidden() IS NULL THEN END IF;
+    IF set_config('everwas.firing', TG_RELID || ' ' || TG_ARGV[0], true) IS NULL THEN END IF;
     IF TG_OP = 'TRUNCATE' THEN
         v_shape := checked_shape(TG_RELID, TG_ARGV[0]);
         PERFORM require_fresh_snapshot(), catch_up(v_shape);
@@ -7930,7 +7949,7 @@ BEGIN
     IF v_count = 1 AND TG_OP <> 'DELETE' THEN
         EXECUTE one_row_sql(v_shape, TG_OP) INTO v_row;
         IF v_row.key IS NOT NULL THEN
-            PERFORM save_row(v_target, v_row.key, v_row.content);
+            IF save_row(v_target, v_row.key, v_row.content) IS NULL THEN END IF;
             RETURN NULL;
         END IF;
     END IF;
@@ -8133,9 +8152,9 @@ BEGIN
     PERFORM write_schema_version(v_kept.schema_id, NULL, jsonb_build_object(
         'resourceName', resource_name, 'displayName', resource_name, 'fields', v_fields,
         'description', 'The rows of a tracked table.'), v_at);
-    PERFORM set_config('everwas.writing', 'on', true);
+    IF set_config('everwas.writing', 'on', true) IS NULL THEN END IF;
     INSERT INTO everwas.table_types SELECT v_kept.*;
-    PERFORM set_config('everwas.writing', '', true);
+    IF set_config('everwas.writing', '', true) IS NULL THEN END IF;
     RETURN v_kept;
 END
 $body$;
@@ -8166,11 +8185,11 @@ BEGIN
         v_kept := with_renamed_columns(tracked, v_kept, renamed);
     END IF;
     v_kept.excluded := ARRAY(SELECT DISTINCT unnest(coalesce(excluded, v_kept.excluded)) ORDER BY 1);
-    PERFORM set_config('everwas.writing', 'on', true);
+    IF set_config('everwas.writing', 'on', true) IS NULL THEN END IF;
     UPDATE everwas.table_types t
     SET key_columns = v_kept.key_columns, excluded = v_kept.excluded, renamed = v_kept.renamed
     WHERE t.schema_id = schema_id;
-    PERFORM set_config('everwas.writing', '', true);
+    IF set_config('everwas.writing', '', true) IS NULL THEN END IF;
     PERFORM mend_keys(v_kept);
     RETURN v_kept;
 END
@@ -8591,9 +8610,9 @@ BEGIN
     PERFORM take_writer_lock();
     IF resource_name IS NULL THEN PERFORM raise_problem(problem('null_argument', 'resource_name'::text)); END IF;
     IF paths IS NULL THEN PERFORM raise_problem(problem('null_argument', 'paths'::text)); END IF;
-    PERFORM set_config('everwas.writing', 'on', true);
+    IF set_config('everwas.writing', 'on', true) IS NULL THEN END IF;
     PERFORM drop_indexes(ARRAY[index_id_of(require_type(resource_name), as_index_paths(paths))]);
-    PERFORM set_config('everwas.writing', '', true);
+    IF set_config('everwas.writing', '', true) IS NULL THEN END IF;
 END;
 END
 $body$;
@@ -8756,7 +8775,7 @@ DECLARE
     v_fault item_fault;
 BEGIN
     PERFORM check_no_row_is_hidden();
-    PERFORM set_config('everwas.writing', 'on', true);
+    IF set_config('everwas.writing', 'on', true) IS NULL THEN END IF;
     PERFORM drop_indexes(ARRAY[v_index_id]);
     INSERT INTO everwas.type_indexes (index_id, schema_id, paths, is_unique)
     VALUES (v_index_id, schema_id, paths, is_unique);
@@ -8770,7 +8789,7 @@ BEGIN
         INSERT INTO everwas.index_keys (version_id, index_id, width, key, entity_id, tie_break) SELECT version_id, index_id, width, key, entity_id, tie_break FROM key_rows(v_keys, v_items);
         v_last_id := (v_items[cardinality(v_items)]).entity_id;
     END LOOP;
-    PERFORM set_config('everwas.writing', '', true);
+    IF set_config('everwas.writing', '', true) IS NULL THEN END IF;
     RETURN CASE WHEN v_fault.kind IS NOT NULL THEN item_problem(v_fault, v_items) - 'index' END;
 END
 $body$;
@@ -10719,7 +10738,7 @@ BEGIN
     PERFORM take_writer_lock();
     v_checked := require_retirable(resource_name, path, batch_size);
     PERFORM outdate_entities(ARRAY[v_checked.schema_id]);
-    PERFORM set_config('everwas.writing', 'on', true);
+    IF set_config('everwas.writing', 'on', true) IS NULL THEN END IF;
     INSERT INTO everwas.retired_fields (schema_id, path, names)
     VALUES (v_checked.schema_id, path, v_checked.names) ON CONFLICT DO NOTHING;
     IF FOUND THEN
@@ -10727,13 +10746,13 @@ BEGIN
             SELECT x.index_id FROM everwas.type_indexes x, unnest(x.paths) p
             WHERE x.schema_id = v_checked.schema_id AND starts_with(p || '/', path || '/')));
         PERFORM refill_index(x) FROM indexes_above_retired_fields(path) x WHERE x.schema_id = v_checked.schema_id;
-        PERFORM set_config('everwas.writing', 'on', true);
+        IF set_config('everwas.writing', 'on', true) IS NULL THEN END IF;
         UPDATE everwas.table_types t SET excluded = t.excluded || c.name
         FROM columns_of(table_of(v_checked.schema_id)) c
         WHERE t.schema_id = v_checked.schema_id AND ARRAY[c.field] = v_checked.names AND c.name <> ALL (t.excluded);
     END IF;
     IF run.schema_id IS DISTINCT FROM v_checked.schema_id THEN
-        PERFORM set_config('everwas.writing', '', true);
+        IF set_config('everwas.writing', '', true) IS NULL THEN END IF;
         RETURN v_checked;
     END IF;
 
@@ -10800,7 +10819,7 @@ BEGIN
         run.versions_changed := run.versions_changed + cardinality(v_changed);
         RAISE NOTICE 'retire_field: % versions changed', run.versions_changed;
     END IF;
-    PERFORM set_config('everwas.writing', '', true);
+    IF set_config('everwas.writing', '', true) IS NULL THEN END IF;
     RETURN run;
 END;
 END
@@ -10841,7 +10860,7 @@ BEGIN
     END IF;
 
     PERFORM take_writer_lock();
-    PERFORM set_config('everwas.writing', 'on', true);
+    IF set_config('everwas.writing', 'on', true) IS NULL THEN END IF;
     UPDATE everwas.versions v SET content = without_definition(v.content, v_run.names)
     WHERE v.entity_id = v_run.schema_id AND v.content <> without_definition(v.content, v_run.names);
     IF EXISTS (SELECT FROM unfinished_retirements() u WHERE u.schema_id = v_run.schema_id AND u.path = path) THEN
@@ -10849,7 +10868,7 @@ BEGIN
         INSERT INTO everwas.removals (seq, entity_id, recorded_at, path)
         VALUES (v_change.base_seq + 1, v_run.schema_id, v_change.recorded_at, path);
     END IF;
-    PERFORM set_config('everwas.writing', '', true);
+    IF set_config('everwas.writing', '', true) IS NULL THEN END IF;
     RETURN true;
 END;
 END
@@ -11526,7 +11545,7 @@ BEGIN
     PERFORM take_writer_lock(), check_no_row_is_hidden();
     v_entity := require_business_entity(entity_id);
     replacements := require_replacements(replacements);
-    PERFORM set_config('everwas.writing', 'on', true);
+    IF set_config('everwas.writing', 'on', true) IS NULL THEN END IF;
     FOR v_name IN SELECT DISTINCT jsonb_object_keys(r) FROM jsonb_array_elements(replacements) r ORDER BY 1 LOOP
         v_changed := v_changed || redact_field(v_entity, v_name, ARRAY(
             SELECT r -> v_name FROM jsonb_array_elements(replacements) r WHERE r ? v_name));
@@ -11537,7 +11556,7 @@ BEGIN
         INSERT INTO everwas.removals (seq, entity_id, recorded_at, path)
         VALUES (v_change.base_seq + 1, entity_id, v_change.recorded_at, '');
     END IF;
-    PERFORM set_config('everwas.writing', '', true);
+    IF set_config('everwas.writing', '', true) IS NULL THEN END IF;
     RETURN (SELECT count(DISTINCT id) FROM unnest(v_changed) id);
 END;
 END
@@ -11702,10 +11721,10 @@ BEGIN
     PERFORM raise_problem(problem('member_not_held', k))
     FROM jsonb_object_keys(replacements) k WHERE (v_call.context ? k) IS NOT TRUE;
     PERFORM check_submission(jsonb_build_array(replacements));
-    PERFORM set_config('everwas.writing', 'on', true);
+    IF set_config('everwas.writing', 'on', true) IS NULL THEN END IF;
     UPDATE everwas.calls c SET context = read_context((c.context || replacements)::text)
     WHERE c.first_seq = v_call.first_seq;
-    PERFORM set_config('everwas.writing', '', true);
+    IF set_config('everwas.writing', '', true) IS NULL THEN END IF;
 END;
 END
 $body$;
@@ -12971,7 +12990,7 @@ AS $body$
 DECLARE
     v_change record;
 BEGIN
-    PERFORM set_config('everwas.writing', 'on', true);
+    IF set_config('everwas.writing', 'on', true) IS NULL THEN END IF;
     DELETE FROM everwas.current_observations o WHERE o.entity_id = ANY (audit.stray_observations);
     DELETE FROM everwas.removals r WHERE r.entity_id = ANY (audit.stray_removals) AND r.path IS NULL;
     -- A reference to a stray entity is wrong too. It is derived again with its version.
@@ -12995,7 +13014,7 @@ BEGIN
         SELECT v_change.base_seq + m.place, m.id, e.deleted_at
         FROM unnest(audit.missing_removals) WITH ORDINALITY m (id, place), entity_by_id(m.id) e;
     END IF;
-    PERFORM set_config('everwas.writing', '', true);
+    IF set_config('everwas.writing', '', true) IS NULL THEN END IF;
     RETURN coalesce(cardinality(audit.entities), 0)
          + coalesce(cardinality(audit.stray_entities || audit.stray_observations || audit.stray_removals
                                 || audit.missing_removals), 0);
@@ -13066,12 +13085,12 @@ BEGIN
     -- Summaries may have been made from rows that this mends, or be damaged themselves.
     PERFORM outdate_everything();
     IF v_spent IS NOT NULL THEN
-        PERFORM set_config('everwas.writing', 'on', true);
+        IF set_config('everwas.writing', 'on', true) IS NULL THEN END IF;
         PERFORM drop_spent_calls(v_spent);
         FOREACH v_seqs IN ARRAY v_lost LOOP
             PERFORM place_again(v_seqs);
         END LOOP;
-        PERFORM set_config('everwas.writing', '', true);
+        IF set_config('everwas.writing', '', true) IS NULL THEN END IF;
         run.rows_mended := cardinality(v_spent) + cardinality(v_lost);
     END IF;
     IF run.has_entities THEN
@@ -13472,7 +13491,7 @@ LANGUAGE plpgsql VOLATILE SECURITY INVOKER
 AS $body$
 #variable_conflict use_variable
 BEGIN
-    PERFORM set_config('everwas.writing', 'on', true);
+    IF set_config('everwas.writing', 'on', true) IS NULL THEN END IF;
     DELETE FROM everwas.version_references r
     WHERE r.version_id = ANY (ARRAY(SELECT x.version_id FROM unnest(audit.refs) x))
       AND ((r.version_id, r.path) IN (SELECT x.version_id, x.path FROM unnest(audit.refs) x)) IS TRUE;
@@ -13504,7 +13523,7 @@ BEGIN
             SELECT s.ctid FROM everwas.index_keys s
             WHERE s.index_id = x.index_id AND s.key = x.key AND s.tie_break = x.tie_break OFFSET 0) s));
     INSERT INTO everwas.index_keys (version_id, index_id, width, key, entity_id, tie_break) SELECT * FROM unnest(audit.index_keys) x WHERE x.key IS NOT NULL;
-    PERFORM set_config('everwas.writing', '', true);
+    IF set_config('everwas.writing', '', true) IS NULL THEN END IF;
     RETURN coalesce(cardinality(audit.refs), 0) + coalesce(cardinality(audit.current_observations), 0)
          + coalesce(cardinality(audit.superseded_observations), 0)
          + coalesce(cardinality(audit.restraints), 0) + coalesce(cardinality(audit.index_keys), 0);
@@ -13630,7 +13649,7 @@ DECLARE
     v_batch version_row[] := '{}';
     v_bytes bigint := 0;
 BEGIN
-    PERFORM set_config('everwas.writing', 'on', true);
+    IF set_config('everwas.writing', 'on', true) IS NULL THEN END IF;
     -- Each entity as its first version has it. The audit that follows moves those with more versions on.
     WITH types AS MATERIALIZED (
         SELECT jsonb_object_agg((s.record ->> 'versionId')::uuid, (s.record ->> 'entityId')::uuid) AS of_version
@@ -13721,7 +13740,7 @@ BEGIN
     INSERT INTO everwas.superseded_observations (entity_id, version_id, content_schema_id, superseded_at)
     SELECT (s.record ->> 'entityId')::uuid, (s.record ->> 'versionId')::uuid, (s.record ->> 'contentSchemaId')::uuid, '-infinity'
     FROM everwas.staged_records s WHERE s.record ->> 'record' = 'version' AND s.record ->> 'contentSchemaId' IS NOT NULL;
-    PERFORM set_config('everwas.writing', '', true);
+    IF set_config('everwas.writing', '', true) IS NULL THEN END IF;
 END
 $body$;
 
@@ -14120,7 +14139,7 @@ BEGIN
     PERFORM learn_time_zones();
     -- Format 2 let a retirement make equal keys in a unique index, so such an index is filled as that does it now.
     v_later_indexes := ARRAY(SELECT x FROM indexes_above_retired_fields() x);
-    PERFORM set_config('everwas.writing', 'on', true);
+    IF set_config('everwas.writing', 'on', true) IS NULL THEN END IF;
     PERFORM drop_indexes(ARRAY(SELECT x.index_id FROM unnest(v_later_indexes) x));
 
     v_entities.next_id := '00000000-0000-0000-0000-000000000000'::uuid;
@@ -14240,7 +14259,7 @@ AS $body$
 #variable_conflict use_variable
 BEGIN
     PERFORM pg_advisory_xact_lock(28559150731977076), take_writer_lock(is_remedy => true);
-    PERFORM set_config('everwas.writing', 'on', true);
+    IF set_config('everwas.writing', 'on', true) IS NULL THEN END IF;
 END
 $body$;
 
@@ -18599,9 +18618,9 @@ BEGIN
     END IF;
 
     -- Other routines made the summaries, perhaps by other rules.
-    PERFORM set_config('everwas.writing', 'on', true);
+    IF set_config('everwas.writing', 'on', true) IS NULL THEN END IF;
     PERFORM drop_summaries(ARRAY(SELECT s.summary_id FROM everwas.summaries s));
-    PERFORM set_config('everwas.writing', '', true);
+    IF set_config('everwas.writing', '', true) IS NULL THEN END IF;
 
     -- With no data to convert the upgrade ends here, and no caller ever sees the gate closed.
     IF NOT EXISTS (SELECT FROM everwas.format_steps WHERE applied_at IS NULL AND converts_data) THEN

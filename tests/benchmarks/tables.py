@@ -10,7 +10,7 @@ from tests.benchmarks.measure import SCALE, print_rates, seconds, spread, take_t
 from tests.support.cluster import connect, value
 from tests.support.concurrency import in_background
 
-ROUNDS, BATCHES, SINGLES, PGBENCH_SECONDS = 15, 3, 300, 4
+ROUNDS, BATCHES, SINGLES, PGBENCH_SECONDS = 75, 1, 60, 4
 # As Django makes the model that pghistory tracks.
 TABLE = """
 CREATE TABLE register_instrument (
