@@ -69,9 +69,10 @@ def categorise(dsn):
             db.execute("SELECT everwas.add_category(%s, %s)", rule)
 
 
-def importing_a_month(cluster, folder, releases):
+def importing_a_month(cluster, folder, release):
     count = saved(last_days(DAYS["month"]), folder / "month.json")
-    contenders = {**releases, "summaries included": None, "with 20 categories": None, "with five privacy rules": None}
+    today = ["summaries included", "with 20 categories", "with five privacy rules"]
+    contenders = {"format 2": release} | dict.fromkeys(today)
     rates = {name: [] for name in contenders}
     for round_no in range(3):
         for name in list(contenders)[:: -1 if round_no % 2 else 1]:
@@ -84,8 +85,7 @@ def importing_a_month(cluster, folder, releases):
             rates[name].append(count / command(dsn, "import", folder / "month.json", release=contenders[name])[0])
             cluster.drop(dsn)
     print(f"Importing a month of {count:,} events:")
-    bases = {"summaries included": "format 2", "with 20 categories": "format 2", "with five privacy rules": "format 1"}
-    print_rates(rates, bases, "events/s")
+    print_rates(rates, {today[0]: "format 2"} | dict.fromkeys(today[1:], today[0]), "events/s")
 
 
 def importing_the_year(dsn, old_dsn, release, buckets, path):
@@ -220,15 +220,15 @@ def pulling(cluster, year_store, folder):
 def run(cluster):
     with tempfile.TemporaryDirectory() as name:
         folder = Path(name)
-        releases = {f"format {no}": released(folder / f"format-{no}", no) for no in (1, 2)}
-        importing_a_month(cluster, folder, releases)
-        dsn, old_dsn, buckets = installed(cluster), installed(cluster, releases["format 2"]), last_days(DAYS["year"])
-        importing_the_year(dsn, old_dsn, releases["format 2"], buckets, folder / "year.json")
+        release = released(folder / "format-2", 2)
+        importing_a_month(cluster, folder, release)
+        dsn, old_dsn, buckets = installed(cluster), installed(cluster, release), last_days(DAYS["year"])
+        importing_the_year(dsn, old_dsn, release, buckets, folder / "year.json")
         categorise(old_dsn)
         categorise(dsn)
         with everwas.connect(dsn) as store, connect(dsn) as db, connect(old_dsn) as old_db:
             beside_format_2(store, db, old_db)
             beside_activitywatch(store, folder, buckets)
             searching(store)
-            browsing(dsn, old_dsn, releases["format 2"])
+            browsing(dsn, old_dsn, release)
             pulling(cluster, store, folder)

@@ -8,7 +8,7 @@ from tests.benchmarks import workload
 from tests.benchmarks.measure import SCALE, command, load, new_store, print_rates
 from tests.support.data import json_lines
 
-VERSIONS, ROUNDS = int(150_000 * SCALE), 9
+VERSIONS, ROUNDS = int(100_000 * SCALE), 5
 # As many as the made-up year of the benchmark for activity has.
 EVENTS_OF_A_YEAR = int(457_634 * SCALE)
 
