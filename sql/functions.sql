@@ -8000,7 +8000,8 @@ BEGIN
 END
 $body$;
 
--- The query for each key that a statement has written, with its row's content, or NULL where there is none.
+-- The query for each key that a statement has written, with its row's content, or NULL where there is none. In the
+-- keys' order, a large statement reads each page of the store once, and not once for each row.
 CREATE OR REPLACE FUNCTION everwas_internal.written_rows_sql(
     shape table_shape,
     operation text
@@ -8011,7 +8012,7 @@ AS $body$
 BEGIN
     RETURN format($sql$
         SELECT k.%1$s, (SELECT %2$s FROM ONLY %3$s t WHERE %4$s AND %5$s = k.%1$s LIMIT 1)
-        FROM (SELECT DISTINCT %6$s, %5$s AS %1$s FROM (%7$s) t) k$sql$,
+        FROM (SELECT DISTINCT %6$s, %5$s AS %1$s FROM (%7$s) t ORDER BY %6$s) k$sql$,
         '"everwas key"', shape.content, shape.tracked, shape.same_key, shape.key, shape.key_list,
         format(CASE operation WHEN 'INSERT' THEN 'SELECT %1$s FROM new_rows t'
                               WHEN 'DELETE' THEN 'SELECT %1$s FROM old_rows t'
