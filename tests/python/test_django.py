@@ -15,6 +15,8 @@ from tests.support.plain_sql import call
 from tests.support.pooler import pgbouncer
 from tests.support.tables import new_role, now, past
 
+pytestmark = pytest.mark.slow
+
 PROJECT = ROOT / "tests/support/django_project"
 
 

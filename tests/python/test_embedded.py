@@ -18,6 +18,8 @@ from tests.support.activitywatch import bucket, event, export
 from tests.support.cluster import EVERWAS, connect, value
 from tests.support.data import everwas_command, json_lines, thing
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.fixture
 def folder(tmp_path):

@@ -9,6 +9,8 @@ from tests.benchmarks.measure import load, payloads, submit_all
 from tests.support.cluster import buffers, connect
 from tests.support.data import thing
 
+pytestmark = pytest.mark.slow
+
 SMALL, LARGE = 2000, 20_000
 
 

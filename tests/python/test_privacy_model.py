@@ -13,6 +13,8 @@ from tests.support.rounds import next_round
 from tests.support.scheduler import Scheduler
 from tests.support.writer import Writer
 
+pytestmark = pytest.mark.slow
+
 ROUTINES = ["record_events", "add_privacy_rule", "rename_device", "update_entity", "delete_entity", "forget", "undo"]
 OUTCOMES = {"skipped", "grown", "shrunk", "relabelled", "ACTIVITY-3"}
 

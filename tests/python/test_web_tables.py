@@ -13,6 +13,8 @@ from tests.support.data import field
 from tests.support.shop import ORDER_FIELDS, shop
 from tests.support.tables import POLICIES
 
+pytestmark = pytest.mark.slow
+
 PARTS = 1130
 
 
@@ -111,7 +113,6 @@ def test_keys_come_first_every_field_can_be_filtered_and_references_have_names(p
         (("/placed", "at least", "2026-03-01 00:30"), "A-2"),
     ],
 )
-@pytest.mark.slow
 def test_a_condition_finds_and_counts_its_matches(page, condition, expected):
     visit(page, table("orders", condition))
     assert " ".join(column(page)) == expected

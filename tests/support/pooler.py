@@ -2,6 +2,7 @@
 
 import os
 import shutil
+import socket
 import subprocess
 from contextlib import contextmanager
 
@@ -9,6 +10,12 @@ from psycopg.conninfo import conninfo_to_dict, make_conninfo
 
 from everwas.embedded.places import server_user
 from tests.support.cluster import wait_until
+
+
+def _is_listening(path):
+    """A socket's file is there a moment earlier."""
+    with socket.socket(socket.AF_UNIX) as probe:
+        return probe.connect_ex(str(path)) == 0
 
 
 @contextmanager
@@ -24,7 +31,7 @@ def pgbouncer(dsn, folder, settings):
     )
     with subprocess.Popen([program, "-q", folder / "pgbouncer.ini"], user=server_user()) as pooler:
         try:
-            wait_until((folder / ".s.PGSQL.5432").exists, "PgBouncer")
+            wait_until(lambda: _is_listening(folder / ".s.PGSQL.5432"), "PgBouncer")
             yield make_conninfo(dsn, host=folder)
         finally:
             pooler.kill()
