@@ -1,6 +1,7 @@
 """The commands for rules, corrections and timesheets."""
 
 import json
+import os
 from datetime import UTC, date, datetime, timedelta
 
 import pytest
@@ -10,6 +11,12 @@ from everwas.ui.clock import Clock
 from everwas.ui.periods import Period
 from tests.support.activitywatch import away, bucket, event, export, seconds
 from tests.support.data import at, everwas_command, json_lines
+
+
+def test_exported_categories_are_utf_8_in_any_locale(dsn, store):
+    store.add_category("Ärzte", "漢")
+    printed = everwas_command(dsn, "category", "export", env=os.environ | {"PYTHONIOENCODING": "ascii"}).stdout
+    assert json.loads(printed) == store.export_categories()
 
 
 def test_categories(dsn, store, file, tmp_path):

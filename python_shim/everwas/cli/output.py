@@ -70,7 +70,12 @@ def as_plain(value: Any) -> Any:
 
 
 def print_json(value: Any) -> None:
-    sys.stdout.buffer.write(f"{visible(json_text(as_plain(value)))}\n".encode())
+    print_json_text(json_text(as_plain(value)))
+
+
+def print_json_text(text: str) -> None:
+    """In UTF-8, whatever the locale."""
+    sys.stdout.buffer.writelines(f"{visible(line)}\n".encode() for line in text.split("\n"))
 
 
 def print_lines(lines: Iterable[str]) -> None:

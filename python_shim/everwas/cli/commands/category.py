@@ -9,7 +9,7 @@ import typer
 from everwas import Conflict, Invalid, connect
 from everwas.activity.categories import read_categories
 from everwas.cli import options as o
-from everwas.cli.output import complain, print_lines, print_result, print_results
+from everwas.cli.output import complain, print_json_text, print_result, print_results
 from everwas.cli.refreshing import refresh_reports
 from everwas.cli.waiting import writing
 from everwas.client import activity_types
@@ -118,7 +118,7 @@ def export_categories(
     with connect(context.obj) as store:
         text = orjson.dumps(store.export_categories(), option=orjson.OPT_INDENT_2).decode()
     if file == "-":
-        print_lines(text.split("\n"))
+        print_json_text(text)
     elif Path(file).is_file() and Path(file).stat().st_size and not force:
         raise Conflict(f"{file} exists. To replace it, add --force.")
     else:
