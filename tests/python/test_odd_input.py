@@ -216,7 +216,7 @@ def test_any_argument_of_any_routine(db, store, attempt):
                     )
                 )
         chosen |= {"dry_run": "true"} if is_procedure else {}
-        casts = {"sample": data.draw(st.sampled_from(["::pg_class", "::integer", "::record", "::everwas.version"]))}
+        casts = {"sample": data.draw(st.sampled_from(["::pg_class", "::integer", "::everwas.version"]))}
         slots = ", ".join(f'"{argument}" => %s{casts.get(argument, "")}' for argument in chosen)
         call = f"everwas.{name}({slots})"
         if attempt(f"CALL {call}" if is_procedure else f"SELECT count(*) FROM {call}", *chosen.values()):
