@@ -53,7 +53,7 @@ def run(cluster):
     }
     for stage, function in STAGES.items():
         show(stage, times[function][0] / 1000)
-    show("receipts", times["save"][1] / 1000)
+    show("receipts", times["save_items"][1] / 1000)
 
     print("\nWriting, split by inserting the same rows into copies with one index or foreign key each")
     store.execute("SET search_path = public, everwas_btree_gist")
