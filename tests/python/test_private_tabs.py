@@ -43,8 +43,9 @@ def test_in_every_order(store, db, load, action, order):
         window(104, 10, "other browser", "Google Chrome"),
         window(117, 60, "three seconds after"),
         window(200, 2, "around a glance"),
+        window(300, 60, "around an instant"),
     )
-    visited = tabs(event(1, 60, url=CLINIC, tabCount=77), event(200.5 / 60, 1, url=CLINIC))
+    visited = tabs(event(1, 60, url=CLINIC, tabCount=77), event(200.5 / 60, 1, url=CLINIC), event(5.5, 0, url=CLINIC))
     steps = {
         "rule": lambda: store.add_privacy_rule("clinic", action, batch_size=1),
         "windows": lambda: load(shown),
@@ -53,7 +54,7 @@ def test_in_every_order(store, db, load, action, order):
     for step in order:
         steps[step]()
     assert titles(store) == {"two seconds before", "editor", "other browser"}
-    assert sum(o.fact_range.upper > o.fact_range.lower for o in store.list_observations(*ALWAYS, "app-windows")) == 7
+    assert sum(o.fact_range.upper > o.fact_range.lower for o in store.list_observations(*ALWAYS, "app-windows")) == 8
     assert any('tabCount": 77' in line for line in store.export()) == (action == "hide")
 
     before = rows(db)

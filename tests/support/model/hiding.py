@@ -87,7 +87,11 @@ def shows_private_tab(model, device, content, times):
         if observer not in firsts or devices.get(observer) not in (device, "unknown"):
             return False
         if devices[observer] != device and own_first:
+            if own_first <= start:
+                return False
             end = min(end, own_first)
+        if start == end:
+            return meet((start, end), times)
         return min(end, times[1]) - max(start, times[0]) > timedelta(seconds=2) or (
             times[0] == times[1] and start <= times[0] < end
         )
