@@ -17165,8 +17165,8 @@ BEGIN
         SELECT range_agg(o.fact_range)
         FROM everwas.entities t,
              LATERAL (SELECT * FROM everwas.current_observations o
-                      WHERE o.content_schema_id = t.entity_id AND o.fact_range && '(,)'::tstzrange OFFSET 0) o,
-             version_by_id(o.content_version_id) c
+                      WHERE o.content_schema_id = t.entity_id AND o.fact_range && '(,)'::tstzrange OFFSET 0) o
+             LEFT JOIN version_by_id(o.content_version_id) c ON true
         WHERE t.resource_name IN ('browser-tabs', 'activity-skipped-tabs')
           AND (t.resource_name = 'activity-skipped-tabs' OR is_hidden(c.content, v_by_blanks)));
 END

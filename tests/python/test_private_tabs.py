@@ -91,6 +91,17 @@ def test_a_browser_that_borrows_tabs_and_a_device_that_is_joined(store, load):
     assert titles(store) == set()
 
 
+def test_a_skipped_tab_still_counts_once_its_empty_content_is_deleted(store, load):
+    store.add_privacy_rule("clinic", "skip")
+    load(tabs(event(0, 60, url=CLINIC)))
+    load(tabs(event(5, 60, url="https://news.example")))
+    load(windows(window(0, 30, "elsewhere"), host="old-name"))
+    [empty] = store.list_entities(resource_name="activity-skipped-tabs")
+    store.delete_entity(empty.entity_id)
+    store.rename_device("old-name", "laptop")
+    assert titles(store) == set()
+
+
 def test_a_corrected_window_loses_its_earlier_title_too(store, load):
     load(windows(window(0, 60, "first")))
     [seen] = store.list_observations(*ALWAYS)
