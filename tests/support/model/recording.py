@@ -60,6 +60,16 @@ def some_events(writer):
     return {"source": source, "events": events, "correct_ends": writer.chance(0.2), "follow_edits": writer.chance(0.4)}
 
 
+def some_edit(writer):
+    """Always of one event, since `some_events` seldom meets a stored one with other text and the right arguments."""
+    start_at, end, title = writer.time(2), writer.random.randint(3, 6), writer.random.choice(["bank", "news", "sport"])
+    seed = (title, len(writer.model.tombstones) // 40)
+    ids = [_derived_id(start_at, "edited", seed, part) for part in (0, 1, 2, ("end", end))]
+    event = {"startAt": start_at, "endAt": writer.time(end), "content": {"app": "mail", "title": title}, "ids": ids}
+    source = {"bucket": "edited", "host": HOSTS[0], "type": WINDOW_TYPE}
+    return {"source": source, "events": [event | {"otherIds": []}], "follow_edits": True}
+
+
 @routine(some_events, is_unordered=True, activity=12)
 def record_events(model, source, events, correct_ends=False, follow_edits=False):
     rules, device = patterns(model), device_of(model, source["bucket"], source["host"])
