@@ -40,6 +40,15 @@ def _derived_id(start, *seed):
     return f"{id_start(start)}-7{digits[12:15]}-8{digits[15:18]}-{digits[18:30]}"
 
 
+def _event_ids(start, end, *seed):
+    return [_derived_id(start, *seed, part) for part in (0, 1, 2, ("end", end))]
+
+
+def _generation(writer):
+    """Deleted ids stay deleted, so a long run needs new ones."""
+    return len(writer.model.tombstones) // 40
+
+
 def some_events(writer):
     are_tabs = writer.chance(0.3)
     buckets = ["tabs"] if are_tabs else BUCKETS
@@ -51,9 +60,8 @@ def some_events(writer):
         end, start_at = start + writer.random.randint(1, 4), writer.time(start)
         events.append({"startAt": start_at, "endAt": writer.time(end), "content": content | {"title": title}})
         if writer.chance(0.6):
-            # Deleted ids stay deleted, so a long run needs new ones.
-            seed = (start, title, len(writer.model.tombstones) // 40)
-            ids = [_derived_id(start_at, bucket, host, seed, part) for part in (0, 1, 2, ("end", end))]
+            seed = (start, title, _generation(writer))
+            ids = _event_ids(start_at, end, bucket, host, seed)
             other = _derived_id(start_at, writer.pick(buckets), writer.pick(HOSTS), seed, 2)
             events[-1] |= {"ids": ids, "otherIds": [other] if writer.chance(0.3) else []}
     source = {"bucket": bucket, "host": host, "type": TAB_TYPE if are_tabs else WINDOW_TYPE}
@@ -63,8 +71,7 @@ def some_events(writer):
 def some_edit(writer):
     """Always of one event, since `some_events` seldom meets a stored one with other text and the right arguments."""
     start_at, end, title = writer.time(2), writer.random.randint(3, 6), writer.random.choice(["bank", "news", "sport"])
-    seed = (title, len(writer.model.tombstones) // 40)
-    ids = [_derived_id(start_at, "edited", seed, part) for part in (0, 1, 2, ("end", end))]
+    ids = _event_ids(start_at, end, "edited", (title, _generation(writer)))
     event = {"startAt": start_at, "endAt": writer.time(end), "content": {"app": "mail", "title": title}, "ids": ids}
     source = {"bucket": "edited", "host": HOSTS[0], "type": WINDOW_TYPE}
     return {"source": source, "events": [event | {"otherIds": []}], "follow_edits": True}
