@@ -17063,6 +17063,22 @@ BEGIN
 END
 $body$;
 
+-- The observations of the hidden and skipped tabs in a period.
+CREATE FUNCTION everwas_internal.private_tabs(
+    period tstzrange,
+    tabs_id uuid,
+    skipped_id uuid,
+    by_blanks boolean
+) RETURNS TABLE (version_id uuid, fact_range tstzrange)
+LANGUAGE sql STABLE AS $body$
+SELECT o.version_id, o.fact_range FROM everwas.current_observations o
+WHERE o.content_schema_id = skipped_id AND o.fact_range && period
+UNION ALL
+SELECT o.version_id, o.fact_range FROM everwas.current_observations o, version_by_id(o.content_version_id) c
+WHERE o.content_schema_id = tabs_id AND o.fact_range && period AND is_hidden(c.content, by_blanks)
+OFFSET 0
+$body$;
+
 -- The places of those of a device's windows that could show a hidden or skipped tab. Watchers poll, so a window's
 -- first or last 2 seconds may overlap a tab that it never showed.
 CREATE OR REPLACE FUNCTION everwas_internal.private_windows(
@@ -17088,13 +17104,7 @@ BEGIN
                tstzrange(w.start_at, w.end_at, CASE WHEN w.start_at = w.end_at THEN '[]' ELSE '[)' END) AS period
         FROM unnest(windows) WITH ORDINALITY w WHERE v_sources ? (w.content ->> 'app') OFFSET 0) w
     WHERE EXISTS (
-        SELECT FROM (
-            SELECT o.version_id, o.fact_range FROM everwas.current_observations o
-            WHERE o.content_schema_id = v_skipped_id AND o.fact_range && w.period
-            UNION ALL
-            SELECT o.version_id, o.fact_range FROM everwas.current_observations o, version_by_id(o.content_version_id) c
-            WHERE o.content_schema_id = v_tabs_id AND o.fact_range && w.period AND is_hidden(c.content, v_by_blanks)
-            OFFSET 0) t,
+        SELECT FROM private_tabs(w.period, v_tabs_id, v_skipped_id, v_by_blanks) t,
             reference_at(t.version_id, '/content/observerVersionId') r,
             LATERAL (SELECT (w.observers ->> r.target_entity_id::text)::timestamptz) s (until),
             LATERAL (SELECT t.fact_range * tstzrange(NULL, s.until)) p (served)
@@ -17159,16 +17169,11 @@ LANGUAGE plpgsql STABLE SECURITY INVOKER
 AS $body$
 #variable_conflict use_variable
 DECLARE
+    v_tabs_id constant uuid := (SELECT t.entity_id FROM everwas.entities t WHERE t.resource_name = 'browser-tabs');
+    v_skipped_id constant uuid := (SELECT t.entity_id FROM everwas.entities t WHERE t.resource_name = 'activity-skipped-tabs');
     v_by_blanks constant boolean := is_hidden_by_blanks('browser-tabs');
 BEGIN
-    RETURN (
-        SELECT range_agg(o.fact_range)
-        FROM everwas.entities t,
-             LATERAL (SELECT * FROM everwas.current_observations o
-                      WHERE o.content_schema_id = t.entity_id AND o.fact_range && '(,)'::tstzrange OFFSET 0) o
-             LEFT JOIN version_by_id(o.content_version_id) c ON true
-        WHERE t.resource_name IN ('browser-tabs', 'activity-skipped-tabs')
-          AND (t.resource_name = 'activity-skipped-tabs' OR is_hidden(c.content, v_by_blanks)));
+    RETURN (SELECT range_agg(t.fact_range) FROM private_tabs('(,)', v_tabs_id, v_skipped_id, v_by_blanks) t);
 END
 $body$;
 
