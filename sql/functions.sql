@@ -2134,7 +2134,7 @@ BEGIN
     given := definition -> key;
     IF given IS NOT NULL THEN
         IF (type = ANY (ARRAY['string']) AND jsonb_typeof(given) = 'string' AND as_regex(given #>> '{}') IS NOT NULL) IS NOT TRUE THEN
-            needs := 'a regular expression of at most 1000 characters, with no back-reference, look-around, flag or count above 255, on a field of the type string';
+            needs := 'a regular expression of at most 1000 characters, with no back-reference, look-around, flag or repetition count above 255, on a field of the type string';
             RETURN;
         END IF;
     END IF;
@@ -5895,7 +5895,7 @@ END;
 END
 $body$;
 COMMENT ON ROUTINE everwas.define_type(text, jsonb, text, text, boolean) IS
-    '`define_type` makes a type, and returns the id of its Schema version. If the type exists and differs, the call saves its next Schema version. With `revert => false`, it first looks for an equal one among the earlier Schema versions, and if there is one, it returns that and saves nothing. Retired fields are dropped from `fields` first. If you leave out `display_name` or `description`, it keeps its value, which at first is the resource name.';
+    '`define_type` makes a type, and returns the id of its Schema version. If the type exists and differs, the call saves its next Schema version. With `revert => false`, the call first looks for an earlier Schema version that equals your definition. If it finds one, it returns that one''s id and saves nothing. Retired fields are dropped from `fields` first. If you leave out `display_name` or `description`, the type keeps the one that it has. A new type uses its resource name.';
 
 CREATE OR REPLACE FUNCTION everwas_internal.warn_of_changed_keys(
     earlier everwas.versions,
@@ -6889,7 +6889,7 @@ BEGIN
 END
 $body$;
 COMMENT ON ROUTINE everwas.list_tables() IS
-    '`list_tables` lists the types that track a table, or once did. For the latter, `tracked` is NULL. `former_names` maps each field that was renamed to its name today.';
+    '`list_tables` lists the types that track a table, or once did. `tracked` is NULL for a type that no longer tracks a table. `former_names` maps each field that was renamed to its name today.';
 
 -- ==== tables/reading_back
 -- Turning contents into rows of a table again. The store makes the text of each value. Reading that text can run a
@@ -9211,7 +9211,7 @@ BEGIN
 END
 $body$;
 COMMENT ON ROUTINE everwas.get_entity(uuid, timestamptz, text, boolean) IS
-    '`get_entity` returns an entity''s current version, or the version that was current at `as_of`. An archived entity is 410, unless you pass `include_archived`. If you pass `resource_name`, an entity of another type is 404.';
+    '`get_entity` returns an entity''s current version, or the version that was current at `as_of`. It raises 410 for an archived entity, unless you pass `include_archived`. If you pass `resource_name`, it raises 404 for an entity of another type.';
 
 -- ==== read/get_version
 -- Reading one version.
@@ -9516,7 +9516,7 @@ EXCEPTION WHEN data_exception OR undefined_object OR feature_not_supported OR st
 END
 $body$;
 COMMENT ON ROUTINE everwas.list_observations(timestamptz, timestamptz, text, integer, text, timestamptz, jsonb, jsonpath, uuid, uuid, boolean, uuid[]) IS
-    '`list_observations` lists the current observations that overlap the time from `from_at` up to `to_at`, each with the content that it observed. They come in the order of their starts, and then of their entity ids. `resource_name` and the filters apply to the observed content.';
+    '`list_observations` lists the current observations that overlap the time from `from_at` up to `to_at`, each with the content that it observed. They come in the order of their starts, and then of their entity ids. `descending` reverses that order. `resource_name` and the filters apply to the observed content.';
 
 -- ==== read/list_references
 -- Following a version's references.
@@ -9954,7 +9954,7 @@ BEGIN
 END
 $body$;
 COMMENT ON ROUTINE everwas.audit_log(bigint, integer, boolean, text, uuid, jsonb, timestamptz, timestamptz) IS
-    '`audit_log` gives the same rows as `changes`, and adds who made each change and why. With `descending`, the newest rows come first, starting before the given `seq`. You can filter by a type, by an entity, by an object that the call''s context contains, and by the time from `from_at` up to `to_at`.';
+    '`audit_log` gives the same rows as `changes`, and adds who made each change and why. With `descending`, the newest rows come first, starting before the `seq` that you pass as `after`. You can filter by a type, by an entity, by an object that the call''s context contains, and by the time from `from_at` up to `to_at`.';
 
 CREATE OR REPLACE FUNCTION everwas_internal.is_logged(
     change feed_row,
@@ -10050,7 +10050,7 @@ BEGIN
 END
 $body$;
 COMMENT ON ROUTINE everwas.changes(bigint, integer) IS
-    '`changes` is the change feed. It lists what was saved, archived, redacted, deleted or retired after the given `seq`, in the order of the commits. To go on, pass the last `seq` that you have read.';
+    '`changes` is the change feed. It lists what was saved, archived, redacted, deleted or retired, in the order of the commits. To go on from where you were, pass the last `seq` that you have read as `after`.';
 
 -- ==== history/diff
 -- Comparing two versions.
@@ -11563,7 +11563,7 @@ END;
 END
 $body$;
 COMMENT ON ROUTINE everwas.redact(uuid, jsonb) IS
-    '`redact` overwrites top-level fields in every version of one business entity, and returns how many versions changed. The entity must be archived, or its current version must have the new values already. If you pass an array of replacements, each field takes the first value that fits each version. In the type of a tracked table, null removes the field.';
+    '`redact` overwrites top-level fields in every version of one business entity, and returns how many versions changed. The entity must be archived, or its current version must have the new values already. If you pass an array of replacements, then in each version a field takes the first of its replacements that fits that version. In the type of a tracked table, null removes the field.';
 
 -- Returns them as an array.
 CREATE OR REPLACE FUNCTION everwas_internal.require_replacements(
@@ -12264,7 +12264,7 @@ END;
 END
 $body$;
 COMMENT ON ROUTINE everwas.set_writers(text, boolean) IS
-    '`set_writers` chooses how writers share the store. With `serial`, the default, they take turns. With `parallel`, each waits only for those that it conflicts with. If `notify` is false, writers send no notifications, and followers of the feed must poll; NULL keeps the present setting. A change waits for all writers that are under way.';
+    '`set_writers` chooses how writers share the store. With `serial`, the default, they take turns. With `parallel`, each waits only for those that it conflicts with. If `notify` is false, writers send no notifications, and followers of the feed must poll; NULL keeps the present setting. A call that changes a setting waits for all writers that are under way.';
 
 -- ==== writers/writers
 -- Showing who writes, and who waits.
@@ -12324,7 +12324,7 @@ BEGIN
 END
 $body$;
 COMMENT ON ROUTINE everwas.format_version() IS
-    '`format_version` returns the number of the last format step that was applied in full.';
+    '`format_version` returns the store''s format, which is the number of the last upgrade that was completed.';
 
 -- ==== format/last_breaking_step
 -- The oldest client that the store works with.
@@ -12349,7 +12349,7 @@ BEGIN
 END
 $body$;
 COMMENT ON ROUTINE everwas.last_breaking_step() IS
-    '`last_breaking_step` returns the last format step that older clients cannot work with. A client may connect if it was made for this step or a later one.';
+    '`last_breaking_step` returns the newest format that clients of earlier formats cannot work with. A client may connect if it was made for this format or a later one.';
 
 -- ==== rights/grants
 -- The grants on the store's routines and tables, which the installer sets and verify checks.
@@ -14376,7 +14376,7 @@ BEGIN
 END
 $body$;
 COMMENT ON ROUTINE everwas.activity_entries(timestamptz, timestamptz, boolean) IS
-    '`activity_entries` lists the entries by hand and the assignments that reach into a range, whole and by their start. `kind` is `entry` or `assignment`. With `with_overlap`, `overlap` says how much of each is covered by other activity.';
+    '`activity_entries` lists the entries by hand and the assignments that overlap a range, in the order of their starts. It does not cut them to the range. `kind` is `entry` or `assignment`. With `with_overlap`, `overlap` says how much of each is covered by other activity.';
 
 CREATE OR REPLACE FUNCTION everwas_internal.covered_by_others(
     entry_id uuid,
@@ -14705,7 +14705,7 @@ BEGIN
 END
 $body$;
 COMMENT ON ROUTINE everwas.activity_timesheet(timestamptz, timestamptz, interval, boolean, text, text, text, time, text, text) IS
-    '`activity_timesheet` gives the rows of `activity_report`, each rounded to the nearest multiple of `round_to`, or with `round_up` to the next. A half rounds up, and a row that rounds to nothing stays.';
+    '`activity_timesheet` gives the rows of `activity_report`, each rounded to the nearest multiple of `round_to`, or with `round_up` to the next. A half rounds up, and a row that rounds to zero is still returned.';
 
 -- ==== activity/activity_unwatched_days
 -- The days whose windows a report leaves out.
@@ -14792,7 +14792,7 @@ END;
 END
 $body$;
 COMMENT ON ROUTINE everwas.add_category(text, text, boolean, integer, integer, text[]) IS
-    '`add_category` checks and saves a rule for a category, unless an equal one is there, and returns its entity''s id. A category can have several rules. The highest `priority` wins, by default 10 for each level of the name, and then the highest `position`. `fields` has any of `app`, `title`, `url`, `tab` and `domain`, and by default the first four. To pass `position` by name, put it in double quotes.';
+    '`add_category` checks and saves a rule for a category, unless an equal one is there, and returns its entity''s id. A category can have several rules. If several rules match, the highest `priority` wins, and then the highest `position`. The default priority is 10 for each level of the name. `fields` has any of `app`, `title`, `url`, `tab` and `domain`, and by default the first four. To pass `position` by name, put it in double quotes.';
 
 -- ==== activity/add_presence_rule
 -- Adding a rule for windows that count though the keyboard is idle.
@@ -16387,7 +16387,7 @@ END;
 END
 $body$;
 COMMENT ON ROUTINE everwas.note_pull(text, boolean, jsonb) IS
-    '`note_pull` notes for `activity_status` whether a pull from a server has worked. `marks` is whatever the puller wants `pull_start` to give it next time; without it, the earlier marks stay.';
+    '`note_pull` notes for `activity_status` whether a pull from a server has worked. `marks` is any JSON that the caller wants back from its next `pull_start`. If you leave it out, the earlier marks stay.';
 
 -- ==== activity/observers
 -- Observers, which stand for ActivityWatch's buckets, and the devices that they belong to.
@@ -17377,7 +17377,7 @@ END;
 END
 $body$;
 COMMENT ON ROUTINE everwas.record_events(jsonb, jsonb, boolean, boolean) IS
-    '`record_events` records one bucket''s events, all or nothing, and says what became of each: `added`, `grown`, `already_there`, `shorter`, `deleted`, `skipped` or `running`. With `correct_ends`, a shorter copy of a stored event shortens it, and is reported as `shrunk`. With `follow_edits`, an event that has ids counts as an edit of the event that its bucket last gave with the same start. It replaces that event''s end and data, and may be reported as `relabelled`.';
+    '`record_events` records one bucket''s events, all or nothing, and says what became of each. An event is `added` if it is new. A copy of a stored event is `grown`, `already_there` or `shorter`, according to its length. An event is left out as `deleted` if you have deleted it, as `skipped` if a privacy rule skips it, and as `running` if it is a stopwatch that still runs. With `correct_ends`, a shorter copy of a stored event shortens it, and is reported as `shrunk`. With `follow_edits`, an event that has `ids` can edit a stored one, which is the last event with the same start that its bucket sent. It replaces that event''s end and data, and may be reported as `relabelled`.';
 
 -- ==== activity/refresh_activity
 -- Making the summaries that are missing, in batches.
