@@ -10,12 +10,17 @@ from collections.abc import Iterator
 _TOKENS = re.compile(r"'[^']*'|[][(),]")
 
 
-def with_rows_by_position(sql: str, declarations: str) -> str:
-    """Rewrite every row in `sql`. `declarations` has the CREATE TYPE statements."""
-    types = {
-        name: [column.split()[0] for column in columns.split(",")]
+def row_types(declarations: str) -> dict[str, dict[str, str]]:
+    """For each CREATE TYPE statement, its columns in order, with their types."""
+    return {
+        name: dict(column.strip().split(maxsplit=1) for column in columns.split(","))
         for name, columns in re.findall(r"CREATE TYPE ([\w.]+) AS \((.*?)\);", declarations, re.DOTALL)
     }
+
+
+def with_rows_by_position(sql: str, declarations: str) -> str:
+    """Rewrite every row in `sql`. `declarations` has the CREATE TYPE statements."""
+    types = row_types(declarations)
     # From the end, so that earlier places stay where they are. ROW(t.*) names no column.
     for row in reversed(list(re.finditer(r"\bROW\((?!\w+\.\*\))", sql))):
         parts = list(_arguments(sql, row.end()))

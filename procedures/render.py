@@ -11,7 +11,7 @@ from typing import Any
 
 import jinja2
 
-from procedures.named_rows import with_rows_by_position
+from procedures.named_rows import row_types, with_rows_by_position
 
 FUNCTIONS = "install/functions.sql.j2"
 # Generated file: its template.
@@ -136,6 +136,7 @@ def render(root: Path) -> dict[Path, str]:
         Routine=Routine,
         step_files=list(steps),
         step_texts=list(steps.values()),
+        row_types=row_types("".join(steps.values())),
         tables=re.findall(r"CREATE (?:UNLOGGED )?TABLE everwas\.(\w+)", "".join(steps.values())),
     )
     # The templates declare the routines as they are rendered, and some of them list all.
