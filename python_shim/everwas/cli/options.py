@@ -100,7 +100,7 @@ To = Annotated[str | None, typer.Argument(metavar="TO", help="The end, which is 
 StretchFrom = Annotated[
     str, typer.Argument(metavar="FROM", help="A local time: 14:00 today, 'monday 14:00' or '2026-10-06 14:00'.")
 ]
-StretchTo = Annotated[str, typer.Argument(metavar="TO", help="A time alone is the next after FROM.")]
+StretchTo = Annotated[str, typer.Argument(metavar="TO", help="A time alone is the next after FROM, within 16 hours.")]
 MatchCase = Annotated[bool, typer.Option("--match-case", help="Tell upper case from lower.")]
 TimeZone = Annotated[
     str | None, typer.Option(help="An IANA zone for typed and printed times. By default this machine's.")

@@ -124,7 +124,7 @@ def _show_demo(store: Store) -> None:
 
 
 def demo(context: typer.Context) -> None:
-    """Save a made-up day and show what the store is for. Without --db, it uses a temporary store."""
+    """Show what the store is for, on made-up activity. Without --db, it uses a temporary store."""
 
     def show(target: str | Path) -> None:
         with connect(target) as store:
