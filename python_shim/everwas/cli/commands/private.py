@@ -64,7 +64,7 @@ def add_rule(
             matched = store.add_privacy_rule(pattern, action, on_notice=say, on_warning=complain)
         refresh_reports(store)
     advice = " To clear them from the disk too, run everwas scrub." if matched else ""
-    print_result({"eventsMatched": matched}, as_json, f"Events {fate}: {matched}.{advice} {caveat}")
+    print_result({"eventsMatched": matched}, as_json, f"Saved the rule. Events {fate}: {matched}.{advice} {caveat}")
 
 
 @private.command("list", cls=o.CommandWithoutRepeats)
