@@ -3,7 +3,7 @@ import subprocess
 import sys
 import tomllib
 
-import httpx
+import httpx2
 import pytest
 
 from everwas.embedded.server import Server
@@ -49,6 +49,6 @@ def test_the_lowest_versions_that_are_declared(tmp_path, dsn):
     for wrong in (["forget", "--yes"], ["list", "--type", "a", "--type", "b"]):
         assert run("--db", dsn, *wrong).returncode == 2
     assert "--dry-run" in run("forget", "--help").stdout
-    with serving(dsn, program=[tmp_path / "venv/bin/everwas"]) as address, httpx.Client(trust_env=False) as browser:
+    with serving(dsn, program=[tmp_path / "venv/bin/everwas"]) as address, httpx2.Client(trust_env=False) as browser:
         assert "<h1>" in browser.get(address, follow_redirects=True).text
         assert "fetch" in browser.get(address.replace("/?", "/static/panels.js?"), follow_redirects=True).text

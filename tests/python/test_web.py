@@ -2,7 +2,7 @@
 
 from datetime import date, timedelta
 
-import httpx
+import httpx2
 import pytest
 
 from everwas.activity.made_up import record_days
@@ -71,7 +71,7 @@ def test_only_the_keys_holder_is_answered_and_only_at_its_own_host(address):
     base, known = address.partition("/?")[0], client(address)
     assert base.startswith("http://127.0.0.1:")
     for path in ("/types", "/types?key=wrong", "/types?key=é", "/static/page.css"):
-        assert httpx.get(base + path, trust_env=False).status_code == 403
+        assert httpx2.get(base + path, trust_env=False).status_code == 403
     assert known.get("/types", headers={"Host": "other.example"}).status_code == 421
     assert known.post("/types", headers={"Origin": base}).status_code == 405
     assert "default-src 'none'" in known.get("/types").headers["content-security-policy"]

@@ -4,7 +4,7 @@ import threading
 from datetime import UTC, datetime
 from http.server import BaseHTTPRequestHandler, HTTPServer
 
-import httpx
+import httpx2
 import pytest
 
 from tests.support.activitywatch import bucket, event, export
@@ -148,7 +148,7 @@ def test_a_write_renews_the_summaries(db, load, address):
 def test_a_write_needs_a_post_the_key_and_our_own_origin(store, load, browser, address):
     load(export(bucket([event(0, HOUR, app="a", title="")])))
     base, other = address.partition("/?")[0], thing(store)
-    with httpx.Client(base_url=base, trust_env=False, timeout=30) as web:
+    with httpx2.Client(base_url=base, trust_env=False, timeout=30) as web:
         assert [web.post(path, headers={"Origin": base}).status_code for path in WRITES] == [403] * 4
         web.get(address)
         for headers in [{}, {"Origin": "null"}, {"Origin": "http://127.0.0.1"}, {"Origin": f"{base}.example"}]:

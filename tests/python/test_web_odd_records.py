@@ -5,7 +5,7 @@ import re
 from contextlib import closing
 from decimal import Decimal
 
-import httpx
+import httpx2
 import pytest
 
 from tests.support.browser import client, serving
@@ -48,7 +48,7 @@ def test_every_link_leads_somewhere(dsn, store, db):
         waiting, seen = ["/types", "/changes", "/types/odd?field=&test=contains&value=1"], set()
         for name in ("odd", "odd-table"):
             pointers = set(re.findall(r'<option value="(/.*?)"', web.get(f"/types/{name}").text))
-            waiting += [str(httpx.URL(f"/types/{name}/commonest", params={"by": html.unescape(p)})) for p in pointers]
+            waiting += [str(httpx2.URL(f"/types/{name}/commonest", params={"by": html.unescape(p)})) for p in pointers]
         while waiting:
             if (path := waiting.pop()) in seen:
                 continue

@@ -5,7 +5,7 @@ import shutil
 import subprocess
 from contextlib import contextmanager
 
-import httpx
+import httpx2
 from playwright.sync_api import sync_playwright
 
 from tests.support.cluster import EVERWAS
@@ -24,7 +24,7 @@ def serving(dsn, *options, program=EVERWAS):
 
 def client(address):
     """One that has the key, for tests that need no browser."""
-    made = httpx.Client(base_url=address.partition("/?")[0], trust_env=False, timeout=30)
+    made = httpx2.Client(base_url=address.partition("/?")[0], trust_env=False, timeout=30)
     made.get(address)
     return made
 
