@@ -7651,7 +7651,8 @@ BEGIN
 END
 $body$;
 
--- The retired paths that lead into a column, as an array of arrays of names, under each name that it has had since.
+-- The retired paths, as an array of arrays of names. One that leads into a column is there under each name that the
+-- column has had since. A whole column is not, because `excluded` follows it, and another may have had its name before.
 CREATE OR REPLACE FUNCTION everwas_internal.retired_inside(
     schema_id uuid
 ) RETURNS jsonb
@@ -7663,6 +7664,7 @@ BEGIN
             FROM everwas.retired_fields f, LATERAL (
                 SELECT f.names[1]
                 UNION SELECT r.value ->> f.names[1] FROM table_type(schema_id) t, jsonb_each(t.renamed) r
+                WHERE cardinality(f.names) > 1
             ) n (name)
             WHERE f.schema_id = schema_id AND n.name IS NOT NULL);
 END

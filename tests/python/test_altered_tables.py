@@ -217,3 +217,15 @@ def test_tracking_again_keeps_a_trigger_that_also_fires_on_a_replica(policies):
         ALTER TABLE policies ENABLE ALWAYS TRIGGER everwas_update; SELECT everwas.track_table('policies');
         SET session_replication_role = replica; UPDATE policies SET premium = 0""")
     assert past(policies, 1, "premium") == [10, 0]
+
+
+def test_retiring_a_name_spares_the_column_that_once_had_it(policies):
+    db = policies
+    db.execute("ALTER TABLE policies RENAME holder TO name; ALTER TABLE policies ADD holder text DEFAULT 'new'")
+    one(db, "track_table", "policies", renamed={"holder": "name"})
+    one(db, "untrack_table", "policies")
+    retire(db, "/holder")
+    db.execute("SELECT everwas.track_table('policies'); UPDATE policies SET name = 'Al'")
+    assert past(db, 1, "name") == [None, "Ann", "Al"]
+    one(db, "revert_entity", versions(db, 1)[1].version_id)
+    assert rows_of(db)[0] == (1, "Ann", 10, "new")

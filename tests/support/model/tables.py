@@ -55,9 +55,7 @@ def definitions(columns):
 
 
 def without_retired(model, type_id, content):
-    """A column that is renamed while it is being retired is left out under both names."""
     retired = {path[1:] for path in model.retired.get(type_id, {})}
-    retired |= {today for former, today in model.kept[type_id].names.items() if former in retired}
     return {field: value for field, value in content.items() if field not in retired}
 
 
