@@ -538,6 +538,8 @@ DECLARE
         WHEN 'type_is_missing' THEN '{"status": 400, "rule": null, "constraint": null, "subject": null, "detail": "The table %1$s has the triggers of a type that this store lacks; call track_table or untrack_table on it."}'
         WHEN 'other_key' THEN '{"status": 400, "rule": null, "constraint": null, "subject": null, "detail": "The table''s primary key is no longer (%1$s). If its column was renamed, call track_table with renamed; for another key, call untrack_table, and then track_table with a new resource_name."}'
         WHEN 'excluded_is_missing' THEN '{"status": 400, "rule": null, "constraint": null, "subject": null, "detail": "The excluded column %1$s is missing and an unknown column has appeared, which may be the same one; call track_table with renamed if it is, or else with a new list of excluded columns."}'
+        WHEN 'secret_may_be_renamed' THEN '{"status": 400, "rule": null, "constraint": null, "subject": null, "detail": "An unknown column has appeared, which may be the former column %1$s with values that must not be saved; call track_table with renamed if it is, or else with the list of excluded columns."}'
+        WHEN 'name_is_retired' THEN '{"status": 409, "rule": null, "constraint": null, "subject": null, "detail": "The column %1$s has the name of a retired field, so it is excluded; to track it, give it another name."}'
         WHEN 'bad_renamed' THEN '{"status": 400, "rule": null, "constraint": null, "subject": null, "detail": "renamed must be a JSON object that has a column''s earlier name as each key, and its name of today as the value; this does not hold for %1$s."}'
         WHEN 'renamed_in_a_circle' THEN '{"status": 400, "rule": null, "constraint": null, "subject": null, "detail": "Columns cannot exchange their names in one call; rename them through a spare name, and call track_table after each step."}'
         WHEN 'row_too_large' THEN '{"status": 413, "rule": null, "constraint": null, "subject": null, "detail": "A row of %1$s is over 10 MiB as JSON text, most of all in %2$s; exclude that column with track_table."}'
@@ -6861,6 +6863,112 @@ BEGIN
 END
 $body$;
 
+-- ==== tables/left_out
+-- What is left out of a table's history: excluded columns, and retired members of the others.
+
+-- A column whose field was retired is excluded, whatever list was given.
+CREATE OR REPLACE FUNCTION everwas_internal.excluded_columns(
+    relation regclass,
+    kept everwas.table_types
+) RETURNS text[]
+LANGUAGE plpgsql STABLE SECURITY INVOKER
+AS $body$
+#variable_conflict use_variable
+BEGIN
+    RETURN ARRAY(
+        SELECT unnest(kept.excluded)
+        UNION SELECT c.name FROM everwas.retired_fields f JOIN columns_of(relation) c ON f.names = ARRAY[c.field]
+              WHERE f.schema_id = kept.schema_id
+        ORDER BY 1);
+END
+$body$;
+
+-- The field of each column of a type's table. While it has no table, those that it had last stand in.
+CREATE OR REPLACE FUNCTION everwas_internal.fields_in_table(
+    schema_id uuid
+) RETURNS SETOF text
+LANGUAGE plpgsql STABLE SECURITY INVOKER
+AS $body$
+#variable_conflict use_variable
+BEGIN
+    RETURN QUERY
+    SELECT c.field FROM columns_of(table_of(schema_id)) c
+    UNION SELECT jsonb_object_keys(v.content -> 'fields')
+          FROM entity_by_id(schema_id) t, version_by_id(t.current_version_id) v WHERE table_of(schema_id) IS NULL;
+END
+$body$;
+
+-- A renamed column cannot be told from a new one, and a renamed secret must not be saved. Its name may be missing, or
+-- may have gone to a new column. New columns come last, so an unknown one that stands before that name was renamed,
+-- and it may be the secret unless another name is missing.
+CREATE OR REPLACE FUNCTION everwas_internal.require_known_columns(
+    shape table_shape
+) RETURNS void
+LANGUAGE plpgsql STABLE SECURITY INVOKER
+AS $body$
+#variable_conflict use_variable
+DECLARE
+    v_columns constant text[] := ARRAY(SELECT c.name FROM columns_of(shape.tracked) c);
+    v_known constant text[] := ARRAY(
+        SELECT column_of(f) FROM entity_by_id(shape.schema_id) t, version_by_id(t.current_version_id) v,
+             jsonb_object_keys(in_todays_names(v.content -> 'fields', (SELECT * FROM renames_of(v.version_id)))) f);
+    v_unknown constant text[] := ARRAY(SELECT column_of(jsonb_object_keys(shape.fields)) EXCEPT SELECT unnest(v_known));
+    v_secret record;
+BEGIN
+    IF v_unknown = '{}' THEN
+        RETURN;
+    END IF;
+    FOR v_secret IN
+        SELECT s.name, array_position(v_columns, s.name) AS place FROM (
+            SELECT unnest(shape.excluded)
+            UNION SELECT column_of(p ->> 0) FROM jsonb_array_elements(retired_inside(shape.schema_id)) p
+                  WHERE p -> 1 IS NOT NULL AND column_of(p ->> 0) = ANY (v_known)) s (name)
+    LOOP
+        IF v_secret.place IS NULL AND v_secret.name = ANY (shape.excluded) THEN
+            PERFORM raise_problem(problem('excluded_is_missing', v_secret.name::text));
+        ELSIF v_secret.place IS NULL
+           OR (SELECT count(*) FROM unnest(v_columns[:v_secret.place]) c WHERE c = ANY (v_unknown))
+              > (SELECT count(*) FROM unnest(v_known) k WHERE k <> ALL (v_columns)) THEN
+            PERFORM raise_problem(problem('secret_may_be_renamed', v_secret.name::text));
+        END IF;
+    END LOOP;
+END
+$body$;
+
+-- The retired paths, as an array of arrays of names. One that leads into a column is there under each name that the
+-- column has had since. A whole column is not, because `excluded` follows it, and another may have had its name before.
+CREATE OR REPLACE FUNCTION everwas_internal.retired_inside(
+    schema_id uuid
+) RETURNS jsonb
+LANGUAGE plpgsql STABLE SECURITY INVOKER
+AS $body$
+#variable_conflict use_variable
+BEGIN
+    RETURN (SELECT jsonb_agg(n.name || f.names[2:])
+            FROM everwas.retired_fields f, LATERAL (
+                SELECT f.names[1]
+                UNION SELECT r.value ->> f.names[1] FROM table_type(schema_id) t, jsonb_each(t.renamed) r
+                WHERE cardinality(f.names) > 1
+            ) n (name)
+            WHERE f.schema_id = schema_id AND n.name IS NOT NULL);
+END
+$body$;
+
+CREATE OR REPLACE FUNCTION everwas_internal.without_paths(
+    content jsonb,
+    retired jsonb
+) RETURNS jsonb
+LANGUAGE plpgsql STABLE SECURITY INVOKER
+AS $body$
+#variable_conflict use_variable
+BEGIN
+    FOR v_no IN 0..coalesce(jsonb_array_length(retired), 0) - 1 LOOP
+        content := without_field(content, ARRAY(SELECT jsonb_array_elements_text(retired -> v_no)));
+    END LOOP;
+    RETURN content;
+END
+$body$;
+
 -- ==== tables/list_tables
 -- The types that came from tables.
 
@@ -6882,10 +6990,11 @@ AS $body$
 BEGIN
     PERFORM check_gate();
     RETURN QUERY
-    SELECT t.resource_name, table_of(k.schema_id)::text, k.key_columns, k.excluded, (
+    SELECT t.resource_name, r.tracked::text, k.key_columns, excluded_columns(r.tracked, k), (
         SELECT coalesce(jsonb_object_agg(n.key, n.value ORDER BY r.key::integer), '{}')
         FROM jsonb_each(k.renamed) r, jsonb_each(r.value) n WHERE n.value <> to_jsonb(n.key))
-    FROM everwas.table_types k, entity_by_id(k.schema_id) t ORDER BY t.resource_name COLLATE "C";
+    FROM everwas.table_types k, entity_by_id(k.schema_id) t, table_of(k.schema_id) r (tracked)
+    ORDER BY t.resource_name COLLATE "C";
 END
 $body$;
 COMMENT ON ROUTINE everwas.list_tables() IS
@@ -7051,8 +7160,12 @@ AS $body$
 DECLARE
     v_columns constant text[] := ARRAY(SELECT c.name FROM columns_of(tracked) c);
     v_pair record;
+    v_successors text[];
 BEGIN
     renamed := require_renamed(kept, renamed, v_columns);
+    -- A new column that has taken over the name of a secret is likely to hold one too.
+    v_successors := ARRAY(SELECT unnest(kept.excluded) INTERSECT SELECT unnest(v_columns)
+                          EXCEPT SELECT r.value FROM jsonb_each_text(renamed) r);
     WHILE renamed <> '{}' LOOP
         SELECT r.key AS old, r.value AS new INTO v_pair FROM jsonb_each_text(renamed) r WHERE NOT renamed ? r.value;
         IF NOT FOUND THEN
@@ -7061,6 +7174,7 @@ BEGIN
         renamed := renamed - v_pair.old;
         kept := with_renamed_column(kept, v_pair.old, v_pair.new, v_pair.old = ANY (v_columns));
     END LOOP;
+    kept.excluded := kept.excluded || v_successors;
     RETURN kept;
 END
 $body$;
@@ -7605,29 +7719,12 @@ BEGIN
         v_more := lock_found(ARRAY[shape.schema_id], v_locked);
         v_locked := v_more;
         IF v_more IS NULL THEN
-            PERFORM require_known_columns(shape);
             v_current.version_id := write_schema_version(
                 shape.schema_id, v_current, jsonb_set(v_current.content, '{fields}', shape.fields), NULL);
             EXIT;
         END IF;
     END LOOP;
     RETURN ROW(shape.tracked, shape.schema_id, v_current.version_id, retired_inside(shape.schema_id))::row_target;
-END
-$body$;
-
--- A renamed column cannot be told from a new one, and a renamed secret must not be saved.
-CREATE OR REPLACE FUNCTION everwas_internal.require_known_columns(
-    shape table_shape
-) RETURNS void
-LANGUAGE plpgsql STABLE SECURITY INVOKER
-AS $body$
-#variable_conflict use_variable
-BEGIN
-    PERFORM raise_problem(problem('excluded_is_missing', x.name))
-    FROM (SELECT unnest(shape.excluded) EXCEPT SELECT c.name FROM columns_of(shape.tracked) c) x (name),
-         entity_by_id(shape.schema_id) t, version_by_id(t.current_version_id) v
-    WHERE NOT in_todays_names(v.content -> 'fields', (SELECT * FROM renames_of(v.version_id)))
-              ?& ARRAY(SELECT jsonb_object_keys(shape.fields));
 END
 $body$;
 
@@ -7648,40 +7745,6 @@ BEGIN
         ARRAY[ROW(1, NULL, schema_id, v_id, previous.version_id, 'entity_schema', NULL, content, NULL, NULL, NULL, NULL)::item],
         ARRAY[ROW(1, NULL, true, at, coalesce(previous.ordinal, 0) + 1, NULL, previous.version_id IS NOT NULL)::placement], NULL, NULL, 1);
     RETURN v_id;
-END
-$body$;
-
--- The retired paths, as an array of arrays of names. One that leads into a column is there under each name that the
--- column has had since. A whole column is not, because `excluded` follows it, and another may have had its name before.
-CREATE OR REPLACE FUNCTION everwas_internal.retired_inside(
-    schema_id uuid
-) RETURNS jsonb
-LANGUAGE plpgsql STABLE SECURITY INVOKER
-AS $body$
-#variable_conflict use_variable
-BEGIN
-    RETURN (SELECT jsonb_agg(n.name || f.names[2:])
-            FROM everwas.retired_fields f, LATERAL (
-                SELECT f.names[1]
-                UNION SELECT r.value ->> f.names[1] FROM table_type(schema_id) t, jsonb_each(t.renamed) r
-                WHERE cardinality(f.names) > 1
-            ) n (name)
-            WHERE f.schema_id = schema_id AND n.name IS NOT NULL);
-END
-$body$;
-
-CREATE OR REPLACE FUNCTION everwas_internal.without_paths(
-    content jsonb,
-    retired jsonb
-) RETURNS jsonb
-LANGUAGE plpgsql STABLE SECURITY INVOKER
-AS $body$
-#variable_conflict use_variable
-BEGIN
-    FOR v_no IN 0..coalesce(jsonb_array_length(retired), 0) - 1 LOOP
-        content := without_field(content, ARRAY(SELECT jsonb_array_elements_text(retired -> v_no)));
-    END LOOP;
-    RETURN content;
 END
 $body$;
 
@@ -7752,7 +7815,7 @@ BEGIN
 END
 $body$;
 
--- The columns that have a field. One whose field was retired has none, whatever the list of excluded ones says.
+-- The columns that have a field.
 CREATE OR REPLACE FUNCTION everwas_internal.tracked_columns(
     relation regclass,
     kept everwas.table_types
@@ -7760,11 +7823,10 @@ CREATE OR REPLACE FUNCTION everwas_internal.tracked_columns(
 LANGUAGE plpgsql STABLE SECURITY INVOKER
 AS $body$
 #variable_conflict use_variable
+DECLARE
+    v_excluded constant text[] := excluded_columns(relation, kept);
 BEGIN
-    RETURN ARRAY(
-        SELECT c FROM columns_of(relation) c
-        WHERE c.name <> ALL (kept.excluded) AND NOT EXISTS (
-            SELECT FROM everwas.retired_fields f WHERE f.schema_id = kept.schema_id AND f.names = ARRAY[c.field]));
+    RETURN ARRAY(SELECT c FROM columns_of(relation) c WHERE c.name <> ALL (v_excluded));
 END
 $body$;
 
@@ -7973,6 +8035,7 @@ AS $body$
 #variable_conflict use_variable
 DECLARE
     v_kept everwas.table_types;
+    v_shape table_shape;
 BEGIN
     PERFORM require_fresh_catalog(tracked);
     SELECT k.* INTO v_kept FROM everwas.entities e, table_type(e.entity_id) k WHERE e.resource_name = resource_name;
@@ -7983,7 +8046,9 @@ BEGIN
         PERFORM raise_problem(problem('type_is_missing', tracked::text));
     END IF;
     PERFORM require_trackable(tracked, resource_name);
-    RETURN shape_of(tracked, v_kept);
+    v_shape := shape_of(tracked, v_kept);
+    PERFORM require_known_columns(v_shape);
+    RETURN v_shape;
 END
 $body$;
 
@@ -8098,7 +8163,8 @@ BEGIN
         v_kept := join_table_type(tracked, v_schema_id, excluded, renamed, history);
     END IF;
     v_shape := shape_of(tracked, v_kept);
-    PERFORM require_known_columns(v_shape), make_triggers(tracked, resource_name);
+    PERFORM require_known_columns(v_shape) WHERE excluded IS NULL;
+    PERFORM make_triggers(tracked, resource_name);
     RETURN v_saved + catch_up(v_shape);
 END;
 END
@@ -8187,7 +8253,10 @@ BEGIN
     IF renamed IS NOT NULL THEN
         v_kept := with_renamed_columns(tracked, v_kept, renamed);
     END IF;
-    v_kept.excluded := ARRAY(SELECT DISTINCT unnest(coalesce(excluded, v_kept.excluded)) ORDER BY 1);
+    v_kept.excluded := coalesce(excluded, v_kept.excluded);
+    PERFORM warn_of_problem(problem('name_is_retired', x.name))
+    FROM unnest(excluded_columns(tracked, v_kept)) x (name) WHERE x.name <> ALL (v_kept.excluded);
+    v_kept.excluded := excluded_columns(tracked, v_kept);
     IF set_config('everwas.writing', 'on', true) IS NULL THEN END IF;
     UPDATE everwas.table_types t
     SET key_columns = v_kept.key_columns, excluded = v_kept.excluded, renamed = v_kept.renamed
@@ -10750,9 +10819,10 @@ BEGIN
             WHERE x.schema_id = v_checked.schema_id AND starts_with(p || '/', path || '/')));
         PERFORM refill_index(x) FROM indexes_above_retired_fields(path) x WHERE x.schema_id = v_checked.schema_id;
         IF set_config('everwas.writing', 'on', true) IS NULL THEN END IF;
-        UPDATE everwas.table_types t SET excluded = t.excluded || c.name
-        FROM columns_of(table_of(v_checked.schema_id)) c
-        WHERE t.schema_id = v_checked.schema_id AND ARRAY[c.field] = v_checked.names AND c.name <> ALL (t.excluded);
+        UPDATE everwas.table_types t SET excluded = t.excluded || column_of(f.field)
+        FROM fields_in_table(v_checked.schema_id) f (field)
+        WHERE t.schema_id = v_checked.schema_id AND ARRAY[f.field] = v_checked.names
+          AND column_of(f.field) <> ALL (t.excluded);
     END IF;
     IF run.schema_id IS DISTINCT FROM v_checked.schema_id THEN
         IF set_config('everwas.writing', '', true) IS NULL THEN END IF;

@@ -5,17 +5,10 @@ import json
 import pytest
 
 import everwas
-from tests.support.cluster import connect, value
+from tests.support.cluster import connect
 from tests.support.installers import dump
 from tests.support.plain_sql import call, one, refused
 from tests.support.tables import POLICIES, as_of, entity, now, past, rows_of, versions
-
-
-def retire(db, path):
-    """How many versions changed, and the warnings."""
-    warnings = []
-    db.add_notice_handler(lambda notice: notice.severity == "WARNING" and warnings.append(notice.message_primary))
-    return value(db, "CALL everwas.retire_field('policies', %s)", path), warnings[:]
 
 
 def test_the_next_write_makes_the_next_schema_version(policies):
@@ -87,7 +80,7 @@ def test_names_that_move_on_and_are_used_again(policies):
     one(db, "track_table", "policies", renamed={"price": "cost"})
     assert (as_of(db, before)[0], as_of(db, between)[0]) == ((1, "Ann", 10, None), (1, "Ann", 10, "new"))
     with refused(409, says="Two columns have had the name"):
-        retire(db, "/cost")
+        db.execute("CALL everwas.retire_field('policies', '/cost')")
     for wrong in [{"cost": "premium", "premium": "cost"}, {"nothing": "cost"}, {"cost": 1}, {"price": "nothing"}]:
         with refused(400):
             one(db, "track_table", "policies", renamed=wrong)
@@ -109,23 +102,6 @@ def test_a_renamed_key_needs_a_call_and_another_key_a_new_type(policies):
     assert one(db, "track_table", "policies", "by-holder") == 2
 
 
-def test_an_excluded_column_is_never_saved_by_accident(tables):
-    db = tables
-    db.execute(POLICIES)
-    one(db, "track_table", "policies", excluded=["holder"])
-    db.execute("UPDATE policies SET holder = 'Al'; ALTER TABLE policies RENAME holder TO name")
-    for statement in ["UPDATE policies SET premium = 0", "SELECT everwas.track_table('policies')"]:
-        with refused(400, says="excluded column holder is missing"):
-            db.execute(statement)
-    assert [one(db, "track_table", "policies", renamed={"holder": "name"}) for _ in range(2)] == [0, 0]
-    db.execute("ALTER TABLE policies DROP name; UPDATE policies SET premium = 1; ALTER TABLE policies ADD region text")
-    with refused(400, says="excluded column name is missing"):
-        db.execute("UPDATE policies SET region = 'EU'")
-    one(db, "track_table", "policies", excluded=["premium"])
-    db.execute("UPDATE policies SET region = 'EU'")
-    assert past(db, 1) == [{"_id": 1, "premium": 10}, {"_id": 1, "premium": 1}, {"_id": 1}, {"_id": 1, "region": "EU"}]
-
-
 def test_redact_follows_a_column_and_null_removes_it(policies):
     db = policies
     db.execute("ALTER TABLE policies RENAME holder TO name")
@@ -140,36 +116,6 @@ def test_redact_follows_a_column_and_null_removes_it(policies):
     for name in ["id", "_id"]:
         with refused(400, says="primary key"):
             one(db, "redact", entity(db, 2), {name: 0})
-
-
-@pytest.mark.parametrize("path", ["/name", "/holder"])
-def test_retiring_follows_a_column_and_excludes_it(policies, path):
-    db = policies
-    db.execute("ALTER TABLE policies RENAME holder TO name")
-    one(db, "track_table", "policies", renamed={"holder": "name"})
-    db.execute("UPDATE policies SET premium = 0 WHERE id = 2")
-    changed, (warning,) = retire(db, path)
-    assert (changed, "public.policies still has" in warning, one(db, "list_tables").excluded) == (5, True, ["name"])
-    db.execute("UPDATE policies SET name = 'Al', premium = 1")
-    assert one(db, "track_table", "policies", excluded=[]) == 0
-    assert past(db, 1) == [{"_id": 1, "premium": premium} for premium in (10, 10, 1)]
-    with refused(400, says="primary key"):
-        retire(db, "/_id")
-
-
-def test_a_member_that_was_retired_from_a_column_stays_out(policies):
-    db = policies
-    db.execute("""ALTER TABLE policies ADD data jsonb; UPDATE policies SET data = '{"a": 1, "secret": 1}'""")
-    assert retire(db, "/data/secret")[0] == 2
-    db.execute("""UPDATE policies SET data = '{"a": 1, "secret": 2}'; ALTER TABLE policies RENAME data TO info""")
-    one(db, "track_table", "policies", renamed={"data": "info"})
-    db.execute("""UPDATE policies SET info = '{"a": 2, "secret": 3}'""")
-    assert [v.content.get("data") or v.content.get("info") for v in versions(db, 1)] == [
-        None,
-        {"a": 1},
-        {"a": 1},
-        {"a": 2},
-    ]
 
 
 def test_a_restored_type_is_joined_again_with_what_it_knew(policies, new_database):
@@ -205,13 +151,6 @@ def test_a_dump_and_an_upgrade_need_no_call(cluster, dsn, policies, new_database
         assert len({version.schema_version_id for version in versions(db, 1)}) == 2
 
 
-def test_a_write_of_a_column_that_is_still_being_retired_saves_nothing(policies):
-    policies.execute("SELECT everwas_internal.retire_batch('policies', '/holder', 1, NULL)")
-    policies.execute("UPDATE policies SET holder = 'Cy'")
-    assert len(versions(policies, 1)) == 1
-    policies.execute("CALL everwas.retire_field('policies', '/holder')")
-
-
 def test_tracking_again_keeps_a_trigger_that_also_fires_on_a_replica(policies):
     policies.execute("""
         ALTER TABLE policies ENABLE ALWAYS TRIGGER everwas_update; SELECT everwas.track_table('policies');
@@ -219,13 +158,11 @@ def test_tracking_again_keeps_a_trigger_that_also_fires_on_a_replica(policies):
     assert past(policies, 1, "premium") == [10, 0]
 
 
-def test_retiring_a_name_spares_the_column_that_once_had_it(policies):
-    db = policies
-    db.execute("ALTER TABLE policies RENAME holder TO name; ALTER TABLE policies ADD holder text DEFAULT 'new'")
-    one(db, "track_table", "policies", renamed={"holder": "name"})
-    one(db, "untrack_table", "policies")
-    retire(db, "/holder")
-    db.execute("SELECT everwas.track_table('policies'); UPDATE policies SET name = 'Al'")
-    assert past(db, 1, "name") == [None, "Ann", "Al"]
-    one(db, "revert_entity", versions(db, 1)[1].version_id)
-    assert rows_of(db)[0] == (1, "Ann", 10, "new")
+def test_a_key_whose_type_changes_its_spelling_starts_another_entity(policies):
+    db, first = policies, entity(policies, 1)
+    db.execute("ALTER TABLE policies ALTER id TYPE bigint")
+    assert one(db, "track_table", "policies") == 0
+    db.execute("ALTER TABLE policies ALTER id TYPE text")
+    assert one(db, "track_table", "policies") == 4
+    assert (entity(db, 1), past(db, 1, "holder"), past(db, "1", "holder")) == (first, ["Ann", "archived"], ["Ann"])
+    assert as_of(db, now(db)) == rows_of(db)

@@ -65,7 +65,9 @@ def _record(model, type_id, path):
     if path in model.retired.get(type_id, {}):
         return
     model.retired[type_id] = model.retired.get(type_id, {}) | {path: names_of(path)}
-    if (table := model.table_of(type_id)) and path[1:] in model.tables[table].columns:
+    table = model.table_of(type_id)
+    columns = model.tables[table].columns if table else model.head(type_id)["content"]["fields"]
+    if type_id in model.kept and path[1:] in columns:
         model.kept[type_id] = model.kept[type_id]._replace(excluded=model.kept[type_id].excluded | {path[1:]})
     for paths in [paths for owner, paths in model.indexes if owner == type_id]:
         if any(f"{indexed}/".startswith(f"{path}/") for indexed in paths):

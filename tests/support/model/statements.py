@@ -4,7 +4,7 @@ from tests.support.model.outcomes import Rejected
 from tests.support.model.registry import statement
 from tests.support.model.saving import check_unrestrained
 from tests.support.model.tables import Column, column_sql
-from tests.support.model.tracking import label_of, save_rows, with_defaults, write_rows
+from tests.support.model.tracking import fire_trigger, label_of, with_defaults, write_rows
 
 DUPLICATE_KEY, NO_SUCH_COLUMN, DUPLICATE_COLUMN = ERRORS = "23505", "42703", "42701"
 CREATE_CAP = """
@@ -138,7 +138,7 @@ def change_key(model, table, old, new):
 @statement(lambda writer: {"table": writer.table()}, "TRUNCATE {table}".format, tables=0.7)
 def truncate(model, table):
     emptied = model.tables[table] = model.tables[table]._replace(rows={})
-    for ended in save_rows(model, emptied) if emptied.type_name else []:
+    for ended in fire_trigger(model, emptied) if emptied.type_name else []:
         check_unrestrained(model, ended)
 
 
@@ -169,7 +169,8 @@ def alter_column(model, table, old=None, new=None, column=None):
         raise Rejected(DUPLICATE_COLUMN)
 
     def altered(named, value):
-        return {name: other for name, other in named.items() if name != old} | ({new: value} if new else {})
+        in_place = {new if name == old else name: other for name, other in named.items() if new or name != old}
+        return in_place | ({new: value} if new else {})
 
     rows = {key: altered(row, row[old] if old else column.default) for key, row in found.rows.items()}
     model.tables[table] = found._replace(columns=altered(found.columns, column or found.columns[old]), rows=rows)

@@ -79,12 +79,14 @@ def holder_of(model, type_id, key):
     return next((head for head in heads if model.type_of(head) == type_id), None)
 
 
-def lacks_an_excluded_column(model, table):
-    """While another has appeared, which may be the same one."""
-    schema = model.head(model.type_named(table.type_name))
-    known = model.in_todays_names(schema, schema["content"]["fields"])
-    has_unknown = not set(map(field_of, saved_columns(model, table))) <= set(known)
-    return has_unknown and not model.kept[schema["entityId"]].excluded <= set(table.columns)
+def may_have_renamed_a_secret(model, table):
+    schema, order = model.head(model.type_named(table.type_name)), list(table.columns)
+    known = set(map(column_of, model.in_todays_names(schema, schema["content"]["fields"])))
+    unknown = set(saved_columns(model, table)) - known
+    return unknown and any(
+        secret not in order or len(unknown & set(order[: order.index(secret)])) > len(known - set(order))
+        for secret in model.kept[schema["entityId"]].excluded
+    )
 
 
 def differing(model, table, keys=None):

@@ -9,7 +9,7 @@ from tests.support.model.tables import (
     content_of,
     definitions,
     differing,
-    lacks_an_excluded_column,
+    may_have_renamed_a_secret,
     row_of,
     saved_columns,
 )
@@ -21,15 +21,19 @@ def write_rows(model, name, rows):
     if table.caps:
         rows = {key: row | {"count": "3"} if row and row.get("count") == "4" else row for key, row in rows.items()}
     table = model.tables[name] = table._replace(rows={key: row for key, row in (table.rows | rows).items() if row})
-    return save_rows(model, table, rows) if rows and table.type_name else []
+    return fire_trigger(model, table, rows) if rows and table.type_name else []
+
+
+def fire_trigger(model, table, keys=None):
+    if may_have_renamed_a_secret(model, table):
+        raise Rejected(400)
+    return save_rows(model, table, keys)
 
 
 def save_rows(model, table, keys=None):
     """Without `keys`, all that differ. Returns the versions that archive, for the caller to check."""
     schema, fields = model.head(model.type_named(table.type_name)), definitions(saved_columns(model, table))
     if (stored := model.stripped(schema)["content"])["fields"] != fields:
-        if lacks_an_excluded_column(model, table):
-            raise Rejected(400)
         schema = write(model, successor(schema, stored | {"fields": fields}))
     ended = []
     for key, head in differing(model, table, keys).items():
@@ -96,10 +100,11 @@ def track_table(model, tracked, resource_name=None, excluded=None, renamed=None)
         model.kept[type_id] = Kept(table.key, frozenset(), {})
     elif renamed:
         _rename(model, table, type_id, *renamed.items())
-    if excluded is not None:
-        model.kept[type_id] = model.kept[type_id]._replace(excluded=frozenset(excluded))
+    retired = {path[1:] for path in model.retired.get(type_id, {})} & set(table.columns)
+    given = model.kept[type_id].excluded if excluded is None else frozenset(excluded)
+    model.kept[type_id] = model.kept[type_id]._replace(excluded=given | retired)
     table = model.tables[tracked] = table._replace(type_name=name)
-    if lacks_an_excluded_column(model, table):
+    if excluded is None and may_have_renamed_a_secret(model, table):
         raise Rejected(400)
     before = len(model.versions) - len(model.chains[type_id])
     for ended in _share_out_keys(model, type_id) + save_rows(model, table):
