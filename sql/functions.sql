@@ -11449,7 +11449,7 @@ DECLARE
     v_updated text;
 BEGIN
     SELECT string_agg(quote_ident(c.name), ', '),
-           string_agg(format('%1$I = k.%1$I', c.name), ', ')
+           string_agg(format('%I = %s', c.name, reverted_value_sql(c, retired_inside(v_kept.schema_id))), ', ')
                FILTER (WHERE NOT c.is_always_identity AND c.name <> ALL (v_kept.key_columns))
     INTO v_inserted, v_updated
     FROM unnest(tracked_columns(tracked, v_kept)) c WHERE v_fields ? c.field AND NOT c.is_generated;
@@ -11461,6 +11461,69 @@ BEGIN
         WHEN verb = 'DELETE' THEN format('DELETE FROM ONLY %s t USING %s WHERE %s', tracked, v_rows, v_same_key)
         WHEN v_updated IS NULL THEN format('SELECT FROM ONLY %s t, %s WHERE %s', tracked, v_rows, v_same_key)
         ELSE format('UPDATE ONLY %s t SET %s FROM %s WHERE %s', tracked, v_updated, v_rows, v_same_key) END;
+END
+$body$;
+
+-- The table still has the members that were retired from its history, and must not lose them.
+CREATE OR REPLACE FUNCTION everwas_internal.reverted_value_sql(
+    c table_column,
+    retired jsonb
+) RETURNS text
+LANGUAGE plpgsql STABLE SECURITY INVOKER
+AS $body$
+#variable_conflict use_variable
+DECLARE
+    v_paths constant jsonb := (SELECT jsonb_agg(p - 0) FROM jsonb_array_elements(retired) p WHERE p ->> 0 = c.field);
+BEGIN
+    RETURN format(CASE
+        WHEN v_paths IS NULL THEN 'k.%1$I'
+        WHEN c.base = 'jsonb'::regtype THEN 'everwas_internal.with_retired_members(k.%1$I, t.%1$I, %2$L)'
+        WHEN c.element = 'jsonb'::regtype THEN
+            'CASE everwas_internal.with_retired_members(pg_catalog.to_jsonb(k.%1$I), pg_catalog.to_jsonb(t.%1$I), %2$L)'
+            '::pg_catalog.text WHEN pg_catalog.to_jsonb(t.%1$I)::pg_catalog.text THEN t.%1$I ELSE k.%1$I END'
+        ELSE 'k.%1$I' END, c.name, v_paths);
+END
+$body$;
+
+-- The wanted value with those members of the live one. In an array that has changed, nothing says which element a
+-- member belongs to.
+CREATE OR REPLACE FUNCTION everwas_internal.with_retired_members(
+    wanted jsonb,
+    live jsonb,
+    paths jsonb
+) RETURNS jsonb
+LANGUAGE plpgsql STABLE SECURITY DEFINER
+SET search_path = everwas_internal, pg_catalog, pg_temp
+SET timezone = 'UTC'
+SET datestyle = 'ISO, YMD'
+SET standard_conforming_strings = on
+SET plan_cache_mode = force_generic_plan
+SET enable_seqscan = off
+SET enable_bitmapscan = off
+SET max_parallel_workers_per_gather = 0
+SET jit = off
+SET work_mem = '32MB'
+AS $body$
+#variable_conflict use_variable
+DECLARE
+    v_member record;
+BEGIN
+    IF NOT is_other_content(wanted, without_paths(live, paths)) THEN
+        RETURN live;
+    END IF;
+    FOR v_member IN
+        SELECT p ->> 0 AS name, jsonb_agg(p - 0) AS paths, bool_or(p -> 1 IS NULL) AS is_retired
+        FROM jsonb_array_elements(paths) p
+        WHERE jsonb_typeof(wanted) = 'object' AND live -> (p ->> 0) IS NOT NULL GROUP BY 1
+    LOOP
+        IF v_member.is_retired THEN
+            wanted := jsonb_set(wanted, ARRAY[v_member.name], live -> v_member.name);
+        ELSIF wanted ? v_member.name THEN
+            wanted := jsonb_set(wanted, ARRAY[v_member.name],
+                                with_retired_members(wanted -> v_member.name, live -> v_member.name, v_member.paths));
+        END IF;
+    END LOOP;
+    RETURN wanted;
 END
 $body$;
 
@@ -12691,6 +12754,9 @@ VALUES
      'revert_entity'),
     ('statements_for', to_regprocedure('everwas_internal.statements_for(undoing[], boolean)'),
      'everwas_admin', true,
+     'revert_entity undo'),
+    ('with_retired_members', to_regprocedure('everwas_internal.with_retired_members(jsonb, jsonb, jsonb)'),
+     'everwas_admin', false,
      'revert_entity undo'),
     ('undo', to_regprocedure('everwas.undo(jsonb, boolean)'),
      'everwas_writer', true,

@@ -183,3 +183,27 @@ def test_shifted_positions_go_back_with_a_few_tries_for_each_row(tables, step):
     call(tables, "undo", JOB)
     assert rows_of(tables, "steps") == [(n, n) for n in range(1, 31)]
     assert value(tables, "SELECT nextval('tries')") < 125
+
+
+@pytest.mark.parametrize(
+    ("mistake", "left"),
+    [
+        ("premium = 0", [{"pin": 1}]),
+        ("""data = data || '{"a": 2, "b": 2}'""", [{"pin": 1}]),
+        ("""data = data || '{"list": [{"pin": 1}, 2]}'""", [{}]),
+    ],
+)
+def test_undo_leaves_the_members_that_were_retired_from_the_history(policies, mistake, left):
+    db = policies
+    db.execute("""
+        ALTER TABLE policies ADD data jsonb, ADD many jsonb[];
+        UPDATE policies SET data = '{"a": 1, "pin": 1, "list": [{"pin": 1}]}', many = ARRAY['{"pin": 1}'::jsonb]
+        WHERE id = 1""")
+    for path in ["/data/pin", "/data/list/*/pin", "/many/*/pin"]:
+        db.execute("CALL everwas.retire_field('policies', %s)", [path])
+    db.execute("UPDATE policies SET holder = 'Cy'")
+    by_mistake(db, f"UPDATE policies SET {mistake}")
+    db.execute(f"GRANT ALL ON policies TO PUBLIC; SET ROLE {new_role(db, 'IN ROLE everwas_writer')}")
+    call(db, "undo", JOB)
+    assert rows_of(db) == [(1, "Cy", 10, {"a": 1, "pin": 1, "list": left}, [{"pin": 1}]), (2, "Cy", 20, None, None)]
+    db.execute("RESET ROLE")
