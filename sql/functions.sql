@@ -553,6 +553,7 @@ DECLARE
         WHEN 'column_remains' THEN '{"status": 409, "rule": null, "constraint": null, "subject": null, "detail": "The table %1$s still has the values of %2$s, which are now left out of its history; drop or clear them there."}'
         WHEN 'row_was_skipped' THEN '{"status": 409, "rule": null, "constraint": null, "subject": null, "detail": "A statement on %1$s did not reach every row, so nothing was changed; a trigger skipped a row, or the table was written with its triggers off, which track_table mends."}'
         WHEN 'row_would_be_lost' THEN '{"status": 409, "rule": null, "constraint": null, "subject": null, "detail": "Deleting one row would also delete a row of %1$s that must stay, so nothing was changed; make that row refer to another, or delete it first."}'
+        WHEN 'key_has_followers' THEN '{"status": 409, "rule": null, "constraint": null, "subject": null, "detail": "Taking back a change of a primary key deletes the row, which would cascade to the untracked table %1$s, so nothing was changed; change the key back with UPDATE, and undo again."}'
         WHEN 'version_of_other_key' THEN '{"status": 409, "rule": null, "constraint": null, "subject": null, "detail": "The version''s primary key does not belong to its entity any more, so nothing was changed; write its values to %1$s with SQL."}'
     END;
 BEGIN
@@ -11072,6 +11073,7 @@ BEGIN
         EXCEPTION WHEN integrity_constraint_violation OR SQLSTATE 'PT409' THEN
             PERFORM everwas_internal.run_in_any_order(everwas_internal.statements_for(plan, row_by_row => true));
         END;
+        PERFORM everwas_internal.revert_disturbed_rows(plan);
         IF everwas_internal.is_overtaken(plan) THEN
             RAISE serialization_failure;
         END IF;
@@ -11173,36 +11175,6 @@ BEGIN
         RAISE insufficient_privilege USING MESSAGE = format('A policy on %s hides a row that must change.', v_tracked);
     END IF;
     PERFORM raise_problem(problem('row_was_skipped', v_tracked::text));
-END;
-END
-$body$;
-
--- A cascade must not delete a row that the result calls left or reverted.
-CREATE OR REPLACE FUNCTION everwas_internal.require_no_lost_row(
-    plan undoing[]
-) RETURNS void
-LANGUAGE plpgsql VOLATILE SECURITY DEFINER
-SET search_path = everwas_internal, pg_catalog, pg_temp
-SET timezone = 'UTC'
-SET datestyle = 'ISO, YMD'
-SET standard_conforming_strings = on
-SET plan_cache_mode = force_generic_plan
-SET enable_seqscan = off
-SET enable_bitmapscan = off
-SET max_parallel_workers_per_gather = 0
-SET jit = off
-SET work_mem = '32MB'
-AS $body$
-#variable_conflict use_variable
-BEGIN
-PERFORM check_rights('everwas_internal.require_no_lost_row(undoing[])');
-BEGIN
-    PERFORM raise_problem(problem('row_would_be_lost', u.tracked::text)
-                          || jsonb_build_object('entityId', u.entity_id))
-    FROM unnest(plan) u, entity_by_id(u.entity_id) e
-    WHERE u.tracked IS NOT NULL AND (u.outcome = 'left' OR NOT u.archives)
-      AND e.current_ordinal < 0 AND e.current_version_id <> u.current_id
-      AND (SELECT status_of(v.xmin) = 'in progress' FROM everwas.versions v WHERE v.version_id = e.current_version_id);
 END;
 END
 $body$;
@@ -11368,6 +11340,116 @@ AS $body$
 BEGIN
     RETURN require_version((require_entity((require_version(version_id, 'version_id')).entity_id)).current_version_id,
                            'version_id');
+END
+$body$;
+
+-- ==== undo/side_effects
+-- What the statements of an undoing do to other rows, through the tables' own triggers and foreign keys.
+
+-- A trigger that keeps a total changes a row that is reverted already. That total may feed another, so each table gets
+-- a round, and no more, since two triggers may also feed each other.
+CREATE OR REPLACE FUNCTION everwas_internal.revert_disturbed_rows(
+    plan undoing[]
+) RETURNS void
+LANGUAGE plpgsql VOLATILE SECURITY INVOKER
+AS $body$
+#variable_conflict use_variable
+BEGIN
+    FOR v_round IN 1..(SELECT pg_catalog.count(DISTINCT u.tracked) FROM pg_catalog.unnest(plan) u) LOOP
+        plan := everwas_internal.next_round(plan);
+        EXIT WHEN NOT EXISTS (SELECT FROM pg_catalog.unnest(plan) u WHERE u.is_needed);
+        PERFORM everwas_internal.run_in_any_order(everwas_internal.statements_for(plan, row_by_row => false));
+    END LOOP;
+END
+$body$;
+
+-- The reverted rows as they stand now. One is needed again if it got a version beside that of its own statement. What a
+-- trigger does within that statement, such as stamping the row, stands.
+CREATE OR REPLACE FUNCTION everwas_internal.next_round(
+    plan undoing[]
+) RETURNS undoing[]
+LANGUAGE plpgsql VOLATILE SECURITY DEFINER
+SET search_path = everwas_internal, pg_catalog, pg_temp
+SET timezone = 'UTC'
+SET datestyle = 'ISO, YMD'
+SET standard_conforming_strings = on
+SET plan_cache_mode = force_generic_plan
+SET enable_seqscan = off
+SET enable_bitmapscan = off
+SET max_parallel_workers_per_gather = 0
+SET jit = off
+SET work_mem = '32MB'
+AS $body$
+#variable_conflict use_variable
+BEGIN
+PERFORM check_rights('everwas_internal.next_round(undoing[])');
+BEGIN
+    RETURN ARRAY(
+        SELECT ROW(u.entity_id, u.outcome, e.current_version_id, u.wanted_id, false, e.current_ordinal > p.ordinal + u.is_needed::integer AND (
+                SELECT is_other_content(c.content, w.content)
+                FROM version_by_id(e.current_version_id) c, version_by_id(u.wanted_id) w), u.tracked, u.turn)::undoing
+        FROM unnest(plan) u, entity_by_id(u.entity_id) e, version_by_id(u.current_id) p
+        WHERE u.tracked IS NOT NULL AND u.outcome = 'reverted' AND NOT u.archives);
+END;
+END
+$body$;
+
+-- A cascade must not delete a row that the result calls left or reverted.
+CREATE OR REPLACE FUNCTION everwas_internal.require_no_lost_row(
+    plan undoing[]
+) RETURNS void
+LANGUAGE plpgsql VOLATILE SECURITY DEFINER
+SET search_path = everwas_internal, pg_catalog, pg_temp
+SET timezone = 'UTC'
+SET datestyle = 'ISO, YMD'
+SET standard_conforming_strings = on
+SET plan_cache_mode = force_generic_plan
+SET enable_seqscan = off
+SET enable_bitmapscan = off
+SET max_parallel_workers_per_gather = 0
+SET jit = off
+SET work_mem = '32MB'
+AS $body$
+#variable_conflict use_variable
+BEGIN
+PERFORM check_rights('everwas_internal.require_no_lost_row(undoing[])');
+BEGIN
+    PERFORM raise_problem(problem('row_would_be_lost', u.tracked::text)
+                          || jsonb_build_object('entityId', u.entity_id))
+    FROM unnest(plan) u, entity_by_id(u.entity_id) e
+    WHERE u.tracked IS NOT NULL AND (u.outcome = 'left' OR NOT u.archives)
+      AND e.current_ordinal < 0 AND e.current_version_id <> u.current_id
+      AND (SELECT status_of(v.xmin) = 'in progress' FROM everwas.versions v WHERE v.version_id = e.current_version_id);
+END;
+END
+$body$;
+
+-- To take back a change of key is to delete a row and insert another. The rows that had followed the key would go, and
+-- in a table that is not tracked nothing could bring them back. Such a change starts and archives entities at one time.
+CREATE OR REPLACE FUNCTION everwas_internal.require_no_untracked_follower(
+    plan undoing[]
+) RETURNS void
+LANGUAGE plpgsql STABLE SECURITY INVOKER
+AS $body$
+#variable_conflict use_variable
+DECLARE
+    v_link record;
+BEGIN
+    FOR v_link IN
+        SELECT f.confrelid::regclass AS tracked, min(f.conrelid::regclass::text) AS follower FROM pg_constraint f
+        WHERE f.confrelid = ANY (ARRAY(SELECT DISTINCT u.tracked::oid FROM unnest(plan) u WHERE u.archives))
+          AND f.confdeltype IN ('c', 'n', 'd') AND f.conrelid NOT IN (SELECT t.tracked FROM tracked_tables() t)
+        GROUP BY 1
+    LOOP
+        IF EXISTS (
+            SELECT v.recorded_at FROM unnest(plan) u JOIN everwas.versions v USING (entity_id)
+            WHERE u.tracked = v_link.tracked AND u.archives AND u.is_needed AND v.seq = u.turn
+            INTERSECT SELECT v.recorded_at FROM unnest(plan) u JOIN everwas.versions v USING (entity_id)
+            WHERE u.tracked = v_link.tracked AND is_archived(v.version_id))
+        THEN
+            PERFORM raise_problem(problem('key_has_followers', v_link.follower::text));
+        END IF;
+    END LOOP;
 END
 $body$;
 
@@ -11586,6 +11668,7 @@ BEGIN
         PERFORM raise_problem(problem('bad_context_filter', NULL::text));
     ELSIF dry_run THEN
         v_plan := plan_undoing(context_containing);
+        PERFORM require_no_untracked_follower(v_plan);
         v_items := undoing_items(v_plan);
         IF v_items IS NOT NULL THEN
             -- A deleted row is still missing here, even if the plan brings it back.
@@ -11613,6 +11696,7 @@ BEGIN
                                 WHERE u.tracked IS NOT NULL AND NOT u.is_needed AND u.outcome <> 'left'));
         v_locked := v_locked || v_more;
     END LOOP;
+    PERFORM require_no_untracked_follower(v_plan);
     RETURN v_plan;
 END;
 END
@@ -12734,9 +12818,6 @@ VALUES
     ('require_reached', to_regprocedure('everwas_internal.require_reached(undoing[], bigint, boolean)'),
      'everwas_admin', true,
      'revert_entity undo'),
-    ('require_no_lost_row', to_regprocedure('everwas_internal.require_no_lost_row(undoing[])'),
-     'everwas_admin', true,
-     'revert_entity undo'),
     ('is_overtaken', to_regprocedure('everwas_internal.is_overtaken(undoing[])'),
      'everwas_admin', true,
      'revert_entity undo'),
@@ -12752,6 +12833,15 @@ VALUES
     ('current_version_of', to_regprocedure('everwas_internal.current_version_of(uuid)'),
      'everwas_admin', false,
      'revert_entity'),
+    ('revert_disturbed_rows', to_regprocedure('everwas_internal.revert_disturbed_rows(undoing[])'),
+     'everwas_admin', false,
+     'revert_entity undo'),
+    ('next_round', to_regprocedure('everwas_internal.next_round(undoing[])'),
+     'everwas_admin', true,
+     'revert_entity undo'),
+    ('require_no_lost_row', to_regprocedure('everwas_internal.require_no_lost_row(undoing[])'),
+     'everwas_admin', true,
+     'revert_entity undo'),
     ('statements_for', to_regprocedure('everwas_internal.statements_for(undoing[], boolean)'),
      'everwas_admin', true,
      'revert_entity undo'),

@@ -207,3 +207,58 @@ def test_undo_leaves_the_members_that_were_retired_from_the_history(policies, mi
     call(db, "undo", JOB)
     assert rows_of(db) == [(1, "Cy", 10, {"a": 1, "pin": 1, "list": left}, [{"pin": 1}]), (2, "Cy", 20, None, None)]
     db.execute("RESET ROLE")
+
+
+@pytest.mark.parametrize(
+    "mistake",
+    [
+        "INSERT INTO lines VALUES (3, 1, 5)",
+        "UPDATE lines SET amount = 1",
+        "DELETE FROM lines; DELETE FROM orders",
+        "DELETE FROM lines WHERE id = 1; INSERT INTO lines VALUES (3, 1, 10)",
+        "INSERT INTO lines VALUES (3, 1, 5); UPDATE orders SET total = 30",
+    ],
+)
+def test_a_total_that_a_trigger_keeps_is_taken_back_once(tables, mistake):
+    tables.execute("""
+        CREATE TABLE orders (id integer PRIMARY KEY, total integer);
+        CREATE TABLE lines (id integer PRIMARY KEY, of integer REFERENCES orders, amount integer);
+        CREATE FUNCTION add_up() RETURNS trigger LANGUAGE plpgsql AS $$ BEGIN
+            UPDATE orders SET total = total + coalesce(NEW.amount, 0) - coalesce(OLD.amount, 0); RETURN NULL; END $$;
+        CREATE TRIGGER add_up AFTER INSERT OR UPDATE OR DELETE ON lines FOR EACH ROW EXECUTE FUNCTION add_up();
+        CREATE TABLE shops (id integer PRIMARY KEY, total integer); INSERT INTO shops VALUES (1, 0);
+        CREATE FUNCTION pass_on() RETURNS trigger LANGUAGE plpgsql AS $$ BEGIN
+            UPDATE shops SET total = total + coalesce(NEW.total, 0) - coalesce(OLD.total, 0); RETURN NULL; END $$;
+        CREATE TRIGGER pass_on AFTER INSERT OR UPDATE OR DELETE ON orders FOR EACH ROW EXECUTE FUNCTION pass_on();
+        INSERT INTO orders VALUES (1, 0); INSERT INTO lines VALUES (1, 1, 10), (2, 1, 20);
+        SELECT everwas.track_table('shops'), everwas.track_table('orders'), everwas.track_table('lines')""")
+    by_mistake(tables, mistake)
+    call(tables, "undo", JOB)
+    assert rows_of(tables, "shops") == rows_of(tables, "orders") == [(1, 30)]
+    assert rows_of(tables, "lines") == [(1, 1, 10), (2, 1, 20)]
+
+
+def test_a_row_that_a_trigger_stamps_is_written_once(policies):
+    by_mistake(policies, "UPDATE policies SET premium = 0")
+    policies.execute("""
+        CREATE FUNCTION stamp() RETURNS trigger LANGUAGE plpgsql AS $$
+            BEGIN NEW.holder := OLD.holder || '!'; RETURN NEW; END $$;
+        CREATE TRIGGER stamp BEFORE UPDATE ON policies FOR EACH ROW EXECUTE FUNCTION stamp()""")
+    call(policies, "undo", JOB)
+    assert rows_of(policies) == [(1, "Ann!", 10), (2, "Bo!", 20)]
+
+
+@pytest.mark.parametrize("action", ["CASCADE", "SET NULL"])
+@pytest.mark.parametrize("steps", [[3], [4, 3]])
+def test_taking_back_a_key_does_not_cascade_to_an_untracked_table(policies, action, steps):
+    db = policies
+    db.execute(f"CREATE TABLE notes (policy integer REFERENCES policies ON UPDATE CASCADE ON DELETE {action})")
+    db.execute("INSERT INTO notes VALUES (2)")
+    by_mistake(db, "".join(f"UPDATE policies SET id = {key} WHERE holder = 'Bo';" for key in steps))
+    by_mistake(db, "DELETE FROM policies WHERE id = 1; INSERT INTO policies VALUES (9)")
+    for dry_run in (True, False):
+        with refused(409, says="untracked table public.notes"):
+            call(db, "undo", JOB, dry_run)
+    db.execute("UPDATE policies SET id = 2 WHERE id = 3")
+    call(db, "undo", JOB)
+    assert (rows_of(db), rows_of(db, "notes")) == ([(1, "Ann", 10), (2, "Bo", 20)], [(2,)])
