@@ -8307,7 +8307,7 @@ BEGIN
     WHERE c.name IN ('recorded_at', '_recorded_at') AND (c.name <> ALL (v_tables) OR c.name = 'recorded_at')
     ORDER BY c.name = 'recorded_at';
     IF v_own.base <> ALL (ARRAY['timestamptz']::regtype[]) OR NOT FOUND THEN
-        PERFORM raise_problem(problem('bad_trail', format('it needs %s as a timestamptz.', 'recorded_at')::text));
+        PERFORM raise_problem(problem('bad_trail', format('it needs %s as a timestamptz; use AT TIME ZONE, since a cast would assume UTC.', 'recorded_at')::text));
     END IF;
     v_used := v_used || v_own.name;
     v_select := format('%s, %s::timestamptz AS "everwas recorded_at"', v_select,

@@ -1,5 +1,7 @@
 """Bringing an audit trail along when a table is first tracked."""
 
+from datetime import UTC, datetime
+
 import pytest
 
 from tests.support.cluster import value
@@ -47,7 +49,7 @@ def test_a_trail_that_ends_at_the_rows_needs_no_more_versions(tables):
     [
         ("ALTER TABLE trail DROP id", "lacks the column id"),
         ("ALTER TABLE trail DROP recorded_at", "recorded_at as a timestamptz"),
-        ("ALTER TABLE trail ALTER recorded_at TYPE timestamp", "recorded_at as a timestamptz"),
+        ("ALTER TABLE trail ALTER recorded_at TYPE timestamp", "use AT TIME ZONE"),
         ("ALTER TABLE trail RENAME context TO contxt", "contxt"),
         ("ALTER TABLE trail DROP ordinal", "key [1] has two rows"),
         ("UPDATE trail SET ordinal = 1", "key [1] has two rows"),
@@ -64,3 +66,12 @@ def test_a_bad_trail_is_refused_by_its_column_or_row(tables, damage, says):
     with refused(400, says=says):
         one(tables, "track_table", "policies", history="trail")
     assert value(tables, "SELECT count(*) FROM everwas.entities") == 0
+
+
+@pytest.mark.parametrize(("history", "hour"), [("local", 12), ("copied", 11)])
+def test_a_view_is_read_in_utc_and_a_copy_of_it_in_the_callers_zone(tables, history, hour):
+    tables.execute(f"""{POLICIES}; SET timezone = 'Europe/Berlin';
+        CREATE VIEW local AS SELECT 1 AS id, timestamp '2020-01-01 12:00'::timestamptz AS recorded_at;
+        CREATE TEMP TABLE copied AS TABLE local""")
+    one(tables, "track_table", "policies", history=history)
+    assert versions(tables, 1)[0].recorded_at == datetime(2020, 1, 1, hour, tzinfo=UTC)
