@@ -1,6 +1,6 @@
 """The tables, their past and what verify says of them, against the model's state."""
 
-from tests.support.model.tables import TABLES, differing, holder_of, lacks_an_excluded_column, row_of
+from tests.support.model.tables import TABLES, differing, holder_of, may_have_renamed_a_secret, row_of
 
 
 def _for_each_table(query):
@@ -51,7 +51,7 @@ TABLE_PARTS = {
 def expected_faults(model):
     """An ALTER TABLE can leave rows that differ from their entities, or a table that refuses writes."""
     for table in (table for table in model.tables.values() if table.type_name):
-        if lacks_an_excluded_column(model, table):
+        if may_have_renamed_a_secret(model, table):
             yield "tracked_table", model.type_named(table.type_name)
         else:
             yield from (("tracked_table", head["entityId"]) for head in differing(model, table).values())
