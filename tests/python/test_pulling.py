@@ -31,6 +31,15 @@ def test_a_pull_gives_what_the_export_gives_and_then_only_what_is_new(store, loa
     assert load(json.dumps(activitywatch.ask("export"))).total == Counts(already_there=402)
 
 
+def test_the_first_pull_also_reads_what_is_older_than_an_imported_file(store, load, activitywatch):
+    events = [event(n, app=f"app {n}") for n in range(3)]
+    activitywatch.feed(bucket(events))
+    load(export(bucket(events[-1:])))
+    store.note_pull(activitywatch.url, False)
+    assert pull(store, activitywatch.url).total == Counts(added=2, already_there=1)
+    assert pull(store, activitywatch.url).total == Counts(already_there=1)
+
+
 def add(server, *events):
     server.ask("buckets/windows/events", list(events))
 
