@@ -15708,9 +15708,9 @@ $body$;
 -- ==== activity/edits
 -- Following the edits that someone has made in ActivityWatch, such as a stopwatch's new label or end.
 
--- Settles each open event that the bucket's own observer has under the same start. If its data or its end differs from
--- what was last recorded, the observation takes both. So a correction in the store stands until the next edit at the
--- source. The caller has the whole store.
+-- Settles each open event that its bucket has under the same start, also from before the host was named. If its data or
+-- its end differs from what was last recorded, the observation takes both. So a correction in the store stands until
+-- the next edit at the source. The caller has the whole store.
 --
 -- A recorded version's id begins with the event's start, and a correction's with the time of the correction. New data
 -- takes the ids that derive from it, so data that was hidden, redacted or deleted does not come back.
@@ -15723,9 +15723,9 @@ AS $body$
 #variable_conflict use_variable
 DECLARE
     v_type_id constant uuid := (SELECT t.entity_id FROM everwas.entities t WHERE t.resource_name = source #>> '{type,resourceName}');
-    v_own_id constant uuid := (
-        SELECT o.observer_id FROM observers() o WHERE o.bucket = source ->> 'bucket' AND o.host = source ->> 'host'
-        LIMIT 1);
+    v_observer_ids constant uuid[] := ARRAY(
+        SELECT o.observer_id FROM observers() o WHERE o.bucket = source ->> 'bucket'
+        INTERSECT SELECT * FROM observers_like(source ->> 'bucket', source ->> 'host'));
     v_event event;
     v_stored everwas.current_observations;
     v_recorded jsonb;
@@ -15740,10 +15740,16 @@ BEGIN
         SELECT o.entity_id, o.version_id, o.content_schema_id, o.fact_range, o.content_version_id INTO v_stored
         FROM (SELECT o.*, count(*) OVER () AS rivals FROM everwas.current_observations o
               WHERE o.content_schema_id = v_type_id AND lower(o.fact_range) = v_event.start_at
-                AND (SELECT r.target_entity_id FROM reference_at(o.version_id, '/content/observerVersionId') r) = v_own_id) o,
+                AND (SELECT r.target_entity_id FROM reference_at(o.version_id, '/content/observerVersionId') r) = ANY (v_observer_ids)) o,
              version_by_id(o.content_version_id)
-        WHERE o.rivals = 1 OR o.entity_id = v_event.ids[3];
+        WHERE o.rivals = 1 OR o.entity_id = ANY (v_event.ids[3] || v_event.other_ids)
+        ORDER BY o.entity_id <> v_event.ids[3], o.entity_id;
         CONTINUE WHEN NOT FOUND;
+        -- This very data came first under the other host, and got its ids from that.
+        IF v_stored.entity_id = ANY (v_event.other_ids) THEN
+            v_event.ids[2] := (SELECT v.content ->> 'contentVersionId' FROM everwas.versions v
+                               WHERE v.entity_id = v_stored.entity_id AND v.ordinal = 1);
+        END IF;
 
         SELECT v.content INTO v_recorded FROM everwas.versions v
         WHERE v.entity_id = v_stored.entity_id

@@ -111,6 +111,23 @@ def test_a_stopwatch_follows_its_edits_and_a_correction_stands_until_the_next(st
     assert pulled() == [] and store.verify() == []
 
 
+def test_a_stopwatch_follows_its_edits_after_its_host_was_named(store, activitywatch):
+    def pulled(**options):
+        assert pull(store, activitywatch.url, **options).total.refused == 0
+        return sorted((e.start_at, e.label, e.end_at) for e in store.activity_entries(*ALWAYS))
+
+    watches = [event(100 * n, 3600, label=label, running=False) for n, label in enumerate(["Acme", "Acme", "Brill"])]
+    activitywatch.feed(bucket(watches, "aw-stopwatch", "general.stopwatch", "unknown"))
+    pulled()
+    store.add_privacy_rule("brill")
+    store.remove_privacy_rule("brill")
+    _, second, first = activitywatch.ask("buckets/aw-stopwatch/events")
+    activitywatch.ask("buckets/aw-stopwatch/events", second | {"duration": 1800})
+    for label in ["Cole", "Acme"]:
+        activitywatch.ask("buckets/aw-stopwatch/events", first | event(0, 3600, label=label, running=False))
+        assert pulled(host="laptop") == [(at(0), label, at(60)), (at(100), "Acme", at(130)), (at(200), None, at(260))]
+
+
 def test_status_tells_of_silent_devices_and_of_the_last_pull(dsn, store, load, activitywatch):
     assert "no events yet" in everwas_command(dsn, "status").stdout
     now = datetime.now(UTC).replace(microsecond=0)

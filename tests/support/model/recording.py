@@ -132,17 +132,21 @@ def _follow_private_tabs(model, source, events):
 
 
 def _follow_edit(model, source, event):
-    """The outcome, if the bucket's own observer has an event with this start."""
-    own, ids = own_observer(model, source["bucket"], source["host"]), event["ids"]
+    """The outcome, if the bucket has an event with this start."""
+    namesakes = [o.head["entityId"] for o in _observers_like(model, source) if o.bucket == source["bucket"]]
+    ids, other_ids = list(event["ids"]), event["otherIds"]
     rivals = [
         head
         for head in of_type(model, source["type"]["resourceName"])
-        if own and model.observer_of(head) == own["entityId"] and head["content"]["startAt"] == event["startAt"]
+        if model.observer_of(head) in namesakes and head["content"]["startAt"] == event["startAt"]
     ]
-    head = next((head for head in rivals if len(rivals) == 1 or head["entityId"] == ids[2]), None)
-    if not head or not (seen := model.observed(head)):
+    rivals.sort(key=lambda head: (head["entityId"] != ids[2], head["entityId"]))
+    fitting = (head for head in rivals if len(rivals) == 1 or head["entityId"] in [ids[2], *other_ids])
+    if not (head := next(filter(model.observed, fitting), None)):
         return None
-    first, *later = model.chain(head["entityId"])
+    seen, (first, *later) = model.observed(head), model.chain(head["entityId"])
+    if head["entityId"] in other_ids:
+        ids[1] = first["content"]["contentVersionId"]
     recorded = [first, *(v for v in later if v["versionId"].startswith(id_start(event["startAt"])))][-1]
     last = model.observed(recorded) or seen
     is_new = last["content"] != model.without_retired(model.type_of(seen), event["kept"])
@@ -163,6 +167,11 @@ def _ids(event):
     return event.get("ids") or [None] * 4
 
 
+def _observers_like(model, source):
+    host, device = source["host"], device_of(model, source["bucket"], source["host"])
+    return [o for o in observers(model) if host == o.host or device in (o.device, "unknown") or o.device == "unknown"]
+
+
 def _same_event(model, source, event):
     """The observation that is this event: by an id, or else by its start and data, on a device that may be its own."""
     type_id, own_id = model.type_named(source["type"]["resourceName"]), _ids(event)[2]
@@ -173,11 +182,8 @@ def _same_event(model, source, event):
     if known := live or list(filter(model.is_deleted, ids)):
         return model.either(known)
 
-    bucket, host = source["bucket"], source["host"]
-    device, own = device_of(model, bucket, host), own_observer(model, bucket, host)
-    alike = [
-        o.head for o in observers(model) if host == o.host or device in (o.device, "unknown") or o.device == "unknown"
-    ]
+    own = own_observer(model, source["bucket"], source["host"])
+    alike = [o.head for o in _observers_like(model, source)]
 
     def is_same(head):
         observer = model.chains.get(model.observer_of(head)) and model.head(model.observer_of(head))
