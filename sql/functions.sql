@@ -16715,14 +16715,17 @@ BEGIN
 END
 $body$;
 
--- The observers whose events can be the same as this bucket's: their devices are equal, or one is unknown.
+-- The observers whose events can be the same as this bucket's: their devices are equal, or one is unknown. An export
+-- has the name that a device had then, so every former name counts.
 CREATE FUNCTION everwas_internal.observers_like(
     of_bucket text,
     of_host text
 ) RETURNS SETOF uuid
 LANGUAGE sql STABLE AS $body$
 SELECT o.observer_id FROM observers() o, device_of(of_bucket, of_host) d (device)
-WHERE o.device = d.device OR o.host = of_host OR 'unknown' IN (o.device, d.device)
+WHERE o.device = d.device OR 'unknown' IN (o.device, d.device)
+   OR EXISTS (SELECT FROM everwas.versions v WHERE v.entity_id = o.observer_id AND v.content ->> 'host' = of_host
+              OFFSET 0)
 $body$;
 
 -- The observers whose windows count only while someone is there: their device has an away observer. A phone has

@@ -126,3 +126,12 @@ def test_only_an_earlier_export_of_events_is_replaced(dsn, load, file, tmp_path)
     assert "this export has none" in refusal("--format", "activitywatch", ours, "--from", "2999")
     assert "--force" in refusal(ours)
     assert gzip.decompress(ours.read_bytes()).decode() == exported(dsn)
+
+
+def test_an_export_from_between_two_renames_adds_nothing(dsn, store, load):
+    load(export(bucket([event(0, app="kept"), event(10, app="forgotten")])))
+    store.rename_device("laptop", "work")
+    file = exported(dsn)
+    store.forget(at(10), at(11))
+    store.rename_device("work", "office")
+    assert load(file).total == Counts(already_there=1, left_out=1)

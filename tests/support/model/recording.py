@@ -169,7 +169,13 @@ def _ids(event):
 
 def _observers_like(model, source):
     host, device = source["host"], device_of(model, source["bucket"], source["host"])
-    return [o for o in observers(model) if host == o.host or device in (o.device, "unknown") or o.device == "unknown"]
+    return [
+        o
+        for o in observers(model)
+        if device in (o.device, "unknown")
+        or o.device == "unknown"
+        or host in [version["content"]["host"] for version in model.chain(o.head["entityId"])]
+    ]
 
 
 def _same_event(model, source, event):
