@@ -17574,10 +17574,10 @@ BEGIN
         CONTINUE WHEN v_judged.outcome NOT IN ('added', 'grown', 'shrunk');
         IF cardinality(v_event.ids) = 0 THEN
             v_event.ids := ARRAY(SELECT make_id(v_event.start_at) FROM generate_series(1, 4));
-            -- By its id, followed_edits tells a correction from what a watcher has sent.
-            IF correct_ends AND v_judged.outcome <> 'added' THEN
-                v_event.ids[4] := make_id();
-            END IF;
+        END IF;
+        -- By its id, followed_edits tells a correction from what a watcher has sent.
+        IF correct_ends AND v_judged.outcome <> 'added' THEN
+            v_event.ids[4] := make_id();
         END IF;
 
         IF v_judged.outcome = 'added' THEN

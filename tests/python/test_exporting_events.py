@@ -135,3 +135,20 @@ def test_an_export_from_between_two_renames_adds_nothing(dsn, store, load):
     store.forget(at(10), at(11))
     store.rename_device("work", "office")
     assert load(file).total == Counts(already_there=1, left_out=1)
+
+
+@pytest.mark.parametrize("device", [None, "laptop"])
+def test_an_entry_that_was_removed_or_hidden_does_not_come_back_from_an_export(dsn, store, load, device):
+    for minute, label in [(0, "removed"), (100, "clinic"), (100, "clinic again")]:
+        add_entry(store, at(minute), at(minute + 60), label, device)
+    file = exported(dsn)
+    store.forget(at(0), at(1))
+    store.add_privacy_rule("clinic")
+    assert load(file).total == Counts(already_there=2, left_out=1)
+    outcomes = [add_entry(store, at(0), at(end), "removed", device) for end in (60, 30)]
+    assert (outcomes, load(file).total.added, len(store.activity_entries(*ALWAYS))) == (["added", "shrunk"], 0, 3)
+
+
+def test_an_entry_can_go_back_to_an_end_that_it_had(store):
+    outcomes = [add_entry(store, at(0), at(end), "a") for end in (60, 90, 60, 90, 90)]
+    assert outcomes == ["added", "grown", "shrunk", "grown", "already_there"]

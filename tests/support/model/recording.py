@@ -108,7 +108,8 @@ def record_events(model, source, events, correct_ends=False, follow_edits=False)
             is_saved = _add(model, source, event)
         elif outcome in ("grown", "shrunk"):
             content = model.head(same)["content"] | {"endAt": event["endAt"]}
-            is_saved = save_unless_deleted(model, successor(model.head(same), content, _ids(event)[3]))
+            version_id = None if correct_ends else _ids(event)[3]
+            is_saved = save_unless_deleted(model, successor(model.head(same), content, version_id))
         else:
             is_saved = True
         event["row"]["outcome"] = outcome if is_saved else "deleted"
