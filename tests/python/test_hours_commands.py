@@ -93,6 +93,15 @@ def test_stretches_as_people_type_them():
             clock.stretch(*slip)
 
 
+@pytest.mark.parametrize("day", ["2026-03-29", "2026-10-25"])
+def test_the_night_after_the_clocks_change_is_plain(day):
+    clock = Clock("Europe/Oslo")
+    start, end = clock.stretch(f"{day} 23:00", "02:30")
+    assert end - start == timedelta(hours=3.5)
+    with pytest.raises(everwas.Invalid, match="skip or repeat"):
+        clock.stretch(f"{day} 01:00", "02:30")
+
+
 def test_a_rounded_report_totals_its_rows_and_any_says_what_is_in_two(dsn, store, load):
     days = [event(0, 480, app="a"), event(24 * 60, 480, app="a"), event(60, 1000, app="b")]
     load(export(bucket(days), bucket([event(60, 600, app="c")], host="desk")))

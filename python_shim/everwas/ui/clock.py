@@ -89,10 +89,15 @@ class Clock:
         """A stretch of work. One that goes over midnight and names no day is the latest that has begun."""
         start = self.moment_on(self.today(), first)
         day = self.day_of(start)
-        end = self.moment_on(day, last)
-        if end > start:
-            return start, end
-        refusal = Invalid(f"The end, {self.show(end)}, is not after the start, {self.show(start)}; give its day too.")
+        try:
+            end = self.moment_on(day, last)
+            if end > start:
+                return start, end
+            shown = f"The end, {self.show(end)}, is not after the start, {self.show(start)}"
+            refusal = Invalid(f"{shown}; give its day too.")
+        except Invalid as error:
+            # The clocks may change at that time on this day, while the next day is meant.
+            refusal = error
         if _TIME_ALONE.fullmatch(first) and start > datetime.now(UTC):
             day -= timedelta(days=1)
         start, end = self.moment_on(day, first), self.moment_on(day + timedelta(days=1), last)
