@@ -9,7 +9,7 @@ import pytest
 import everwas
 from everwas.ui.clock import Clock
 from everwas.ui.periods import Period
-from tests.support.activitywatch import away, bucket, event, export, seconds
+from tests.support.activitywatch import away, bucket, event, export, seconds, tabs
 from tests.support.data import at, everwas_command, json_lines
 
 
@@ -118,3 +118,36 @@ def test_a_rounded_report_totals_its_rows_and_any_says_what_is_in_two(dsn, store
     assert "two rows" not in everwas_command(dsn, "report", "2026-03", "--device", "laptop").stdout
     assert "whole minutes" in everwas_command(dsn, "report", "--round", "0.5m", status=2).stderr
     assert "needs --round" in everwas_command(dsn, "report", "--up", status=1).stderr
+
+
+@pytest.mark.parametrize(
+    ("name", "first", "later"),
+    [
+        (
+            "aw-watcher-web-firefox",
+            tabs((0, 9, "https://a.example"), host="laptop"),
+            tabs((20, 9, "https://b.example")),
+        ),
+        ("window_laptop", away((0, 9, "not-afk")), bucket([event(0, app="a")], "window_laptop", host="unknown")),
+    ],
+)
+def test_a_report_tells_of_a_devices_bucket_on_the_unknown_host(dsn, load, name, first, later):
+    load(export(first))
+    assert "devices rename" not in everwas_command(dsn, "report", "2026-03").stderr
+    load(export(later))
+    remedy = ["devices", "rename", "unknown", "laptop", "--bucket", name]
+    assert " ".join(remedy) in everwas_command(dsn, "report", "2026-03").stderr
+    everwas_command(dsn, *remedy)
+    assert "devices rename" not in everwas_command(dsn, "report", "2026-03").stderr
+
+
+def test_forgetting_tells_of_the_hours_that_it_takes_and_the_tabs_that_it_leaves(dsn, store, load):
+    load(export(bucket([event(0, 3600, app="a")]), away((0, 60, "not-afk")), tabs((0, 60, "https://a.example"))))
+
+    def told(first, last, *options):
+        said = everwas_command(dsn, "forget", at(first).isoformat(), at(last).isoformat(), "--dry-run", *options).stderr
+        return ["at the keyboard" in said, "tabs of that time stay" in said]
+
+    assert told(10, 20) == told(-5, 20) == told(10, 70) == [True, False]
+    assert told(0, 60) == told(10, 20, "--type", "app-windows") == told(0, 60, "--observer", "unknown") == [False] * 2
+    assert told(0, 60, "--observer", "laptop") == [False, True]

@@ -8,14 +8,19 @@ from typing import Any
 import typer
 
 from everwas import Forgotten, Store
+from everwas.activity.items import UNKNOWN_HOST
 from everwas.cli import hints
 from everwas.cli import options as o
 from everwas.cli.confirming import SHOWN_MATCHES, DryRun, Yes, confirm
 from everwas.cli.output import complain, json_text, print_result, print_table, working
 from everwas.cli.refreshing import refresh_reports
 from everwas.cli.waiting import writing
+from everwas.client import activity_types
 from everwas.client.calls import Moment
 from everwas.ui.clock import Clock
+from everwas.ui.lookups import find_type
+
+_INSTANT = timedelta(microseconds=1)
 
 
 def forget(
@@ -49,12 +54,15 @@ def forget(
         run = functools.partial(store.forget, start, end, **filters, batch_size=batch_size)
         if (dry_run or not yes) and not as_json:
             _print_matches(store, clock, start, end, filters)
+        _warn_of_away_records(store, clock, start, end, filters)
         if not (yes or dry_run):
             confirm(described("This would delete", run(dry_run=True)))
         with working("Forgetting") as say:
             counts = run(dry_run=dry_run, on_notice=say, on_warning=complain)
         if not dry_run:
             refresh_reports(store)
+        if observer and not resource_name:
+            _tell_of_remaining_tabs(store, start, end, filters)
     print_result(counts, as_json, described("This would delete" if dry_run else "Deleted", counts))
 
 
@@ -71,6 +79,37 @@ def _print_matches(store: Store, clock: Clock, start: Moment, end: Moment, filte
     if isinstance(start, datetime) and (earliest := matches[0].fact_range.lower) and earliest < start:
         print(f"The first of them begins before the range, at {clock.show(earliest)}.")
     if isinstance(end, datetime):
-        at_end = store.list_observations(end - timedelta(microseconds=1), end, **filters)
+        at_end = store.list_observations(end - _INSTANT, end, **filters)
         if (latest := max((m.fact_range.upper or end for m in at_end), default=end)) > end:
             print(f"The last of them goes on after the range, until {clock.show(latest)}.")
+
+
+def _warn_of_away_records(store: Store, clock: Clock, start: Moment, end: Moment, filters: dict[str, Any]) -> None:
+    """One record of being at the keyboard can last for hours, and windows count only while there is one."""
+    if filters["resource_name"] not in (None, activity_types.AWAY) or not find_type(store, activity_types.AWAY):
+        return
+    away: dict[str, Any] = filters | {"resource_name": activity_types.AWAY}
+    for edge in (start, end):
+        if not isinstance(edge, datetime):
+            continue
+        since, until = (edge, edge + _INSTANT) if edge == start else (edge - _INSTANT, edge)
+        for match in store.list_observations(since, until, **away):
+            first, last = match.fact_range.lower or edge, match.fact_range.upper or edge
+            if first < edge < last and match.observed == {"status": "not-afk"}:
+                complain(
+                    f"A record that you were at the keyboard from {clock.show(first)} to {clock.show(last)} goes too, "
+                    "and no window in that time counts without it. To keep it, forget one --type at a time."
+                )
+                return
+
+
+def _tell_of_remaining_tabs(store: Store, start: Moment, end: Moment, filters: dict[str, Any]) -> None:
+    ids = [
+        observer.observer_id
+        for observer in store.activity_observers()
+        if (observer.device, observer.resource_name) == (UNKNOWN_HOST, activity_types.TABS)
+        and observer.observer_id not in filters["observer_ids"]
+    ]
+    theirs: dict[str, Any] = filters | {"observer_ids": ids}
+    if ids and any(store.list_observations(start, end, **theirs, page_size=1)):
+        complain("The browser tabs of that time stay, because their host is unknown. Use --observer unknown for those.")

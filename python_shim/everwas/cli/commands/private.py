@@ -44,7 +44,9 @@ def add_rule(
     """Hide the text of events that match, in the past and from now on."""
     pattern = _pattern(pattern, incognito)
     action, fate = (
-        ("skip", "deleted") if skip else ("hide", "stripped of their text, and of any category that rests on it")
+        ("skip", "deleted")
+        if skip
+        else ("hide", "stripped of their text, and of any category or call that rests on it")
     )
     caveat = "If a browser's tab matches, its window loses its title too."
     if not incognito:

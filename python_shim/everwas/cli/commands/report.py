@@ -92,6 +92,7 @@ def report(
             notes = [sentence for key in keys for sentence in glance.in_two_rows(exact, key, bucket)]
             print_lines(["", *notes] if notes else [])
         hints.tell_unwatched_days(store, clock, start, end, device)
+        hints.tell_stray_buckets(store)
         if not has_rows and category:
             hints.tell_categories(store, category)
         if not has_rows:
