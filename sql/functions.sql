@@ -12024,33 +12024,38 @@ BEGIN
         COMMIT; SET TRANSACTION ISOLATION LEVEL READ COMMITTED;
     END IF;
     v_start := everwas_internal.begin_migration(resource_name, transform, batch_size);
-    v_run := everwas_internal.next_outdated(v_start);
-    WHILE v_run.version_ids IS NOT NULL LOOP
-        BEGIN
-            EXECUTE v_run.converting INTO v_converted USING v_run.version_ids, v_run.contents, v_run.ordinals;
-        EXCEPTION WHEN OTHERS THEN
-            v_converted := '[]';
-            FOR v_no IN 1..pg_catalog.cardinality(v_run.version_ids) LOOP
-                BEGIN
-                    EXECUTE v_run.converting INTO v_one
-                    USING v_run.version_ids[v_no:v_no], v_run.contents[v_no:v_no], v_run.ordinals[v_no:v_no];
-                EXCEPTION WHEN OTHERS THEN
-                    v_one := pg_catalog.jsonb_build_object('versionId', v_run.version_ids[v_no], 'error', SQLERRM);
-                END;
-                v_converted := pg_catalog.jsonb_concat(v_converted, v_one);
-            END LOOP;
-        END;
-        v_tally := everwas_internal.try_batch(v_run.schema_version_id, v_converted, v_tally);
-        v_run := everwas_internal.next_outdated(v_run);
-    END LOOP;
-    v_tally := everwas_internal.try_batch(v_run.schema_version_id, NULL, v_tally);
+    BEGIN
+        v_run := everwas_internal.next_outdated(v_start);
+        WHILE v_run.version_ids IS NOT NULL LOOP
+            BEGIN
+                EXECUTE v_run.converting INTO v_converted USING v_run.version_ids, v_run.contents, v_run.ordinals;
+            EXCEPTION WHEN OTHERS THEN
+                v_converted := '[]';
+                FOR v_no IN 1..pg_catalog.cardinality(v_run.version_ids) LOOP
+                    BEGIN
+                        EXECUTE v_run.converting INTO v_one
+                        USING v_run.version_ids[v_no:v_no], v_run.contents[v_no:v_no], v_run.ordinals[v_no:v_no];
+                    EXCEPTION WHEN OTHERS THEN
+                        v_one := pg_catalog.jsonb_build_object('versionId', v_run.version_ids[v_no], 'error', SQLERRM);
+                    END;
+                    v_converted := pg_catalog.jsonb_concat(v_converted, v_one);
+                END LOOP;
+            END;
+            v_tally := everwas_internal.try_batch(v_run.schema_version_id, v_converted, v_tally);
+            v_run := everwas_internal.next_outdated(v_run);
+        END LOOP;
+        v_tally := everwas_internal.try_batch(v_run.schema_version_id, NULL, v_tally);
+        -- This takes back what the transform has written, also in a transaction of the caller's.
+        RAISE no_data_found;
+    EXCEPTION WHEN no_data_found THEN
+        NULL;
+    END;
     IF dry_run THEN
         entities_migrated := pg_catalog.jsonb_extract_path_text(v_tally, 'entities')::pg_catalog.int8;
         RETURN;
     END IF;
 
     -- An empty batch closes the earlier Schema versions, so that no more entities become outdated.
-    ROLLBACK;
     COMMIT; SET TRANSACTION ISOLATION LEVEL READ COMMITTED;
     entities_migrated := everwas_internal.migrate_batch(v_start.schema_version_id, '[]', 0);
     v_run := v_start;

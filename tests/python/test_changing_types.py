@@ -122,6 +122,15 @@ def test_no_key_is_given_up_before_the_first_batch_of_a_trial(db, store, old):
     assert one(db, "try_migration", new, contents)["problem"]["rule"] == "UNIQUE-1"
 
 
+def test_what_a_transform_writes_in_a_trial_is_taken_back(db, store, old):
+    store.define_type("notes", {})
+    store.define_type("policies", OLD | {"note": field("reference")})
+    with_note = "c || jsonb_build_object('note', (SELECT version_id FROM everwas.create_entity('notes', '{}')))"
+    for dry_run, notes in [(True, 0), (False, 5)]:
+        assert migrate(db, with_note, dry_run=dry_run) == 5
+        assert store.list_entities(resource_name="notes").count() == notes
+
+
 def test_the_transform_runs_with_the_callers_rights(dsn, db, store, old):
     store.define_type("policies", OLD | {"by": field("string")})
     db.execute("CREATE FUNCTION who(c jsonb) RETURNS jsonb RETURN c || jsonb_build_object('by', current_user)")
