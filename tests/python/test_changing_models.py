@@ -7,7 +7,7 @@ from typing import Annotated
 from uuid import UUID
 
 import pytest
-from pydantic import BaseModel, ConfigDict
+from pydantic import BaseModel, ConfigDict, SecretStr
 from sqlalchemy import create_engine
 from sqlalchemy.orm import Session
 
@@ -29,6 +29,10 @@ class WithNote(Euros):
 class Cents(BaseModel):
     number: str
     cents: int
+
+
+class CentsWithNote(Cents):
+    note: str | None = None
 
 
 @dataclass
@@ -216,3 +220,20 @@ def test_a_job_is_found_undone_and_made_anonymous(store, old):
     assert store.undo({"actor": "u17"}) == []
     assert store.undo({"job": "raise"}) == [everwas.UndoneEntity(raised.entity_id, "reverted")]
     assert old.get(raised.entity_id).content.euros == 1
+
+
+def test_a_migration_does_not_save_what_would_not_read_back(store, old):
+    class Masked(BaseModel):
+        number: SecretStr
+        euros: int
+
+    masked = store.model("policies", Masked, upgrade=dict)
+    with pytest.raises(everwas.Error, match="/number cannot be saved"):
+        masked.migrate()
+    assert masked.count(outdated=True) == 5
+
+
+def test_reverting_loses_no_value_to_a_misspelt_name(store, old):
+    first = old.find(number="P1")
+    with pytest.raises(everwas.Conflict, match=r"/nose .* no such field"):
+        store.model("policies", CentsWithNote, upgrade=lambda c: to_cents(c) | {"nose": "n"}).revert(first.version_id)

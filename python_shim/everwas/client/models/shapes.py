@@ -54,25 +54,21 @@ class Shapes(Generic[M]):
         try:
             return self.described.instance_of(self._content_of(version))
         except Unreadable as error:
-            path = pointer(error.place)
-            raise Conflict(
-                f"{self.described.model.__name__} cannot read {path or 'the content'} of the entity "
-                f"{version.entity_id}: {error.cause}. {self._remedy(version)}",
-                path=f"/content{path}",
-                entity_id=version.entity_id,
-            ) from error.__cause__
+            raise self._conflict(version, error) from error.__cause__
+
+    def converted(self, version: Version) -> Any:
+        """The content under this Schema version, if that loses nothing."""
+        try:
+            return self._converted(version)
+        except Unreadable as error:
+            raise self._conflict(version, error) from error.__cause__
 
     def migrated(self, version: Version) -> dict[str, Any]:
         """An item for `try_migration` and `migrate_entities`: the content as the model reads it, or why it cannot."""
         try:
-            given = self._content_of(version)
-            content = self.described.stored(self.described.instance_of(given))
-            # A read passes over a member that the model lacks. Saving that would lose it, perhaps by a misspelling.
-            if lost := next((place for place, _, got in differences(given, content) if got is ...), None):
-                raise Unreadable(lost, "the model has no such field, so upgrade must rename or remove it")
+            return {"versionId": version.version_id, "content": self._converted(version)}
         except Unreadable as error:
             return {"versionId": version.version_id, "error": _sendable(error)}
-        return {"versionId": version.version_id, "content": content}
 
     def only_adds_to(self, earlier: Version) -> bool:
         """Whether all content that fits an earlier Schema version is sure to fit this one."""
@@ -80,6 +76,17 @@ class Shapes(Generic[M]):
         return all(self._fields.get(name) == field for name, field in fields.items()) and not any(
             field["required"] for name, field in self._fields.items() if name not in fields
         )
+
+    def _converted(self, version: Version) -> Any:
+        given = self._content_of(version)
+        dumped, refusal = self.described.content_of(self.described.instance_of(given))
+        content = as_stored(dumped)
+        # A read passes over a member that the model lacks. Saving that would lose it, perhaps by a misspelling.
+        if lost := next((place for place, _, got in differences(given, content) if got is ...), None):
+            raise Unreadable(lost, "the model has no such field, so upgrade must rename or remove it")
+        if refusal:
+            raise Unreadable((), refusal.detail.rstrip("."))
+        return content
 
     def _content_of(self, version: Version) -> Any:
         if version.schema_version_id == self.schema_version_id:
@@ -100,6 +107,15 @@ class Shapes(Generic[M]):
         except (Invalid, ValueError, RecursionError) as error:
             cause = str(getattr(error, "detail", error)).rstrip(".")
             raise Unreadable((), f"upgrade returned what cannot be stored ({cause})") from error
+
+    def _conflict(self, version: Version, error: Unreadable) -> Conflict:
+        path = pointer(error.place)
+        return Conflict(
+            f"{self.described.model.__name__} cannot read {path or 'the content'} of the entity "
+            f"{version.entity_id}: {error.cause}. {self._remedy(version)}",
+            path=f"/content{path}",
+            entity_id=version.entity_id,
+        )
 
     def _remedy(self, version: Version) -> str:
         ordinal = self._ordinals.get(version.schema_version_id)
