@@ -8950,7 +8950,8 @@ CREATE OR REPLACE FUNCTION everwas.put_entities(
     key text[],
     contents jsonb,
     schema_version_id uuid DEFAULT NULL,
-    keep_newer boolean DEFAULT false
+    keep_newer boolean DEFAULT false,
+    update_outdated boolean DEFAULT false
 ) RETURNS SETOF everwas.put_entity
 LANGUAGE plpgsql VOLATILE SECURITY DEFINER
 SET search_path = everwas_internal, pg_catalog, pg_temp
@@ -8967,7 +8968,7 @@ AS $body$
 #variable_conflict use_variable
 -- Part of Everwas: an upgrade replaces this routine.
 BEGIN
-PERFORM check_rights('everwas.put_entities(text, text[], jsonb, uuid, boolean)');
+PERFORM check_rights('everwas.put_entities(text, text[], jsonb, uuid, boolean, boolean)');
 DECLARE
     v_schema_id uuid;
     v_index everwas.type_indexes;
@@ -9041,6 +9042,7 @@ BEGIN
             EXIT WHEN v_refusal IS NOT NULL;
         END IF;
         v_outcomes[v_row.item_no] := CASE WHEN v_head.version_id IS NULL THEN 'created'
+            WHEN update_outdated AND v_head.schema_version_id <> v_item.schema_version_id THEN 'updated'
             WHEN v_head.content = v_item.content THEN 'unchanged' ELSE 'updated' END;
         IF v_outcomes[v_row.item_no] <> 'unchanged' THEN
             v_head.entity_id := coalesce(v_head.entity_id, make_id());
@@ -9068,8 +9070,8 @@ BEGIN
 END;
 END
 $body$;
-COMMENT ON ROUTINE everwas.put_entities(text, text[], jsonb, uuid, boolean) IS
-    '`put_entities` saves contents by a unique key, whose paths you give in `key`. For each content in order, it creates the entity that has this key, saves that entity''s next version, or leaves it alone if it is equal. If one content is refused, none is saved. `keep_newer` works as in `update_entity`.';
+COMMENT ON ROUTINE everwas.put_entities(text, text[], jsonb, uuid, boolean, boolean) IS
+    '`put_entities` saves contents by a unique key, whose paths you give in `key`. For each content in order, it creates the entity that has this key, saves that entity''s next version, or leaves it alone if it is equal. If one content is refused, none is saved. `keep_newer` works as in `update_entity`. With `update_outdated`, equal content is saved again if it is stored under another Schema version, where it may mean something else.';
 
 -- ==== keys/searching
 -- Searching by fields: how a field compares, and which index can narrow the search.
@@ -12742,7 +12744,7 @@ VALUES
     ('list_indexes', to_regprocedure('everwas.list_indexes(text)'),
      'everwas_reader', false,
      NULL),
-    ('put_entities', to_regprocedure('everwas.put_entities(text, text[], jsonb, uuid, boolean)'),
+    ('put_entities', to_regprocedure('everwas.put_entities(text, text[], jsonb, uuid, boolean, boolean)'),
      'everwas_writer', true,
      NULL),
     ('entity_id_of', to_regprocedure('everwas.entity_id_of(uuid)'),

@@ -7,7 +7,7 @@ from typing import Annotated
 from uuid import UUID
 
 import pytest
-from pydantic import BaseModel, ConfigDict, SecretStr
+from pydantic import BaseModel, ConfigDict, Field, SecretStr
 from sqlalchemy import create_engine
 from sqlalchemy.orm import Session
 
@@ -237,3 +237,13 @@ def test_reverting_loses_no_value_to_a_misspelt_name(store, old):
     first = old.find(number="P1")
     with pytest.raises(everwas.Conflict, match=r"/nose .* no such field"):
         store.model("policies", CentsWithNote, upgrade=lambda c: to_cents(c) | {"nose": "n"}).revert(first.version_id)
+
+
+def test_a_put_is_saved_though_an_outdated_record_looks_the_same(store, old):
+    class Small(BaseModel):
+        number: str
+        euros: int = Field(le=1000)
+
+    doubled = store.model("policies", Small, unique=["number"], upgrade=lambda c: c | {"euros": 2 * c["euros"]})
+    saved = doubled.put([Small(number="P1", euros=1)] * 2)
+    assert [(each.outcome, each.content.euros) for each in saved] == [("updated", 1), ("unchanged", 1)]

@@ -40,11 +40,12 @@ def some_put(writer):
     key = writer.pick(writer.model.unique_paths(writer.model.type_named(name)) or KEYS)
     contents = [writer.record(name, needs=[path[1:] for path in key]) for _ in range(writer.random.randint(1, 3))]
     older = writer.older_writer(name)
-    return {"resource_name": name, "key": key, "contents": [writer.known_to(older, c) for c in contents]} | older
+    contents = [writer.known_to(older, content) for content in contents]
+    return {"resource_name": name, "key": key, "contents": contents, "update_outdated": writer.chance(0.3)} | older
 
 
 @routine(some_put, records=8, endings=4, types=6)
-def put_entities(model, resource_name, key, contents, schema_version_id=None, keep_newer=False):
+def put_entities(model, resource_name, key, contents, schema_version_id=None, keep_newer=False, update_outdated=False):
     type_id = model.require_type(resource_name)
     schema = require_schema(model, type_id, schema_version_id)
     if sorted(key) not in map(sorted, model.unique_paths(type_id)):
@@ -56,18 +57,19 @@ def put_entities(model, resource_name, key, contents, schema_version_id=None, ke
     rows = []
     for index, (version, value) in enumerate(zip(versions, keys, strict=True)):
         try:
-            rows.append(_put(model, version, model.holder_of(type_id, key, value), keep_newer))
+            rows.append(_put(model, version, model.holder_of(type_id, key, value), keep_newer, update_outdated))
         except Rejected as rejection:
             raise rejection.at(index) from None
     return rows
 
 
-def _put(model, version, holder, keep_newer):
+def _put(model, version, holder, keep_newer, update_outdated):
     if not holder:
         return as_row(save(model, version)) | {"outcome": "created"}
     version = successor(holder, version["content"]) | {"schemaVersionId": version["schemaVersionId"]}
     if keep_newer:
         version = with_newer_fields(model, version)
-    if model.stripped(holder)["content"] == version["content"]:
+    is_outdated = update_outdated and holder["schemaVersionId"] != version["schemaVersionId"]
+    if model.stripped(holder)["content"] == version["content"] and not is_outdated:
         return as_row(holder) | {"outcome": "unchanged"}
     return as_row(save(model, version)) | {"outcome": "updated"}

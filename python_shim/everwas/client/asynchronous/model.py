@@ -60,6 +60,7 @@ class AsyncModel(Generic[M]):
             [stored for stored, _ in items],
             schema_version_id=self.schema_version_id,
             keep_newer=True,
+            update_outdated=self._shapes.has_upgrade,
         )
         records = [self._record(version, version.outcome) for version in saved]
         return records[0] if is_one else records

@@ -43,12 +43,13 @@ class Shapes(Generic[M]):
         """`chain` is the type's Schema versions up to the model's own. Any other is a later one."""
         *earlier, own = chain
         self.described, self._upgrade = described, upgrade
+        self.has_upgrade = upgrade is not None
         self.resource_name: str = own.content["resourceName"]
         self.schema_version_id, self._fields = own.version_id, own.content["fields"]
         self._ordinals: dict[UUID | None, int] = {each.version_id: n for n, each in enumerate(earlier, start=1)}
 
     def upgrades(self, version: Version) -> bool:
-        return self._upgrade is not None and version.schema_version_id in self._ordinals
+        return self.has_upgrade and version.schema_version_id in self._ordinals
 
     def instance_of(self, version: Version) -> M:
         try:

@@ -36,6 +36,7 @@ class Keys(Runner):
         *,
         schema_version_id: Id | None = None,
         keep_newer: bool = False,
+        update_outdated: bool = False,
     ) -> list[PutVersion]:
         """For each content: make the entity that has its unique key, save its next version, or leave an equal one."""
         call = many(
@@ -45,6 +46,6 @@ class Keys(Runner):
             key=listed(key),
             contents=json_items(contents),
             schema_version_id=schema_version_id,
-            **if_given(keep_newer=keep_newer),
+            **if_given(keep_newer=keep_newer, update_outdated=update_outdated),
         )
         return self._write(call)
