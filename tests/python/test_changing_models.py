@@ -7,7 +7,7 @@ from typing import Annotated
 from uuid import UUID
 
 import pytest
-from pydantic import BaseModel, ConfigDict, Field, SecretStr
+from pydantic import BaseModel, ConfigDict, Field, SecretStr, create_model
 from sqlalchemy import create_engine
 from sqlalchemy.orm import Session
 
@@ -247,3 +247,20 @@ def test_a_put_is_saved_though_an_outdated_record_looks_the_same(store, old):
     doubled = store.model("policies", Small, unique=["number"], upgrade=lambda c: c | {"euros": 2 * c["euros"]})
     saved = doubled.put([Small(number="P1", euros=1)] * 2)
     assert [(each.outcome, each.content.euros) for each in saved] == [("updated", 1), ("unchanged", 1)]
+
+
+@pytest.mark.parametrize(
+    ("around", "holding"),
+    [
+        (lambda inner: inner | int, lambda value: value),
+        (lambda inner: dict[str, inner], lambda value: {"a": value}),
+        (lambda inner: list[tuple[int, inner]] | None, lambda value: [(1, value)]),
+    ],
+)
+def test_a_change_inside_a_json_field_goes_through_upgrade(store, around, holding):
+    before, after = (create_model("Holder", held=(around(inner), ...)) for inner in (Euros, Cents))
+    saved = store.model("holders", before).create(before(held=holding(Euros(number="P", euros=1))))
+    assert store.model("holders", before).schema_version_id == saved.schema_version_id
+    holders = store.model("holders", after, upgrade=lambda _: {"held": holding({"number": "P", "cents": 100})})
+    assert holders.migrate() == 1
+    assert holders.get(saved.entity_id).content == after(held=holding(Cents(number="P", cents=100)))

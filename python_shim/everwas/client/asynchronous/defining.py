@@ -28,7 +28,7 @@ async def async_define_model(
     except ModuleNotFoundError as error:
         raise Invalid("Models need Pydantic; install Everwas with its extra, [pydantic].") from error
     described, converting = Described(model), None if upgrade is None else with_ordinal(upgrade)
-    fields = await store.fields_of(described.json_schema())
+    fields = described.with_free_members(await store.fields_of(described.json_schema()))
     before = (await store.list_entities("entity_schema", containing={"resourceName": resource_name}).page()).rows
     own_id = await store.define_type(resource_name, fields, revert=False)
     chain = []

@@ -9,7 +9,7 @@ from pydantic_core import PydanticSerializationError, SchemaValidator
 
 from everwas.client.errors import Invalid
 from everwas.client.models.bare import MadeUp, bare_validator, runs_own_code
-from everwas.client.models.json_schema import json_schema_of
+from everwas.client.models.json_schema import free_members, json_schema_of
 from everwas.client.models.values import Place, as_stored, differences, pointer, reference_at, storable, with_floats
 
 M = TypeVar("M")
@@ -30,6 +30,14 @@ class Described(Generic[M]):
 
     def json_schema(self) -> dict[str, Any]:
         return json_schema_of(self._adapter)
+
+    def with_free_members(self, fields: dict[str, Any]) -> dict[str, Any]:
+        """A class inside `json` has no definition. Naming its members makes a change of them a new Schema version."""
+        return fields | {
+            name: fields[name] | {"description": f"Has the members {', '.join(members)}."}
+            for name, members in free_members(self._adapter).items()
+            if members
+        }
 
     def content_of(self, instance: M, index: int | None = None) -> tuple[Any, Invalid | None]:
         """The content and, if it would not read back as this instance, the refusal."""

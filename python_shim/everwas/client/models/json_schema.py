@@ -38,17 +38,41 @@ class _WithExactDecimals(GenerateJsonSchema):
         return {"type": "number", **described}
 
 
+def _whole_schema(adapter: TypeAdapter[Any]) -> JsonSchemaValue:
+    return adapter.json_schema(by_alias=False, schema_generator=_WithExactDecimals)
+
+
 def json_schema_of(adapter: TypeAdapter[Any]) -> JsonSchemaValue:
-    schema = adapter.json_schema(by_alias=False, schema_generator=_WithExactDecimals)
+    schema = _whole_schema(adapter)
     definitions = schema.get("$defs", {})
     loosened = {name: _loosened(each, definitions) for name, each in definitions.items()}
     return _loosened(schema, definitions) | {"$defs": loosened}
 
 
+def free_members(adapter: TypeAdapter[Any]) -> dict[str, list[str]]:
+    """For each field, the names of the members that classes have inside its unions, tuples and mappings."""
+    schema = _whole_schema(adapter)
+    definitions = schema.get("$defs", {})
+    own = definitions.get(str(schema.get("$ref")).rpartition("/")[2], schema)
+    return {
+        name: sorted(
+            {
+                member
+                for outer in _parts(field, definitions, set())
+                if _free_form(outer) is not None
+                for inner in _parts(outer, definitions, set())
+                for member in inner.get("properties", ())
+            }
+        )
+        for name, field in own.get("properties", {}).items()
+    }
+
+
 def _loosened(schema: JsonSchemaValue, definitions: JsonSchemaValue) -> JsonSchemaValue:
     """Leave to Python what no type can say, by making it plain text or `json`."""
     # A reference inside `json` would restrain nothing, so that stays for `fields_of` to refuse.
-    if (free := _free_form(schema)) is not None and not any(_references(schema, definitions, set())):
+    free = _free_form(schema)
+    if free is not None and not any("x-everwas-reference" in part for part in _parts(schema, definitions, set())):
         return free
     schema = dict(schema)
     if re.fullmatch(r"uuid\d", schema.get("format", "")):
@@ -77,11 +101,16 @@ def _free_form(schema: JsonSchemaValue) -> JsonSchemaValue | None:
     return None
 
 
-def _references(schema: Any, definitions: JsonSchemaValue, seen: set[str]) -> Iterator[bool]:
-    if isinstance(schema, dict):
-        yield "x-everwas-reference" in schema
-        if (name := str(schema.get("$ref")).rpartition("/")[2]) in definitions and name not in seen:
-            seen.add(name)
-            yield from _references(definitions[name], definitions, seen)
-    for inner in schema.values() if isinstance(schema, dict) else schema if isinstance(schema, list) else ():
-        yield from _references(inner, definitions, seen)
+def _parts(schema: Any, definitions: JsonSchemaValue, seen: set[str]) -> Iterator[JsonSchemaValue]:
+    """The schema, and each one inside it."""
+    if not isinstance(schema, dict):
+        return
+    yield schema
+    inside = [*schema.get("properties", {}).values(), *schema.get("patternProperties", {}).values()]
+    inside += [schema.get(key) for key in ("items", "additionalProperties", "propertyNames")]
+    inside += [each for key in ("anyOf", "oneOf", "allOf", "prefixItems") for each in schema.get(key, ())]
+    if (name := str(schema.get("$ref")).rpartition("/")[2]) in definitions and name not in seen:
+        seen.add(name)
+        inside.append(definitions[name])
+    for inner in inside:
+        yield from _parts(inner, definitions, seen)

@@ -29,7 +29,7 @@ def define_model(
     except ModuleNotFoundError as error:
         raise Invalid("Models need Pydantic; install Everwas with its extra, [pydantic].") from error
     described, converting = Described(model), None if upgrade is None else with_ordinal(upgrade)
-    fields = store.fields_of(described.json_schema())
+    fields = described.with_free_members(store.fields_of(described.json_schema()))
     before = store.list_entities("entity_schema", containing={"resourceName": resource_name}).page().rows
     own_id = store.define_type(resource_name, fields, revert=False)
     chain = []
