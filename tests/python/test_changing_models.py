@@ -264,3 +264,14 @@ def test_a_change_inside_a_json_field_goes_through_upgrade(store, around, holdin
     holders = store.model("holders", after, upgrade=lambda _: {"held": holding({"number": "P", "cents": 100})})
     assert holders.migrate() == 1
     assert holders.get(saved.entity_id).content == after(held=holding(Cents(number="P", cents=100)))
+
+
+def test_a_model_can_go_back_to_an_earlier_shape(store, old):
+    in_cents(store).migrate()
+    store.revert_entity(store.model("policies", Euros).schema_version_id)
+
+    def to_euros(content):
+        return {"number": content["number"], "euros": content["cents"] // 100}
+
+    again = store.model("policies", Euros, unique=["number"], upgrade=to_euros)
+    assert (again.migrate(), again.find(number="P2").content.euros) == (5, 2)
