@@ -226,6 +226,7 @@ def test_a_migration_does_not_save_what_would_not_read_back(store, old):
     class Masked(BaseModel):
         number: SecretStr
         euros: int
+        note: str = ""
 
     masked = store.model("policies", Masked, upgrade=dict)
     with pytest.raises(everwas.Error, match="/number cannot be saved"):
