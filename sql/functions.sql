@@ -553,6 +553,7 @@ DECLARE
         WHEN 'column_remains' THEN '{"status": 409, "rule": null, "constraint": null, "subject": null, "detail": "The table %1$s still has the values of %2$s, which are now left out of its history; drop or clear them there."}'
         WHEN 'row_was_skipped' THEN '{"status": 409, "rule": null, "constraint": null, "subject": null, "detail": "A statement on %1$s did not reach every row, so nothing was changed; a trigger skipped a row, or the table was written with its triggers off, which track_table mends."}'
         WHEN 'row_would_be_lost' THEN '{"status": 409, "rule": null, "constraint": null, "subject": null, "detail": "Deleting one row would also delete a row of %1$s that must stay, so nothing was changed; make that row refer to another, or delete it first."}'
+        WHEN 'totals_may_differ' THEN '{"status": 409, "rule": null, "constraint": null, "subject": null, "detail": "A trigger changed rows of %1$s while they were reverted, and that stands because other rows are left; check the values that it keeps."}'
         WHEN 'key_has_followers' THEN '{"status": 409, "rule": null, "constraint": null, "subject": null, "detail": "Taking back a change of a primary key deletes the row, which would cascade to the untracked table %1$s, so nothing was changed; change the key back with UPDATE, and undo again."}'
         WHEN 'version_of_other_key' THEN '{"status": 409, "rule": null, "constraint": null, "subject": null, "detail": "The version''s primary key does not belong to its entity any more, so nothing was changed; write its values to %1$s with SQL."}'
     END;
@@ -11366,7 +11367,8 @@ END
 $body$;
 
 -- The reverted rows as they stand now. One is needed again if it got a version beside that of its own statement. What a
--- trigger does within that statement, such as stamping the row, stands.
+-- trigger does within that statement, such as stamping the row, stands. So does all that it does if a row is left,
+-- because that row may count in the total.
 CREATE OR REPLACE FUNCTION everwas_internal.next_round(
     plan undoing[]
 ) RETURNS undoing[]
@@ -11385,13 +11387,21 @@ AS $body$
 #variable_conflict use_variable
 BEGIN
 PERFORM check_rights('everwas_internal.next_round(undoing[])');
+DECLARE
+    v_next undoing[];
 BEGIN
-    RETURN ARRAY(
+    v_next := ARRAY(
         SELECT ROW(u.entity_id, u.outcome, e.current_version_id, u.wanted_id, false, e.current_ordinal > p.ordinal + u.is_needed::integer AND (
                 SELECT is_other_content(c.content, w.content)
                 FROM version_by_id(e.current_version_id) c, version_by_id(u.wanted_id) w), u.tracked, u.turn)::undoing
         FROM unnest(plan) u, entity_by_id(u.entity_id) e, version_by_id(u.current_id) p
         WHERE u.tracked IS NOT NULL AND u.outcome = 'reverted' AND NOT u.archives);
+    IF NOT EXISTS (SELECT FROM unnest(plan) u WHERE u.tracked IS NOT NULL AND u.outcome = 'left') THEN
+        RETURN v_next;
+    END IF;
+    PERFORM warn_of_problem(problem('totals_may_differ', d.tracked::text))
+    FROM (SELECT DISTINCT u.tracked FROM unnest(v_next) u WHERE u.is_needed) d;
+    RETURN '{}';
 END;
 END
 $body$;
@@ -11439,8 +11449,11 @@ DECLARE
 BEGIN
     FOR v_link IN
         SELECT f.confrelid::regclass AS tracked, min(f.conrelid::regclass::text) AS follower FROM pg_constraint f
-        WHERE f.confrelid = ANY (ARRAY(SELECT DISTINCT u.tracked::oid FROM unnest(plan) u WHERE u.archives))
+        WHERE f.confrelid = ANY (ARRAY(SELECT DISTINCT u.tracked::oid FROM unnest(plan) u
+                                       WHERE u.is_needed AND NOT u.archives AND is_archived(u.current_id)))
           AND f.confdeltype IN ('c', 'n', 'd') AND f.conrelid NOT IN (SELECT t.tracked FROM tracked_tables() t)
+          -- The store may have no right to read that table.
+          AND pg_relation_size(f.conrelid) > 0
         GROUP BY 1
     LOOP
         IF EXISTS (

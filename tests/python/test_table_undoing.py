@@ -262,3 +262,33 @@ def test_taking_back_a_key_does_not_cascade_to_an_untracked_table(policies, acti
     db.execute("UPDATE policies SET id = 2 WHERE id = 3")
     call(db, "undo", JOB)
     assert (rows_of(db), rows_of(db, "notes")) == ([(1, "Ann", 10), (2, "Bo", 20)], [(2,)])
+
+
+@pytest.mark.parametrize(
+    ("notes", "mistake"),
+    [
+        ("", "UPDATE policies SET id = 3 WHERE id = 2"),
+        ("1", "INSERT INTO policies VALUES (3); UPDATE policies SET id = 4 WHERE id = 3"),
+    ],
+)
+def test_a_key_is_taken_back_where_no_untracked_row_can_have_followed_it(policies, notes, mistake):
+    policies.execute("CREATE TABLE notes (policy integer REFERENCES policies ON DELETE CASCADE)")
+    policies.execute(f"INSERT INTO notes SELECT unnest('{{{notes}}}'::integer[])")
+    by_mistake(policies, mistake)
+    call(policies, "undo", JOB)
+    assert rows_of(policies) == [(1, "Ann", 10), (2, "Bo", 20)]
+
+
+def test_a_total_stays_as_its_trigger_made_it_if_a_row_is_left(policies):
+    db, warnings = policies, []
+    db.add_notice_handler(lambda notice: warnings.append(notice.message_primary))
+    db.execute("""
+        CREATE TABLE lines (id integer PRIMARY KEY, amount integer, note text);
+        CREATE FUNCTION add_up() RETURNS trigger LANGUAGE plpgsql AS $$ BEGIN
+            UPDATE policies SET premium = (SELECT 10 + sum(amount) FROM lines) WHERE id = 1; RETURN NULL; END $$;
+        CREATE TRIGGER add_up AFTER INSERT OR DELETE ON lines EXECUTE FUNCTION add_up();
+        SELECT everwas.track_table('lines')""")
+    by_mistake(db, "INSERT INTO lines VALUES (1, 5), (2, 7)")
+    db.execute("UPDATE lines SET note = 'mine' WHERE id = 2")
+    call(db, "undo", JOB)
+    assert (rows_of(db)[0], ["rows of public.policies" in warning for warning in warnings]) == ((1, "Ann", 17), [True])
