@@ -31,10 +31,6 @@ class Cents(BaseModel):
     cents: int
 
 
-class CentsWithNote(Cents):
-    note: str | None = None
-
-
 @dataclass
 class Claim:
     policy: Annotated[UUID | None, everwas.Reference("policies")]
@@ -234,10 +230,9 @@ def test_a_migration_does_not_save_what_would_not_read_back(store, old):
     assert masked.count(outdated=True) == 5
 
 
-def test_reverting_loses_no_value_to_a_misspelt_name(store, old):
+def test_reverting_saves_the_record_as_the_model_reads_it(store, old):
     first = old.find(number="P1")
-    with pytest.raises(everwas.Conflict, match=r"/nose .* no such field"):
-        store.model("policies", CentsWithNote, upgrade=lambda c: to_cents(c) | {"nose": "n"}).revert(first.version_id)
+    assert in_cents(store, lambda c: c | to_cents(c)).revert(first.version_id).content == Cents(number="P1", cents=100)
 
 
 def test_a_put_is_saved_though_an_outdated_record_looks_the_same(store, old):

@@ -151,13 +151,7 @@ class AsyncModel(Generic[M]):
         [wanted] = await self._records([version], include_archived=True)
         # The store knows nothing of `upgrade`, and would save the earlier shape as it is.
         if self._shapes.upgrades(version) and not wanted.is_archived:
-            saved = await self._store.update_entity(
-                current.version_id,
-                self._shapes.converted(version),
-                schema_version_id=self.schema_version_id,
-                keep_newer=True,
-            )
-            return self._record(saved)
+            return await self.update(current.version_id, wanted.content)
         return self._record(await self._store.revert_entity(version.version_id), is_archived=wanted.is_archived)
 
     async def redact(self, entity_id: Id, replacements: Mapping[str, Any] | Sequence[Mapping[str, Any]]) -> int:

@@ -57,13 +57,6 @@ class Shapes(Generic[M]):
         except Unreadable as error:
             raise self._conflict(version, error) from error.__cause__
 
-    def converted(self, version: Version) -> Any:
-        """The content under this Schema version, if that loses nothing."""
-        try:
-            return self._converted(version)
-        except Unreadable as error:
-            raise self._conflict(version, error) from error.__cause__
-
     def migrated(self, version: Version) -> dict[str, Any]:
         """An item for `try_migration` and `migrate_entities`: the content as the model reads it, or why it cannot."""
         try:
