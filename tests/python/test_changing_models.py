@@ -271,3 +271,8 @@ def test_a_model_can_go_back_to_an_earlier_shape(store, old):
 
     again = store.model("policies", Euros, unique=["number"], upgrade=to_euros)
     assert (again.migrate(), again.find(number="P2").content.euros) == (5, 2)
+
+
+def test_a_class_in_a_union_gains_a_member_that_another_has(store):
+    unions = [Euros | Cents, create_model("Both", __base__=Euros, cents=(int, 0)) | Cents]
+    assert len({store.model("holders", create_model("H", held=(u, ...))).schema_version_id for u in unions}) == 2

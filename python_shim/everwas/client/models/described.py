@@ -34,9 +34,9 @@ class Described(Generic[M]):
     def with_free_members(self, fields: dict[str, Any]) -> dict[str, Any]:
         """A class inside `json` has no definition. Naming its members makes a change of them a new Schema version."""
         return fields | {
-            name: fields[name] | {"description": f"Has the members {', '.join(members)}."}
-            for name, members in free_members(self._adapter).items()
-            if members
+            name: fields[name] | {"description": f"Has the members {'; or '.join(map(', '.join, classes))}."}
+            for name, classes in free_members(self._adapter).items()
+            if classes
         }
 
     def content_of(self, instance: M, index: int | None = None) -> tuple[Any, Invalid | None]:

@@ -49,19 +49,19 @@ def json_schema_of(adapter: TypeAdapter[Any]) -> JsonSchemaValue:
     return _loosened(schema, definitions) | {"$defs": loosened}
 
 
-def free_members(adapter: TypeAdapter[Any]) -> dict[str, list[str]]:
-    """For each field, the names of the members that classes have inside its unions, tuples and mappings."""
+def free_members(adapter: TypeAdapter[Any]) -> dict[str, list[tuple[str, ...]]]:
+    """For each field, the names of the members of each class inside its unions, tuples and mappings."""
     schema = _whole_schema(adapter)
     definitions = schema.get("$defs", {})
     own = definitions.get(str(schema.get("$ref")).rpartition("/")[2], schema)
     return {
         name: sorted(
             {
-                member
+                tuple(sorted(inner["properties"]))
                 for outer in _parts(field, definitions, set())
                 if _free_form(outer) is not None
                 for inner in _parts(outer, definitions, set())
-                for member in inner.get("properties", ())
+                if "properties" in inner
             }
         )
         for name, field in own.get("properties", {}).items()
