@@ -112,4 +112,7 @@ def _tell_of_remaining_tabs(store: Store, start: Moment, end: Moment, filters: d
     ]
     theirs: dict[str, Any] = filters | {"observer_ids": ids}
     if ids and any(store.list_observations(start, end, **theirs, page_size=1)):
-        complain("The browser tabs of that time stay, because their host is unknown. Use --observer unknown for those.")
+        complain(
+            "The browser tabs of that time stay, because their host is unknown. "
+            f"For those, use --observer {UNKNOWN_HOST} --type {activity_types.TABS}."
+        )
