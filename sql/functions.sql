@@ -17512,21 +17512,18 @@ SET work_mem = '32MB'
 AS $body$
 #variable_conflict use_variable
 -- Part of Everwas: an upgrade replaces this routine.
-DECLARE
-    v_note jsonb;
 BEGIN
     PERFORM check_gate();
-    v_note := (SELECT n.members FROM everwas.notes n WHERE n.name = 'pull ' || left(server, 500));
     RETURN jsonb_build_object(
         'buckets', ARRAY(
             SELECT jsonb_build_object('bucket', o.bucket, 'host', o.host, 'startAt', format_time(lower(p.period)))
             FROM observers() o, newest_period(o.observer_id, may_be_ahead => false) p (period)
-            WHERE p.period IS NOT NULL AND v_note ? 'workedAt'),
-        'marks', v_note -> 'marks');
+            WHERE p.period IS NOT NULL),
+        'marks', (SELECT n.members -> 'marks' FROM everwas.notes n WHERE n.name = 'pull ' || left(server, 500)));
 END
 $body$;
 COMMENT ON ROUTINE everwas.pull_start(text) IS
-    '`pull_start` says where the next pull from a server should start. `buckets` has the `bucket`, `host` and `startAt` of each bucket''s newest event, leaving out events that a wrong clock dated in the future. It is empty until a pull from this server has worked, because the server may have older events than those that came from elsewhere. `marks` is what `note_pull` last got for this server.';
+    '`pull_start` says where the next pull from a server should start. `buckets` has the `bucket`, `host` and `startAt` of each bucket''s newest event, leaving out events that a wrong clock dated in the future. `marks` is what `note_pull` last got for this server.';
 
 -- ==== activity/record_events
 -- Recording a bucket's events.

@@ -35,9 +35,11 @@ def test_the_first_pull_also_reads_what_is_older_than_an_imported_file(store, lo
     events = [event(n, app=f"app {n}") for n in range(3)]
     activitywatch.feed(bucket(events))
     load(export(bucket(events[-1:])))
-    store.note_pull(activitywatch.url, False)
+    store.note_pull(activitywatch.url, True, {"another computer's": ["2026-01-01T00:00:00Z", 7]})
     assert pull(store, activitywatch.url).total == Counts(added=2, already_there=1)
     assert pull(store, activitywatch.url).total == Counts(already_there=1)
+    pull(store, activitywatch.url, looks_behind=True)
+    assert "another computer's" in store.pull_start(activitywatch.url)["marks"]
 
 
 def add(server, *events):

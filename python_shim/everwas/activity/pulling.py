@@ -43,31 +43,34 @@ def pull(
     on_notice: OnNotice | None = None,
     looks_behind: bool = False,
 ) -> ImportReport:
-    """Import what a server's export would give, from each bucket's newest stored event on, or with `everything` all.
+    """Import what a server's export would give.
 
+    A bucket that was pulled before is read from its newest stored event on, unless you ask for `everything`.
     With `looks_behind`, a bucket that has gained older events since the last such pull is read whole again.
     """
     server = ActivityWatch(url, api_key)
     start = store.pull_start(server.name)
     newest = {(b["bucket"], b["host"]): datetime.fromisoformat(b["startAt"]) for b in start["buckets"]}
-    old_marks = start["marks"] if isinstance(start["marks"], dict) and not everything else {}
-    marks: dict[str, Any] = {}
+    # Each bucket that a pull has read whole has a key here. Computers that share a store have the same address.
+    marks: dict[str, Any] = start["marks"] if isinstance(start["marks"], dict) else {}
+    old_marks = {} if everything else dict(marks)
 
     def items() -> Iterator[Item]:
         for bucket in _buckets(server, timeout):
             stored_host = host if host and bucket.host == UNKNOWN_HOST else bucket.host
+            key = key_of(bucket, stored_host)
+            marks.setdefault(key, [])
             if kind_of(bucket.type).resource_name == activity_types.STOPWATCH:
                 # Any of them can stop or be edited long after newer ones. Entries by hand are edited here, not there.
                 yield replace(bucket, follows_edits=not bucket.name.startswith(BY_HAND))
                 yield from _events(server, bucket, None, timeout)
             elif looks_behind:
                 yield bucket
-                key = key_of(bucket, stored_host)
-                if mark := (yield from _events_past(Mark.read(old_marks.get(key)), server, bucket, timeout)):
-                    marks[key] = mark.noted()
+                mark = yield from _events_past(Mark.read(old_marks.get(key)), server, bucket, timeout)
+                marks[key] = mark.noted() if mark else []
             else:
                 yield bucket
-                since = None if everything else newest.get((bucket.name, stored_host))
+                since = newest.get((bucket.name, stored_host)) if key in old_marks else None
                 yield from _events(server, bucket, since, timeout)
 
     try:
@@ -77,7 +80,7 @@ def pull(
         with suppress(Error):
             store.note_pull(server.name, False)
         raise
-    store.note_pull(server.name, True, marks if looks_behind else None)
+    store.note_pull(server.name, True, marks)
     return report
 
 
