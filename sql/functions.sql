@@ -17043,15 +17043,20 @@ BEGIN
     v_rule := require_category_rule(name, pattern, ignore_case, priority, "position", fields);
     RETURN QUERY
     WITH now AS (
-        SELECT p.category, range_agg(tstzrange(p.start_at, p.end_at)) AS times
-        FROM categorized_doings(from_at, to_at, device, true, true, NULL) p GROUP BY p.category
+        SELECT p.category, p.device, CASE WHEN p.app IS NULL THEN p.observation_id END AS entry_id,
+               range_agg(tstzrange(p.start_at, p.end_at)) AS times
+        FROM categorized_doings(from_at, to_at, device, true, true, NULL) p GROUP BY 1, 2, 3
     ), tried AS MATERIALIZED (
-        SELECT p.category, range_agg(tstzrange(p.start_at, p.end_at)) AS times
-        FROM categorized_doings(from_at, to_at, device, true, true, v_rule) p GROUP BY p.category
+        SELECT p.category, p.device, CASE WHEN p.app IS NULL THEN p.observation_id END AS entry_id,
+               range_agg(tstzrange(p.start_at, p.end_at)) AS times
+        FROM categorized_doings(from_at, to_at, device, true, true, v_rule) p GROUP BY 1, 2, 3
+    ), moved AS (
+        SELECT n.category, range_agg(n.times - coalesce(t.times, '{}')) AS times
+        FROM now n LEFT JOIN tried t
+            ON ARRAY[t.category, t.device, t.entry_id::text] = ARRAY[n.category, n.device, n.entry_id::text]
+        GROUP BY n.category
     )
-    SELECT n.category, in_hours(sum(upper(lost) - lower(lost)))
-    FROM now n, unnest(n.times - coalesce(
-        (SELECT t.times FROM tried t WHERE t.category IS NOT DISTINCT FROM n.category), '{}')) lost
+    SELECT n.category, in_hours(sum(upper(lost) - lower(lost))) FROM moved n, unnest(n.times) lost
     GROUP BY n.category
     ORDER BY 2 DESC, n.category COLLATE "C";
 END

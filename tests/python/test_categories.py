@@ -195,3 +195,12 @@ def test_a_preview_says_what_a_rule_then_moves(store, load):
     assert (moved, seconds(store, "category")) == ({"Mail": 120, None: 60}, before)
     store.add_category("Work/Acme", "acme")
     assert seconds(store, "category") == {"Work/Acme": 300 + 180, "Very/Deep/One": 240, "Mail": 180}
+
+
+@pytest.mark.parametrize(("pattern", "minutes"), [("call", 20), ("night", 60), ("lunch", 5), ("call|night|lunch", 60)])
+def test_a_preview_counts_time_that_something_else_covers_too(store, load, pattern, minutes):
+    load(export(bucket([event(0, 3600, app="night")]), bucket([event(10, 1200, app="call")], host="desk")))
+    load(export(bucket([event(20, 300, label="lunch", running=False)], "watch", "general.stopwatch")))
+    [row] = store.preview_category(*ALWAYS, "Work", pattern)
+    store.add_category("Work", pattern)
+    assert row.moved.total_seconds() == seconds(store, "category")["Work"] == 60 * minutes
