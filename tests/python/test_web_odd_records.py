@@ -85,3 +85,16 @@ def test_a_download_that_is_given_up_leaves_no_transaction_open(dsn, store, db):
             assert db.execute(open_ones).fetchone() == (1,)
         wait_until(lambda: db.execute(open_ones).fetchone() == (0,), "the download's end")
         assert web.get("/types/notes/csv").text.count("\n") == 1501
+
+
+@pytest.mark.parametrize("column", ["local", "days", "moments"])
+def test_a_tracked_tables_times_compare_as_times(dsn, tables, column):
+    tables.execute("""
+        CREATE TABLE t (id text PRIMARY KEY, local timestamp(0), days date[], moments timestamptz[]);
+        INSERT INTO t SELECT 'row-' || n, at, ARRAY[at::date], ARRAY[at AT TIME ZONE 'Asia/Tokyo']
+        FROM unnest('{2026-03-01 00:00, 2026-03-31 22:00, 2026-04-01 00:00}'::timestamp[]) WITH ORDINALITY r (at, n);
+        SELECT everwas.track_table('t')""")
+    with serving(dsn, "--time-zone", "Asia/Tokyo") as address, closing(client(address)) as web:
+        for test, value, rows in [("at most", "2026-03", "12"), ("above", "2026-03", "3"), ("is", "2026-03-31", "2")]:
+            page = web.get("/types/t", params={"field": f"/{column}", "test": test, "value": value}).text
+            assert set(re.findall(r"row-(\d)", page)) == set(rows)

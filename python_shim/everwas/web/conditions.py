@@ -24,7 +24,9 @@ TESTS = ["contains", "lacks", "is", "is not", *_COMPARISONS, "is empty", "is not
 _LONGEST_VALUE, _MOST_TARGETS = 1000, 10_000
 _SPACE = r"[\s\u00a0\u202f]"
 _NUMERAL = re.compile(r"-?[0-9]*\.?[0-9]*")
-_TIME = r"^[0-9]{4}-[0-9]{2}-[0-9]{2}[Tt ][0-9]{2}:[0-9]{2}:[0-9]{2}([.][0-9]+)?([Zz]|[+-][0-9:]+)$|^-?infinity$"
+_DAY_AND_TIME = r"[0-9]{4}-[0-9]{2}-[0-9]{2}[Tt ][0-9]{2}:[0-9]{2}:[0-9]{2}([.][0-9]+)?"
+_TIME = f"^{_DAY_AND_TIME}([Zz]|[+-][0-9:]+)$|^-?infinity$"
+_LOCAL_TIME = f"^{_DAY_AND_TIME}$|^-?infinity$"
 _TRUTHS = {"true": True, "yes": True, "false": False, "no": False}
 
 
@@ -99,9 +101,9 @@ def _in_field(catalog: Catalog, place: Field, test: str, text: str) -> Test:
         return _refers(catalog, place, test, text)
     if test == "contains" or (test == "is" and place.is_column and text.lstrip("-") == "infinity"):
         return _has_text(place, test, text)
-    if place.kind == "date-time":
+    if place.compared_as in ("date-time", "local time"):
         return _in_time(catalog, place, test, text)
-    if place.kind == "date":
+    if place.compared_as == "date":
         return _in_days(catalog, place, test, text)
     if place.kind == "boolean":
         if test != "is" or text.casefold() not in _TRUTHS:
@@ -189,12 +191,21 @@ def _in_days(catalog: Catalog, place: Field, test: str, text: str) -> Test:
 
 
 def _in_time(catalog: Catalog, place: Field, test: str, text: str) -> Test:
+    is_local = place.compared_as == "local time"
+    stored = (
+        sql.SQL("text::timestamp AT TIME ZONE {}").format(catalog.clock.name)
+        if is_local
+        else sql.SQL("text::timestamptz")
+    )
+
     def compare(sign: str, moment: Any) -> sql.Composed:
-        return sql.SQL("text::timestamptz {} {}").format(sql.SQL(sign), moment)
+        return sql.SQL("{} {} {}").format(stored, sql.SQL(sign), moment)
 
     # Times are stored with any offset, so their texts do not compare.
     ends = _between(test, *times.typed_span(catalog.clock, text), compare)
-    return _some_text(place, sql.SQL(" AND ").join(ends), f"@ like_regex {json_text(_TIME)}")
+    return _some_text(
+        place, sql.SQL(" AND ").join(ends), f"@ like_regex {json_text(_LOCAL_TIME if is_local else _TIME)}"
+    )
 
 
 def _refers(catalog: Catalog, place: Field, test: str, text: str) -> Test:

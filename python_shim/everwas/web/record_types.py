@@ -37,8 +37,17 @@ class Field:
     @property
     def kind(self) -> str:
         """Its format, or else its type."""
-        column_type = re.sub(r"\(\d\)", "", self.definition.get("description") or "") if self.is_column else ""
-        return str(_COLUMN_FORMATS.get(column_type) or self.definition.get("format") or self.definition["type"])
+        return str(_COLUMN_FORMATS.get(self._column_type) or self.definition.get("format") or self.definition["type"])
+
+    @property
+    def compared_as(self) -> str:
+        """Its kind, or that of the values in an array column. A local time is shown as the text that it is."""
+        held = self._column_type.removesuffix("[]")
+        return "local time" if held == "timestamp without time zone" else _COLUMN_FORMATS.get(held, self.kind)
+
+    @property
+    def _column_type(self) -> str:
+        return re.sub(r"\(\d\)", "", self.definition.get("description") or "") if self.is_column else ""
 
     @property
     def jsonpaths(self) -> list[str]:
