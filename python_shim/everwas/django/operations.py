@@ -52,8 +52,10 @@ class InstallStore(Operation):  # type: ignore[misc]
 class _Tracking:
     """What the migrations so far have said about a table. A reverse goes back to it."""
 
-    resource_name: str | None
-    excluded: list[str]
+    is_tracked: bool = False
+    resource_name: str | None = None
+    excluded: tuple[str, ...] = ()
+    """These outlive the tracking, as they do in the store. Some may be no column."""
 
 
 class _TableOperation(Operation):  # type: ignore[misc]
@@ -75,11 +77,11 @@ class _TableOperation(Operation):  # type: ignore[misc]
             )
         return found
 
-    def _tracking(self, app_label: str, state: Any) -> _Tracking | None:
-        known: dict[str, _Tracking | None] = self._model_state(app_label, state).options.get(_OPTION, {})
-        return known.get(self._parts(app_label)[2])
+    def _tracking(self, app_label: str, state: Any) -> _Tracking:
+        known: dict[str, _Tracking] = self._model_state(app_label, state).options.get(_OPTION, {})
+        return known.get(self._parts(app_label)[2], _Tracking())
 
-    def _remember(self, app_label: str, state: Any, tracking: _Tracking | None) -> None:
+    def _remember(self, app_label: str, state: Any, tracking: _Tracking) -> None:
         options = self._model_state(app_label, state).options
         options[_OPTION] = options.get(_OPTION, {}) | {self._parts(app_label)[2]: tracking}
 
@@ -116,10 +118,12 @@ class TrackTable(_TableOperation):
         return f"Track the table of {self.model}"
 
     def state_forwards(self, app_label: str, state: Any) -> None:
-        earlier = self._tracking(app_label, state) or _Tracking(None, [])
+        earlier = self._tracking(app_label, state)
         kept = [self.renamed.get(name, name) for name in earlier.excluded]
-        excluded = kept if self.excluded is None else self.excluded
-        self._remember(app_label, state, _Tracking(self.resource_name or earlier.resource_name, excluded))
+        # A new column may have taken the name of a secret.
+        kept += [name for name in earlier.excluded if name in self.renamed and name not in self.renamed.values()]
+        excluded = tuple(kept if self.excluded is None else self.excluded)
+        self._remember(app_label, state, _Tracking(True, self.resource_name or earlier.resource_name, excluded))
 
     def database_forwards(self, app_label: str, schema_editor: Any, from_state: Any, to_state: Any) -> None:
         if table := self._table(app_label, schema_editor, to_state):
@@ -129,7 +133,9 @@ class TrackTable(_TableOperation):
     def database_backwards(self, app_label: str, schema_editor: Any, from_state: Any, to_state: Any) -> None:
         if not (table := self._table(app_label, schema_editor, from_state)):
             return
-        if earlier := self._tracking(app_label, to_state):
+        if (earlier := self._tracking(app_label, to_state)).is_tracked:
+            if earlier.excluded and schema_editor.connection.in_atomic_block:
+                schema_editor.execute(_pausing(schema_editor.quote_name(table)), None)
             # The columns change back only after this operation, so it waits for the end of its migration.
             schema_editor.deferred_sql.append(self._going_back(schema_editor, table, earlier))
         else:
@@ -145,8 +151,17 @@ class TrackTable(_TableOperation):
             table=Table(table, lambda name: sql.quote(schema_editor.quote_name(name))),
             renamed=sql.quote(json_text({new: old for old, new in self.renamed.items()} or None)),
             excludes=self.excluded is not None,
-            excluded=sql.quote(earlier.excluded),
+            excluded=sql.quote(list(earlier.excluded)),
         )
+
+
+def _pausing(table: str) -> str:
+    """Until the exclusions are back, a step that writes rows could save a secret. `track_table` ends the pause."""
+    body = f"""DECLARE v_statement text; BEGIN
+        FOR v_statement IN SELECT format('ALTER TABLE %s DISABLE TRIGGER %I', tgrelid::regclass, tgname) FROM pg_trigger
+            WHERE tgrelid = {sql.quote(table)}::regclass AND tgfoid = 'everwas.track_rows'::regproc AND tgenabled = 'O'
+        LOOP EXECUTE v_statement; END LOOP; END"""
+    return f"DO {sql.quote(body)}"
 
 
 class UntrackTable(_TableOperation):
@@ -156,7 +171,7 @@ class UntrackTable(_TableOperation):
         return f"Stop tracking the table of {self.model}"
 
     def state_forwards(self, app_label: str, state: Any) -> None:
-        self._remember(app_label, state, None)
+        self._remember(app_label, state, _Tracking(excluded=self._tracking(app_label, state).excluded))
 
     def database_forwards(self, app_label: str, schema_editor: Any, from_state: Any, to_state: Any) -> None:
         if table := self._table(app_label, schema_editor, to_state):
@@ -164,7 +179,7 @@ class UntrackTable(_TableOperation):
 
     def database_backwards(self, app_label: str, schema_editor: Any, from_state: Any, to_state: Any) -> None:
         if table := self._table(app_label, schema_editor, from_state):
-            earlier = self._tracking(app_label, to_state) or _Tracking(None, [])
+            earlier = self._tracking(app_label, to_state)
             with schema_editor.connection.cursor() as cursor:
                 columns = schema_editor.connection.introspection.get_table_description(cursor, table)
             excluded = [column.name for column in columns if column.name in earlier.excluded] or None
