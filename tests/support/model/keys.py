@@ -40,8 +40,8 @@ def some_put(writer):
     key = writer.pick(writer.model.unique_paths(writer.model.type_named(name)) or KEYS)
     contents = [writer.record(name, needs=[path[1:] for path in key]) for _ in range(writer.random.randint(1, 3))]
     older = writer.older_writer(name)
-    contents = [writer.known_to(older, content) for content in contents]
-    return {"resource_name": name, "key": key, "contents": contents, "update_outdated": writer.chance(0.3)} | older
+    arguments = {"resource_name": name, "key": key, "contents": [writer.known_to(older, c) for c in contents]} | older
+    return arguments | ({"update_outdated": writer.chance(0.5)} if writer.topic == "types" else {})
 
 
 @routine(some_put, records=8, endings=4, types=6)
