@@ -11,7 +11,7 @@ from everwas.activity.recording import Recorder
 from everwas.client.calls import Call
 from tests.support.activitywatch import bucket, event, export
 from tests.support.cluster import connect
-from tests.support.concurrency import ISOLATIONS, in_background, waiting
+from tests.support.concurrency import ISOLATIONS, has_to_wait, in_background, waiting
 from tests.support.data import ALWAYS, at, every_read, field, observed_things, thing, varied_store
 
 TOOL = {"serial": field("json"), "held": field("reference", onDelete="restrict"), "link": field("reference")}
@@ -267,8 +267,9 @@ def test_a_put_follows_its_key_to_a_holder_that_is_being_deleted(dsn, db, store)
                 outcome = in_background(put(serial="old", link=None), everwas.Store(putter), known)
                 waiting(dsn, 2)
             deleted.result()
-            waiting(dsn)
-        assert [saved.outcome for saved in outcome.result()] == ["created"]
+            # The commit wakes both, and on a busy machine the put can be first.
+            expected = "created" if has_to_wait(dsn, outcome) else "updated"
+        assert [saved.outcome for saved in outcome.result()] == [expected]
 
 
 @pytest.mark.parametrize("race", ["restriction, then deletion", "first entity, then type deleted"])

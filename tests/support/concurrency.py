@@ -15,6 +15,13 @@ def in_background(action, *arguments, **options):
     return future
 
 
+def has_to_wait(dsn, future):
+    """Whether it comes to wait for a lock, and does not just end."""
+    with connect(dsn) as watcher:
+        wait_until(lambda: future.done() or watcher.execute(_WAITING).fetchall(), "a lock")
+    return not future.done()
+
+
 def waiting(dsn, count=1):
     """Return the backends that wait for a lock, once there are this many."""
     with connect(dsn) as watcher:
