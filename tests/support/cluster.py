@@ -1,8 +1,6 @@
 """A throwaway PostgreSQL, for tests and benchmarks."""
 
-import os
 import shutil
-import signal
 import subprocess
 import sys
 import tempfile
@@ -11,6 +9,7 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 from uuid import uuid4
 
+import psutil
 import psycopg
 from psycopg.conninfo import make_conninfo
 
@@ -100,12 +99,12 @@ def buffers(db, statement):
 
 def crash(cluster):
     """SIGKILL for every process of the server, which is ours."""
-    postmaster = int((cluster.server.data / "postmaster.pid").read_text().split()[0])
-    with connect(cluster.dsn) as db:
-        others = [pid for (pid,) in db.execute("SELECT pid FROM pg_stat_activity WHERE pid <> pg_backend_pid()")]
-    for pid in [postmaster, *others]:
-        with suppress(ProcessLookupError):
-            os.kill(pid, signal.SIGKILL)
+    postmaster = psutil.Process(int((cluster.server.data / "postmaster.pid").read_text().split()[0]))
+    # It must start no more. A survivor could wait for ever on a dead one's lock, and keep the server from starting.
+    postmaster.suspend()
+    for process in [*postmaster.children(), postmaster]:
+        with suppress(psutil.NoSuchProcess):
+            process.kill()
 
     def has_restarted():
         with suppress(Unavailable):
