@@ -27,13 +27,12 @@ VERSIONS = 5_100_000
 
 def server_mebibytes(cluster):
     """The memory of all the server's processes, with what they share counted once."""
-    postmaster = (cluster.server.data / "postmaster.pid").read_text().split()[0]
+    postmaster = cluster.postmaster()
     total = 0
-    for process in Path("/proc").glob("[0-9]*"):
+    for process in [postmaster, *postmaster.children()]:
         with suppress(OSError):
-            if postmaster in (process.name, (process / "stat").read_text().rpartition(")")[2].split()[1]):
-                status = (process / "status").read_text()
-                total += sum(map(int, re.findall(r"RssAnon:\s+(\d+)", status)))
+            status = Path(f"/proc/{process.pid}/status").read_text()
+            total += sum(map(int, re.findall(r"RssAnon:\s+(\d+)", status)))
     with connect(cluster.dsn) as connection:
         [(shared,)] = connection.execute("SELECT pg_size_bytes(current_setting('shared_memory_size'))")
     return total / 1024 + shared / 2**20

@@ -34,6 +34,9 @@ class Cluster:
             self.server.stop()
             self.server.start()
 
+    def postmaster(self):
+        return psutil.Process(int((self.server.data / "postmaster.pid").read_text().split()[0]))
+
     def execute(self, statement):
         with connect(self.dsn) as connection:
             connection.execute(statement)
@@ -99,7 +102,7 @@ def buffers(db, statement):
 
 def crash(cluster):
     """SIGKILL for every process of the server, which is ours."""
-    postmaster = psutil.Process(int((cluster.server.data / "postmaster.pid").read_text().split()[0]))
+    postmaster = cluster.postmaster()
     # It must start no more. A survivor could wait for ever on a dead one's lock, and keep the server from starting.
     postmaster.suspend()
     for process in [*postmaster.children(), postmaster]:
