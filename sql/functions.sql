@@ -10029,7 +10029,7 @@ BEGIN
 END
 $body$;
 COMMENT ON ROUTINE everwas.audit_log(bigint, integer, boolean, text, uuid, jsonb, timestamptz, timestamptz) IS
-    '`audit_log` gives the same rows as `changes`, and adds who made each change and why. With `descending`, the newest rows come first, starting before the `seq` that you pass as `after`. You can filter by a type, by an entity, by an object that the call''s context contains, and by the time from `from_at` up to `to_at`.';
+    '`audit_log` gives the same rows as `changes`, and adds who made each change and why. With `descending`, the newest rows come first, starting before the `seq` that you pass as `after`. You can filter by a type, by an entity, by an object that the call''s context contains, and by the time from `from_at` up to `to_at`. The filter by type finds only rows of entities that still exist, so it leaves out deletions and retirements.';
 
 CREATE OR REPLACE FUNCTION everwas_internal.is_logged(
     change feed_row,
