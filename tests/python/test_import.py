@@ -5,6 +5,7 @@ import gzip
 import io
 import json
 import random
+import threading
 from datetime import timedelta
 from decimal import Decimal
 
@@ -374,6 +375,21 @@ def test_two_imports_at_once(dsn, db, store, load, file):
                 waiting(dsn, len(runs))
         assert [run.result().total for run in runs] == [Counts(grown=1)] * 2
     assert seen(store) == [(at(0), timedelta(seconds=3), {})]
+
+
+def test_an_import_uses_the_store_from_its_callers_thread_alone(dsn, file):
+    """The reading thread outlives a failed import, by when its connection may be closed or in other use."""
+    users = set()
+
+    class Watched(everwas.Store):
+        def _run(self, call):
+            users.add(threading.current_thread())
+            return super()._run(call)
+
+    path = file(export(bucket([event(0, 1)]), bucket([event(0, 1, status="afk")], "afk", "afkstatus")))
+    with connect(dsn) as lent:
+        assert everwas.import_file(Watched(lent), path).total == Counts(added=2)
+    assert users == {threading.current_thread()}
 
 
 def test_an_import_needs_autocommit(dsn, file):

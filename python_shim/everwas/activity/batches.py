@@ -1,6 +1,6 @@
 """Gathering items into batches that are ready to send."""
 
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Iterator
 from dataclasses import dataclass, field
 
 from everwas.activity.items import Bucket, Event, Item, Unusable, VersionText
@@ -39,23 +39,24 @@ class Batch:
             self.size += len(item.json)
 
 
-def batches(items: Iterable[Item], recorder_of: Callable[[Bucket], Recorder]) -> Iterator[Batch]:
-    batch = Batch()
+def batches(items: Iterator[Item], recorder: Recorder | None) -> Iterator[Batch | Bucket]:
+    """The batches up to the next bucket, and then that bucket. What follows it stays in `items`."""
+    batch, next_bucket = Batch(recorder), None
     try:
         for item in items:
             if isinstance(item, Bucket):
-                if batch.recorder:
-                    yield batch
-                batch = Batch(recorder_of(item))
-                continue
+                next_bucket = item
+                break
             if len(batch) >= _MOST_ITEMS or batch.size >= _MOST_BYTES:
                 yield batch
-                batch = Batch(batch.recorder)
+                batch = Batch(recorder)
             batch.add(item)
     except Invalid:
         # What was read before the fault is still saved.
         if len(batch):
             yield batch
         raise
-    if batch.recorder or len(batch):
+    if recorder or len(batch):
         yield batch
+    if next_bucket:
+        yield next_bucket

@@ -9,7 +9,7 @@ from functools import partial
 from pathlib import Path
 from typing import TypeVar
 
-from everwas.activity.batches import batches
+from everwas.activity.batches import Batch, batches
 from everwas.activity.files import Source
 from everwas.activity.items import UNKNOWN_HOST, Bucket, Item, Options, VersionText
 from everwas.activity.recording import Recorder
@@ -74,7 +74,7 @@ def import_items(
             on_refusal(refusal)
 
     try:
-        with closing(_read_ahead(batches(items, lambda bucket: Recorder(store, bucket, host)))) as ahead:
+        with closing(_batches_ahead(store, iter(items), host)) as ahead:
             for batch in ahead:
                 counts = report.counts_of(batch.recorder.bucket.label if batch.recorder else "versions")
                 save_batch(store, batch, counts, partial(refuse, counts))
@@ -107,6 +107,22 @@ def unused_options(paths: Iterable[str], options: Options) -> list[str]:
         except Invalid:
             return []
     return sorted(unused)
+
+
+def _batches_ahead(store: Store, items: Iterator[Item], host: str | None) -> Generator[Batch, None, None]:
+    """The reading thread can outlive a failed import, so it must not use the store. It stops at each bucket instead."""
+    recorder = None
+    while True:
+        next_bucket = None
+        with closing(_read_ahead(batches(items, recorder))) as ahead:
+            for found in ahead:
+                if isinstance(found, Bucket):
+                    next_bucket = found
+                else:
+                    yield found
+        if next_bucket is None:
+            return
+        recorder = Recorder(store, next_bucket, host)
 
 
 def _read_ahead(items: Iterator[T]) -> Generator[T, None, None]:
