@@ -13,7 +13,8 @@ from psycopg.rows import dict_row
 from psycopg_pool import AsyncConnectionPool, ConnectionPool
 
 import everwas
-from tests.support.cluster import connect, value
+from tests.support.cluster import connect, value, wait_until
+from tests.support.concurrency import in_background, waiting
 from tests.support.data import ALWAYS, THING_FIELDS, at, observed_things, thing
 
 
@@ -191,6 +192,26 @@ def test_a_lost_connection_is_reported_and_then_opened_again(store, db):
     with pytest.raises(everwas.Unavailable):
         store.new_id()
     assert store.new_id().version == 7
+
+
+@pytest.mark.parametrize("is_async", [False, True])
+def test_closing_a_store_lets_a_running_call_end_and_then_closes_its_connection(dsn, db, is_async):
+    async def scene():
+        store = await everwas.connect_async(dsn) if is_async else everwas.connect(dsn)
+        with db.transaction():
+            db.execute("SELECT FROM everwas.writer_turn FOR UPDATE")
+            if is_async:
+                call = asyncio.create_task(store.define_type("things", {}))
+            else:
+                call = asyncio.wrap_future(in_background(store.define_type, "things", {}))
+            [pid] = await asyncio.to_thread(waiting, dsn)
+            await store.close() if is_async else store.close()
+        assert await asyncio.wait_for(call, 60) == value(db, "SELECT version_id FROM everwas.versions")
+        wait_until(lambda: not value(db, "SELECT count(*) FROM pg_stat_activity WHERE pid = %s", pid), "the closing")
+        with pytest.raises(everwas.Unavailable, match="closed"):
+            await store.new_id() if is_async else store.new_id()
+
+    asyncio.run(scene())
 
 
 def test_a_database_without_a_store_leaves_a_lent_transaction_usable(new_database):

@@ -146,10 +146,14 @@ class AsyncOwned(AsyncSource):
     @asynccontextmanager
     async def for_call(self) -> AsyncIterator[AsyncConnection[Any]]:
         shared = self._of_process.get(os.getpid()) or self._of_process.setdefault(os.getpid(), _Shared())
-        async with shared.turn:
-            if shared.connection is None or shared.connection.closed:
-                shared.connection = await self._connect()
-            yield shared.connection
+        try:
+            async with shared.turn:
+                if self._is_closed or shared.connection is None or shared.connection.closed:
+                    shared.connection = await self._connect()
+                yield shared.connection
+        finally:
+            if self._is_closed:
+                await self.close()
 
     @asynccontextmanager
     async def for_job(self) -> AsyncIterator[AsyncConnection[Any]]:
@@ -161,7 +165,8 @@ class AsyncOwned(AsyncSource):
 
     async def close(self) -> None:
         self._is_closed = True
-        if (shared := self._of_process.get(os.getpid())) and shared.connection:
+        # A running call closes it at its end. Otherwise that call could read the reply of the next connection opened.
+        if (shared := self._of_process.get(os.getpid())) and shared.connection and not shared.turn.locked():
             await shared.connection.close()
 
     async def _connect(self) -> AsyncConnection[Any]:

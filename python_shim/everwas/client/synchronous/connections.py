@@ -147,10 +147,14 @@ class Owned(Source):
     @contextmanager
     def for_call(self) -> Iterator[Connection[Any]]:
         shared = self._of_process.get(os.getpid()) or self._of_process.setdefault(os.getpid(), _Shared())
-        with shared.turn:
-            if shared.connection is None or shared.connection.closed:
-                shared.connection = self._connect()
-            yield shared.connection
+        try:
+            with shared.turn:
+                if self._is_closed or shared.connection is None or shared.connection.closed:
+                    shared.connection = self._connect()
+                yield shared.connection
+        finally:
+            if self._is_closed:
+                self.close()
 
     @contextmanager
     def for_job(self) -> Iterator[Connection[Any]]:
@@ -162,7 +166,8 @@ class Owned(Source):
 
     def close(self) -> None:
         self._is_closed = True
-        if (shared := self._of_process.get(os.getpid())) and shared.connection:
+        # A running call closes it at its end. Otherwise that call could read the reply of the next connection opened.
+        if (shared := self._of_process.get(os.getpid())) and shared.connection and not shared.turn.locked():
             shared.connection.close()
 
     def _connect(self) -> Connection[Any]:
