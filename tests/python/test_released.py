@@ -22,11 +22,13 @@ through_all = pytest.mark.parametrize("lineage", [tuple(RELEASED_COMMITS)], ids=
 # Those of a release's own tests that use its package, and nothing of the store that is private.
 OWN_TESTS = {1: ["client", "questions"], 2: ["client", "history", "keys", "privacy", "typed_models"]}
 # The first two list the routines and their arguments, of which there are more now, and the third calls a private one.
-# The rest are slow, and today's tests have them too.
+# The fourth can hang the test after it, because format 2's importer still uses its connection after it has failed.
+# The rest are slow. Today's tests have them all too.
 LEFT_OUT = [
     "every_sql_function",
     "methods_have_the_arguments",
     "test_rules",
+    "an_unusable_rule",
     "quarter_hours",
     "type_checker",
     "the_fixture",
@@ -167,5 +169,5 @@ def test_a_released_package_passes_its_own_tests_on_an_upgraded_store(release_of
     support.write_text(support.read_text().replace("self.install(dsn)", upgraded))
     files = [f"tests/python/test_{name}.py" for name in OWN_TESTS[format_no]]
     selection = ["tests/pgtap", *files, "-k", f"not ({' or '.join(LEFT_OUT)})"]
-    printed = run_released(release, "-m", "pytest", "-q", "-p", "no:everwas", *selection)
+    printed = run_released(release, "-m", "pytest", "-q", "-p", "no:everwas", *selection, timeout=600)
     assert int(re.search(r"(\d+) passed", printed)[1]) > 40
