@@ -9,7 +9,7 @@ demo: .venv/ready
 test: .venv/ready .venv/activitywatch/ready
 	@tests/system-packages
 	@$(BIN)/python -m compileall -q python_shim procedures tests
-	$(BIN)/pytest -q -n 3 --dist worksteal $(ARGS)
+	$(BIN)/pytest -q -n 3 --dist worksteal -o faulthandler_timeout=900 -o faulthandler_exit_on_timeout=true $(ARGS)
 
 lint: .venv/ready
 	$(BIN)/ruff check
