@@ -4613,8 +4613,8 @@ BEGIN
 END
 $body$;
 
--- Before a table's rows are first saved. Its writers so far have left no trace in the store, so any commit that the
--- snapshot misses may be one of theirs.
+-- Before a table's rows, or a column that was left out, are first saved. Their writers so far have left no trace in the
+-- store, so any commit that the snapshot misses may be one of theirs.
 CREATE OR REPLACE FUNCTION everwas_internal.require_no_missed_commit(
     tracked regclass
 ) RETURNS void
@@ -8259,6 +8259,7 @@ BEGIN
     PERFORM warn_of_problem(problem('name_is_retired', x.name))
     FROM unnest(excluded_columns(tracked, v_kept)) x (name) WHERE x.name <> ALL (v_kept.excluded);
     v_kept.excluded := excluded_columns(tracked, v_kept);
+    PERFORM require_no_missed_commit(tracked) FROM table_type(schema_id) t WHERE NOT t.excluded <@ v_kept.excluded;
     IF set_config('everwas.writing', 'on', true) IS NULL THEN END IF;
     UPDATE everwas.table_types t
     SET key_columns = v_kept.key_columns, excluded = v_kept.excluded, renamed = v_kept.renamed

@@ -41,6 +41,19 @@ def test_tracking_fails_if_its_snapshot_misses_a_write_from_before(tables, other
     other.commit()
 
 
+@pytest.mark.parametrize("isolation", ISOLATIONS[1:])
+def test_taking_a_column_in_fails_if_its_snapshot_misses_a_write_to_it(policies, other, isolation):
+    taking_in = "SELECT everwas.track_table('policies', excluded => '{}')"
+    policies.execute("SELECT everwas.track_table('policies', excluded => '{holder}')")
+    other.execute(f"BEGIN ISOLATION LEVEL {isolation}; SELECT")
+    policies.execute("UPDATE policies SET holder = 'Al' WHERE id = 1")
+    other.execute("SELECT everwas.track_table('policies', excluded => '{holder,premium}')")
+    with pytest.raises(psycopg.errors.SerializationFailure, match="READ COMMITTED"):
+        other.execute(taking_in)
+    other.execute(f"ROLLBACK; BEGIN ISOLATION LEVEL {isolation}; {taking_in}; COMMIT")
+    assert versions(policies, 1)[-1].content["holder"] == "Al"
+
+
 def test_untracking_waits_for_a_first_tracking(dsn, tables, other):
     tables.execute(POLICIES)
     with tables.transaction():
