@@ -16,6 +16,9 @@ from dataclasses import dataclass
 
 from tests.support.model.outcomes import Rejected, Undecided, Unwritten
 
+# A state can take a quarter of a megabyte.
+MOST_STATES = 20_000
+
 
 @dataclass(eq=False)
 class Piece:
@@ -76,6 +79,7 @@ class Search:
         )
         self.earlier = {p: {q for q in self.pieces if q is not p and q.precedes(p)} for p in self.pieces}
         self.differences, self.tried, self.depth, self.obstacles = differences, {}, -1, []
+        self.transactions, self.states = transactions, 0
 
     def final_model(self, model, done=frozenset(), begun=None):
         """The model after the first order that fits, or None. `begun` has the steps so far of procedures."""
@@ -85,6 +89,9 @@ class Search:
         if facts in tried:
             return None
         tried.append(facts)
+        self.states += 1
+        if self.states > MOST_STATES:
+            raise RuntimeError("\n".join(["The search gave up.", *map(repr, self.transactions), *self.obstacles]))
         if len(done) == len(self.pieces):
             return None if self._obstacle(done, self.differences(model)) else model
 
