@@ -120,9 +120,7 @@ class Referee:
 
         search = Search(transactions, differences)
         if not (model := search.final_model(self.model)):
-            raise NoSerialOrder(
-                "\n".join([*map(repr, transactions), "The orders that got furthest:", *search.obstacles])
-            )
+            raise NoSerialOrder(search.report())
         self._check_feed(model, feed)
         model.begin_call()
         model.seqs = {row[0]: row[1:4] for row in feed}

@@ -79,7 +79,10 @@ class Search:
         )
         self.earlier = {p: {q for q in self.pieces if q is not p and q.precedes(p)} for p in self.pieces}
         self.differences, self.tried, self.depth, self.obstacles = differences, {}, -1, []
-        self.transactions, self.states = transactions, 0
+        self.transactions = transactions
+
+    def report(self):
+        return "\n".join([*map(repr, self.transactions), "The orders that got furthest:", *self.obstacles])
 
     def final_model(self, model, done=frozenset(), begun=None):
         """The model after the first order that fits, or None. `begun` has the steps so far of procedures."""
@@ -89,9 +92,8 @@ class Search:
         if facts in tried:
             return None
         tried.append(facts)
-        self.states += 1
-        if self.states > MOST_STATES:
-            raise RuntimeError("\n".join(["The search gave up.", *map(repr, self.transactions), *self.obstacles]))
+        if sum(map(len, self.tried.values())) > MOST_STATES:
+            raise RuntimeError(f"The search gave up.\n{self.report()}")
         if len(done) == len(self.pieces):
             return None if self._obstacle(done, self.differences(model)) else model
 
