@@ -59,11 +59,9 @@ class Model:
 
     def with_ids(self, version):
         """Ids that the store makes up are the only thing that the model takes from it."""
-        if version["entityId"] and version["versionId"]:
-            # The final comparison would notice too, but only after the search has tried every order of the rest.
-            saved = [other for other in self.written or [] if other["versionId"] == version["versionId"]]
-            if saved and version not in saved:
-                raise Unwritten(version)
+        # A version that the store saved is compared now, which spares the search every order of the rest.
+        was_saved = any(other["versionId"] == version["versionId"] for other in self.written or [])
+        if version["entityId"] and version["versionId"] and not was_saved:
             return version
         if self.written is None:
             made_up = f"ffffffff-0000-7000-8000-{len(self.versions) + len(self.tombstones):012x}"
