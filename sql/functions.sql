@@ -9,46 +9,46 @@
 --
 -- internal/values   problems, ids, times, JSON, pointers and patterns
 -- internal/gate     the checks at the start of a public routine, and the guards on the tables
--- internal/lookups  reading rows, and checking arguments, filters and cursors
--- internal/rules    the rules for versions, which saving, auditing and restoring all use
--- internal/locks    keeping writers apart, and numbering their changes; nothing else knows the writers' mode
--- internal/summarieskeeping an application's summaries, and dropping those that a change makes wrong
--- internal/notes    an application's notes about its own work
--- save              saving versions
+-- store/lookups     reading rows, and checking arguments, filters and cursors
+-- store/rules       the rules for versions, which saving, auditing and restoring all use
+-- store/locks       keeping writers apart, and numbering their changes; nothing else knows the writers' mode
+-- store/summaries   keeping an application's summaries, and dropping those that a change makes wrong
+-- store/notes       an application's notes about its own work
+-- store/save        saving versions
 --                     create_entity, new_id, observe, submit, update_entity
--- types             declaring types
+-- store/types       declaring types
 --                     close_schema_versions, define_type, fields_of
--- delete            deleting for good
+-- store/delete      deleting for good
 --                     delete_entity, forget
 -- tables            keeping the history of ordinary tables
 --                     list_tables, row_entity, table_as_of, track_rows, track_table, untrack_table
--- keys              indexes and unique keys
+-- store/keys        indexes and unique keys
 --                     define_index, drop_index, find_entity, list_indexes, put_entities
--- read              reading versions, and listing them
+-- store/read        reading versions, and listing them
 --                     entity_id_of, get_entity, get_version, list_entities, list_observations, list_references,
 --                     list_referrers, list_versions
--- history           what changed, by whom and why
+-- store/history     what changed, by whom and why
 --                     audit_log, changes, diff, history
--- questions         summaries, provenance and views
+-- store/questions   summaries, provenance and views
 --                     observed_range, summarize, trace, view_sql
--- retire            removing a field from a type's history
+-- store/retire      removing a field from a type's history
 --                     retire_field
--- undo              archiving an entity, and taking changes back
+-- store/undo        archiving an entity, and taking changes back
 --                     archive_entity, revert_entity, undo
--- redact            erasing personal data from the past
+-- store/redact      erasing personal data from the past
 --                     redact, redact_context
--- migrate           bringing entities to their type's current Schema version
+-- store/migrate     bringing entities to their type's current Schema version
 --                     migrate_entities, migrate_type, try_migration
--- writers           choosing and watching the writers
+-- store/writers     choosing and watching the writers
 --                     notifies, set_writers, writers
--- format            which format the store has
+-- joint/format      which format the store has
 --                     format_version, last_breaking_step
--- rights            who was granted what
--- audit             finding damage, and mending it
+-- joint/rights      who was granted what
+-- store/audit       finding damage, and mending it
 --                     rebuild, stats, verify
--- transfer          exporting and restoring
+-- store/transfer    exporting and restoring
 --                     export, restore
--- upgrade           going from one format to the next
+-- joint/upgrade     going from one format to the next
 -- activity          personal activity
 --                     activity_entries, activity_observers, activity_periods, activity_report, activity_status,
 --                     activity_timesheet, activity_unwatched_days, add_category, add_presence_rule,
@@ -912,7 +912,7 @@ BEGIN
 END
 $body$;
 
--- ==== internal/lookups/row_types
+-- ==== store/lookups/row_types
 -- The row types that the lookups share.
 
 -- The last four are for lists of entities. only_live: those that are archived now need not be read. needs_look: each
@@ -941,7 +941,7 @@ CREATE TYPE version_row AS (
     recorded_at timestamptz, content jsonb, seq bigint
 );
 
--- ==== internal/lookups/arguments
+-- ==== store/lookups/arguments
 -- Checks of a caller's arguments. Each require_ function returns what its argument names, or raises a problem.
 
 CREATE OR REPLACE FUNCTION everwas_internal.require_entity(
@@ -1087,7 +1087,7 @@ BEGIN
 END
 $body$;
 
--- ==== internal/lookups/cursors
+-- ==== store/lookups/cursors
 -- The cursors of lists that are in the order of ids or of starts.
 
 -- A cursor is the list's name and the sort key of the last row that was returned.
@@ -1123,7 +1123,7 @@ BEGIN
 END
 $body$;
 
--- ==== internal/lookups/filters
+-- ==== store/lookups/filters
 -- The filters that lists, summaries and forget take, checked and gathered into one value.
 
 -- `@@` needs a predicate, and says nothing of a path that ends in a filter, such as $ ? (@.a == 1). That is
@@ -1204,7 +1204,7 @@ BEGIN
 END
 $body$;
 
--- ==== internal/lookups/observations
+-- ==== store/lookups/observations
 -- Finding the observations that overlap a range, in order, without reading more than a page of them.
 
 -- The observations whose range holds a moment, in no order; with `past`, the superseded versions too.
@@ -1429,7 +1429,7 @@ BEGIN
 END
 $body$;
 
--- ==== internal/lookups/rows
+-- ==== store/lookups/rows
 -- Rows by their keys. The planner writes each into the query that calls it, and has only one way to run it.
 
 -- OFFSET 0 leaves the planner one choice: a probe of the index for each outer row.
@@ -1587,7 +1587,7 @@ FROM everwas.versions v,
 WHERE v.entity_id = id OFFSET 0
 $body$;
 
--- ==== internal/lookups/tables
+-- ==== store/lookups/tables
 -- Which tables are tracked, and what their columns are called in the store.
 
 -- A table's triggers are the only record of its type, because they alone follow a rename, a dump and DROP TABLE.
@@ -1662,7 +1662,7 @@ BEGIN
 END
 $body$;
 
--- ==== internal/rules/row_types
+-- ==== store/rules/row_types
 -- The values that pass between the rules. A version that is being judged is called an item.
 
 -- A version on its way through the rules, in its stored form. Arrays of these are indexed by item_no, from 1.
@@ -1704,7 +1704,7 @@ CREATE TYPE judgement AS (
     excuses item_fault[]
 );
 
--- ==== internal/rules/archived
+-- ==== store/rules/archived
 -- The rule that no current version restrains an archived entity, and the rule for closed Schema versions.
 
 -- The restraints on an entity that is archived when their item's turn comes: by its last item until then, or else in
@@ -1771,7 +1771,7 @@ BEGIN
 END
 $body$;
 
--- ==== internal/rules/business
+-- ==== store/rules/business
 -- The rules for business content: it must fit the Schema version that it names.
 
 -- The same for a list of objects or arrays inside content. A path starts at its container.
@@ -1970,7 +1970,7 @@ BEGIN
 END
 $body$;
 
--- ==== internal/rules/chains
+-- ==== store/rules/chains
 -- The rules for an entity's chain: where a version goes, whether it is a retry, and what it must keep.
 
 -- Finds each item's place in its entity's chain, or that it is a retry. Its faults are those of ids
@@ -2094,7 +2094,7 @@ BEGIN
 END
 $body$;
 
--- ==== internal/rules/constraints
+-- ==== store/rules/constraints
 -- The constraints on a field's values, such as maxLength. constraints.toml states each one.
 
 -- The first constraint in a definition that its type cannot have, or whose value is of no use, and what it must be.
@@ -2355,7 +2355,7 @@ BEGIN
 END
 $body$;
 
--- ==== internal/rules/content
+-- ==== store/rules/content
 -- The rules for content. Each category has its own; those of types and of business content are in their own files.
 
 CREATE TYPE item_group AS (category text, schema_version_id uuid, item_nos integer[]);
@@ -2490,7 +2490,7 @@ BEGIN
 END
 $body$;
 
--- ==== internal/rules/definitions
+-- ==== store/rules/definitions
 -- The rules for a Schema version, which is the content of a type.
 
 CREATE FUNCTION everwas_internal.is_resource_name(
@@ -2593,7 +2593,7 @@ BEGIN
 END
 $body$;
 
--- ==== internal/rules/items
+-- ==== store/rules/items
 -- How an item sees the items before it and the store, and which of its faults decides.
 
 -- The version `id` as item number `seen_by` sees it: an earlier item, else a stored version, else a
@@ -2751,7 +2751,7 @@ BEGIN
 END
 $body$;
 
--- ==== internal/rules/keys
+-- ==== store/rules/keys
 -- The keys that an item has in its type's indexes, and the rules for them.
 
 -- How a Schema version compares the field that the names lead to: as a reference, by its format, or by its type.
@@ -2918,7 +2918,7 @@ SELECT k.item_no, (items[k.item_no]).version_id, k.index_id, k.width, k.key, (it
 FROM unnest(keys) k
 $body$;
 
--- ==== internal/rules/references
+-- ==== store/rules/references
 -- The rules for references, and the rows that derive from them.
 
 -- Finds the target of each reference. It must be a saved version, of the category that an observation needs
@@ -2992,7 +2992,7 @@ BEGIN
 END
 $body$;
 
--- ==== internal/rules/retired
+-- ==== store/rules/retired
 -- Retired fields. Every rule and every comparison sees content and definitions without them.
 
 -- Follows names into a Schema version's content. Returns the place of the field's definition; an
@@ -3118,7 +3118,7 @@ SELECT * FROM everwas.retired_fields f
 WHERE NOT EXISTS (SELECT FROM everwas.removals r WHERE r.entity_id = f.schema_id AND r.path = f.path OFFSET 0)
 $body$;
 
--- ==== internal/rules/shape
+-- ==== store/rules/shape
 -- The rules that need no look at the store: a submission's size, and each version's shape.
 
 -- The size limit is on the text, but making the text is slow, and 1e131071 is 8 bytes in and 131,072
@@ -3351,7 +3351,7 @@ BEGIN
 END
 $body$;
 
--- ==== internal/rules/stored
+-- ==== store/rules/stored
 -- Stored versions as items, so that audits and upkeep use the rules that saving does.
 
 -- Stored versions, seen as items.
@@ -3449,7 +3449,7 @@ BEGIN
 END
 $body$;
 
--- ==== internal/rules/tracked
+-- ==== store/rules/tracked
 -- The rule that only its table changes a tracked type.
 
 CREATE OR REPLACE FUNCTION everwas_internal.check_untracked(
@@ -3484,7 +3484,7 @@ BEGIN
 END
 $body$;
 
--- ==== internal/locks/archiving
+-- ==== store/locks/archiving
 -- Keeping a writer who archives an entity apart from one who restrains it.
 
 -- Waits for whoever is saving a reference to these entities. After FOR UPDATE, PostgreSQL takes the update of their
@@ -3532,7 +3532,7 @@ BEGIN
 END
 $body$;
 
--- ==== internal/locks/calls
+-- ==== store/locks/calls
 -- The calls that changed something: their seqs, their time, who made them and why.
 
 CREATE OR REPLACE FUNCTION everwas_internal.read_context(
@@ -3721,7 +3721,7 @@ WHERE CASE WHEN c.context IS NOT NULL THEN is_spent_call(c.first_seq, c.last_seq
   AND c.first_seq NOT IN (SELECT * FROM doomed_calls())
 $body$;
 
--- ==== internal/locks/claims
+-- ==== store/locks/claims
 -- Claims, which are locks on things that may not exist yet.
 
 -- Waits for every other writer that has claimed one of these ids, and makes later ones wait for this one. A job calls
@@ -3804,7 +3804,7 @@ LANGUAGE sql STABLE AS $body$
 SELECT encode(int8send(hashtextextended(scope, 0)) || int8send(jsonb_hash_extended(value, 0)), 'hex')::uuid
 $body$;
 
--- ==== internal/locks/clock
+-- ==== store/locks/clock
 -- Keeping seqs and times from going back, whatever the server's clock does.
 
 -- What the next seq must be above, and what the next time must not be below.
@@ -3873,7 +3873,7 @@ EXCEPTION WHEN no_data_found THEN
 END
 $body$;
 
--- ==== internal/locks/deleting
+-- ==== store/locks/deleting
 -- What a deletion locks, beside other writers.
 
 -- Waits for whoever is saving this entity, a reference to it, or an entity of it as a type.
@@ -3896,7 +3896,7 @@ BEGIN
 END
 $body$;
 
--- ==== internal/locks/feed
+-- ==== store/locks/feed
 -- The order of the feed, which is that of the commits. Only here do a parallel writer's provisional seqs show.
 
 CREATE TYPE feed_row AS (
@@ -4124,7 +4124,7 @@ SELECT feed_seq_of(c.first_seq), feed_seq_of(c.last_seq), c.saved_by, c.context 
 WHERE c.first_seq NOT IN (SELECT * FROM doomed_calls()) ORDER BY 1
 $body$;
 
--- ==== internal/locks/lost_places
+-- ==== store/locks/lost_places
 -- Giving a place in the feed back to the rows of a parallel writer, where the table of calls has lost it.
 
 -- The seqs of such rows, with a range for each call, the latest first.
@@ -4202,7 +4202,7 @@ BEGIN
 END
 $body$;
 
--- ==== internal/locks/reading
+-- ==== store/locks/reading
 -- What a job locks before it reads the store to decide what it saves.
 
 -- For a job that looks a type up by its name, and makes it if there is none.
@@ -4352,7 +4352,7 @@ BEGIN
 END
 $body$;
 
--- ==== internal/locks/saving
+-- ==== store/locks/saving
 -- What a save locks, beside other writers: first what it writes, and then what its judgement rests on.
 
 -- Before items are judged, so that no one else changes their chains meanwhile.
@@ -4481,7 +4481,7 @@ BEGIN
 END
 $body$;
 
--- ==== internal/locks/settings
+-- ==== store/locks/settings
 -- The writers' two settings: their mode, and whether they send notifications.
 
 -- In the place of take_writer_lock, for a job that may change the settings.
@@ -4551,7 +4551,7 @@ BEGIN
 END
 $body$;
 
--- ==== internal/locks/tables
+-- ==== store/locks/tables
 -- What a tracked table's writer needs beside the table's own row locks, which already give each key one writer.
 
 CREATE OR REPLACE FUNCTION everwas_internal.require_parallel_writers() RETURNS void
@@ -4684,7 +4684,7 @@ BEGIN
 END
 $body$;
 
--- ==== internal/locks/turns
+-- ==== store/locks/turns
 -- Whose turn it is. A writer has the whole store, or in parallel mode may share it with others.
 
 CREATE FUNCTION everwas_internal.writer_mode() RETURNS TABLE (mode text, notifies boolean)
@@ -4768,7 +4768,7 @@ BEGIN
 END
 $body$;
 
--- ==== internal/summaries/row_types
+-- ==== store/summaries/row_types
 -- Summaries that are not stored yet. Their numbers count from 1.
 
 CREATE TYPE new_summary AS (no integer, start_at timestamptz, end_at timestamptz, has_overlaps boolean);
@@ -4777,7 +4777,7 @@ CREATE TYPE new_total AS (
     no integer, dimension text, device text, category text, key text, covered interval, periods tstzmultirange
 );
 
--- ==== internal/summaries/keeping
+-- ==== store/summaries/keeping
 -- Storing and removing summaries. What goes into one is the application's business.
 
 CREATE OR REPLACE FUNCTION everwas_internal.drop_summaries(
@@ -4822,7 +4822,7 @@ BEGIN
 END
 $body$;
 
--- ==== internal/summaries/outdating
+-- ==== store/summaries/outdating
 -- Noticing that a change makes a summary wrong, and removing that summary when the change commits.
 --
 -- Summaries are made only by a job that has the whole store, so every other writer sees all of them. A writer does not
@@ -5010,7 +5010,7 @@ CREATE CONSTRAINT TRIGGER drop_outdated_summary AFTER INSERT ON everwas.last_job
 ALTER TABLE everwas.outdated_summaries ENABLE ALWAYS TRIGGER drop_outdated_summary;
 ALTER TABLE everwas.last_jobs ENABLE ALWAYS TRIGGER drop_outdated_summary;
 
--- ==== internal/notes/notes
+-- ==== store/notes/notes
 -- An application's notes about its own work. They have no history, and are in no export.
 
 -- Adds these members to the note of this name, in place of any that it has.
@@ -5029,7 +5029,7 @@ BEGIN
 END
 $body$;
 
--- ==== save/create_entity
+-- ==== store/save/create_entity
 -- Saving the first version of a business entity.
 
 CREATE OR REPLACE FUNCTION everwas.create_entity(
@@ -5067,7 +5067,7 @@ $body$;
 COMMENT ON ROUTINE everwas.create_entity(text, jsonb, uuid, uuid, uuid) IS
     '`create_entity` saves the first version of a new business entity, and returns it. The content is checked against the type''s current Schema version, unless you name another. If you pass your own ids, repeating the call is a harmless retry.';
 
--- ==== save/judge
+-- ==== store/save/judge
 -- Judging a batch by all the rules. A new rule for saving joins in `judge`.
 
 -- Judges items by one snapshot. With skip_deleted, leaving one out changes what later ones see, so it judges again
@@ -5251,7 +5251,7 @@ BEGIN
 END
 $body$;
 
--- ==== save/new_id
+-- ==== store/save/new_id
 -- Ids for callers that make their own versions.
 
 CREATE OR REPLACE FUNCTION everwas.new_id() RETURNS uuid
@@ -5277,7 +5277,7 @@ $body$;
 COMMENT ON ROUTINE everwas.new_id() IS
     '`new_id` returns a new UUIDv7, which you can use for an entity or a version.';
 
--- ==== save/newer_fields
+-- ==== store/save/newer_fields
 -- Keeping the fields that an old writer does not know.
 
 -- A writer's item as the successor of a version. If that has a later Schema version, the item takes it, and that
@@ -5356,7 +5356,7 @@ BEGIN
 END
 $body$;
 
--- ==== save/observe
+-- ==== store/save/observe
 -- Saving an observation.
 
 CREATE OR REPLACE FUNCTION everwas.observe(
@@ -5397,7 +5397,7 @@ $body$;
 COMMENT ON ROUTINE everwas.observe(uuid, uuid, timestamptz, timestamptz, text, uuid, uuid, uuid) IS
     '`observe` saves the observation that an observer saw some content from `start_at` to `end_at`. Either time may be NULL. If you pass your own ids, repeating the call is a harmless retry.';
 
--- ==== save/save
+-- ==== store/save/save
 -- The way in for every version: read, lock, judge, write.
 
 -- The caller holds the writer lock, and has checked the array's size. Where it made the versions from a list of its
@@ -5538,7 +5538,7 @@ BEGIN
 END
 $body$;
 
--- ==== save/submit
+-- ==== store/save/submit
 -- Saving a batch of versions that the caller has made.
 
 CREATE OR REPLACE FUNCTION everwas.submit(
@@ -5574,7 +5574,7 @@ $body$;
 COMMENT ON ROUTINE everwas.submit(jsonb, boolean, boolean) IS
     '`submit` saves an array of versions in order, and stops at the first that breaks a rule. It returns a receipt for each accepted version, and the problem if there was one. With `atomic`, it raises the problem and saves nothing. With `skip_deleted`, it leaves out each version that depends on something deleted, instead of stopping there.';
 
--- ==== save/update_entity
+-- ==== store/save/update_entity
 -- Saving an entity's next version.
 
 CREATE OR REPLACE FUNCTION everwas.update_entity(
@@ -5626,7 +5626,7 @@ $body$;
 COMMENT ON ROUTINE everwas.update_entity(uuid, jsonb, uuid, uuid, boolean) IS
     '`update_entity` saves the version that follows `previous_version_id`, for an entity of any category. Business content is checked against the type''s current Schema version, unless you name another. If you pass your own `version_id`, repeating the call is a harmless retry. With `keep_newer`, a writer that still uses an earlier Schema version keeps the newer fields that it does not know.';
 
--- ==== save/write
+-- ==== store/save/write
 -- Writing the accepted items, with every row that derives from them.
 
 -- Writes the new items among the first `accepted`, and returns the time of the save. A tracked table's item may have
@@ -5792,7 +5792,7 @@ BEGIN
 END
 $body$;
 
--- ==== types/close_schema_versions
+-- ==== store/types/close_schema_versions
 -- Keeping old writers from saving old shapes.
 
 CREATE OR REPLACE FUNCTION everwas.close_schema_versions(
@@ -5824,7 +5824,7 @@ $body$;
 COMMENT ON ROUTINE everwas.close_schema_versions(text) IS
     '`close_schema_versions` closes every Schema version of a type except the current one. No new version can be saved under a closed one.';
 
--- ==== types/closing
+-- ==== store/types/closing
 -- Closing a type's earlier Schema versions.
 
 -- The caller has the whole store.
@@ -5843,7 +5843,7 @@ BEGIN
 END
 $body$;
 
--- ==== types/define_type
+-- ==== store/types/define_type
 -- Declaring a type, which is safe to do at every start of an application.
 
 CREATE OR REPLACE FUNCTION everwas.define_type(
@@ -5918,7 +5918,7 @@ BEGIN
 END
 $body$;
 
--- ==== types/equal_types
+-- ==== store/types/equal_types
 -- Finding the Schema version that a definition already has.
 
 -- The current Schema version, or the newest of any, that the given members of a type's content would not change.
@@ -5942,7 +5942,7 @@ BEGIN
 END
 $body$;
 
--- ==== types/fields_of
+-- ==== store/types/fields_of
 -- Turning a JSON Schema, as Pydantic or Zod writes it, into a type's fields.
 
 CREATE OR REPLACE FUNCTION everwas.fields_of(
@@ -6128,7 +6128,7 @@ BEGIN
 END
 $body$;
 
--- ==== delete/delete
+-- ==== store/delete/delete
 -- The way out for every entity.
 
 -- Deletes live entities that nothing else restrains. The caller holds the writer lock.
@@ -6192,7 +6192,7 @@ BEGIN
 END
 $body$;
 
--- ==== delete/delete_entity
+-- ==== store/delete/delete_entity
 -- Deleting one entity for good.
 
 CREATE OR REPLACE FUNCTION everwas.delete_entity(
@@ -6251,7 +6251,7 @@ $body$;
 COMMENT ON ROUTINE everwas.delete_entity(uuid) IS
     '`delete_entity` deletes every version of an entity for good, and leaves only tombstones with their ids. Deleting the same entity again succeeds.';
 
--- ==== delete/forget
+-- ==== store/delete/forget
 -- Deleting the observations of a range, in batches.
 
 CREATE TYPE forgetting AS (
@@ -6443,7 +6443,7 @@ END;
 END
 $body$;
 
--- ==== delete/forgetting_plan
+-- ==== store/delete/forgetting_plan
 -- Which contents go with the observations that forget deletes.
 
 -- What goes with some observations of a selection, and how many of those are restricted and stay.
@@ -8587,7 +8587,7 @@ $body$;
 COMMENT ON ROUTINE everwas.untrack_table(regclass) IS
     '`untrack_table` removes the table''s triggers, and keeps its history. The type is then an ordinary one, until `track_table` joins the table to it again.';
 
--- ==== keys/define_index
+-- ==== store/keys/define_index
 -- Indexing a type by some of its fields.
 
 CREATE OR REPLACE FUNCTION everwas.define_index(
@@ -8658,7 +8658,7 @@ BEGIN
 END
 $body$;
 
--- ==== keys/drop_index
+-- ==== store/keys/drop_index
 -- Dropping an index.
 
 CREATE OR REPLACE FUNCTION everwas.drop_index(
@@ -8694,7 +8694,7 @@ $body$;
 COMMENT ON ROUTINE everwas.drop_index(text, text[]) IS
     '`drop_index` drops the type''s index on these paths. Dropping the same index again succeeds.';
 
--- ==== keys/find_entity
+-- ==== store/keys/find_entity
 -- Finding one entity by the values of its fields.
 
 CREATE OR REPLACE FUNCTION everwas.find_entity(
@@ -8790,7 +8790,7 @@ BEGIN
 END
 $body$;
 
--- ==== keys/indexes
+-- ==== store/keys/indexes
 -- What names an index, and filling or dropping one.
 
 CREATE OR REPLACE FUNCTION everwas_internal.as_index_paths(
@@ -8911,7 +8911,7 @@ BEGIN
 END
 $body$;
 
--- ==== keys/list_indexes
+-- ==== store/keys/list_indexes
 -- Listing the indexes.
 
 CREATE OR REPLACE FUNCTION everwas.list_indexes(
@@ -8944,7 +8944,7 @@ $body$;
 COMMENT ON ROUTINE everwas.list_indexes(text) IS
     '`list_indexes` lists the indexes of one type, or of all types if you name none.';
 
--- ==== keys/put_entities
+-- ==== store/keys/put_entities
 -- Saving contents by their unique keys, whether or not their entities exist.
 
 CREATE OR REPLACE FUNCTION everwas.put_entities(
@@ -9075,7 +9075,7 @@ $body$;
 COMMENT ON ROUTINE everwas.put_entities(text, text[], jsonb, uuid, boolean, boolean) IS
     '`put_entities` saves contents by a unique key, whose paths you give in `key`. For each content in order, it creates the entity that has this key, saves that entity''s next version, or leaves it alone if it is equal. If one content is refused, none is saved. `keep_newer` works as in `update_entity`. With `update_outdated`, equal content is saved again if it is stored under another Schema version, where it may mean something else.';
 
--- ==== keys/searching
+-- ==== store/keys/searching
 -- Searching by fields: how a field compares, and which index can narrow the search.
 
 -- A field of a type as keys see it. kinds maps each Schema version's id to its field_kind; kind is that of the newest.
@@ -9205,7 +9205,7 @@ BEGIN
 END
 $body$;
 
--- ==== read/entity_id_of
+-- ==== store/read/entity_id_of
 -- From any id to its entity.
 
 CREATE OR REPLACE FUNCTION everwas.entity_id_of(
@@ -9242,7 +9242,7 @@ $body$;
 COMMENT ON ROUTINE everwas.entity_id_of(uuid) IS
     '`entity_id_of` takes an entity id or a version id, and returns the id of the entity. It also works after the entity was deleted.';
 
--- ==== read/get_entity
+-- ==== store/read/get_entity
 -- Reading an entity, now or as of a time.
 
 CREATE OR REPLACE FUNCTION everwas.get_entity(
@@ -9289,7 +9289,7 @@ $body$;
 COMMENT ON ROUTINE everwas.get_entity(uuid, timestamptz, text, boolean) IS
     '`get_entity` returns an entity''s current version, or the version that was current at `as_of`. It raises 410 for an archived entity, unless you pass `include_archived`. If you pass `resource_name`, it raises 404 for an entity of another type.';
 
--- ==== read/get_version
+-- ==== store/read/get_version
 -- Reading one version.
 
 CREATE OR REPLACE FUNCTION everwas.get_version(
@@ -9317,7 +9317,7 @@ $body$;
 COMMENT ON ROUTINE everwas.get_version(uuid) IS
     '`get_version` returns one version by its id, whether it is current or not.';
 
--- ==== read/list_entities
+-- ==== store/read/list_entities
 -- Listing entities, page by page.
 
 CREATE OR REPLACE FUNCTION everwas.list_entities(
@@ -9533,7 +9533,7 @@ $body$;
 COMMENT ON ROUTINE everwas.list_entities(text, text, integer, text, timestamptz, jsonb, jsonpath, uuid, text, boolean, jsonb, jsonb, boolean, boolean) IS
     '`list_entities` lists current versions in the order of their entity ids, and its filters test their content. You can sort the entities of one type by a field with `order_by`, and bound that field with `at_least` and `below`. Archived entities are left out, unless you pass `include_archived`. With `outdated`, it lists only the entities that use an earlier Schema version than their type''s current one.';
 
--- ==== read/list_observations
+-- ==== store/read/list_observations
 -- Listing the observations of a range, page by page.
 
 CREATE OR REPLACE FUNCTION everwas.list_observations(
@@ -9594,7 +9594,7 @@ $body$;
 COMMENT ON ROUTINE everwas.list_observations(timestamptz, timestamptz, text, integer, text, timestamptz, jsonb, jsonpath, uuid, uuid, boolean, uuid[]) IS
     '`list_observations` lists the current observations that overlap the time from `from_at` up to `to_at`, each with the content that it observed. They come in the order of their starts, and then of their entity ids. `descending` reverses that order. `resource_name` and the filters apply to the observed content.';
 
--- ==== read/list_references
+-- ==== store/read/list_references
 -- Following a version's references.
 
 CREATE OR REPLACE FUNCTION everwas.list_references(
@@ -9628,7 +9628,7 @@ $body$;
 COMMENT ON ROUTINE everwas.list_references(uuid) IS
     '`list_references` lists what a version refers to. Each row has the content of the version that is referred to, and the current version of that entity. Both are NULL if the target was deleted.';
 
--- ==== read/list_referrers
+-- ==== store/read/list_referrers
 -- Following references backwards.
 
 CREATE OR REPLACE FUNCTION everwas.list_referrers(
@@ -9687,7 +9687,7 @@ $body$;
 COMMENT ON ROUTINE everwas.list_referrers(uuid, text, integer, text) IS
     '`list_referrers` lists the versions that refer to any version of an entity, even a deleted one, in the order of their ids. If `versions` is `current`, it lists only the current versions of entities that are not archived. If it is `all`, it lists every version.';
 
--- ==== read/list_versions
+-- ==== store/read/list_versions
 -- Reading an entity's whole chain.
 
 CREATE OR REPLACE FUNCTION everwas.list_versions(
@@ -9716,7 +9716,7 @@ $body$;
 COMMENT ON ROUTINE everwas.list_versions(uuid) IS
     '`list_versions` lists all versions of an entity, from the first to the current one.';
 
--- ==== read/sorted_lists
+-- ==== store/read/sorted_lists
 -- The lists of entities that are sorted by a field, reversed, or narrowed by an index.
 
 -- An entity with the value that its list is sorted by.
@@ -9948,7 +9948,7 @@ BEGIN
 END
 $body$;
 
--- ==== history/audit_log
+-- ==== store/history/audit_log
 -- The whole store's changes, with who made them and why.
 
 -- Which rows of the feed are wanted. low and high bound their seqs.
@@ -10098,7 +10098,7 @@ BEGIN
 END
 $body$;
 
--- ==== history/changes
+-- ==== store/history/changes
 -- The feed, for programs that follow the store.
 
 CREATE OR REPLACE FUNCTION everwas.changes(
@@ -10128,7 +10128,7 @@ $body$;
 COMMENT ON ROUTINE everwas.changes(bigint, integer) IS
     '`changes` is the change feed. It lists what was saved, archived, redacted, deleted or retired, in the order of the commits. To go on from where you were, pass the last `seq` that you have read as `after`.';
 
--- ==== history/diff
+-- ==== store/history/diff
 -- Comparing two versions.
 
 CREATE OR REPLACE FUNCTION everwas.diff(
@@ -10163,7 +10163,7 @@ $body$;
 COMMENT ON ROUTINE everwas.diff(uuid, uuid) IS
     '`diff` lists the places where the contents of two versions differ. It compares objects member by member, and all other values whole. A member that is absent shows as NULL, and so does the whole content of an archived version.';
 
--- ==== history/differences
+-- ==== store/history/differences
 -- Where two contents differ. An archived version counts as having none, which differs at the empty path.
 
 CREATE FUNCTION everwas_internal.differences(
@@ -10199,7 +10199,7 @@ BEGIN
 END
 $body$;
 
--- ==== history/history
+-- ==== store/history/history
 -- One entity's changes, with who made them and why.
 
 CREATE OR REPLACE FUNCTION everwas.history(
@@ -10245,7 +10245,7 @@ $body$;
 COMMENT ON ROUTINE everwas.history(uuid) IS
     '`history` lists an entity''s versions, each with who saved it, why, and what it changed. For a deleted entity it returns one row, which describes the deletion.';
 
--- ==== questions/observed_range
+-- ==== store/questions/observed_range
 -- When a type's observations begin and end.
 
 CREATE OR REPLACE FUNCTION everwas.observed_range(
@@ -10282,7 +10282,7 @@ $body$;
 COMMENT ON ROUTINE everwas.observed_range(timestamptz, timestamptz, text) IS
     '`observed_range` returns the shortest range that holds all of a type''s observations between `from_at` and `to_at`, including those that reach outside. It returns NULL if there are none.';
 
--- ==== questions/summarize
+-- ==== store/questions/summarize
 -- Counting observations, and the time that they cover.
 
 CREATE OR REPLACE FUNCTION everwas.summarize(
@@ -10431,7 +10431,7 @@ $body$;
 COMMENT ON ROUTINE everwas.summarize(timestamptz, timestamptz, text, text, text, text, time, jsonb, jsonpath, uuid, uuid, text, jsonb, uuid, uuid[], uuid[], interval) IS
     '`summarize` counts a type''s observations in a range, and adds up the time that they cover, for each bucket and key. With `during`, it keeps only the time that the observations of a second type cover. If you pass `step` in place of `bucket`, the buckets have that length and start at `from_at`.';
 
--- ==== questions/trace
+-- ==== store/questions/trace
 -- What a version rests on.
 
 CREATE OR REPLACE FUNCTION everwas.trace(
@@ -10487,7 +10487,7 @@ $body$;
 COMMENT ON ROUTINE everwas.trace(uuid, integer) IS
     '`trace` lists everything that a version depends on, by following references up to `max_depth`. Each reference appears once, at the least depth at which it was reached.';
 
--- ==== questions/view_sql
+-- ==== store/questions/view_sql
 -- The SQL of a view that shows a type as a table.
 
 CREATE OR REPLACE FUNCTION everwas.view_sql(
@@ -10615,7 +10615,7 @@ BEGIN
 END
 $body$;
 
--- ==== retire/paths
+-- ==== store/retire/paths
 -- Which paths a call of retire_field removes.
 
 CREATE TYPE retiring AS (
@@ -10705,7 +10705,7 @@ END;
 END
 $body$;
 
--- ==== retire/retire_field
+-- ==== store/retire/retire_field
 -- Removing one field from a type's whole history, in batches.
 
 CREATE OR REPLACE PROCEDURE everwas.retire_field(
@@ -10964,7 +10964,7 @@ FROM everwas.versions s,
 WHERE s.entity_id = schema_id AND without_field(v.content, names) <> v.content
 $body$;
 
--- ==== undo/row_types
+-- ==== store/undo/row_types
 -- The values that pass between the parts of undoing.
 
 -- What becomes of an entity. wanted_id is the version to go back to, and is_needed says whether the current one differs
@@ -10978,7 +10978,7 @@ CREATE TYPE undoing AS (
 -- changes in its first row.
 CREATE TYPE undoing_statement AS (sql text, inputs jsonb, steps undoing[], change jsonb);
 
--- ==== undo/archive_entity
+-- ==== store/undo/archive_entity
 -- Ending an entity, and keeping its history.
 
 CREATE OR REPLACE FUNCTION everwas.archive_entity(
@@ -11027,7 +11027,7 @@ $body$;
 COMMENT ON ROUTINE everwas.archive_entity(uuid, uuid) IS
     '`archive_entity` ends a business entity and keeps its history. It saves a next version that is marked as archived, and returns that version. If you pass `previous_version_id`, that must still be the current version. For an entity that is archived already, the call saves nothing.';
 
--- ==== undo/next_items
+-- ==== store/undo/next_items
 -- The items that end an entity, or bring an earlier version of it back.
 
 -- The item that follows a current version and has what `wanted` has. With archives, it keeps what the current one has.
@@ -11055,7 +11055,7 @@ BEGIN
 END
 $body$;
 
--- ==== undo/plans
+-- ==== store/undo/plans
 -- Carrying out a plan of undoing with the caller's rights, so that a tracked table's grants, policies, triggers and
 -- constraints all apply.
 
@@ -11269,7 +11269,7 @@ BEGIN
 END
 $body$;
 
--- ==== undo/revert_entity
+-- ==== store/undo/revert_entity
 -- Bringing an earlier version back.
 
 CREATE OR REPLACE FUNCTION everwas.revert_entity(
@@ -11347,7 +11347,7 @@ BEGIN
 END
 $body$;
 
--- ==== undo/side_effects
+-- ==== store/undo/side_effects
 -- What the statements of an undoing do to other rows, through the tables' own triggers and foreign keys.
 
 -- A trigger that keeps a total changes a row that is reverted already. That total may feed another, so each table gets
@@ -11469,7 +11469,7 @@ BEGIN
 END
 $body$;
 
--- ==== undo/table_statements
+-- ==== store/undo/table_statements
 -- The statements that take a tracked table's rows back.
 
 -- One statement for each table, verb and Schema version: the inserts, the updates, all that is no row, and the deletes.
@@ -11625,7 +11625,7 @@ BEGIN
 END
 $body$;
 
--- ==== undo/undo
+-- ==== store/undo/undo
 -- Taking back what the calls with some context saved.
 
 CREATE OR REPLACE FUNCTION everwas.undo(
@@ -11749,7 +11749,7 @@ BEGIN
 END
 $body$;
 
--- ==== redact/redact
+-- ==== store/redact/redact
 -- Overwriting fields in one entity's past.
 
 CREATE OR REPLACE FUNCTION everwas.redact(
@@ -11918,7 +11918,7 @@ BEGIN
 END
 $body$;
 
--- ==== redact/redact_context
+-- ==== store/redact/redact_context
 -- Overwriting members of a call's context.
 
 CREATE OR REPLACE FUNCTION everwas.redact_context(
@@ -11967,7 +11967,7 @@ $body$;
 COMMENT ON ROUTINE everwas.redact_context(bigint, jsonb) IS
     '`redact_context` overwrites members of a stored context. You name the call by the `seq` of any change that it made.';
 
--- ==== migrate/migrate_entities
+-- ==== store/migrate/migrate_entities
 -- One batch of a migration, with contents that the caller has converted.
 
 CREATE OR REPLACE FUNCTION everwas.migrate_entities(
@@ -12010,7 +12010,7 @@ $body$;
 COMMENT ON ROUTINE everwas.migrate_entities(uuid, jsonb) IS
     '`migrate_entities` saves one batch of a migration that converts its records outside the database. `contents` is an array of objects, each with the `versionId` of an outdated version and its new `content`. The Schema version that you name must be the current one, and the call closes those before it. It saves the items whose version is still current, and returns how many those are. If one is refused, none is saved.';
 
--- ==== migrate/migrate_type
+-- ==== store/migrate/migrate_type
 -- Migrating a type's entities with a function of the caller's: a trial of all, and then batches.
 
 -- A run. `converting` is the query that calls the transform, and the arrays are its next batch.
@@ -12256,7 +12256,7 @@ END;
 END
 $body$;
 
--- ==== migrate/migrated_items
+-- ==== store/migrate/migrated_items
 -- From the new contents of outdated versions to the items that follow them.
 
 -- Checks that a Schema version is its type's current one, and returns that type.
@@ -12338,7 +12338,7 @@ BEGIN
 END
 $body$;
 
--- ==== migrate/try_migration
+-- ==== store/migrate/try_migration
 -- The trial of a migration, which saves nothing and holds no writer up.
 
 CREATE OR REPLACE FUNCTION everwas.try_migration(
@@ -12448,7 +12448,7 @@ LANGUAGE sql STABLE AS $body$
 SELECT claim_on(concat_ws(' ', pg_current_xact_id(), trial, key.index_id, translate(key.key::text, '0.', '')), key.key)
 $body$;
 
--- ==== writers/notifies
+-- ==== store/writers/notifies
 -- Telling a follower of the feed whether it must poll.
 
 CREATE OR REPLACE FUNCTION everwas.notifies() RETURNS boolean
@@ -12474,7 +12474,7 @@ $body$;
 COMMENT ON ROUTINE everwas.notifies() IS
     '`notifies` tells whether writers send a notification on the channel `everwas` when they commit.';
 
--- ==== writers/set_writers
+-- ==== store/writers/set_writers
 -- Choosing whether writers take turns, and whether they send notifications.
 
 CREATE OR REPLACE FUNCTION everwas.set_writers(
@@ -12506,7 +12506,7 @@ $body$;
 COMMENT ON ROUTINE everwas.set_writers(text, boolean) IS
     '`set_writers` chooses how writers share the store. With `serial`, the default, they take turns. With `parallel`, each waits only for those that it conflicts with. If `notify` is false, writers send no notifications, and followers of the feed must poll; NULL keeps the present setting. A call that changes a setting waits for all writers that are under way.';
 
--- ==== writers/writers
+-- ==== store/writers/writers
 -- Showing who writes, and who waits.
 
 -- It runs with its caller's rights, so that PostgreSQL shows as much of other sessions as that role may see.
@@ -12541,7 +12541,7 @@ $body$;
 COMMENT ON ROUTINE everwas.writers() IS
     '`writers` lists the sessions that hold the writers'' lock or wait for it. `since` is when the wait began, or for a holder when its transaction began. To see `since` and `state` of another role''s session, you need `pg_read_all_stats`.';
 
--- ==== format/format_version
+-- ==== joint/format/format_version
 -- The format that the store has.
 
 CREATE OR REPLACE FUNCTION everwas.format_version() RETURNS integer
@@ -12566,7 +12566,7 @@ $body$;
 COMMENT ON ROUTINE everwas.format_version() IS
     '`format_version` returns the store''s format, which is the number of the last upgrade that was completed.';
 
--- ==== format/last_breaking_step
+-- ==== joint/format/last_breaking_step
 -- The oldest client that the store works with.
 
 CREATE OR REPLACE FUNCTION everwas.last_breaking_step() RETURNS integer
@@ -12591,7 +12591,7 @@ $body$;
 COMMENT ON ROUTINE everwas.last_breaking_step() IS
     '`last_breaking_step` returns the newest format that clients of earlier formats cannot work with. A client may connect if it was made for this format or a later one.';
 
--- ==== rights/grants
+-- ==== joint/rights/grants
 -- The grants on the store's routines and tables, which the installer sets and verify checks.
 
 CREATE FUNCTION everwas_internal.grantee_name(
@@ -13036,7 +13036,7 @@ VALUES
      NULL)
 $body$;
 
--- ==== audit/chains
+-- ==== store/audit/chains
 -- Auditing how stored versions hang together.
 
 -- The faults in how stored versions hang together, which saving rules out by construction.
@@ -13097,7 +13097,7 @@ SELECT EXISTS (
       AND NOT EXISTS (SELECT FROM version_by_id(e.current_version_id)))
 $body$;
 
--- ==== audit/entities
+-- ==== store/audit/entities
 -- Auditing the table entities against the versions and tombstones, and mending it.
 
 CREATE TYPE entity_row AS (
@@ -13271,7 +13271,7 @@ BEGIN
 END
 $body$;
 
--- ==== audit/rebuild
+-- ==== store/audit/rebuild
 -- Mending what the audits find, in batches.
 
 -- What a procedure carries from one batch to the next.
@@ -13365,7 +13365,7 @@ END;
 END
 $body$;
 
--- ==== audit/stats
+-- ==== store/audit/stats
 -- Counts and sizes.
 
 CREATE OR REPLACE FUNCTION everwas.stats() RETURNS jsonb
@@ -13434,7 +13434,7 @@ $body$;
 COMMENT ON ROUTINE everwas.stats() IS
     '`stats` returns the store''s counts and sizes as JSON, for each category, each type and each table. It also reports the format version, the writers'' settings, indexes, tracked tables, tombstones, archived entities, closed Schema versions, redactions and unfinished retirements.';
 
--- ==== audit/verify
+-- ==== store/audit/verify
 -- Reporting what the audits find.
 
 CREATE OR REPLACE FUNCTION everwas.verify() RETURNS SETOF everwas.fault
@@ -13508,7 +13508,7 @@ $body$;
 COMMENT ON ROUTINE everwas.verify() IS
     '`verify` checks the whole store, and returns one row for each fault. A sound store gives no rows. The check only reads, and sees one snapshot.';
 
--- ==== audit/versions
+-- ==== store/audit/versions
 -- Auditing stored versions and the rows that derive from them, and mending those rows.
 
 CREATE TYPE reference_row AS (version_id uuid, path text COLLATE "C", target_version_id uuid, target_entity_id uuid);
@@ -13780,7 +13780,7 @@ BEGIN
 END
 $body$;
 
--- ==== transfer/export
+-- ==== store/transfer/export
 -- Writing the whole store as JSON records.
 
 CREATE OR REPLACE FUNCTION everwas.export() RETURNS SETOF jsonb
@@ -13884,7 +13884,7 @@ $body$;
 COMMENT ON ROUTINE everwas.export() IS
     '`export` returns the whole store, as of one snapshot, as the records that `restore` loads.';
 
--- ==== transfer/loading
+-- ==== store/transfer/loading
 -- Copying a staged export into the tables.
 
 -- Copies the staged records into the tables, unchecked but for their constraints.
@@ -14016,7 +14016,7 @@ BEGIN
 END
 $body$;
 
--- ==== transfer/refusals
+-- ==== store/transfer/refusals
 -- Why an export cannot be restored, and on which line.
 
 CREATE OR REPLACE FUNCTION everwas_internal.refuse_line(
@@ -14201,7 +14201,7 @@ BEGIN
 END
 $body$;
 
--- ==== transfer/restore
+-- ==== store/transfer/restore
 -- Reading an export into an empty store: stage its lines, load them, and audit the result.
 
 -- It runs with its caller's rights: reading a caller's table or view as the owner would run the caller's code as
@@ -14431,7 +14431,7 @@ BEGIN
 END
 $body$;
 
--- ==== upgrade/forwarders
+-- ==== joint/upgrade/forwarders
 -- Keeping users' views and functions working when a routine gains arguments.
 --
 -- They hold a routine by its OID, and to PostgreSQL one with more arguments is another routine. So the old one stays,
@@ -14489,7 +14489,7 @@ BEGIN
 END
 $body$;
 
--- ==== upgrade/steps
+-- ==== joint/upgrade/steps
 -- Converting data for a step, and recording the step at the end.
 
 -- Each batch of a step's conversion starts here. It takes turns with other installers and with rebuild, and may write.

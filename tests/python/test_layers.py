@@ -51,7 +51,7 @@ def test_the_layers_have_every_template_and_every_routine(db):
 def test_calls_lead_only_downwards_but_for_the_rules_of_applications():
     upwards = {call[:2] for call in CALLS if ORDER.index(folder_of(call[2])) > ORDER.index(folder_of(call[0]))}
     rules = tomllib.loads((PROCEDURES / "save_rules.toml").read_text())
-    assert upwards == {("save/judge", rule["check"]) for rule in rules.values()}
+    assert upwards == {("store/save/judge", rule["check"]) for rule in rules.values()}
 
 
 def test_a_public_routine_has_its_own_file_with_the_helpers_that_only_it_calls():
@@ -77,15 +77,15 @@ def test_an_application_calls_exactly_the_helpers_on_its_list(application):
 def test_only_the_locks_know_the_writers_mode():
     mode = r"\bturn\.(j2|is_)|everwas\.turn|is_parallel|transaction_isolation|\.feed_seq\b|seq < 0|'(serial|parallel)'"
     knowing = {file.parent for file in PROCEDURES.rglob("*.j2") if re.search(mode, file.read_text())}
-    assert knowing == {PROCEDURES / "internal/locks"}
+    assert knowing == {PROCEDURES / "store/locks"}
 
 
 def test_versions_have_one_way_in_and_one_way_out():
-    assert files_with(r"INSERT INTO everwas\.versions\b") == {"save/write", "transfer/loading"}
-    assert files_with(r"DELETE FROM everwas\.versions\b") == {"delete/delete"}
+    assert files_with(r"INSERT INTO everwas\.versions\b") == {"store/save/write", "store/transfer/loading"}
+    assert files_with(r"DELETE FROM everwas\.versions\b") == {"store/delete/delete"}
     assert {caller for caller, name, _ in CALLS if name == "write_items"} == {
-        "save/write",
-        "save/save",
+        "store/save/write",
+        "store/save/save",
         "tables/saving_rows",
         "tables/schema_versions",
     }

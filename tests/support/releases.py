@@ -86,9 +86,9 @@ def next_release(folder, converts=True):
         migration = (ROOT / "migrations/0002_applications.py").read_text().replace("0002_applications", name)
         (folder / f"migrations/{name}.py").write_text(migration.replace("0001_tables", earlier))
     for template, argument in [
-        ("questions/trace", '"max_depth integer DEFAULT 10"'),
-        ("questions/summarize", '"step interval DEFAULT NULL"'),
-        ("delete/delete_entity", '"entity_id uuid"'),
+        ("store/questions/trace", '"max_depth integer DEFAULT 10"'),
+        ("store/questions/summarize", '"step interval DEFAULT NULL"'),
+        ("store/delete/delete_entity", '"entity_id uuid"'),
     ]:
         _edit(folder / f"procedures/{template}.sql.j2", f"{argument}]", f'{argument}, "made_up time DEFAULT NULL"]')
     _edit(
