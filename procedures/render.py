@@ -55,6 +55,10 @@ class Layer:
     holds: str
     templates: list[str]
 
+    @property
+    def is_of_tables(self) -> bool:
+        return self.folder.startswith("tables/")
+
     def has(self, routine: Routine) -> bool:
         return f"{self.folder}/{routine.name}.sql.j2" in self.templates
 
@@ -93,6 +97,11 @@ def read_layers(folder: Path) -> list[Layer]:
         for group, layers in read_table(folder / "layers.toml").items()
         for name, layer in layers.items()
     ]
+
+
+def tables_after(steps: str) -> list[str]:
+    dropped = re.findall(r"DROP TABLE everwas\.(\w+)", steps)
+    return [name for name in re.findall(r"CREATE (?:UNLOGGED )?TABLE everwas\.(\w+)", steps) if name not in dropped]
 
 
 def render(root: Path) -> dict[Path, str]:
@@ -137,7 +146,7 @@ def render(root: Path) -> dict[Path, str]:
         step_files=list(steps),
         step_texts=list(steps.values()),
         row_types=row_types("".join(steps.values())),
-        tables=re.findall(r"CREATE (?:UNLOGGED )?TABLE everwas\.(\w+)", "".join(steps.values())),
+        tables=tables_after("".join(steps.values())),
     )
     # The templates declare the routines as they are rendered, and some of them list all.
     environment.get_template(FUNCTIONS).render()

@@ -14,14 +14,14 @@
 -- store/locks       keeping writers apart, and numbering their changes; nothing else knows the writers' mode
 -- store/summaries   keeping an application's summaries, and dropping those that a change makes wrong
 -- store/notes       an application's notes about its own work
+-- tables/log        the log of tracked tables: its ids, its transactions, and what a row was
+-- tables/columns    following a table's columns, and how their values are kept
 -- store/save        saving versions
 --                     create_entity, new_id, observe, submit, update_entity
 -- store/types       declaring types
 --                     close_schema_versions, define_type, fields_of
 -- store/delete      deleting for good
 --                     delete_entity, forget
--- tables            keeping the history of ordinary tables
---                     list_tables, row_entity, table_as_of, track_rows, track_table, untrack_table
 -- store/keys        indexes and unique keys
 --                     define_index, drop_index, find_entity, list_indexes, put_entities
 -- store/read        reading versions, and listing them
@@ -41,6 +41,11 @@
 --                     migrate_entities, migrate_type, try_migration
 -- store/writers     choosing and watching the writers
 --                     notifies, set_writers, writers
+-- tables/capture    the triggers that save a table's changes
+-- tables/tracking   starting to track a table, and catching up with it
+-- tables/reading    reading a table's past
+-- tables/undoing    taking a table's changes back
+-- tables/upkeep     erasing, pruning and checking the log
 -- joint/format      which format the store has
 --                     format_version, last_breaking_step
 -- joint/rights      who was granted what
@@ -116,6 +121,58 @@ CREATE SCHEMA everwas_internal;
 COMMENT ON SCHEMA everwas_internal IS
     'The workings of Everwas. Nothing here is public, and an upgrade replaces all of it.';
 SET LOCAL search_path = everwas_internal, pg_catalog, pg_temp;
+
+-- ==== internal/values/contexts
+-- The context in which a transaction writes.
+
+CREATE OR REPLACE FUNCTION everwas_internal.read_context(
+    setting text
+) RETURNS jsonb
+LANGUAGE plpgsql STABLE STRICT SECURITY INVOKER
+AS $body$
+#variable_conflict use_variable
+DECLARE
+    v_context jsonb;
+BEGIN
+    BEGIN
+        v_context := CASE WHEN octet_length(setting) <= 4096 THEN setting END::jsonb;
+    EXCEPTION WHEN data_exception OR program_limit_exceeded THEN
+        NULL;
+    END;
+    -- Spaces can double its length when it is read back, but only a number such as 1e99999 does more.
+    IF jsonb_typeof(v_context) IS DISTINCT FROM 'object'
+        OR octet_length(v_context::text) > 2 * 4096 THEN
+        PERFORM raise_problem(problem('bad_context', NULL::text));
+    END IF;
+    RETURN v_context;
+END
+$body$;
+
+CREATE FUNCTION everwas_internal.current_context() RETURNS jsonb
+LANGUAGE sql STABLE AS $body$
+SELECT read_context(nullif(current_setting('everwas.context', true), ''))
+$body$;
+
+-- ==== internal/values/differences
+-- Where two contents differ. NULL counts as no content, which differs at the empty path.
+
+CREATE FUNCTION everwas_internal.differences(
+    earlier jsonb,
+    later jsonb
+) RETURNS SETOF everwas.difference
+LANGUAGE sql STABLE AS $body$
+WITH RECURSIVE places (path, before, after, are_objects) AS (
+    SELECT '', earlier, later, earlier IS NOT NULL AND later IS NOT NULL WHERE earlier IS DISTINCT FROM later
+    UNION ALL
+    SELECT child_path(p.path, m.key), m.before, m.after,
+           (jsonb_typeof(m.before) = 'object' AND jsonb_typeof(m.after) = 'object') IS TRUE
+    FROM (SELECT * FROM places p WHERE p.are_objects OFFSET 0) p,
+         LATERAL (SELECT key, b.value, a.value FROM jsonb_each(p.before) b FULL JOIN jsonb_each(p.after) a USING (key)
+                  OFFSET 0) m (key, before, after)
+    WHERE m.before IS DISTINCT FROM m.after
+)
+SELECT p.path, p.before, p.after FROM places p WHERE NOT p.are_objects ORDER BY p.path COLLATE "C"
+$body$;
 
 -- ==== internal/values/ids
 -- Recognising ids, and making UUIDv7s.
@@ -339,6 +396,25 @@ BEGIN
 END
 $body$;
 
+-- Content without the member that the names lead to. In an array, * stands for every element.
+CREATE OR REPLACE FUNCTION everwas_internal.without_field(
+    value jsonb,
+    names text[]
+) RETURNS jsonb
+LANGUAGE plpgsql STABLE STRICT SECURITY INVOKER
+AS $body$
+#variable_conflict use_variable
+BEGIN
+    IF jsonb_typeof(value) = 'object' AND value ? names[1] THEN
+        RETURN CASE cardinality(names) WHEN 1 THEN value - names[1]
+               ELSE jsonb_set(value, names[:1], without_field(value -> names[1], names[2:])) END;
+    ELSIF jsonb_typeof(value) = 'array' AND names[1] = '*' AND cardinality(names) > 1 THEN
+        RETURN to_jsonb(ARRAY(SELECT without_field(e.element, names[2:]) FROM jsonb_array_elements(value) e (element)));
+    END IF;
+    RETURN value;
+END
+$body$;
+
 -- ==== internal/values/problems
 -- Making a problem from its entry in problems.toml, and raising it or warning of it.
 
@@ -520,38 +596,37 @@ DECLARE
         WHEN 'no_such_entry' THEN '{"status": 404, "rule": null, "constraint": null, "subject": null, "detail": "No entry by hand or assignment has the id %1$s; activity_entries(), or everwas entries, lists them."}'
         WHEN 'ambiguous_entry' THEN '{"status": 400, "rule": null, "constraint": null, "subject": null, "detail": "Several entries have that short id; give a whole one: %1$s."}'
         WHEN 'bad_rounding' THEN '{"status": 400, "rule": null, "constraint": null, "subject": null, "detail": "A report can be rounded to between 1 second and 24 hours."}'
-        WHEN 'not_a_table' THEN '{"status": 400, "rule": null, "constraint": null, "subject": null, "detail": "%1$s is not an ordinary, lasting table of yours; track a table that CREATE TABLE made, outside the schema everwas."}'
+        WHEN 'not_a_table' THEN '{"status": 400, "rule": null, "constraint": null, "subject": null, "detail": "%1$s is not an ordinary, lasting table of yours; track a table that CREATE TABLE made, outside the schemas of Everwas."}'
+        WHEN 'table_is_unlogged' THEN '{"status": 400, "rule": null, "constraint": null, "subject": null, "detail": "The table %1$s is unlogged, so a crash would empty it behind its history''s back; run ALTER TABLE %1$s SET LOGGED."}'
+        WHEN 'table_is_partition' THEN '{"status": 400, "rule": null, "constraint": null, "subject": null, "detail": "The table %1$s is a partition; track its partitioned table, which takes in every partition."}'
         WHEN 'table_of_other_owner' THEN '{"status": 400, "rule": null, "constraint": null, "subject": null, "detail": "The table %1$s must belong to the store''s owner; run ALTER TABLE %1$s OWNER TO that role, and grant the rights that others need."}'
-        WHEN 'needs_parallel_writers' THEN '{"status": 400, "rule": null, "constraint": null, "subject": null, "detail": "A tracked table needs parallel writers, because serial ones would take turns and deadlock with its row locks; run SELECT everwas.set_writers(''parallel'') first."}'
-        WHEN 'serial_with_tables' THEN '{"status": 400, "rule": null, "constraint": null, "subject": null, "detail": "The table %1$s is tracked, and needs parallel writers; call untrack_table on it first."}'
-        WHEN 'table_inherits' THEN '{"status": 400, "rule": null, "constraint": null, "subject": null, "detail": "The table %1$s has partitions, is one, or takes part in inheritance, so its triggers would miss rows; detach it, or use NO INHERIT."}'
+        WHEN 'table_inherits' THEN '{"status": 400, "rule": null, "constraint": null, "subject": null, "detail": "The table %1$s takes part in inheritance, so its triggers would miss rows; use NO INHERIT."}'
         WHEN 'table_hides_rows' THEN '{"status": 400, "rule": null, "constraint": null, "subject": null, "detail": "Row-level security is forced on %1$s, so the store could miss rows; run ALTER TABLE %1$s NO FORCE ROW LEVEL SECURITY, or give its owner BYPASSRLS."}'
-        WHEN 'no_primary_key' THEN '{"status": 400, "rule": null, "constraint": null, "subject": null, "detail": "The table %1$s has no primary key, which is what tells its rows apart; add one."}'
+        WHEN 'no_primary_key' THEN '{"status": 400, "rule": null, "constraint": null, "subject": null, "detail": "The table %1$s has nothing that tells its rows apart; add a primary key, or a unique index on NOT NULL columns."}'
         WHEN 'deferrable_key' THEN '{"status": 400, "rule": null, "constraint": null, "subject": null, "detail": "The primary key of %1$s is deferrable or has WITHOUT OVERLAPS; give the table a plain primary key that is NOT DEFERRABLE."}'
-        WHEN 'key_excluded' THEN '{"status": 400, "rule": null, "constraint": null, "subject": null, "detail": "The column %1$s is part of the primary key, and cannot be excluded; take it out of excluded."}'
-        WHEN 'not_a_column' THEN '{"status": 400, "rule": null, "constraint": null, "subject": null, "detail": "The excluded name %1$s is no column of the table; correct it, and mind its case."}'
-        WHEN 'bad_table_name' THEN '{"status": 400, "rule": null, "constraint": null, "subject": null, "detail": "%1$s cannot be a type''s name; pass a resource_name that starts with a letter from a to z, and goes on with those, digits or hyphens."}'
+        WHEN 'key_excluded' THEN '{"status": 400, "rule": null, "constraint": null, "subject": null, "detail": "The column %1$s is part of the key, and cannot be excluded, masked or ignored; take it out of that list."}'
+        WHEN 'not_a_column' THEN '{"status": 400, "rule": null, "constraint": null, "subject": null, "detail": "The name %1$s is no column of the table %2$s; correct it, and mind its case."}'
+        WHEN 'in_two_lists' THEN '{"status": 400, "rule": null, "constraint": null, "subject": null, "detail": "The column %1$s is in two of excluded, masked, ignored and unmasked; leave it in one."}'
+        WHEN 'bad_table_name' THEN '{"status": 400, "rule": null, "constraint": null, "subject": null, "detail": "%1$s cannot be a history''s name; pass a resource_name that starts with a letter from a to z, and goes on with those, digits or hyphens."}'
         WHEN 'name_is_declared' THEN '{"status": 400, "rule": null, "constraint": null, "subject": null, "detail": "A declared type has the name %1$s; pass another resource_name."}'
         WHEN 'name_is_tracked' THEN '{"status": 400, "rule": null, "constraint": null, "subject": null, "detail": "The table %1$s is tracked under that name; pass another resource_name, or call untrack_table on that table."}'
-        WHEN 'tracked_as_other' THEN '{"status": 400, "rule": null, "constraint": null, "subject": null, "detail": "The table is tracked as %1$s already; call untrack_table first to give it another type."}'
-        WHEN 'type_has_indexes' THEN '{"status": 400, "rule": null, "constraint": null, "subject": null, "detail": "The type %1$s has indexes, which a tracked table does not keep up; remove them with drop_index, and index the table."}'
-        WHEN 'type_is_missing' THEN '{"status": 400, "rule": null, "constraint": null, "subject": null, "detail": "The table %1$s has the triggers of a type that this store lacks; call track_table or untrack_table on it."}'
-        WHEN 'other_key' THEN '{"status": 400, "rule": null, "constraint": null, "subject": null, "detail": "The table''s primary key is no longer (%1$s). If its column was renamed, call track_table with renamed; for another key, call untrack_table, and then track_table with a new resource_name."}'
-        WHEN 'excluded_is_missing' THEN '{"status": 400, "rule": null, "constraint": null, "subject": null, "detail": "The excluded column %1$s is missing and an unknown column has appeared, which may be the same one; call track_table with renamed if it is, or else with a new list of excluded columns."}'
-        WHEN 'secret_may_be_renamed' THEN '{"status": 400, "rule": null, "constraint": null, "subject": null, "detail": "An unknown column has appeared, which may be the former column %1$s with values that must not be saved; call track_table with renamed if it is, or else with the list of excluded columns."}'
+        WHEN 'table_was_swapped' THEN '{"status": 409, "rule": null, "constraint": null, "subject": null, "detail": "The table %1$s had this table''s name, and is still tracked; call untrack_table on it to continue its history here, or pass a new resource_name."}'
+        WHEN 'tracked_as_other' THEN '{"status": 400, "rule": null, "constraint": null, "subject": null, "detail": "The table is tracked as %1$s already; call untrack_table first to give it another history."}'
         WHEN 'name_is_retired' THEN '{"status": 409, "rule": null, "constraint": null, "subject": null, "detail": "The column %1$s has the name of a retired field, so it is excluded; to track it, give it another name."}'
-        WHEN 'bad_renamed' THEN '{"status": 400, "rule": null, "constraint": null, "subject": null, "detail": "renamed must be a JSON object that has a column''s earlier name as each key, and its name of today as the value; this does not hold for %1$s."}'
-        WHEN 'renamed_in_a_circle' THEN '{"status": 400, "rule": null, "constraint": null, "subject": null, "detail": "Columns cannot exchange their names in one call; rename them through a spare name, and call track_table after each step."}'
-        WHEN 'row_too_large' THEN '{"status": 413, "rule": null, "constraint": null, "subject": null, "detail": "A row of %1$s is over 10 MiB as JSON text, most of all in %2$s; exclude that column with track_table."}'
-        WHEN 'row_too_deep' THEN '{"status": 400, "rule": null, "constraint": null, "subject": null, "detail": "A row of %1$s nests more than 64 levels deep in %2$s; exclude that column with track_table."}'
-        WHEN 'late_trail' THEN '{"status": 400, "rule": null, "constraint": null, "subject": null, "detail": "The type %1$s exists already, and history is taken only by the call that makes a type; leave it out, or pass a new resource_name."}'
+        WHEN 'bad_renamed' THEN '{"status": 400, "rule": null, "constraint": null, "subject": null, "detail": "renamed must be a JSON object that has a dropped column''s name as each key, and the name of the column that took its place as the value; this does not hold for %1$s."}'
+        WHEN 'late_trail' THEN '{"status": 400, "rule": null, "constraint": null, "subject": null, "detail": "The history %1$s exists already, and a trail is taken only by the call that starts one; leave it out, or pass a new resource_name."}'
         WHEN 'bad_trail' THEN '{"status": 400, "rule": null, "constraint": null, "subject": null, "detail": "The history cannot be used, and nothing was changed: %1$s"}'
+        WHEN 'no_such_schema' THEN '{"status": 400, "rule": null, "constraint": null, "subject": null, "detail": "There is no schema %1$s; correct its name, and mind its case."}'
+        WHEN 'not_in_schema' THEN '{"status": 400, "rule": null, "constraint": null, "subject": null, "detail": "except_tables names %1$s, which is no table of that schema; correct it, and mind its case."}'
         WHEN 'not_tracked' THEN '{"status": 400, "rule": null, "constraint": null, "subject": null, "detail": "%1$s is not a tracked table; call track_table on it first."}'
+        WHEN 'no_such_history' THEN '{"status": 404, "rule": null, "constraint": null, "subject": null, "detail": "No tracked table has the name %1$s; list_tables shows those that there are."}'
         WHEN 'bad_row_key' THEN '{"status": 400, "rule": null, "constraint": null, "subject": null, "detail": "The key must be the primary key''s value, or an object that has its columns: %1$s."}'
+        WHEN 'bad_transaction_id' THEN '{"status": 400, "rule": null, "constraint": null, "subject": null, "detail": "transaction_id is none that table_changes has given; copy it whole."}'
         WHEN 'key_is_kept' THEN '{"status": 400, "rule": null, "constraint": null, "subject": null, "detail": "The column %1$s is part of the primary key, which cannot be redacted or retired; delete the row, and then its entity."}'
-        WHEN 'name_is_shared' THEN '{"status": 409, "rule": null, "constraint": null, "subject": null, "detail": "Two columns have had the name %1$s, and retiring it would take both; call untrack_table, retire the names that should go, and call track_table again."}'
         WHEN 'column_remains' THEN '{"status": 409, "rule": null, "constraint": null, "subject": null, "detail": "The table %1$s still has the values of %2$s, which are now left out of its history; drop or clear them there."}'
         WHEN 'row_was_skipped' THEN '{"status": 409, "rule": null, "constraint": null, "subject": null, "detail": "A statement on %1$s did not reach every row, so nothing was changed; a trigger skipped a row, or the table was written with its triggers off, which track_table mends."}'
+        WHEN 'serial_with_tables' THEN '{"status": 400, "rule": null, "constraint": null, "subject": null, "detail": "The table %1$s is tracked, and needs parallel writers; call untrack_table on it first."}'
+        WHEN 'name_is_shared' THEN '{"status": 409, "rule": null, "constraint": null, "subject": null, "detail": "Two columns have had the name %1$s, and retiring it would take both; call untrack_table, retire the names that should go, and call track_table again."}'
         WHEN 'row_would_be_lost' THEN '{"status": 409, "rule": null, "constraint": null, "subject": null, "detail": "Deleting one row would also delete a row of %1$s that must stay, so nothing was changed; make that row refer to another, or delete it first."}'
         WHEN 'totals_may_differ' THEN '{"status": 409, "rule": null, "constraint": null, "subject": null, "detail": "A trigger changed rows of %1$s while they were reverted, and that stands because other rows are left; check the values that it keeps."}'
         WHEN 'key_has_followers' THEN '{"status": 409, "rule": null, "constraint": null, "subject": null, "detail": "Taking back a change of a primary key deletes the row, which would cascade to the untracked table %1$s, so nothing was changed; change the key back with UPDATE, and undo again."}'
@@ -761,6 +836,36 @@ LANGUAGE sql STABLE AS $body$
 SELECT length - date_trunc('day', length) + extract(day FROM length)::integer * interval '24 hours'
 $body$;
 
+-- ==== internal/gate/arguments
+-- Checks of the arguments that routines of the store and of tables share.
+
+CREATE OR REPLACE FUNCTION everwas_internal.check_page_size(
+    page_size integer
+) RETURNS void
+LANGUAGE plpgsql STABLE SECURITY INVOKER
+AS $body$
+#variable_conflict use_variable
+BEGIN
+    IF page_size NOT BETWEEN 1 AND 1000 THEN
+        PERFORM raise_problem(problem('bad_page_size', NULL::text));
+    END IF;
+END
+$body$;
+
+CREATE OR REPLACE FUNCTION everwas_internal.require_batch_size(
+    batch_size integer
+) RETURNS integer
+LANGUAGE plpgsql STABLE SECURITY INVOKER
+AS $body$
+#variable_conflict use_variable
+BEGIN
+    IF batch_size < 1 THEN
+        PERFORM raise_problem(problem('not_positive', 'batch_size'::text));
+    END IF;
+    RETURN coalesce(batch_size, 1000);
+END
+$body$;
+
 -- ==== internal/gate/gate
 -- Who may come in, and when: the checks at the start of a public routine.
 
@@ -774,7 +879,7 @@ LANGUAGE plpgsql VOLATILE SECURITY INVOKER
 AS $body$
 #variable_conflict use_variable
 BEGIN
-    IF NOT (SELECT s.step = 3 AND (s.applied_at IS NOT NULL OR is_remedy)
+    IF NOT (SELECT s.step = 4 AND (s.applied_at IS NOT NULL OR is_remedy)
             FROM everwas.format_steps s ORDER BY s.step DESC LIMIT 1) THEN
         PERFORM raise_problem(problem('upgrading', NULL::text));
     END IF;
@@ -843,13 +948,15 @@ DECLARE
         WHEN row_security_active('everwas.last_jobs'::regclass) THEN 'last_jobs'
         WHEN row_security_active('everwas.archived_versions'::regclass) THEN 'archived_versions'
         WHEN row_security_active('everwas.closed_versions'::regclass) THEN 'closed_versions'
-        WHEN row_security_active('everwas.table_types'::regclass) THEN 'table_types'
-        WHEN row_security_active('everwas.row_keys'::regclass) THEN 'row_keys'
         WHEN row_security_active('everwas.summaries'::regclass) THEN 'summaries'
         WHEN row_security_active('everwas.summary_totals'::regclass) THEN 'summary_totals'
         WHEN row_security_active('everwas.summary_sources'::regclass) THEN 'summary_sources'
         WHEN row_security_active('everwas.outdated_summaries'::regclass) THEN 'outdated_summaries'
         WHEN row_security_active('everwas.notes'::regclass) THEN 'notes'
+        WHEN row_security_active('everwas.table_histories'::regclass) THEN 'table_histories'
+        WHEN row_security_active('everwas.table_log'::regclass) THEN 'table_log'
+        WHEN row_security_active('everwas.table_notes'::regclass) THEN 'table_notes'
+        WHEN row_security_active('everwas.kept_rows'::regclass) THEN 'kept_rows'
     END;
 BEGIN
     IF v_table IS NOT NULL THEN
@@ -885,13 +992,15 @@ BEGIN
         OR row_security_active('everwas.last_jobs'::regclass)
         OR row_security_active('everwas.archived_versions'::regclass)
         OR row_security_active('everwas.closed_versions'::regclass)
-        OR row_security_active('everwas.table_types'::regclass)
-        OR row_security_active('everwas.row_keys'::regclass)
         OR row_security_active('everwas.summaries'::regclass)
         OR row_security_active('everwas.summary_totals'::regclass)
         OR row_security_active('everwas.summary_sources'::regclass)
         OR row_security_active('everwas.outdated_summaries'::regclass)
-        OR row_security_active('everwas.notes'::regclass);
+        OR row_security_active('everwas.notes'::regclass)
+        OR row_security_active('everwas.table_histories'::regclass)
+        OR row_security_active('everwas.table_log'::regclass)
+        OR row_security_active('everwas.table_notes'::regclass)
+        OR row_security_active('everwas.kept_rows'::regclass);
 END
 $body$;
 
@@ -1057,33 +1166,6 @@ BEGIN
     IF from_at >= to_at THEN
         PERFORM raise_problem(problem('empty_range', NULL::text));
     END IF;
-END
-$body$;
-
-CREATE OR REPLACE FUNCTION everwas_internal.check_page_size(
-    page_size integer
-) RETURNS void
-LANGUAGE plpgsql STABLE SECURITY INVOKER
-AS $body$
-#variable_conflict use_variable
-BEGIN
-    IF page_size NOT BETWEEN 1 AND 1000 THEN
-        PERFORM raise_problem(problem('bad_page_size', NULL::text));
-    END IF;
-END
-$body$;
-
-CREATE OR REPLACE FUNCTION everwas_internal.require_batch_size(
-    batch_size integer
-) RETURNS integer
-LANGUAGE plpgsql STABLE SECURITY INVOKER
-AS $body$
-#variable_conflict use_variable
-BEGIN
-    IF batch_size < 1 THEN
-        PERFORM raise_problem(problem('not_positive', 'batch_size'::text));
-    END IF;
-    RETURN coalesce(batch_size, 1000);
 END
 $body$;
 
@@ -1585,81 +1667,6 @@ SELECT r.version_id
 FROM everwas.versions v,
      LATERAL (SELECT r.version_id FROM everwas.restraints r WHERE r.target_version_id = v.version_id OFFSET 0) r
 WHERE v.entity_id = id OFFSET 0
-$body$;
-
--- ==== store/lookups/tables
--- Which tables are tracked, and what their columns are called in the store.
-
--- A table's triggers are the only record of its type, because they alone follow a rename, a dump and DROP TABLE.
-CREATE FUNCTION everwas_internal.tracked_tables() RETURNS TABLE (tracked regclass, resource_name text)
-LANGUAGE sql STABLE AS $body$
-SELECT DISTINCT t.tgrelid, split_part(encode(t.tgargs, 'escape'), chr(92), 1) COLLATE "default"
-FROM pg_depend d JOIN pg_trigger t ON t.oid = d.objid
-WHERE d.refclassid = 'pg_proc'::regclass AND d.refobjid = 'everwas.track_rows()'::regprocedure
-  AND d.classid = 'pg_trigger'::regclass
-$body$;
-
-CREATE FUNCTION everwas_internal.table_type(
-    id uuid
-) RETURNS SETOF everwas.table_types
-LANGUAGE sql STABLE AS $body$
-SELECT * FROM everwas.table_types t WHERE t.schema_id = id OFFSET 0
-$body$;
-
--- The table that a type tracks now, if any.
-CREATE OR REPLACE FUNCTION everwas_internal.table_of(
-    schema_id uuid
-) RETURNS regclass
-LANGUAGE plpgsql STABLE STRICT SECURITY INVOKER
-AS $body$
-#variable_conflict use_variable
-BEGIN
-    IF NOT EXISTS (SELECT FROM table_type(schema_id)) THEN
-        RETURN NULL;
-    END IF;
-    RETURN (SELECT min(t.tracked) FROM entity_by_id(schema_id) e JOIN tracked_tables() t USING (resource_name));
-END
-$body$;
-
--- No field may be named id, so that column is the field _id. A column _id is then __id, and so on.
-CREATE FUNCTION everwas_internal.field_of(
-    column_name text
-) RETURNS text
-LANGUAGE sql STABLE AS $body$
-SELECT CASE WHEN ltrim(column_name, '_') = 'id' THEN '_' || column_name ELSE column_name END
-$body$;
-
-CREATE FUNCTION everwas_internal.column_of(
-    field text
-) RETURNS text
-LANGUAGE sql STABLE AS $body$
-SELECT CASE WHEN ltrim(field, '_') = 'id' AND field <> 'id' THEN substr(field, 2) ELSE field END
-$body$;
-
--- The fields of a Schema version that have another name today, with that name. NULL if there are none.
-CREATE FUNCTION everwas_internal.renames_of(
-    schema_version_id uuid
-) RETURNS SETOF jsonb
-LANGUAGE sql STABLE AS $body$
-SELECT t.renamed -> s.ordinal::text FROM version_by_id(schema_version_id) s, table_type(s.entity_id) t
-$body$;
-
--- An object of such fields, under their names of today. A renamed field displaces one that had its new name before.
-CREATE OR REPLACE FUNCTION everwas_internal.in_todays_names(
-    fields jsonb,
-    renames jsonb
-) RETURNS jsonb
-LANGUAGE plpgsql STABLE SECURITY INVOKER
-AS $body$
-#variable_conflict use_variable
-BEGIN
-    IF renames IS NULL THEN
-        RETURN fields;
-    END IF;
-    RETURN (SELECT fields - array_agg(r.key) - array_agg(r.value)
-                   || coalesce(jsonb_object_agg(r.value, fields -> r.key) FILTER (WHERE fields ? r.key), '{}')
-            FROM jsonb_each_text(renames) r);
-END
 $body$;
 
 -- ==== store/rules/row_types
@@ -3029,25 +3036,6 @@ BEGIN
 END
 $body$;
 
--- Content without the member that the names lead to. In an array, * stands for every element.
-CREATE OR REPLACE FUNCTION everwas_internal.without_field(
-    value jsonb,
-    names text[]
-) RETURNS jsonb
-LANGUAGE plpgsql STABLE STRICT SECURITY INVOKER
-AS $body$
-#variable_conflict use_variable
-BEGIN
-    IF jsonb_typeof(value) = 'object' AND value ? names[1] THEN
-        RETURN CASE cardinality(names) WHEN 1 THEN value - names[1]
-               ELSE jsonb_set(value, names[:1], without_field(value -> names[1], names[2:])) END;
-    ELSIF jsonb_typeof(value) = 'array' AND names[1] = '*' AND cardinality(names) > 1 THEN
-        RETURN to_jsonb(ARRAY(SELECT without_field(e.element, names[2:]) FROM jsonb_array_elements(value) e (element)));
-    END IF;
-    RETURN value;
-END
-$body$;
-
 -- A Schema version's content without the definition of the field that the names lead to. Elements that differed
 -- only in that field become equal, so the arrays above it lose uniqueItems.
 CREATE OR REPLACE FUNCTION everwas_internal.without_definition(
@@ -3449,41 +3437,6 @@ BEGIN
 END
 $body$;
 
--- ==== store/rules/tracked
--- The rule that only its table changes a tracked type.
-
-CREATE OR REPLACE FUNCTION everwas_internal.check_untracked(
-    items item[],
-    placements placement[]
-) RETURNS item_fault[]
-LANGUAGE plpgsql STABLE SECURITY INVOKER
-AS $body$
-#variable_conflict use_variable
-BEGIN
-    RETURN ARRAY(
-        SELECT ROW(unnest(g.item_nos), 'table_owns', NULL, t.resource_name::text)::item_fault
-        FROM (SELECT coalesce(i.schema_version_id, i.previous_version_id) AS id, array_agg(i.item_no) AS item_nos
-              FROM unnest(items) i
-              WHERE i.category IN ('business', 'entity_schema') AND NOT (placements[i.item_no]).is_retry
-              GROUP BY 1 OFFSET 0) g,
-             version_by_id(g.id) s, entity_by_id(s.entity_id) t
-        WHERE table_of(t.entity_id) IS NOT NULL);
-END
-$body$;
-
-CREATE OR REPLACE FUNCTION everwas_internal.require_untracked(
-    schema_id uuid
-) RETURNS void
-LANGUAGE plpgsql STABLE SECURITY INVOKER
-AS $body$
-#variable_conflict use_variable
-BEGIN
-    IF table_of(schema_id) IS NOT NULL THEN
-        PERFORM raise_problem(problem('table_owns', (require_entity(schema_id)).resource_name::text));
-    END IF;
-END
-$body$;
-
 -- ==== store/locks/archiving
 -- Keeping a writer who archives an entity apart from one who restrains it.
 
@@ -3535,29 +3488,6 @@ $body$;
 -- ==== store/locks/calls
 -- The calls that changed something: their seqs, their time, who made them and why.
 
-CREATE OR REPLACE FUNCTION everwas_internal.read_context(
-    setting text
-) RETURNS jsonb
-LANGUAGE plpgsql STABLE STRICT SECURITY INVOKER
-AS $body$
-#variable_conflict use_variable
-DECLARE
-    v_context jsonb;
-BEGIN
-    BEGIN
-        v_context := CASE WHEN octet_length(setting) <= 4096 THEN setting END::jsonb;
-    EXCEPTION WHEN data_exception OR program_limit_exceeded THEN
-        NULL;
-    END;
-    -- Spaces can double its length when it is read back, but only a number such as 1e99999 does more.
-    IF jsonb_typeof(v_context) IS DISTINCT FROM 'object'
-        OR octet_length(v_context::text) > 2 * 4096 THEN
-        PERFORM raise_problem(problem('bad_context', NULL::text));
-    END IF;
-    RETURN v_context;
-END
-$body$;
-
 -- Numbers a call that writes `most` rows, or fewer, records who made it and why, and wakes the feed's readers when
 -- it commits. Its rows may use the seqs from base_seq + 1 to base_seq + most. A parallel writer cannot know its place
 -- in the feed yet, so it gets a block of negative numbers, which finish_call places.
@@ -3582,8 +3512,7 @@ BEGIN
         SELECT l.seq, l.recorded_at INTO base_seq, recorded_at FROM latest_change(recorded_at) l;
     END IF;
     INSERT INTO everwas.calls (first_seq, last_seq, saved_by, context)
-    VALUES (base_seq + 1, base_seq + most, caller_role(),
-            read_context(nullif(current_setting('everwas.context', true), '')));
+    VALUES (base_seq + 1, base_seq + most, caller_role(), current_context());
     IF wake_followers() IS NULL THEN END IF;
 END
 $body$;
@@ -4551,139 +4480,6 @@ BEGIN
 END
 $body$;
 
--- ==== store/locks/tables
--- What a tracked table's writer needs beside the table's own row locks, which already give each key one writer.
-
-CREATE OR REPLACE FUNCTION everwas_internal.require_parallel_writers() RETURNS void
-LANGUAGE plpgsql VOLATILE SECURITY INVOKER
-AS $body$
-#variable_conflict use_variable
-BEGIN
-    IF (current_setting('everwas.turn', true) IN ('shared', 'whole')) IS NOT TRUE THEN
-        PERFORM raise_problem(problem('needs_parallel_writers', NULL::text));
-    END IF;
-END
-$body$;
-
--- Fails if the snapshot misses a change of one of these entities. A table notices none for a key that was deleted.
-CREATE OR REPLACE FUNCTION everwas_internal.require_fresh_entities(
-    entity_ids uuid[]
-) RETURNS void
-LANGUAGE plpgsql VOLATILE STRICT SECURITY INVOKER
-AS $body$
-#variable_conflict use_variable
-BEGIN
-    IF current_setting('transaction_isolation') IN ('repeatable read', 'serializable') THEN
-        PERFORM FROM everwas.entities e WHERE e.entity_id = ANY (entity_ids) FOR NO KEY UPDATE;
-    END IF;
-END
-$body$;
-
--- For a job that makes statements from these tables' columns, which then stay as they are, as does their tracking. It
--- is called as lock_found is.
-CREATE OR REPLACE FUNCTION everwas_internal.lock_tables(
-    found_tables regclass[],
-    locked_tables regclass[]
-) RETURNS regclass[]
-LANGUAGE plpgsql VOLATILE SECURITY INVOKER
-AS $body$
-#variable_conflict use_variable
-DECLARE
-    v_table regclass;
-    v_more regclass[];
-BEGIN
-    FOR v_table IN SELECT unnest(found_tables) EXCEPT SELECT unnest(locked_tables || NULL::regclass) ORDER BY 1 LOOP
-        EXECUTE format('LOCK TABLE ONLY %s IN ROW EXCLUSIVE MODE', v_table);
-        PERFORM require_fresh_catalog(v_table);
-        v_more := v_more || v_table;
-    END LOOP;
-    RETURN v_more;
-END
-$body$;
-
--- Keeps these rows' entities as they are, for a job that has found them right and runs no statement on them.
-CREATE OR REPLACE FUNCTION everwas_internal.hold_rows(
-    entity_ids uuid[]
-) RETURNS void
-LANGUAGE plpgsql VOLATILE SECURITY INVOKER
-AS $body$
-#variable_conflict use_variable
-BEGIN
-    PERFORM FROM everwas.entities e WHERE e.entity_id = ANY (entity_ids) ORDER BY e.entity_id FOR SHARE;
-END
-$body$;
-
--- Before a table's rows, or a column that was left out, are first saved. Their writers so far have left no trace in the
--- store, so any commit that the snapshot misses may be one of theirs.
-CREATE OR REPLACE FUNCTION everwas_internal.require_no_missed_commit(
-    tracked regclass
-) RETURNS void
-LANGUAGE plpgsql VOLATILE SECURITY INVOKER
-AS $body$
-#variable_conflict use_variable
-DECLARE
-    v_snapshot constant pg_snapshot := pg_current_snapshot();
-    v_id xid8 := pg_snapshot_xmax(v_snapshot);
-    v_has_missed boolean;
-BEGIN
-    -- No one else can have written a table that this transaction made.
-    IF NOT current_setting('transaction_isolation') IN ('repeatable read', 'serializable') OR (
-        SELECT status_of(a.xmin) = 'in progress' FROM pg_attribute a WHERE a.attrelid = tracked AND a.attname = 'ctid')
-    THEN
-        RETURN;
-    END IF;
-    v_has_missed := EXISTS (SELECT FROM pg_snapshot_xip(v_snapshot) x WHERE pg_xact_status(x) = 'committed');
-    BEGIN
-        WHILE NOT v_has_missed LOOP
-            v_has_missed := pg_xact_status(v_id) = 'committed';
-            v_id := (v_id::text::bigint + 1)::text;
-        END LOOP;
-    EXCEPTION WHEN invalid_parameter_value THEN
-        -- That id has not been given out yet.
-        RETURN;
-    END;
-    RAISE serialization_failure USING MESSAGE = format('could not serialize access to the rows of %s', tracked),
-        HINT = 'Another transaction has committed since this one began. Call track_table under READ COMMITTED.';
-END
-$body$;
-
--- Fails if the snapshot misses a change of the table's definition. PostgreSQL writes the table as it is now, but a
--- query of the catalog shows it as it was.
-CREATE OR REPLACE FUNCTION everwas_internal.require_fresh_catalog(
-    tracked regclass
-) RETURNS void
-LANGUAGE plpgsql VOLATILE SECURITY INVOKER
-AS $body$
-#variable_conflict use_variable
-BEGIN
-    IF current_setting('transaction_isolation') IN ('repeatable read', 'serializable') AND EXISTS (
-        SELECT FROM (
-            SELECT c.xmax FROM pg_class c WHERE c.oid = tracked UNION ALL
-            SELECT c.xmax FROM pg_attribute c WHERE c.attrelid = tracked UNION ALL
-            SELECT c.xmax FROM pg_index c WHERE c.indrelid = tracked UNION ALL
-            SELECT c.xmax FROM pg_trigger c WHERE c.tgrelid = tracked
-        ) r WHERE status_of(r.xmax) = 'committed'
-    ) THEN
-        RAISE serialization_failure USING MESSAGE = 'could not serialize access due to another writer of the store';
-    END IF;
-END
-$body$;
-
--- pg_xact_status for a row's xmin or xmax, which lacks the epoch.
-CREATE OR REPLACE FUNCTION everwas_internal.status_of(
-    id xid
-) RETURNS text
-LANGUAGE plpgsql VOLATILE SECURITY INVOKER
-AS $body$
-#variable_conflict use_variable
-DECLARE
-    v_own constant xid8 := pg_current_xact_id();
-    v_id constant bigint := v_own::text::bigint + age(v_own::xid) - age(id);
-BEGIN
-    RETURN CASE WHEN id <> '0' AND v_id > 0 THEN pg_xact_status(v_id::text::xid8) END;
-END
-$body$;
-
 -- ==== store/locks/turns
 -- Whose turn it is. A writer has the whole store, or in parallel mode may share it with others.
 
@@ -5027,6 +4823,1766 @@ BEGIN
     ON CONFLICT ON CONSTRAINT pk_notes DO UPDATE SET members = n.members || excluded.members;
     IF set_config('everwas.writing', '', true) IS NULL THEN END IF;
 END
+$body$;
+
+-- ==== tables/log/ids
+-- The ids of rows and of their versions, and the log's clock.
+--
+-- A row's id is made from its table's number and its key, so a writer looks nothing up.
+
+CREATE FUNCTION everwas_internal.hex_of(
+    number bigint
+) RETURNS text
+LANGUAGE sql IMMUTABLE AS $body$
+SELECT encode(int8send(number), 'hex')
+$body$;
+
+CREATE FUNCTION everwas_internal.number_in(
+    id uuid,
+    half integer
+) RETURNS bigint
+LANGUAGE sql IMMUTABLE AS $body$
+SELECT ('x' || encode(substr(uuid_send(id), half * 8 + 1, 8), 'hex'))::bit(64)::bigint
+$body$;
+
+CREATE FUNCTION everwas_internal.table_no_of(
+    id uuid
+) RETURNS integer
+LANGUAGE sql IMMUTABLE AS $body$
+SELECT ((number_in(id, 0) >> 32) & 2147483647)::integer
+$body$;
+
+CREATE FUNCTION everwas_internal.table_id(
+    table_no integer,
+    kind integer
+) RETURNS uuid
+LANGUAGE sql STABLE AS $body$
+SELECT (hex_of(table_no::bigint << 32) || hex_of(kind))::uuid
+$body$;
+
+CREATE FUNCTION everwas_internal.last_row_id(
+    table_no integer
+) RETURNS uuid
+LANGUAGE sql STABLE AS $body$
+SELECT (hex_of(table_no::bigint << 32 | 4294967295) || hex_of(-1))::uuid
+$body$;
+
+-- An integer key stays as it is, so that neighbours stay together in the index.
+CREATE FUNCTION everwas_internal.counted_id(
+    table_no integer,
+    key bigint
+) RETURNS uuid
+LANGUAGE sql STABLE AS $body$
+SELECT (hex_of(table_no::bigint << 32 | 32768) || hex_of(key # (-9223372036854775807 - 1)))::uuid
+$body$;
+
+CREATE FUNCTION everwas_internal.hashed_id(
+    table_no integer,
+    key jsonb
+) RETURNS uuid
+LANGUAGE sql STABLE AS $body$
+SELECT (left(hex_of(table_no::bigint << 32), 8) || 'f' || overlay(overlay(
+    left(encode(sha256(convert_to(key::text, 'UTF8')), 'hex'), 23) PLACING '8' FROM 4) PLACING '8' FROM 8))::uuid
+$body$;
+
+-- `key` has the key's values by column number. Only the column counted_no can be in an id as it is.
+CREATE OR REPLACE FUNCTION everwas_internal.row_id_of(
+    table_no integer,
+    counted_no integer,
+    key jsonb
+) RETURNS uuid
+LANGUAGE plpgsql STABLE SECURITY INVOKER
+AS $body$
+#variable_conflict use_variable
+DECLARE
+    v_value constant jsonb := key -> counted_no::text;
+BEGIN
+    IF jsonb_typeof(v_value) = 'number' AND key - counted_no::text = '{}' THEN
+        IF scale(v_value::numeric) = 0 AND v_value::numeric BETWEEN (-9223372036854775807 - 1) AND 9223372036854775807 THEN
+            RETURN counted_id(table_no, v_value::bigint);
+        END IF;
+    END IF;
+    RETURN hashed_id(table_no, key);
+END
+$body$;
+
+CREATE FUNCTION everwas_internal.key_of(
+    row_id uuid,
+    stored jsonb,
+    counted_no integer
+) RETURNS jsonb
+LANGUAGE sql STABLE AS $body$
+SELECT coalesce(stored, CASE WHEN number_in(row_id, 0) & 4294967295 = 32768
+                             THEN jsonb_build_object(counted_no, number_in(row_id, 1) # (-9223372036854775807 - 1)) END)
+$body$;
+
+-- A version's id has its table, the end of its transaction's number and its tick, and nothing of the key.
+CREATE FUNCTION everwas_internal.version_id_of(
+    row_id uuid,
+    xid bigint,
+    tick bigint
+) RETURNS uuid
+LANGUAGE sql STABLE AS $body$
+SELECT (hex_of((-9223372036854775807 - 1) | (table_no_of(row_id)::bigint << 32) | ((xid & 268431360) << 4) | 32768 | (xid & 4095))
+        || hex_of(tick # (-9223372036854775807 - 1)))::uuid
+$body$;
+
+CREATE FUNCTION everwas_internal.is_version_id(
+    id uuid
+) RETURNS boolean
+LANGUAGE sql STABLE AS $body$
+SELECT number_in(id, 0) < 0
+$body$;
+
+CREATE FUNCTION everwas_internal.tick_in(
+    version_id uuid
+) RETURNS bigint
+LANGUAGE sql STABLE AS $body$
+SELECT number_in(version_id, 1) # (-9223372036854775807 - 1)
+$body$;
+
+CREATE FUNCTION everwas_internal.tick_of(
+    moment timestamptz
+) RETURNS bigint
+LANGUAGE sql STABLE AS $body$
+SELECT least(greatest(extract(epoch FROM moment) * 1000000, -4611686018427387904), 4611686018427387904)::bigint
+$body$;
+
+-- In two parts, since a double holds no more than 285 years of microseconds.
+CREATE FUNCTION everwas_internal.time_of(
+    tick bigint
+) RETURNS timestamptz
+LANGUAGE sql STABLE AS $body$
+SELECT to_timestamp(tick / 1000000) + tick % 1000000 * interval '1 us'
+$body$;
+
+-- The clock's microsecond. If the clock has been set back, the ticks count on until it has caught up.
+CREATE FUNCTION everwas_internal.next_tick() RETURNS bigint
+LANGUAGE sql VOLATILE AS $body$
+SELECT CASE WHEN nextval('everwas.table_clock') < (date_part('epoch', clock_timestamp()) * 1000000)::bigint
+            THEN setval('everwas.table_clock', (date_part('epoch', clock_timestamp()) * 1000000)::bigint)
+            ELSE currval('everwas.table_clock') END
+$body$;
+
+-- After a statement has numbered its entries on from one tick.
+CREATE OR REPLACE FUNCTION everwas_internal.pass_tick(
+    tick bigint
+) RETURNS void
+LANGUAGE plpgsql VOLATILE SECURITY INVOKER
+AS $body$
+#variable_conflict use_variable
+BEGIN
+    IF next_tick() < tick THEN
+        PERFORM setval('everwas.table_clock', tick);
+    END IF;
+END
+$body$;
+
+CREATE FUNCTION everwas_internal.transaction_id_of(
+    xid bigint,
+    began timestamptz
+) RETURNS text
+LANGUAGE sql STABLE AS $body$
+SELECT to_hex(tick_of(began)) || '-' || to_hex(xid)
+$body$;
+
+CREATE OR REPLACE FUNCTION everwas_internal.read_transaction_id(
+    transaction_id text,
+    OUT xid bigint,
+    OUT began timestamptz
+) RETURNS record
+LANGUAGE plpgsql STABLE STRICT SECURITY INVOKER
+AS $body$
+#variable_conflict use_variable
+BEGIN
+    IF transaction_id COLLATE "C" ~ '^[0-9a-f]{1,16}-[0-9a-f]{1,16}$' THEN
+        xid := ('x' || lpad(split_part(transaction_id, '-', 2), 16, '0'))::bit(64)::bigint;
+        began := time_of(('x' || lpad(split_part(transaction_id, '-', 1), 16, '0'))::bit(64)::bigint);
+        RETURN;
+    END IF;
+    RAISE data_exception;
+EXCEPTION WHEN data_exception THEN
+    PERFORM raise_problem(problem('bad_transaction_id', NULL::text));
+END
+$body$;
+
+-- ==== tables/log/removing
+-- What every removal from the log needs.
+
+-- Holds rows' entries still. Pruning moves values from one to another, so a job reads them only after this.
+CREATE OR REPLACE FUNCTION everwas_internal.lock_entries(
+    row_ids uuid[]
+) RETURNS void
+LANGUAGE plpgsql VOLATILE SECURITY INVOKER
+AS $body$
+#variable_conflict use_variable
+BEGIN
+    PERFORM FROM everwas.table_log e WHERE e.row_id = ANY (row_ids) ORDER BY e.row_id, e.tick FOR UPDATE;
+END
+$body$;
+
+CREATE OR REPLACE FUNCTION everwas_internal.lock_entries_at_once(
+    row_ids uuid[]
+) RETURNS void
+LANGUAGE plpgsql VOLATILE SECURITY INVOKER
+AS $body$
+#variable_conflict use_variable
+BEGIN
+    PERFORM FROM everwas.table_log e WHERE e.row_id = ANY (row_ids) ORDER BY e.row_id, e.tick FOR UPDATE NOWAIT;
+END
+$body$;
+
+-- For a batch, which must never be what deadlocks an application. Returns false after a pause if a row is busy.
+CREATE OR REPLACE FUNCTION everwas_internal.try_lock_entries(
+    row_ids uuid[]
+) RETURNS boolean
+LANGUAGE plpgsql VOLATILE SECURITY INVOKER
+AS $body$
+#variable_conflict use_variable
+BEGIN
+    PERFORM lock_entries_at_once(row_ids);
+    RETURN true;
+EXCEPTION WHEN lock_not_available THEN
+    PERFORM pg_sleep(0.05);
+    RETURN false;
+END
+$body$;
+
+-- Removes entries. One that holds the time of others leaves a stub, which says nothing else.
+CREATE OR REPLACE FUNCTION everwas_internal.remove_entries(
+    places tid[]
+) RETURNS void
+LANGUAGE plpgsql VOLATILE SECURITY INVOKER
+AS $body$
+#variable_conflict use_variable
+BEGIN
+    IF set_config('everwas.writing', 'on', true) IS NULL THEN END IF;
+    UPDATE everwas.table_log e
+    SET row_id = table_id(table_no_of(e.row_id), 2), operation = 's', saved_by = NULL,
+        context = NULL, key = NULL, before = NULL, after = NULL, seen = NULL
+    WHERE e.ctid = ANY (places) AND e.tick = (SELECT z.tick FROM everwas.table_log z WHERE z.xid = e.xid AND z.began = e.began
+                                              ORDER BY z.tick DESC LIMIT 1)
+      AND e.tick > (SELECT f.tick FROM everwas.table_log f WHERE f.xid = e.xid AND f.began = e.began
+                    ORDER BY f.tick LIMIT 1);
+    DELETE FROM everwas.table_log e WHERE e.ctid = ANY (places);
+    IF set_config('everwas.writing', '', true) IS NULL THEN END IF;
+END
+$body$;
+
+-- Says who removed something, and when. `details` must have none of what was removed.
+CREATE OR REPLACE FUNCTION everwas_internal.leave_trace(
+    row_id uuid,
+    operation "char",
+    key jsonb,
+    details jsonb
+) RETURNS void
+LANGUAGE plpgsql VOLATILE SECURITY INVOKER
+AS $body$
+#variable_conflict use_variable
+DECLARE
+    v_xid constant bigint := pg_current_xact_id()::text::bigint;
+    v_tick constant bigint := next_tick();
+BEGIN
+    INSERT INTO everwas.table_log (row_id, tick, beat, xid, began, operation, saved_by, context, key, before, after, seen)
+    VALUES (row_id, v_tick, (v_tick) >> 16, v_xid, now(), operation, caller_role(),
+            current_context(), key, NULL, NULL, details);
+END
+$body$;
+
+-- ==== tables/log/states
+-- What a row was, by the log. Its content has a value for each column's number.
+
+CREATE AGGREGATE merged (jsonb) (SFUNC = jsonb_concat, STYPE = jsonb);
+
+-- The last entry of a row, or of a table's truncations, that was recorded by then.
+CREATE FUNCTION everwas_internal.last_entry(
+    id uuid,
+    moment timestamptz,
+    last_tick bigint
+) RETURNS SETOF everwas.table_log
+LANGUAGE sql STABLE AS $body$
+SELECT * FROM everwas.table_log e
+WHERE e.row_id = id AND e.tick <= last_tick AND e.operation <> 'r'
+  AND (moment IS NULL OR CASE WHEN e.is_dated THEN e.began WHEN (e.xid = (SELECT pg_current_xact_id_if_assigned()::text::bigint) AND e.began = now()) IS TRUE THEN time_of(e.tick)
+              ELSE time_of((SELECT z.tick FROM everwas.table_log z WHERE z.xid = e.xid AND z.began = e.began
+          ORDER BY z.tick DESC LIMIT 1)) END <= moment)
+ORDER BY e.tick DESC LIMIT 1
+$body$;
+
+-- Entries up to this tick are of rows that a truncation has ended.
+CREATE OR REPLACE FUNCTION everwas_internal.truncated_at(
+    table_no integer,
+    moment timestamptz,
+    last_tick bigint
+) RETURNS bigint
+LANGUAGE plpgsql STABLE SECURITY INVOKER
+AS $body$
+#variable_conflict use_variable
+BEGIN
+    RETURN coalesce((SELECT e.tick FROM last_entry(table_id(table_no, 1), moment, last_tick) e),
+                    -4611686018427387904);
+END
+$body$;
+
+-- A row's content after its last entry by then, if that leaves it in the table. It is not whole if the history began
+-- with an update, before catching up had reached the row.
+CREATE FUNCTION everwas_internal.live_content(
+    id uuid,
+    moment timestamptz,
+    last_tick bigint,
+    truncated bigint
+) RETURNS TABLE (tick bigint, key jsonb, content jsonb, is_whole boolean)
+LANGUAGE sql STABLE AS $body$
+SELECT e.tick, e.key, coalesce(f.content, e.seen, e.after), e.operation <> <built-in method update of dict object at 0x7f793da78240> OR f.is_whole
+FROM last_entry(id, moment, last_tick) e, LATERAL (
+    SELECT merged(coalesce(l.after, '{}') || coalesce(l.seen, '{}')) AS content,
+           bool_or(l.operation <> <built-in method update of dict object at 0x7f793da78240>) AS is_whole
+    FROM (SELECT * FROM everwas.table_log l
+          WHERE e.operation = <built-in method update of dict object at 0x7f793da78240> AND l.row_id = id AND l.operation IN ('i', 'u', 'w', 'f', 'b')
+            AND l.tick BETWEEN coalesce((
+                SELECT w.tick FROM everwas.table_log w
+                WHERE w.row_id = id AND w.tick < e.tick AND w.operation NOT IN ('u', 'r')
+                ORDER BY w.tick DESC LIMIT 1), truncated) AND e.tick
+          ORDER BY l.tick OFFSET 0) l) f
+WHERE e.operation IN ('i', 'u', 'w', 'f', 'b') AND e.tick > truncated
+OFFSET 0
+$body$;
+
+-- The id of every row that a table's history has.
+CREATE FUNCTION everwas_internal.row_ids_of(
+    table_no integer
+) RETURNS SETOF uuid
+LANGUAGE sql STABLE AS $body$
+SELECT e.row_id FROM everwas.table_log e WHERE e.row_id > table_id(table_no, 2) AND e.row_id <= last_row_id(table_no)
+GROUP BY e.row_id ORDER BY e.row_id OFFSET 0
+$body$;
+
+-- ==== tables/log/transactions
+-- The log's transactions in the order of their times. A transaction's place is the tick of its last entry.
+
+CREATE TYPE logged_transaction AS (place bigint, xid bigint, began timestamptz);
+
+-- Those that have an entry in a beat from this one on, once for each such beat. Each takes one probe of the index,
+-- however large it is. It ends with the beat in which it has found `most`, and one row of the beat after that.
+CREATE FUNCTION everwas_internal.later_transactions(
+    first_beat bigint,
+    most integer
+) RETURNS TABLE (beat bigint, xid bigint, began timestamptz, is_beyond boolean)
+LANGUAGE sql STABLE AS $body$
+WITH RECURSIVE found (beat, xid, began, is_beyond, no) AS (
+    (SELECT e.beat, e.xid, e.began, false, 1 FROM everwas.table_log e WHERE e.beat >= first_beat ORDER BY e.beat ASC, e.xid ASC, e.began ASC LIMIT 1)
+    UNION ALL
+    SELECT n.*, (f.no >= most AND n.beat <> f.beat) IS TRUE, f.no + 1 FROM found f, LATERAL (
+        SELECT e.beat, e.xid, e.began FROM everwas.table_log e
+        WHERE (e.beat, e.xid, e.began) > (f.beat, f.xid, f.began) ORDER BY e.beat ASC, e.xid ASC, e.began ASC LIMIT 1) n
+    WHERE NOT f.is_beyond
+)
+SELECT f.beat, f.xid, f.began, f.is_beyond FROM found f
+$body$;
+
+CREATE FUNCTION everwas_internal.earlier_transactions(
+    first_beat bigint,
+    most integer
+) RETURNS TABLE (beat bigint, xid bigint, began timestamptz, is_beyond boolean)
+LANGUAGE sql STABLE AS $body$
+WITH RECURSIVE found (beat, xid, began, is_beyond, no) AS (
+    (SELECT e.beat, e.xid, e.began, false, 1 FROM everwas.table_log e WHERE e.beat <= first_beat ORDER BY e.beat DESC, e.xid DESC, e.began DESC LIMIT 1)
+    UNION ALL
+    SELECT n.*, (f.no >= most AND n.beat <> f.beat) IS TRUE, f.no + 1 FROM found f, LATERAL (
+        SELECT e.beat, e.xid, e.began FROM everwas.table_log e
+        WHERE (e.beat, e.xid, e.began) < (f.beat, f.xid, f.began) ORDER BY e.beat DESC, e.xid DESC, e.began DESC LIMIT 1) n
+    WHERE NOT f.is_beyond
+)
+SELECT f.beat, f.xid, f.began, f.is_beyond FROM found f
+$body$;
+
+-- Some transactions, in order, whose places are in this beat or beyond it. next_beat is NULL after the last.
+CREATE OR REPLACE FUNCTION everwas_internal.next_transactions(
+    INOUT next_beat bigint,
+    most integer,
+    descending boolean,
+    OUT transactions logged_transaction[]
+) RETURNS record
+LANGUAGE plpgsql STABLE SECURITY INVOKER
+AS $body$
+#variable_conflict use_variable
+DECLARE
+    v_first constant bigint := next_beat;
+BEGIN
+    IF descending THEN
+        SELECT array_agg(ROW(t.place, t.xid, t.began)::logged_transaction
+                         ORDER BY t.place DESC, t.xid DESC, t.began DESC)
+                   FILTER (WHERE NOT t.is_beyond AND t.place >> 16 = t.beat),
+               min(t.beat) FILTER (WHERE t.is_beyond AND t.xid > -576460752303423488)
+        INTO transactions, next_beat
+        FROM (SELECT t.*, (SELECT z.tick FROM everwas.table_log z WHERE z.xid = t.xid AND z.began = t.began
+                           ORDER BY z.tick DESC LIMIT 1) AS place
+              FROM earlier_transactions(v_first, most) t OFFSET 0) t;
+    ELSE
+        SELECT array_agg(ROW(t.place, t.xid, t.began)::logged_transaction
+                         ORDER BY t.place ASC, t.xid ASC, t.began ASC)
+                   FILTER (WHERE NOT t.is_beyond AND t.place >> 16 = t.beat),
+               min(t.beat) FILTER (WHERE t.is_beyond AND t.xid > -576460752303423488)
+        INTO transactions, next_beat
+        FROM (SELECT t.*, (SELECT z.tick FROM everwas.table_log z WHERE z.xid = t.xid AND z.began = t.began
+                           ORDER BY z.tick DESC LIMIT 1) AS place
+              FROM later_transactions(v_first, most) t OFFSET 0) t;
+    END IF;
+END
+$body$;
+
+-- The ids of a table's rows that have changed since a time, or NULL if a truncation may have changed them all.
+CREATE OR REPLACE FUNCTION everwas_internal.changed_since(
+    table_no integer,
+    moment timestamptz
+) RETURNS uuid[]
+LANGUAGE plpgsql STABLE SECURITY INVOKER
+AS $body$
+#variable_conflict use_variable
+DECLARE
+    v_tick constant bigint := greatest(tick_of(moment), -576460752303423488);
+    v_ids uuid[];
+BEGIN
+    v_ids := ARRAY(
+        SELECT DISTINCT e.row_id
+        FROM (SELECT DISTINCT t.xid, t.began FROM later_transactions(v_tick >> 16, NULL) t) t, LATERAL (
+            SELECT e.row_id FROM everwas.table_log e
+            WHERE (SELECT z.tick FROM everwas.table_log z WHERE z.xid = t.xid AND z.began = t.began
+                   ORDER BY z.tick DESC LIMIT 1) > v_tick
+              AND e.xid = t.xid AND e.began = t.began ORDER BY e.tick OFFSET 0) e
+        WHERE e.row_id BETWEEN table_id(table_no, 0) AND last_row_id(table_no));
+    RETURN CASE WHEN table_id(table_no, 1) <> ALL (v_ids)
+                THEN ARRAY(SELECT id FROM unnest(v_ids) id WHERE id > table_id(table_no, 2) AND id <= last_row_id(table_no)) END;
+END
+$body$;
+
+-- ==== tables/columns/row_types
+-- A table's shape, as the parts of tracking pass it on. It is stored and exported as JSON, so it is part of the format.
+
+-- `no` stays with a column through renames and restores, and is its key in the log.
+--
+-- From the catalog: `base` is the type without its domains, `plain_type` its name, and `element` that of an array.
+-- `stamp` changes with any ALTER of the column. `missing` is the constant default that it was added with.
+--
+-- From its past: `added`, `dropped` and `retyped` are ticks, and `unsaved` has those at which it was a secret.
+-- `fallback` is the value of a row that has none in the log. `relabelled` maps an enum's earlier labels to today's.
+--
+-- `secret` is NULL, excluded, masked, retired, copied or unmatched. A column is_watched for copies of a secret if it
+-- was added later. `retired` has the paths of the members that are left out of its values.
+CREATE TYPE table_column AS (
+    no integer, name text, attnum integer, type text, type_id oid, base oid, plain_type text, element oid,
+    generated text, labels jsonb, stamp text, missing text,
+    former_names text[], added bigint, dropped bigint, retyped bigint, unsaved int8multirange, fallback jsonb,
+    relabelled jsonb, secret text, is_ignored boolean, is_watched boolean, retired jsonb
+);
+
+-- From the catalog: `home` is the OID of the log, which like `relation` changes in a restore. `width` counts dropped
+-- columns too, `files` changes with every rewrite, and `mark` with anything that matters. `keys` has the attnums of
+-- each usable unique index, the primary key first. `partitions` says of each whether it was made as one.
+--
+-- From its past: a new column's number is first_no + attnum. `key` has column numbers. `secrets` has each name that a
+-- secret has had, with its list. `unmatched` has the secrets that a restore has lost. Since the tick `behind`, rows may
+-- differ from their history.
+CREATE TYPE table_shape AS (
+    relation oid, home oid, schema_name text, table_name text, width integer, files text, mark text, keys jsonb,
+    has_primary_key boolean, partitions jsonb, columns table_column[],
+    table_no integer, first_no integer, key integer[], counted_no integer, is_keyless boolean, secrets jsonb,
+    unmatched integer[], behind bigint
+);
+
+-- What a read needs of a shape, by column number. `blank` is the content of a row that has no values in the log.
+CREATE TYPE legend AS (
+    names jsonb, hidden text[], masked text[], blank jsonb, retired jsonb, relabelled jsonb, dropped text[],
+    ignored text[]
+);
+
+-- ==== tables/columns/following
+-- Following a table's columns from one shape to the next. Writers and readers both do, and come to the same numbers.
+
+-- Whether attnums still name the same columns. A dump and restore closes their gaps.
+CREATE OR REPLACE FUNCTION everwas_internal.is_same_table(
+    known table_shape,
+    seen table_shape
+) RETURNS boolean
+LANGUAGE plpgsql STABLE SECURITY INVOKER
+AS $body$
+#variable_conflict use_variable
+BEGIN
+    RETURN (known.relation = seen.relation AND known.home = seen.home AND seen.width >= known.width AND NOT EXISTS (
+        SELECT s.attnum FROM unnest(seen.columns) s WHERE s.attnum <= known.width
+        EXCEPT SELECT k.attnum FROM unnest(known.columns) k)) IS TRUE;
+END
+$body$;
+
+-- The shape `seen`, with all that was known of its columns. What has changed is dated by the tick.
+CREATE OR REPLACE FUNCTION everwas_internal.followed(
+    known table_shape,
+    seen table_shape,
+    tick bigint
+) RETURNS table_shape
+LANGUAGE plpgsql STABLE SECURITY INVOKER
+AS $body$
+#variable_conflict use_variable
+DECLARE
+    v_is_same boolean;
+    v_shape table_shape := seen;
+    v_pair record;
+    v_column table_column;
+BEGIN
+    IF known.mark = seen.mark THEN
+        RETURN known;
+    END IF;
+    v_is_same := is_same_table(known, seen);
+    IF NOT v_is_same AND known.columns IS NOT NULL THEN
+        known := matched_by_name(known, seen);
+    END IF;
+    SELECT known.table_no, coalesce(known.first_no, 0), known.key, known.counted_no, known.secrets, known.unmatched,
+           known.behind, '{}'
+    INTO v_shape.table_no, v_shape.first_no, v_shape.key, v_shape.counted_no, v_shape.secrets, v_shape.unmatched,
+         v_shape.behind, v_shape.columns;
+
+    -- A shape that a writer has noted has its numbers already.
+    FOR v_pair IN
+        SELECT s AS now, (SELECT k FROM unnest(known.columns) k
+                          WHERE CASE WHEN s.no IS NOT NULL THEN k.no = s.no WHEN v_is_same THEN k.attnum = s.attnum
+                                     ELSE k.name = s.name AND k.dropped IS NULL END) AS before
+        FROM unnest(seen.columns) s
+    LOOP
+        v_column := followed_column(v_pair.before, v_pair.now, v_is_same, known.files <> seen.files, tick);
+        IF (v_pair.before).no IS NULL THEN
+            v_column.no := coalesce(v_column.no, v_shape.first_no + v_column.attnum);
+            v_column.added := CASE WHEN known.columns IS NOT NULL THEN tick END;
+            v_column.is_watched := v_column.added IS NOT NULL;
+        END IF;
+        IF v_column.added IS NOT NULL AND v_column.fallback IS NULL AND v_column.missing IS NOT NULL THEN
+            v_column.fallback := value_of_text(v_column, v_column.missing);
+        END IF;
+        IF v_column.retyped = tick OR (v_column.element IS NOT NULL AND NOT v_column.labels @> (v_pair.before).labels)
+           OR (v_column.added = tick AND v_column.fallback IS NULL AND NOT v_is_same)
+           OR (v_is_same AND known.files <> seen.files AND v_column.stamp IS DISTINCT FROM (v_pair.before).stamp) THEN
+            v_shape.behind := tick;
+        END IF;
+        v_column.missing := NULL;
+        v_shape.columns := v_shape.columns || v_column;
+    END LOOP;
+    FOR v_column IN SELECT * FROM unnest(known.columns) k WHERE k.no NOT IN (SELECT c.no FROM unnest(v_shape.columns) c)
+    LOOP
+        v_column.dropped := coalesce(v_column.dropped, tick);
+        v_column.attnum := NULL;
+        v_shape.columns := v_shape.columns || v_column;
+    END LOOP;
+
+    IF v_is_same AND known.partitions <> seen.partitions AND (
+        NOT seen.partitions ?& numbers_in(known.partitions)
+        OR (seen.partitions - numbers_in(known.partitions)) @? '$.* ? (@ == false)') THEN
+        v_shape.behind := tick;
+    END IF;
+    RETURN with_key(with_secrets(v_shape, tick), tick);
+END
+$body$;
+
+CREATE OR REPLACE FUNCTION everwas_internal.followed_column(
+    before table_column,
+    now table_column,
+    is_same_table boolean,
+    is_rewritten boolean,
+    tick bigint
+) RETURNS table_column
+LANGUAGE plpgsql STABLE SECURITY INVOKER
+AS $body$
+#variable_conflict use_variable
+BEGIN
+    IF before.no IS NULL THEN
+        RETURN ROW(now.no, now.name, now.attnum, now.type, now.type_id, now.base, now.plain_type, now.element, now.generated, now.labels, now.stamp, now.missing, NULL, NULL, NULL, NULL, NULL, now.fallback, NULL, NULL, NULL, NULL, NULL)::table_column;
+    END IF;
+    SELECT before.no, before.added, NULL, before.retyped, before.unsaved, coalesce(before.fallback, now.fallback),
+           before.relabelled, before.secret, before.is_ignored, before.is_watched, before.retired,
+           nullif(array_remove(before.former_names || before.name, now.name), '{}')
+    INTO now.no, now.added, now.dropped, now.retyped, now.unsaved, now.fallback,
+         now.relabelled, now.secret, now.is_ignored, now.is_watched, now.retired, now.former_names;
+    -- USING can change values and keep the type. But any rewrite changes a column that had a missing value.
+    IF (CASE WHEN is_same_table
+             THEN now.type_id <> before.type_id OR (is_rewritten AND now.stamp <> before.stamp AND before.stamp !~ '^m')
+             ELSE without_modifier(now.type) <> without_modifier(before.type) END) THEN
+        now.retyped := tick;
+    ELSIF is_same_table AND now.element IS NULL AND now.labels <> before.labels THEN
+        now.relabelled := (
+            SELECT jsonb_object_agg(l.earlier, now.labels -> b.key)
+            FROM jsonb_each_text(before.labels) b, LATERAL (
+                SELECT b.value UNION SELECT r.key FROM jsonb_each_text(before.relabelled) r WHERE r.value = b.value
+            ) l (earlier)
+            WHERE now.labels ? b.key AND l.earlier NOT IN (SELECT n.value FROM jsonb_each_text(now.labels) n));
+    END IF;
+    RETURN now;
+END
+$body$;
+
+CREATE FUNCTION everwas_internal.without_modifier(
+    type text
+) RETURNS text
+LANGUAGE sql STABLE AS $body$
+SELECT regexp_replace(type, '\([0-9, -]*\)', '')
+$body$;
+
+-- Prepares for a table that only names can be matched with, as after a restore. A key's column is known by its index.
+-- A secret may go by another name if its own is missing, or if an unknown column stands before it, since new ones
+-- come last.
+CREATE OR REPLACE FUNCTION everwas_internal.matched_by_name(
+    known table_shape,
+    seen table_shape
+) RETURNS table_shape
+LANGUAGE plpgsql STABLE SECURITY INVOKER
+AS $body$
+#variable_conflict use_variable
+DECLARE
+    v_names constant text[] := ARRAY(SELECT s.name FROM unnest(seen.columns) s);
+    v_known text[] := ARRAY(SELECT k.name FROM unnest(known.columns) k WHERE k.dropped IS NULL);
+    v_column table_column;
+    v_name text;
+BEGIN
+    known.first_no := (SELECT (greatest(known.first_no, max(k.no)) / 2000 + 1) * 2000 FROM unnest(known.columns) k);
+    FOR v_no IN 1..cardinality(known.columns) LOOP
+        v_column := known.columns[v_no];
+        v_name := (SELECT s.name FROM unnest(seen.columns) s
+                   WHERE s.attnum = (seen.keys -> 0 ->> array_position(known.key, v_column.no) - 1)::integer
+                     AND jsonb_array_length(seen.keys -> 0) = cardinality(known.key));
+        IF v_column.dropped IS NULL AND v_column.name <> ALL (v_names) AND v_name <> ALL (v_known) THEN
+            v_column.former_names := v_column.former_names || v_column.name;
+            v_column.name := v_name;
+            known.columns[v_no] := v_column;
+            v_known := v_known || v_name;
+        END IF;
+    END LOOP;
+    known.unmatched := nullif(known.unmatched || ARRAY(
+        SELECT k.no FROM unnest(known.columns) k
+        WHERE k.dropped IS NULL AND (k.secret <> 'unmatched' OR k.retired IS NOT NULL) AND (
+            k.name <> ALL (v_names)
+            OR (SELECT count(*) FROM unnest(v_names[:array_position(v_names, k.name)]) n WHERE n <> ALL (v_known))
+               > (SELECT count(*) FROM unnest(v_known) n WHERE n <> ALL (v_names)))), '{}');
+    RETURN known;
+END
+$body$;
+
+CREATE OR REPLACE FUNCTION everwas_internal.with_secret(
+    c table_column,
+    secret text,
+    tick bigint
+) RETURNS table_column
+LANGUAGE plpgsql STABLE SECURITY INVOKER
+AS $body$
+#variable_conflict use_variable
+BEGIN
+    IF c.secret IS NULL AND secret IS NOT NULL THEN
+        c.unsaved := coalesce(c.unsaved, '{}') + int8multirange(int8range(tick, NULL));
+    ELSIF c.secret IS NOT NULL AND secret IS NULL THEN
+        c.unsaved := c.unsaved - int8multirange(int8range(tick, NULL));
+    END IF;
+    c.secret := secret;
+    c.fallback := CASE WHEN secret IS NULL THEN c.fallback END;
+    RETURN c;
+END
+$body$;
+
+-- A secret stays one under any name, and so does any column that takes one of its names.
+CREATE OR REPLACE FUNCTION everwas_internal.with_secrets(
+    shape table_shape,
+    tick bigint
+) RETURNS table_shape
+LANGUAGE plpgsql STABLE SECURITY INVOKER
+AS $body$
+#variable_conflict use_variable
+DECLARE
+    v_column table_column;
+    v_secret text;
+BEGIN
+    FOR v_no IN 1..cardinality(shape.columns) LOOP
+        v_column := shape.columns[v_no];
+        CONTINUE WHEN v_column.dropped IS NOT NULL OR v_column.no = ANY (shape.key);
+        v_secret := coalesce(nullif(v_column.secret, 'unmatched'), shape.secrets ->> v_column.name);
+        IF v_secret IS NOT NULL THEN
+            shape.secrets := jsonb_build_object(v_column.name, v_secret) || coalesce(shape.secrets, '{}');
+        ELSIF shape.unmatched IS NOT NULL THEN
+            v_secret := 'unmatched';
+        END IF;
+        IF v_secret IS DISTINCT FROM v_column.secret THEN
+            shape.columns[v_no] := with_secret(v_column, v_secret, tick);
+            shape.behind := CASE WHEN v_secret IS NULL THEN tick ELSE shape.behind END;
+        END IF;
+    END LOOP;
+    RETURN shape;
+END
+$body$;
+
+-- The key is the primary key. Without one, it stays as long as its columns do.
+CREATE OR REPLACE FUNCTION everwas_internal.with_key(
+    shape table_shape,
+    tick bigint
+) RETURNS table_shape
+LANGUAGE plpgsql STABLE SECURITY INVOKER
+AS $body$
+#variable_conflict use_variable
+DECLARE
+    v_key record;
+    v_first integer[];
+BEGIN
+    FOR v_key IN
+        SELECT array_agg(c.no ORDER BY a.place) AS nos, k.place = 1 AND shape.has_primary_key AS is_primary
+        FROM jsonb_array_elements(shape.keys) WITH ORDINALITY k (attnums, place),
+             jsonb_array_elements(k.attnums) WITH ORDINALITY a (attnum, place)
+        LEFT JOIN unnest(shape.columns) c ON c.attnum = a.attnum::integer
+        GROUP BY k.place HAVING every(c.no IS NOT NULL AND c.secret IS NULL) ORDER BY k.place
+    LOOP
+        IF v_key.nos @> shape.key AND v_key.nos <@ shape.key THEN
+            shape.is_keyless := false;
+            RETURN shape;
+        END IF;
+        v_first := coalesce(v_first, v_key.nos);
+        EXIT WHEN v_key.is_primary;
+    END LOOP;
+    shape.is_keyless := v_first IS NULL;
+    IF v_first IS NOT NULL THEN
+        shape.behind := CASE WHEN shape.key IS NOT NULL THEN tick ELSE shape.behind END;
+        shape.counted_no := coalesce(shape.counted_no, v_first[1]);
+        shape.key := v_first;
+    ELSE
+        shape.behind := tick;
+    END IF;
+    RETURN shape;
+END
+$body$;
+
+-- ==== tables/columns/histories
+-- Which history a table has, and its shape today.
+
+-- A table's triggers are the only record of its history, because they alone follow a rename, a dump and DROP TABLE.
+CREATE FUNCTION everwas_internal.tracked_tables() RETURNS TABLE (relation oid, table_no integer)
+LANGUAGE sql STABLE AS $body$
+SELECT DISTINCT t.tgrelid, substr(p.proname, 6)::integer
+FROM pg_depend d JOIN pg_proc p ON p.oid = d.objid,
+     LATERAL (SELECT u.objid FROM pg_depend u WHERE u.refclassid = 'pg_proc'::regclass AND u.refobjid = p.oid
+                AND u.classid = 'pg_trigger'::regclass OFFSET 0) u
+     JOIN pg_trigger t ON t.oid = u.objid AND t.tgparentid = 0
+WHERE d.refclassid = 'pg_namespace'::regclass AND d.refobjid = to_regnamespace('everwas_triggers')
+  AND d.classid = 'pg_proc'::regclass
+$body$;
+
+CREATE FUNCTION everwas_internal.triggers_of(
+    relation oid
+) RETURNS TABLE (name text, enabled "char", table_no integer, trigger_id oid)
+LANGUAGE sql STABLE AS $body$
+SELECT t.tgname::text COLLATE "default", t.tgenabled, substr(p.proname, 6)::integer, t.oid
+FROM pg_trigger t, LATERAL (SELECT * FROM pg_proc p WHERE p.oid = t.tgfoid OFFSET 0) p
+WHERE t.tgrelid = relation AND p.pronamespace = to_regnamespace('everwas_triggers')
+$body$;
+
+-- The table whose changes a history saves. A restored copy may have its triggers too, but comes second.
+CREATE OR REPLACE FUNCTION everwas_internal.table_of(
+    table_no integer,
+    known oid
+) RETURNS oid
+LANGUAGE plpgsql STABLE SECURITY INVOKER
+AS $body$
+#variable_conflict use_variable
+BEGIN
+    RETURN (
+        SELECT t.tgrelid FROM pg_depend d, LATERAL (SELECT * FROM pg_trigger t WHERE t.oid = d.objid OFFSET 0) t
+        WHERE d.refclassid = 'pg_proc'::regclass AND d.refobjid = to_regproc('everwas_triggers.save_' || table_no)
+          AND d.classid = 'pg_trigger'::regclass AND t.tgparentid = 0 AND pg_get_triggerdef(t.oid) IS NOT NULL
+        ORDER BY t.tgrelid IS DISTINCT FROM known, t.tgrelid LIMIT 1);
+END
+$body$;
+
+CREATE FUNCTION everwas_internal.table_of(
+    history everwas.table_histories
+) RETURNS oid
+LANGUAGE sql STABLE AS $body$
+SELECT table_of(history.table_no, (history.shape ->> 'relation')::oid)
+$body$;
+
+CREATE FUNCTION everwas_internal.history_by_no(
+    no integer
+) RETURNS SETOF everwas.table_histories
+LANGUAGE sql STABLE AS $body$
+SELECT * FROM everwas.table_histories h WHERE h.table_no = no OFFSET 0
+$body$;
+
+-- The history that a table has, or would continue: its own from before untrack_table, or that of a table which it has
+-- replaced. One from another database's export may know no schema.
+CREATE OR REPLACE FUNCTION everwas_internal.history_of(
+    relation regclass
+) RETURNS everwas.table_histories
+LANGUAGE plpgsql STABLE SECURITY INVOKER
+AS $body$
+#variable_conflict use_variable
+DECLARE
+    v_history everwas.table_histories;
+    v_seen table_shape;
+BEGIN
+    SELECT h.* INTO v_history FROM triggers_of(relation) t, history_by_no(t.table_no) h
+    WHERE table_of(h) = relation LIMIT 1;
+    IF FOUND OR NOT EXISTS (SELECT FROM pg_class c WHERE c.oid = relation AND c.relkind IN ('r', 'p')) THEN
+        RETURN v_history;
+    END IF;
+    v_seen := observed_shape(relation);
+    SELECT h.* INTO v_history FROM everwas.table_histories h, LATERAL (SELECT CASE
+        WHEN h.shape ->> 'relation' = relation::oid::text AND h.shape ->> 'home' = v_seen.home::text THEN 1
+        WHEN h.shape ->> 'schema_name' = v_seen.schema_name AND h.shape ->> 'table_name' = v_seen.table_name THEN 2
+        WHEN h.shape ->> 'schema_name' IS NULL AND h.resource_name = default_name(v_seen.table_name) THEN
+            CASE WHEN ARRAY(SELECT c.name FROM unnest(key_columns(stored_shape(h.shape))) c ORDER BY 1) = ARRAY(
+                SELECT c.name FROM unnest(v_seen.columns) c WHERE v_seen.keys -> 0 @> to_jsonb(c.attnum) ORDER BY 1)
+            THEN 3 END
+        END) m (rank)
+    WHERE CASE WHEN m.rank IS NOT NULL THEN table_of(h) IS NULL END ORDER BY m.rank, h.caught_up DESC LIMIT 1;
+    RETURN v_history;
+END
+$body$;
+
+CREATE FUNCTION everwas_internal.default_name(
+    table_name text
+) RETURNS text
+LANGUAGE sql STABLE AS $body$
+SELECT translate(lower(table_name), '_', '-')
+$body$;
+
+-- The history that a caller names by its table, or else by its name. NULL if it names none.
+CREATE OR REPLACE FUNCTION everwas_internal.require_history(
+    tracked regclass,
+    resource_name text
+) RETURNS everwas.table_histories
+LANGUAGE plpgsql STABLE SECURITY INVOKER
+AS $body$
+#variable_conflict use_variable
+DECLARE
+    v_history everwas.table_histories;
+BEGIN
+    IF tracked IS NOT NULL THEN
+        v_history := history_of(tracked);
+        IF v_history.table_no IS NULL THEN
+            PERFORM raise_problem(problem('not_tracked', tracked::text));
+        ELSIF v_history.resource_name <> resource_name THEN
+            PERFORM raise_problem(problem('tracked_as_other', v_history.resource_name::text));
+        END IF;
+    ELSIF resource_name IS NOT NULL THEN
+        SELECT * INTO v_history FROM everwas.table_histories h WHERE h.resource_name = resource_name;
+        IF NOT FOUND THEN
+            PERFORM raise_problem(problem('no_such_history', resource_name::text));
+        END IF;
+    END IF;
+    RETURN v_history;
+END
+$body$;
+
+CREATE FUNCTION everwas_internal.stored_shape(
+    shape jsonb
+) RETURNS table_shape
+LANGUAGE sql STABLE AS $body$
+SELECT jsonb_populate_record(NULL::table_shape, shape)
+$body$;
+
+-- A shape after all that writers have noted since.
+CREATE OR REPLACE FUNCTION everwas_internal.with_notes(
+    shape table_shape
+) RETURNS table_shape
+LANGUAGE plpgsql STABLE SECURITY INVOKER
+AS $body$
+#variable_conflict use_variable
+DECLARE
+    v_note record;
+BEGIN
+    FOR v_note IN
+        SELECT * FROM (SELECT DISTINCT ON (n.mark) n.tick, n.shape FROM everwas.table_notes n
+                       WHERE n.table_no = shape.table_no AND n.shape IS NOT NULL ORDER BY n.mark, n.tick) n
+        ORDER BY n.tick
+    LOOP
+        shape := followed(shape, stored_shape(v_note.shape), v_note.tick);
+    END LOOP;
+    RETURN shape;
+END
+$body$;
+
+CREATE OR REPLACE FUNCTION everwas_internal.noted_copies(
+    table_no integer
+) RETURNS integer[]
+LANGUAGE plpgsql STABLE SECURITY INVOKER
+SET enable_seqscan = off
+AS $body$
+#variable_conflict use_variable
+BEGIN
+    RETURN (SELECT array_agg(n.copy_no) FROM everwas.table_notes n WHERE n.table_no = table_no AND n.copy_no > 0);
+END
+$body$;
+
+CREATE OR REPLACE FUNCTION everwas_internal.with_copies(
+    shape table_shape,
+    nos integer[],
+    tick bigint
+) RETURNS table_shape
+LANGUAGE plpgsql STABLE SECURITY INVOKER
+AS $body$
+#variable_conflict use_variable
+BEGIN
+    IF nos IS NULL THEN
+        RETURN shape;
+    END IF;
+    shape.columns := ARRAY(SELECT CASE WHEN c.no = ANY (nos) AND c.is_watched AND c.secret IS NULL
+                                       THEN with_secret(c, 'copied', tick) ELSE c END FROM unnest(shape.columns) c);
+    RETURN with_secrets(shape, tick);
+END
+$body$;
+
+-- A history's shape today. A change that no writer has noted is dated by the tick. Without a table, its relation is NULL.
+CREATE OR REPLACE FUNCTION everwas_internal.shape_of(
+    history everwas.table_histories,
+    relation oid DEFAULT NULL,
+    tick bigint DEFAULT 4611686018427387904
+) RETURNS table_shape
+LANGUAGE plpgsql STABLE SECURITY INVOKER
+AS $body$
+#variable_conflict use_variable
+DECLARE
+    v_shape table_shape := with_notes(stored_shape(history.shape));
+BEGIN
+    relation := coalesce(relation, table_of(history));
+    IF relation IS NULL THEN
+        v_shape.relation := NULL;
+    ELSE
+        v_shape := followed(v_shape, observed_shape(relation), tick);
+    END IF;
+    RETURN with_copies(v_shape, noted_copies(history.table_no), tick);
+END
+$body$;
+
+CREATE FUNCTION everwas_internal.is_behind(
+    history everwas.table_histories,
+    shape table_shape
+) RETURNS boolean
+LANGUAGE sql STABLE AS $body$
+SELECT history.caught_up IS NULL OR (shape.behind > history.caught_up) IS TRUE
+$body$;
+
+CREATE OR REPLACE FUNCTION everwas_internal.key_columns(
+    shape table_shape
+) RETURNS table_column[]
+LANGUAGE plpgsql STABLE SECURITY INVOKER
+AS $body$
+#variable_conflict use_variable
+BEGIN
+    RETURN ARRAY(SELECT c FROM unnest(shape.columns) c WHERE c.no = ANY (shape.key)
+                 ORDER BY array_position(shape.key, c.no));
+END
+$body$;
+
+-- The columns that a name stands for in the past: all that have it, or else all that had it.
+CREATE OR REPLACE FUNCTION everwas_internal.columns_named(
+    shape table_shape,
+    name text
+) RETURNS table_column[]
+LANGUAGE plpgsql STABLE SECURITY INVOKER
+AS $body$
+#variable_conflict use_variable
+BEGIN
+    RETURN coalesce((SELECT array_agg(c) FROM unnest(shape.columns) c WHERE c.name = name),
+                    (SELECT array_agg(c) FROM unnest(shape.columns) c WHERE name = ANY (c.former_names)));
+END
+$body$;
+
+CREATE OR REPLACE FUNCTION everwas_internal.legend_of(
+    shape table_shape
+) RETURNS legend
+LANGUAGE plpgsql STABLE SECURITY INVOKER
+AS $body$
+#variable_conflict use_variable
+BEGIN
+    RETURN (SELECT ROW(jsonb_object_agg(c.no, c.name), coalesce(array_agg(c.no::text) FILTER (WHERE c.secret IN ('excluded', 'retired')), '{}'), array_agg(c.no::text) FILTER (WHERE c.secret NOT IN ('excluded', 'retired')), jsonb_object_agg(c.no, c.fallback) FILTER (WHERE is_logged(c)), jsonb_object_agg(c.no, c.retired) FILTER (WHERE c.retired IS NOT NULL), jsonb_object_agg(c.no, c.relabelled) FILTER (WHERE c.relabelled IS NOT NULL), coalesce(array_agg(c.no::text) FILTER (WHERE c.dropped IS NOT NULL OR c.generated = 'v'), '{}'), coalesce(array_agg(c.no::text) FILTER (WHERE c.is_ignored), '{}'))::legend
+    FROM unnest(shape.columns) c);
+END
+$body$;
+
+-- Values from the log, without what has become a secret since they were saved, and with today's labels.
+CREATE OR REPLACE FUNCTION everwas_internal.cleaned(
+    content jsonb,
+    legend legend
+) RETURNS jsonb
+LANGUAGE plpgsql STABLE SECURITY INVOKER
+AS $body$
+#variable_conflict use_variable
+BEGIN
+    IF legend.masked IS NULL AND legend.retired IS NULL AND legend.relabelled IS NULL OR content IS NULL THEN
+        RETURN content - legend.hidden;
+    END IF;
+    RETURN (SELECT coalesce(jsonb_object_agg(v.key, CASE
+                WHEN v.key = ANY (legend.masked) THEN '{}'::jsonb
+                WHEN legend.retired ? v.key THEN without_members(v.value, legend.retired -> v.key)
+                ELSE coalesce(legend.relabelled -> v.key -> (v.value #>> '{}'), v.value) END), '{}')
+            FROM jsonb_each(content - legend.hidden) v);
+END
+$body$;
+
+-- Values by their columns' names, as people see them.
+CREATE OR REPLACE FUNCTION everwas_internal.named(
+    content jsonb,
+    names jsonb
+) RETURNS jsonb
+LANGUAGE plpgsql STABLE STRICT SECURITY INVOKER
+AS $body$
+#variable_conflict use_variable
+BEGIN
+    RETURN (SELECT coalesce(jsonb_object_agg(coalesce(names ->> v.key, v.key), shown_value(v.value)), '{}')
+            FROM jsonb_each(content) v);
+END
+$body$;
+
+-- ==== tables/columns/observing
+-- What the catalog says of a table now.
+
+CREATE OR REPLACE FUNCTION everwas_internal.without_domains(
+    INOUT base oid,
+    INOUT modifier integer
+) RETURNS record
+LANGUAGE plpgsql STABLE SECURITY INVOKER
+AS $body$
+#variable_conflict use_variable
+BEGIN
+    WHILE (SELECT t.typtype = 'd' FROM pg_type t WHERE t.oid = base) LOOP
+        SELECT t.typbasetype, t.typtypmod INTO base, modifier FROM pg_type t WHERE t.oid = base;
+    END LOOP;
+END
+$body$;
+
+-- A column with what its type decides. An array of boxes has semicolons between them, and is kept as text.
+CREATE FUNCTION everwas_internal.typed_column(
+    name text,
+    attnum integer,
+    type_id oid,
+    modifier integer,
+    generated text,
+    stamp text,
+    missing text
+) RETURNS SETOF table_column
+LANGUAGE sql STABLE AS $body$
+SELECT ROW(NULL, name, attnum, format_type(type_id, modifier), type_id, b.base, format_type(b.base, b.modifier), e.element, generated, CASE WHEN b.base >= 16384 THEN (
+        SELECT jsonb_object_agg(l.oid, l.enumlabel) FROM pg_enum l WHERE l.enumtypid = coalesce(e.element, b.base)
+    ) END, stamp, missing, NULL, NULL, NULL, NULL, NULL, NULL, NULL, NULL, NULL, NULL, NULL)::table_column
+FROM (SELECT type_id, modifier WHERE type_id < 10000
+      UNION ALL SELECT * FROM without_domains(type_id, modifier) WHERE type_id >= 10000) b (base, modifier),
+     LATERAL (SELECT (SELECT (without_domains(e.oid, -1)).base FROM pg_type t JOIN pg_type e ON e.oid = t.typelem
+                      WHERE t.oid = b.base AND e.typarray = t.oid AND e.typdelim = ',') OFFSET 0) e (element)
+$body$;
+
+CREATE OR REPLACE FUNCTION everwas_internal.columns_of(
+    relation oid
+) RETURNS table_column[]
+LANGUAGE plpgsql STABLE SECURITY INVOKER
+SET intervalstyle = postgres
+SET extra_float_digits = 1
+SET bytea_output = hex
+SET lc_monetary = 'C'
+SET xmloption = content
+SET array_nulls = on
+SET quote_all_identifiers = off
+SET timezone = 'UTC'
+SET datestyle = 'ISO, YMD'
+AS $body$
+#variable_conflict use_variable
+BEGIN
+    RETURN ARRAY(
+        SELECT c FROM pg_attribute a, typed_column(
+            a.attname::text COLLATE "default", a.attnum, a.atttypid, a.atttypmod,
+            coalesce(nullif(a.attgenerated::text, ''), nullif(a.attidentity::text, '')),
+            concat(CASE WHEN a.atthasmissing THEN 'm' END, a.xmin, '/', a.xmax),
+            CASE WHEN a.atthasmissing THEN (format('%s', a.attmissingval)::text[])[1] END) c
+        WHERE a.attrelid = relation AND a.attnum > 0 AND NOT a.attisdropped ORDER BY a.attnum);
+END
+$body$;
+
+-- PostgreSQL writes a table as it is now, but a query of the catalog shows it as it was when the snapshot was taken.
+-- These functions do not go by the snapshot.
+CREATE OR REPLACE FUNCTION everwas_internal.current_columns(
+    relation oid,
+    seen table_column[],
+    width integer
+) RETURNS table_column[]
+LANGUAGE plpgsql STABLE SECURITY INVOKER
+AS $body$
+#variable_conflict use_variable
+DECLARE
+    v_names text[];
+    v_attnums integer[];
+    v_types oid[];
+BEGIN
+    SELECT array_agg((pg_identify_object_as_address('pg_class'::regclass, relation, n)).object_names[3]), array_agg(n)
+    INTO v_names, v_attnums FROM generate_series(1, width) n
+    WHERE has_column_privilege(relation, n::smallint, 'SELECT') IS NOT NULL;
+    -- COALESCE with NULL takes the domains off.
+    EXECUTE format('SELECT ARRAY[%s]::oid[] FROM (SELECT (NULL::%s).*) t',
+                   (SELECT string_agg(format('pg_typeof(t.%1$I), pg_typeof(coalesce(t.%1$I, NULL))', n), ', ')
+                    FROM unnest(v_names) n), relation::regclass) INTO v_types;
+    RETURN ARRAY(
+        SELECT CASE WHEN s.name = v_names[n] AND s.type_id = v_types[2 * n - 1] THEN s ELSE c END
+        FROM generate_subscripts(v_names, 1) n
+        CROSS JOIN typed_column(v_names[n], v_attnums[n], coalesce(
+            (SELECT t.oid FROM pg_type t WHERE t.oid = v_types[2 * n - 1]), v_types[2 * n]), -1, NULL, 'unseen', NULL) c
+        LEFT JOIN unnest(seen) s ON s.attnum = v_attnums[n] ORDER BY n);
+END
+$body$;
+
+-- The tables below a partitioned one. Unlike pg_partition_tree, this locks none.
+CREATE FUNCTION everwas_internal.partitions_of(
+    relation oid
+) RETURNS TABLE (partition oid, was_attached boolean)
+LANGUAGE sql STABLE AS $body$
+WITH RECURSIVE below (partition, was_attached) AS (
+    SELECT relation, false
+    UNION ALL
+    -- A table that is made as a partition gets its columns and its parent within a few commands.
+    SELECT i.inhrelid, NOT a.xmin = i.xmin OR i.cmin::text::bigint - a.cmin::text::bigint > 2
+    FROM below b JOIN pg_inherits i ON i.inhparent = b.partition
+    JOIN pg_attribute a ON a.attrelid = i.inhrelid AND a.attname = 'ctid'
+)
+SELECT * FROM below b WHERE b.partition <> relation
+$body$;
+
+CREATE OR REPLACE FUNCTION everwas_internal.observed_shape(
+    relation oid
+) RETURNS table_shape
+LANGUAGE plpgsql STABLE SECURITY INVOKER
+AS $body$
+#variable_conflict use_variable
+DECLARE
+    v_address constant text[] := (pg_identify_object_as_address('pg_class'::regclass, relation, 0)).object_names;
+    v_class record;
+    v_shape table_shape;
+BEGIN
+    SELECT c.relnatts, c.relkind INTO v_class FROM pg_class c WHERE c.oid = relation;
+    v_shape := ROW(relation, 'everwas.table_log'::regclass, v_address[1], v_address[2], coalesce(v_class.relnatts, 0), pg_relation_filenode(relation), NULL, NULL, NULL, NULL, columns_of(relation), NULL, NULL, NULL, NULL, NULL, NULL, NULL, NULL)::table_shape;
+    WHILE pg_describe_object('pg_class'::regclass, relation, v_shape.width + 1) IS NOT NULL LOOP
+        v_shape.width := v_shape.width + 1;
+    END LOOP;
+    IF (v_shape.width IS DISTINCT FROM v_class.relnatts
+        OR EXISTS (SELECT FROM unnest(v_shape.columns) c WHERE c.stamp NOT LIKE '%/0'))
+       AND has_schema_privilege(v_shape.schema_name, 'USAGE') THEN
+        v_shape.columns := current_columns(relation, v_shape.columns, v_shape.width);
+    END IF;
+
+    SELECT jsonb_agg(k.attnums ORDER BY NOT i.indisprimary, i.indnkeyatts, i.indexrelid), bool_or(i.indisprimary)
+    INTO v_shape.keys, v_shape.has_primary_key
+    FROM pg_index i, LATERAL (SELECT (i.indkey::smallint[])[0:i.indnkeyatts - 1]) k (attnums)
+    WHERE i.indrelid = relation AND i.indisunique AND i.indimmediate AND i.indisvalid AND NOT i.indisexclusion
+      AND i.indpred IS NULL AND i.indexprs IS NULL
+      AND (i.indisprimary OR NOT EXISTS (
+          SELECT FROM pg_attribute a WHERE a.attrelid = relation AND a.attnum = ANY (k.attnums) AND NOT a.attnotnull));
+    IF v_class.relkind = 'p' THEN
+        SELECT coalesce(jsonb_object_agg(p.partition, NOT p.was_attached), '{}'),
+               (array_agg(pg_relation_filenode(p.partition) ORDER BY p.partition)
+                    FILTER (WHERE pg_relation_filenode(p.partition) IS NOT NULL))[1]
+        INTO v_shape.partitions, v_shape.files FROM partitions_of(relation) p;
+    END IF;
+    v_shape.mark := hex_of(hashtextextended(v_shape::text COLLATE "C", 0));
+    RETURN v_shape;
+END
+$body$;
+
+-- An operator of the first B-tree that has this column: 3 is equality, and 5 is "greater".
+CREATE OR REPLACE FUNCTION everwas_internal.index_operator(
+    relation oid,
+    attnum integer,
+    strategy integer
+) RETURNS text
+LANGUAGE plpgsql STABLE SECURITY INVOKER
+AS $body$
+#variable_conflict use_variable
+BEGIN
+    RETURN (
+        SELECT format('OPERATOR(%s.%s)', o.oprnamespace::regnamespace, o.oprname)
+        FROM pg_index i CROSS JOIN unnest(i.indkey::smallint[], i.indclass::oid[]) k (attnum, class)
+        JOIN pg_opclass c ON c.oid = k.class AND c.opcmethod = 403
+        JOIN pg_amop m ON m.amopfamily = c.opcfamily AND m.amopstrategy = strategy
+                          AND m.amoplefttype = c.opcintype AND m.amoprighttype = c.opcintype
+        JOIN pg_operator o ON o.oid = m.amopopr
+        WHERE i.indrelid = relation AND k.attnum = attnum ORDER BY NOT c.opcdefault, NOT i.indisprimary LIMIT 1);
+END
+$body$;
+
+-- Reading a table of another role could run that role's code, such as an index's expression, as the store's owner.
+CREATE OR REPLACE FUNCTION everwas_internal.is_readable(
+    relation oid
+) RETURNS boolean
+LANGUAGE plpgsql STABLE SECURITY INVOKER
+AS $body$
+#variable_conflict use_variable
+BEGIN
+    RETURN (SELECT pg_get_userbyid(c.relowner) = current_user AND NOT row_security_active(c.oid)
+            FROM pg_class c WHERE c.oid = relation) IS TRUE;
+END
+$body$;
+
+CREATE OR REPLACE FUNCTION everwas_internal.require_readable(
+    relation regclass
+) RETURNS void
+LANGUAGE plpgsql STABLE SECURITY INVOKER
+AS $body$
+#variable_conflict use_variable
+BEGIN
+    IF row_security_active(relation) AND pg_has_role((SELECT c.relowner FROM pg_class c WHERE c.oid = relation), 'USAGE')
+    THEN
+        PERFORM raise_problem(problem('table_hides_rows', relation::text));
+    ELSIF NOT is_readable(relation) THEN
+        PERFORM raise_problem(problem('table_of_other_owner', relation::text));
+    END IF;
+END
+$body$;
+
+-- Whether a transaction has committed that the snapshot does not show. It may have written any table.
+CREATE OR REPLACE FUNCTION everwas_internal.misses_a_commit() RETURNS boolean
+LANGUAGE plpgsql VOLATILE SECURITY INVOKER
+AS $body$
+#variable_conflict use_variable
+DECLARE
+    v_snapshot constant pg_snapshot := pg_current_snapshot();
+    v_id xid8 := pg_snapshot_xmax(v_snapshot);
+BEGIN
+    IF NOT current_setting('transaction_isolation') IN ('repeatable read', 'serializable') THEN
+        RETURN false;
+    ELSIF EXISTS (SELECT FROM pg_snapshot_xip(v_snapshot) x WHERE pg_xact_status(x) = 'committed') THEN
+        RETURN true;
+    END IF;
+    WHILE pg_xact_status(v_id) IS DISTINCT FROM 'committed' LOOP
+        v_id := (v_id::text::bigint + 1)::text;
+    END LOOP;
+    RETURN true;
+EXCEPTION WHEN invalid_parameter_value THEN
+    -- That id has not been given out yet.
+    RETURN false;
+END
+$body$;
+
+-- ==== tables/columns/rows
+-- The SQL that reads a table's rows as the log keeps them.
+
+CREATE OR REPLACE FUNCTION everwas_internal.table_sql(
+    shape table_shape
+) RETURNS text
+LANGUAGE plpgsql STABLE SECURITY INVOKER
+AS $body$
+#variable_conflict use_variable
+BEGIN
+    RETURN concat(CASE WHEN shape.partitions IS NULL THEN 'ONLY ' END, shape.relation::regclass);
+END
+$body$;
+
+-- An object of pairs. A function takes at most 100 arguments.
+CREATE OR REPLACE FUNCTION everwas_internal.object_sql(
+    pairs text[]
+) RETURNS text
+LANGUAGE plpgsql STABLE SECURITY INVOKER
+AS $body$
+#variable_conflict use_variable
+BEGIN
+    RETURN coalesce((
+        SELECT string_agg(format('jsonb_build_object(%s)', array_to_string(pairs[n:n + 49], ', ')), ' || ')
+        FROM generate_series(1, cardinality(pairs), 50) n), '''{}''::jsonb');
+END
+$body$;
+
+CREATE OR REPLACE FUNCTION everwas_internal.pair_sql(
+    c table_column,
+    source text
+) RETURNS text
+LANGUAGE plpgsql STABLE SECURITY INVOKER
+AS $body$
+#variable_conflict use_variable
+BEGIN
+    RETURN format('''%s''::text, %s', c.no, CASE WHEN c.secret IS NULL THEN value_sql(c, format('%s.%I', source, c.name))
+                                                 ELSE $$'{}'::jsonb$$ END);
+END
+$body$;
+
+CREATE OR REPLACE FUNCTION everwas_internal.key_sql(
+    shape table_shape,
+    source text
+) RETURNS text
+LANGUAGE plpgsql STABLE SECURITY INVOKER
+AS $body$
+#variable_conflict use_variable
+BEGIN
+    RETURN object_sql(ARRAY(SELECT pair_sql(c, source) FROM unnest(key_columns(shape)) c));
+END
+$body$;
+
+CREATE OR REPLACE FUNCTION everwas_internal.is_counted(
+    shape table_shape
+) RETURNS boolean
+LANGUAGE plpgsql STABLE SECURITY INVOKER
+AS $body$
+#variable_conflict use_variable
+BEGIN
+    RETURN shape.key = ARRAY[shape.counted_no] AND is_integer((key_columns(shape))[1]);
+END
+$body$;
+
+CREATE OR REPLACE FUNCTION everwas_internal.row_id_sql(
+    shape table_shape,
+    source text
+) RETURNS text
+LANGUAGE plpgsql STABLE SECURITY INVOKER
+AS $body$
+#variable_conflict use_variable
+BEGIN
+    RETURN CASE WHEN is_counted(shape)
+                THEN format('counted_id(%s, %s.%I)', shape.table_no, source, (key_columns(shape))[1].name)
+                ELSE format('row_id_of(%s, %s, %s)', shape.table_no, shape.counted_no, key_sql(shape, source)) END;
+END
+$body$;
+
+-- The key as an entry has it.
+CREATE FUNCTION everwas_internal.stored_key_sql(
+    shape table_shape,
+    source text
+) RETURNS text
+LANGUAGE sql STABLE AS $body$
+SELECT CASE WHEN is_counted(shape) THEN 'NULL::jsonb' ELSE key_sql(shape, source) END
+$body$;
+
+-- The watched columns in which a row has a copy of one of its secrets, as an array. NULL if there can be none.
+CREATE OR REPLACE FUNCTION everwas_internal.copies_sql(
+    shape table_shape,
+    source text
+) RETURNS text
+LANGUAGE plpgsql STABLE SECURITY INVOKER
+AS $body$
+#variable_conflict use_variable
+BEGIN
+    RETURN (
+        SELECT 'nullif(array_remove(ARRAY[' || string_agg(format(
+            'CASE WHEN octet_length(%1$s.%2$I) > 0 AND (%3$s) THEN %4$s END', source, c.name, s.test, c.no), ', ')
+            || '], NULL), ''{}'')'
+        FROM unnest(shape.columns) c, LATERAL (
+            SELECT string_agg(format('%s = %s', bytes_sql(c, source), bytes_sql(s, source)), ' OR ')
+            FROM unnest(shape.columns) s
+            WHERE s.secret <> 'unmatched' AND s.dropped IS NULL AND can_copy_secret(s)) s (test)
+        WHERE c.is_watched AND c.secret IS NULL AND is_logged(c) AND can_copy_secret(c) AND c.no <> ALL (shape.key)
+          AND s.test IS NOT NULL);
+END
+$body$;
+
+CREATE FUNCTION everwas_internal.bytes_sql(
+    c table_column,
+    source text
+) RETURNS text
+LANGUAGE sql STABLE AS $body$
+SELECT format(CASE WHEN c.base = 'bytea'::regtype THEN '%s.%I'
+                   WHEN can_copy_secret(c) THEN 'convert_to(%s.%I, ''UTF8'')'
+                   ELSE 'convert_to(format(''%%s'', ROW (%s.%I)), ''UTF8'')' END, source, c.name)
+$body$;
+
+-- How long a column's text is, where that may matter.
+CREATE OR REPLACE FUNCTION everwas_internal.size_sql(
+    c table_column
+) RETURNS text
+LANGUAGE plpgsql STABLE SECURITY INVOKER
+AS $body$
+#variable_conflict use_variable
+BEGIN
+    RETURN format(CASE
+        WHEN c.base = 'bytea'::regtype THEN '2 * coalesce(octet_length(t.%I)::bigint, 0)'
+        WHEN can_copy_secret(c) THEN 'coalesce(octet_length(t.%I)::bigint, 0)'
+        WHEN c.base <> 'numeric'::regtype AND (SELECT t.typlen FROM pg_type t WHERE t.oid = c.base) < 0 THEN
+            'CASE WHEN pg_column_size(t.%1$I) > 100000 THEN 2 * octet_length(format(''%%s'', t.%1$I))::bigint '
+            'ELSE 0 END' END, c.name);
+END
+$body$;
+
+-- A query of row_id, key and content for the rows of `source`, which is called t, and then the columns in `more`.
+-- What is too large for jsonb is masked. With hashes, a masked value is {"h": hash}, so that a change shows.
+CREATE OR REPLACE FUNCTION everwas_internal.rows_sql(
+    shape table_shape,
+    source text,
+    more text DEFAULT '',
+    with_hashes boolean DEFAULT false
+) RETURNS text
+LANGUAGE plpgsql STABLE SECURITY INVOKER
+AS $body$
+#variable_conflict use_variable
+DECLARE
+    v_sizes text;
+    v_content text;
+BEGIN
+    WITH logged AS (
+        SELECT c, size_sql(c) AS size, CASE WHEN with_hashes
+            THEN format('jsonb_build_object(''h'', sha256(%s))', bytes_sql(c, 't')) ELSE $$'{}'::jsonb$$ END AS mask
+        FROM unnest(shape.columns) c WHERE is_logged(c)
+    )
+    SELECT string_agg(l.size, ' + '), object_sql(array_agg(CASE
+        WHEN (l.c).secret IS NOT NULL THEN format('''%s''::text, %s', (l.c).no, l.mask)
+        WHEN l.size IS NULL THEN pair_sql(l.c, 't')
+        ELSE format('''%s''::text, CASE WHEN t."everwas size" > 250000000 AND %s > %s THEN %s '
+                    'ELSE to_jsonb(%s) END', (l.c).no, l.size, 250000000 / (SELECT count(m.size) FROM logged m),
+                    l.mask, value_sql(l.c, format('t.%I', (l.c).name))) END))
+    INTO v_sizes, v_content FROM logged l;
+    RETURN format('SELECT %s AS row_id, %s AS key, %s AS content%s '
+                  'FROM (SELECT t.*, %s AS "everwas size" FROM %s OFFSET 0) t',
+                  row_id_sql(shape, 't'), stored_key_sql(shape, 't'), v_content, more, coalesce(v_sizes, '0'), source);
+END
+$body$;
+
+-- A FROM item k, which reads an array of objects of these columns' values, as unwrapped gives them.
+CREATE OR REPLACE FUNCTION everwas_internal.typed_values_sql(
+    columns table_column[],
+    parameter text
+) RETURNS text
+LANGUAGE plpgsql STABLE SECURITY INVOKER
+AS $body$
+#variable_conflict use_variable
+BEGIN
+    RETURN (SELECT format('jsonb_to_recordset(%s) k (%s)', parameter,
+                          string_agg(format('%I %s', c.name, c.plain_type), ', ')) FROM unnest(columns) c);
+END
+$body$;
+
+-- Compares a column of t with that of k as its index does. A domain over an enum has no operator of its own.
+CREATE OR REPLACE FUNCTION everwas_internal.comparison_sql(
+    shape table_shape,
+    c table_column,
+    strategy integer
+) RETURNS text
+LANGUAGE plpgsql STABLE SECURITY INVOKER
+AS $body$
+#variable_conflict use_variable
+BEGIN
+    RETURN format('t.%1$I::%2$s %3$s k.%1$I::%2$s', c.name, format_type(c.base, -1),
+                  coalesce(index_operator(shape.relation, c.attnum, strategy), 'OPERATOR(pg_catalog.=)'));
+END
+$body$;
+
+CREATE OR REPLACE FUNCTION everwas_internal.same_key_sql(
+    shape table_shape
+) RETURNS text
+LANGUAGE plpgsql STABLE SECURITY INVOKER
+AS $body$
+#variable_conflict use_variable
+BEGIN
+    RETURN (SELECT string_agg(comparison_sql(shape, c, 3), ' AND ') FROM unnest(key_columns(shape)) c);
+END
+$body$;
+
+-- A source for rows_sql: the rows whose keys are in the array $1, by name. Each takes one probe of the index.
+CREATE OR REPLACE FUNCTION everwas_internal.keyed_rows_sql(
+    shape table_shape,
+    locking text DEFAULT ''
+) RETURNS text
+LANGUAGE plpgsql STABLE SECURITY INVOKER
+AS $body$
+#variable_conflict use_variable
+BEGIN
+    RETURN format('%s, LATERAL (SELECT t.*, t.tableoid || t.ctid::text AS "everwas place" FROM %s t WHERE %s '
+                  'OFFSET 0 %s) t', typed_values_sql(key_columns(shape), '$1'), table_sql(shape), same_key_sql(shape),
+                  locking);
+END
+$body$;
+
+-- A caller's values by name, as the log would have them, such as a time in UTC. NULL if a column cannot hold its value.
+CREATE OR REPLACE FUNCTION everwas_internal.as_logged(
+    columns table_column[],
+    given jsonb
+) RETURNS jsonb
+LANGUAGE plpgsql STABLE SECURITY INVOKER
+AS $body$
+#variable_conflict use_variable
+DECLARE
+    v_values jsonb;
+BEGIN
+    -- Unlike a cast, jsonb_to_recordset refuses a value that is too long.
+    EXECUTE format('SELECT %s FROM %s', object_sql(ARRAY(SELECT pair_sql(c, 'k') FROM unnest(columns) c)),
+                   typed_values_sql(columns, '$1'))
+    INTO v_values USING jsonb_build_array(given);
+    RETURN v_values;
+EXCEPTION WHEN data_exception OR integrity_constraint_violation THEN
+    RETURN NULL;
+END
+$body$;
+
+-- The id of the row with a caller's key, if the log has it.
+CREATE OR REPLACE FUNCTION everwas_internal.row_id_by_key(
+    shape table_shape,
+    key jsonb
+) RETURNS uuid
+LANGUAGE plpgsql STABLE SECURITY INVOKER
+AS $body$
+#variable_conflict use_variable
+DECLARE
+    v_columns constant table_column[] := key_columns(shape);
+    v_given jsonb;
+    v_id uuid;
+BEGIN
+    -- The object may be a whole row, or a version's content.
+    SELECT CASE WHEN every(v.value IS NOT NULL) THEN jsonb_object_agg(c.name, v.value) END INTO v_given
+    FROM unnest(v_columns) c, coalesce(key -> c.name, key -> field_of(c.name)) v (value);
+    IF v_given IS NULL THEN
+        IF cardinality(v_columns) > 1 OR (jsonb_typeof(key) = 'object' AND v_columns[1].type <> 'jsonb') THEN
+            PERFORM raise_problem(problem('bad_row_key', (SELECT string_agg(c.name, ', ') FROM unnest(v_columns) c)::text));
+        END IF;
+        v_given := jsonb_build_object(v_columns[1].name, key);
+    END IF;
+    v_id := logged_id(shape, (SELECT jsonb_object_agg(c.no, CASE c.type WHEN 'jsonb'
+        THEN jsonb_build_object('j', v_given -> c.name) ELSE v_given -> c.name END) FROM unnest(v_columns) c));
+    IF v_id IS NULL AND shape.relation IS NOT NULL THEN
+        v_id := logged_id(shape, as_logged(v_columns, v_given));
+    END IF;
+    RETURN v_id;
+END
+$body$;
+
+CREATE OR REPLACE FUNCTION everwas_internal.logged_id(
+    shape table_shape,
+    key jsonb
+) RETURNS uuid
+LANGUAGE plpgsql STABLE SECURITY INVOKER
+AS $body$
+#variable_conflict use_variable
+DECLARE
+    v_id constant uuid := row_id_of(shape.table_no, shape.counted_no, key);
+BEGIN
+    RETURN (SELECT e.row_id FROM last_entry(v_id, NULL, 4611686018427387904) e);
+END
+$body$;
+
+-- ==== tables/columns/values
+-- How a column's value is kept in the log.
+--
+-- NULL is null, and a jsonb value is {"j": value}. No other value is an object, so {} can stand for a masked one.
+-- No value passes through a cast, since anyone may define one for a type of their own, and it would run with the
+-- store's rights. format() calls only the type's output function.
+
+CREATE FUNCTION everwas_internal.is_integer(
+    c table_column
+) RETURNS boolean
+LANGUAGE sql STABLE AS $body$
+SELECT c.base IN ('int2'::regtype, 'int4'::regtype, 'int8'::regtype)
+$body$;
+
+CREATE FUNCTION everwas_internal.can_copy_secret(
+    c table_column
+) RETURNS boolean
+LANGUAGE sql STABLE AS $body$
+SELECT c.base IN ('text'::regtype, 'varchar'::regtype, 'bpchar'::regtype, 'bytea'::regtype)
+$body$;
+
+-- Whether the log has anything of a column. A trigger does not see a virtual one.
+CREATE FUNCTION everwas_internal.is_logged(
+    c table_column
+) RETURNS boolean
+LANGUAGE sql STABLE AS $body$
+SELECT c.dropped IS NULL AND c.generated IS DISTINCT FROM 'v' AND (c.secret IN ('excluded', 'retired')) IS NOT TRUE
+$body$;
+
+-- The expression for a column's value, given that for the column. It has a built-in type that to_jsonb leaves whole.
+CREATE OR REPLACE FUNCTION everwas_internal.value_sql(
+    c table_column,
+    source text
+) RETURNS text
+LANGUAGE plpgsql STABLE SECURITY INVOKER
+AS $body$
+#variable_conflict use_variable
+DECLARE
+    v_sql constant text := format(CASE
+        WHEN c.base IN ('int2'::regtype, 'int4'::regtype, 'int8'::regtype, 'text'::regtype, 'varchar'::regtype,
+                        'bool'::regtype, 'numeric'::regtype, 'uuid'::regtype, 'date'::regtype) THEN '%s'
+        WHEN c.base = 'jsonb'::regtype THEN 'CASE WHEN %1$s IS NOT NULL THEN jsonb_build_object(''j'', %1$s) END'
+        WHEN c.base IN ('float4'::regtype, 'float8'::regtype) THEN 'float_value(to_jsonb(%1$s), %1$s)'
+        WHEN c.base = 'timestamptz'::regtype THEN 'time_value(%s)'
+        WHEN c.element IS NOT NULL THEN 'array_value(format(''%%s'', %1$s), %2$s)'
+        ELSE 'CASE num_nulls(%1$s) WHEN 0 THEN format(''%%s'', %1$s) END' END, source, c.element);
+BEGIN
+    RETURN CASE WHEN c.retired IS NULL THEN v_sql
+                ELSE format('without_members(to_jsonb(%s), %L)', v_sql, c.retired) END;
+END
+$body$;
+
+-- The same value, from its text.
+CREATE OR REPLACE FUNCTION everwas_internal.value_of_text(
+    c table_column,
+    written text
+) RETURNS jsonb
+LANGUAGE plpgsql STABLE SECURITY INVOKER
+SET search_path = everwas_internal, pg_catalog, pg_temp
+SET timezone = 'UTC'
+SET datestyle = 'ISO, YMD'
+SET standard_conforming_strings = on
+SET plan_cache_mode = force_generic_plan
+SET enable_seqscan = off
+SET enable_bitmapscan = off
+SET max_parallel_workers_per_gather = 0
+SET jit = off
+SET work_mem = '32MB'
+SET intervalstyle = postgres
+SET extra_float_digits = 1
+SET bytea_output = hex
+SET lc_monetary = 'C'
+SET xmloption = content
+SET array_nulls = on
+SET quote_all_identifiers = off
+AS $body$
+#variable_conflict use_variable
+DECLARE
+    v_value jsonb;
+BEGIN
+    EXECUTE format('SELECT to_jsonb(%s)', value_sql(c, format(
+        '%L::%s', written, CASE WHEN c.base < 16384 AND c.element IS NULL THEN c.plain_type ELSE 'text' END)))
+    INTO v_value;
+    RETURN v_value;
+END
+$body$;
+
+-- JSON has no negative zero.
+CREATE FUNCTION everwas_internal.float_value(
+    as_json jsonb,
+    value float8
+) RETURNS jsonb
+LANGUAGE sql STABLE AS $body$
+SELECT CASE WHEN value = 0 AND value::text = '-0' THEN '"-0"' ELSE as_json END
+$body$;
+
+CREATE FUNCTION everwas_internal.time_value(
+    value timestamptz
+) RETURNS text
+LANGUAGE sql STABLE AS $body$
+SELECT CASE WHEN value >= '0001-01-01 00:00Z' AND value < '10000-01-01 00:00Z' THEN format_time(value)
+            ELSE text_in_utc(value) END
+$body$;
+
+CREATE OR REPLACE FUNCTION everwas_internal.text_in_utc(
+    value timestamptz
+) RETURNS text
+LANGUAGE plpgsql STABLE STRICT SECURITY INVOKER
+SET timezone = 'UTC'
+AS $body$
+#variable_conflict use_variable
+BEGIN
+    RETURN value::text;
+END
+$body$;
+
+-- An array stays text where JSON would lose its bounds or a negative zero, or could not tell a jsonb element from a
+-- dimension or from NULL.
+CREATE OR REPLACE FUNCTION everwas_internal.array_value(
+    written text,
+    element oid
+) RETURNS jsonb
+LANGUAGE plpgsql STABLE SECURITY INVOKER
+AS $body$
+#variable_conflict use_variable
+BEGIN
+    IF written = '' THEN
+        RETURN NULL;
+    ELSIF starts_with(written, '[') OR (element IN ('float4'::regtype, 'float8'::regtype) AND written ~ '[{,]-0[,}]') THEN
+        RETURN to_jsonb(written);
+    ELSIF element = 'jsonb'::regtype THEN
+        RETURN CASE WHEN starts_with(written, '{{') THEN to_jsonb(written)
+                    WHEN array_position(written::text[], NULL) IS NOT NULL THEN to_jsonb(written)
+                    ELSE to_jsonb(written::jsonb[]) END;
+    END IF;
+    RETURN CASE
+        WHEN element = 'bool'::regtype THEN to_jsonb(written::boolean[])
+        WHEN element IN ('int2'::regtype, 'int4'::regtype, 'int8'::regtype, 'float4'::regtype, 'float8'::regtype, 'numeric'::regtype) THEN to_jsonb(written::numeric[])
+        WHEN element = 'timestamptz'::regtype THEN
+            replace(to_jsonb(written::timestamptz[])::text, '+00:00"', 'Z"')::jsonb
+        ELSE to_jsonb(written::text[]) END;
+END
+$body$;
+
+-- `paths` is an array of arrays of names, each of which leads to a member.
+CREATE OR REPLACE FUNCTION everwas_internal.without_paths(
+    value jsonb,
+    paths jsonb
+) RETURNS jsonb
+LANGUAGE plpgsql STABLE SECURITY INVOKER
+AS $body$
+#variable_conflict use_variable
+BEGIN
+    FOR v_no IN 0..coalesce(jsonb_array_length(paths), 0) - 1 LOOP
+        value := without_field(value, ARRAY(SELECT jsonb_array_elements_text(paths -> v_no)));
+    END LOOP;
+    RETURN value;
+END
+$body$;
+
+-- The same for a value as the log keeps it.
+CREATE FUNCTION everwas_internal.without_members(
+    value jsonb,
+    paths jsonb
+) RETURNS jsonb
+LANGUAGE sql STABLE AS $body$
+SELECT CASE WHEN value ? 'j' AND jsonb_typeof(value) = 'object'
+            THEN jsonb_build_object('j', without_paths(value -> 'j', paths)) ELSE without_paths(value, paths) END
+$body$;
+
+-- A value as people see it.
+CREATE FUNCTION everwas_internal.shown_value(
+    value jsonb
+) RETURNS jsonb
+LANGUAGE sql STABLE AS $body$
+SELECT CASE jsonb_typeof(value) WHEN 'object' THEN coalesce(value -> 'j', '"***"') ELSE value END
+$body$;
+
+-- Values that jsonb takes as equal can still differ, as 1.0 and 1.00 do.
+CREATE FUNCTION everwas_internal.is_other_value(
+    one jsonb,
+    other jsonb
+) RETURNS boolean
+LANGUAGE sql STABLE AS $body$
+SELECT one IS DISTINCT FROM other OR one::text <> other::text
+$body$;
+
+-- Those of the values that the other content has differently, or lacks.
+CREATE OR REPLACE FUNCTION everwas_internal.other_values(
+    content jsonb,
+    other jsonb
+) RETURNS jsonb
+LANGUAGE plpgsql STABLE SECURITY INVOKER
+AS $body$
+#variable_conflict use_variable
+BEGIN
+    RETURN (SELECT coalesce(jsonb_object_agg(v.key, v.value), '{}') FROM jsonb_each(content) v
+            WHERE is_other_value(v.value, other -> v.key));
+END
+$body$;
+
+CREATE OR REPLACE FUNCTION everwas_internal.values_at(
+    content jsonb,
+    nos text[]
+) RETURNS jsonb
+LANGUAGE plpgsql STABLE SECURITY INVOKER
+AS $body$
+#variable_conflict use_variable
+BEGIN
+    RETURN (SELECT coalesce(jsonb_object_agg(no, content -> no), '{}') FROM unnest(nos) no WHERE content ? no);
+END
+$body$;
+
+CREATE OR REPLACE FUNCTION everwas_internal.numbers_in(
+    content jsonb
+) RETURNS text[]
+LANGUAGE plpgsql STABLE SECURITY INVOKER
+AS $body$
+#variable_conflict use_variable
+BEGIN
+    RETURN ARRAY(SELECT jsonb_object_keys(content));
+END
+$body$;
+
+-- No field may be named id, so in a version's content that column is the field _id. A column _id is __id, and so on.
+CREATE FUNCTION everwas_internal.field_of(
+    column_name text
+) RETURNS text
+LANGUAGE sql STABLE AS $body$
+SELECT CASE WHEN ltrim(column_name, '_') = 'id' THEN '_' || column_name ELSE column_name END
+$body$;
+
+CREATE FUNCTION everwas_internal.column_of(
+    field text
+) RETURNS text
+LANGUAGE sql STABLE AS $body$
+SELECT CASE WHEN ltrim(field, '_') = 'id' AND field <> 'id' THEN substr(field, 2) ELSE field END
 $body$;
 
 -- ==== store/save/create_entity
@@ -6601,1991 +8157,6 @@ BEGIN
               FROM version_by_id(o.content_version_id) observed)));
 END
 $body$;
-
--- ==== tables/row_types
--- The values that pass between the parts of tracking.
-
--- declared is a column's type as written. base is that type without its domains, and element is that of an array.
-CREATE TYPE table_column AS (
-    name text, field text, declared text, base regtype, modifier integer, element regtype, is_generated boolean,
-    is_always_identity boolean
-);
-
--- A table as the store reads it. fields are the definitions of its Schema version. The rest are pieces of SQL:
--- content and key are those of the row t, same_key joins the rows t and k by the table's index, and has_new_key finds
--- the one row of new_rows by it. Those two name the key's types, as key_type_names does.
-CREATE TYPE table_shape AS (
-    tracked regclass, schema_id uuid, key_columns text[], excluded text[], fields jsonb,
-    content text, key text, key_list text, same_key text, has_new_key text, key_types regtype[], key_type_names text
-);
-
--- Where a table's rows are saved. `retired` has the paths inside its jsonb columns that are left out.
-CREATE TYPE row_target AS (tracked regclass, schema_id uuid, schema_version_id uuid, retired jsonb);
-
-CREATE TYPE keyed_row AS (key text, content jsonb);
-
--- ==== tables/columns
--- A table's columns, and how each becomes a field.
---
--- No value passes through a cast, since anyone may define one for a type of their own, and it would run with the
--- store's rights. format() calls only the type's output function.
-
-CREATE OR REPLACE FUNCTION everwas_internal.without_domains(
-    INOUT base regtype,
-    INOUT modifier integer
-) RETURNS record
-LANGUAGE plpgsql STABLE SECURITY INVOKER
-AS $body$
-#variable_conflict use_variable
-BEGIN
-    WHILE (SELECT t.typtype = 'd' FROM pg_type t WHERE t.oid = base) LOOP
-        SELECT t.typbasetype, t.typtypmod INTO base, modifier FROM pg_type t WHERE t.oid = base;
-    END LOOP;
-END
-$body$;
-
--- An array of boxes has semicolons between them, and is kept as text.
-CREATE OR REPLACE FUNCTION everwas_internal.columns_of(
-    relation regclass
-) RETURNS SETOF table_column
-LANGUAGE plpgsql STABLE SECURITY INVOKER
-AS $body$
-#variable_conflict use_variable
-BEGIN
-    RETURN QUERY
-    SELECT a.attname::text COLLATE "default", field_of(a.attname) COLLATE "default",
-           format_type(a.atttypid, a.atttypmod), b.base, b.modifier,
-           (SELECT (without_domains(e.oid, -1)).base FROM pg_type t JOIN pg_type e ON e.oid = t.typelem
-            WHERE t.oid = b.base AND e.typarray = t.oid AND e.typdelim = ','),
-           a.attgenerated <> '', a.attidentity = 'a'
-    FROM pg_attribute a, without_domains(a.atttypid, a.atttypmod) b
-    WHERE a.attrelid = relation AND a.attnum > 0 AND NOT a.attisdropped ORDER BY a.attnum;
-END
-$body$;
-
--- No field is required, since NULL is an omitted one. One that can hold a number or an array is json, because NaN and
--- an array with bounds are text.
-CREATE FUNCTION everwas_internal.field_definition(
-    c table_column
-) RETURNS jsonb
-LANGUAGE sql STABLE AS $body$
-SELECT jsonb_build_object(
-    'type', CASE WHEN c.base = 'bool'::regtype THEN 'boolean' WHEN c.base IN ('int2'::regtype, 'int4'::regtype, 'int8'::regtype) THEN 'integer'
-                 WHEN c.base IN ('float4'::regtype, 'float8'::regtype, 'numeric'::regtype, 'jsonb'::regtype) OR c.element IS NOT NULL
-                     THEN 'json'
-                 ELSE 'string' END,
-    'required', false, 'nullable', c.base = 'jsonb'::regtype, 'description', c.declared)
-$body$;
-
--- The expression for the field of this column of the row t. It has a built-in type that to_jsonb leaves whole.
-CREATE FUNCTION everwas_internal.field_sql(
-    c table_column
-) RETURNS text
-LANGUAGE sql STABLE AS $body$
-SELECT format(CASE
-    WHEN c.base IN ('int2'::regtype, 'int4'::regtype, 'int8'::regtype, 'bool'::regtype, 'numeric'::regtype, 'jsonb'::regtype,
-                    'text'::regtype, 'varchar'::regtype, 'uuid'::regtype, 'date'::regtype) THEN 't.%1$I'
-    WHEN c.base IN ('float4'::regtype, 'float8'::regtype) THEN 'float_field(to_jsonb(t.%1$I), t.%1$I)'
-    WHEN c.base = 'timestamptz'::regtype THEN 'time_field(t.%1$I)'
-    WHEN c.element IS NOT NULL THEN 'array_field(format(''%%s'', t.%1$I), %2$s)'
-    ELSE 'CASE num_nulls(t.%1$I) WHEN 0 THEN format(''%%s'', t.%1$I) END' END, c.name, c.element::oid)
-$body$;
-
--- The expression for the content of the row t. A function takes at most 100 arguments, and jsonb_strip_nulls would
--- also strip the nulls inside a jsonb column.
-CREATE OR REPLACE FUNCTION everwas_internal.content_sql(
-    columns table_column[]
-) RETURNS text
-LANGUAGE plpgsql STABLE SECURITY INVOKER
-AS $body$
-#variable_conflict use_variable
-BEGIN
-    RETURN (
-        SELECT string_agg(CASE
-            WHEN p.own_no = 0 THEN format('jsonb_strip_nulls(jsonb_build_object(%s))', p.pairs)
-            ELSE format('CASE WHEN t.%I IS NULL THEN ''{}'' ELSE jsonb_build_object(%s) END',
-                        (columns[p.own_no]).name, p.pairs) END, ' || ')
-        FROM (SELECT CASE WHEN 'jsonb'::regtype IN ((columns[n]).base, (columns[n]).element) THEN n ELSE 0 END,
-                     string_agg(format('%L::text, %s', (columns[n]).field, field_sql(columns[n])), ', ')
-              FROM generate_subscripts(columns, 1) n GROUP BY 1, n / 50) p (own_no, pairs));
-END
-$body$;
-
--- The expression for the key of the row t.
-CREATE OR REPLACE FUNCTION everwas_internal.key_sql(
-    columns table_column[],
-    key_columns text[]
-) RETURNS text
-LANGUAGE plpgsql STABLE SECURITY INVOKER
-AS $body$
-#variable_conflict use_variable
-BEGIN
-    RETURN (SELECT format('jsonb_build_array(%s)::text COLLATE "C"',
-                          string_agg(field_sql(c), ', ' ORDER BY array_position(key_columns, c.name)))
-            FROM unnest(columns) c WHERE c.name = ANY (key_columns));
-END
-$body$;
-
--- JSON has no negative zero.
-CREATE OR REPLACE FUNCTION everwas_internal.float_field(
-    as_json jsonb,
-    value float8
-) RETURNS jsonb
-LANGUAGE plpgsql STABLE STRICT SECURITY INVOKER
-AS $body$
-#variable_conflict use_variable
-BEGIN
-    RETURN CASE WHEN value = 0 AND value::text = '-0' THEN '"-0"' ELSE as_json END;
-END
-$body$;
-
-CREATE OR REPLACE FUNCTION everwas_internal.time_field(
-    value timestamptz
-) RETURNS text
-LANGUAGE plpgsql STABLE STRICT SECURITY INVOKER
-AS $body$
-#variable_conflict use_variable
-BEGIN
-    RETURN CASE WHEN value >= '0001-01-01 00:00Z' AND value < '10000-01-01 00:00Z' THEN format_time(value)
-                ELSE value::text END;
-END
-$body$;
-
--- An array stays text where JSON would lose its bounds or a negative zero, or could not tell a jsonb element from a
--- dimension or from NULL.
-CREATE OR REPLACE FUNCTION everwas_internal.array_field(
-    written text,
-    element oid
-) RETURNS jsonb
-LANGUAGE plpgsql STABLE SECURITY INVOKER
-AS $body$
-#variable_conflict use_variable
-BEGIN
-    IF written = '' THEN
-        RETURN NULL;
-    ELSIF starts_with(written, '[') OR (element IN ('float4'::regtype, 'float8'::regtype) AND written ~ '[{,]-0[,}]') THEN
-        RETURN to_jsonb(written);
-    ELSIF element = 'jsonb'::regtype THEN
-        RETURN CASE WHEN starts_with(written, '{{') THEN to_jsonb(written)
-                    WHEN array_position(written::text[], NULL) IS NOT NULL THEN to_jsonb(written)
-                    ELSE to_jsonb(written::jsonb[]) END;
-    END IF;
-    RETURN CASE
-        WHEN element = 'bool'::regtype THEN to_jsonb(written::boolean[])
-        WHEN element IN ('int2'::regtype, 'int4'::regtype, 'int8'::regtype, 'float4'::regtype, 'float8'::regtype, 'numeric'::regtype) THEN to_jsonb(written::numeric[])
-        WHEN element = 'timestamptz'::regtype THEN
-            replace(to_jsonb(written::timestamptz[])::text, '+00:00"', 'Z"')::jsonb
-        ELSE to_jsonb(written::text[]) END;
-END
-$body$;
-
--- ==== tables/differences
--- Comparing a whole table with the store, which track_table and verify both do.
-
--- A query of the keys whose row differs from their entity, in the table's order: `key`, the row's `content`, which is
--- NULL where there is none, and `entity_id`. Its parameters are the type's id and its retired paths.
-CREATE OR REPLACE FUNCTION everwas_internal.differences_sql(
-    shape table_shape
-) RETURNS text
-LANGUAGE plpgsql STABLE SECURITY INVOKER
-AS $body$
-#variable_conflict use_variable
-BEGIN
-    RETURN format($sql$
-        SELECT coalesce(r.key, s.key) AS key, r.content, s.entity_id
-        FROM (SELECT stored_key(t.key) AS key, t.content, row_number() OVER () AS no
-              FROM (SELECT %s, %s FROM ONLY %s t ORDER BY %s OFFSET 0) t (key, content) OFFSET 0) r
-        FULL JOIN (SELECT k.key, e.entity_id, e.current_version_id FROM everwas.row_keys k, entity_by_id(k.entity_id) e
-                   WHERE k.schema_id = $1 AND e.current_ordinal > 0 OFFSET 0) s ON s.key = r.key
-        WHERE r.key IS NULL OR s.key IS NULL OR (
-            SELECT CASE WHEN $2 IS NULL THEN is_other_content(r.content, v.content)
-                        ELSE is_other_content(without_paths(r.content, $2), without_paths(v.content, $2)) END
-            FROM version_by_id(s.current_version_id) v)
-        ORDER BY r.no$sql$, shape.key, shape.content, shape.tracked, shape.key_list);
-END
-$body$;
-
--- Saves whatever differs, and returns how many versions that was. The caller has locked the table.
-CREATE OR REPLACE FUNCTION everwas_internal.catch_up(
-    shape table_shape
-) RETURNS bigint
-LANGUAGE plpgsql VOLATILE SECURITY INVOKER
-AS $body$
-#variable_conflict use_variable
-DECLARE
-    v_target constant row_target := follow_shape(shape);
-    v_rows refcursor;
-BEGIN
-    OPEN v_rows NO SCROLL FOR EXECUTE differences_sql(shape) USING shape.schema_id, v_target.retired;
-    RETURN save_rows(v_target, v_rows);
-END
-$body$;
-
-CREATE OR REPLACE FUNCTION everwas_internal.table_faults(
-    tracked regclass,
-    resource_name text
-) RETURNS SETOF everwas.fault
-LANGUAGE plpgsql STABLE SECURITY INVOKER
-SET intervalstyle = postgres
-SET extra_float_digits = 1
-SET bytea_output = hex
-SET lc_monetary = 'C'
-SET xmloption = content
-SET array_nulls = on
-SET quote_all_identifiers = off
-AS $body$
-#variable_conflict use_variable
-DECLARE
-    v_kept everwas.table_types;
-    v_shape table_shape;
-BEGIN
-    BEGIN
-        v_kept := require_tracked(tracked);
-        PERFORM require_trackable(tracked, resource_name);
-        v_shape := shape_of(tracked, v_kept);
-        PERFORM require_known_columns(v_shape);
-    EXCEPTION WHEN SQLSTATE 'PT400' THEN
-        RETURN NEXT ROW('tracked_table', v_kept.schema_id, NULL, format('Writes to %s are refused. %s', tracked, SQLERRM))::everwas.fault;
-        RETURN;
-    END;
-    RETURN QUERY
-    SELECT 'tracked_table', v_kept.schema_id, NULL::uuid,
-           format('A trigger of %s is missing or disabled; track_table mends it.', tracked)
-    WHERE NOT has_its_triggers(tracked)
-    UNION ALL
-    SELECT 'row_keys', w.entity_id, NULL, 'A row is missing, wrong or extra; CALL everwas.rebuild() mends it.'
-    FROM wrong_keys(v_kept) w;
-    RETURN QUERY EXECUTE format($sql$
-        SELECT 'tracked_table', d.entity_id, NULL::uuid, format(CASE
-            WHEN d.content IS NULL THEN 'The entity has no row in %%s'
-            WHEN d.entity_id IS NULL THEN 'A row of %%s has no entity'
-            ELSE 'The entity differs from its row in %%s' END || '; track_table saves that.', $3)
-        FROM (%s) d$sql$, differences_sql(v_shape))
-    USING v_kept.schema_id, retired_inside(v_kept.schema_id), tracked;
-END
-$body$;
-
--- ==== tables/left_out
--- What is left out of a table's history: excluded columns, and retired members of the others.
-
--- A column whose field was retired is excluded, whatever list was given.
-CREATE OR REPLACE FUNCTION everwas_internal.excluded_columns(
-    relation regclass,
-    kept everwas.table_types
-) RETURNS text[]
-LANGUAGE plpgsql STABLE SECURITY INVOKER
-AS $body$
-#variable_conflict use_variable
-BEGIN
-    RETURN ARRAY(
-        SELECT unnest(kept.excluded)
-        UNION SELECT c.name FROM everwas.retired_fields f JOIN columns_of(relation) c ON f.names = ARRAY[c.field]
-              WHERE f.schema_id = kept.schema_id
-        ORDER BY 1);
-END
-$body$;
-
--- The field of each column of a type's table. While it has no table, those that it had last stand in.
-CREATE OR REPLACE FUNCTION everwas_internal.fields_in_table(
-    schema_id uuid
-) RETURNS SETOF text
-LANGUAGE plpgsql STABLE SECURITY INVOKER
-AS $body$
-#variable_conflict use_variable
-BEGIN
-    RETURN QUERY
-    SELECT c.field FROM columns_of(table_of(schema_id)) c
-    UNION SELECT jsonb_object_keys(v.content -> 'fields')
-          FROM entity_by_id(schema_id) t, version_by_id(t.current_version_id) v WHERE table_of(schema_id) IS NULL;
-END
-$body$;
-
--- A renamed column cannot be told from a new one, and a renamed secret must not be saved. Its name may be missing, or
--- may have gone to a new column. New columns come last, so an unknown one that stands before that name was renamed,
--- and it may be the secret unless another name is missing.
-CREATE OR REPLACE FUNCTION everwas_internal.require_known_columns(
-    shape table_shape
-) RETURNS void
-LANGUAGE plpgsql STABLE SECURITY INVOKER
-AS $body$
-#variable_conflict use_variable
-DECLARE
-    v_columns constant text[] := ARRAY(SELECT c.name FROM columns_of(shape.tracked) c);
-    v_known constant text[] := ARRAY(
-        SELECT column_of(f) FROM entity_by_id(shape.schema_id) t, version_by_id(t.current_version_id) v,
-             jsonb_object_keys(in_todays_names(v.content -> 'fields', (SELECT * FROM renames_of(v.version_id)))) f);
-    v_unknown constant text[] := ARRAY(SELECT column_of(jsonb_object_keys(shape.fields)) EXCEPT SELECT unnest(v_known));
-    v_secret record;
-BEGIN
-    IF v_unknown = '{}' THEN
-        RETURN;
-    END IF;
-    FOR v_secret IN
-        SELECT s.name, array_position(v_columns, s.name) AS place FROM (
-            SELECT unnest(shape.excluded)
-            UNION SELECT column_of(p ->> 0) FROM jsonb_array_elements(retired_inside(shape.schema_id)) p
-                  WHERE p -> 1 IS NOT NULL AND column_of(p ->> 0) = ANY (v_known)) s (name)
-    LOOP
-        IF v_secret.place IS NULL AND v_secret.name = ANY (shape.excluded) THEN
-            PERFORM raise_problem(problem('excluded_is_missing', v_secret.name::text));
-        ELSIF v_secret.place IS NULL
-           OR (SELECT count(*) FROM unnest(v_columns[:v_secret.place]) c WHERE c = ANY (v_unknown))
-              > (SELECT count(*) FROM unnest(v_known) k WHERE k <> ALL (v_columns)) THEN
-            PERFORM raise_problem(problem('secret_may_be_renamed', v_secret.name::text));
-        END IF;
-    END LOOP;
-END
-$body$;
-
--- The retired paths, as an array of arrays of names. One that leads into a column is there under each name that the
--- column has had since. A whole column is not, because `excluded` follows it, and another may have had its name before.
-CREATE OR REPLACE FUNCTION everwas_internal.retired_inside(
-    schema_id uuid
-) RETURNS jsonb
-LANGUAGE plpgsql STABLE SECURITY INVOKER
-AS $body$
-#variable_conflict use_variable
-BEGIN
-    RETURN (SELECT jsonb_agg(n.name || f.names[2:])
-            FROM everwas.retired_fields f, LATERAL (
-                SELECT f.names[1]
-                UNION SELECT r.value ->> f.names[1] FROM table_type(schema_id) t, jsonb_each(t.renamed) r
-                WHERE cardinality(f.names) > 1
-            ) n (name)
-            WHERE f.schema_id = schema_id AND n.name IS NOT NULL);
-END
-$body$;
-
-CREATE OR REPLACE FUNCTION everwas_internal.without_paths(
-    content jsonb,
-    retired jsonb
-) RETURNS jsonb
-LANGUAGE plpgsql STABLE SECURITY INVOKER
-AS $body$
-#variable_conflict use_variable
-BEGIN
-    FOR v_no IN 0..coalesce(jsonb_array_length(retired), 0) - 1 LOOP
-        content := without_field(content, ARRAY(SELECT jsonb_array_elements_text(retired -> v_no)));
-    END LOOP;
-    RETURN content;
-END
-$body$;
-
--- ==== tables/list_tables
--- The types that came from tables.
-
-CREATE OR REPLACE FUNCTION everwas.list_tables() RETURNS SETOF everwas.listed_table
-LANGUAGE plpgsql STABLE SECURITY DEFINER
-SET search_path = everwas_internal, pg_catalog, pg_temp
-SET timezone = 'UTC'
-SET datestyle = 'ISO, YMD'
-SET standard_conforming_strings = on
-SET plan_cache_mode = force_generic_plan
-SET enable_seqscan = off
-SET enable_bitmapscan = off
-SET max_parallel_workers_per_gather = 0
-SET jit = off
-SET work_mem = '32MB'
-AS $body$
-#variable_conflict use_variable
--- Part of Everwas: an upgrade replaces this routine.
-BEGIN
-    PERFORM check_gate();
-    RETURN QUERY
-    SELECT t.resource_name, r.tracked::text, k.key_columns, excluded_columns(r.tracked, k), (
-        SELECT coalesce(jsonb_object_agg(n.key, n.value ORDER BY r.key::integer), '{}')
-        FROM jsonb_each(k.renamed) r, jsonb_each(r.value) n WHERE n.value <> to_jsonb(n.key))
-    FROM everwas.table_types k, entity_by_id(k.schema_id) t, table_of(k.schema_id) r (tracked)
-    ORDER BY t.resource_name COLLATE "C";
-END
-$body$;
-COMMENT ON ROUTINE everwas.list_tables() IS
-    '`list_tables` lists the types that track a table, or once did. `tracked` is NULL for a type that no longer tracks a table. `former_names` maps each field that was renamed to its name today.';
-
--- ==== tables/reading_back
--- Turning contents into rows of a table again. The store makes the text of each value. Reading that text can run a
--- domain's checks, so it happens with the caller's rights.
-
--- A field's value as the input of a column. `definition` is the field's own, from its Schema version.
-CREATE FUNCTION everwas_internal.input_text(
-    value jsonb,
-    definition jsonb,
-    base regtype,
-    element regtype
-) RETURNS text
-LANGUAGE sql STABLE AS $body$
-SELECT CASE
-    WHEN base IN ('json'::regtype, 'jsonb'::regtype) THEN
-        CASE WHEN definition ->> 'type' = 'string' AND is_json(value #>> '{}') THEN value #>> '{}' ELSE value::text END
-    WHEN element IS NOT NULL AND jsonb_typeof(value) = 'array' THEN array_text(value, element = 'jsonb'::regtype)
-    ELSE value #>> '{}' END
-$body$;
-
-CREATE OR REPLACE FUNCTION everwas_internal.is_json(
-    written text
-) RETURNS boolean
-LANGUAGE plpgsql STABLE STRICT SECURITY INVOKER
-AS $body$
-#variable_conflict use_variable
-BEGIN
-    RETURN written::json IS NOT NULL;
-EXCEPTION WHEN data_exception OR program_limit_exceeded THEN
-    RETURN false;
-END
-$body$;
-
-CREATE FUNCTION everwas_internal.quoted_member(
-    member text
-) RETURNS text
-LANGUAGE sql STABLE AS $body$
-SELECT '"' || replace(replace(member, '\', '\\'), '"', '\"') || '"'
-$body$;
-
-CREATE OR REPLACE FUNCTION everwas_internal.array_text(
-    value jsonb,
-    holds_jsonb boolean
-) RETURNS text
-LANGUAGE plpgsql STABLE SECURITY INVOKER
-AS $body$
-#variable_conflict use_variable
-BEGIN
-    RETURN '{' || array_to_string(ARRAY(
-        SELECT CASE WHEN holds_jsonb THEN quoted_member(e::text)
-                    WHEN jsonb_typeof(e) = 'array' THEN array_text(e, false)
-                    ELSE quoted_member(e #>> '{}') END
-        FROM jsonb_array_elements(value) e), ',', 'NULL') || '}';
-END
-$body$;
-
--- Versions as the input of a table's rows: `rows` has an array for each, with a text or null for each of `columns`.
-CREATE OR REPLACE FUNCTION everwas_internal.row_inputs(
-    tracked regclass,
-    version_ids uuid[]
-) RETURNS jsonb
-LANGUAGE plpgsql STABLE SECURITY INVOKER
-AS $body$
-#variable_conflict use_variable
-DECLARE
-    v_columns constant table_column[] := ARRAY(SELECT c FROM columns_of(tracked) c);
-BEGIN
-    RETURN (
-        SELECT jsonb_build_object(
-            'columns', ARRAY(SELECT c.name FROM unnest(v_columns) c),
-            'isJson', ARRAY(SELECT c.base IN ('json'::regtype, 'jsonb'::regtype) FROM unnest(v_columns) c),
-            'rows', jsonb_agg((
-                SELECT jsonb_agg(input_text(r.content -> c.field, s.fields -> c.field, c.base, c.element))
-                FROM unnest(v_columns) c)))
-        FROM (SELECT v.schema_version_id, array_agg(v.content) AS contents
-              FROM unnest(version_ids) id, version_by_id(id) v GROUP BY 1) g,
-             renames_of(g.schema_version_id) n (renames),
-             LATERAL (SELECT in_todays_names(s.content -> 'fields', n.renames), retired_inside(s.entity_id)
-                      FROM version_by_id(g.schema_version_id) s OFFSET 0) s (fields, retired),
-             LATERAL (SELECT in_todays_names(without_paths(c, s.retired), n.renames) FROM unnest(g.contents) c
-                      OFFSET 0) r (content));
-END
-$body$;
-
--- The rows of row_inputs. A value that its column cannot hold is NULL, or with is_strict an error.
-CREATE OR REPLACE FUNCTION everwas_internal.typed_rows(
-    sample anyelement,
-    inputs jsonb,
-    is_strict boolean
-) RETURNS SETOF anyelement
-LANGUAGE plpgsql STABLE SECURITY INVOKER
-SET intervalstyle = postgres
-SET extra_float_digits = 1
-SET bytea_output = hex
-SET lc_monetary = 'C'
-SET xmloption = content
-SET array_nulls = on
-SET quote_all_identifiers = off
-AS $body$
-#variable_conflict use_variable
-DECLARE
-    v_names constant pg_catalog.text[] := ARRAY(
-        SELECT pg_catalog.jsonb_array_elements_text(pg_catalog.jsonb_object_field(inputs, 'columns')));
-    v_is_json constant pg_catalog.bool[] := ARRAY(
-        SELECT pg_catalog.jsonb_array_elements_text(pg_catalog.jsonb_object_field(inputs, 'isJson')));
-    v_texts pg_catalog.text[];
-    v_row ALIAS FOR $0;
-BEGIN
-    FOR v_texts IN
-        SELECT ARRAY(SELECT pg_catalog.jsonb_array_elements_text(r))
-        FROM pg_catalog.jsonb_array_elements(pg_catalog.jsonb_object_field(inputs, 'rows')) r
-    LOOP
-        BEGIN
-            v_row := pg_catalog.concat('(', pg_catalog.array_to_string(ARRAY(
-                SELECT pg_catalog.textcat(pg_catalog.textcat('"', pg_catalog.replace(pg_catalog.replace(
-                    t, E'\\', E'\\\\'), '"', '""')), '"') FROM pg_catalog.unnest(v_texts) t), ',', ''), ')');
-        EXCEPTION WHEN data_exception OR integrity_constraint_violation OR program_limit_exceeded THEN
-            -- The fields of a NULL row are NULL even in a domain that forbids it.
-            EXECUTE 'SELECT ($1).*' INTO v_row USING CASE WHEN false THEN sample END;
-            FOR v_no IN 1..pg_catalog.cardinality(v_texts) LOOP
-                CONTINUE WHEN v_texts[v_no] IS NULL;
-                BEGIN
-                    v_row := pg_catalog.jsonb_populate_record(v_row, pg_catalog.jsonb_build_object(
-                        v_names[v_no], CASE WHEN v_is_json[v_no] THEN v_texts[v_no]::pg_catalog.jsonb
-                                            ELSE pg_catalog.to_jsonb(v_texts[v_no]) END));
-                EXCEPTION WHEN data_exception OR integrity_constraint_violation OR program_limit_exceeded THEN
-                    IF is_strict THEN
-                        RAISE;
-                    END IF;
-                    v_texts[v_no] := NULL;
-                END;
-            END LOOP;
-            -- That row has lost the spelling of its JSON, so it stands only where a domain forbids NULL.
-            BEGIN
-                v_row := pg_catalog.concat('(', pg_catalog.array_to_string(ARRAY(
-                    SELECT pg_catalog.textcat(pg_catalog.textcat('"', pg_catalog.replace(pg_catalog.replace(
-                        t, E'\\', E'\\\\'), '"', '""')), '"') FROM pg_catalog.unnest(v_texts) t), ',', ''), ')');
-            EXCEPTION WHEN integrity_constraint_violation THEN
-                NULL;
-            END;
-        END;
-        RETURN NEXT v_row;
-    END LOOP;
-END
-$body$;
-
--- ==== tables/renaming
--- Following a column through its names.
-
--- Notes that columns have been renamed. A name is given up before another column takes it.
-CREATE OR REPLACE FUNCTION everwas_internal.with_renamed_columns(
-    tracked regclass,
-    kept everwas.table_types,
-    renamed jsonb
-) RETURNS everwas.table_types
-LANGUAGE plpgsql STABLE SECURITY INVOKER
-AS $body$
-#variable_conflict use_variable
-DECLARE
-    v_columns constant text[] := ARRAY(SELECT c.name FROM columns_of(tracked) c);
-    v_pair record;
-    v_successors text[];
-BEGIN
-    renamed := require_renamed(kept, renamed, v_columns);
-    -- A new column that has taken over the name of a secret is likely to hold one too.
-    v_successors := ARRAY(SELECT unnest(kept.excluded) INTERSECT SELECT unnest(v_columns)
-                          EXCEPT SELECT r.value FROM jsonb_each_text(renamed) r);
-    WHILE renamed <> '{}' LOOP
-        SELECT r.key AS old, r.value AS new INTO v_pair FROM jsonb_each_text(renamed) r WHERE NOT renamed ? r.value;
-        IF NOT FOUND THEN
-            PERFORM raise_problem(problem('renamed_in_a_circle', NULL::text));
-        END IF;
-        renamed := renamed - v_pair.old;
-        kept := with_renamed_column(kept, v_pair.old, v_pair.new, v_pair.old = ANY (v_columns));
-    END LOOP;
-    kept.excluded := kept.excluded || v_successors;
-    RETURN kept;
-END
-$body$;
-
--- Returns the pairs as earlier name and name of today. If they make sense only the other way round, it turns them.
-CREATE OR REPLACE FUNCTION everwas_internal.require_renamed(
-    kept everwas.table_types,
-    renamed jsonb,
-    columns text[]
-) RETURNS jsonb
-LANGUAGE plpgsql STABLE SECURITY INVOKER
-AS $body$
-#variable_conflict use_variable
-DECLARE
-    v_earlier constant text[] := kept.excluded || ARRAY(
-        SELECT column_of(jsonb_object_keys(s.content -> 'fields')) FROM everwas.versions s
-        WHERE s.entity_id = kept.schema_id);
-    v_unfit text;
-    v_fits_turned boolean;
-BEGIN
-    IF jsonb_typeof(renamed) <> 'object' OR renamed @? 'strict $.* ? (@.type() != "string")' THEN
-        PERFORM raise_problem(problem('bad_renamed', 'what was given'::text));
-    END IF;
-    -- An excluded column's earlier name is forgotten once it has been renamed, and a repeated call must still pass.
-    SELECT min(r.key) FILTER (WHERE r.value <> ALL (columns) OR r.key = r.value OR r.times > 1
-                                 OR (r.key <> ALL (v_earlier) AND r.value <> ALL (kept.excluded))),
-           every(r.key = ANY (columns) AND r.value = ANY (v_earlier) AND r.key <> r.value AND r.times = 1)
-    INTO v_unfit, v_fits_turned
-    FROM (SELECT *, count(*) OVER (PARTITION BY r.value) AS times FROM jsonb_each_text(renamed) r) r;
-    IF v_unfit IS NULL THEN
-        RETURN renamed;
-    ELSIF NOT v_fits_turned THEN
-        PERFORM raise_problem(problem('bad_renamed', v_unfit::text));
-    END IF;
-    RETURN (SELECT jsonb_object_agg(r.value, r.key) FROM jsonb_each_text(renamed) r);
-END
-$body$;
-
--- With is_reused, another column has the old name now, so whatever has both names is from after the renaming.
-CREATE OR REPLACE FUNCTION everwas_internal.with_renamed_column(
-    kept everwas.table_types,
-    old text,
-    new text,
-    is_reused boolean
-) RETURNS everwas.table_types
-LANGUAGE plpgsql STABLE SECURITY INVOKER
-AS $body$
-#variable_conflict use_variable
-DECLARE
-    v_schema record;
-    v_renames jsonb;
-    v_is_news boolean := true;
-BEGIN
-    FOR v_schema IN
-        SELECT s.ordinal::text AS no, in_todays_names(
-            (SELECT jsonb_object_agg(f, f) FROM jsonb_object_keys(s.content -> 'fields') f),
-            kept.renamed -> s.ordinal::text) AS own_names
-        FROM everwas.versions s WHERE s.entity_id = kept.schema_id ORDER BY s.ordinal
-    LOOP
-        v_is_news := NOT (is_reused AND (v_schema.own_names ? field_of(new) OR new = ANY (kept.excluded)));
-        CONTINUE WHEN (v_is_news AND v_schema.own_names ? field_of(old)) IS NOT TRUE;
-        v_renames := coalesce(kept.renamed -> v_schema.no, '{}')
-                     || jsonb_build_object(v_schema.own_names ->> field_of(old), field_of(new));
-        kept.renamed := kept.renamed || jsonb_build_object(v_schema.no, v_renames);
-    END LOOP;
-    IF v_is_news THEN
-        kept.key_columns := array_replace(kept.key_columns, old, new);
-        kept.excluded := array_replace(kept.excluded, old, new);
-    END IF;
-    RETURN kept;
-END
-$body$;
-
--- The fields that hold a column in each Schema version of a type. A former name stands for the column that had it last.
--- For a type that never had a table, that is just the field itself.
-CREATE OR REPLACE FUNCTION everwas_internal.fields_of_column(
-    schema_id uuid,
-    name text
-) RETURNS TABLE (schema_version_id uuid, field text)
-LANGUAGE plpgsql STABLE SECURITY INVOKER
-AS $body$
-#variable_conflict use_variable
-DECLARE
-    v_kept everwas.table_types;
-BEGIN
-    SELECT * INTO v_kept FROM table_type(schema_id);
-    IF FOUND THEN
-        name := coalesce((
-            SELECT coalesce(v_kept.renamed -> s.ordinal::text ->> name, name) FROM everwas.versions s
-            WHERE s.entity_id = schema_id AND s.content -> 'fields' ? name ORDER BY s.ordinal DESC LIMIT 1), name);
-        IF column_of(name) = ANY (v_kept.key_columns) THEN
-            PERFORM raise_problem(problem('key_is_kept', column_of(name)::text));
-        END IF;
-    END IF;
-    RETURN QUERY
-    SELECT s.version_id, f.name FROM everwas.versions s, LATERAL (
-        SELECT name WHERE coalesce(v_kept.renamed -> s.ordinal::text ->> name, name) = name
-        UNION SELECT r.key FROM jsonb_each_text(v_kept.renamed -> s.ordinal::text) r WHERE r.value = name) f (name)
-    WHERE s.entity_id = schema_id;
-END
-$body$;
-
--- ==== tables/row_entity
--- Finding a row's entity.
-
-CREATE OR REPLACE FUNCTION everwas.row_entity(
-    tracked regclass,
-    key jsonb
-) RETURNS uuid
-LANGUAGE plpgsql STABLE SECURITY DEFINER
-SET search_path = everwas_internal, pg_catalog, pg_temp
-SET timezone = 'UTC'
-SET datestyle = 'ISO, YMD'
-SET standard_conforming_strings = on
-SET plan_cache_mode = force_generic_plan
-SET enable_seqscan = off
-SET enable_bitmapscan = off
-SET max_parallel_workers_per_gather = 0
-SET jit = off
-SET work_mem = '32MB'
-SET intervalstyle = postgres
-SET extra_float_digits = 1
-SET bytea_output = hex
-SET lc_monetary = 'C'
-SET xmloption = content
-SET array_nulls = on
-SET quote_all_identifiers = off
-AS $body$
-#variable_conflict use_variable
--- Part of Everwas: an upgrade replaces this routine.
-DECLARE
-    v_kept everwas.table_types;
-    v_values jsonb;
-    v_id uuid;
-BEGIN
-    PERFORM check_gate();
-    IF tracked IS NULL THEN PERFORM raise_problem(problem('null_argument', 'tracked'::text)); END IF;
-    IF key IS NULL THEN PERFORM raise_problem(problem('null_argument', 'key'::text)); END IF;
-    v_kept := require_tracked(tracked);
-    -- The object may be a whole row, or a version's content.
-    SELECT CASE WHEN every(v.value IS NOT NULL) THEN jsonb_agg(v.value) END INTO v_values
-    FROM unnest(v_kept.key_columns) c, coalesce(key -> c, key -> field_of(c)) v (value);
-    IF v_values IS NULL THEN
-        IF cardinality(v_kept.key_columns) > 1 OR (jsonb_typeof(key) = 'object' AND NOT EXISTS (
-            SELECT FROM columns_of(tracked) c WHERE c.name = v_kept.key_columns[1] AND c.base = 'jsonb'::regtype))
-        THEN
-            PERFORM raise_problem(problem('bad_row_key', array_to_string(v_kept.key_columns, ', ')::text));
-        END IF;
-        v_values := jsonb_build_array(key);
-    END IF;
-    v_id := (SELECT * FROM entity_of_key(v_kept.schema_id, stored_key(v_values::text)));
-    IF v_id IS NULL THEN
-        v_id := (SELECT e FROM key_as_stored(tracked, v_kept.key_columns, v_values) k,
-                               entity_of_key(v_kept.schema_id, stored_key(k)) e);
-    END IF;
-    RETURN v_id;
-END
-$body$;
-COMMENT ON ROUTINE everwas.row_entity(regclass, jsonb) IS
-    '`row_entity` returns the entity id of the row that has this primary key, even if the row was deleted. It returns NULL for a key that the table never had. `key` is the key''s value, or an object that has the key''s columns.';
-
--- The key as the table would spell it, such as a time in UTC. NULL if the table cannot hold it.
-CREATE OR REPLACE FUNCTION everwas_internal.key_as_stored(
-    tracked regclass,
-    key_columns text[],
-    key jsonb
-) RETURNS text
-LANGUAGE plpgsql STABLE SECURITY INVOKER
-AS $body$
-#variable_conflict use_variable
-DECLARE
-    v_columns constant table_column[] := ARRAY(SELECT c FROM columns_of(tracked) c WHERE c.name = ANY (key_columns));
-    v_stored text;
-BEGIN
-    -- Unlike a cast, jsonb_to_record refuses a value that is too long.
-    EXECUTE format('SELECT %s FROM jsonb_to_record($1) t (%s)', key_sql(v_columns, key_columns),
-                   (SELECT string_agg(format('%I %s', c.name, format_type(c.base, c.modifier)), ', ')
-                    FROM unnest(v_columns) c))
-    INTO v_stored
-    USING (SELECT jsonb_object_agg(k.name, key -> k.no::integer - 1)
-           FROM unnest(key_columns) WITH ORDINALITY k (name, no));
-    RETURN v_stored;
-EXCEPTION WHEN data_exception OR integrity_constraint_violation THEN
-    RETURN NULL;
-END
-$body$;
-
--- ==== tables/row_keys
--- The entity of each primary key. The table row_keys derives from the entities' current versions.
-
--- A long key would not fit the index.
-CREATE FUNCTION everwas_internal.stored_key(
-    key text
-) RETURNS text
-LANGUAGE sql STABLE AS $body$
-SELECT CASE WHEN octet_length(key) <= 200 THEN key ELSE encode(sha256(convert_to(key, 'UTF8')), 'hex') END
-$body$;
-
-CREATE FUNCTION everwas_internal.entity_of_key(
-    type_id uuid,
-    stored text
-) RETURNS SETOF uuid
-LANGUAGE sql STABLE AS $body$
-SELECT k.entity_id FROM everwas.row_keys k WHERE k.schema_id = type_id AND k.key = stored COLLATE "C" OFFSET 0
-$body$;
-
--- The stored key that a version's content has.
-CREATE FUNCTION everwas_internal.key_of_version(
-    kept everwas.table_types,
-    schema_version_id uuid,
-    content jsonb
-) RETURNS SETOF text
-LANGUAGE sql STABLE AS $body$
-SELECT stored_key(k.key) FROM (
-    SELECT jsonb_agg(c.named -> field_of(f.name) ORDER BY f.no)::text
-    FROM (SELECT CASE kept.renamed WHEN '{}' THEN content ELSE
-              in_todays_names(content, (SELECT * FROM renames_of(schema_version_id))) END OFFSET 0) c (named),
-         unnest(kept.key_columns) WITH ORDINALITY f (name, no)) k (key)
-$body$;
-
--- Under a snapshot that misses another writer of one of these keys, the conflict is a serialization failure.
-CREATE OR REPLACE FUNCTION everwas_internal.write_keys(
-    schema_id uuid,
-    keys text[],
-    entity_ids uuid[]
-) RETURNS void
-LANGUAGE plpgsql VOLATILE SECURITY INVOKER
-AS $body$
-#variable_conflict use_variable
-BEGIN
-    IF set_config('everwas.writing', 'on', true) IS NULL THEN END IF;
-    INSERT INTO everwas.row_keys (schema_id, key, entity_id)
-    SELECT schema_id, stored_key(k.key), k.id FROM unnest(keys, entity_ids) k (key, id)
-    ON CONFLICT ON CONSTRAINT pk_row_keys DO UPDATE SET entity_id = excluded.entity_id;
-    IF set_config('everwas.writing', '', true) IS NULL THEN END IF;
-END
-$body$;
-
--- The keys whose row is missing, wrong or extra, each with the entity that it should have.
---
--- While a type had no table, several of its entities may have come to one key. One of them has it, and each of the
--- others has its own id as a key, which no row can have.
-CREATE OR REPLACE FUNCTION everwas_internal.wrong_keys(
-    kept everwas.table_types
-) RETURNS TABLE (key text, entity_id uuid)
-LANGUAGE plpgsql STABLE SECURITY INVOKER
-SET enable_seqscan = on
-AS $body$
-#variable_conflict use_variable
-BEGIN
-    RETURN QUERY
-    WITH actual AS (
-        SELECT k.key, k.entity_id FROM everwas.row_keys k WHERE k.schema_id = kept.schema_id
-    ), derived AS (
-        SELECT e.entity_id, e.current_ordinal > 0 AS is_live, k COLLATE "C" AS key
-        FROM entities_of_type(kept.schema_id, '00000000-0000-0000-0000-000000000000'::uuid) e, version_by_id(e.current_version_id) v,
-             key_of_version(kept, v.schema_version_id, v.content) k
-        OFFSET 0
-    ), held AS (
-        SELECT d.*, ARRAY(SELECT k.key FROM everwas.row_keys k WHERE k.entity_id = d.entity_id) AS has FROM derived d
-        OFFSET 0
-    ), expected AS (
-        SELECT h.entity_id, CASE
-            WHEN (h.is_live OR h.entity_id::text <> ALL (h.has)) AND row_number() OVER (
-                PARTITION BY h.key ORDER BY h.is_live DESC, h.key = ANY (h.has) DESC, h.entity_id DESC) = 1 THEN h.key
-            ELSE h.entity_id::text END COLLATE "C" AS key
-        FROM held h
-    )
-    SELECT coalesce(x.key, a.key) COLLATE "default", x.entity_id FROM expected x FULL JOIN actual a ON a.key = x.key
-    WHERE x.entity_id IS DISTINCT FROM a.entity_id;
-END
-$body$;
-
--- Returns how many keys it has mended.
-CREATE OR REPLACE FUNCTION everwas_internal.mend_keys(
-    kept everwas.table_types
-) RETURNS bigint
-LANGUAGE plpgsql VOLATILE SECURITY INVOKER
-AS $body$
-#variable_conflict use_variable
-DECLARE
-    v_mended bigint;
-BEGIN
-    IF set_config('everwas.writing', 'on', true) IS NULL THEN END IF;
-    WITH wrong AS (
-        SELECT * FROM wrong_keys(kept)
-    ), deleted AS (
-        DELETE FROM everwas.row_keys k WHERE k.schema_id = kept.schema_id
-          AND k.key = ANY (ARRAY(SELECT w.key FROM wrong w WHERE w.entity_id IS NULL))
-    ), written AS (
-        INSERT INTO everwas.row_keys (schema_id, key, entity_id)
-        SELECT kept.schema_id, w.key, w.entity_id FROM wrong w WHERE w.entity_id IS NOT NULL
-        ON CONFLICT ON CONSTRAINT pk_row_keys DO UPDATE SET entity_id = excluded.entity_id
-    )
-    SELECT count(*) INTO v_mended FROM wrong;
-    IF set_config('everwas.writing', '', true) IS NULL THEN END IF;
-    RETURN v_mended;
-END
-$body$;
-
--- ==== tables/saving_rows
--- Saving a table's rows as versions. A row fits its type by construction, and its writer has locked it, so only the
--- limits are checked. It is numbered and written as every other version is.
-
--- The cursor gives each key once, with its row's content, or NULL where the table has no such row. All the versions
--- have one time. Returns how many there are.
-CREATE OR REPLACE FUNCTION everwas_internal.save_rows(
-    target row_target,
-    row_cursor refcursor
-) RETURNS bigint
-LANGUAGE plpgsql VOLATILE SECURITY INVOKER
-AS $body$
-#variable_conflict use_variable
-DECLARE
-    v_key text;
-    v_content jsonb;
-    v_keys text[];
-    v_contents jsonb[];
-    v_bytes bigint := 0;
-    v_is_last boolean;
-    v_batch record;
-    v_at timestamptz;
-    v_saved bigint := 0;
-BEGIN
-    LOOP
-        FETCH row_cursor INTO v_key, v_content;
-        v_is_last := NOT FOUND;
-        IF NOT v_is_last THEN
-            v_keys := array_append(v_keys, v_key);
-            v_contents := array_append(v_contents, v_content);
-            v_bytes := v_bytes + coalesce(pg_column_size(v_content), 0);
-        END IF;
-        IF v_keys IS NOT NULL AND (v_is_last OR is_full_batch(cardinality(v_keys), v_bytes)) THEN
-            v_batch := save_batch(target, v_keys, v_contents, array_fill(v_at, ARRAY[cardinality(v_keys)]), false);
-            v_saved := v_saved + v_batch.saved;
-            v_at := coalesce(v_at, v_batch.recorded_at);
-            v_keys := NULL;
-            v_contents := NULL;
-            v_bytes := 0;
-        END IF;
-        EXIT WHEN v_is_last;
-    END LOOP;
-    CLOSE row_cursor;
-    RETURN v_saved;
-END
-$body$;
-
--- One row, which mostly just follows a version of its own shape. That case needs few of a batch's statements.
-CREATE OR REPLACE FUNCTION everwas_internal.save_row(
-    target row_target,
-    key text,
-    content jsonb
-) RETURNS void
-LANGUAGE plpgsql VOLATILE SECURITY INVOKER
-AS $body$
-#variable_conflict use_variable
-DECLARE
-    v_entity everwas.entities;
-BEGIN
-    SELECT e.* INTO v_entity
-    FROM entity_of_key(target.schema_id, stored_key(key)) k (id), entity_by_id(k.id) e,
-         version_by_id(e.current_version_id) v
-    WHERE e.current_ordinal > 0 AND v.schema_version_id = target.schema_version_id AND target.retired IS NULL
-      AND is_other_content(content, v.content);
-    IF NOT FOUND THEN
-        PERFORM save_batch(target, ARRAY[key], ARRAY[content], ARRAY[NULL::timestamptz], false);
-        RETURN;
-    END IF;
-    IF may_be_past_limits(content) THEN
-        PERFORM check_row_limits(target.tracked, content);
-    END IF;
-    IF write_next_version(v_entity, target.schema_version_id, content) IS NULL THEN END IF;
-END
-$body$;
-
-CREATE FUNCTION everwas_internal.is_full_batch(
-    row_count integer,
-    bytes bigint
-) RETURNS boolean
-LANGUAGE sql STABLE AS $body$
-SELECT row_count >= 1000 OR bytes > 4000000
-$body$;
-
--- Contents that jsonb takes as equal can still differ, as 1.0 and 1.00 do.
-CREATE FUNCTION everwas_internal.is_other_content(
-    one jsonb,
-    other jsonb
-) RETURNS boolean
-LANGUAGE sql STABLE AS $body$
-SELECT one <> other OR one::text <> other::text
-$body$;
-
--- Saves the next version of each key whose content differs, or of every key with keeps_equal. A NULL time is now.
-CREATE OR REPLACE FUNCTION everwas_internal.save_batch(
-    target row_target,
-    keys text[],
-    contents jsonb[],
-    times timestamptz[],
-    keeps_equal boolean,
-    OUT saved integer,
-    OUT recorded_at timestamptz
-) RETURNS record
-LANGUAGE plpgsql VOLATILE SECURITY INVOKER
-AS $body$
-#variable_conflict use_variable
-DECLARE
-    v_micros constant bigint := micros_of(clock_timestamp());
-    v_items item[];
-    v_placements placement[];
-    v_new_keys text[];
-    v_new_ids uuid[];
-    v_known uuid[];
-    v_ending uuid[];
-    v_returning uuid[];
-    v_locked uuid[];
-BEGIN
-    FOR v_no IN 1..cardinality(keys) LOOP
-        IF target.retired IS NOT NULL THEN
-            contents[v_no] := without_paths(contents[v_no], target.retired);
-        END IF;
-        IF may_be_past_limits(contents[v_no]) THEN
-            PERFORM check_row_limits(target.tracked, contents[v_no]);
-        END IF;
-    END LOOP;
-
-    LOOP
-        WITH found AS (
-            SELECT r.*, e.entity_id, e.current_version_id, e.current_ordinal, v.schema_version_id,
-                   v.content AS stored, CASE
-                       WHEN r.content IS NULL THEN e.current_ordinal > 0
-                       WHEN e.current_ordinal > 0 AND NOT keeps_equal THEN CASE
-                           WHEN target.retired IS NULL THEN is_other_content(r.content, v.content)
-                           ELSE is_other_content(r.content, without_paths(v.content, target.retired)) END
-                       ELSE true END AS differs
-            FROM unnest(keys, contents, times) WITH ORDINALITY r (key, content, at, place)
-            LEFT JOIN entity_of_key(target.schema_id, stored_key(r.key)) k (id) ON true
-            LEFT JOIN entity_by_id(k.id) e ON e.deleted_at IS NULL
-            LEFT JOIN version_by_id(e.current_version_id) v ON true OFFSET 0
-        ), numbered AS (
-            SELECT f.*, coalesce(f.entity_id, id_from(v_micros + f.place, gen_random_uuid())) AS id,
-                   (count(*) FILTER (WHERE f.differs) OVER (ROWS UNBOUNDED PRECEDING))::integer AS no
-            FROM found f OFFSET 0
-        )
-        SELECT array_agg(ROW(n.no, NULL, n.id, id_from(v_micros + n.place, gen_random_uuid()), n.current_version_id, 'business', CASE WHEN n.content IS NULL THEN n.schema_version_id
-                                             ELSE target.schema_version_id END, coalesce(n.content, CASE WHEN target.retired IS NULL THEN n.stored ELSE
-                       without_retired_fields(n.stored, 'business', target.schema_id) END), NULL, NULL, n.content IS NULL, NULL)::item)
-                   FILTER (WHERE n.differs),
-               array_agg(ROW(n.no, NULL, true, n.at, coalesce(abs(n.current_ordinal), 0) + 1, NULL, n.entity_id IS NOT NULL)::placement) FILTER (WHERE n.differs),
-               array_agg(n.key) FILTER (WHERE n.differs AND n.entity_id IS NULL),
-               array_agg(n.id) FILTER (WHERE n.differs AND n.entity_id IS NULL),
-               array_agg(n.entity_id) FILTER (WHERE n.entity_id IS NOT NULL),
-               array_agg(n.entity_id) FILTER (WHERE n.differs AND n.content IS NULL),
-               array_agg(n.entity_id) FILTER (WHERE n.differs AND n.current_ordinal < 0)
-        INTO v_items, v_placements, v_new_keys, v_new_ids, v_known, v_ending, v_returning FROM numbered n;
-        -- Someone may be deleting an archived entity for good.
-        EXIT WHEN v_returning IS NULL OR v_locked IS NOT NULL;
-        v_locked := lock_found(v_returning, NULL);
-        EXIT WHEN v_locked IS NULL;
-    END LOOP;
-    PERFORM require_fresh_entities(v_known);
-    saved := coalesce(cardinality(v_items), 0);
-    IF saved = 0 THEN
-        RETURN;
-    END IF;
-
-    IF v_ending IS NOT NULL THEN
-        PERFORM lock_for_archiving(v_ending);
-        PERFORM raise_problem(entity_problem(f, v_items[f.item_no])) FROM unnest(check_archiving(v_items)) f
-        WHERE EXISTS (SELECT FROM everwas.restraints);
-    END IF;
-    IF v_new_keys IS NOT NULL THEN
-        PERFORM write_keys(target.schema_id, v_new_keys, v_new_ids);
-    END IF;
-    recorded_at := write_items(v_items, v_placements, NULL, NULL, saved);
-END
-$body$;
-
-CREATE FUNCTION everwas_internal.may_be_past_limits(
-    content jsonb
-) RETURNS boolean
-LANGUAGE sql STABLE AS $body$
-SELECT pg_column_size(content) > 504
-$body$;
-
-CREATE OR REPLACE FUNCTION everwas_internal.check_row_limits(
-    tracked regclass,
-    content jsonb
-) RETURNS void
-LANGUAGE plpgsql STABLE SECURITY INVOKER
-AS $body$
-#variable_conflict use_variable
-BEGIN
-    IF is_too_deep(content) THEN
-        PERFORM raise_problem(problem('row_too_deep', tracked::text, child_path('/content', f.key)))
-        FROM jsonb_each(content) f WHERE is_too_deep(jsonb_build_array(f.value));
-    ELSIF is_too_large(content) THEN
-        PERFORM raise_problem(problem('row_too_large', tracked::text, child_path('/content', f.key)))
-        FROM (SELECT * FROM jsonb_each(content) f
-              ORDER BY is_too_large(f.value) DESC, pg_column_size(f.value) DESC LIMIT 1) f;
-    END IF;
-END
-$body$;
-
--- ==== tables/schema_versions
--- Giving a tracked type the Schema version that its table's columns call for.
-
--- Where the rows of this shape are saved, or NULL if the current Schema version has other fields.
-CREATE OR REPLACE FUNCTION everwas_internal.current_target(
-    shape table_shape
-) RETURNS row_target
-LANGUAGE plpgsql VOLATILE SECURITY INVOKER
-AS $body$
-#variable_conflict use_variable
-DECLARE
-    v_target row_target;
-BEGIN
-    SELECT shape.tracked, shape.schema_id, v.version_id, (
-               SELECT retired_inside(shape.schema_id) FROM everwas.retired_fields f WHERE f.schema_id = shape.schema_id
-               LIMIT 1)
-    INTO v_target FROM entity_by_id(shape.schema_id) t, version_by_id(t.current_version_id) v
-    WHERE v.content -> 'fields' = shape.fields;
-    RETURN v_target;
-END
-$body$;
-
--- Returns where the rows of this shape are saved, after saving the next Schema version if the current one differs.
-CREATE OR REPLACE FUNCTION everwas_internal.follow_shape(
-    shape table_shape
-) RETURNS row_target
-LANGUAGE plpgsql VOLATILE SECURITY INVOKER
-AS $body$
-#variable_conflict use_variable
-DECLARE
-    v_current everwas.versions;
-    v_locked uuid[];
-    v_more uuid[];
-BEGIN
-    LOOP
-        SELECT v.* INTO v_current FROM entity_by_id(shape.schema_id) t, version_by_id(t.current_version_id) v;
-        v_current.content := without_retired_fields(v_current.content, 'entity_schema', shape.schema_id);
-        EXIT WHEN v_current.content -> 'fields' = shape.fields;
-        v_more := lock_found(ARRAY[shape.schema_id], v_locked);
-        v_locked := v_more;
-        IF v_more IS NULL THEN
-            v_current.version_id := write_schema_version(
-                shape.schema_id, v_current, jsonb_set(v_current.content, '{fields}', shape.fields), NULL);
-            EXIT;
-        END IF;
-    END LOOP;
-    RETURN ROW(shape.tracked, shape.schema_id, v_current.version_id, retired_inside(shape.schema_id))::row_target;
-END
-$body$;
-
--- Definitions that come from columns are sound, so they are written without being judged. Returns the version's id.
-CREATE OR REPLACE FUNCTION everwas_internal.write_schema_version(
-    schema_id uuid,
-    previous everwas.versions,
-    content jsonb,
-    at timestamptz
-) RETURNS uuid
-LANGUAGE plpgsql VOLATILE SECURITY INVOKER
-AS $body$
-#variable_conflict use_variable
-DECLARE
-    v_id constant uuid := make_id();
-BEGIN
-    PERFORM write_items(
-        ARRAY[ROW(1, NULL, schema_id, v_id, previous.version_id, 'entity_schema', NULL, content, NULL, NULL, NULL, NULL)::item],
-        ARRAY[ROW(1, NULL, true, at, coalesce(previous.ordinal, 0) + 1, NULL, previous.version_id IS NOT NULL)::placement], NULL, NULL, 1);
-    RETURN v_id;
-END
-$body$;
-
--- ==== tables/shapes
--- What the catalog says of a table: whether it can be tracked, and the SQL that reads its rows.
-
--- The columns of the primary key in its order, each with the equality that its index knows.
-CREATE FUNCTION everwas_internal.primary_key_of(
-    relation regclass
-) RETURNS TABLE (name text, equals text)
-LANGUAGE sql STABLE AS $body$
-SELECT a.attname::text COLLATE "default", format('OPERATOR(%s.%s)', o.oprnamespace::regnamespace, o.oprname)
-FROM pg_index i CROSS JOIN unnest(i.indkey::smallint[], i.indclass::oid[]) WITH ORDINALITY k (attnum, class, no)
-JOIN pg_attribute a ON a.attrelid = i.indrelid AND a.attnum = k.attnum
-JOIN pg_opclass c ON c.oid = k.class
-JOIN pg_amop m ON m.amopfamily = c.opcfamily AND m.amopstrategy = 3
-                  AND m.amoplefttype = c.opcintype AND m.amoprighttype = c.opcintype
-JOIN pg_operator o ON o.oid = m.amopopr
-WHERE i.indrelid = relation AND i.indisprimary ORDER BY k.no
-$body$;
-
--- Reading a table of another role could run that role's code, such as an index's expression, as the store's owner.
-CREATE OR REPLACE FUNCTION everwas_internal.require_own_table(
-    tracked regclass
-) RETURNS void
-LANGUAGE plpgsql STABLE SECURITY INVOKER
-AS $body$
-#variable_conflict use_variable
-DECLARE
-    v_table pg_class;
-BEGIN
-    SELECT * INTO v_table FROM pg_class c WHERE c.oid = tracked;
-    IF v_table.relkind = 'p' THEN
-        PERFORM raise_problem(problem('table_inherits', tracked::text));
-    ELSIF v_table.relkind IS DISTINCT FROM 'r' OR v_table.relpersistence = 't'
-       OR v_table.relnamespace IN ('everwas'::regnamespace, 'pg_catalog'::regnamespace) THEN
-        PERFORM raise_problem(problem('not_a_table', tracked::text));
-    ELSIF pg_get_userbyid(v_table.relowner) <> current_user THEN
-        PERFORM raise_problem(problem('table_of_other_owner', tracked::text));
-    END IF;
-END
-$body$;
-
-CREATE OR REPLACE FUNCTION everwas_internal.require_trackable(
-    tracked regclass,
-    resource_name text
-) RETURNS void
-LANGUAGE plpgsql STABLE SECURITY INVOKER
-AS $body$
-#variable_conflict use_variable
-DECLARE
-    v_is_plain_key constant boolean := (
-        SELECT i.indimmediate AND NOT i.indisexclusion FROM pg_index i WHERE i.indrelid = tracked AND i.indisprimary);
-BEGIN
-    PERFORM require_own_table(tracked);
-    IF EXISTS (SELECT FROM pg_inherits i WHERE i.inhparent = tracked)
-       OR EXISTS (SELECT FROM pg_inherits i WHERE i.inhrelid = tracked) THEN
-        PERFORM raise_problem(problem('table_inherits', tracked::text));
-    ELSIF row_security_active(tracked) THEN
-        PERFORM raise_problem(problem('table_hides_rows', tracked::text));
-    ELSIF v_is_plain_key IS NULL THEN
-        PERFORM raise_problem(problem('no_primary_key', tracked::text));
-    ELSIF NOT v_is_plain_key THEN
-        PERFORM raise_problem(problem('deferrable_key', tracked::text));
-    END IF;
-    PERFORM raise_problem(problem('name_is_tracked', t.tracked::text))
-    FROM tracked_tables() t WHERE t.resource_name = resource_name AND t.tracked <> tracked;
-END
-$body$;
-
--- The columns that have a field.
-CREATE OR REPLACE FUNCTION everwas_internal.tracked_columns(
-    relation regclass,
-    kept everwas.table_types
-) RETURNS table_column[]
-LANGUAGE plpgsql STABLE SECURITY INVOKER
-AS $body$
-#variable_conflict use_variable
-DECLARE
-    v_excluded constant text[] := excluded_columns(relation, kept);
-BEGIN
-    RETURN ARRAY(SELECT c FROM columns_of(relation) c WHERE c.name <> ALL (v_excluded));
-END
-$body$;
-
-CREATE OR REPLACE FUNCTION everwas_internal.shape_of(
-    tracked regclass,
-    kept everwas.table_types
-) RETURNS table_shape
-LANGUAGE plpgsql STABLE SECURITY INVOKER
-AS $body$
-#variable_conflict use_variable
-DECLARE
-    v_columns constant table_column[] := tracked_columns(tracked, kept);
-    v_shape table_shape;
-BEGIN
-    -- A domain over an enum has no equality until it is taken for the enum.
-    SELECT array_agg(k.name), string_agg(format('t.%I', k.name), ', '),
-           string_agg(format('t.%1$I::%2$s %3$s k.%1$I::%2$s', k.name, b.name, k.equals), ' AND '),
-           string_agg(format('t.%1$I::%2$s %3$s (SELECT k.%1$I::%2$s FROM new_rows k)', k.name, b.name, k.equals),
-                      ' AND '), array_agg(c.base)
-    INTO v_shape.key_columns, v_shape.key_list, v_shape.same_key, v_shape.has_new_key, v_shape.key_types
-    FROM primary_key_of(tracked) k JOIN columns_of(tracked) c USING (name), format_type(c.base, -1) b (name);
-    IF (v_shape.key_columns @> kept.key_columns AND v_shape.key_columns <@ kept.key_columns) IS NOT TRUE THEN
-        PERFORM raise_problem(problem('other_key', array_to_string(kept.key_columns, ', ')::text));
-    END IF;
-    PERFORM raise_problem(problem('key_excluded', k)) FROM unnest(kept.key_columns) k
-    WHERE k NOT IN (SELECT c.name FROM unnest(v_columns) c);
-    RETURN ROW(tracked, kept.schema_id, kept.key_columns, kept.excluded, (SELECT jsonb_object_agg(c.field, field_definition(c)) FROM unnest(v_columns) c), content_sql(v_columns), key_sql(v_columns, kept.key_columns), v_shape.key_list, v_shape.same_key, v_shape.has_new_key, v_shape.key_types, v_shape.key_types::text)::table_shape;
-END
-$body$;
-
--- What the store keeps of a table that must be tracked.
-CREATE OR REPLACE FUNCTION everwas_internal.require_tracked(
-    tracked regclass
-) RETURNS everwas.table_types
-LANGUAGE plpgsql STABLE SECURITY INVOKER
-AS $body$
-#variable_conflict use_variable
-DECLARE
-    v_kept everwas.table_types;
-BEGIN
-    SELECT k.* INTO v_kept
-    FROM tracked_tables() t JOIN everwas.entities e USING (resource_name), table_type(e.entity_id) k
-    WHERE t.tracked = tracked;
-    IF NOT FOUND THEN
-        PERFORM raise_problem(problem('not_tracked', tracked::text));
-    END IF;
-    RETURN v_kept;
-END
-$body$;
-
--- ==== tables/table_as_of
--- A table's rows at an earlier time.
-
-CREATE OR REPLACE FUNCTION everwas.table_as_of(
-    sample anyelement,
-    moment timestamptz
-) RETURNS SETOF anyelement
-LANGUAGE plpgsql STABLE SECURITY INVOKER
-AS $body$
-#variable_conflict use_variable
--- Part of Everwas: an upgrade replaces this routine.
-BEGIN
-    -- A cached plan would keep the columns that the table had when it was made.
-    RETURN QUERY EXECUTE
-        'SELECT r.* FROM everwas_internal.inputs_as_of(pg_catalog.pg_typeof($1), $2) i, '
-        'everwas_internal.typed_rows($1, i, is_strict => false) r' USING sample, moment;
-END
-$body$;
-COMMENT ON ROUTINE everwas.table_as_of(anyelement, timestamptz) IS
-    '`table_as_of` returns the rows that a tracked table had at a time, in today''s columns. `sample` names the table, as in `NULL::policies`. A value is NULL if its version lacks it, or if today''s column cannot hold it.';
-
--- In batches, each as row_inputs makes it.
-CREATE OR REPLACE FUNCTION everwas_internal.inputs_as_of(
-    row_type regtype,
-    moment timestamptz
-) RETURNS SETOF jsonb
-LANGUAGE plpgsql STABLE SECURITY DEFINER
-SET search_path = everwas_internal, pg_catalog, pg_temp
-SET timezone = 'UTC'
-SET datestyle = 'ISO, YMD'
-SET standard_conforming_strings = on
-SET plan_cache_mode = force_generic_plan
-SET enable_seqscan = off
-SET enable_bitmapscan = off
-SET max_parallel_workers_per_gather = 0
-SET jit = off
-SET work_mem = '32MB'
-AS $body$
-#variable_conflict use_variable
-DECLARE
-    v_tracked constant regclass := (SELECT nullif(t.typrelid, 0) FROM pg_type t WHERE t.oid = row_type);
-    v_schema_id uuid;
-    v_version record;
-    v_ids uuid[];
-    v_bytes bigint := 0;
-BEGIN
-    PERFORM check_gate();
-    IF moment IS NULL THEN PERFORM raise_problem(problem('null_argument', 'moment'::text)); END IF;
-    IF v_tracked IS NULL THEN
-        PERFORM raise_problem(problem('not_tracked', row_type::text));
-    END IF;
-    v_schema_id := (require_tracked(v_tracked)).schema_id;
-    FOR v_version IN
-        SELECT v.version_id, pg_column_size(v.content #> '{}') AS bytes
-        FROM entities_of_type(v_schema_id, '00000000-0000-0000-0000-000000000000'::uuid) e, version_as_of(e.entity_id, moment) v
-        WHERE NOT is_archived(v.version_id)
-    LOOP
-        v_ids := array_append(v_ids, v_version.version_id);
-        v_bytes := v_bytes + v_version.bytes;
-        IF is_full_batch(cardinality(v_ids), v_bytes) THEN
-            RETURN NEXT row_inputs(v_tracked, v_ids);
-            v_ids := NULL;
-            v_bytes := 0;
-        END IF;
-    END LOOP;
-    IF v_ids IS NOT NULL THEN
-        RETURN NEXT row_inputs(v_tracked, v_ids);
-    END IF;
-END
-$body$;
-
--- ==== tables/track_rows
--- The trigger function of every tracked table. It is in the public schema, because an upgrade replaces the other.
-
-CREATE OR REPLACE FUNCTION everwas.track_rows() RETURNS trigger
-LANGUAGE plpgsql VOLATILE SECURITY DEFINER
-SET search_path = everwas_internal, pg_catalog, pg_temp
-SET timezone = 'UTC'
-SET datestyle = 'ISO, YMD'
-SET standard_conforming_strings = on
-SET plan_cache_mode = force_generic_plan
-SET enable_seqscan = off
-SET enable_bitmapscan = off
-SET max_parallel_workers_per_gather = 0
-SET jit = off
-SET work_mem = '32MB'
-SET intervalstyle = postgres
-SET extra_float_digits = 1
-SET bytea_output = hex
-SET lc_monetary = 'C'
-SET xmloption = content
-SET array_nulls = on
-SET quote_all_identifiers = off
-AS $body$
-#variable_conflict use_variable
--- Part of Everwas: an upgrade replaces this routine.
-BEGIN
-PERFORM check_rights('everwas.track_rows()');
-DECLARE
-    v_count integer;
-    v_shape table_shape;
-    v_target row_target;
-    v_row keyed_row;
-    v_rows refcursor;
-BEGIN
-    IF TG_OP = 'DELETE' THEN
-        SELECT count(*) INTO v_count FROM (SELECT FROM old_rows LIMIT 2) r;
-    ELSIF TG_OP <> 'TRUNCATE' THEN
-        SELECT count(*) INTO v_count FROM (SELECT FROM new_rows LIMIT 2) r;
-    END IF;
-    IF v_count = 0 THEN
-        RETURN NULL;
-    END IF;
-    IF take_writer_lock(may_share => true) IS NULL THEN END IF;
-    IF check_no_row_is_hidden() IS NULL THEN END IF;
-    IF set_config('everwas.firing', TG_RELID || ' ' || TG_ARGV[0], true) IS NULL THEN END IF;
-    IF TG_OP = 'TRUNCATE' THEN
-        v_shape := checked_shape(TG_RELID, TG_ARGV[0]);
-        PERFORM require_fresh_snapshot(), catch_up(v_shape);
-        RETURN NULL;
-    ELSIF TG_OP = 'DELETE' THEN
-        v_shape := (SELECT planned_shape() FROM old_rows LIMIT 1);
-    ELSE
-        v_shape := (SELECT planned_shape() FROM new_rows LIMIT 1);
-    END IF;
-    v_target := current_target(v_shape);
-    IF v_target.schema_version_id IS NULL OR row_security_active(TG_RELID)
-       OR v_shape.key_types::text <> v_shape.key_type_names THEN
-        v_shape := checked_shape(TG_RELID, TG_ARGV[0]);
-        v_target := follow_shape(v_shape);
-    END IF;
-
-    -- The statement gives only the keys, because another trigger may have changed a row again since.
-    IF v_count = 1 AND TG_OP <> 'DELETE' THEN
-        EXECUTE one_row_sql(v_shape, TG_OP) INTO v_row;
-        IF v_row.key IS NOT NULL THEN
-            IF save_row(v_target, v_row.key, v_row.content) IS NULL THEN END IF;
-            RETURN NULL;
-        END IF;
-    END IF;
-    OPEN v_rows NO SCROLL FOR EXECUTE written_rows_sql(v_shape, TG_OP);
-    PERFORM save_rows(v_target, v_rows);
-    RETURN NULL;
-END;
-END
-$body$;
-COMMENT ON ROUTINE everwas.track_rows() IS
-    '`track_rows` is the function behind the triggers that `track_table` makes. Do not make a trigger with it yourself.';
-
-CREATE OR REPLACE FUNCTION everwas_internal.checked_shape(
-    tracked regclass,
-    resource_name text
-) RETURNS table_shape
-LANGUAGE plpgsql VOLATILE SECURITY INVOKER
-AS $body$
-#variable_conflict use_variable
-DECLARE
-    v_kept everwas.table_types;
-    v_shape table_shape;
-BEGIN
-    PERFORM require_fresh_catalog(tracked);
-    SELECT k.* INTO v_kept FROM everwas.entities e, table_type(e.entity_id) k WHERE e.resource_name = resource_name;
-    IF NOT FOUND OR NOT EXISTS (SELECT FROM triggers_of(tracked)) THEN
-        PERFORM require_fresh_snapshot();
-    END IF;
-    IF v_kept.schema_id IS NULL THEN
-        PERFORM raise_problem(problem('type_is_missing', tracked::text));
-    END IF;
-    PERFORM require_trackable(tracked, resource_name);
-    v_shape := shape_of(tracked, v_kept);
-    PERFORM require_known_columns(v_shape);
-    RETURN v_shape;
-END
-$body$;
-
--- The shape of the table whose trigger is firing. Working it out takes longer than saving a row, so it is kept in a
--- query's plan: the planner calls an IMMUTABLE function that has no arguments, and keeps its result. Each trigger has
--- its own plans, and PostgreSQL drops one that reads a transition table whenever the table's definition changes. What
--- else can change, which is the type, the owner's rights and the names of types, is checked for every statement.
-CREATE OR REPLACE FUNCTION everwas_internal.planned_shape() RETURNS table_shape
-LANGUAGE plpgsql IMMUTABLE SECURITY INVOKER
-AS $body$
-#variable_conflict use_variable
-DECLARE
-    v_firing constant text[] := string_to_array(current_setting('everwas.firing', true), ' ');
-BEGIN
-    RETURN CASE cardinality(v_firing) WHEN 2 THEN checked_shape(v_firing[1]::oid, v_firing[2]) END;
-END
-$body$;
-
--- The query for each key that a statement has written, with its row's content, or NULL where there is none. In the
--- keys' order, a large statement reads each page of the store once, and not once for each row.
-CREATE OR REPLACE FUNCTION everwas_internal.written_rows_sql(
-    shape table_shape,
-    operation text
-) RETURNS text
-LANGUAGE plpgsql STABLE SECURITY INVOKER
-AS $body$
-#variable_conflict use_variable
-BEGIN
-    RETURN format($sql$
-        SELECT k.%1$s, (SELECT %2$s FROM ONLY %3$s t WHERE %4$s AND %5$s = k.%1$s LIMIT 1)
-        FROM (SELECT DISTINCT %6$s, %5$s AS %1$s FROM (%7$s) t ORDER BY %6$s) k$sql$,
-        '"everwas key"', shape.content, shape.tracked, shape.same_key, shape.key, shape.key_list,
-        format(CASE operation WHEN 'INSERT' THEN 'SELECT %1$s FROM new_rows t'
-                              WHEN 'DELETE' THEN 'SELECT %1$s FROM old_rows t'
-                              ELSE 'SELECT %1$s FROM old_rows t UNION ALL SELECT %1$s FROM new_rows t' END,
-               shape.key_list));
-END
-$body$;
-
--- The same for a statement that wrote one row, and quicker to plan. It finds nothing if the key has changed or gone.
-CREATE FUNCTION everwas_internal.one_row_sql(
-    shape table_shape,
-    operation text
-) RETURNS text
-LANGUAGE sql STABLE AS $body$
-SELECT format('SELECT %s, %s FROM ONLY %s t WHERE %s' || CASE operation
-                  WHEN 'UPDATE' THEN ' AND record_image_eq((%5$s, 0), (SELECT (%5$s, 0) FROM old_rows t))' ELSE '' END,
-              shape.key, shape.content, shape.tracked, shape.has_new_key, shape.key_list)
-$body$;
-
--- ==== tables/track_table
--- Starting to track a table, or catching up with it.
-
-CREATE OR REPLACE FUNCTION everwas.track_table(
-    tracked regclass,
-    resource_name text DEFAULT NULL,
-    excluded text[] DEFAULT NULL,
-    renamed jsonb DEFAULT NULL,
-    history regclass DEFAULT NULL
-) RETURNS bigint
-LANGUAGE plpgsql VOLATILE SECURITY DEFINER
-SET search_path = everwas_internal, pg_catalog, pg_temp
-SET timezone = 'UTC'
-SET datestyle = 'ISO, YMD'
-SET standard_conforming_strings = on
-SET plan_cache_mode = force_generic_plan
-SET enable_seqscan = off
-SET enable_bitmapscan = off
-SET max_parallel_workers_per_gather = 0
-SET jit = off
-SET work_mem = '32MB'
-SET intervalstyle = postgres
-SET extra_float_digits = 1
-SET bytea_output = hex
-SET lc_monetary = 'C'
-SET xmloption = content
-SET array_nulls = on
-SET quote_all_identifiers = off
-AS $body$
-#variable_conflict use_variable
--- Part of Everwas: an upgrade replaces this routine.
-BEGIN
-PERFORM check_rights('everwas.track_table(regclass, text, text[], jsonb, regclass)');
-DECLARE
-    v_schema_id uuid;
-    v_kept everwas.table_types;
-    v_shape table_shape;
-    v_saved bigint := 0;
-BEGIN
-    PERFORM check_gate(), require_owner(), check_no_row_is_hidden();
-    IF tracked IS NULL THEN PERFORM raise_problem(problem('null_argument', 'tracked'::text)); END IF;
-    PERFORM require_own_table(tracked);
-    EXECUTE format('LOCK TABLE ONLY %s IN SHARE ROW EXCLUSIVE MODE', tracked);
-    PERFORM require_fresh_catalog(tracked);
-    PERFORM require_no_missed_commit(tracked) WHERE NOT has_its_triggers(tracked);
-    resource_name := name_for_table(tracked, resource_name);
-    -- Until a type has its table again, anyone may be saving entities of it.
-    v_schema_id := (SELECT e.entity_id FROM everwas.entities e WHERE e.resource_name = resource_name);
-    PERFORM take_writer_lock(may_share => v_schema_id IS NULL OR table_of(v_schema_id) IS NOT NULL);
-    PERFORM require_parallel_writers(), require_fresh_snapshot(), lock_type_name(resource_name);
-    PERFORM require_trackable(tracked, resource_name);
-    PERFORM raise_problem(problem('not_a_column', coalesce(x.name, 'NULL')))
-    FROM (SELECT unnest(excluded) EXCEPT SELECT c.name FROM columns_of(tracked) c) x (name);
-
-    v_schema_id := (SELECT e.entity_id FROM everwas.entities e WHERE e.resource_name = resource_name);
-    IF v_schema_id IS NULL THEN
-        v_kept := make_table_type(tracked, resource_name, excluded, history);
-        IF history IS NOT NULL THEN
-            v_saved := import_trail(tracked, v_kept, history);
-        END IF;
-    ELSE
-        v_kept := join_table_type(tracked, v_schema_id, excluded, renamed, history);
-    END IF;
-    v_shape := shape_of(tracked, v_kept);
-    PERFORM require_known_columns(v_shape) WHERE excluded IS NULL;
-    PERFORM make_triggers(tracked, resource_name);
-    RETURN v_saved + catch_up(v_shape);
-END;
-END
-$body$;
-COMMENT ON ROUTINE everwas.track_table(regclass, text, text[], jsonb, regclass) IS
-    '`track_table` makes a type from a table''s columns, saves each row, and adds the triggers that save every later change. Calling it again saves whatever differs. It returns how many versions of rows it saved. `excluded` lists the columns to leave out, `renamed` maps a column''s earlier name to its name today, and `history` is an audit trail to bring along.';
-
--- A table that is tracked keeps its type, also after it was renamed.
-CREATE OR REPLACE FUNCTION everwas_internal.name_for_table(
-    tracked regclass,
-    wanted text
-) RETURNS text
-LANGUAGE plpgsql STABLE SECURITY INVOKER
-AS $body$
-#variable_conflict use_variable
-DECLARE
-    v_name constant text := (SELECT min(t.resource_name) FROM tracked_tables() t WHERE t.tracked = tracked);
-BEGIN
-    IF wanted <> v_name THEN
-        PERFORM raise_problem(problem('tracked_as_other', v_name::text));
-    END IF;
-    wanted := coalesce(v_name, wanted,
-                       (SELECT translate(lower(c.relname::text), '_', '-') FROM pg_class c WHERE c.oid = tracked));
-    IF NOT is_resource_name(wanted) THEN
-        PERFORM raise_problem(problem('bad_table_name', wanted::text));
-    END IF;
-    RETURN wanted;
-END
-$body$;
-
--- With a trail, the first Schema version has the trail's columns and its earliest time.
-CREATE OR REPLACE FUNCTION everwas_internal.make_table_type(
-    tracked regclass,
-    resource_name text,
-    excluded text[],
-    trail regclass
-) RETURNS everwas.table_types
-LANGUAGE plpgsql VOLATILE SECURITY INVOKER
-AS $body$
-#variable_conflict use_variable
-DECLARE
-    v_kept everwas.table_types;
-    v_fields jsonb;
-    v_at timestamptz;
-BEGIN
-    v_kept.schema_id := make_id();
-    v_kept.key_columns := ARRAY(SELECT k.name FROM primary_key_of(tracked) k);
-    v_kept.excluded := ARRAY(SELECT DISTINCT unnest(excluded) ORDER BY 1);
-    v_kept.renamed := '{}';
-    v_fields := (shape_of(tracked, v_kept)).fields;
-    IF trail IS NOT NULL THEN
-        SELECT * INTO v_fields, v_at FROM check_trail(tracked, v_kept, trail);
-    END IF;
-    PERFORM write_schema_version(v_kept.schema_id, NULL, jsonb_build_object(
-        'resourceName', resource_name, 'displayName', resource_name, 'fields', v_fields,
-        'description', 'The rows of a tracked table.'), v_at);
-    IF set_config('everwas.writing', 'on', true) IS NULL THEN END IF;
-    INSERT INTO everwas.table_types SELECT v_kept.*;
-    IF set_config('everwas.writing', '', true) IS NULL THEN END IF;
-    RETURN v_kept;
-END
-$body$;
-
-CREATE OR REPLACE FUNCTION everwas_internal.join_table_type(
-    tracked regclass,
-    schema_id uuid,
-    excluded text[],
-    renamed jsonb,
-    trail regclass
-) RETURNS everwas.table_types
-LANGUAGE plpgsql VOLATILE SECURITY INVOKER
-AS $body$
-#variable_conflict use_variable
-DECLARE
-    v_name constant text := (require_entity(schema_id)).resource_name;
-    v_kept everwas.table_types;
-BEGIN
-    SELECT * INTO v_kept FROM table_type(schema_id);
-    IF NOT FOUND THEN
-        PERFORM raise_problem(problem('name_is_declared', v_name::text));
-    ELSIF trail IS NOT NULL THEN
-        PERFORM raise_problem(problem('late_trail', v_name::text));
-    ELSIF EXISTS (SELECT FROM everwas.type_indexes x WHERE x.schema_id = schema_id) THEN
-        PERFORM raise_problem(problem('type_has_indexes', v_name::text));
-    END IF;
-    IF renamed IS NOT NULL THEN
-        v_kept := with_renamed_columns(tracked, v_kept, renamed);
-    END IF;
-    v_kept.excluded := coalesce(excluded, v_kept.excluded);
-    PERFORM warn_of_problem(problem('name_is_retired', x.name))
-    FROM unnest(excluded_columns(tracked, v_kept)) x (name) WHERE x.name <> ALL (v_kept.excluded);
-    v_kept.excluded := excluded_columns(tracked, v_kept);
-    PERFORM require_no_missed_commit(tracked) FROM table_type(schema_id) t WHERE NOT t.excluded <@ v_kept.excluded;
-    IF set_config('everwas.writing', 'on', true) IS NULL THEN END IF;
-    UPDATE everwas.table_types t
-    SET key_columns = v_kept.key_columns, excluded = v_kept.excluded, renamed = v_kept.renamed
-    WHERE t.schema_id = schema_id;
-    IF set_config('everwas.writing', '', true) IS NULL THEN END IF;
-    PERFORM mend_keys(v_kept);
-    RETURN v_kept;
-END
-$body$;
-
--- ==== tables/trails
--- Bringing an existing audit trail along.
-
--- How a trail is read. `columns` are those of the table that it has. `source` is a subquery with them in the table's
--- types, and with the trail's own columns under names that no table has.
-CREATE TYPE trail_shape AS (columns table_column[], source text, key text);
-
-CREATE TYPE trail_row AS (key text, content jsonb, at timestamptz, context text, ordinal numeric, archives boolean);
-
--- Where the table has a column named like one of the trail's own, the trail's own has an underscore in front.
-CREATE OR REPLACE FUNCTION everwas_internal.shape_of_trail(
-    tracked regclass,
-    kept everwas.table_types,
-    trail regclass
-) RETURNS trail_shape
-LANGUAGE plpgsql STABLE SECURITY INVOKER
-AS $body$
-#variable_conflict use_variable
-DECLARE
-    v_names constant text[] := ARRAY(SELECT c.name FROM columns_of(trail) c);
-    v_tables constant text[] := ARRAY(SELECT c.name FROM columns_of(tracked) c);
-    v_used text[] := v_tables;
-    v_own table_column;
-    v_select text;
-    v_stray text;
-    v_shape trail_shape;
-BEGIN
-    v_shape.columns := ARRAY(SELECT c FROM unnest(tracked_columns(tracked, kept)) c WHERE c.name = ANY (v_names));
-    SELECT string_agg(format('%s AS %I', trail_value_sql(c, kept), c.name), ', ') INTO v_select
-    FROM unnest(v_shape.columns) c;
-    v_stray := (SELECT min(k) FROM unnest(kept.key_columns) k WHERE k <> ALL (v_names));
-    IF v_stray IS NOT NULL THEN
-        PERFORM raise_problem(problem('bad_trail', format('it lacks the column %s of the primary key.', v_stray)::text));
-    END IF;
-
-    SELECT * INTO v_own FROM columns_of(trail) c
-    WHERE c.name IN ('recorded_at', '_recorded_at') AND (c.name <> ALL (v_tables) OR c.name = 'recorded_at')
-    ORDER BY c.name = 'recorded_at';
-    IF v_own.base <> ALL (ARRAY['timestamptz']::regtype[]) OR NOT FOUND THEN
-        PERFORM raise_problem(problem('bad_trail', format('it needs %s as a timestamptz; use AT TIME ZONE, since a cast would assume UTC.', 'recorded_at')::text));
-    END IF;
-    v_used := v_used || v_own.name;
-    v_select := format('%s, %s::timestamptz AS "everwas recorded_at"', v_select,
-                       coalesce('h.' || quote_ident(v_own.name), 'NULL'));
-
-    SELECT * INTO v_own FROM columns_of(trail) c
-    WHERE c.name IN ('ordinal', '_ordinal') AND (c.name <> ALL (v_tables) OR c.name = 'recorded_at')
-    ORDER BY c.name = 'ordinal';
-    IF v_own.base <> ALL (ARRAY['int2', 'int4', 'int8', 'numeric']::regtype[]) THEN
-        PERFORM raise_problem(problem('bad_trail', format('it needs %s as a number.', 'ordinal')::text));
-    END IF;
-    v_used := v_used || v_own.name;
-    v_select := format('%s, %s::numeric AS "everwas ordinal"', v_select,
-                       coalesce('h.' || quote_ident(v_own.name), 'NULL'));
-
-    SELECT * INTO v_own FROM columns_of(trail) c
-    WHERE c.name IN ('context', '_context') AND (c.name <> ALL (v_tables) OR c.name = 'recorded_at')
-    ORDER BY c.name = 'context';
-    IF v_own.base <> ALL (ARRAY['jsonb', 'json']::regtype[]) THEN
-        PERFORM raise_problem(problem('bad_trail', format('it needs %s as jsonb.', 'context')::text));
-    END IF;
-    v_used := v_used || v_own.name;
-    v_select := format('%s, %s::jsonb AS "everwas context"', v_select,
-                       coalesce('h.' || quote_ident(v_own.name), 'NULL'));
-
-    SELECT * INTO v_own FROM columns_of(trail) c
-    WHERE c.name IN ('is_deleted', '_is_deleted') AND (c.name <> ALL (v_tables) OR c.name = 'recorded_at')
-    ORDER BY c.name = 'is_deleted';
-    IF v_own.base <> ALL (ARRAY['bool']::regtype[]) THEN
-        PERFORM raise_problem(problem('bad_trail', format('it needs %s as a boolean.', 'is_deleted')::text));
-    END IF;
-    v_used := v_used || v_own.name;
-    v_select := format('%s, %s::boolean AS "everwas is_deleted"', v_select,
-                       coalesce('h.' || quote_ident(v_own.name), 'NULL'));
-
-    v_stray := (SELECT unnest(v_names) EXCEPT SELECT unnest(v_used) LIMIT 1);
-    IF v_stray IS NOT NULL THEN
-        PERFORM raise_problem(problem('bad_trail', format('its column %s is none of the table''s; leave it out of a view, or rename it.', v_stray)::text));
-    END IF;
-    v_shape.source := format('(SELECT %s FROM %s h) t', v_select, trail);
-    v_shape.key := key_sql(v_shape.columns, kept.key_columns);
-    RETURN v_shape;
-END
-$body$;
-
--- A column of the trail's row h in the table's type. Only a key gets its scale too, to be spelt as the table spells it.
-CREATE FUNCTION everwas_internal.trail_value_sql(
-    c table_column,
-    kept everwas.table_types
-) RETURNS text
-LANGUAGE sql STABLE AS $body$
-SELECT format('h.%I::%s', c.name, format_type(
-    c.base, CASE WHEN c.name = ANY (kept.key_columns) AND c.base <> 'varchar'::regtype THEN c.modifier ELSE -1 END))
-$body$;
-
--- Returns the definitions of the trail's fields, and its earliest time.
-CREATE OR REPLACE FUNCTION everwas_internal.check_trail(
-    tracked regclass,
-    kept everwas.table_types,
-    trail regclass,
-    OUT fields jsonb,
-    OUT first_at timestamptz
-) RETURNS record
-LANGUAGE plpgsql VOLATILE SECURITY INVOKER
-AS $body$
-#variable_conflict use_variable
-DECLARE
-    v_shape constant trail_shape := shape_of_trail(tracked, kept, trail);
-    v_column table_column;
-    v_fault text;
-BEGIN
-    FOR v_column IN
-        SELECT c.* FROM unnest(v_shape.columns) c JOIN columns_of(trail) h USING (name) WHERE h.declared <> c.declared
-    LOOP
-        BEGIN
-            EXECUTE format('SELECT count(%s) FROM %s h', trail_value_sql(v_column, kept), trail);
-        EXCEPTION WHEN data_exception OR cannot_coerce THEN
-            PERFORM raise_problem(problem('bad_trail', format('its column %s does not fit the table''s: %s.', v_column.name, SQLERRM)::text));
-        END;
-    END LOOP;
-    fields := (SELECT jsonb_object_agg(c.field, field_definition(c)) FROM unnest(v_shape.columns) c);
-    EXECUTE format($sql$
-        SELECT min(r.at), min(CASE
-            WHEN r.lacks_key THEN format('a row recorded at %%s has NULL in its key, %%s.', r.at, r.key)
-            WHEN r.at IS NULL OR r.at < '0001-01-01' THEN format('a row of the key %%s has no recorded_at.', r.key)
-            WHEN r.at > clock_timestamp() THEN format('a row of the key %%s is recorded in the future.', r.key)
-            WHEN r.ties > 1 OR (r.ordinal IS NULL AND r.at_once > 1) THEN
-                format('the key %%s has two rows recorded at %%s; give each its own ordinal.', r.key, r.at)
-            END)
-        FROM (SELECT r.*, count(*) OVER (PARTITION BY r.key, r.at, r.ordinal) AS ties,
-                     count(*) OVER (PARTITION BY r.key, r.at) AS at_once
-              FROM (SELECT %s, num_nulls(%s) > 0, t."everwas recorded_at", t."everwas ordinal" FROM %s
-                    OFFSET 0) r (key, lacks_key, at, ordinal)) r$sql$,
-        v_shape.key, (SELECT string_agg(format('t.%I', k), ', ') FROM unnest(kept.key_columns) k), v_shape.source)
-    INTO first_at, v_fault;
-    IF v_fault IS NOT NULL THEN
-        PERFORM raise_problem(problem('bad_trail', v_fault::text));
-    END IF;
-END
-$body$;
-
--- Saves the trail in the order of its times, and returns how many versions that was. A batch is one call, so it ends
--- where the context changes. It also ends before a key comes again.
-CREATE OR REPLACE FUNCTION everwas_internal.import_trail(
-    tracked regclass,
-    kept everwas.table_types,
-    trail regclass
-) RETURNS bigint
-LANGUAGE plpgsql VOLATILE SECURITY INVOKER
-AS $body$
-#variable_conflict use_variable
-DECLARE
-    v_shape constant trail_shape := shape_of_trail(tracked, kept, trail);
-    v_callers_context constant text := coalesce(current_setting('everwas.context', true), '');
-    v_target constant row_target := ROW(tracked, kept.schema_id, require_schema_version(kept.schema_id, NULL), NULL)::row_target;
-    v_row trail_row;
-    v_context text;
-    v_keys text[];
-    v_contents jsonb[];
-    v_times timestamptz[];
-    v_bytes bigint := 0;
-    v_saved bigint := 0;
-BEGIN
-    -- An entity cannot begin archived, so a key that is first seen as deleted gets its content first. An empty row ends
-    -- the last batch.
-    FOR v_row IN EXECUTE format($sql$
-        SELECT r.key, CASE WHEN NOT s.archives THEN r.content END AS content, r.at, r.context, r.ordinal, s.archives
-        FROM (SELECT r.*, row_number() OVER (PARTITION BY r.key ORDER BY r.at, r.ordinal) = 1 AS is_first
-              FROM (SELECT %s, %s, t."everwas recorded_at", t."everwas ordinal",
-                           coalesce(nullif(t."everwas context", 'null')::text, ''), t."everwas is_deleted" IS TRUE
-                    FROM %s OFFSET 0) r (key, content, at, ordinal, context, is_deleted)) r
-        JOIN (VALUES (false), (true)) s (archives) ON s.archives = r.is_deleted OR (r.is_first AND r.is_deleted)
-        UNION ALL SELECT NULL, NULL, NULL, NULL, NULL, NULL
-        ORDER BY 3, 5, 4, 6$sql$, v_shape.key, content_sql(v_shape.columns), v_shape.source)
-    LOOP
-        IF v_keys IS NOT NULL AND (v_row.context IS DISTINCT FROM v_context OR v_row.key = ANY (v_keys)
-                                   OR is_full_batch(cardinality(v_keys), v_bytes)) THEN
-            v_saved := v_saved + (save_batch(v_target, v_keys, v_contents, v_times, keeps_equal => true)).saved;
-            SELECT NULL, NULL, NULL, 0 INTO v_keys, v_contents, v_times, v_bytes;
-        END IF;
-        IF v_row.context IS DISTINCT FROM v_context AND v_row.key IS NOT NULL THEN
-            v_context := set_config('everwas.context', checked_context(v_row.context, v_row.key), true);
-        END IF;
-        v_keys := array_append(v_keys, v_row.key);
-        v_contents := array_append(v_contents, v_row.content);
-        v_times := array_append(v_times, v_row.at);
-        v_bytes := v_bytes + coalesce(pg_column_size(v_row.content), 0);
-    END LOOP;
-    PERFORM set_config('everwas.context', v_callers_context, true);
-    RETURN v_saved;
-END
-$body$;
-
-CREATE OR REPLACE FUNCTION everwas_internal.checked_context(
-    context text,
-    key text
-) RETURNS text
-LANGUAGE plpgsql STABLE SECURITY INVOKER
-AS $body$
-#variable_conflict use_variable
-BEGIN
-    PERFORM read_context(nullif(context, ''));
-    RETURN context;
-EXCEPTION WHEN SQLSTATE 'PT400' THEN
-    PERFORM raise_problem(problem('bad_trail', format('a context of the key %s is no JSON object of at most %s bytes.', key, 4096)::text));
-    RETURN NULL;
-END
-$body$;
-
--- ==== tables/triggers
--- The triggers that a tracked table gains.
-
-CREATE OR REPLACE FUNCTION everwas_internal.make_triggers(
-    tracked regclass,
-    resource_name text
-) RETURNS void
-LANGUAGE plpgsql VOLATILE SECURITY INVOKER
-AS $body$
-#variable_conflict use_variable
-DECLARE
-    -- Replacing a trigger would undo the owner's ENABLE ALWAYS.
-    v_always constant text[] := ARRAY(SELECT t.tgname FROM triggers_of(tracked) t WHERE t.tgenabled = 'A');
-    v_name text;
-BEGIN
-    EXECUTE format('CREATE OR REPLACE TRIGGER everwas_insert '
-                   'AFTER INSERT ON %1$s REFERENCING NEW TABLE AS new_rows FOR EACH STATEMENT '
-                   'EXECUTE FUNCTION everwas.track_rows(%2$L)', tracked, resource_name);
-    EXECUTE format('CREATE OR REPLACE TRIGGER everwas_update '
-                   'AFTER UPDATE ON %1$s REFERENCING OLD TABLE AS old_rows NEW TABLE AS new_rows FOR EACH STATEMENT '
-                   'EXECUTE FUNCTION everwas.track_rows(%2$L)', tracked, resource_name);
-    EXECUTE format('CREATE OR REPLACE TRIGGER everwas_delete '
-                   'AFTER DELETE ON %1$s REFERENCING OLD TABLE AS old_rows FOR EACH STATEMENT '
-                   'EXECUTE FUNCTION everwas.track_rows(%2$L)', tracked, resource_name);
-    EXECUTE format('CREATE OR REPLACE TRIGGER everwas_truncate '
-                   'AFTER TRUNCATE ON %1$s FOR EACH STATEMENT '
-                   'EXECUTE FUNCTION everwas.track_rows(%2$L)', tracked, resource_name);
-    EXECUTE format('CREATE OR REPLACE TRIGGER everwas_needs_no_parent '
-                   'AFTER DELETE ON %1$s REFERENCING OLD TABLE AS old_rows FOR EACH ROW WHEN (false) '
-                   'EXECUTE FUNCTION everwas.track_rows(%2$L)', tracked, resource_name);
-    FOREACH v_name IN ARRAY v_always LOOP
-        EXECUTE format('ALTER TABLE %s ENABLE ALWAYS TRIGGER %I', tracked, v_name);
-    END LOOP;
-END
-$body$;
-
-CREATE FUNCTION everwas_internal.triggers_of(
-    tracked regclass
-) RETURNS SETOF pg_trigger
-LANGUAGE sql STABLE AS $body$
-SELECT * FROM pg_trigger t WHERE t.tgrelid = tracked AND t.tgfoid = 'everwas.track_rows()'::regprocedure
-$body$;
-
-CREATE OR REPLACE FUNCTION everwas_internal.has_its_triggers(
-    tracked regclass
-) RETURNS boolean
-LANGUAGE plpgsql STABLE SECURITY INVOKER
-AS $body$
-#variable_conflict use_variable
-BEGIN
-    RETURN (SELECT count(*) >= 5 FROM triggers_of(tracked) t WHERE t.tgenabled IN ('O', 'A'));
-END
-$body$;
-
--- The installer takes the right to track from everyone else, but a DBA may grant every function at once.
-CREATE OR REPLACE FUNCTION everwas_internal.require_owner() RETURNS void
-LANGUAGE plpgsql STABLE SECURITY INVOKER
-AS $body$
-#variable_conflict use_variable
-BEGIN
-    IF NOT pg_has_role(caller_role(), current_user, 'USAGE') THEN
-        RAISE insufficient_privilege USING
-            MESSAGE = format('Only the store''s owner, %s, may track a table or stop tracking it.', current_user);
-    END IF;
-END
-$body$;
-
--- ==== tables/untrack_table
--- Ceasing to track a table.
-
-CREATE OR REPLACE FUNCTION everwas.untrack_table(
-    tracked regclass
-) RETURNS void
-LANGUAGE plpgsql VOLATILE SECURITY DEFINER
-SET search_path = everwas_internal, pg_catalog, pg_temp
-SET timezone = 'UTC'
-SET datestyle = 'ISO, YMD'
-SET standard_conforming_strings = on
-SET plan_cache_mode = force_generic_plan
-SET enable_seqscan = off
-SET enable_bitmapscan = off
-SET max_parallel_workers_per_gather = 0
-SET jit = off
-SET work_mem = '32MB'
-AS $body$
-#variable_conflict use_variable
--- Part of Everwas: an upgrade replaces this routine.
-BEGIN
-PERFORM check_rights('everwas.untrack_table(regclass)');
-DECLARE
-    v_name text;
-BEGIN
-    PERFORM check_gate(), require_owner();
-    IF tracked IS NULL THEN PERFORM raise_problem(problem('null_argument', 'tracked'::text)); END IF;
-    -- Another caller may be making or dropping the triggers.
-    IF (SELECT c.relkind = 'r' AND pg_has_role(c.relowner, 'USAGE') FROM pg_class c WHERE c.oid = tracked) THEN
-        EXECUTE format('LOCK TABLE ONLY %s', tracked);
-        PERFORM require_fresh_catalog(tracked);
-    END IF;
-    FOR v_name IN SELECT t.tgname FROM triggers_of(tracked) t LOOP
-        EXECUTE format('DROP TRIGGER %I ON %s', v_name, tracked);
-    END LOOP;
-END;
-END
-$body$;
-COMMENT ON ROUTINE everwas.untrack_table(regclass) IS
-    '`untrack_table` removes the table''s triggers, and keeps its history. The type is then an ordinary one, until `track_table` joins the table to it again.';
 
 -- ==== store/keys/define_index
 -- Indexing a type by some of its fields.
@@ -10164,39 +9735,14 @@ COMMENT ON ROUTINE everwas.diff(uuid, uuid) IS
     '`diff` lists the places where the contents of two versions differ. It compares objects member by member, and all other values whole. A member that is absent shows as NULL, and so does the whole content of an archived version.';
 
 -- ==== store/history/differences
--- Where two contents differ. An archived version counts as having none, which differs at the empty path.
+-- What a version is compared by.
 
-CREATE FUNCTION everwas_internal.differences(
-    earlier jsonb,
-    later jsonb
-) RETURNS SETOF everwas.difference
-LANGUAGE sql STABLE AS $body$
-WITH RECURSIVE places (path, before, after, are_objects) AS (
-    SELECT '', earlier, later, earlier IS NOT NULL AND later IS NOT NULL WHERE earlier IS DISTINCT FROM later
-    UNION ALL
-    SELECT child_path(p.path, m.key), m.before, m.after,
-           (jsonb_typeof(m.before) = 'object' AND jsonb_typeof(m.after) = 'object') IS TRUE
-    FROM (SELECT * FROM places p WHERE p.are_objects OFFSET 0) p,
-         LATERAL (SELECT key, b.value, a.value FROM jsonb_each(p.before) b FULL JOIN jsonb_each(p.after) a USING (key)
-                  OFFSET 0) m (key, before, after)
-    WHERE m.before IS DISTINCT FROM m.after
-)
-SELECT p.path, p.before, p.after FROM places p WHERE NOT p.are_objects ORDER BY p.path COLLATE "C"
-$body$;
-
--- A tracked table's renamed column is compared with itself, under its name of today.
-CREATE OR REPLACE FUNCTION everwas_internal.compared_content(
+CREATE FUNCTION everwas_internal.compared_content(
     version_id uuid,
     content jsonb
 ) RETURNS jsonb
-LANGUAGE plpgsql STABLE SECURITY INVOKER
-AS $body$
-#variable_conflict use_variable
-BEGIN
-    RETURN CASE WHEN NOT is_archived(version_id) THEN in_todays_names(content, (
-        SELECT r FROM version_by_id(version_id) v, renames_of(v.schema_version_id) r
-        WHERE EXISTS (SELECT FROM everwas.table_types))) END;
-END
+LANGUAGE sql STABLE AS $body$
+SELECT CASE WHEN NOT is_archived(version_id) THEN content END
 $body$;
 
 -- ==== store/history/history
@@ -12606,7 +12152,7 @@ CREATE FUNCTION everwas_internal.table_writers() RETURNS TABLE (written regclass
 LANGUAGE sql STABLE AS $body$
 SELECT DISTINCT c.oid, a.grantee, a.grantee = 0 OR pg_has_role(a.grantee, to_regrole('everwas_reader'), 'MEMBER')
 FROM pg_class c, aclexplode(c.relacl) a
-WHERE c.relnamespace = 'everwas'::regnamespace AND c.relname = ANY (ARRAY['format_steps', 'entities', 'versions', 'version_tombstones', 'current_observations', 'version_references', 'superseded_observations', 'retired_fields', 'removals', 'writer_turn', 'time_zones', 'staged_records', 'calls', 'claims', 'type_indexes', 'index_keys', 'restraints', 'thinned_calls', 'last_jobs', 'archived_versions', 'closed_versions', 'table_types', 'row_keys', 'summaries', 'summary_totals', 'summary_sources', 'outdated_summaries', 'notes'])
+WHERE c.relnamespace = 'everwas'::regnamespace AND c.relname = ANY (ARRAY['format_steps', 'entities', 'versions', 'version_tombstones', 'current_observations', 'version_references', 'superseded_observations', 'retired_fields', 'removals', 'writer_turn', 'time_zones', 'staged_records', 'calls', 'claims', 'type_indexes', 'index_keys', 'restraints', 'thinned_calls', 'last_jobs', 'archived_versions', 'closed_versions', 'summaries', 'summary_totals', 'summary_sources', 'outdated_summaries', 'notes', 'table_histories', 'table_log', 'table_notes', 'kept_rows'])
   AND a.grantee <> c.relowner AND a.privilege_type IN ('INSERT', 'UPDATE', 'DELETE', 'TRUNCATE', 'TRIGGER')
 $body$;
 
@@ -12722,30 +12268,6 @@ VALUES
     ('count_live', to_regprocedure('everwas_internal.count_live(uuid[])'),
      'everwas_admin', false,
      'forget'),
-    ('list_tables', to_regprocedure('everwas.list_tables()'),
-     'everwas_reader', false,
-     NULL),
-    ('typed_rows', to_regprocedure('everwas_internal.typed_rows(anyelement, jsonb, boolean)'),
-     'everwas_admin', false,
-     'table_as_of revert_entity undo'),
-    ('row_entity', to_regprocedure('everwas.row_entity(regclass, jsonb)'),
-     'everwas_reader', false,
-     NULL),
-    ('table_as_of', to_regprocedure('everwas.table_as_of(anyelement, timestamptz)'),
-     'everwas_reader', false,
-     NULL),
-    ('inputs_as_of', to_regprocedure('everwas_internal.inputs_as_of(regtype, timestamptz)'),
-     'everwas_admin', false,
-     'table_as_of'),
-    ('track_rows', to_regprocedure('everwas.track_rows()'),
-     'CURRENT_USER', true,
-     NULL),
-    ('track_table', to_regprocedure('everwas.track_table(regclass, text, text[], jsonb, regclass)'),
-     'CURRENT_USER', true,
-     NULL),
-    ('untrack_table', to_regprocedure('everwas.untrack_table(regclass)'),
-     'CURRENT_USER', true,
-     NULL),
     ('define_index', to_regprocedure('everwas.define_index(text, text[], boolean)'),
      'everwas_writer', true,
      NULL),
@@ -14898,8 +14420,9 @@ BEGIN
             'format_steps', 'entities', 'versions', 'version_tombstones', 'current_observations',
             'version_references', 'superseded_observations', 'retired_fields', 'removals', 'writer_turn',
             'time_zones', 'staged_records', 'calls', 'claims', 'type_indexes', 'index_keys', 'restraints',
-            'thinned_calls', 'last_jobs', 'archived_versions', 'closed_versions', 'table_types', 'row_keys',
-            'summaries', 'summary_totals', 'summary_sources', 'outdated_summaries', 'notes'
+            'thinned_calls', 'last_jobs', 'archived_versions', 'closed_versions', 'summaries', 'summary_totals',
+            'summary_sources', 'outdated_summaries', 'notes', 'table_histories', 'table_log', 'table_notes',
+            'kept_rows'
         ]) t),
         'lastPull', (SELECT '{"workedAt": null}' || (n.members - 'marks') FROM everwas.notes n
                      WHERE n.name LIKE 'pull %' ORDER BY (n.members ->> 'triedAt')::timestamptz DESC LIMIT 1));
@@ -18759,46 +18282,50 @@ $body$;
 
 -- ==== install
 -- These guard against the owner's accidents; no other role has the right to write.
-CREATE OR REPLACE TRIGGER guard BEFORE INSERT OR UPDATE OR DELETE OR TRUNCATE ON everwas.entities
-    FOR EACH STATEMENT EXECUTE FUNCTION refuse_direct_write();
-CREATE OR REPLACE TRIGGER guard BEFORE INSERT OR UPDATE OR DELETE OR TRUNCATE ON everwas.versions
-    FOR EACH STATEMENT EXECUTE FUNCTION refuse_direct_write();
-CREATE OR REPLACE TRIGGER guard BEFORE INSERT OR UPDATE OR DELETE OR TRUNCATE ON everwas.version_tombstones
-    FOR EACH STATEMENT EXECUTE FUNCTION refuse_direct_write();
-CREATE OR REPLACE TRIGGER guard BEFORE INSERT OR UPDATE OR DELETE OR TRUNCATE ON everwas.current_observations
-    FOR EACH STATEMENT EXECUTE FUNCTION refuse_direct_write();
-CREATE OR REPLACE TRIGGER guard BEFORE INSERT OR UPDATE OR DELETE OR TRUNCATE ON everwas.version_references
-    FOR EACH STATEMENT EXECUTE FUNCTION refuse_direct_write();
-CREATE OR REPLACE TRIGGER guard BEFORE INSERT OR UPDATE OR DELETE OR TRUNCATE ON everwas.superseded_observations
-    FOR EACH STATEMENT EXECUTE FUNCTION refuse_direct_write();
-CREATE OR REPLACE TRIGGER guard BEFORE INSERT OR UPDATE OR DELETE OR TRUNCATE ON everwas.retired_fields
-    FOR EACH STATEMENT EXECUTE FUNCTION refuse_direct_write();
-CREATE OR REPLACE TRIGGER guard BEFORE INSERT OR UPDATE OR DELETE OR TRUNCATE ON everwas.removals
-    FOR EACH STATEMENT EXECUTE FUNCTION refuse_direct_write();
-CREATE OR REPLACE TRIGGER guard BEFORE INSERT OR UPDATE OR DELETE OR TRUNCATE ON everwas.calls
-    FOR EACH STATEMENT EXECUTE FUNCTION refuse_direct_write();
-CREATE OR REPLACE TRIGGER guard BEFORE INSERT OR UPDATE OR DELETE OR TRUNCATE ON everwas.type_indexes
-    FOR EACH STATEMENT EXECUTE FUNCTION refuse_direct_write();
-CREATE OR REPLACE TRIGGER guard BEFORE INSERT OR UPDATE OR DELETE OR TRUNCATE ON everwas.index_keys
-    FOR EACH STATEMENT EXECUTE FUNCTION refuse_direct_write();
-CREATE OR REPLACE TRIGGER guard BEFORE INSERT OR UPDATE OR DELETE OR TRUNCATE ON everwas.restraints
-    FOR EACH STATEMENT EXECUTE FUNCTION refuse_direct_write();
-CREATE OR REPLACE TRIGGER guard BEFORE INSERT OR UPDATE OR DELETE OR TRUNCATE ON everwas.archived_versions
-    FOR EACH STATEMENT EXECUTE FUNCTION refuse_direct_write();
-CREATE OR REPLACE TRIGGER guard BEFORE INSERT OR UPDATE OR DELETE OR TRUNCATE ON everwas.closed_versions
-    FOR EACH STATEMENT EXECUTE FUNCTION refuse_direct_write();
-CREATE OR REPLACE TRIGGER guard BEFORE INSERT OR UPDATE OR DELETE OR TRUNCATE ON everwas.table_types
-    FOR EACH STATEMENT EXECUTE FUNCTION refuse_direct_write();
-CREATE OR REPLACE TRIGGER guard BEFORE INSERT OR UPDATE OR DELETE OR TRUNCATE ON everwas.row_keys
-    FOR EACH STATEMENT EXECUTE FUNCTION refuse_direct_write();
-CREATE OR REPLACE TRIGGER guard BEFORE INSERT OR UPDATE OR DELETE OR TRUNCATE ON everwas.summaries
-    FOR EACH STATEMENT EXECUTE FUNCTION refuse_direct_write();
-CREATE OR REPLACE TRIGGER guard BEFORE INSERT OR UPDATE OR DELETE OR TRUNCATE ON everwas.summary_totals
-    FOR EACH STATEMENT EXECUTE FUNCTION refuse_direct_write();
-CREATE OR REPLACE TRIGGER guard BEFORE INSERT OR UPDATE OR DELETE OR TRUNCATE ON everwas.summary_sources
-    FOR EACH STATEMENT EXECUTE FUNCTION refuse_direct_write();
-CREATE OR REPLACE TRIGGER guard BEFORE INSERT OR UPDATE OR DELETE OR TRUNCATE ON everwas.notes
-    FOR EACH STATEMENT EXECUTE FUNCTION refuse_direct_write();
+CREATE OR REPLACE TRIGGER guard BEFORE INSERT OR UPDATE OR DELETE OR TRUNCATE
+    ON everwas.entities FOR EACH STATEMENT EXECUTE FUNCTION refuse_direct_write();
+CREATE OR REPLACE TRIGGER guard BEFORE INSERT OR UPDATE OR DELETE OR TRUNCATE
+    ON everwas.versions FOR EACH STATEMENT EXECUTE FUNCTION refuse_direct_write();
+CREATE OR REPLACE TRIGGER guard BEFORE INSERT OR UPDATE OR DELETE OR TRUNCATE
+    ON everwas.version_tombstones FOR EACH STATEMENT EXECUTE FUNCTION refuse_direct_write();
+CREATE OR REPLACE TRIGGER guard BEFORE INSERT OR UPDATE OR DELETE OR TRUNCATE
+    ON everwas.current_observations FOR EACH STATEMENT EXECUTE FUNCTION refuse_direct_write();
+CREATE OR REPLACE TRIGGER guard BEFORE INSERT OR UPDATE OR DELETE OR TRUNCATE
+    ON everwas.version_references FOR EACH STATEMENT EXECUTE FUNCTION refuse_direct_write();
+CREATE OR REPLACE TRIGGER guard BEFORE INSERT OR UPDATE OR DELETE OR TRUNCATE
+    ON everwas.superseded_observations FOR EACH STATEMENT EXECUTE FUNCTION refuse_direct_write();
+CREATE OR REPLACE TRIGGER guard BEFORE INSERT OR UPDATE OR DELETE OR TRUNCATE
+    ON everwas.retired_fields FOR EACH STATEMENT EXECUTE FUNCTION refuse_direct_write();
+CREATE OR REPLACE TRIGGER guard BEFORE INSERT OR UPDATE OR DELETE OR TRUNCATE
+    ON everwas.removals FOR EACH STATEMENT EXECUTE FUNCTION refuse_direct_write();
+CREATE OR REPLACE TRIGGER guard BEFORE INSERT OR UPDATE OR DELETE OR TRUNCATE
+    ON everwas.calls FOR EACH STATEMENT EXECUTE FUNCTION refuse_direct_write();
+CREATE OR REPLACE TRIGGER guard BEFORE INSERT OR UPDATE OR DELETE OR TRUNCATE
+    ON everwas.type_indexes FOR EACH STATEMENT EXECUTE FUNCTION refuse_direct_write();
+CREATE OR REPLACE TRIGGER guard BEFORE INSERT OR UPDATE OR DELETE OR TRUNCATE
+    ON everwas.index_keys FOR EACH STATEMENT EXECUTE FUNCTION refuse_direct_write();
+CREATE OR REPLACE TRIGGER guard BEFORE INSERT OR UPDATE OR DELETE OR TRUNCATE
+    ON everwas.restraints FOR EACH STATEMENT EXECUTE FUNCTION refuse_direct_write();
+CREATE OR REPLACE TRIGGER guard BEFORE INSERT OR UPDATE OR DELETE OR TRUNCATE
+    ON everwas.archived_versions FOR EACH STATEMENT EXECUTE FUNCTION refuse_direct_write();
+CREATE OR REPLACE TRIGGER guard BEFORE INSERT OR UPDATE OR DELETE OR TRUNCATE
+    ON everwas.closed_versions FOR EACH STATEMENT EXECUTE FUNCTION refuse_direct_write();
+CREATE OR REPLACE TRIGGER guard BEFORE INSERT OR UPDATE OR DELETE OR TRUNCATE
+    ON everwas.summaries FOR EACH STATEMENT EXECUTE FUNCTION refuse_direct_write();
+CREATE OR REPLACE TRIGGER guard BEFORE INSERT OR UPDATE OR DELETE OR TRUNCATE
+    ON everwas.summary_totals FOR EACH STATEMENT EXECUTE FUNCTION refuse_direct_write();
+CREATE OR REPLACE TRIGGER guard BEFORE INSERT OR UPDATE OR DELETE OR TRUNCATE
+    ON everwas.summary_sources FOR EACH STATEMENT EXECUTE FUNCTION refuse_direct_write();
+CREATE OR REPLACE TRIGGER guard BEFORE INSERT OR UPDATE OR DELETE OR TRUNCATE
+    ON everwas.notes FOR EACH STATEMENT EXECUTE FUNCTION refuse_direct_write();
+CREATE OR REPLACE TRIGGER guard BEFORE INSERT OR UPDATE OR DELETE OR TRUNCATE
+    ON everwas.table_histories FOR EACH STATEMENT EXECUTE FUNCTION refuse_direct_write();
+CREATE OR REPLACE TRIGGER guard BEFORE UPDATE OR DELETE OR TRUNCATE
+    ON everwas.table_log FOR EACH STATEMENT EXECUTE FUNCTION refuse_direct_write();
+CREATE OR REPLACE TRIGGER guard BEFORE UPDATE OR DELETE OR TRUNCATE
+    ON everwas.table_notes FOR EACH STATEMENT EXECUTE FUNCTION refuse_direct_write();
+CREATE OR REPLACE TRIGGER guard BEFORE INSERT OR UPDATE OR DELETE OR TRUNCATE
+    ON everwas.kept_rows FOR EACH STATEMENT EXECUTE FUNCTION refuse_direct_write();
 
 -- What a DBA granted or revoked stands. Default privileges do not, nor does anything that lets a reader write.
 DO $$
@@ -18866,6 +18393,7 @@ BEGIN
         GRANT SELECT ON everwas.versions, everwas.entities, everwas.version_tombstones, everwas.current_observations,
             everwas.version_references TO everwas_reader;
         GRANT SELECT ON everwas.archived_versions TO everwas_reader;
+        GRANT USAGE ON SCHEMA everwas TO pg_monitor;
     END IF;
 END
 $$;

@@ -28,10 +28,19 @@ SELECT :everwas_begun < 3 AS everwas_pending \gset
 \if :everwas_pending
     \ir steps/0003_second_year.sql
 \endif
+SELECT :everwas_begun < 4 AS everwas_pending \gset
+\if :everwas_pending
+    \ir steps/0004_table_log.sql
+\endif
 \if :everwas_needs_routines
     \ir functions.sql
 \endif
 COMMIT;
+
+SELECT applied_at IS NULL AS everwas_pending FROM everwas.format_steps WHERE step = 4 \gset
+\if :everwas_pending
+    \ir steps/0004_table_log_convert.sql
+\endif
 
 BEGIN;
 \ir preflight.sql

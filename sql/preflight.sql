@@ -35,13 +35,13 @@ BEGIN
         PERFORM set_config('role', pg_get_userbyid(nspowner), true) FROM pg_namespace WHERE nspname = 'everwas';
         v_step := (SELECT max(step) FROM everwas.format_steps);
     END IF;
-    IF v_step > 3 THEN
+    IF v_step > 4 THEN
         RAISE 'The store has format %, which is newer than this release of Everwas (%); use a newer release.',
-            v_step, 3;
+            v_step, 4;
     END IF;
 
     -- A dump of the schema everwas alone lacks the internal one.
-    v_needs_routines := v_step < 3 OR to_regproc('everwas_internal.rights_faults') IS NULL;
+    v_needs_routines := v_step < 4 OR to_regproc('everwas_internal.rights_faults') IS NULL;
     IF NOT v_needs_routines THEN
         v_needs_routines := EXISTS (SELECT FROM everwas_internal.rights_faults());
     END IF;

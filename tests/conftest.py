@@ -86,8 +86,7 @@ def mode(request, store):
 
 @pytest.fixture
 def tables(db):
-    """A connection to a store that can track tables, and must be sound in the end."""
-    one(db, "set_writers", "parallel")
+    """A connection to a store that must be sound in the end."""
     yield db
     db.execute("RESET ALL; RESET ROLE")
     assert call(db, "verify") == []
