@@ -492,6 +492,7 @@ DECLARE
         WHEN 'archived_but_restricted' THEN '{"status": 409, "rule": "REFERENCE-2", "constraint": null, "subject": "versionId", "detail": "The current version %1$s refers to the entity through a field with onDelete restrict; change or archive that one first."}'
         WHEN 'resource_name_changed' THEN '{"status": 409, "rule": "SCHEMA-5", "constraint": null, "subject": null, "detail": "A type keeps its resourceName; make a new type for another."}'
         WHEN 'resource_name_taken' THEN '{"status": 409, "rule": "SCHEMA-5", "constraint": null, "subject": null, "detail": "Another type has the resourceName %1$s; choose another, or delete that type."}'
+        WHEN 'resource_name_tracked' THEN '{"status": 409, "rule": "SCHEMA-5", "constraint": null, "subject": null, "detail": "The history of a tracked table has the resourceName %1$s; choose another."}'
         WHEN 'retired_declared' THEN '{"status": 409, "rule": "RETIRE-1", "constraint": null, "subject": null, "detail": "The field %1$s is retired from this type and cannot be declared again; choose another name."}'
         WHEN 'wrong_target' THEN '{"status": 400, "rule": "OBSERVATION-1", "constraint": null, "subject": null, "detail": "%2$s must refer to a version of the category %1$s."}'
         WHEN 'observer_changed' THEN '{"status": 400, "rule": "OBSERVATION-10", "constraint": null, "subject": null, "detail": "An observation keeps its observer; make a new observation for another."}'
@@ -625,7 +626,6 @@ DECLARE
         WHEN 'key_is_kept' THEN '{"status": 400, "rule": null, "constraint": null, "subject": null, "detail": "The column %1$s is part of the primary key, which cannot be redacted or retired; delete the row, and then its entity."}'
         WHEN 'column_remains' THEN '{"status": 409, "rule": null, "constraint": null, "subject": null, "detail": "The table %1$s still has the values of %2$s, which are now left out of its history; drop or clear them there."}'
         WHEN 'row_was_skipped' THEN '{"status": 409, "rule": null, "constraint": null, "subject": null, "detail": "A statement on %1$s did not reach every row, so nothing was changed; a trigger skipped a row, or the table was written with its triggers off, which track_table mends."}'
-        WHEN 'serial_with_tables' THEN '{"status": 400, "rule": null, "constraint": null, "subject": null, "detail": "The table %1$s is tracked, and needs parallel writers; call untrack_table on it first."}'
         WHEN 'name_is_shared' THEN '{"status": 409, "rule": null, "constraint": null, "subject": null, "detail": "Two columns have had the name %1$s, and retiring it would take both; call untrack_table, retire the names that should go, and call track_table again."}'
         WHEN 'row_would_be_lost' THEN '{"status": 409, "rule": null, "constraint": null, "subject": null, "detail": "Deleting one row would also delete a row of %1$s that must stay, so nothing was changed; make that row refer to another, or delete it first."}'
         WHEN 'totals_may_differ' THEN '{"status": 409, "rule": null, "constraint": null, "subject": null, "detail": "A trigger changed rows of %1$s while they were reverted, and that stands because other rows are left; check the values that it keeps."}'
@@ -1018,6 +1018,34 @@ BEGIN
     RAISE insufficient_privilege USING MESSAGE = pg_catalog.format(
         '%s on everwas.%s is refused; write through the functions of the store, such as everwas.submit.', TG_OP,
         TG_TABLE_NAME);
+END
+$body$;
+
+-- ==== internal/gate/names
+-- Declared types and tracked tables share one set of resource names. Each side asks here before it takes a new one.
+
+-- Both are VOLATILE, so that they see what the transaction that they waited for has done.
+CREATE OR REPLACE FUNCTION everwas_internal.is_name_of_table(
+    name text
+) RETURNS boolean
+LANGUAGE plpgsql VOLATILE SECURITY INVOKER
+AS $body$
+#variable_conflict use_variable
+BEGIN
+    PERFORM pg_advisory_xact_lock_shared(1702258035, hashtext(name) & 1023);
+    RETURN EXISTS (SELECT FROM everwas.table_histories h WHERE h.resource_name = name);
+END
+$body$;
+
+CREATE OR REPLACE FUNCTION everwas_internal.is_name_of_type(
+    name text
+) RETURNS boolean
+LANGUAGE plpgsql VOLATILE SECURITY INVOKER
+AS $body$
+#variable_conflict use_variable
+BEGIN
+    PERFORM pg_advisory_xact_lock(1702258035, hashtext(name) & 1023);
+    RETURN EXISTS (SELECT FROM everwas.entities e WHERE e.resource_name = name);
 END
 $body$;
 
@@ -2594,6 +2622,9 @@ BEGIN
         WHERE s.previous_version_id IS NULL
           AND (s.is_named_earlier OR (SELECT true FROM everwas.entities e WHERE e.resource_name = s.name))
         UNION ALL
+        SELECT ROW(s.item_no, 'resource_name_tracked', '/content/resourceName', s.name::text)::item_fault
+        FROM schemas s WHERE s.previous_version_id IS NULL AND is_name_of_table(s.name)
+        UNION ALL
         SELECT ROW(s.item_no, 'retired_declared', '/content/fields', r.path::text)::item_fault
         FROM schemas s, LATERAL (SELECT * FROM everwas.retired_fields f WHERE f.schema_id = s.entity_id OFFSET 0) r
         WHERE without_definition(s.content, r.names) <> s.content);
@@ -2722,11 +2753,12 @@ ORDER BY f.item_no, CASE f.kind
     WHEN 'archived_but_restricted' THEN 50
     WHEN 'resource_name_changed' THEN 51
     WHEN 'resource_name_taken' THEN 52
-    WHEN 'retired_declared' THEN 53
-    WHEN 'wrong_target' THEN 54
-    WHEN 'observer_changed' THEN 55
-    WHEN 'key_too_long' THEN 56
-    WHEN 'key_taken' THEN 57
+    WHEN 'resource_name_tracked' THEN 53
+    WHEN 'retired_declared' THEN 54
+    WHEN 'wrong_target' THEN 55
+    WHEN 'observer_changed' THEN 56
+    WHEN 'key_too_long' THEN 57
+    WHEN 'key_taken' THEN 58
 END, f.ordinality
 $body$;
 
@@ -4440,9 +4472,6 @@ BEGIN
         RETURN;
     END IF;
     PERFORM lock_writer_settings();
-    IF mode = 'serial' THEN
-        PERFORM raise_problem(problem('serial_with_tables', t.tracked::text)) FROM tracked_tables() t;
-    END IF;
     -- What this transaction has saved must be in the feed before what it saves next.
     SET CONSTRAINTS everwas.finish_call IMMEDIATE;
     SET CONSTRAINTS everwas.finish_call DEFERRED;
@@ -5133,12 +5162,12 @@ CREATE FUNCTION everwas_internal.live_content(
     truncated bigint
 ) RETURNS TABLE (tick bigint, key jsonb, content jsonb, is_whole boolean)
 LANGUAGE sql STABLE AS $body$
-SELECT e.tick, e.key, coalesce(f.content, e.seen, e.after), e.operation <> <built-in method update of dict object at 0x7f793da78240> OR f.is_whole
+SELECT e.tick, e.key, coalesce(f.content, e.seen, e.after), e.operation <> <built-in method update of dict object at 0x7f32d2584a40> OR f.is_whole
 FROM last_entry(id, moment, last_tick) e, LATERAL (
     SELECT merged(coalesce(l.after, '{}') || coalesce(l.seen, '{}')) AS content,
-           bool_or(l.operation <> <built-in method update of dict object at 0x7f793da78240>) AS is_whole
+           bool_or(l.operation <> <built-in method update of dict object at 0x7f32d2584a40>) AS is_whole
     FROM (SELECT * FROM everwas.table_log l
-          WHERE e.operation = <built-in method update of dict object at 0x7f793da78240> AND l.row_id = id AND l.operation IN ('i', 'u', 'w', 'f', 'b')
+          WHERE e.operation = <built-in method update of dict object at 0x7f32d2584a40> AND l.row_id = id AND l.operation IN ('i', 'u', 'w', 'f', 'b')
             AND l.tick BETWEEN coalesce((
                 SELECT w.tick FROM everwas.table_log w
                 WHERE w.row_id = id AND w.tick < e.tick AND w.operation NOT IN ('u', 'r')
@@ -6678,7 +6707,6 @@ DECLARE
     v_has_retired boolean;
     v_has_indexes boolean;
     v_has_closed boolean;
-    v_has_tables boolean;
     v_has_applications boolean;
     v_archives boolean;
     v_found findings;
@@ -6693,10 +6721,10 @@ BEGIN
            bool_or((arrived[n]).category = 'entity_schema'),
            bool_or((arrived[n]).previous_version_id IS NOT NULL), bool_or((arrived[n]).archives),
            EXISTS (SELECT FROM everwas.retired_fields), EXISTS (SELECT FROM everwas.type_indexes),
-           EXISTS (SELECT FROM everwas.closed_versions), EXISTS (SELECT FROM everwas.table_types),
+           EXISTS (SELECT FROM everwas.closed_versions),
            EXISTS (SELECT FROM everwas.entities t WHERE t.resource_name = 'activity-privacy-rules')
     INTO v_positions, v_has_types, v_has_successors, v_archives, v_has_retired, v_has_indexes, v_has_closed,
-         v_has_tables, v_has_applications
+         v_has_applications
     FROM generate_series(cardinality(arrived), 1, -1) n;
 
     items := arrived;
@@ -6720,9 +6748,6 @@ BEGIN
     END IF;
     IF v_has_closed THEN
         faults := faults || check_open(items, placements);
-    END IF;
-    IF v_has_tables THEN
-        faults := faults || check_untracked(items, placements);
     END IF;
     IF v_has_successors THEN
         faults := faults || check_succession(items, v_positions, placements);
@@ -7185,8 +7210,7 @@ COMMENT ON ROUTINE everwas.update_entity(uuid, jsonb, uuid, uuid, boolean) IS
 -- ==== store/save/write
 -- Writing the accepted items, with every row that derives from them.
 
--- Writes the new items among the first `accepted`, and returns the time of the save. A tracked table's item may have
--- an earlier one in its placement: that of its statement, or of an imported trail.
+-- Writes the new items among the first `accepted`, and returns the time of the save.
 -- Existing rows change by upsert, because an UPDATE with a join could keep a plan made for empty tables.
 CREATE OR REPLACE FUNCTION everwas_internal.write_items(
     items item[],
@@ -7253,8 +7277,8 @@ BEGIN
     INSERT INTO everwas.versions (
         version_id, entity_id, ordinal, previous_version_id, schema_version_id, category, recorded_at, content, seq)
     SELECT (items[n]).version_id, (items[n]).entity_id, (placements[n]).ordinal, (items[n]).previous_version_id,
-           (items[n]).schema_version_id, (items[n]).category,
-           coalesce((placements[n]).first_recorded_at, v_change.recorded_at), (items[n]).content, v_change.base_seq + n
+           (items[n]).schema_version_id, (items[n]).category, v_change.recorded_at, (items[n]).content,
+           v_change.base_seq + n
     FROM unnest(v_new) n;
 
     IF v_archiving IS NOT NULL THEN
@@ -7319,32 +7343,6 @@ BEGIN
     END IF;
     IF set_config('everwas.writing', '', true) IS NULL THEN END IF;
     RETURN v_change.recorded_at;
-END
-$body$;
-
--- The same for one next version of a business entity, where neither it nor the last has a reference or a key.
-CREATE OR REPLACE FUNCTION everwas_internal.write_next_version(
-    entity everwas.entities,
-    schema_version_id uuid,
-    content jsonb
-) RETURNS void
-LANGUAGE plpgsql VOLATILE SECURITY INVOKER
-AS $body$
-#variable_conflict use_variable
-DECLARE
-    v_id constant uuid := make_id();
-    v_change record;
-BEGIN
-    IF set_config('everwas.writing', 'on', true) IS NULL THEN END IF;
-    -- Under a snapshot that misses a change of the entity, this is a serialization failure.
-    UPDATE everwas.entities e SET current_version_id = v_id, current_ordinal = entity.current_ordinal + 1
-    WHERE e.entity_id = entity.entity_id;
-    v_change := announce_change(1);
-    INSERT INTO everwas.versions (
-        version_id, entity_id, ordinal, previous_version_id, schema_version_id, category, recorded_at, content, seq)
-    VALUES (v_id, entity.entity_id, entity.current_ordinal + 1, entity.current_version_id, schema_version_id,
-            'business', v_change.recorded_at, content, v_change.base_seq + 1);
-    IF set_config('everwas.writing', '', true) IS NULL THEN END IF;
 END
 $body$;
 
@@ -8198,7 +8196,6 @@ BEGIN
         RETURN;
     END IF;
     v_schema_id := require_type(resource_name);
-    PERFORM require_untracked(v_schema_id);
     paths := as_index_paths(paths);
     PERFORM require_key_field(v_schema_id, p, 'paths') FROM unnest(paths) p;
 

@@ -146,10 +146,8 @@ SELECT gives('a closed Schema version', '409 SCHEMA-16', a_version(20, 20, NULL,
 SELECT gives('a retry under a closed Schema version', 'retry', a_version(52, 52, NULL, 'business', 7, link(51)));
 
 CREATE TABLE shelves (id integer PRIMARY KEY);
-DO $$ BEGIN PERFORM everwas.set_writers('parallel'), everwas.track_table('shelves'); END $$;
-SELECT gives('a version of a tracked type', '409 TABLE-1',
-             a_thing(20, 20) || jsonb_build_object('schemaVersionId', e.current_version_id, 'content', '{"_id": 1}'::jsonb))
-FROM everwas.entities e WHERE e.resource_name = 'shelves';
+DO $$ BEGIN PERFORM everwas.track_table('shelves'); END $$;
+SELECT gives('13 for the name of a tracked table', '409 SCHEMA-5', a_type(20, 20, NULL, 'shelves'));
 
 SELECT * FROM finish();
 ROLLBACK;

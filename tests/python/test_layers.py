@@ -83,12 +83,7 @@ def test_only_the_locks_know_the_writers_mode():
 def test_versions_have_one_way_in_and_one_way_out():
     assert files_with(r"INSERT INTO everwas\.versions\b") == {"store/save/write", "store/transfer/loading"}
     assert files_with(r"DELETE FROM everwas\.versions\b") == {"store/delete/delete"}
-    assert {caller for caller, name, _ in CALLS if name == "write_items"} == {
-        "store/save/write",
-        "store/save/save",
-        "tables/saving_rows",
-        "tables/schema_versions",
-    }
+    assert {caller for caller, name, _ in CALLS if name == "write_items"} == {"store/save/write", "store/save/save"}
 
 
 def test_the_reference_of_the_store_says_nothing_of_activity():
