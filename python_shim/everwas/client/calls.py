@@ -18,6 +18,7 @@ OnNotice = Callable[[str], None]
 
 PAGE_SIZE = 1000
 _PAGE_BYTES = 8 * 2**20
+_CONTENTS = ("content", "observed", "before", "after")
 
 
 @dataclass(frozen=True)
@@ -55,7 +56,7 @@ class PageCall(Generic[T]):
     def if_small(self) -> Call[Page[T] | int]:
         """The page or, if its contents would fill the memory, how many of its rows would not."""
         source, values = invocation(self.name, self.arguments)
-        contents = [field.name for field in fields(self.result) if field.name in ("content", "observed")]
+        contents = [field.name for field in fields(self.result) if field.name in _CONTENTS]
         # The empty path unpacks a value, so that its true size shows.
         size = " + ".join(f"coalesce(pg_catalog.pg_column_size({name} #> '{{}}'), 0)" for name in contents)
         query = f"""
@@ -92,6 +93,10 @@ def _text(value: Any) -> str | list[str] | None:
 def listed(values: Iterable[Any]) -> list[Any]:
     """One text is not taken for the list of its letters."""
     return [values] if isinstance(values, str) else list(values)
+
+
+def listed_if_given(values: Iterable[Any] | None) -> list[Any] | None:
+    return None if values is None else listed(values)
 
 
 def select(name: str, columns: str, decode: Callable[[list[Row]], T], /, **arguments: Any) -> Call[T]:

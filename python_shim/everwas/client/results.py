@@ -1,5 +1,6 @@
 """What the store returns. The fields are the SQL functions' columns."""
 
+import builtins
 from dataclasses import dataclass, field
 from datetime import datetime, timedelta
 from typing import Any, Generic, Literal, TypeVar
@@ -211,3 +212,51 @@ class ListedTable:
     key_columns: list[str]
     excluded: list[str]
     former_names: dict[str, str]
+
+
+@dataclass(frozen=True, slots=True)
+class ListedColumn:
+    resource_name: str
+    table_name: str | None
+    column_name: str
+    field: str
+    """Its name in a version's content, and in the paths of `redact` and `retire_field`."""
+    type: str
+    list: Literal["excluded", "masked", "ignored", "retired"] | None
+    is_key: bool
+    is_dropped: bool
+    former_names: builtins.list[str]
+
+
+@dataclass(frozen=True, slots=True)
+class TrackingOutcome:
+    table_name: str
+    outcome: Literal["tracked", "unchanged", "refused"]
+    reason: str | None
+
+
+@dataclass(frozen=True, slots=True)
+class TableChange:
+    resource_name: str
+    table_name: str | None
+    key: Content | None
+    entity_id: UUID | None
+    version_id: UUID | None
+    operation: Literal["insert", "update", "delete", "found", "redact", "erase", "retire", "prune"]
+    before: Content | None
+    after: Content | None
+    transaction_id: str
+    recorded_at: datetime
+    saved_by: str | None
+    context: Content | None
+    next: str | None = field(compare=False)
+    """From the feed, the position to resume from after this change."""
+
+
+@dataclass(frozen=True, slots=True)
+class Finding:
+    """Something that `health` says needs attention."""
+
+    check_name: str
+    subject: str
+    detail: str

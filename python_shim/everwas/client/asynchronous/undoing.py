@@ -6,8 +6,11 @@ from typing import Any
 from uuid import UUID
 
 from everwas.client.asynchronous.runner import AsyncRunner
-from everwas.client.calls import Call, Id, json_text, listed, many, one, scalar, void
+from everwas.client.calls import Call, Id, OnNotice, json_text, listed, many, one, scalar, void
 from everwas.client.results import UndoneEntity, Version
+
+# By table and then by column, the values that a deleted row needs and its history lacks.
+Fill = Mapping[str, Mapping[str, Any]]
 
 
 class AsyncUndoing(AsyncRunner):
@@ -22,14 +25,26 @@ class AsyncUndoing(AsyncRunner):
         query = "SELECT version_id FROM everwas.archived_versions WHERE version_id = ANY (%s::pg_catalog.uuid[])"
         return await self._run(Call(query, [list(map(str, listed(version_ids)))], lambda rows: {r[0] for r in rows}))
 
-    async def revert_entity(self, version_id: Id) -> Version:
-        """Save that version's content again, as its entity's next version."""
-        return await self._write(one("revert_entity", Version, version_id=version_id))
+    async def revert_entity(self, version_id: Id, *, fill: Fill | None = None) -> Version:
+        """Save that version's content again, as its entity's next version, or write it to its row."""
+        return await self._write(one("revert_entity", Version, version_id=version_id, fill=json_text(fill)))
 
-    async def undo(self, context_containing: Mapping[str, Any], *, dry_run: bool = False) -> list[UndoneEntity]:
-        """Take back what the calls with such a context saved, by new versions, all or nothing."""
-        call = many("undo", UndoneEntity, context_containing=json_text(context_containing), dry_run=dry_run)
-        return await (self._run(call) if dry_run else self._write(call))
+    async def undo(
+        self,
+        context_containing: Mapping[str, Any] | None = None,
+        *,
+        dry_run: bool = False,
+        transaction_id: str | None = None,
+        fill: Fill | None = None,
+        on_warning: OnNotice | None = None,
+    ) -> list[UndoneEntity]:
+        """Take back what was saved with such a context, or by one transaction, all or nothing.
+
+        A warning says why a table's row is left.
+        """
+        job = {"context_containing": json_text(context_containing), "transaction_id": transaction_id}
+        call = many("undo", UndoneEntity, **job, dry_run=dry_run, fill=json_text(fill))
+        return await self._write(replace(call, on_warning=on_warning))
 
     async def redact(self, entity_id: Id, replacements: Mapping[str, Any] | Sequence[Mapping[str, Any]]) -> int:
         """Overwrite top-level fields in every version of a business entity, and return how many versions changed."""
@@ -41,3 +56,10 @@ class AsyncUndoing(AsyncRunner):
         """Overwrite members of the context of the call that made the change with this seq."""
         call = void("redact_context", seq=seq, replacements=json_text(replacements))
         await self._write(replace(call, needs_transaction=True))
+
+    async def redact_contexts(self, context_containing: Mapping[str, Any], replacements: Mapping[str, Any]) -> int:
+        """Overwrite members of every such context, of tables and of declared types, and return how many changed."""
+        call: Call[int] = scalar(
+            "redact_contexts", context_containing=json_text(context_containing), replacements=json_text(replacements)
+        )
+        return await self._write(replace(call, needs_transaction=True))

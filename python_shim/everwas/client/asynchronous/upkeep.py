@@ -11,7 +11,7 @@ from everwas.client.asynchronous.runner import AsyncRunner
 from everwas.client.calls import Call, Id, Moment, OnNotice, filters, many, moment, procedure, scalar, statement, void
 from everwas.client.context import current as current_context
 from everwas.client.errors import translated
-from everwas.client.results import Fault, Forgotten, Writer
+from everwas.client.results import Fault, Finding, Forgotten, Writer
 from everwas.client.twins import async_call, async_each
 
 
@@ -27,6 +27,10 @@ class AsyncUpkeep(AsyncRunner):
     async def verify(self) -> list[Fault]:
         """Every fault in the store; none if it is sound."""
         return await self._run(many("verify", Fault))
+
+    async def health(self) -> list[Finding]:
+        """What needs attention; nothing if the store is healthy. It reads no data, so it can be asked often."""
+        return await self._run(many("health", Finding))
 
     async def stats(self) -> dict[str, Any]:
         """Counts and sizes."""

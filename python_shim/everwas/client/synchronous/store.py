@@ -1,13 +1,16 @@
 # Generated from ../asynchronous by `make generate`; do not edit.
 """The client, put together."""
 
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
 from contextlib import AbstractContextManager
 from typing import Any, Self
 
+from psycopg import Connection
+
 from everwas.client import context
+from everwas.client.calls import T
 from everwas.client.errors import Unavailable, translated
-from everwas.client.results import Change
+from everwas.client.results import Change, TableChange
 from everwas.client.running import LISTEN, POLL_SECONDS, Outage
 from everwas.client.synchronous.activity import Activity
 from everwas.client.synchronous.connections import connect
@@ -19,6 +22,7 @@ from everwas.client.synchronous.migrating import Migrating
 from everwas.client.synchronous.model import M, Model
 from everwas.client.synchronous.questions import Questions
 from everwas.client.synchronous.reads import Reads
+from everwas.client.synchronous.table_reads import TableReads
 from everwas.client.synchronous.tables import Tables
 from everwas.client.synchronous.undoing import Undoing
 from everwas.client.synchronous.upkeep import Upkeep
@@ -34,6 +38,7 @@ class Store(
     Undoing,
     Migrating,
     Tables,
+    TableReads,
     Questions,
     Upkeep,
     Activity,
@@ -61,8 +66,41 @@ class Store(
         """Record these members, and those of outer blocks, with what this thread or task writes inside the block."""
         return context.context(**members)
 
-    def follow_changes(self, after: int = 0, *, poll_seconds: float = POLL_SECONDS) -> Iterator[Change]:
+    def follow_changes(self, after: int = 0, *, poll_seconds: float = POLL_SECONDS) -> Generator[Change, None, None]:
         """Yield changes for ever, on a connection of its own, which it opens again after a server restart."""
+
+        def follow(own: Connection[Any], follower: Store) -> Iterator[Change]:
+            nonlocal after
+            own.execute(LISTEN)
+            while True:
+                for change in follower.changes(after):
+                    after = change.seq
+                    yield change
+                # Switching notifications off sends a last one, which ends a long wait.
+                must_poll = poll_seconds > POLL_SECONDS and not follower.notifies()
+                for _ in own.notifies(timeout=POLL_SECONDS if must_poll else poll_seconds, stop_after=1):
+                    pass
+
+        return self._through_outages(follow, poll_seconds)
+
+    def follow_tables(
+        self, after: str | None = None, *, poll_seconds: float = POLL_SECONDS
+    ) -> Generator[TableChange, None, None]:
+        """Like `follow_changes`, for tracked tables. `after` is the `next` of the last change that you handled."""
+
+        def follow(own: Connection[Any], follower: Store) -> Iterator[TableChange]:
+            nonlocal after
+            while True:
+                for change in follower.table_feed(after):
+                    after = change.next
+                    yield change
+                sleep(poll_seconds)
+
+        return self._through_outages(follow, poll_seconds)
+
+    def _through_outages(
+        self, follow: "Callable[[Connection[Any], Store], Iterator[T]]", retry_seconds: float
+    ) -> Generator[T, None, None]:
         self._check_format()
         with translated():
             address, outage = self._source.address(), Outage()
@@ -70,20 +108,11 @@ class Store(
             try:
                 with translated():
                     with connect(address) as own:
-                        own.execute(LISTEN)
-                        follower = Store(own, decimals=self._decimals)
-                        while True:
-                            for change in follower.changes(after):
-                                after = change.seq
-                                yield change
-                            # Switching notifications off sends a last one, which ends a long wait.
-                            must_poll = poll_seconds > POLL_SECONDS and not follower.notifies()
-                            timeout = POLL_SECONDS if must_poll else poll_seconds
-                            for _ in own.notifies(timeout=timeout, stop_after=1):
-                                pass
+                        for change in follow(own, Store(own, decimals=self._decimals)):
+                            yield change
             except Unavailable as error:
                 outage.note(error)
-                sleep(poll_seconds)
+                sleep(retry_seconds)
 
     def close(self) -> None:
         """Close the connection that the store opened itself. A lent one stays open."""

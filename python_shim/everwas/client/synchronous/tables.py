@@ -1,19 +1,23 @@
 # Generated from ../asynchronous by `make generate`; do not edit.
-"""Ordinary tables that keep their history in the store. A table is named as in SQL, such as 'shop."Orders"'."""
+"""Keeping the history of ordinary tables. A table is named as in SQL, such as 'shop."Orders"'."""
 
 from collections.abc import Iterable, Mapping
 from dataclasses import replace
-from typing import Any
-from uuid import UUID
 
-from everwas.client import calls
-from everwas.client.calls import Call, Moment, json_text, listed, many, scalar, void
-from everwas.client.results import ListedTable
+from everwas.client.calls import (
+    Call,
+    Moment,
+    OnNotice,
+    json_text,
+    listed_if_given,
+    many,
+    moment,
+    procedure,
+    scalar,
+    void,
+)
+from everwas.client.results import TrackingOutcome
 from everwas.client.synchronous.runner import Runner
-
-_ROW_TYPE = """
-    SELECT pg_catalog.format('%%s.%%I', relnamespace::pg_catalog.regnamespace, relname)
-    FROM pg_catalog.pg_class WHERE oid = %s::pg_catalog.regclass"""
 
 
 class Tables(Runner):
@@ -25,37 +29,65 @@ class Tables(Runner):
         excluded: Iterable[str] | None = None,
         renamed: Mapping[str, str] | None = None,
         history: str | None = None,
+        masked: Iterable[str] | None = None,
+        ignored: Iterable[str] | None = None,
+        unmasked: Iterable[str] | None = None,
+        later: bool = False,
+        replicated: bool | None = None,
+        on_warning: OnNotice | None = None,
     ) -> int:
-        """Save a table's rows and every later change of them, and return how many versions this call saved.
+        """Save a table's rows and every later change of them, and return how many changes this call saved.
 
-        `renamed` maps a column's earlier name to that of today. `history` names an audit trail to bring along.
+        A list of columns replaces the earlier one, and None keeps it. With `later`, the rows are left to `catch_up`.
         """
         call: Call[int] = scalar(
             "track_table",
             tracked=tracked,
             resource_name=resource_name,
-            excluded=None if excluded is None else listed(excluded),
+            excluded=listed_if_given(excluded),
             renamed=json_text(renamed),
             history=history,
+            masked=listed_if_given(masked),
+            ignored=listed_if_given(ignored),
+            unmasked=listed_if_given(unmasked),
+            later=later,
+            replicated=replicated,
         )
         # It can take long, and must not go ahead once its caller has died.
-        return self._write(replace(call, needs_transaction=True))
+        return self._write(replace(call, needs_transaction=True, on_warning=on_warning))
+
+    def track_schema(
+        self,
+        schema_name: str,
+        except_tables: Iterable[str] | None = None,
+        *,
+        later: bool = False,
+        on_warning: OnNotice | None = None,
+    ) -> list[TrackingOutcome]:
+        """Track every table of a schema that can be tracked, and say what became of each."""
+        arguments = {"schema_name": schema_name, "except_tables": listed_if_given(except_tables), "later": later}
+        call = many("track_schema", TrackingOutcome, **arguments)
+        return self._write(replace(call, needs_transaction=True, on_warning=on_warning))
 
     def untrack_table(self, tracked: str) -> None:
         """Stop saving a table's changes, and keep its history."""
         self._write(replace(void("untrack_table", tracked=tracked), needs_transaction=True))
 
-    def list_tables(self) -> list[ListedTable]:
-        """The types that track a table, or have done so."""
-        return self._run(many("list_tables", ListedTable))
+    def catch_up(self, tracked: str, batch_size: int | None = None, *, on_notice: OnNotice | None = None) -> int:
+        """Save every row that differs from its history, in batches and beside writers, and return how many did."""
+        call = procedure("catch_up", lambda saved: int(saved), tracked=tracked, batch_size=batch_size)
+        return self._run(replace(call, on_notice=on_notice))
 
-    def row_entity(self, tracked: str, key: Any) -> UUID | None:
-        """The entity of a row, also of a deleted one. `key` is the primary key's value, or a dict of its columns."""
-        return self._run(scalar("row_entity", tracked=tracked, key=json_text(key)))
-
-    def table_as_of(self, sample: str, moment: Moment) -> list[dict[str, Any]]:
-        """The rows that the table named `sample` had at that time, as the connection would read them from the table."""
-        at = calls.moment(moment)
-        row_type = self._run(Call(_ROW_TYPE, [sample], lambda rows: str(rows[0][0])))
-        query = f"SELECT * FROM everwas.table_as_of(NULL::{row_type.replace('%', '%%')}, %s)"
-        return self._run(Call(query, [at], lambda rows: [dict(row) for row in rows], has_any_columns=True))
+    def prune(
+        self,
+        before: Moment,
+        resource_name: str | None = None,
+        *,
+        batch_size: int | None = None,
+        dry_run: bool = False,
+        on_notice: OnNotice | None = None,
+    ) -> int:
+        """Remove the changes before a time, of one table or all, and return how many there were."""
+        arguments = {"resource_name": resource_name, "batch_size": batch_size, "dry_run": dry_run}
+        call = procedure("prune", lambda removed: int(removed), before=moment(before), **arguments)
+        return self._run(replace(call, on_notice=on_notice))

@@ -6,9 +6,12 @@ from dataclasses import replace
 from typing import Any
 from uuid import UUID
 
-from everwas.client.calls import Call, Id, json_text, listed, many, one, scalar, void
+from everwas.client.calls import Call, Id, OnNotice, json_text, listed, many, one, scalar, void
 from everwas.client.results import UndoneEntity, Version
 from everwas.client.synchronous.runner import Runner
+
+# By table and then by column, the values that a deleted row needs and its history lacks.
+Fill = Mapping[str, Mapping[str, Any]]
 
 
 class Undoing(Runner):
@@ -21,14 +24,26 @@ class Undoing(Runner):
         query = "SELECT version_id FROM everwas.archived_versions WHERE version_id = ANY (%s::pg_catalog.uuid[])"
         return self._run(Call(query, [list(map(str, listed(version_ids)))], lambda rows: {r[0] for r in rows}))
 
-    def revert_entity(self, version_id: Id) -> Version:
-        """Save that version's content again, as its entity's next version."""
-        return self._write(one("revert_entity", Version, version_id=version_id))
+    def revert_entity(self, version_id: Id, *, fill: Fill | None = None) -> Version:
+        """Save that version's content again, as its entity's next version, or write it to its row."""
+        return self._write(one("revert_entity", Version, version_id=version_id, fill=json_text(fill)))
 
-    def undo(self, context_containing: Mapping[str, Any], *, dry_run: bool = False) -> list[UndoneEntity]:
-        """Take back what the calls with such a context saved, by new versions, all or nothing."""
-        call = many("undo", UndoneEntity, context_containing=json_text(context_containing), dry_run=dry_run)
-        return self._run(call) if dry_run else self._write(call)
+    def undo(
+        self,
+        context_containing: Mapping[str, Any] | None = None,
+        *,
+        dry_run: bool = False,
+        transaction_id: str | None = None,
+        fill: Fill | None = None,
+        on_warning: OnNotice | None = None,
+    ) -> list[UndoneEntity]:
+        """Take back what was saved with such a context, or by one transaction, all or nothing.
+
+        A warning says why a table's row is left.
+        """
+        job = {"context_containing": json_text(context_containing), "transaction_id": transaction_id}
+        call = many("undo", UndoneEntity, **job, dry_run=dry_run, fill=json_text(fill))
+        return self._write(replace(call, on_warning=on_warning))
 
     def redact(self, entity_id: Id, replacements: Mapping[str, Any] | Sequence[Mapping[str, Any]]) -> int:
         """Overwrite top-level fields in every version of a business entity, and return how many versions changed."""
@@ -40,3 +55,10 @@ class Undoing(Runner):
         """Overwrite members of the context of the call that made the change with this seq."""
         call = void("redact_context", seq=seq, replacements=json_text(replacements))
         self._write(replace(call, needs_transaction=True))
+
+    def redact_contexts(self, context_containing: Mapping[str, Any], replacements: Mapping[str, Any]) -> int:
+        """Overwrite members of every such context, of tables and of declared types, and return how many changed."""
+        call: Call[int] = scalar(
+            "redact_contexts", context_containing=json_text(context_containing), replacements=json_text(replacements)
+        )
+        return self._write(replace(call, needs_transaction=True))

@@ -10,7 +10,7 @@ from psycopg import Cursor
 from everwas.client.calls import Call, Id, Moment, OnNotice, filters, many, moment, procedure, scalar, statement, void
 from everwas.client.context import current as current_context
 from everwas.client.errors import translated
-from everwas.client.results import Fault, Forgotten, Writer
+from everwas.client.results import Fault, Finding, Forgotten, Writer
 from everwas.client.synchronous.connections import Owned, turn_on
 from everwas.client.synchronous.runner import Runner
 from everwas.client.twins import call, each
@@ -28,6 +28,10 @@ class Upkeep(Runner):
     def verify(self) -> list[Fault]:
         """Every fault in the store; none if it is sound."""
         return self._run(many("verify", Fault))
+
+    def health(self) -> list[Finding]:
+        """What needs attention; nothing if the store is healthy. It reads no data, so it can be asked often."""
+        return self._run(many("health", Finding))
 
     def stats(self) -> dict[str, Any]:
         """Counts and sizes."""
