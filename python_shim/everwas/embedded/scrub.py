@@ -17,8 +17,12 @@ _PATIENCE_SECONDS = 10
 _TABLES = """
     SELECT relname, pg_has_role(relowner, 'USAGE') FROM pg_class
     WHERE relnamespace = 'everwas'::regnamespace AND relkind = 'r'"""
+# Both ANALYZE and VACUUM go on from a partitioned table to its partitions, and skip what is another role's.
 _TRACKED = """
-    SELECT n.nspname, c.relname FROM everwas.list_tables() t
+    SELECT n.nspname, c.relname, (
+        SELECT bool_and(pg_has_role(p.relowner, 'USAGE')) FROM pg_class p
+        WHERE p.oid = c.oid OR p.oid IN (SELECT relid FROM pg_partition_tree(c.oid)))
+    FROM everwas.list_tables() t
     JOIN pg_class c ON c.oid = t.tracked::regclass JOIN pg_namespace n ON n.oid = c.relnamespace"""
 # A rewritten table keeps the dead rows that any of these can still see.
 _OLDER_READERS = """
@@ -39,11 +43,17 @@ def scrub(target: Target = None) -> bool:
         tables = connection.execute(_TABLES).fetchall()
         if not all(is_owner for _, is_owner in tables):
             raise Conflict("Only the store's owner can rewrite its tables; connect as that role.")
-        tracked = [sql.Identifier(*names) for names in connection.execute(_TRACKED)]
+        tracked = []
+        for schema, name, is_owner in connection.execute(_TRACKED).fetchall():
+            if not is_owner:
+                raise Conflict(
+                    f"Only the owner of {schema}.{name} and its partitions can rewrite it; connect as that role."
+                )
+            tracked.append(sql.Identifier(schema, name))
         # The planner keeps samples of a tracked table's values.
         for table in tracked:
             connection.execute(sql.SQL("ANALYZE {}").format(table))
-        samples = [sql.Identifier("pg_catalog", "pg_statistic")] if tracked else []
+        samples = [sql.Identifier("pg_catalog", name) for name in ("pg_statistic", "pg_statistic_ext_data") if tracked]
         _await_older_readers(connection)
         for table in [*(sql.Identifier("everwas", name) for name, _ in tables), *tracked, *samples]:
             connection.execute(sql.SQL("VACUUM FULL {}").format(table))
