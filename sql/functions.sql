@@ -5162,12 +5162,12 @@ CREATE FUNCTION everwas_internal.live_content(
     truncated bigint
 ) RETURNS TABLE (tick bigint, key jsonb, content jsonb, is_whole boolean)
 LANGUAGE sql STABLE AS $body$
-SELECT e.tick, e.key, coalesce(f.content, e.seen, e.after), e.operation <> <built-in method update of dict object at 0x7f32d2584a40> OR f.is_whole
+SELECT e.tick, e.key, coalesce(f.content, e.seen, e.after), e.operation <> <built-in method update of dict object at 0x7ff020680a00> OR f.is_whole
 FROM last_entry(id, moment, last_tick) e, LATERAL (
     SELECT merged(coalesce(l.after, '{}') || coalesce(l.seen, '{}')) AS content,
-           bool_or(l.operation <> <built-in method update of dict object at 0x7f32d2584a40>) AS is_whole
+           bool_or(l.operation <> <built-in method update of dict object at 0x7ff020680a00>) AS is_whole
     FROM (SELECT * FROM everwas.table_log l
-          WHERE e.operation = <built-in method update of dict object at 0x7f32d2584a40> AND l.row_id = id AND l.operation IN ('i', 'u', 'w', 'f', 'b')
+          WHERE e.operation = <built-in method update of dict object at 0x7ff020680a00> AND l.row_id = id AND l.operation IN ('i', 'u', 'w', 'f', 'b')
             AND l.tick BETWEEN coalesce((
                 SELECT w.tick FROM everwas.table_log w
                 WHERE w.row_id = id AND w.tick < e.tick AND w.operation NOT IN ('u', 'r')

@@ -3,7 +3,7 @@
 import sys
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from typing import Annotated
+from typing import Annotated, Any
 
 import psycopg
 import typer
@@ -34,13 +34,16 @@ def confirm_change(lines: Sequence[str], *, is_final: bool) -> None:
 
 
 @contextmanager
+def connected(target: Target) -> Iterator[psycopg.Connection[Any]]:
+    """A connection in autocommit, for a command that makes transactions of its own."""
+    dsn = ready_dsn(target)
+    with translated(), environment_for(target), psycopg.connect(dsn, **OWN_CONNECTION) as connection:
+        connection.isolation_level = psycopg.IsolationLevel.READ_COMMITTED
+        yield connection
+
+
+@contextmanager
 def rehearsing(target: Target) -> Iterator[Store]:
     """The store in a transaction that is rolled back, to learn what a call without a dry run would do."""
-    dsn = ready_dsn(target)
-    with (
-        translated(),
-        environment_for(target),
-        psycopg.connect(dsn, **OWN_CONNECTION) as connection,
-        connection.transaction(force_rollback=True),
-    ):
+    with connected(target) as connection, connection.transaction(force_rollback=True):
         yield Store(connection)

@@ -79,8 +79,8 @@ def seconds_option(help: str) -> Any:
     return typer.Option(parser=_positive, metavar="SECONDS", help=help)
 
 
-def json_option(help: str, advice: str = "; for either of two values, use --matching") -> Any:
-    return typer.Option(parser=lambda text: _json(text, False, advice), metavar="JSON", help=help)
+def json_option(help: str, advice: str = "; for either of two values, use --matching", *names: str) -> Any:
+    return typer.Option(*names, parser=lambda text: _json(text, False, advice), metavar="JSON", help=help)
 
 
 def json_argument(metavar: str, help: str, may_be_array: bool = False) -> Any:
@@ -107,7 +107,15 @@ TimeZone = Annotated[
 ]
 AsOf = Annotated[str | None, typer.Option(metavar="TIME", help="Answer from what the store held at that time.")]
 TypeName = Annotated[str, typer.Argument(metavar="TYPE", help="A type's resource name.")]
-Table = Annotated[str, typer.Argument(metavar="TABLE", help="A table's name as SQL spells it, such as shop.orders.")]
+TABLE_HELP = "A table's name as SQL spells it, such as shop.orders."
+Table = Annotated[str, typer.Argument(metavar="TABLE", help=TABLE_HELP)]
+OfTable = Annotated[str | None, typer.Option("--table", metavar="TABLE", help="Only this tracked table.")]
+OfHistory = Annotated[
+    str | None, typer.Option("--name", metavar="NAME", help="Only the history of this name, as of a dropped table.")
+]
+Fill = Annotated[
+    Any, json_option("""Values that a deleted row needs and its history lacks: '{"users": {"password": "!"}}'.""", "")
+]
 OfType = Annotated[str | None, typer.Option("--type", help="Only this type, by its resource name.")]
 Containing = Annotated[Any, json_option("Only content that contains this JSON.")]
 Matching = Annotated[

@@ -1,9 +1,11 @@
 """Finding things by what people call them, for the command line and the web page."""
 
+from collections.abc import Sequence
 from uuid import UUID
 
 from everwas.client import Store, activity_types
-from everwas.client.results import AuditEntry, Version
+from everwas.client.errors import Conflict, Invalid
+from everwas.client.results import AuditEntry, TableChange, Version
 
 
 def find_version(store: Store, any_id: UUID) -> Version:
@@ -12,12 +14,37 @@ def find_version(store: Store, any_id: UUID) -> Version:
     return store.get_entity(any_id, include_archived=True) if is_entity else store.get_version(any_id)
 
 
+def is_row(version: Version) -> bool:
+    """Whether it is a tracked table's."""
+    return version.category == "business" and version.schema_version_id is None
+
+
+def last_change_of(store: Store, row_id: UUID) -> TableChange:
+    """It names the row's table and key."""
+    return store.table_changes(entity_id=row_id, descending=True, page_size=1).page().rows[0]
+
+
+def history_name(store: Store, table: str | None, resource_name: str | None) -> str | None:
+    """The resource name of a tracked table, which may be given either way."""
+    if table is not None and resource_name is not None:
+        raise Invalid("Give either the table or the name of its history.")
+    return resource_name if table is None else store.list_columns(table)[0].resource_name
+
+
 def is_archived(store: Store, version: Version) -> bool:
+    if is_row(version):
+        [own] = (entry for entry in store.history(version.entity_id) if entry.version_id == version.version_id)
+        return any(change["path"] == "" and "after" not in change for change in own.changes or [])
     return bool(store.archived_among([version.version_id]))
 
 
-def redactions_of(store: Store, entity_id: UUID) -> list[AuditEntry]:
-    return [entry for entry in store.audit_log(entity_id=entity_id) if entry.kind == "redacted"]
+def redactions_of(store: Store, entity_id: UUID) -> Sequence[AuditEntry | TableChange]:
+    try:
+        return [entry for entry in store.audit_log(entity_id=entity_id) if entry.kind == "redacted"]
+    except Conflict as error:
+        if error.rule != "TABLE-1":
+            raise
+    return list(store.table_changes(entity_id=entity_id, operation="redact"))
 
 
 def find_type(store: Store, resource_name: str) -> Version | None:

@@ -17,7 +17,7 @@ def delete(
     entity_id: Annotated[UUID, typer.Argument(metavar="ENTITY_ID")],
     as_json: o.AsJson = False,
 ) -> None:
-    """Delete an entity with all its versions, for good."""
+    """Delete an entity with all its versions, or a deleted row's whole past, for good."""
     with writing(context.obj) as store:
         try:
             store.delete_entity(entity_id)

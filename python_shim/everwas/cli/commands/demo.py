@@ -1,6 +1,7 @@
 """`everwas demo`: a made-up day, and a tour of the store. Its types begin with demo-, and each run replaces them."""
 
 import tempfile
+from collections.abc import Iterable, Sequence
 from datetime import UTC, date, datetime, time, timedelta
 from pathlib import Path
 from typing import Any
@@ -13,6 +14,8 @@ from everwas.activity.made_up import record_days
 from everwas.cli.commands.report import asker, print_report
 from everwas.cli.commands.summary import print_summary
 from everwas.cli.commands.timeline import print_timeline
+from everwas.cli.confirming import connected
+from everwas.cli.describing import described_change, heading_of
 from everwas.cli.output import json_text, print_table
 from everwas.client.errors import translated
 from everwas.embedded import install
@@ -123,6 +126,36 @@ def _show_demo(store: Store) -> None:
     print_timeline(store, clock, *day, ["demo-windows"], "/app")
 
 
+def _show_table(folder: str) -> None:
+    with connected(folder) as connection:
+        store, clock = Store(connection), Clock("UTC")
+
+        def print_prices(rows: Iterable[Sequence[object]]) -> None:
+            print_table(["ID", "TEA", "PRICE"], sorted(map(tuple, rows)))
+
+        _heading("An ordinary table gets a past with one call: track_table('prices')")
+        connection.execute("""
+            CREATE TABLE prices (id integer PRIMARY KEY, tea text, price numeric);
+            INSERT INTO prices VALUES (1, 'Sencha', 7.50), (2, 'Assam', 4.20)""")
+        store.track_table("prices")
+        [(before,)] = connection.execute("SELECT clock_timestamp()")
+        print_prices(connection.execute("TABLE prices"))
+
+        _heading("A job goes wrong. What did it change?")
+        with connection.transaction():
+            connection.execute("""SET LOCAL everwas.context = '{"job": "rise"}'""")
+            connection.execute("UPDATE prices SET price = price * 100 WHERE id = 1; DELETE FROM prices WHERE id = 2")
+        changes = list(store.table_changes(context_containing={"job": "rise"}))
+        print(heading_of("One transaction", changes[0], clock), *map(described_change, changes), sep="\n")
+
+        _heading("The table as it was before")
+        print_prices(list(row.values()) for row in store.table_as_of("prices", before))
+
+        _heading("Undo takes the job back")
+        store.undo({"job": "rise"})
+        print_prices(connection.execute("TABLE prices"))
+
+
 def demo(context: typer.Context) -> None:
     """Show what the store is for, on made-up activity. Without --db, it uses a temporary store."""
 
@@ -138,5 +171,7 @@ def demo(context: typer.Context) -> None:
     with tempfile.TemporaryDirectory(prefix="everwas-demo-") as folder:
         try:
             show(Path(folder))
+            # Only here, since it makes a table.
+            _show_table(folder)
         finally:
             Server(Path(folder)).stop()

@@ -7,7 +7,7 @@ import typer
 
 from everwas import Difference, connect
 from everwas.cli import options as o
-from everwas.cli.commands.history import described
+from everwas.cli.describing import described_difference
 from everwas.cli.output import print_json
 from everwas.ui.lookups import find_version
 
@@ -38,6 +38,6 @@ def diff(
         if as_json:
             print_json(change)
         else:
-            print(described(change))
+            print(described_difference(change))
     if not (found or as_json):
         print("The contents are equal.")

@@ -27,7 +27,7 @@ def redact(
     yes: Yes = False,
     as_json: o.AsJson = False,
 ) -> None:
-    """Overwrite fields in every version of one entity, for good."""
+    """Overwrite fields in every version of one entity or row, for good."""
     with writing(context.obj) as store:
         if dry_run or not yes:
             count, lines = _rehearsed(context.obj, entity_id, replacements)

@@ -39,6 +39,7 @@ def stats(context: typer.Context, as_json: o.AsJson = False) -> None:
         kind = "Unique index" if index["isUnique"] else "Index"
         print(visible(f"{kind} of {index['resourceName']}: {', '.join(index['paths'])}."))
     for name, table in sorted(found["trackedTables"].items()):
-        print(visible(f"Tracked: the table {table}, as {name}." if table else f"No longer tracked: {name}."))
+        state = f"Tracked: the table {table}, as {name}." if table else f"No longer tracked: {name}."
+        print(visible(f"{state} Changes: {found['tableChanges'].get(name, 0):,}."))
     for retirement in found["unfinishedRetirements"]:
         print(visible("Unfinished: the retirement of {path} from {resourceName}; run it again.".format(**retirement)))
