@@ -21,7 +21,7 @@
 -- store/types       declaring types
 --                     close_schema_versions, define_type, fields_of
 -- store/delete      deleting for good
---                     delete_entity, forget
+--                     forget
 -- store/keys        indexes and unique keys
 --                     define_index, drop_index, find_entity, list_indexes, put_entities
 -- store/read        reading versions, and listing them
@@ -32,11 +32,10 @@
 -- store/questions   summaries, provenance and views
 --                     observed_range, summarize, trace, view_sql
 -- store/retire      removing a field from a type's history
---                     retire_field
 -- store/undo        archiving an entity, and taking changes back
 --                     archive_entity, revert_entity, undo
 -- store/redact      erasing personal data from the past
---                     redact, redact_context
+--                     redact_context
 -- store/migrate     bringing entities to their type's current Schema version
 --                     migrate_entities, migrate_type, try_migration
 -- store/writers     choosing and watching the writers
@@ -46,11 +45,16 @@
 -- tables/reading    reading a table's past
 -- tables/undoing    taking a table's changes back
 -- tables/upkeep     erasing, pruning and checking the log
+--                     prune
 -- joint/format      which format the store has
 --                     format_version, last_breaking_step
 -- joint/rights      who was granted what
 -- store/audit       finding damage, and mending it
---                     rebuild, stats, verify
+--                     rebuild
+-- joint/erasing     removing an entity or a row, its values, a field or a context
+--                     delete_entity, redact, redact_contexts, retire_field
+-- joint/checking    checking and counting the entity store and the log
+--                     health, stats, verify
 -- store/transfer    exporting and restoring
 --                     export, restore
 -- joint/upgrade     going from one format to the next
@@ -153,6 +157,20 @@ LANGUAGE sql STABLE AS $body$
 SELECT read_context(nullif(current_setting('everwas.context', true), ''))
 $body$;
 
+-- A context with new values for those of the members that it has.
+CREATE OR REPLACE FUNCTION everwas_internal.redacted_context(
+    context jsonb,
+    replacements jsonb
+) RETURNS jsonb
+LANGUAGE plpgsql STABLE SECURITY INVOKER
+AS $body$
+#variable_conflict use_variable
+BEGIN
+    RETURN read_context((context || (SELECT coalesce(jsonb_object_agg(r.key, r.value), '{}')
+                                     FROM jsonb_each(replacements) r WHERE context ? r.key))::text);
+END
+$body$;
+
 -- ==== internal/values/differences
 -- Where two contents differ. NULL counts as no content, which differs at the empty path.
 
@@ -235,6 +253,14 @@ DECLARE
 BEGIN
     RETURN id_from(v_micros, gen_random_uuid());
 END
+$body$;
+
+-- The ids of a tracked table's rows, and of their versions, are UUIDs of version 8.
+CREATE FUNCTION everwas_internal.is_of_log(
+    id uuid
+) RETURNS boolean
+LANGUAGE sql STABLE AS $body$
+SELECT get_byte(uuid_send(id), 6) >> 4 = 8
 $body$;
 
 -- ==== internal/values/json
@@ -625,12 +651,39 @@ DECLARE
         WHEN 'bad_transaction_id' THEN '{"status": 400, "rule": null, "constraint": null, "subject": null, "detail": "transaction_id is none that table_changes has given; copy it whole."}'
         WHEN 'key_is_kept' THEN '{"status": 400, "rule": null, "constraint": null, "subject": null, "detail": "The column %1$s is part of the primary key, which cannot be redacted or retired; delete the row, and then its entity."}'
         WHEN 'column_remains' THEN '{"status": 409, "rule": null, "constraint": null, "subject": null, "detail": "The table %1$s still has the values of %2$s, which are now left out of its history; drop or clear them there."}'
+        WHEN 'column_not_held' THEN '{"status": 400, "rule": null, "constraint": null, "subject": null, "detail": "The table has never had a column for %1$s; give a pointer to a column, or to a member of a jsonb column."}'
+        WHEN 'writers_remain' THEN '{"status": 409, "rule": null, "constraint": null, "subject": null, "detail": "Retiring %2$s from %1$s is unfinished, because a transaction that wrote the table earlier is still open; call retire_field again once it has ended."}'
+        WHEN 'row_is_live' THEN '{"status": 409, "rule": "TABLE-1", "constraint": null, "subject": null, "detail": "The row is still in %1$s; delete it there first, and then erase its past."}'
+        WHEN 'row_not_redacted' THEN '{"status": 409, "rule": null, "constraint": null, "subject": null, "detail": "The row''s current version still has another value in %1$s; update or delete the row first, and then redact its past."}'
+        WHEN 'unfit_replacement' THEN '{"status": 400, "rule": null, "constraint": null, "subject": null, "detail": "The column %1$s cannot hold its replacement, so nothing was redacted; give null, or a value of the type %2$s."}'
         WHEN 'row_was_skipped' THEN '{"status": 409, "rule": null, "constraint": null, "subject": null, "detail": "A statement on %1$s did not reach every row, so nothing was changed; a trigger skipped a row, or the table was written with its triggers off, which track_table mends."}'
-        WHEN 'name_is_shared' THEN '{"status": 409, "rule": null, "constraint": null, "subject": null, "detail": "Two columns have had the name %1$s, and retiring it would take both; call untrack_table, retire the names that should go, and call track_table again."}'
         WHEN 'row_would_be_lost' THEN '{"status": 409, "rule": null, "constraint": null, "subject": null, "detail": "Deleting one row would also delete a row of %1$s that must stay, so nothing was changed; make that row refer to another, or delete it first."}'
         WHEN 'totals_may_differ' THEN '{"status": 409, "rule": null, "constraint": null, "subject": null, "detail": "A trigger changed rows of %1$s while they were reverted, and that stands because other rows are left; check the values that it keeps."}'
         WHEN 'key_has_followers' THEN '{"status": 409, "rule": null, "constraint": null, "subject": null, "detail": "Taking back a change of a primary key deletes the row, which would cascade to the untracked table %1$s, so nothing was changed; change the key back with UPDATE, and undo again."}'
         WHEN 'version_of_other_key' THEN '{"status": 409, "rule": null, "constraint": null, "subject": null, "detail": "The version''s primary key does not belong to its entity any more, so nothing was changed; write its values to %1$s with SQL."}'
+        WHEN 'table_gone' THEN '{"status": 409, "rule": null, "constraint": null, "subject": null, "detail": "The table %1$s is gone, so nothing is saved; track the table that has replaced it with resource_name => ''%2$s'', or call untrack_table(resource_name => ''%2$s'')."}'
+        WHEN 'table_swapped' THEN '{"status": 409, "rule": null, "constraint": null, "subject": null, "detail": "The table %1$s has taken a tracked table''s name, and is not tracked; call untrack_table(resource_name => ''%2$s''), and then track_table on it."}'
+        WHEN 'triggers_off' THEN '{"status": 409, "rule": null, "constraint": null, "subject": null, "detail": "A trigger of %1$s is missing or disabled, so changes are not saved; call track_table."}'
+        WHEN 'not_caught_up' THEN '{"status": 409, "rule": null, "constraint": null, "subject": null, "detail": "The history of %1$s lacks the rows from before tracking began; call catch_up."}'
+        WHEN 'behind' THEN '{"status": 409, "rule": null, "constraint": null, "subject": null, "detail": "The rows of %1$s may have changed without a write, as by an ALTER TABLE; call catch_up."}'
+        WHEN 'key_lost' THEN '{"status": 409, "rule": null, "constraint": null, "subject": null, "detail": "The table %1$s has lost its key, so its rows cannot be told apart; add a primary key, and call track_table."}'
+        WHEN 'columns_unmatched' THEN '{"status": 409, "rule": null, "constraint": null, "subject": null, "detail": "A secret column of %1$s cannot be found since a restore, so all but the key is masked; call track_table with its lists."}'
+        WHEN 'slow_trigger' THEN '{"status": 409, "rule": null, "constraint": null, "subject": null, "detail": "The columns of %1$s have changed, so its writes are saved more slowly; call track_table."}'
+        WHEN 'not_replicated' THEN '{"status": 409, "rule": null, "constraint": null, "subject": null, "detail": "Nothing saves the changes that a subscription makes to %1$s; call track_table with replicated => true."}'
+        WHEN 'unknown_trigger' THEN '{"status": 409, "rule": null, "constraint": null, "subject": null, "detail": "The table %1$s has triggers of Everwas, but no history of its own; call track_table, or untrack_table."}'
+        WHEN 'inherited' THEN '{"status": 409, "rule": null, "constraint": null, "subject": null, "detail": "The table %1$s now takes part in inheritance or is a partition, so its triggers can miss rows; detach it, or call untrack_table."}'
+        WHEN 'unreadable' THEN '{"status": 409, "rule": null, "constraint": null, "subject": null, "detail": "The store cannot compare %1$s with its history; give the table to the store''s owner, and do not force row-level security on it."}'
+        WHEN 'retirement' THEN '{"status": 409, "rule": null, "constraint": null, "subject": null, "detail": "Retiring %2$s from %1$s is unfinished; call retire_field again."}'
+        WHEN 'upgrade' THEN '{"status": 503, "rule": null, "constraint": null, "subject": null, "detail": "An upgrade is unfinished; if none is running, run everwas migrate."}'
+        WHEN 'rights' THEN '{"status": 409, "rule": null, "constraint": null, "subject": null, "detail": "%2$s; installing Everwas again mends it."}'
+        WHEN 'entries_without_history' THEN '{"status": 409, "rule": null, "constraint": null, "subject": null, "detail": "The log has changes of a table that has no row in table_histories; put that back from a backup."}'
+        WHEN 'malformed_entry' THEN '{"status": 409, "rule": null, "constraint": null, "subject": null, "detail": "A change of %1$s is not in the form that the store writes; put it back from a backup."}'
+        WHEN 'unknown_column_logged' THEN '{"status": 409, "rule": null, "constraint": null, "subject": null, "detail": "A change of %1$s has a value for a column that the table never had; put it back from a backup."}'
+        WHEN 'entry_of_other_row' THEN '{"status": 409, "rule": null, "constraint": null, "subject": null, "detail": "A change of %1$s is filed under another row than its key''s; put it back from a backup."}'
+        WHEN 'retired_logged' THEN '{"status": 409, "rule": null, "constraint": null, "subject": null, "detail": "A change of %1$s still has a retired value; call retire_field again."}'
+        WHEN 'row_differs' THEN '{"status": 409, "rule": null, "constraint": null, "subject": null, "detail": "A row of %1$s differs from its history; catch_up saves that."}'
+        WHEN 'row_not_logged' THEN '{"status": 409, "rule": null, "constraint": null, "subject": null, "detail": "A row of %1$s is not in its history; catch_up saves that."}'
+        WHEN 'row_not_in_table' THEN '{"status": 409, "rule": null, "constraint": null, "subject": null, "detail": "A row is gone from %1$s, but not from its history; catch_up saves that."}'
     END;
 BEGIN
     RETURN jsonb_strip_nulls(v_problem || jsonb_build_object(
@@ -5077,23 +5130,37 @@ EXCEPTION WHEN lock_not_available THEN
 END
 $body$;
 
--- Removes entries. One that holds the time of others leaves a stub, which says nothing else.
+CREATE TYPE stub AS (row_id uuid, tick bigint, beat bigint, xid bigint, began timestamptz, is_dated boolean);
+
+-- Removes entries. One that holds the time of others leaves a stub, which says nothing else and goes with the last.
 CREATE OR REPLACE FUNCTION everwas_internal.remove_entries(
     places tid[]
 ) RETURNS void
 LANGUAGE plpgsql VOLATILE SECURITY INVOKER
 AS $body$
 #variable_conflict use_variable
+DECLARE
+    v_lasts stub[];
 BEGIN
     IF set_config('everwas.writing', 'on', true) IS NULL THEN END IF;
-    UPDATE everwas.table_log e
-    SET row_id = table_id(table_no_of(e.row_id), 2), operation = 's', saved_by = NULL,
-        context = NULL, key = NULL, before = NULL, after = NULL, seen = NULL
-    WHERE e.ctid = ANY (places) AND e.tick = (SELECT z.tick FROM everwas.table_log z WHERE z.xid = e.xid AND z.began = e.began
-                                              ORDER BY z.tick DESC LIMIT 1)
-      AND e.tick > (SELECT f.tick FROM everwas.table_log f WHERE f.xid = e.xid AND f.began = e.began
-                    ORDER BY f.tick LIMIT 1);
-    DELETE FROM everwas.table_log e WHERE e.ctid = ANY (places);
+    WITH gone AS (
+        DELETE FROM everwas.table_log e WHERE e.ctid = ANY (places)
+        RETURNING e.row_id, e.tick, e.beat, e.xid, e.began, e.is_dated, e.operation
+    )
+    SELECT array_agg(ROW(table_id(table_no_of(g.row_id), 2), g.tick, g.beat, g.xid, g.began, g.is_dated)::stub)
+    INTO v_lasts FROM (SELECT DISTINCT ON (g.xid, g.began) * FROM gone g WHERE g.operation <> 'b'
+                       ORDER BY g.xid, g.began, g.tick DESC) g;
+
+    INSERT INTO everwas.table_log (row_id, tick, beat, xid, began, is_dated, operation)
+    SELECT g.*, 's' FROM unnest(v_lasts) g
+    WHERE g.tick > (SELECT z.tick FROM everwas.table_log z WHERE z.xid = g.xid AND z.began = g.began
+                    ORDER BY z.tick DESC LIMIT 1);
+    DELETE FROM everwas.table_log e WHERE e.ctid = ANY (ARRAY(
+        SELECT l.place FROM unnest(v_lasts) g, LATERAL (
+            SELECT min(z.ctid) AS place
+            FROM (SELECT z.ctid, z.operation FROM everwas.table_log z WHERE z.xid = g.xid AND z.began = g.began
+                  ORDER BY z.tick DESC LIMIT 2) z
+            HAVING every(z.operation = 's')) l));
     IF set_config('everwas.writing', '', true) IS NULL THEN END IF;
 END
 $body$;
@@ -5114,7 +5181,8 @@ DECLARE
 BEGIN
     INSERT INTO everwas.table_log (row_id, tick, beat, xid, began, operation, saved_by, context, key, before, after, seen)
     VALUES (row_id, v_tick, (v_tick) >> 16, v_xid, now(), operation, caller_role(),
-            current_context(), key, NULL, NULL, details);
+            current_context(),
+            key, NULL, NULL, details);
 END
 $body$;
 
@@ -5162,12 +5230,12 @@ CREATE FUNCTION everwas_internal.live_content(
     truncated bigint
 ) RETURNS TABLE (tick bigint, key jsonb, content jsonb, is_whole boolean)
 LANGUAGE sql STABLE AS $body$
-SELECT e.tick, e.key, coalesce(f.content, e.seen, e.after), e.operation <> <built-in method update of dict object at 0x7ff020680a00> OR f.is_whole
+SELECT e.tick, e.key, coalesce(f.content, e.seen, e.after), e.operation <> <built-in method update of dict object at 0x7f6de20767c0> OR f.is_whole
 FROM last_entry(id, moment, last_tick) e, LATERAL (
     SELECT merged(coalesce(l.after, '{}') || coalesce(l.seen, '{}')) AS content,
-           bool_or(l.operation <> <built-in method update of dict object at 0x7ff020680a00>) AS is_whole
+           bool_or(l.operation <> <built-in method update of dict object at 0x7f6de20767c0>) AS is_whole
     FROM (SELECT * FROM everwas.table_log l
-          WHERE e.operation = <built-in method update of dict object at 0x7ff020680a00> AND l.row_id = id AND l.operation IN ('i', 'u', 'w', 'f', 'b')
+          WHERE e.operation = <built-in method update of dict object at 0x7f6de20767c0> AND l.row_id = id AND l.operation IN ('i', 'u', 'w', 'f', 'b')
             AND l.tick BETWEEN coalesce((
                 SELECT w.tick FROM everwas.table_log w
                 WHERE w.row_id = id AND w.tick < e.tick AND w.operation NOT IN ('u', 'r')
@@ -7696,15 +7764,8 @@ DECLARE
     v_change record;
     v_version_ids uuid[];
     v_seqs bigint[];
-    v_has_tables boolean;
 BEGIN
     PERFORM check_no_row_is_hidden();
-    IF EXISTS (SELECT FROM everwas.table_types) THEN
-        PERFORM require_untracked(t.id) FROM (
-            SELECT DISTINCT coalesce(e.schema_id, e.entity_id) FROM unnest(entity_ids) id, entity_by_id(id) e
-            WHERE e.current_ordinal > 0 AND e.category IN ('business', 'entity_schema')) t (id);
-        v_has_tables := true;
-    END IF;
     PERFORM outdate_entities(entity_ids);
     IF set_config('everwas.writing', 'on', true) IS NULL THEN END IF;
     v_change := announce_change(cardinality(entity_ids));
@@ -7731,10 +7792,6 @@ BEGIN
     -- The names of a type's indexed and retired fields are part of its content.
     DELETE FROM everwas.type_indexes x WHERE x.schema_id = ANY (entity_ids);
     DELETE FROM everwas.retired_fields f WHERE f.schema_id = ANY (entity_ids);
-    IF v_has_tables THEN
-        DELETE FROM everwas.table_types t WHERE t.schema_id = ANY (entity_ids);
-        DELETE FROM everwas.row_keys k WHERE k.entity_id = ANY (entity_ids);
-    END IF;
     WITH earlier AS (DELETE FROM everwas.removals r WHERE r.entity_id = ANY (entity_ids) RETURNING r.seq)
     SELECT v_seqs || array_agg(r.seq) INTO v_seqs FROM earlier r;
     INSERT INTO everwas.removals (seq, entity_id, recorded_at)
@@ -7745,65 +7802,6 @@ BEGIN
     IF set_config('everwas.writing', '', true) IS NULL THEN END IF;
 END
 $body$;
-
--- ==== store/delete/delete_entity
--- Deleting one entity for good.
-
-CREATE OR REPLACE FUNCTION everwas.delete_entity(
-    entity_id uuid
-) RETURNS void
-LANGUAGE plpgsql VOLATILE SECURITY DEFINER
-SET search_path = everwas_internal, pg_catalog, pg_temp
-SET timezone = 'UTC'
-SET datestyle = 'ISO, YMD'
-SET standard_conforming_strings = on
-SET plan_cache_mode = force_generic_plan
-SET enable_seqscan = off
-SET enable_bitmapscan = off
-SET max_parallel_workers_per_gather = 0
-SET jit = off
-SET work_mem = '32MB'
-AS $body$
-#variable_conflict use_variable
--- Part of Everwas: an upgrade replaces this routine.
-BEGIN
-PERFORM check_rights('everwas.delete_entity(uuid)');
-DECLARE
-    v_referrer uuid;
-BEGIN
-    PERFORM take_writer_lock(may_share => true);
-    PERFORM lock_for_deletion(entity_id);
-    IF (require_entity(entity_id, may_be_deleted => true)).deleted_at IS NOT NULL THEN
-        RETURN;
-    END IF;
-    PERFORM require_untracked(entity_id);
-    IF EXISTS (SELECT FROM everwas.entities e WHERE e.schema_id = entity_id) THEN
-        PERFORM raise_problem(problem('type_in_use', NULL::text));
-    END IF;
-    v_referrer := (SELECT * FROM restraining_versions(entity_id) LIMIT 1);
-    IF v_referrer IS NOT NULL THEN
-        PERFORM raise_problem(problem('restricted', v_referrer::text));
-    END IF;
-    IF current_setting('everwas.turn', true) = 'shared' AND current_setting('transaction_isolation') IN ('repeatable read', 'serializable') THEN
-        DECLARE
-            v_schema text;
-        BEGIN
-            PERFORM delete_entities(ARRAY[entity_id]);
-        EXCEPTION WHEN foreign_key_violation THEN
-            GET STACKED DIAGNOSTICS v_schema = SCHEMA_NAME;
-            IF v_schema = 'everwas' THEN
-                RAISE serialization_failure USING MESSAGE = 'could not serialize access due to another writer of the store';
-            END IF;
-            RAISE;
-        END;
-    ELSE
-        PERFORM delete_entities(ARRAY[entity_id]);
-    END IF;
-END;
-END
-$body$;
-COMMENT ON ROUTINE everwas.delete_entity(uuid) IS
-    '`delete_entity` deletes every version of an entity for good, and leaves only tombstones with their ids. Deleting the same entity again succeeds.';
 
 -- ==== store/delete/forget
 -- Deleting the observations of a range, in batches.
@@ -8096,7 +8094,7 @@ FROM unnest(observation_ids) o (id),
 WHERE e.deleted_at IS NULL
 $body$;
 
--- The other entities that refer to this one, once for each reference. A tracked type counts as referring to its rows.
+-- The other entities that refer to this one, once for each reference.
 CREATE FUNCTION everwas_internal.other_referrers(
     id uuid
 ) RETURNS TABLE (entity_id uuid, category text, observes boolean)
@@ -8104,9 +8102,6 @@ LANGUAGE sql STABLE AS $body$
 SELECT v.entity_id, v.category, v.category = 'observation' AND r.path = '/content/contentVersionId'
 FROM everwas.version_references r, version_by_id(r.version_id) v
 WHERE r.target_entity_id = id AND v.entity_id <> id
-UNION ALL
-SELECT e.schema_id, 'entity_schema', false FROM entity_by_id(id) e
-WHERE EXISTS (SELECT FROM everwas.table_types) AND e.current_ordinal > 0 AND table_of(e.schema_id) IS NOT NULL
 OFFSET 0
 $body$;
 
@@ -8153,6 +8148,48 @@ BEGIN
                   AND (v_filters.referring_to IS NULL OR (SELECT true FROM references_of(observed.version_id) r
                                                               WHERE r.target_entity_id = v_filters.referring_to LIMIT 1))
               FROM version_by_id(o.content_version_id) observed)));
+END
+$body$;
+
+-- ==== store/delete/one_entity
+-- Deleting one entity for good.
+
+CREATE OR REPLACE FUNCTION everwas_internal.delete_stored_entity(
+    entity_id uuid
+) RETURNS void
+LANGUAGE plpgsql VOLATILE SECURITY INVOKER
+AS $body$
+#variable_conflict use_variable
+DECLARE
+    v_referrer uuid;
+BEGIN
+    PERFORM take_writer_lock(may_share => true);
+    PERFORM lock_for_deletion(entity_id);
+    IF (require_entity(entity_id, may_be_deleted => true)).deleted_at IS NOT NULL THEN
+        RETURN;
+    END IF;
+    IF EXISTS (SELECT FROM everwas.entities e WHERE e.schema_id = entity_id) THEN
+        PERFORM raise_problem(problem('type_in_use', NULL::text));
+    END IF;
+    v_referrer := (SELECT * FROM restraining_versions(entity_id) LIMIT 1);
+    IF v_referrer IS NOT NULL THEN
+        PERFORM raise_problem(problem('restricted', v_referrer::text));
+    END IF;
+    IF current_setting('everwas.turn', true) = 'shared' AND current_setting('transaction_isolation') IN ('repeatable read', 'serializable') THEN
+        DECLARE
+            v_schema text;
+        BEGIN
+            PERFORM delete_entities(ARRAY[entity_id]);
+        EXCEPTION WHEN foreign_key_violation THEN
+            GET STACKED DIAGNOSTICS v_schema = SCHEMA_NAME;
+            IF v_schema = 'everwas' THEN
+                RAISE serialization_failure USING MESSAGE = 'could not serialize access due to another writer of the store';
+            END IF;
+            RAISE;
+        END;
+    ELSE
+        PERFORM delete_entities(ARRAY[entity_id]);
+    END IF;
 END
 $body$;
 
@@ -10158,12 +10195,28 @@ BEGIN
 END
 $body$;
 
--- ==== store/retire/paths
--- Which paths a call of retire_field removes.
+-- ==== store/retire/batches
+-- Removing one field from a type's whole history, in batches.
 
 CREATE TYPE retiring AS (
     schema_id uuid, names text[], batch_size integer, last_version_id uuid, versions_changed bigint, is_done boolean
 );
+
+-- Whether a type has had a field, or has retired it.
+CREATE OR REPLACE FUNCTION everwas_internal.is_retirable(
+    schema_id uuid,
+    path text
+) RETURNS boolean
+LANGUAGE plpgsql STABLE SECURITY INVOKER
+AS $body$
+#variable_conflict use_variable
+BEGIN
+    RETURN EXISTS (SELECT FROM everwas.retired_fields f WHERE f.schema_id = schema_id AND f.path = path)
+        OR EXISTS (SELECT FROM everwas.versions v WHERE v.entity_id = schema_id
+                   AND find_definition(without_retired_fields(v.content, v.category, v.entity_id),
+                                       parse_pointer(path, 'path')) IS NOT NULL);
+END
+$body$;
 
 -- Checks the arguments of retire_field, and starts its run.
 CREATE OR REPLACE FUNCTION everwas_internal.require_retirable(
@@ -10182,10 +10235,7 @@ BEGIN
     v_run.batch_size := require_batch_size(batch_size);
     v_run.names := parse_pointer(path, 'path');
     v_run.schema_id := require_type(resource_name);
-    IF NOT EXISTS (SELECT FROM everwas.retired_fields f WHERE f.schema_id = v_run.schema_id AND f.path = path)
-       AND NOT EXISTS (SELECT FROM everwas.versions v WHERE v.entity_id = v_run.schema_id
-                       AND find_definition(without_retired_fields(v.content, v.category, v.entity_id),
-                                           v_run.names) IS NOT NULL) THEN
+    IF NOT is_retirable(v_run.schema_id, path) THEN
         PERFORM raise_problem(problem('path_not_held', path::text));
     END IF;
     v_run.last_version_id := '00000000-0000-0000-0000-000000000000'::uuid;
@@ -10193,104 +10243,6 @@ BEGIN
     RETURN v_run;
 END
 $body$;
-
--- The path itself and, in a tracked table's type, the same under each other name of its column.
-CREATE OR REPLACE FUNCTION everwas_internal.paths_to_retire(
-    resource_name text,
-    path text
-) RETURNS text[]
-LANGUAGE plpgsql STABLE SECURITY DEFINER
-SET search_path = everwas_internal, pg_catalog, pg_temp
-SET timezone = 'UTC'
-SET datestyle = 'ISO, YMD'
-SET standard_conforming_strings = on
-SET plan_cache_mode = force_generic_plan
-SET enable_seqscan = off
-SET enable_bitmapscan = off
-SET max_parallel_workers_per_gather = 0
-SET jit = off
-SET work_mem = '32MB'
-AS $body$
-#variable_conflict use_variable
-BEGIN
-PERFORM check_no_row_is_hidden();
-DECLARE
-    v_run retiring;
-    v_fields text[];
-    v_shared text[];
-    v_tracked regclass;
-BEGIN
-    PERFORM check_gate();
-    v_run := require_retirable(resource_name, path, NULL);
-    v_fields := ARRAY(SELECT DISTINCT f.field FROM fields_of_column(v_run.schema_id, v_run.names[1]) f
-                      JOIN version_by_id(f.schema_version_id) s ON s.content -> 'fields' ? f.field);
-    v_shared := ARRAY(
-        SELECT o.field FROM (
-            SELECT s.version_id, f FROM everwas.versions s, unnest(v_fields) f
-            WHERE s.entity_id = v_run.schema_id AND s.content -> 'fields' ? f
-            EXCEPT SELECT * FROM fields_of_column(v_run.schema_id, v_run.names[1])) o (id, field));
-    v_tracked := table_of(v_run.schema_id);
-    IF v_tracked IS NOT NULL AND v_shared <> '{}' THEN
-        PERFORM raise_problem(problem('name_is_shared', v_shared[1]::text));
-    END IF;
-    PERFORM warn_of_problem(problem('column_remains', v_tracked::text, path))
-    FROM columns_of(v_tracked) c WHERE c.field = ANY (v_fields);
-    -- The name of today goes first, so that no more values arrive.
-    RETURN ARRAY(
-        SELECT child_path('', f.name) || substring(path FROM '^/[^/]*(.*)$')
-        FROM (SELECT v_run.names[1] UNION (SELECT unnest(v_fields) EXCEPT SELECT unnest(v_shared))) f (name),
-             entity_by_id(v_run.schema_id) t, version_by_id(t.current_version_id) s
-        WHERE f.name = v_run.names[1] OR EXISTS (
-            SELECT FROM everwas.versions v WHERE v.entity_id = t.entity_id
-              AND find_definition(v.content, f.name || v_run.names[2:]) IS NOT NULL)
-        ORDER BY NOT s.content -> 'fields' ? f.name, f.name);
-END;
-END
-$body$;
-
--- ==== store/retire/retire_field
--- Removing one field from a type's whole history, in batches.
-
-CREATE OR REPLACE PROCEDURE everwas.retire_field(
-    resource_name text,
-    path text,
-    batch_size integer DEFAULT 1000,
-    dry_run boolean DEFAULT false,
-    INOUT versions_changed bigint DEFAULT NULL,
-    context jsonb DEFAULT NULL
-)
-LANGUAGE plpgsql AS $body$
--- Part of Everwas: an upgrade replaces this routine.
-DECLARE
-    v_run everwas_internal.retiring;
-    v_paths pg_catalog.text[];
-BEGIN
-    IF dry_run THEN
-        versions_changed := everwas_internal.retire_dry_run(resource_name, path, batch_size);
-        RETURN;
-    END IF;
-    COMMIT; SET TRANSACTION ISOLATION LEVEL READ COMMITTED;
-    v_paths := everwas_internal.paths_to_retire(resource_name, path);
-    versions_changed := 0;
-    FOREACH path IN ARRAY v_paths LOOP
-        v_run := NULL;
-        LOOP
-            COMMIT; SET TRANSACTION ISOLATION LEVEL READ COMMITTED;
-            IF context IS NOT NULL THEN
-                PERFORM pg_catalog.set_config('everwas.context', context::pg_catalog.text, true);
-            END IF;
-            IF v_run.is_done THEN
-                EXIT WHEN everwas_internal.finish_retirement(resource_name, path);
-                v_run := NULL;
-            END IF;
-            v_run := everwas_internal.retire_batch(resource_name, path, batch_size, v_run);
-        END LOOP;
-        versions_changed := pg_catalog.int8pl(versions_changed, v_run.versions_changed);
-    END LOOP;
-END
-$body$;
-COMMENT ON ROUTINE everwas.retire_field(text, text, integer, boolean, bigint, jsonb) IS
-    '`retire_field` removes one field from the whole history of a type, and from every version that arrives later. It returns how many business versions had the field.';
 
 CREATE OR REPLACE FUNCTION everwas_internal.retire_dry_run(
     resource_name text,
@@ -10317,8 +10269,7 @@ DECLARE
 BEGIN
     PERFORM check_gate();
     v_run := require_retirable(resource_name, path, batch_size);
-    RETURN (SELECT count(*) FROM unnest(paths_to_retire(resource_name, path)) p,
-                                 versions_with_field(v_run.schema_id, parse_pointer(p, 'path')));
+    RETURN (SELECT count(*) FROM versions_with_field(v_run.schema_id, v_run.names));
 END;
 END
 $body$;
@@ -10367,10 +10318,6 @@ BEGIN
             WHERE x.schema_id = v_checked.schema_id AND starts_with(p || '/', path || '/')));
         PERFORM refill_index(x) FROM indexes_above_retired_fields(path) x WHERE x.schema_id = v_checked.schema_id;
         IF set_config('everwas.writing', 'on', true) IS NULL THEN END IF;
-        UPDATE everwas.table_types t SET excluded = t.excluded || column_of(f.field)
-        FROM fields_in_table(v_checked.schema_id) f (field)
-        WHERE t.schema_id = v_checked.schema_id AND ARRAY[f.field] = v_checked.names
-          AND column_of(f.field) <> ALL (t.excluded);
     END IF;
     IF run.schema_id IS DISTINCT FROM v_checked.schema_id THEN
         IF set_config('everwas.writing', '', true) IS NULL THEN END IF;
@@ -11292,34 +11239,68 @@ BEGIN
 END
 $body$;
 
--- ==== store/redact/redact
+-- ==== store/redact/contexts
+-- Overwriting members of the contexts of calls.
+
+-- Each call's trace is a redaction of one entity that it changed. The caller holds the writer lock.
+CREATE OR REPLACE FUNCTION everwas_internal.redact_calls(
+    first_seqs bigint[],
+    replacements jsonb
+) RETURNS bigint
+LANGUAGE plpgsql VOLATILE SECURITY INVOKER
+AS $body$
+#variable_conflict use_variable
+DECLARE
+    v_count bigint;
+    v_entity_ids uuid[];
+BEGIN
+    IF set_config('everwas.writing', 'on', true) IS NULL THEN END IF;
+    WITH changed AS (
+        UPDATE everwas.calls c SET context = redacted_context(c.context, replacements)
+        WHERE c.first_seq = ANY (first_seqs) AND c.context <> redacted_context(c.context, replacements)
+        RETURNING coalesce(
+            (SELECT v.entity_id FROM everwas.versions v WHERE v.seq BETWEEN c.first_seq AND c.last_seq
+             ORDER BY v.seq LIMIT 1),
+            (SELECT r.entity_id FROM everwas.removals r WHERE r.seq BETWEEN c.first_seq AND c.last_seq
+             ORDER BY r.seq LIMIT 1)) AS entity_id
+    )
+    SELECT count(*), array_agg(DISTINCT c.entity_id) FILTER (WHERE c.entity_id IS NOT NULL)
+    INTO v_count, v_entity_ids FROM changed c;
+    IF set_config('everwas.writing', '', true) IS NULL THEN END IF;
+    PERFORM announce_redactions(v_entity_ids);
+    RETURN v_count;
+END
+$body$;
+
+CREATE OR REPLACE FUNCTION everwas_internal.check_context_replacements(
+    replacements jsonb
+) RETURNS void
+LANGUAGE plpgsql STABLE SECURITY INVOKER
+AS $body$
+#variable_conflict use_variable
+BEGIN
+    IF jsonb_typeof(replacements) IS DISTINCT FROM 'object' THEN
+        PERFORM raise_problem(problem('bad_replacements', NULL::text));
+    END IF;
+    PERFORM require_replacements(replacements);
+END
+$body$;
+
+-- ==== store/redact/fields
 -- Overwriting fields in one entity's past.
 
-CREATE OR REPLACE FUNCTION everwas.redact(
+-- Returns how many versions it has changed.
+CREATE OR REPLACE FUNCTION everwas_internal.redact_versions(
     entity_id uuid,
     replacements jsonb
 ) RETURNS bigint
-LANGUAGE plpgsql VOLATILE SECURITY DEFINER
-SET search_path = everwas_internal, pg_catalog, pg_temp
-SET timezone = 'UTC'
-SET datestyle = 'ISO, YMD'
-SET standard_conforming_strings = on
-SET plan_cache_mode = force_generic_plan
-SET enable_seqscan = off
-SET enable_bitmapscan = off
-SET max_parallel_workers_per_gather = 0
-SET jit = off
-SET work_mem = '32MB'
+LANGUAGE plpgsql VOLATILE SECURITY INVOKER
 AS $body$
 #variable_conflict use_variable
--- Part of Everwas: an upgrade replaces this routine.
-BEGIN
-PERFORM check_rights('everwas.redact(uuid, jsonb)');
 DECLARE
     v_entity everwas.entities;
     v_name text;
     v_changed uuid[];
-    v_change record;
 BEGIN
     PERFORM take_writer_lock(), check_no_row_is_hidden();
     v_entity := require_business_entity(entity_id);
@@ -11329,19 +11310,11 @@ BEGIN
         v_changed := v_changed || redact_field(v_entity, v_name, ARRAY(
             SELECT r -> v_name FROM jsonb_array_elements(replacements) r WHERE r ? v_name));
     END LOOP;
-    IF v_changed <> '{}' THEN
-        PERFORM outdate_entities(ARRAY[entity_id]);
-        v_change := announce_change(1);
-        INSERT INTO everwas.removals (seq, entity_id, recorded_at, path)
-        VALUES (v_change.base_seq + 1, entity_id, v_change.recorded_at, '');
-    END IF;
     IF set_config('everwas.writing', '', true) IS NULL THEN END IF;
+    PERFORM announce_redactions(ARRAY[entity_id]) WHERE v_changed <> '{}';
     RETURN (SELECT count(DISTINCT id) FROM unnest(v_changed) id);
-END;
 END
 $body$;
-COMMENT ON ROUTINE everwas.redact(uuid, jsonb) IS
-    '`redact` overwrites top-level fields in every version of one business entity, and returns how many versions changed. The entity must be archived, or its current version must have the new values already. If you pass an array of replacements, then in each version a field takes the first of its replacements that fits that version. In the type of a tracked table, null removes the field.';
 
 -- Returns them as an array.
 CREATE OR REPLACE FUNCTION everwas_internal.require_replacements(
@@ -11366,7 +11339,27 @@ BEGIN
 END
 $body$;
 
--- Returns the versions that it has changed. In a tracked table's type, it follows the column through its names.
+-- Tells the feed's followers. The caller holds the writer lock.
+CREATE OR REPLACE FUNCTION everwas_internal.announce_redactions(
+    entity_ids uuid[]
+) RETURNS void
+LANGUAGE plpgsql VOLATILE STRICT SECURITY INVOKER
+AS $body$
+#variable_conflict use_variable
+DECLARE
+    v_change record;
+BEGIN
+    PERFORM outdate_entities(entity_ids);
+    IF set_config('everwas.writing', 'on', true) IS NULL THEN END IF;
+    v_change := announce_change(cardinality(entity_ids));
+    INSERT INTO everwas.removals (seq, entity_id, recorded_at, path)
+    SELECT v_change.base_seq + r.place, r.id, v_change.recorded_at, ''
+    FROM unnest(entity_ids) WITH ORDINALITY r (id, place);
+    IF set_config('everwas.writing', '', true) IS NULL THEN END IF;
+END
+$body$;
+
+-- Returns the versions that it has changed.
 CREATE OR REPLACE FUNCTION everwas_internal.redact_field(
     entity everwas.entities,
     name text,
@@ -11376,51 +11369,34 @@ LANGUAGE plpgsql VOLATILE SECURITY INVOKER
 AS $body$
 #variable_conflict use_variable
 DECLARE
-    v_held record;
-    v_path text := child_path('/content', name);
+    v_path constant text := child_path('/content', name);
+    v_schema_version_id uuid;
     v_member jsonb;
     v_changed uuid[];
 BEGIN
-    FOR v_held IN
-        SELECT * FROM fields_of_column(entity.schema_id, name) f
-        WHERE EXISTS (SELECT FROM everwas.versions v WHERE v.entity_id = entity.entity_id AND v.content ? f.field
-                                                       AND v.schema_version_id::text = f.schema_version_id::text)
+    IF EXISTS (SELECT FROM everwas.versions v, references_of(v.version_id) r
+               WHERE v.entity_id = entity.entity_id AND starts_with(r.path || '/', v_path || '/')) THEN
+        PERFORM raise_problem(problem('field_refers', name, v_path));
+    END IF;
+    FOR v_schema_version_id IN
+        SELECT v.schema_version_id FROM everwas.versions v WHERE v.entity_id = entity.entity_id AND v.content ? name
+        GROUP BY v.schema_version_id ORDER BY min(v.ordinal)
     LOOP
-        v_path := child_path('/content', v_held.field);
-        IF EXISTS (SELECT FROM everwas.versions v, references_of(v.version_id) r
-                   WHERE v.entity_id = entity.entity_id AND starts_with(r.path || '/', v_path || '/')) THEN
-            PERFORM raise_problem(problem('field_refers', name, v_path));
-        END IF;
-        v_member := first_fitting(v_held.schema_version_id, v_held.field, candidates);
+        v_member := first_fitting(v_schema_version_id, name, candidates);
         WITH changed AS (
-            UPDATE everwas.versions v SET content = (v.content - v_held.field) || v_member
+            UPDATE everwas.versions v SET content = (v.content - name) || v_member
             -- The casts keep the planner off the index of Schema versions.
-            WHERE v.entity_id = entity.entity_id AND v.schema_version_id::text = v_held.schema_version_id::text
-              AND v.content ? v_held.field AND v.content -> v_held.field IS DISTINCT FROM v_member -> v_held.field
+            WHERE v.entity_id = entity.entity_id AND v.schema_version_id::text = v_schema_version_id::text
+              AND v.content ? name AND v.content -> name IS DISTINCT FROM v_member -> name
             RETURNING v.version_id)
         SELECT v_changed || coalesce(array_agg(c.version_id), '{}') INTO v_changed FROM changed c;
     END LOOP;
-    IF v_changed IS NULL AND NOT is_erased_column(entity.schema_id, name, candidates) THEN
+    IF v_changed IS NULL THEN
         PERFORM raise_problem(problem('field_not_held', name, v_path));
     ELSIF entity.current_ordinal > 0 AND entity.current_version_id = ANY (v_changed) THEN
         PERFORM raise_problem(problem('current_not_redacted', name, v_path));
     END IF;
-    RETURN coalesce(v_changed, '{}');
-END
-$body$;
-
--- Whether no version has this column because it was always NULL, or another of its names has just removed it.
-CREATE OR REPLACE FUNCTION everwas_internal.is_erased_column(
-    schema_id uuid,
-    name text,
-    candidates jsonb[]
-) RETURNS boolean
-LANGUAGE plpgsql STABLE SECURITY INVOKER
-AS $body$
-#variable_conflict use_variable
-BEGIN
-    RETURN 'null' = ANY (candidates) AND EXISTS (SELECT FROM table_type(schema_id)) AND EXISTS (
-        SELECT FROM everwas.versions s WHERE s.entity_id = schema_id AND s.content -> 'fields' ? name);
+    RETURN v_changed;
 END
 $body$;
 
@@ -11444,8 +11420,7 @@ BEGIN
     v_definition := jsonb_build_object('type', 'object', 'fields', jsonb_strip_nulls(jsonb_build_object(
         name, without_retired_fields(v_schema.content, v_schema.category, v_schema.entity_id) -> 'fields' -> name)));
     FOREACH v_value IN ARRAY candidates LOOP
-        v_member := CASE WHEN v_value = 'null' AND EXISTS (SELECT FROM table_type(v_schema.entity_id)) THEN '{}'
-            ELSE without_retired_fields(jsonb_build_object(name, v_value), 'business', v_schema.entity_id) END;
+        v_member := without_retired_fields(jsonb_build_object(name, v_value), 'business', v_schema.entity_id);
         v_found := examine_members(v_definition, '{1}', ARRAY[v_member]);
         IF v_found.refs <> '{}' THEN
             PERFORM raise_problem(problem('field_refers', name, child_path('/content', name)));
@@ -11462,7 +11437,7 @@ END
 $body$;
 
 -- ==== store/redact/redact_context
--- Overwriting members of a call's context.
+-- Overwriting members of one call's context.
 
 CREATE OR REPLACE FUNCTION everwas.redact_context(
     seq bigint,
@@ -11489,9 +11464,7 @@ DECLARE
 BEGIN
     PERFORM take_writer_lock(), check_no_row_is_hidden();
     IF seq IS NULL THEN PERFORM raise_problem(problem('null_argument', 'seq'::text)); END IF;
-    IF jsonb_typeof(replacements) IS DISTINCT FROM 'object' OR replacements = '{}' THEN
-        PERFORM raise_problem(problem('bad_replacements', NULL::text));
-    END IF;
+    PERFORM check_context_replacements(replacements);
     SELECT c.* INTO v_call FROM read_feed(greatest(seq, 1) - 1, 1, false) f LEFT JOIN call_of(f.row_seq) c ON true
     WHERE f.seq = seq;
     IF NOT FOUND THEN
@@ -11499,16 +11472,12 @@ BEGIN
     END IF;
     PERFORM raise_problem(problem('member_not_held', k))
     FROM jsonb_object_keys(replacements) k WHERE (v_call.context ? k) IS NOT TRUE;
-    PERFORM check_submission(jsonb_build_array(replacements));
-    IF set_config('everwas.writing', 'on', true) IS NULL THEN END IF;
-    UPDATE everwas.calls c SET context = read_context((c.context || replacements)::text)
-    WHERE c.first_seq = v_call.first_seq;
-    IF set_config('everwas.writing', '', true) IS NULL THEN END IF;
+    PERFORM redact_calls(ARRAY[v_call.first_seq], replacements);
 END;
 END
 $body$;
 COMMENT ON ROUTINE everwas.redact_context(bigint, jsonb) IS
-    '`redact_context` overwrites members of a stored context. You name the call by the `seq` of any change that it made.';
+    '`redact_context` overwrites members of one stored context. You name the call by the `seq` of any change that it made. The feed gets a change of the kind `redacted` for the call''s first entity.';
 
 -- ==== store/migrate/migrate_entities
 -- One batch of a migration, with contents that the caller has converted.
@@ -12084,6 +12053,941 @@ $body$;
 COMMENT ON ROUTINE everwas.writers() IS
     '`writers` lists the sessions that hold the writers'' lock or wait for it. `since` is when the wait began, or for a holder when its transaction began. To see `since` and `state` of another role''s session, you need `pg_read_all_stats`.';
 
+-- ==== tables/upkeep/auditing
+-- Counting the log, and finding damage in it.
+
+CREATE OR REPLACE FUNCTION everwas_internal.log_counts() RETURNS jsonb
+LANGUAGE plpgsql STABLE SECURITY INVOKER
+AS $body$
+#variable_conflict use_variable
+BEGIN
+    RETURN (
+        SELECT jsonb_build_object(
+            'trackedTables', coalesce(jsonb_object_agg(h.resource_name, t.relation::regclass::text)
+                                          FILTER (WHERE t.relation IS NOT NULL), '{}'),
+            'tableChanges', coalesce(jsonb_object_agg(h.resource_name, coalesce(c.changes, 0)), '{}'),
+            'redactions', coalesce(sum(c.redactions), 0),
+            'unfinishedRetirements', ARRAY(
+                SELECT jsonb_build_object('resourceName', r.resource_name, 'path', p)
+                FROM everwas.table_histories r, unnest(r.retiring) p ORDER BY r.resource_name, p))
+        FROM everwas.table_histories h CROSS JOIN table_of(h) t (relation)
+        LEFT JOIN LATERAL (
+            SELECT count(*) FILTER (WHERE e.operation IN ('i', 'u', 'w', 'd', 'k', 'e', 't', 'f', 'g', 'r', 'x', 'y', 'p')) AS changes,
+                   count(*) FILTER (WHERE e.operation = 'r') AS redactions
+            FROM everwas.table_log e WHERE e.row_id BETWEEN table_id(h.table_no, 0) AND last_row_id(h.table_no)) c ON true);
+END
+$body$;
+
+CREATE OR REPLACE FUNCTION everwas_internal.log_faults() RETURNS SETOF everwas.fault
+LANGUAGE plpgsql STABLE SECURITY INVOKER
+SET intervalstyle = postgres
+SET extra_float_digits = 1
+SET bytea_output = hex
+SET lc_monetary = 'C'
+SET xmloption = content
+SET array_nulls = on
+SET quote_all_identifiers = off
+SET enable_seqscan = on
+SET enable_bitmapscan = on
+AS $body$
+#variable_conflict use_variable
+DECLARE
+    v_history everwas.table_histories;
+BEGIN
+    RETURN QUERY
+    SELECT 'table_log', min(e.row_id::text)::uuid, NULL::uuid, problem('entries_without_history') ->> 'detail'
+    FROM everwas.table_log e WHERE table_no_of(e.row_id) NOT IN (SELECT h.table_no FROM everwas.table_histories h)
+    GROUP BY table_no_of(e.row_id);
+    FOR v_history IN SELECT * FROM everwas.table_histories h WHERE h.unmoved IS NULL ORDER BY h.resource_name LOOP
+        RETURN QUERY SELECT * FROM entry_faults(v_history, shape_of(v_history));
+        RETURN QUERY SELECT * FROM row_faults(v_history, shape_of(v_history));
+    END LOOP;
+END
+$body$;
+
+CREATE OR REPLACE FUNCTION everwas_internal.entry_faults(
+    history everwas.table_histories,
+    shape table_shape
+) RETURNS SETOF everwas.fault
+LANGUAGE plpgsql STABLE SECURITY INVOKER
+AS $body$
+#variable_conflict use_variable
+DECLARE
+    v_retired constant legend := retired_in(stored_shape(history.shape));
+    v_nos constant text[] := ARRAY(SELECT c.no::text FROM unnest(shape.columns) c);
+BEGIN
+    RETURN QUERY
+    SELECT 'table_log', f.row_id, version_id_of(f.row_id, f.xid, f.tick),
+           problem(f.kind, history.resource_name) ->> 'detail'
+    FROM (SELECT e.row_id, e.xid, e.tick, CASE
+        WHEN e.operation NOT IN ('i', 'u', 'w', 'd', 'k', 'e', 't', 'f', 'g', 'b', 's', 'r', 'x', 'y', 'p')
+          OR e.beat <> (e.tick >> 16)
+                       - CASE e.operation WHEN 'b' THEN 1152921504606846976 ELSE 0 END
+          OR 'object' <> ANY (ARRAY[jsonb_typeof(e.key), jsonb_typeof(e.before), jsonb_typeof(e.after),
+                                    jsonb_typeof(e.seen), jsonb_typeof(e.context)])
+          OR (e.operation IN ('i', 'u', 'w', 'f', 'b') AND e.after IS NULL)
+          OR (e.operation IN ('u', 'w', 'd', 'k', 'e', 'g')
+              AND e.before IS NULL)
+          OR (e.operation = 'w' AND e.seen IS NULL) THEN 'malformed_entry'
+        WHEN e.operation NOT IN ('i', 'u', 'w', 'f', 'b', 'd', 'k', 'e', 'g') THEN NULL
+        WHEN '{}' <> ANY (ARRAY[e.before - v_nos, e.after - v_nos, e.seen - v_nos]) THEN
+            'unknown_column_logged'
+        -- Retiring a column of an earlier key leaves only a part of that key.
+        WHEN e.key ?& shape.key::text[] AND v_retired.hidden = '{}'
+         AND e.row_id <> row_id_of(history.table_no, shape.counted_no, e.key) THEN 'entry_of_other_row'
+        WHEN (v_retired.hidden <> '{}' OR v_retired.retired IS NOT NULL) AND history.retiring = '{}'
+         AND has_retired(e, v_retired) THEN 'retired_logged'
+        END AS kind
+        FROM everwas.table_log e WHERE e.row_id BETWEEN table_id(history.table_no, 0) AND last_row_id(history.table_no) OFFSET 0) f
+    WHERE f.kind IS NOT NULL;
+END
+$body$;
+
+CREATE OR REPLACE FUNCTION everwas_internal.row_faults(
+    history everwas.table_histories,
+    shape table_shape
+) RETURNS SETOF everwas.fault
+LANGUAGE plpgsql STABLE SECURITY INVOKER
+AS $body$
+#variable_conflict use_variable
+BEGIN
+    RETURN;
+END
+$body$;
+
+-- ==== tables/upkeep/erasing_rows
+-- Erasing one row's past, or some of its values. No writer locks an entry, so none waits for this.
+
+CREATE OR REPLACE FUNCTION everwas_internal.require_row_history(
+    row_id uuid
+) RETURNS everwas.table_histories
+LANGUAGE plpgsql STABLE SECURITY INVOKER
+AS $body$
+#variable_conflict use_variable
+DECLARE
+    v_history everwas.table_histories;
+BEGIN
+    SELECT * INTO v_history FROM history_by_no(table_no_of(row_id)) h
+    WHERE row_id > table_id(h.table_no, 2) AND row_id <= last_row_id(h.table_no);
+    IF NOT FOUND THEN
+        PERFORM raise_problem(problem('no_such_entity', row_id::text));
+    END IF;
+    RETURN v_history;
+END
+$body$;
+
+-- A row's content today, if it is in a table that is tracked. Otherwise no statement could change that content.
+CREATE FUNCTION everwas_internal.tracked_content(
+    history everwas.table_histories,
+    id uuid
+) RETURNS SETOF jsonb
+LANGUAGE sql STABLE AS $body$
+SELECT c.content
+FROM live_content(id, NULL, 4611686018427387904, truncated_at(history.table_no, NULL, 4611686018427387904)) c
+WHERE table_of(history) IS NOT NULL
+$body$;
+
+-- Nothing is left that could tell an erased row from one that never was, since its id holds its key.
+CREATE OR REPLACE FUNCTION everwas_internal.erase_row(
+    row_id uuid
+) RETURNS void
+LANGUAGE plpgsql VOLATILE SECURITY INVOKER
+AS $body$
+#variable_conflict use_variable
+DECLARE
+    v_history constant everwas.table_histories := require_row_history(row_id);
+    v_row record;
+BEGIN
+    PERFORM lock_entries(ARRAY[row_id]);
+    -- One snapshot, so that a row which takes the key meanwhile keeps its past.
+    SELECT array_agg(e.ctid) AS places, EXISTS (SELECT FROM tracked_content(v_history, row_id)) AS is_live,
+           (SELECT version_id_of(l.row_id, l.xid, l.tick)
+            FROM last_entry(row_id, NULL, 4611686018427387904) l) AS last_id,
+           array_agg((SELECT CASE WHEN k.operation = 'k' THEN k.ctid END FROM everwas.table_log k
+                      WHERE e.operation = 'i' AND k.xid = e.xid AND k.began = e.began
+                        AND k.tick < e.tick ORDER BY k.tick DESC LIMIT 1)) AS old_keys
+    INTO v_row FROM everwas.table_log e WHERE e.row_id = row_id;
+    IF v_row.is_live THEN
+        PERFORM raise_problem(problem('row_is_live', table_of(v_history)::regclass::text));
+    ELSIF v_row.places IS NOT NULL THEN
+        PERFORM remove_entries(v_row.places);
+        -- A change to this key would otherwise seem to lead to its transaction's next row.
+        IF set_config('everwas.writing', 'on', true) IS NULL THEN END IF;
+        UPDATE everwas.table_log e SET operation = 'd' WHERE e.ctid = ANY (v_row.old_keys);
+        IF set_config('everwas.writing', '', true) IS NULL THEN END IF;
+        PERFORM leave_trace(table_id(v_history.table_no, 0), 'x', NULL,
+                            jsonb_build_object('versionId', v_row.last_id));
+    END IF;
+END
+$body$;
+
+-- `replacements` is an array of objects by name. Returns how many versions have changed.
+CREATE OR REPLACE FUNCTION everwas_internal.redact_row(
+    row_id uuid,
+    replacements jsonb
+) RETURNS bigint
+LANGUAGE plpgsql VOLATILE SECURITY INVOKER
+AS $body$
+#variable_conflict use_variable
+DECLARE
+    v_history constant everwas.table_histories := require_row_history(row_id);
+    v_shape constant table_shape := shape_of(v_history);
+    v_last everwas.table_log;
+    v_current jsonb;
+    v_named record;
+    v_values jsonb := '{}';
+    v_count bigint;
+BEGIN
+    PERFORM lock_entries(ARRAY[row_id]);
+    SELECT * INTO v_last FROM last_entry(row_id, NULL, 4611686018427387904);
+    IF NOT FOUND THEN
+        PERFORM raise_problem(problem('no_such_entity', row_id::text));
+    END IF;
+    v_current := (SELECT (legend_of(v_shape)).blank || c FROM tracked_content(v_history, row_id) c);
+    FOR v_named IN
+        SELECT n.name, n.candidates, c AS held
+        FROM (SELECT m.key AS name, array_agg(m.value ORDER BY r.place) AS candidates
+              FROM jsonb_array_elements(replacements) WITH ORDINALITY r (members, place), jsonb_each(r.members) m
+              GROUP BY m.key) n
+        LEFT JOIN unnest(columns_named(v_shape, column_of(n.name))) c ON true ORDER BY n.name
+    LOOP
+        IF (v_named.held).no IS NULL THEN
+            PERFORM raise_problem(problem('field_not_held', v_named.name,
+                                          child_path('/content', v_named.name)));
+        ELSIF key_of(row_id, v_last.key, v_shape.counted_no) ? (v_named.held).no::text THEN
+            PERFORM raise_problem(problem('key_is_kept', v_named.name::text));
+        END IF;
+        v_values := v_values || replacement_of(v_named.held, v_named.candidates, v_current);
+    END LOOP;
+
+    SELECT count(*) INTO v_count FROM values_in_versions(row_id, numbers_in(v_values)) v
+    WHERE is_other_value(v, replaced(v, v_values));
+    IF set_config('everwas.writing', 'on', true) IS NULL THEN END IF;
+    UPDATE everwas.table_log e
+    SET before = replaced(e.before, v_values), after = replaced(e.after, v_values), seen = replaced(e.seen, v_values)
+    WHERE e.row_id = row_id AND e.operation IN ('i', 'u', 'w', 'f', 'b', 'd', 'k', 'e', 'g')
+      AND EXISTS (SELECT FROM unnest(ARRAY[e.before, e.after, e.seen]) v
+                  WHERE is_other_value(v, replaced(v, v_values)));
+    IF FOUND THEN
+        PERFORM leave_trace(row_id, 'r', v_last.key,
+                            jsonb_build_object('columns', numbers_in(v_values)::integer[]));
+    END IF;
+    IF set_config('everwas.writing', '', true) IS NULL THEN END IF;
+    RETURN v_count;
+END
+$body$;
+
+-- The first candidate that a column can hold, as the log would keep it, under the column's number.
+CREATE OR REPLACE FUNCTION everwas_internal.replacement_of(
+    c table_column,
+    candidates jsonb[],
+    current jsonb
+) RETURNS jsonb
+LANGUAGE plpgsql STABLE SECURITY INVOKER
+AS $body$
+#variable_conflict use_variable
+DECLARE
+    v_no constant text := c.no;
+    -- An update of any other column saves nothing, so it could not bring the current version up to date.
+    v_is_saved constant boolean := is_logged(c) AND c.secret IS NULL AND c.is_ignored IS NOT TRUE;
+    v_value jsonb;
+BEGIN
+    c.secret := NULL;
+    FOREACH v_value IN ARRAY candidates LOOP
+        -- The type of a dropped column, or of a dropped table's, may be gone too.
+        IF v_value <> 'null' AND to_regtype(c.plain_type) IS NOT NULL THEN
+            v_value := as_logged(ARRAY[c], jsonb_build_object(c.name, v_value)) -> v_no;
+        ELSIF jsonb_typeof(v_value) = 'object' THEN
+            v_value := jsonb_build_object('j', v_value);
+        END IF;
+        EXIT WHEN v_value IS NOT NULL;
+    END LOOP;
+    IF v_value IS NULL THEN
+        PERFORM raise_problem(problem('unfit_replacement', c.name, c.type));
+    ELSIF v_is_saved AND replaced(current, jsonb_build_object(v_no, v_value)) -> v_no <> current -> v_no THEN
+        PERFORM raise_problem(problem('row_not_redacted', c.name, child_path('/content', field_of(c.name))));
+    END IF;
+    RETURN jsonb_build_object(v_no, v_value);
+END
+$body$;
+
+-- NULL and a masked value say nothing, and stay.
+CREATE OR REPLACE FUNCTION everwas_internal.replaced(
+    content jsonb,
+    replacements jsonb
+) RETURNS jsonb
+LANGUAGE plpgsql STABLE STRICT SECURITY INVOKER
+AS $body$
+#variable_conflict use_variable
+BEGIN
+    RETURN content || (SELECT coalesce(jsonb_object_agg(r.key, r.value), '{}') FROM jsonb_each(replacements) r
+                       WHERE content -> r.key NOT IN ('null', '{}'::jsonb));
+END
+$body$;
+
+-- What each version of a row has in some columns.
+CREATE FUNCTION everwas_internal.values_in_versions(
+    id uuid,
+    nos text[]
+) RETURNS SETOF jsonb
+LANGUAGE sql STABLE AS $body$
+SELECT merged(values_at(e.content, nos)) OVER (PARTITION BY e.last_whole ORDER BY e.tick)
+FROM (SELECT e.tick, CASE WHEN e.operation IN ('d', 'k', 'e', 'g') THEN e.before
+                          ELSE coalesce(e.after, '{}') || coalesce(e.seen, '{}') END AS content,
+             max(e.tick) FILTER (WHERE e.operation <> <built-in method update of dict object at 0x7f6de20767c0>) OVER (ORDER BY e.tick) AS last_whole
+      FROM everwas.table_log e WHERE e.row_id = id AND e.operation IN ('i', 'u', 'w', 'f', 'b', 'd', 'k', 'e', 'g')) e
+$body$;
+
+-- Returns how many entries have changed.
+CREATE OR REPLACE FUNCTION everwas_internal.redact_logged_contexts(
+    contained jsonb,
+    replacements jsonb
+) RETURNS bigint
+LANGUAGE plpgsql VOLATILE SECURITY INVOKER
+SET enable_seqscan = on
+AS $body$
+#variable_conflict use_variable
+DECLARE
+    v_count bigint;
+    v_table_nos integer[];
+BEGIN
+    IF set_config('everwas.writing', 'on', true) IS NULL THEN END IF;
+    WITH changed AS (
+        UPDATE everwas.table_log e SET context = redacted_context(e.context, replacements)
+        WHERE CASE WHEN e.context @> contained THEN e.context <> redacted_context(e.context, replacements) END
+        RETURNING table_no_of(e.row_id) AS table_no
+    )
+    SELECT coalesce(sum(t.entries), 0), array_agg(t.table_no ORDER BY t.table_no) INTO v_count, v_table_nos
+    FROM (SELECT c.table_no, count(*) AS entries FROM changed c GROUP BY c.table_no) t;
+    IF set_config('everwas.writing', '', true) IS NULL THEN END IF;
+    PERFORM leave_trace(table_id(no, 0), 'r', NULL,
+                        jsonb_build_object('members', numbers_in(replacements)))
+    FROM unnest(v_table_nos) no;
+    RETURN v_count;
+END
+$body$;
+
+-- ==== tables/upkeep/findings
+-- What needs attention in tracking, by the catalog alone. The sentences are in problems.toml, under the checks' names.
+
+CREATE OR REPLACE FUNCTION everwas_internal.finding(
+    check_name text,
+    subject text,
+    path text DEFAULT NULL
+) RETURNS everwas.finding
+LANGUAGE plpgsql STABLE SECURITY INVOKER
+AS $body$
+#variable_conflict use_variable
+BEGIN
+    RETURN ROW(check_name, subject, problem(check_name, subject, path) ->> 'detail')::everwas.finding;
+END
+$body$;
+
+CREATE OR REPLACE FUNCTION everwas_internal.tracking_findings() RETURNS SETOF everwas.finding
+LANGUAGE plpgsql STABLE SECURITY INVOKER
+AS $body$
+#variable_conflict use_variable
+BEGIN
+    RETURN QUERY
+    SELECT f.* FROM (SELECT h FROM everwas.table_histories h ORDER BY h.resource_name) h, history_findings(h.h) f;
+    RETURN QUERY
+    SELECT f.* FROM tracked_tables() t, finding('unknown_trigger', t.relation::regclass::text) f
+    WHERE NOT EXISTS (SELECT FROM history_by_no(t.table_no) h WHERE table_of(h) = t.relation OFFSET 0);
+END
+$body$;
+
+CREATE OR REPLACE FUNCTION everwas_internal.history_findings(
+    history everwas.table_histories
+) RETURNS SETOF everwas.finding
+LANGUAGE plpgsql STABLE SECURITY INVOKER
+AS $body$
+#variable_conflict use_variable
+DECLARE
+    v_relation constant oid := table_of(history);
+    v_name constant text := history.shape ->> 'schema_name';
+    v_namesake oid;
+BEGIN
+    RETURN QUERY SELECT f.* FROM unnest(history.retiring) p, finding('retirement', history.resource_name, p) f;
+    -- untrack_table drops the function, and DROP TABLE does not.
+    IF to_regproc('everwas_triggers.save_' || history.table_no) IS NULL THEN
+        RETURN;
+    END IF;
+    SELECT c.oid INTO v_namesake FROM pg_class c
+    WHERE c.relname = (history.shape ->> 'table_name')::name AND c.relnamespace = to_regnamespace(quote_ident(v_name))
+      AND c.relkind IN ('r', 'p') AND NOT EXISTS (SELECT FROM triggers_of(c.oid));
+    IF v_namesake::text = history.shape ->> 'relation' THEN
+        RETURN NEXT finding('triggers_off', v_namesake::regclass::text);
+    ELSIF v_namesake IS NOT NULL THEN
+        RETURN NEXT finding('table_swapped', v_namesake::regclass::text, history.resource_name);
+    ELSIF v_relation IS NULL THEN
+        RETURN NEXT finding('table_gone', concat_ws('.', quote_ident(v_name), quote_ident(
+            history.shape ->> 'table_name')), history.resource_name);
+    END IF;
+    RETURN QUERY SELECT f.* FROM failed_checks(history, v_relation) c, finding(c, v_relation::regclass::text) f;
+END
+$body$;
+
+CREATE OR REPLACE FUNCTION everwas_internal.failed_checks(
+    history everwas.table_histories,
+    relation oid
+) RETURNS SETOF text
+LANGUAGE plpgsql STABLE STRICT SECURITY INVOKER
+AS $body$
+#variable_conflict use_variable
+DECLARE
+    v_shape constant table_shape := shape_of(history, relation);
+    v_tables constant oid[] := relation || numbers_in(v_shape.partitions)::oid[];
+BEGIN
+    RETURN QUERY SELECT c.name FROM (VALUES
+        ('triggers_off', NOT has_its_triggers(relation, history.table_no)),
+        ('not_caught_up', history.caught_up IS NULL),
+        ('key_lost', v_shape.is_keyless),
+        ('behind', history.caught_up IS NOT NULL AND is_behind(history, v_shape) AND NOT v_shape.is_keyless),
+        ('columns_unmatched', v_shape.unmatched IS NOT NULL),
+        ('slow_trigger', NOT is_compiled_for(history.table_no, relation)),
+        -- A subscriber that also gets the log has the changes from there.
+        ('not_replicated', EXISTS (SELECT FROM pg_subscription_rel s WHERE s.srrelid = ANY (v_tables))
+            AND NOT EXISTS (SELECT FROM pg_subscription_rel s WHERE s.srrelid = 'everwas.table_log'::regclass)
+            AND NOT is_replicated(relation)),
+        ('inherited', EXISTS (SELECT FROM pg_inherits i WHERE i.inhrelid = relation)
+            OR (v_shape.partitions IS NULL AND EXISTS (SELECT FROM pg_inherits i WHERE i.inhparent = relation))),
+        ('unreadable', NOT is_readable(relation))
+    ) c (name, has_failed) WHERE c.has_failed;
+END
+$body$;
+
+-- ==== tables/upkeep/prune
+-- Removing the changes before a time, oldest first and in batches.
+--
+-- What a row's removed changes came to stays as its base, unless they ended the row.
+
+-- The next batch starts at this entry of the index by time.
+CREATE TYPE pruning AS (
+    before timestamptz, beat bigint, xid bigint, began timestamptz, changes_removed bigint, is_done boolean
+);
+
+CREATE TYPE old_entry AS (
+    place tid, row_id uuid, tick bigint, beat bigint, xid bigint, began timestamptz, operation "char"
+);
+
+CREATE OR REPLACE PROCEDURE everwas.prune(
+    before timestamptz,
+    resource_name text DEFAULT NULL,
+    batch_size integer DEFAULT 1000,
+    dry_run boolean DEFAULT false,
+    INOUT changes_removed bigint DEFAULT NULL,
+    context jsonb DEFAULT NULL
+)
+LANGUAGE plpgsql AS $body$
+-- Part of Everwas: an upgrade replaces this routine.
+DECLARE
+    v_run everwas_internal.pruning;
+BEGIN
+    WHILE v_run.is_done IS NOT TRUE LOOP
+        IF dry_run IS NOT TRUE THEN
+            COMMIT; SET TRANSACTION ISOLATION LEVEL READ COMMITTED;
+            IF context IS NOT NULL THEN
+                PERFORM pg_catalog.set_config('everwas.context', context::pg_catalog.text, true);
+            END IF;
+        END IF;
+        v_run := everwas_internal.prune_batch(before, resource_name, batch_size, dry_run, v_run);
+    END LOOP;
+    changes_removed := v_run.changes_removed;
+END
+$body$;
+COMMENT ON ROUTINE everwas.prune(timestamptz, text, integer, boolean, bigint, jsonb) IS
+    '`prune` removes the changes before a time, of one tracked table or of all, and the rows that were deleted before it. Reads of that time and later stay the same. Because it commits as it goes, it takes its context as the argument `context`.';
+
+CREATE OR REPLACE FUNCTION everwas_internal.prune_batch(
+    before timestamptz,
+    resource_name text,
+    batch_size integer,
+    dry_run boolean,
+    run pruning
+) RETURNS pruning
+LANGUAGE plpgsql VOLATILE SECURITY DEFINER
+SET search_path = everwas_internal, pg_catalog, pg_temp
+SET timezone = 'UTC'
+SET datestyle = 'ISO, YMD'
+SET standard_conforming_strings = on
+SET plan_cache_mode = force_generic_plan
+SET enable_seqscan = off
+SET enable_bitmapscan = off
+SET max_parallel_workers_per_gather = 0
+SET jit = off
+SET work_mem = '32MB'
+SET enable_sort = off
+SET enable_incremental_sort = off
+AS $body$
+#variable_conflict use_variable
+BEGIN
+PERFORM check_rights('everwas_internal.prune_batch(timestamptz, text, integer, boolean, pruning)');
+PERFORM check_no_row_is_hidden();
+DECLARE
+    v_table_no integer;
+    v_batch old_entry[];
+    v_entries old_entry[];
+    v_last old_entry;
+BEGIN
+    PERFORM check_gate();
+    IF before IS NULL THEN PERFORM raise_problem(problem('null_argument', 'before'::text)); END IF;
+    batch_size := require_batch_size(batch_size);
+    v_table_no := (require_history(NULL, resource_name)).table_no;
+    IF run.before IS NULL THEN
+        -- The present must stay readable, and the run must not chase the writers.
+        run := ROW(least(before, clock_timestamp()), -576460752303423488, -1152921504606846976, '-infinity', 0, NULL)::pruning;
+    END IF;
+    IF dry_run THEN
+        SELECT count(*), true INTO run.changes_removed, run.is_done FROM old_entries(run, v_table_no, NULL);
+        RETURN run;
+    END IF;
+
+    PERFORM pg_advisory_xact_lock(28559150731977079);
+    v_batch := ARRAY(SELECT e FROM old_entries(run, v_table_no, batch_size) e);
+    BEGIN
+        v_entries := lock_with_earlier(v_batch);
+        PERFORM note_pruning(v_entries, run.before);
+    EXCEPTION WHEN lock_not_available THEN
+        -- A batch that waited could deadlock with an application that is erasing.
+        PERFORM pg_sleep(0.05);
+        RETURN run;
+    END;
+    PERFORM leave_bases(v_entries);
+    PERFORM remove_entries(ARRAY(SELECT e.place FROM unnest(v_entries) e));
+
+    v_last := v_batch[cardinality(v_batch)];
+    SELECT v_last.beat, v_last.xid, v_last.began, run.changes_removed + count(*), cardinality(v_batch) < batch_size
+    INTO run.beat, run.xid, run.began, run.changes_removed, run.is_done
+    FROM unnest(v_entries) e WHERE e.operation <> 'b';
+    RAISE NOTICE 'prune: % changes removed', run.changes_removed;
+    RETURN run;
+END;
+END
+$body$;
+
+CREATE FUNCTION everwas_internal.old_entries(
+    run pruning,
+    only_no integer,
+    most integer
+) RETURNS SETOF old_entry
+LANGUAGE sql STABLE AS $body$
+SELECT e.ctid, e.row_id, e.tick, e.beat, e.xid, e.began, e.operation FROM everwas.table_log e
+WHERE (e.beat, e.xid, e.began) >= (run.beat, run.xid, run.began)
+  AND e.beat <= (SELECT (tick_of(run.before) + max(h.slack)) >> 16 FROM everwas.table_histories h)
+  AND CASE WHEN e.operation IN ('i', 'u', 'w', 'd', 'k', 'e', 't', 'f', 'g', 'r', 'x', 'y', 'p')
+                AND (only_no IS NULL OR e.row_id BETWEEN table_id(only_no, 0) AND last_row_id(only_no))
+           THEN CASE WHEN e.is_dated THEN e.began WHEN (e.xid = (SELECT pg_current_xact_id_if_assigned()::text::bigint) AND e.began = now()) IS TRUE THEN time_of(e.tick)
+                     ELSE time_of((SELECT z.tick FROM everwas.table_log z WHERE z.xid = e.xid AND z.began = e.began
+                 ORDER BY z.tick DESC LIMIT 1)) END < run.before END
+ORDER BY e.beat, e.xid, e.began LIMIT most
+$body$;
+
+-- A batch, with all that must go at once with it: its rows' earlier entries, and those that a truncation has ended.
+CREATE OR REPLACE FUNCTION everwas_internal.lock_with_earlier(
+    batch old_entry[]
+) RETURNS old_entry[]
+LANGUAGE plpgsql VOLATILE SECURITY INVOKER
+SET enable_sort = on
+AS $body$
+#variable_conflict use_variable
+DECLARE
+    v_places constant tid[] := ARRAY(
+        SELECT b.place FROM unnest(batch) b
+        UNION ALL
+        SELECT l.ctid
+        FROM (SELECT b.row_id, max(b.tick) AS tick FROM unnest(batch) b WHERE b.operation IN ('i', 'u', 'w', 'f', 'b', 'd', 'k', 'e', 'g')
+              GROUP BY b.row_id) b,
+             LATERAL (SELECT e.ctid FROM everwas.table_log e
+                      WHERE e.row_id = b.row_id AND e.tick < b.tick AND e.operation <> 'r' OFFSET 0) l
+        UNION ALL
+        SELECT l.ctid FROM unnest(batch) b,
+             LATERAL (SELECT e.ctid FROM everwas.table_log e
+                      WHERE b.operation = 't'
+                        AND e.row_id > table_id(table_no_of(b.row_id), 2) AND e.row_id <= last_row_id(table_no_of(b.row_id))
+                        AND e.tick < b.tick AND e.operation <> 'r' OFFSET 0) l);
+    v_entries constant old_entry[] := ARRAY(
+        SELECT (e.ctid, e.row_id, e.tick, e.beat, e.xid, e.began, e.operation) FROM everwas.table_log e WHERE e.ctid = ANY (v_places) FOR UPDATE NOWAIT);
+BEGIN
+    -- An erasure has just changed one of them.
+    IF cardinality(v_entries) <> (SELECT count(DISTINCT p) FROM unnest(v_places) p) THEN
+        RAISE lock_not_available;
+    END IF;
+    RETURN v_entries;
+END
+$body$;
+
+-- A base has the time and the version id of the last entry that it stands for. A row that the history knows only in
+-- part gets none, and catching up finds it.
+CREATE OR REPLACE FUNCTION everwas_internal.leave_bases(
+    entries old_entry[]
+) RETURNS void
+LANGUAGE plpgsql VOLATILE SECURITY INVOKER
+SET enable_sort = on
+AS $body$
+#variable_conflict use_variable
+BEGIN
+    INSERT INTO everwas.table_log (row_id, tick, beat, xid, began, is_dated, operation, key, after)
+    SELECT e.row_id, e.tick, e.beat - 1152921504606846976, e.xid - 1152921504606846976,
+           CASE WHEN e.is_dated THEN e.began WHEN (e.xid = (SELECT pg_current_xact_id_if_assigned()::text::bigint) AND e.began = now()) IS TRUE THEN time_of(e.tick)
+                ELSE time_of((SELECT z.tick FROM everwas.table_log z WHERE z.xid = e.xid AND z.began = e.began
+            ORDER BY z.tick DESC LIMIT 1)) END,
+           true, 'b', c.key, c.content
+    FROM (SELECT o.row_id, max(o.tick) AS tick FROM unnest(entries) o WHERE o.operation IN ('i', 'u', 'w', 'f', 'b', 'd', 'k', 'e', 'g')
+          GROUP BY o.row_id) r,
+         LATERAL (SELECT * FROM last_entry(r.row_id, NULL, r.tick) OFFSET 0) e,
+         live_content(r.row_id, NULL, r.tick, -4611686018427387904) c
+    WHERE c.is_whole AND NOT EXISTS (
+        SELECT FROM (SELECT * FROM unnest(entries) t WHERE t.operation = 't' OFFSET 0) t
+        WHERE table_no_of(t.row_id) = table_no_of(r.row_id) AND t.tick > r.tick);
+END
+$body$;
+
+-- Tells readers and followers what is gone. A table gets its trace once, however often the call is repeated.
+CREATE OR REPLACE FUNCTION everwas_internal.note_pruning(
+    entries old_entry[],
+    before timestamptz
+) RETURNS void
+LANGUAGE plpgsql VOLATILE SECURITY INVOKER
+SET enable_sort = on
+AS $body$
+#variable_conflict use_variable
+DECLARE
+    v_table record;
+    v_history everwas.table_histories;
+BEGIN
+    IF set_config('everwas.writing', 'on', true) IS NULL THEN END IF;
+    FOR v_table IN
+        SELECT t.table_no, jsonb_agg(jsonb_build_array((SELECT z.tick FROM everwas.table_log z WHERE z.xid = t.xid AND z.began = t.began
+                                                        ORDER BY z.tick DESC LIMIT 1),
+                                                       t.xid, tick_of(t.began))) AS transactions
+        FROM (SELECT DISTINCT table_no_of(e.row_id) AS table_no, e.xid, e.began FROM unnest(entries) e
+              WHERE e.operation <> 'b') t
+        GROUP BY t.table_no ORDER BY t.table_no
+    LOOP
+        SELECT * INTO v_history FROM everwas.table_histories h WHERE h.table_no = v_table.table_no FOR UPDATE NOWAIT;
+        UPDATE everwas.table_histories h SET pruned_before = greatest(h.pruned_before, before), pruned = to_jsonb(ARRAY(
+            SELECT t FROM jsonb_array_elements(coalesce(h.pruned, '[]') || v_table.transactions) t
+            GROUP BY t ORDER BY (t -> 0)::bigint DESC, t LIMIT 100))
+        WHERE h.table_no = v_table.table_no;
+        IF (v_history.pruned_before >= before) IS NOT TRUE THEN
+            PERFORM leave_trace(table_id(v_table.table_no, 0), 'p', NULL,
+                                jsonb_build_object('before', time_value(before)));
+        END IF;
+    END LOOP;
+    IF set_config('everwas.writing', '', true) IS NULL THEN END IF;
+END
+$body$;
+
+-- ==== tables/upkeep/retiring_columns
+-- Removing a column, or a member of one, from the past of every row.
+--
+-- First the triggers stop saving it. Then the writers that may still have the old triggers get time to end, and last
+-- the log is swept. A sweep removes all that the table has ever retired, so it finishes earlier calls too.
+
+-- `paths` has the retirements that the sweep will finish. It is empty if an earlier writer is still open.
+CREATE TYPE column_sweep AS (
+    retired legend, paths text[], last_id uuid, versions_changed bigint, is_done boolean
+);
+
+-- Each call does one transaction's part.
+CREATE OR REPLACE FUNCTION everwas_internal.retire_column(
+    table_no integer,
+    path text,
+    batch_size integer,
+    run column_sweep
+) RETURNS column_sweep
+LANGUAGE plpgsql VOLATILE SECURITY DEFINER
+SET search_path = everwas_internal, pg_catalog, pg_temp
+SET timezone = 'UTC'
+SET datestyle = 'ISO, YMD'
+SET standard_conforming_strings = on
+SET plan_cache_mode = force_generic_plan
+SET enable_seqscan = off
+SET enable_bitmapscan = off
+SET max_parallel_workers_per_gather = 0
+SET jit = off
+SET work_mem = '32MB'
+AS $body$
+#variable_conflict use_variable
+BEGIN
+PERFORM check_rights('everwas_internal.retire_column(integer, text, integer, column_sweep)');
+PERFORM check_no_row_is_hidden();
+DECLARE
+    v_history everwas.table_histories;
+BEGIN
+    PERFORM check_gate();
+    IF run.versions_changed IS NULL THEN
+        PERFORM stop_saving(table_no, path);
+        run.versions_changed := 0;
+    ELSIF run.last_id IS NULL THEN
+        SELECT * INTO v_history FROM history_by_no(table_no);
+        run.retired := retired_in(stored_shape(v_history.shape));
+        run.paths := CASE WHEN outlasts_writers(table_no) THEN v_history.retiring ELSE '{}' END;
+        run.last_id := table_id(table_no, 2);
+    ELSE
+        run := sweep_rows(table_no, require_batch_size(batch_size), run);
+    END IF;
+    IF run.is_done THEN
+        PERFORM finish_sweep(table_no, run.paths);
+        PERFORM warn_of_problem(problem('writers_remain', h.resource_name, path))
+        FROM history_by_no(table_no) h WHERE path = ANY (h.retiring);
+    END IF;
+    RETURN run;
+END;
+END
+$body$;
+
+CREATE OR REPLACE FUNCTION everwas_internal.count_column_versions(
+    table_no integer,
+    path text
+) RETURNS bigint
+LANGUAGE plpgsql STABLE SECURITY DEFINER
+SET search_path = everwas_internal, pg_catalog, pg_temp
+SET timezone = 'UTC'
+SET datestyle = 'ISO, YMD'
+SET standard_conforming_strings = on
+SET plan_cache_mode = force_generic_plan
+SET enable_seqscan = off
+SET enable_bitmapscan = off
+SET max_parallel_workers_per_gather = 0
+SET jit = off
+SET work_mem = '32MB'
+AS $body$
+#variable_conflict use_variable
+BEGIN
+PERFORM check_no_row_is_hidden();
+DECLARE
+    v_retired constant legend := (SELECT retired_in(with_retired(shape_of(h), path, 4611686018427387904))
+                                  FROM history_by_no(table_no) h);
+BEGIN
+    RETURN (SELECT count(*) FROM row_ids_of(table_no) id, versions_with_retired(id, v_retired));
+END;
+END
+$body$;
+
+CREATE OR REPLACE FUNCTION everwas_internal.with_retired(
+    shape table_shape,
+    path text,
+    tick bigint
+) RETURNS table_shape
+LANGUAGE plpgsql STABLE SECURITY INVOKER
+AS $body$
+#variable_conflict use_variable
+DECLARE
+    v_names constant text[] := parse_pointer(path, 'path');
+    v_nos constant integer[] := ARRAY(
+        SELECT c.no FROM unnest(columns_named(shape, column_of(v_names[1]))) c
+        WHERE cardinality(v_names) = 1 OR 'jsonb'::regtype IN (c.base, c.element) OR c.retyped IS NOT NULL);
+    v_column table_column;
+BEGIN
+    IF v_nos = '{}' THEN
+        PERFORM raise_problem(problem('column_not_held', path::text));
+    ELSIF v_nos && shape.key THEN
+        PERFORM raise_problem(problem('key_is_kept', column_of(v_names[1])::text));
+    END IF;
+    FOR v_place IN 1..cardinality(shape.columns) LOOP
+        v_column := shape.columns[v_place];
+        CONTINUE WHEN v_column.no <> ALL (v_nos);
+        IF cardinality(v_names) = 1 THEN
+            v_column := with_secret(v_column, 'retired', tick);
+            -- A name that another column has taken is that column's now.
+            shape.secrets := coalesce(shape.secrets, '{}') || (
+                SELECT coalesce(jsonb_object_agg(n.name, 'retired'), '{}')
+                FROM (SELECT unnest(v_column.former_names || v_column.name)
+                      EXCEPT SELECT c.name FROM unnest(shape.columns) c WHERE c.dropped IS NULL AND c.no <> ALL (v_nos)
+                ) n (name));
+        ELSE
+            v_column.retired := (SELECT jsonb_agg(DISTINCT p) FROM jsonb_array_elements(
+                coalesce(v_column.retired, '[]') || jsonb_build_array(v_names[2:])) p);
+            v_column.fallback := without_members(v_column.fallback, v_column.retired);
+        END IF;
+        shape.columns[v_place] := v_column;
+    END LOOP;
+    RETURN shape;
+END
+$body$;
+
+-- A legend that hides what is retired, and nothing else.
+CREATE OR REPLACE FUNCTION everwas_internal.retired_in(
+    shape table_shape
+) RETURNS legend
+LANGUAGE plpgsql STABLE SECURITY INVOKER
+AS $body$
+#variable_conflict use_variable
+BEGIN
+    RETURN (SELECT ROW(NULL, coalesce(array_agg(c.no::text) FILTER (WHERE c.secret = 'retired'), '{}'), NULL, NULL, jsonb_object_agg(c.no, c.retired) FILTER (WHERE c.retired IS NOT NULL), NULL, NULL, NULL)::legend
+    FROM unnest(shape.columns) c);
+END
+$body$;
+
+CREATE OR REPLACE FUNCTION everwas_internal.without_retired(
+    content jsonb,
+    retired legend
+) RETURNS jsonb
+LANGUAGE plpgsql STABLE SECURITY INVOKER
+AS $body$
+#variable_conflict use_variable
+DECLARE
+    v_text record;
+BEGIN
+    content := cleaned(content, retired);
+    -- A column may have had its JSON as text before it became jsonb.
+    FOR v_text IN
+        SELECT r.key AS no, r.value AS paths, content ->> r.key AS written FROM jsonb_each(retired.retired) r
+        WHERE jsonb_typeof(content -> r.key) = 'string'
+    LOOP
+        BEGIN
+            IF without_paths(v_text.written::jsonb, v_text.paths) <> v_text.written::jsonb THEN
+                content := content || jsonb_build_object(
+                    v_text.no, without_paths(v_text.written::jsonb, v_text.paths)::text);
+            END IF;
+        EXCEPTION WHEN data_exception THEN
+            NULL;
+        END;
+    END LOOP;
+    RETURN content;
+END
+$body$;
+
+CREATE FUNCTION everwas_internal.has_retired(
+    e everwas.table_log,
+    retired legend
+) RETURNS boolean
+LANGUAGE sql STABLE AS $body$
+SELECT CASE WHEN e.operation IN ('i', 'u', 'w', 'f', 'b', 'd', 'k', 'e', 'g') THEN false
+    OR e.key <> without_retired(e.key, retired)
+    OR e.before <> without_retired(e.before, retired)
+    OR e.after <> without_retired(e.after, retired)
+    OR e.seen <> without_retired(e.seen, retired)
+END
+$body$;
+
+CREATE FUNCTION everwas_internal.versions_with_retired(
+    id uuid,
+    retired legend
+) RETURNS SETOF jsonb
+LANGUAGE sql STABLE AS $body$
+SELECT v FROM values_in_versions(id, retired.hidden || numbers_in(retired.retired)) v
+WHERE jsonb_strip_nulls(v) ?| retired.hidden OR v - retired.hidden <> without_retired(v, retired)
+$body$;
+
+-- Replacing a trigger's function takes no lock on its table.
+CREATE OR REPLACE FUNCTION everwas_internal.stop_saving(
+    table_no integer,
+    path text
+) RETURNS void
+LANGUAGE plpgsql VOLATILE SECURITY INVOKER
+AS $body$
+#variable_conflict use_variable
+DECLARE
+    v_history everwas.table_histories;
+    v_tick bigint;
+    v_shape table_shape;
+BEGIN
+    IF set_config('everwas.writing', 'on', true) IS NULL THEN END IF;
+    UPDATE everwas.table_histories h SET retiring = array_remove(h.retiring, path) || path WHERE h.table_no = table_no
+    RETURNING * INTO v_history;
+    IF set_config('everwas.writing', '', true) IS NULL THEN END IF;
+    v_tick := next_tick();
+    v_shape := with_retired(shape_of(v_history, tick => v_tick), path, v_tick);
+    PERFORM take_in(v_history, v_shape);
+    PERFORM warn_of_problem(problem('column_remains', v_shape.relation::regclass::text, path))
+    FROM unnest(columns_named(v_shape, column_of((parse_pointer(path, 'path'))[1]))) c
+    WHERE c.dropped IS NULL AND v_shape.relation IS NOT NULL;
+END
+$body$;
+
+-- The open transactions that may have written a table. One that locks it for writing later sees its new triggers.
+CREATE FUNCTION everwas_internal.writers_of(
+    no integer
+) RETURNS TABLE (transaction text, is_prepared boolean)
+LANGUAGE sql VOLATILE AS $body$
+SELECT l.virtualtransaction, l.pid IS NULL FROM pg_locks l
+WHERE l.database = (SELECT d.oid FROM pg_database d WHERE d.datname = current_database()) AND l.granted
+  AND l.pid IS DISTINCT FROM pg_backend_pid()
+  AND l.mode NOT IN ('AccessShareLock', 'ShareUpdateExclusiveLock', 'SIReadLock')
+  AND l.relation IN (SELECT unnest(t.relation || ARRAY(SELECT p.partition FROM partitions_of(t.relation) p))
+                     FROM tracked_tables() t WHERE t.table_no = no)
+$body$;
+
+-- Waits a while for the writers of now, and returns whether they have ended. One that is prepared meanwhile gets
+-- another name, so those have a second round.
+CREATE OR REPLACE FUNCTION everwas_internal.outlasts_writers(
+    table_no integer
+) RETURNS boolean
+LANGUAGE plpgsql VOLATILE SECURITY INVOKER
+AS $body$
+#variable_conflict use_variable
+DECLARE
+    v_deadline constant timestamptz := clock_timestamp() + interval '10 s';
+    v_open text[];
+BEGIN
+    FOR v_round IN 1..2 LOOP
+        v_open := ARRAY(SELECT w.transaction FROM writers_of(table_no) w WHERE v_round = 1 OR w.is_prepared);
+        WHILE EXISTS (SELECT FROM writers_of(table_no) w WHERE w.transaction = ANY (v_open)) LOOP
+            IF clock_timestamp() > v_deadline THEN
+                RETURN false;
+            END IF;
+            PERFORM pg_sleep(0.05);
+        END LOOP;
+    END LOOP;
+    RETURN true;
+END
+$body$;
+
+-- Takes whole rows, since pruning moves values between a row's entries.
+CREATE OR REPLACE FUNCTION everwas_internal.sweep_rows(
+    table_no integer,
+    batch_size integer,
+    run column_sweep
+) RETURNS column_sweep
+LANGUAGE plpgsql VOLATILE SECURITY INVOKER
+AS $body$
+#variable_conflict use_variable
+DECLARE
+    v_ids constant uuid[] := ARRAY(SELECT DISTINCT e.row_id FROM (
+        SELECT e.row_id FROM everwas.table_log e WHERE e.row_id > run.last_id AND e.row_id <= last_row_id(table_no)
+        ORDER BY e.row_id LIMIT batch_size) e ORDER BY e.row_id);
+BEGIN
+    run.is_done := v_ids = '{}';
+    PERFORM pg_advisory_xact_lock(28559150731977079);
+    IF run.is_done OR NOT try_lock_entries(v_ids) THEN
+        RETURN run;
+    END IF;
+    SELECT run.versions_changed + count(*) INTO run.versions_changed
+    FROM unnest(v_ids) id, versions_with_retired(id, run.retired);
+    IF set_config('everwas.writing', 'on', true) IS NULL THEN END IF;
+    UPDATE everwas.table_log e
+    SET key = without_retired(e.key, run.retired), before = without_retired(e.before, run.retired),
+        after = without_retired(e.after, run.retired), seen = without_retired(e.seen, run.retired)
+    WHERE e.row_id = ANY (v_ids) AND has_retired(e, run.retired);
+    IF set_config('everwas.writing', '', true) IS NULL THEN END IF;
+    run.last_id := v_ids[cardinality(v_ids)];
+    RAISE NOTICE 'retire_field: % versions changed', run.versions_changed;
+    RETURN run;
+END
+$body$;
+
+-- A call that is repeated leaves no second trace.
+CREATE OR REPLACE FUNCTION everwas_internal.finish_sweep(
+    table_no integer,
+    paths text[]
+) RETURNS void
+LANGUAGE plpgsql VOLATILE SECURITY INVOKER
+AS $body$
+#variable_conflict use_variable
+BEGIN
+    IF set_config('everwas.writing', 'on', true) IS NULL THEN END IF;
+    UPDATE everwas.table_histories h SET retiring = ARRAY(SELECT p FROM unnest(h.retiring) p WHERE p <> ALL (paths))
+    WHERE h.table_no = table_no;
+    IF set_config('everwas.writing', '', true) IS NULL THEN END IF;
+    PERFORM leave_trace(table_id(table_no, 0), 'y', NULL, jsonb_build_object('path', p))
+    FROM unnest(paths) p WHERE NOT EXISTS (
+        SELECT FROM everwas.table_log e WHERE e.row_id = table_id(table_no, 0)
+          AND e.operation = 'y' AND e.seen ->> 'path' = p);
+END
+$body$;
+
 -- ==== joint/format/format_version
 -- The format that the store has.
 
@@ -12250,9 +13154,6 @@ VALUES
     ('fields_of', to_regprocedure('everwas.fields_of(jsonb)'),
      'everwas_reader', false,
      NULL),
-    ('delete_entity', to_regprocedure('everwas.delete_entity(uuid)'),
-     'everwas_writer', true,
-     NULL),
     ('forget', to_regprocedure('everwas.forget(timestamptz, timestamptz, text, jsonb, jsonpath, uuid, uuid, integer, boolean, bigint, bigint, bigint, jsonb, uuid[])'),
      'everwas_admin', true,
      NULL),
@@ -12328,12 +13229,6 @@ VALUES
     ('view_sql', to_regprocedure('everwas.view_sql(text, boolean)'),
      'everwas_reader', false,
      NULL),
-    ('paths_to_retire', to_regprocedure('everwas_internal.paths_to_retire(text, text)'),
-     'everwas_admin', false,
-     'retire_field'),
-    ('retire_field', to_regprocedure('everwas.retire_field(text, text, integer, boolean, bigint, jsonb)'),
-     'everwas_admin', true,
-     NULL),
     ('retire_dry_run', to_regprocedure('everwas_internal.retire_dry_run(text, text, integer)'),
      'everwas_admin', false,
      'retire_field'),
@@ -12394,9 +13289,6 @@ VALUES
     ('begin_undoing', to_regprocedure('everwas_internal.begin_undoing(jsonb, boolean)'),
      'everwas_admin', true,
      'undo'),
-    ('redact', to_regprocedure('everwas.redact(uuid, jsonb)'),
-     'everwas_admin', true,
-     NULL),
     ('redact_context', to_regprocedure('everwas.redact_context(bigint, jsonb)'),
      'everwas_admin', true,
      NULL),
@@ -12430,6 +13322,18 @@ VALUES
     ('writers', to_regprocedure('everwas.writers()'),
      'everwas_writer', false,
      NULL),
+    ('prune', to_regprocedure('everwas.prune(timestamptz, text, integer, boolean, bigint, jsonb)'),
+     'everwas_admin', true,
+     NULL),
+    ('prune_batch', to_regprocedure('everwas_internal.prune_batch(timestamptz, text, integer, boolean, pruning)'),
+     'everwas_admin', true,
+     'prune'),
+    ('retire_column', to_regprocedure('everwas_internal.retire_column(integer, text, integer, column_sweep)'),
+     'everwas_admin', true,
+     'retire_field'),
+    ('count_column_versions', to_regprocedure('everwas_internal.count_column_versions(integer, text)'),
+     'everwas_admin', false,
+     'retire_field'),
     ('format_version', to_regprocedure('everwas.format_version()'),
      'everwas_reader', false,
      NULL),
@@ -12442,6 +13346,24 @@ VALUES
     ('rebuild_batch', to_regprocedure('everwas_internal.rebuild_batch(integer, rebuilding)'),
      'everwas_admin', true,
      'rebuild'),
+    ('delete_entity', to_regprocedure('everwas.delete_entity(uuid)'),
+     'everwas_writer', true,
+     NULL),
+    ('redact', to_regprocedure('everwas.redact(uuid, jsonb)'),
+     'everwas_admin', true,
+     NULL),
+    ('redact_contexts', to_regprocedure('everwas.redact_contexts(jsonb, jsonb)'),
+     'everwas_admin', true,
+     NULL),
+    ('retire_field', to_regprocedure('everwas.retire_field(text, text, integer, boolean, bigint, jsonb)'),
+     'everwas_admin', true,
+     NULL),
+    ('plan_retirement', to_regprocedure('everwas_internal.plan_retirement(text, text, integer)'),
+     'everwas_admin', false,
+     'retire_field'),
+    ('health', to_regprocedure('everwas.health()'),
+     'everwas_reader', false,
+     NULL),
     ('stats', to_regprocedure('everwas.stats()'),
      'everwas_admin', false,
      NULL),
@@ -12614,6 +13536,59 @@ SELECT EXISTS (
     SELECT FROM entity_by_id(id) e
     WHERE abs(e.current_ordinal) > coalesce(last_ordinal, 0)
       AND NOT EXISTS (SELECT FROM version_by_id(e.current_version_id)))
+$body$;
+
+-- ==== store/audit/counts
+-- Counts and sizes.
+
+CREATE OR REPLACE FUNCTION everwas_internal.store_counts() RETURNS jsonb
+LANGUAGE plpgsql STABLE SECURITY INVOKER
+AS $body$
+#variable_conflict use_variable
+BEGIN
+    RETURN (
+        WITH counted AS (
+            SELECT v.category, v.schema_version_id, count(*) FILTER (WHERE v.ordinal = 1) AS entities,
+                   count(*) AS versions, sum(pg_column_size(v.content)) AS bytes
+            FROM everwas.versions v GROUP BY v.category, v.schema_version_id
+        )
+        SELECT jsonb_build_object(
+            'formatVersion', everwas.format_version(), 'writers', (SELECT m.mode FROM writer_mode() m),
+            'notify', everwas.notifies(),
+            'categories', (
+                SELECT jsonb_object_agg(n.name, (SELECT jsonb_build_object('entities', coalesce(sum(c.entities), 0), 'versions', coalesce(sum(c.versions), 0),
+                   'contentBytes', coalesce(sum(c.bytes), 0)) FROM counted c WHERE c.category = n.name))
+                FROM unnest(ARRAY['entity_schema', 'business', 'observation', 'input_set']) n (name)),
+            'types', (
+                SELECT coalesce(jsonb_object_agg(t.resource_name, t.totals), '{}') FROM (
+                    SELECT c.resource_name, jsonb_build_object('entities', coalesce(sum(c.entities), 0), 'versions', coalesce(sum(c.versions), 0),
+                                                               'contentBytes', coalesce(sum(c.bytes), 0)) AS totals
+                    FROM (SELECT e.resource_name, c.entities, c.versions, c.bytes
+                          FROM counted c, version_by_id(c.schema_version_id) s, entity_by_id(s.entity_id) e
+                          UNION ALL
+                          SELECT e.resource_name, 0, 0, 0 FROM everwas.entities e) c
+                    WHERE c.resource_name IS NOT NULL GROUP BY c.resource_name) t),
+            'tombstones', (
+                SELECT jsonb_build_object('entities', count(DISTINCT t.entity_id), 'versions', count(*))
+                FROM everwas.version_tombstones t),
+            'tables', (
+                SELECT jsonb_object_agg(c.relname,
+                    jsonb_build_object('tableBytes', pg_table_size(c.oid), 'indexBytes', pg_indexes_size(c.oid)))
+                FROM pg_class c
+                WHERE c.relnamespace = 'everwas'::regnamespace AND c.relkind = 'r' AND c.relpersistence = 'p'),
+            'indexes', ARRAY(
+                SELECT jsonb_build_object('resourceName', x.resource_name, 'paths', x.paths, 'isUnique', x.is_unique)
+                FROM everwas.list_indexes() x),
+            'archived', (
+                SELECT coalesce(jsonb_object_agg(t.resource_name, a.entities), '{}')
+                FROM (SELECT e.schema_id, count(*) AS entities FROM everwas.entities e WHERE e.current_ordinal < 0
+                      GROUP BY e.schema_id) a, entity_by_id(a.schema_id) t),
+            'closedSchemaVersions', ARRAY(SELECT c.version_id FROM everwas.closed_versions c ORDER BY 1),
+            'redactions', (SELECT count(*) FROM everwas.removals r WHERE r.path = ''),
+            'unfinishedRetirements', ARRAY(
+                SELECT jsonb_build_object('resourceName', t.resource_name, 'path', u.path)
+                FROM unfinished_retirements() u, entity_by_id(u.schema_id) t ORDER BY t.resource_name, u.path)));
+END
 $body$;
 
 -- ==== store/audit/entities
@@ -12790,6 +13765,65 @@ BEGIN
 END
 $body$;
 
+-- ==== store/audit/faults
+-- Reporting what the audits find.
+
+CREATE OR REPLACE FUNCTION everwas_internal.store_faults() RETURNS SETOF everwas.fault
+LANGUAGE plpgsql STABLE SECURITY INVOKER
+AS $body$
+#variable_conflict use_variable
+DECLARE
+    v_entities entity_audit;
+    v_versions version_audit;
+BEGIN
+    PERFORM check_no_row_is_hidden();
+    v_entities.next_id := '00000000-0000-0000-0000-000000000000'::uuid;
+    v_versions.next_id := '00000000-0000-0000-0000-000000000000'::uuid;
+    RETURN QUERY
+    SELECT 'rights', NULL::uuid, NULL::uuid, (f.detail || '; installing Everwas again mends it.') COLLATE "default"
+    FROM rights_faults() f (detail);
+
+    WHILE v_entities.next_id IS NOT NULL LOOP
+        v_entities := audit_entities(v_entities.next_id, 2000);
+        RETURN QUERY
+        SELECT * FROM unnest(v_entities.damage)
+        UNION ALL SELECT 'entities', e.entity_id, e.current_version_id, 'The row is missing, or differs from what its versions or tombstones say; CALL everwas.rebuild() mends it.'
+            FROM unnest(v_entities.entities) e
+        UNION ALL SELECT 'entities', id, NULL, 'The row has neither versions nor tombstones; CALL everwas.rebuild() mends it.'
+            FROM unnest(v_entities.stray_entities) id
+        UNION ALL SELECT 'current_observations', id, NULL, 'The row is for something that is not a live observation; CALL everwas.rebuild() mends it.'
+            FROM unnest(v_entities.stray_observations) id
+        UNION ALL SELECT 'removals', id, NULL, 'The change feed is wrong about whether the entity was deleted; CALL everwas.rebuild() mends it.'
+            FROM unnest(v_entities.stray_removals || v_entities.missing_removals) id;
+    END LOOP;
+
+    WHILE v_versions.next_id IS NOT NULL LOOP
+        v_versions := audit_versions(v_versions.next_id, 2000);
+        RETURN QUERY
+        SELECT * FROM unnest(v_versions.damage)
+        UNION ALL SELECT 'version_references', (SELECT v.entity_id FROM version_by_id(r.version_id) v), r.version_id,
+                         format('The row for %s is missing, wrong or extra; CALL everwas.rebuild() mends it.',
+                                r.path COLLATE "default")
+            FROM unnest(v_versions.refs) r
+        UNION ALL SELECT 'index_keys', v.entity_id, r.version_id, 'A row is missing, wrong or extra; CALL everwas.rebuild() mends it.'
+            FROM unnest(v_versions.index_keys) r LEFT JOIN version_by_id(r.version_id) v ON true
+        UNION ALL SELECT 'restraints', v.entity_id, r.version_id, 'A row is missing, wrong or extra; CALL everwas.rebuild() mends it.'
+            FROM unnest(v_versions.restraints) r LEFT JOIN version_by_id(r.version_id) v ON true
+        UNION ALL SELECT 'current_observations', o.entity_id, o.version_id, 'The row is missing, or differs from what its version says; CALL everwas.rebuild() mends it.'
+            FROM unnest(v_versions.current_observations) o
+        UNION ALL SELECT 'superseded_observations', o.entity_id, o.version_id, 'The row is missing, or differs from what its version says; CALL everwas.rebuild() mends it.'
+            FROM unnest(v_versions.superseded_observations) o;
+    END LOOP;
+
+    RETURN QUERY
+    SELECT 'calls', NULL::uuid, NULL::uuid, 'A context has outlived its versions; CALL everwas.rebuild() mends it.'
+    FROM spent_contexts()
+    UNION ALL
+    SELECT 'calls', r.entity_id, NULL, 'A removal has lost its place in the feed; CALL everwas.rebuild() mends it.'
+    FROM everwas.removals r WHERE has_lost_its_place(r.seq);
+END
+$body$;
+
 -- ==== store/audit/rebuild
 -- Mending what the audits find, in batches.
 
@@ -12863,10 +13897,6 @@ BEGIN
         run.rows_mended := cardinality(v_spent) + cardinality(v_lost);
     END IF;
     IF run.has_entities THEN
-        IF run.next_id IS NULL THEN
-            SELECT run.rows_mended + coalesce(sum(mend_keys(t)), 0) INTO run.rows_mended
-            FROM everwas.table_types t WHERE table_of(t.schema_id) IS NOT NULL;
-        END IF;
         v_versions := audit_versions(v_first_id, require_batch_size(batch_size));
         run := ROW(true, v_versions.next_id, run.rows_mended + mend_versions(v_versions), v_versions.next_id IS NULL)::rebuilding;
     ELSE
@@ -12883,149 +13913,6 @@ BEGIN
 END;
 END
 $body$;
-
--- ==== store/audit/stats
--- Counts and sizes.
-
-CREATE OR REPLACE FUNCTION everwas.stats() RETURNS jsonb
-LANGUAGE plpgsql STABLE SECURITY DEFINER
-SET search_path = everwas_internal, pg_catalog, pg_temp
-SET timezone = 'UTC'
-SET datestyle = 'ISO, YMD'
-SET standard_conforming_strings = on
-SET plan_cache_mode = force_generic_plan
-SET enable_seqscan = on
-SET enable_bitmapscan = off
-SET max_parallel_workers_per_gather = 0
-SET jit = off
-SET work_mem = '32MB'
-AS $body$
-#variable_conflict use_variable
--- Part of Everwas: an upgrade replaces this routine.
-BEGIN
-    PERFORM check_gate();
-    RETURN (
-        WITH counted AS (
-            SELECT v.category, v.schema_version_id, count(*) FILTER (WHERE v.ordinal = 1) AS entities,
-                   count(*) AS versions, sum(pg_column_size(v.content)) AS bytes
-            FROM everwas.versions v GROUP BY v.category, v.schema_version_id
-        )
-        SELECT jsonb_build_object(
-            'formatVersion', everwas.format_version(), 'writers', (SELECT m.mode FROM writer_mode() m),
-            'notify', everwas.notifies(),
-            'categories', (
-                SELECT jsonb_object_agg(n.name, (SELECT jsonb_build_object('entities', coalesce(sum(c.entities), 0), 'versions', coalesce(sum(c.versions), 0),
-                   'contentBytes', coalesce(sum(c.bytes), 0)) FROM counted c WHERE c.category = n.name))
-                FROM unnest(ARRAY['entity_schema', 'business', 'observation', 'input_set']) n (name)),
-            'types', (
-                SELECT coalesce(jsonb_object_agg(t.resource_name, t.totals), '{}') FROM (
-                    SELECT c.resource_name, jsonb_build_object('entities', coalesce(sum(c.entities), 0), 'versions', coalesce(sum(c.versions), 0),
-                                                               'contentBytes', coalesce(sum(c.bytes), 0)) AS totals
-                    FROM (SELECT e.resource_name, c.entities, c.versions, c.bytes
-                          FROM counted c, version_by_id(c.schema_version_id) s, entity_by_id(s.entity_id) e
-                          UNION ALL
-                          SELECT e.resource_name, 0, 0, 0 FROM everwas.entities e) c
-                    WHERE c.resource_name IS NOT NULL GROUP BY c.resource_name) t),
-            'tombstones', (
-                SELECT jsonb_build_object('entities', count(DISTINCT t.entity_id), 'versions', count(*))
-                FROM everwas.version_tombstones t),
-            'tables', (
-                SELECT jsonb_object_agg(c.relname,
-                    jsonb_build_object('tableBytes', pg_table_size(c.oid), 'indexBytes', pg_indexes_size(c.oid)))
-                FROM pg_class c
-                WHERE c.relnamespace = 'everwas'::regnamespace AND c.relkind = 'r' AND c.relpersistence = 'p'),
-            'indexes', ARRAY(
-                SELECT jsonb_build_object('resourceName', x.resource_name, 'paths', x.paths, 'isUnique', x.is_unique)
-                FROM everwas.list_indexes() x),
-            'archived', (
-                SELECT coalesce(jsonb_object_agg(t.resource_name, a.entities), '{}')
-                FROM (SELECT e.schema_id, count(*) AS entities FROM everwas.entities e WHERE e.current_ordinal < 0
-                      GROUP BY e.schema_id) a, entity_by_id(a.schema_id) t),
-            'trackedTables', (
-                SELECT coalesce(jsonb_object_agg(t.resource_name, t.tracked), '{}') FROM everwas.list_tables() t),
-            'closedSchemaVersions', ARRAY(SELECT c.version_id FROM everwas.closed_versions c ORDER BY 1),
-            'redactions', (SELECT count(*) FROM everwas.removals r WHERE r.path = ''),
-            'unfinishedRetirements', ARRAY(
-                SELECT jsonb_build_object('resourceName', t.resource_name, 'path', u.path)
-                FROM unfinished_retirements() u, entity_by_id(u.schema_id) t ORDER BY t.resource_name, u.path)));
-END
-$body$;
-COMMENT ON ROUTINE everwas.stats() IS
-    '`stats` returns the store''s counts and sizes as JSON, for each category, each type and each table. It also reports the format version, the writers'' settings, indexes, tracked tables, tombstones, archived entities, closed Schema versions, redactions and unfinished retirements.';
-
--- ==== store/audit/verify
--- Reporting what the audits find.
-
-CREATE OR REPLACE FUNCTION everwas.verify() RETURNS SETOF everwas.fault
-LANGUAGE plpgsql STABLE SECURITY DEFINER
-SET search_path = everwas_internal, pg_catalog, pg_temp
-SET timezone = 'UTC'
-SET datestyle = 'ISO, YMD'
-SET standard_conforming_strings = on
-SET plan_cache_mode = force_generic_plan
-SET enable_seqscan = off
-SET enable_bitmapscan = off
-SET max_parallel_workers_per_gather = 0
-SET jit = off
-SET work_mem = '32MB'
-AS $body$
-#variable_conflict use_variable
--- Part of Everwas: an upgrade replaces this routine.
-DECLARE
-    v_entities entity_audit;
-    v_versions version_audit;
-BEGIN
-    PERFORM check_no_row_is_hidden();
-    v_entities.next_id := '00000000-0000-0000-0000-000000000000'::uuid;
-    v_versions.next_id := '00000000-0000-0000-0000-000000000000'::uuid;
-    RETURN QUERY
-    SELECT 'rights', NULL::uuid, NULL::uuid, (f.detail || '; installing Everwas again mends it.') COLLATE "default"
-    FROM rights_faults() f (detail);
-
-    WHILE v_entities.next_id IS NOT NULL LOOP
-        v_entities := audit_entities(v_entities.next_id, 2000);
-        RETURN QUERY
-        SELECT * FROM unnest(v_entities.damage)
-        UNION ALL SELECT 'entities', e.entity_id, e.current_version_id, 'The row is missing, or differs from what its versions or tombstones say; CALL everwas.rebuild() mends it.'
-            FROM unnest(v_entities.entities) e
-        UNION ALL SELECT 'entities', id, NULL, 'The row has neither versions nor tombstones; CALL everwas.rebuild() mends it.'
-            FROM unnest(v_entities.stray_entities) id
-        UNION ALL SELECT 'current_observations', id, NULL, 'The row is for something that is not a live observation; CALL everwas.rebuild() mends it.'
-            FROM unnest(v_entities.stray_observations) id
-        UNION ALL SELECT 'removals', id, NULL, 'The change feed is wrong about whether the entity was deleted; CALL everwas.rebuild() mends it.'
-            FROM unnest(v_entities.stray_removals || v_entities.missing_removals) id;
-    END LOOP;
-
-    WHILE v_versions.next_id IS NOT NULL LOOP
-        v_versions := audit_versions(v_versions.next_id, 2000);
-        RETURN QUERY
-        SELECT * FROM unnest(v_versions.damage)
-        UNION ALL SELECT 'version_references', (SELECT v.entity_id FROM version_by_id(r.version_id) v), r.version_id,
-                         format('The row for %s is missing, wrong or extra; CALL everwas.rebuild() mends it.',
-                                r.path COLLATE "default")
-            FROM unnest(v_versions.refs) r
-        UNION ALL SELECT 'index_keys', v.entity_id, r.version_id, 'A row is missing, wrong or extra; CALL everwas.rebuild() mends it.'
-            FROM unnest(v_versions.index_keys) r LEFT JOIN version_by_id(r.version_id) v ON true
-        UNION ALL SELECT 'restraints', v.entity_id, r.version_id, 'A row is missing, wrong or extra; CALL everwas.rebuild() mends it.'
-            FROM unnest(v_versions.restraints) r LEFT JOIN version_by_id(r.version_id) v ON true
-        UNION ALL SELECT 'current_observations', o.entity_id, o.version_id, 'The row is missing, or differs from what its version says; CALL everwas.rebuild() mends it.'
-            FROM unnest(v_versions.current_observations) o
-        UNION ALL SELECT 'superseded_observations', o.entity_id, o.version_id, 'The row is missing, or differs from what its version says; CALL everwas.rebuild() mends it.'
-            FROM unnest(v_versions.superseded_observations) o;
-    END LOOP;
-
-    RETURN QUERY
-    SELECT 'calls', NULL::uuid, NULL::uuid, 'A context has outlived its versions; CALL everwas.rebuild() mends it.'
-    FROM spent_contexts()
-    UNION ALL
-    SELECT 'calls', r.entity_id, NULL, 'A removal has lost its place in the feed; CALL everwas.rebuild() mends it.'
-    FROM everwas.removals r WHERE has_lost_its_place(r.seq)
-    UNION ALL
-    SELECT f.* FROM tracked_tables() t, table_faults(t.tracked, t.resource_name) f;
-END
-$body$;
-COMMENT ON ROUTINE everwas.verify() IS
-    '`verify` checks the whole store, and returns one row for each fault. A sound store gives no rows. The check only reads, and sees one snapshot.';
 
 -- ==== store/audit/versions
 -- Auditing stored versions and the rows that derive from them, and mending those rows.
@@ -13298,6 +14185,404 @@ BEGIN
          + coalesce(cardinality(audit.restraints), 0) + coalesce(cardinality(audit.index_keys), 0);
 END
 $body$;
+
+-- ==== joint/erasing/delete_entity
+-- Deleting one entity, or one row's past, for good.
+
+CREATE OR REPLACE FUNCTION everwas.delete_entity(
+    entity_id uuid
+) RETURNS void
+LANGUAGE plpgsql VOLATILE SECURITY DEFINER
+SET search_path = everwas_internal, pg_catalog, pg_temp
+SET timezone = 'UTC'
+SET datestyle = 'ISO, YMD'
+SET standard_conforming_strings = on
+SET plan_cache_mode = force_generic_plan
+SET enable_seqscan = off
+SET enable_bitmapscan = off
+SET max_parallel_workers_per_gather = 0
+SET jit = off
+SET work_mem = '32MB'
+AS $body$
+#variable_conflict use_variable
+-- Part of Everwas: an upgrade replaces this routine.
+BEGIN
+PERFORM check_rights('everwas.delete_entity(uuid)');
+BEGIN
+    IF is_of_log(entity_id) IS NOT TRUE THEN
+        IF delete_stored_entity(entity_id) IS NULL THEN END IF;
+        RETURN;
+    END IF;
+    PERFORM check_gate(), check_no_row_is_hidden();
+    IF NOT has_function_privilege(caller_role(), 'everwas.redact'::regproc::oid, 'EXECUTE') THEN
+        RAISE insufficient_privilege USING MESSAGE = 'Erasing the past of a table''s row needs the role everwas_admin.';
+    END IF;
+    PERFORM erase_row(entity_id), delete_kept_entities(entity_id);
+END;
+END
+$body$;
+COMMENT ON ROUTINE everwas.delete_entity(uuid) IS
+    '`delete_entity` deletes every version of an entity for good, and leaves only tombstones with their ids. Deleting the same entity again succeeds. Given a deleted row of a tracked table, it erases that row''s past and its key, and needs `everwas_admin`.';
+
+-- ==== joint/erasing/kept_rows
+-- Erasing the copies of rows that the upgrade to format 4 left in the entity store, for the references to them.
+
+CREATE FUNCTION everwas_internal.kept_entities(
+    first_id uuid,
+    last_id uuid
+) RETURNS SETOF everwas.entities
+LANGUAGE sql STABLE AS $body$
+SELECT e.* FROM everwas.kept_rows k, entity_by_id(k.entity_id) e
+WHERE k.row_id BETWEEN first_id AND last_id AND e.deleted_at IS NULL
+$body$;
+
+-- A copy has a column under the name that it had at the time.
+CREATE FUNCTION everwas_internal.fields_named(
+    shape table_shape,
+    field text
+) RETURNS SETOF text
+LANGUAGE sql STABLE AS $body$
+SELECT DISTINCT field_of(name)
+FROM unnest(columns_named(shape, column_of(field))) c, unnest(c.former_names || c.name) name
+$body$;
+
+CREATE OR REPLACE FUNCTION everwas_internal.delete_kept_entities(
+    row_id uuid
+) RETURNS void
+LANGUAGE plpgsql VOLATILE SECURITY INVOKER
+AS $body$
+#variable_conflict use_variable
+BEGIN
+    PERFORM delete_stored_entity(e.entity_id) FROM kept_entities(row_id, row_id) e;
+    IF set_config('everwas.writing', 'on', true) IS NULL THEN END IF;
+    DELETE FROM everwas.kept_rows k WHERE k.row_id = row_id;
+    IF set_config('everwas.writing', '', true) IS NULL THEN END IF;
+END
+$body$;
+
+-- A copy no longer follows its row, so it loses the fields in its current version too. None of them is required.
+CREATE OR REPLACE FUNCTION everwas_internal.redact_kept_entities(
+    row_id uuid,
+    replacements jsonb
+) RETURNS void
+LANGUAGE plpgsql VOLATILE SECURITY INVOKER
+AS $body$
+#variable_conflict use_variable
+DECLARE
+    v_entity everwas.entities;
+    v_fields text[];
+BEGIN
+    FOR v_entity IN SELECT * FROM kept_entities(row_id, row_id) LOOP
+        PERFORM take_writer_lock();
+        v_fields := ARRAY(SELECT f FROM history_by_no(table_no_of(row_id)) h, jsonb_array_elements(replacements) r,
+                                        jsonb_object_keys(r) name, fields_named(shape_of(h), name) f);
+        IF set_config('everwas.writing', 'on', true) IS NULL THEN END IF;
+        UPDATE everwas.versions v SET content = v.content - v_fields
+        WHERE v.entity_id = v_entity.entity_id AND v.content ?| v_fields;
+        IF FOUND THEN
+            PERFORM refill_index(x) FROM everwas.type_indexes x WHERE x.schema_id = v_entity.schema_id;
+            PERFORM announce_redactions(ARRAY[v_entity.entity_id]);
+        END IF;
+        IF set_config('everwas.writing', '', true) IS NULL THEN END IF;
+    END LOOP;
+END
+$body$;
+
+-- The types and paths under which copies have a table's column, or a member of it.
+CREATE OR REPLACE FUNCTION everwas_internal.kept_fields(
+    history everwas.table_histories,
+    path text
+) RETURNS SETOF text[]
+LANGUAGE plpgsql STABLE SECURITY INVOKER
+AS $body$
+#variable_conflict use_variable
+BEGIN
+    RETURN QUERY
+    SELECT ARRAY[t.resource_name COLLATE "default", p.path]
+    FROM (SELECT DISTINCT e.schema_id
+          FROM kept_entities(table_id(history.table_no, 0), last_row_id(history.table_no)) e) k,
+         entity_by_id(k.schema_id) t, fields_named(shape_of(history), (parse_pointer(path, 'path'))[1]) f,
+         concat(child_path('', f), substring(path FROM '^/[^/]*(.*)$')) p (path)
+    WHERE is_retirable(k.schema_id, p.path);
+END
+$body$;
+
+-- ==== joint/erasing/redact
+-- Overwriting fields in the past of one entity, or of one row.
+
+CREATE OR REPLACE FUNCTION everwas.redact(
+    entity_id uuid,
+    replacements jsonb
+) RETURNS bigint
+LANGUAGE plpgsql VOLATILE SECURITY DEFINER
+SET search_path = everwas_internal, pg_catalog, pg_temp
+SET timezone = 'UTC'
+SET datestyle = 'ISO, YMD'
+SET standard_conforming_strings = on
+SET plan_cache_mode = force_generic_plan
+SET enable_seqscan = off
+SET enable_bitmapscan = off
+SET max_parallel_workers_per_gather = 0
+SET jit = off
+SET work_mem = '32MB'
+SET intervalstyle = postgres
+SET extra_float_digits = 1
+SET bytea_output = hex
+SET lc_monetary = 'C'
+SET xmloption = content
+SET array_nulls = on
+SET quote_all_identifiers = off
+AS $body$
+#variable_conflict use_variable
+-- Part of Everwas: an upgrade replaces this routine.
+BEGIN
+PERFORM check_rights('everwas.redact(uuid, jsonb)');
+BEGIN
+    IF is_of_log(entity_id) IS NOT TRUE THEN
+        RETURN redact_versions(entity_id, replacements);
+    END IF;
+    PERFORM check_gate(), check_no_row_is_hidden();
+    replacements := require_replacements(replacements);
+    PERFORM redact_kept_entities(entity_id, replacements);
+    RETURN redact_row(entity_id, replacements);
+END;
+END
+$body$;
+COMMENT ON ROUTINE everwas.redact(uuid, jsonb) IS
+    '`redact` overwrites top-level fields in every version of one business entity or one row of a tracked table, and returns how many versions changed. The entity must be archived, or its current version must have the new values already. If you pass an array of replacements, then in each version a field takes the first of its replacements that fits that version.';
+
+-- ==== joint/erasing/redact_contexts
+-- Overwriting members of every context that names something.
+
+CREATE OR REPLACE FUNCTION everwas.redact_contexts(
+    context_containing jsonb,
+    replacements jsonb
+) RETURNS bigint
+LANGUAGE plpgsql VOLATILE SECURITY DEFINER
+SET search_path = everwas_internal, pg_catalog, pg_temp
+SET timezone = 'UTC'
+SET datestyle = 'ISO, YMD'
+SET standard_conforming_strings = on
+SET plan_cache_mode = force_generic_plan
+SET enable_seqscan = off
+SET enable_bitmapscan = off
+SET max_parallel_workers_per_gather = 0
+SET jit = off
+SET work_mem = '32MB'
+AS $body$
+#variable_conflict use_variable
+-- Part of Everwas: an upgrade replaces this routine.
+BEGIN
+PERFORM check_rights('everwas.redact_contexts(jsonb, jsonb)');
+DECLARE
+    v_count bigint;
+BEGIN
+    PERFORM check_gate(), check_no_row_is_hidden(), check_context_replacements(replacements);
+    IF jsonb_typeof(context_containing) IS DISTINCT FROM 'object' OR context_containing = '{}' THEN
+        PERFORM raise_problem(problem('bad_context_filter', NULL::text));
+    END IF;
+    -- The traces would otherwise bring back what they record the removal of.
+    PERFORM set_config('everwas.context', redacted_context(current_context(), replacements)::text, true)
+    WHERE current_context() @> context_containing;
+
+    -- The log goes first, since its search is long and holds nobody up.
+    v_count := redact_logged_contexts(context_containing, replacements);
+    IF EXISTS (SELECT FROM calls_with_context(context_containing)) THEN
+        PERFORM take_writer_lock();
+        v_count := v_count + redact_calls(ARRAY(SELECT c.first_seq FROM calls_with_context(context_containing) c),
+                                          replacements);
+    END IF;
+    RETURN v_count;
+END;
+END
+$body$;
+COMMENT ON ROUTINE everwas.redact_contexts(jsonb, jsonb) IS
+    '`redact_contexts` overwrites members in every committed context that contains the given object. It returns how many contexts changed, counting one for each change of a tracked table and one for each call that saved or deleted entities.';
+
+-- ==== joint/erasing/retire_field
+-- Removing one field from the whole history of a type or of a table, in batches.
+
+-- `fields` has a row of a type's name and a path for each field that the entity store must retire.
+CREATE TYPE retirement_plan AS (table_no integer, fields text[]);
+
+CREATE OR REPLACE PROCEDURE everwas.retire_field(
+    resource_name text,
+    path text,
+    batch_size integer DEFAULT 1000,
+    dry_run boolean DEFAULT false,
+    INOUT versions_changed bigint DEFAULT NULL,
+    context jsonb DEFAULT NULL
+)
+LANGUAGE plpgsql AS $body$
+-- Part of Everwas: an upgrade replaces this routine.
+DECLARE
+    v_plan everwas_internal.retirement_plan := everwas_internal.plan_retirement(resource_name, path, batch_size);
+    v_sweep everwas_internal.column_sweep;
+    v_run everwas_internal.retiring;
+    v_field pg_catalog.text[];
+BEGIN
+    IF dry_run THEN
+        versions_changed := CASE WHEN v_plan.table_no IS NULL
+                                 THEN everwas_internal.retire_dry_run(resource_name, path, batch_size)
+                                 ELSE everwas_internal.count_column_versions(v_plan.table_no, path) END;
+        RETURN;
+    END IF;
+    WHILE v_plan.table_no IS NOT NULL AND v_sweep.is_done IS NOT TRUE LOOP
+        COMMIT; SET TRANSACTION ISOLATION LEVEL READ COMMITTED;
+        IF context IS NOT NULL THEN
+            PERFORM pg_catalog.set_config('everwas.context', context::pg_catalog.text, true);
+        END IF;
+        v_sweep := everwas_internal.retire_column(v_plan.table_no, path, batch_size, v_sweep);
+    END LOOP;
+    versions_changed := v_sweep.versions_changed;
+    IF v_plan.fields IS NULL THEN
+        RETURN;
+    END IF;
+    FOREACH v_field SLICE 1 IN ARRAY v_plan.fields LOOP
+        v_run := NULL;
+        LOOP
+            COMMIT; SET TRANSACTION ISOLATION LEVEL READ COMMITTED;
+            IF context IS NOT NULL THEN
+                PERFORM pg_catalog.set_config('everwas.context', context::pg_catalog.text, true);
+            END IF;
+            IF v_run.is_done THEN
+                EXIT WHEN everwas_internal.finish_retirement(v_field[1], v_field[2]);
+                v_run := NULL;
+            END IF;
+            v_run := everwas_internal.retire_batch(v_field[1], v_field[2], batch_size, v_run);
+        END LOOP;
+    END LOOP;
+    versions_changed := coalesce(versions_changed, v_run.versions_changed);
+END
+$body$;
+COMMENT ON ROUTINE everwas.retire_field(text, text, integer, boolean, bigint, jsonb) IS
+    '`retire_field` removes one field from the whole history of a type or of a tracked table, and from every version that arrives later. It returns how many business versions had the field.';
+
+CREATE OR REPLACE FUNCTION everwas_internal.plan_retirement(
+    resource_name text,
+    path text,
+    batch_size integer
+) RETURNS retirement_plan
+LANGUAGE plpgsql STABLE SECURITY DEFINER
+SET search_path = everwas_internal, pg_catalog, pg_temp
+SET timezone = 'UTC'
+SET datestyle = 'ISO, YMD'
+SET standard_conforming_strings = on
+SET plan_cache_mode = force_generic_plan
+SET enable_seqscan = off
+SET enable_bitmapscan = off
+SET max_parallel_workers_per_gather = 0
+SET jit = off
+SET work_mem = '32MB'
+AS $body$
+#variable_conflict use_variable
+BEGIN
+PERFORM check_no_row_is_hidden();
+DECLARE
+    v_history everwas.table_histories;
+BEGIN
+    PERFORM check_gate();
+    IF resource_name IS NULL THEN PERFORM raise_problem(problem('null_argument', 'resource_name'::text)); END IF;
+    IF path IS NULL THEN PERFORM raise_problem(problem('null_argument', 'path'::text)); END IF;
+    PERFORM require_batch_size(batch_size);
+    SELECT * INTO v_history FROM everwas.table_histories h WHERE h.resource_name = resource_name;
+    RETURN ROW(v_history.table_no, CASE WHEN FOUND THEN (SELECT array_agg(f) FROM kept_fields(v_history, path) f)
+                              ELSE ARRAY[[resource_name, path]] END)::retirement_plan;
+END;
+END
+$body$;
+
+-- ==== joint/checking/health
+-- The check that is cheap enough for monitoring.
+
+CREATE OR REPLACE FUNCTION everwas.health() RETURNS SETOF everwas.finding
+LANGUAGE plpgsql STABLE SECURITY DEFINER
+SET search_path = everwas_internal, pg_catalog, pg_temp
+SET timezone = 'UTC'
+SET datestyle = 'ISO, YMD'
+SET standard_conforming_strings = on
+SET plan_cache_mode = force_generic_plan
+SET enable_seqscan = off
+SET enable_bitmapscan = off
+SET max_parallel_workers_per_gather = 0
+SET jit = off
+SET work_mem = '32MB'
+AS $body$
+#variable_conflict use_variable
+-- Part of Everwas: an upgrade replaces this routine.
+BEGIN
+    RETURN QUERY SELECT f.* FROM rights_faults() r, finding('rights', 'everwas', r COLLATE "default") f;
+    IF EXISTS (SELECT FROM everwas.format_steps s WHERE s.applied_at IS NULL) THEN
+        RETURN NEXT finding('upgrade', 'everwas');
+        RETURN;
+    END IF;
+    RETURN QUERY
+    SELECT f.* FROM unfinished_retirements() u, entity_by_id(u.schema_id) t,
+                    finding('retirement', t.resource_name COLLATE "default", u.path COLLATE "default") f;
+    RETURN QUERY SELECT * FROM tracking_findings();
+END
+$body$;
+COMMENT ON ROUTINE everwas.health() IS
+    '`health` returns a row for each thing that needs attention, with its remedy, and none for a healthy store. It reads catalogs and settings, and never the data. The role `pg_monitor` may call it too.';
+
+-- ==== joint/checking/stats
+-- Counts and sizes.
+
+CREATE OR REPLACE FUNCTION everwas.stats() RETURNS jsonb
+LANGUAGE plpgsql STABLE SECURITY DEFINER
+SET search_path = everwas_internal, pg_catalog, pg_temp
+SET timezone = 'UTC'
+SET datestyle = 'ISO, YMD'
+SET standard_conforming_strings = on
+SET plan_cache_mode = force_generic_plan
+SET enable_seqscan = on
+SET enable_bitmapscan = off
+SET max_parallel_workers_per_gather = 0
+SET jit = off
+SET work_mem = '32MB'
+AS $body$
+#variable_conflict use_variable
+-- Part of Everwas: an upgrade replaces this routine.
+DECLARE
+    v_store jsonb;
+    v_log jsonb;
+BEGIN
+    PERFORM check_gate();
+    v_store := store_counts();
+    v_log := log_counts();
+    RETURN v_store || v_log || jsonb_build_object(
+        'redactions', (v_store -> 'redactions')::bigint + (v_log -> 'redactions')::bigint,
+        'unfinishedRetirements', (v_store -> 'unfinishedRetirements') || (v_log -> 'unfinishedRetirements'));
+END
+$body$;
+COMMENT ON ROUTINE everwas.stats() IS
+    '`stats` returns the store''s counts and sizes as JSON, for each category, each type and each table. It also reports the format version, the writers'' settings, indexes, tracked tables and their changes, tombstones, archived entities, closed Schema versions, redactions and unfinished retirements.';
+
+-- ==== joint/checking/verify
+-- Checking everything that is stored.
+
+CREATE OR REPLACE FUNCTION everwas.verify() RETURNS SETOF everwas.fault
+LANGUAGE plpgsql STABLE SECURITY DEFINER
+SET search_path = everwas_internal, pg_catalog, pg_temp
+SET timezone = 'UTC'
+SET datestyle = 'ISO, YMD'
+SET standard_conforming_strings = on
+SET plan_cache_mode = force_generic_plan
+SET enable_seqscan = off
+SET enable_bitmapscan = off
+SET max_parallel_workers_per_gather = 0
+SET jit = off
+SET work_mem = '32MB'
+AS $body$
+#variable_conflict use_variable
+-- Part of Everwas: an upgrade replaces this routine.
+BEGIN
+    RETURN QUERY SELECT * FROM store_faults();
+    RETURN QUERY SELECT * FROM log_faults();
+END
+$body$;
+COMMENT ON ROUTINE everwas.verify() IS
+    '`verify` checks the whole store, and compares each tracked table with its history. It returns one row for each fault, and none for a sound store. The check only reads, and sees one snapshot.';
 
 -- ==== store/transfer/export
 -- Writing the whole store as JSON records.
@@ -14051,7 +15336,7 @@ DECLARE
     v_fault everwas.fault;
 BEGIN
     IF EXISTS (SELECT FROM everwas.format_steps s WHERE s.applied_at IS NULL AND s.converts_data) THEN
-        SELECT * INTO v_fault FROM everwas.verify() LIMIT 1;
+        SELECT * INTO v_fault FROM store_faults() LIMIT 1;
         IF FOUND THEN
             RAISE data_corrupted USING MESSAGE = format(
                 'The upgrade is not recorded, because everwas.verify() finds faults; '
@@ -18357,6 +19642,9 @@ BEGIN
            OR (SELECT p.proacl IS NULL FROM pg_proc p WHERE p.oid = coalesce(v_row.predecessor, v_row.routine)) THEN
             EXECUTE format('REVOKE ALL ON ROUTINE %s FROM PUBLIC', v_row.routine);
             EXECUTE format('GRANT EXECUTE ON ROUTINE %s TO %s', v_row.routine, v_row.role);
+            IF v_row.name = 'health' THEN
+                GRANT EXECUTE ON ROUTINE everwas.health TO pg_monitor;
+            END IF;
         END IF;
         IF v_row.writes THEN
             EXECUTE format('REVOKE ALL ON ROUTINE %s FROM %s CASCADE', v_row.routine, v_readers);

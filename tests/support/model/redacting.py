@@ -38,7 +38,7 @@ def redact(model, entity_id, replacements):
     if rejections:
         raise model.either(rejections)
     if changed := sum(version not in before for version in model.chain(entity_id)):
-        model.announce("redacted", entity_id, str(1 + sum(row[:2] == ("redacted", entity_id) for row in model.feed)))
+        _announce(model, entity_id)
     return changed
 
 
@@ -93,6 +93,12 @@ def redact_context(model, seq, replacements):
         raise Rejected(404)
     if not set(replacements) <= set(named.context):
         raise Rejected(400)
-    for row, change in model.feed.items():
-        if change.call == named.call:
-            model.feed[row] = change._replace(context=change.context | replacements)
+    if named.context | replacements != named.context:
+        rows = [row for row, change in model.feed.items() if change.call == named.call]
+        for row in rows:
+            model.feed[row] = model.feed[row]._replace(context=named.context | replacements)
+        _announce(model, rows[0][1])
+
+
+def _announce(model, entity_id):
+    model.announce("redacted", entity_id, str(1 + sum(row[:2] == ("redacted", entity_id) for row in model.feed)))
