@@ -33,7 +33,7 @@
 --                     observed_range, summarize, trace, view_sql
 -- store/retire      removing a field from a type's history
 -- store/undo        archiving an entity, and taking changes back
---                     archive_entity, revert_entity, undo
+--                     archive_entity
 -- store/redact      erasing personal data from the past
 --                     redact_context
 -- store/migrate     bringing entities to their type's current Schema version
@@ -51,6 +51,8 @@
 -- joint/rights      who was granted what
 -- store/audit       finding damage, and mending it
 --                     rebuild
+-- joint/undoing     taking back a job, or bringing back a version, of entities and rows
+--                     revert_entity, undo
 -- joint/erasing     removing an entity or a row, its values, a field or a context
 --                     delete_entity, redact, redact_contexts, retire_field
 -- joint/checking    checking and counting the entity store and the log
@@ -649,6 +651,31 @@ DECLARE
         WHEN 'no_such_history' THEN '{"status": 404, "rule": null, "constraint": null, "subject": null, "detail": "No tracked table has the name %1$s; list_tables shows those that there are."}'
         WHEN 'bad_row_key' THEN '{"status": 400, "rule": null, "constraint": null, "subject": null, "detail": "The key must be the primary key''s value, or an object that has its columns: %1$s."}'
         WHEN 'bad_transaction_id' THEN '{"status": 400, "rule": null, "constraint": null, "subject": null, "detail": "transaction_id is none that table_changes has given; copy it whole."}'
+        WHEN 'no_single_job' THEN '{"status": 400, "rule": null, "constraint": null, "subject": null, "detail": "undo needs either context_containing or transaction_id; pass one of them."}'
+        WHEN 'bad_fill' THEN '{"status": 400, "rule": null, "constraint": null, "subject": null, "detail": "fill must be a JSON object that has, for each table''s name, an object of values by column."}'
+        WHEN 'fill_without_table' THEN '{"status": 400, "rule": null, "constraint": null, "subject": null, "detail": "fill names %1$s, which is no table; correct it, and mind its case."}'
+        WHEN 'value_is_missing' THEN '{"status": 400, "rule": null, "constraint": null, "subject": null, "detail": "A deleted row of %1$s needs a value for the column %2$s, which its history lacks, so nothing was changed; give one in fill, by table and column."}'
+        WHEN 'row_was_skipped' THEN '{"status": 409, "rule": null, "constraint": null, "subject": null, "detail": "A statement on %1$s did not reach every row, so nothing was changed; a trigger skipped a row, or changed it first."}'
+        WHEN 'version_without_table' THEN '{"status": 409, "rule": null, "constraint": null, "subject": null, "detail": "The table %1$s is gone or no longer tracked, so its rows cannot be reverted; call track_table on it first."}'
+        WHEN 'version_of_other_key' THEN '{"status": 409, "rule": null, "constraint": null, "subject": null, "detail": "The key of %1$s has changed since that version, so nothing was changed; write its values with SQL."}'
+        WHEN 'version_of_other_type' THEN '{"status": 409, "rule": null, "constraint": null, "subject": null, "detail": "The column %2$s of %1$s has changed its type since that version, so nothing was changed; write its values with SQL."}'
+        WHEN 'left_changed' THEN '{"status": 409, "rule": null, "constraint": null, "subject": null, "detail": "The row %1$s is left, because someone else has changed its column %2$s."}'
+        WHEN 'left_gone' THEN '{"status": 409, "rule": null, "constraint": null, "subject": null, "detail": "The row %1$s is left, because someone else has deleted it."}'
+        WHEN 'left_back' THEN '{"status": 409, "rule": null, "constraint": null, "subject": null, "detail": "The row %1$s is left, because someone else has inserted a row with its key."}'
+        WHEN 'left_between' THEN '{"status": 409, "rule": null, "constraint": null, "subject": null, "detail": "The row %1$s is left, because someone else deleted or inserted it between two of the job''s changes."}'
+        WHEN 'left_retyped' THEN '{"status": 409, "rule": null, "constraint": null, "subject": null, "detail": "The row %1$s is left, because its column %2$s has changed its type."}'
+        WHEN 'left_dropped' THEN '{"status": 409, "rule": null, "constraint": null, "subject": null, "detail": "The row %1$s is left, because its column %2$s was dropped."}'
+        WHEN 'left_secret' THEN '{"status": 409, "rule": null, "constraint": null, "subject": null, "detail": "The row %1$s is left, because the history does not have the values of its column %2$s."}'
+        WHEN 'left_identity' THEN '{"status": 409, "rule": null, "constraint": null, "subject": null, "detail": "The row %1$s is left, because its column %2$s is GENERATED ALWAYS."}'
+        WHEN 'left_unknown' THEN '{"status": 409, "rule": null, "constraint": null, "subject": null, "detail": "The row %1$s is left, because its history is incomplete, or was just erased or pruned."}'
+        WHEN 'left_untracked' THEN '{"status": 409, "rule": null, "constraint": null, "subject": null, "detail": "The row %1$s is left, because its table is gone or no longer tracked."}'
+        WHEN 'left_other_key' THEN '{"status": 409, "rule": null, "constraint": null, "subject": null, "detail": "The row %1$s is left, because its table has another key now."}'
+        WHEN 'left_key_secret' THEN '{"status": 409, "rule": null, "constraint": null, "subject": null, "detail": "The row %1$s is left, because taking back its change of key would lose a secret''s value."}'
+        WHEN 'left_other_half' THEN '{"status": 409, "rule": null, "constraint": null, "subject": null, "detail": "The row %1$s is left, because the other row of its change of key is left."}'
+        WHEN 'left_referred_to' THEN '{"status": 409, "rule": null, "constraint": null, "subject": null, "detail": "The row %1$s is left, because a row of %2$s that must stay refers to it."}'
+        WHEN 'left_unreadable' THEN '{"status": 409, "rule": null, "constraint": null, "subject": null, "detail": "The row %1$s is left, because you cannot read all of %2$s, whose foreign key would act on rows that refer to it."}'
+        WHEN 'left_parent' THEN '{"status": 409, "rule": null, "constraint": null, "subject": null, "detail": "The row %1$s is left, because it would refer to a row of %2$s that is left."}'
+        WHEN 'left_to_trigger' THEN '{"status": 409, "rule": null, "constraint": null, "subject": null, "detail": "The row %1$s is left, because a trigger sets its column %2$s."}'
         WHEN 'key_is_kept' THEN '{"status": 400, "rule": null, "constraint": null, "subject": null, "detail": "The column %1$s is part of the primary key, which cannot be redacted or retired; delete the row, and then its entity."}'
         WHEN 'column_remains' THEN '{"status": 409, "rule": null, "constraint": null, "subject": null, "detail": "The table %1$s still has the values of %2$s, which are now left out of its history; drop or clear them there."}'
         WHEN 'column_not_held' THEN '{"status": 400, "rule": null, "constraint": null, "subject": null, "detail": "The table has never had a column for %1$s; give a pointer to a column, or to a member of a jsonb column."}'
@@ -656,11 +683,6 @@ DECLARE
         WHEN 'row_is_live' THEN '{"status": 409, "rule": "TABLE-1", "constraint": null, "subject": null, "detail": "The row is still in %1$s; delete it there first, and then erase its past."}'
         WHEN 'row_not_redacted' THEN '{"status": 409, "rule": null, "constraint": null, "subject": null, "detail": "The row''s current version still has another value in %1$s; update or delete the row first, and then redact its past."}'
         WHEN 'unfit_replacement' THEN '{"status": 400, "rule": null, "constraint": null, "subject": null, "detail": "The column %1$s cannot hold its replacement, so nothing was redacted; give null, or a value of the type %2$s."}'
-        WHEN 'row_was_skipped' THEN '{"status": 409, "rule": null, "constraint": null, "subject": null, "detail": "A statement on %1$s did not reach every row, so nothing was changed; a trigger skipped a row, or the table was written with its triggers off, which track_table mends."}'
-        WHEN 'row_would_be_lost' THEN '{"status": 409, "rule": null, "constraint": null, "subject": null, "detail": "Deleting one row would also delete a row of %1$s that must stay, so nothing was changed; make that row refer to another, or delete it first."}'
-        WHEN 'totals_may_differ' THEN '{"status": 409, "rule": null, "constraint": null, "subject": null, "detail": "A trigger changed rows of %1$s while they were reverted, and that stands because other rows are left; check the values that it keeps."}'
-        WHEN 'key_has_followers' THEN '{"status": 409, "rule": null, "constraint": null, "subject": null, "detail": "Taking back a change of a primary key deletes the row, which would cascade to the untracked table %1$s, so nothing was changed; change the key back with UPDATE, and undo again."}'
-        WHEN 'version_of_other_key' THEN '{"status": 409, "rule": null, "constraint": null, "subject": null, "detail": "The version''s primary key does not belong to its entity any more, so nothing was changed; write its values to %1$s with SQL."}'
         WHEN 'table_gone' THEN '{"status": 409, "rule": null, "constraint": null, "subject": null, "detail": "The table %1$s is gone, so nothing is saved; track the table that has replaced it with resource_name => ''%2$s'', or call untrack_table(resource_name => ''%2$s'')."}'
         WHEN 'table_swapped' THEN '{"status": 409, "rule": null, "constraint": null, "subject": null, "detail": "The table %1$s has taken a tracked table''s name, and is not tracked; call untrack_table(resource_name => ''%2$s''), and then track_table on it."}'
         WHEN 'triggers_off' THEN '{"status": 409, "rule": null, "constraint": null, "subject": null, "detail": "A trigger of %1$s is missing or disabled, so changes are not saved; call track_table."}'
@@ -5230,12 +5252,12 @@ CREATE FUNCTION everwas_internal.live_content(
     truncated bigint
 ) RETURNS TABLE (tick bigint, key jsonb, content jsonb, is_whole boolean)
 LANGUAGE sql STABLE AS $body$
-SELECT e.tick, e.key, coalesce(f.content, e.seen, e.after), e.operation <> <built-in method update of dict object at 0x7f6de20767c0> OR f.is_whole
+SELECT e.tick, e.key, coalesce(f.content, e.seen, e.after), e.operation <> <built-in method update of dict object at 0x7ff03a787e40> OR f.is_whole
 FROM last_entry(id, moment, last_tick) e, LATERAL (
     SELECT merged(coalesce(l.after, '{}') || coalesce(l.seen, '{}')) AS content,
-           bool_or(l.operation <> <built-in method update of dict object at 0x7f6de20767c0>) AS is_whole
+           bool_or(l.operation <> <built-in method update of dict object at 0x7ff03a787e40>) AS is_whole
     FROM (SELECT * FROM everwas.table_log l
-          WHERE e.operation = <built-in method update of dict object at 0x7f6de20767c0> AND l.row_id = id AND l.operation IN ('i', 'u', 'w', 'f', 'b')
+          WHERE e.operation = <built-in method update of dict object at 0x7ff03a787e40> AND l.row_id = id AND l.operation IN ('i', 'u', 'w', 'f', 'b')
             AND l.tick BETWEEN coalesce((
                 SELECT w.tick FROM everwas.table_log w
                 WHERE w.row_id = id AND w.tick < e.tick AND w.operation NOT IN ('u', 'r')
@@ -10454,20 +10476,6 @@ FROM everwas.versions s,
 WHERE s.entity_id = schema_id AND without_field(v.content, names) <> v.content
 $body$;
 
--- ==== store/undo/row_types
--- The values that pass between the parts of undoing.
-
--- What becomes of an entity. wanted_id is the version to go back to, and is_needed says whether the current one differs
--- from that. `tracked` is its table, if it is a row. Going back by `turn`, from the highest, undoes changes in order.
-CREATE TYPE undoing AS (
-    entity_id uuid, outcome text, current_id uuid, wanted_id uuid, archives boolean, is_needed boolean,
-    tracked regclass, turn bigint
-);
-
--- One statement of an undoing. It takes `inputs` and `steps` as its parameters. `change` has the fields that it
--- changes in its first row.
-CREATE TYPE undoing_statement AS (sql text, inputs jsonb, steps undoing[], change jsonb);
-
 -- ==== store/undo/archive_entity
 -- Ending an entity, and keeping its history.
 
@@ -10494,19 +10502,14 @@ PERFORM check_rights('everwas.archive_entity(uuid, uuid)');
 DECLARE
     v_entity everwas.entities;
     v_item item;
-    v_table regclass;
 BEGIN
     PERFORM take_writer_lock(may_share => true);
     PERFORM lock_found(ARRAY[entity_id], NULL);
-    -- A table's writers claim no entity, so it holds still only once its type is seen to have no table.
-    v_table := table_of((require_business_entity(entity_id)).schema_id);
     v_entity := require_business_entity(entity_id);
     IF v_entity.current_ordinal > 0 AND previous_version_id <> v_entity.current_version_id THEN
         PERFORM raise_problem(problem('stale_previous', v_entity.current_version_id::text));
     END IF;
-    IF v_entity.current_ordinal > 0 AND v_table IS NOT NULL THEN
-        PERFORM raise_problem(problem('table_owns', (require_entity(v_entity.schema_id)).resource_name::text));
-    ELSIF v_entity.current_ordinal > 0 THEN
+    IF v_entity.current_ordinal > 0 THEN
         v_item := item_like(v_entity.current_version_id, NULL, archives => true);
         PERFORM save_items(ARRAY[v_item]);
     END IF;
@@ -10545,101 +10548,12 @@ BEGIN
 END
 $body$;
 
--- ==== store/undo/plans
--- Carrying out a plan of undoing with the caller's rights, so that a tracked table's grants, policies, triggers and
--- constraints all apply.
+-- ==== store/undo/reverting
+-- Bringing an earlier version of an entity back.
 
--- Returns false, having changed nothing, if another writer has changed one of the rows since the plan was made.
-CREATE OR REPLACE FUNCTION everwas_internal.carry_out(
-    plan undoing[]
-) RETURNS boolean
-LANGUAGE plpgsql VOLATILE SECURITY INVOKER
-AS $body$
-#variable_conflict use_variable
-BEGIN
-    IF NOT EXISTS (SELECT FROM pg_catalog.unnest(plan) u WHERE u.is_needed AND u.tracked IS NOT NULL) THEN
-        PERFORM everwas_internal.save_undoing(plan);
-        RETURN true;
-    END IF;
-    BEGIN
-        BEGIN
-            PERFORM everwas_internal.run_in_any_order(everwas_internal.statements_for(plan, row_by_row => false));
-        EXCEPTION WHEN integrity_constraint_violation OR SQLSTATE 'PT409' THEN
-            PERFORM everwas_internal.run_in_any_order(everwas_internal.statements_for(plan, row_by_row => true));
-        END;
-        PERFORM everwas_internal.revert_disturbed_rows(plan);
-        IF everwas_internal.is_overtaken(plan) THEN
-            RAISE serialization_failure;
-        END IF;
-        PERFORM everwas_internal.require_no_lost_row(plan);
-    EXCEPTION WHEN OTHERS THEN
-        IF everwas_internal.is_overtaken(plan) THEN
-            RETURN false;
-        END IF;
-        RAISE;
-    END;
-    RETURN true;
-END
-$body$;
-
--- A statement that a constraint refuses waits for the others. When none can run, the first one's error stands.
-CREATE OR REPLACE FUNCTION everwas_internal.run_in_any_order(
-    statements undoing_statement[]
-) RETURNS void
-LANGUAGE plpgsql VOLATILE SECURITY INVOKER
-AS $body$
-#variable_conflict use_variable
-DECLARE
-    v_statement everwas_internal.undoing_statement;
-    v_waiting everwas_internal.undoing_statement[];
-    v_has_run pg_catalog.bool;
-    v_is_rising pg_catalog.bool := false;
-BEGIN
-    WHILE statements IS NOT NULL LOOP
-        v_waiting := NULL;
-        v_has_run := false;
-        FOREACH v_statement IN ARRAY statements LOOP
-            BEGIN
-                PERFORM everwas_internal.run_statement(v_statement);
-                v_has_run := true;
-            EXCEPTION WHEN integrity_constraint_violation OR SQLSTATE 'PT409' THEN
-                v_waiting := pg_catalog.array_append(v_waiting, v_statement);
-            END;
-        END LOOP;
-        IF NOT v_has_run THEN
-            PERFORM everwas_internal.run_statement(v_waiting[1]);
-            v_waiting := (SELECT pg_catalog.array_agg(w) FROM pg_catalog.unnest(v_waiting[2:]) w);
-        END IF;
-        -- Where each waits for its neighbour, as shifted positions do, one of these two orders takes them all.
-        v_is_rising := NOT v_is_rising;
-        statements := (SELECT pg_catalog.array_agg(w ORDER BY CASE WHEN v_is_rising THEN w.change END, w.change DESC)
-                       FROM pg_catalog.unnest(v_waiting) w);
-    END LOOP;
-END
-$body$;
-
-CREATE OR REPLACE FUNCTION everwas_internal.run_statement(
-    statement undoing_statement
-) RETURNS void
-LANGUAGE plpgsql VOLATILE SECURITY INVOKER
-AS $body$
-#variable_conflict use_variable
-DECLARE
-    v_reached pg_catalog.int8;
-BEGIN
-    EXECUTE statement.sql USING statement.inputs, statement.steps;
-    GET DIAGNOSTICS v_reached = ROW_COUNT;
-    PERFORM everwas_internal.require_reached(statement.steps, v_reached,
-                                             pg_catalog.row_security_active((statement.steps[1]).tracked));
-END
-$body$;
-
--- A row that is to be deleted may have gone by a cascade. One that is to be updated must not have.
-CREATE OR REPLACE FUNCTION everwas_internal.require_reached(
-    steps undoing[],
-    reached bigint,
-    has_policies boolean
-) RETURNS void
+CREATE OR REPLACE FUNCTION everwas_internal.revert_to_version(
+    version_id uuid
+) RETURNS everwas.version
 LANGUAGE plpgsql VOLATILE SECURITY DEFINER
 SET search_path = everwas_internal, pg_catalog, pg_temp
 SET timezone = 'UTC'
@@ -10654,84 +10568,109 @@ SET work_mem = '32MB'
 AS $body$
 #variable_conflict use_variable
 BEGIN
-PERFORM check_rights('everwas_internal.require_reached(undoing[], bigint, boolean)');
+PERFORM check_rights('everwas_internal.revert_to_version(uuid)');
 DECLARE
-    v_tracked constant regclass := (steps[1]).tracked;
-    v_gone constant bigint := (SELECT count(*) FROM unnest(steps) u, entity_by_id(u.entity_id) e
-                               WHERE e.current_ordinal < 0);
-BEGIN
-    IF v_tracked IS NULL OR cardinality(steps) = (CASE WHEN (steps[1]).archives THEN v_gone ELSE reached END) THEN
-        RETURN;
-    ELSIF v_gone > 0 AND NOT (steps[1]).archives AND NOT is_archived((steps[1]).current_id) THEN
-        RAISE foreign_key_violation USING MESSAGE = format(
-            'A row of %s cannot be reverted, because deleting another row deletes it too.', v_tracked);
-    ELSIF has_policies THEN
-        RAISE insufficient_privilege USING MESSAGE = format('A policy on %s hides a row that must change.', v_tracked);
-    END IF;
-    PERFORM raise_problem(problem('row_was_skipped', v_tracked::text));
-END;
-END
-$body$;
-
--- A table's writers lock its rows and not their entities, so a plan cannot keep them out beforehand.
-CREATE OR REPLACE FUNCTION everwas_internal.is_overtaken(
-    plan undoing[]
-) RETURNS boolean
-LANGUAGE plpgsql VOLATILE SECURITY DEFINER
-SET search_path = everwas_internal, pg_catalog, pg_temp
-SET timezone = 'UTC'
-SET datestyle = 'ISO, YMD'
-SET standard_conforming_strings = on
-SET plan_cache_mode = force_generic_plan
-SET enable_seqscan = off
-SET enable_bitmapscan = off
-SET max_parallel_workers_per_gather = 0
-SET jit = off
-SET work_mem = '32MB'
-AS $body$
-#variable_conflict use_variable
-BEGIN
-PERFORM check_rights('everwas_internal.is_overtaken(undoing[])');
-BEGIN
-    PERFORM require_fresh_entities(ARRAY(SELECT u.entity_id FROM unnest(plan) u WHERE u.is_needed));
-    RETURN EXISTS (
-        SELECT FROM unnest(plan) u WHERE u.is_needed AND u.tracked IS NOT NULL AND (
-            EXISTS (SELECT FROM tombstone_by_id(u.current_id))
-            OR (SELECT status_of(n.xmin) <> 'in progress' FROM everwas.versions n
-                WHERE n.previous_version_id = u.current_id)));
-END;
-END
-$body$;
-
--- Saves what the plan needs for the entities that are no rows.
-CREATE OR REPLACE FUNCTION everwas_internal.save_undoing(
-    plan undoing[]
-) RETURNS void
-LANGUAGE plpgsql VOLATILE SECURITY DEFINER
-SET search_path = everwas_internal, pg_catalog, pg_temp
-SET timezone = 'UTC'
-SET datestyle = 'ISO, YMD'
-SET standard_conforming_strings = on
-SET plan_cache_mode = force_generic_plan
-SET enable_seqscan = off
-SET enable_bitmapscan = off
-SET max_parallel_workers_per_gather = 0
-SET jit = off
-SET work_mem = '32MB'
-AS $body$
-#variable_conflict use_variable
-BEGIN
-PERFORM check_rights('everwas_internal.save_undoing(undoing[])');
-DECLARE
-    v_items item[];
+    v_entity everwas.entities;
+    v_item item;
 BEGIN
     PERFORM take_writer_lock(may_share => true);
-    v_items := undoing_items(plan);
-    IF v_items IS NOT NULL THEN
-        -- Whoever reverts one version knows its entity.
-        PERFORM save_items(v_items, names_entity => (plan[1]).outcome IS NOT NULL);
+    PERFORM lock_for_next_version(version_id, NULL);
+    PERFORM lock_found(ARRAY[(require_version(version_id, 'version_id')).entity_id], NULL);
+    v_entity := require_entity((require_version(version_id, 'version_id')).entity_id);
+    IF v_entity.current_ordinal > 0 OR NOT is_archived(version_id) THEN
+        v_item := item_like(v_entity.current_version_id, version_id, is_archived(version_id));
+        PERFORM save_items(ARRAY[v_item]);
     END IF;
+    RETURN require_version(coalesce(v_item.version_id, v_entity.current_version_id), 'version_id');
 END;
+END
+$body$;
+
+-- ==== store/undo/undoing
+-- Taking back what the calls with some context saved.
+
+-- What becomes of an entity. wanted_id is the version to go back to, and is_needed says whether the current one differs
+-- from that.
+CREATE TYPE undoing AS (
+    entity_id uuid, outcome text, current_id uuid, wanted_id uuid, archives boolean, is_needed boolean
+);
+
+-- Only the whole store keeps further calls with that context out. But a caller that holds other locks must share it, or
+-- it would deadlock with a writer who waits for those. A dry run locks nothing, and judges what would be saved.
+CREATE OR REPLACE FUNCTION everwas_internal.undo_entities(
+    context_containing jsonb,
+    dry_run boolean,
+    holds_locks boolean
+) RETURNS SETOF everwas.undone_entity
+LANGUAGE plpgsql VOLATILE SECURITY DEFINER
+SET search_path = everwas_internal, pg_catalog, pg_temp
+SET timezone = 'UTC'
+SET datestyle = 'ISO, YMD'
+SET standard_conforming_strings = on
+SET plan_cache_mode = force_generic_plan
+SET enable_seqscan = off
+SET enable_bitmapscan = off
+SET max_parallel_workers_per_gather = 0
+SET jit = off
+SET work_mem = '32MB'
+AS $body$
+#variable_conflict use_variable
+BEGIN
+PERFORM check_rights('everwas_internal.undo_entities(jsonb, boolean, boolean)');
+DECLARE
+    v_plan undoing[];
+    v_locked uuid[];
+    v_more uuid[];
+    v_items item[];
+    v_fault item_fault;
+BEGIN
+    IF holds_locks AND NOT EXISTS (SELECT FROM calls_with_context(context_containing)) THEN
+        RETURN;
+    ELSIF dry_run IS NOT TRUE THEN
+        PERFORM take_writer_lock(may_share => holds_locks);
+    END IF;
+    LOOP
+        v_plan := plan_undoing(context_containing);
+        EXIT WHEN dry_run;
+        v_more := lock_found(ARRAY(SELECT u.entity_id FROM unnest(v_plan) u), v_locked);
+        EXIT WHEN v_more IS NULL;
+        v_locked := v_locked || v_more;
+    END LOOP;
+    v_items := undoing_items(v_plan);
+    IF v_items IS NOT NULL AND dry_run THEN
+        SELECT * INTO v_fault FROM first_faults((settled_judgement(v_items, NULL, false)).faults) LIMIT 1;
+        PERFORM raise_problem(entity_problem(v_fault, v_items[v_fault.item_no])) WHERE FOUND;
+    ELSIF v_items IS NOT NULL THEN
+        PERFORM save_items(v_items, names_entity => true);
+    END IF;
+    RETURN QUERY SELECT u.entity_id, u.outcome FROM unnest(v_plan) u;
+END;
+END
+$body$;
+
+CREATE OR REPLACE FUNCTION everwas_internal.plan_undoing(
+    context_containing jsonb
+) RETURNS undoing[]
+LANGUAGE plpgsql STABLE SECURITY INVOKER
+AS $body$
+#variable_conflict use_variable
+BEGIN
+    RETURN ARRAY(
+        SELECT ROW(e.entity_id, CASE WHEN j.is_left THEN 'left' WHEN s.first_ordinal = 1 THEN 'archived' ELSE 'reverted' END, e.current_version_id, w.version_id, j.archives, NOT j.is_left AND CASE
+                WHEN j.archives OR e.current_ordinal < 0 THEN j.archives <> (e.current_ordinal < 0)
+                ELSE (SELECT c.schema_version_id <> w.schema_version_id OR c.content::text <> w.content::text
+                      FROM version_by_id(e.current_version_id) c) END)::undoing
+        FROM (SELECT v.entity_id, min(v.ordinal) AS first_ordinal, count(*) AS versions
+              FROM calls_with_context(context_containing) c, LATERAL (
+                  SELECT v.entity_id, v.ordinal FROM everwas.versions v
+                  WHERE v.seq BETWEEN c.first_seq AND c.last_seq OFFSET 0) v
+              GROUP BY v.entity_id ORDER BY v.entity_id) s
+        CROSS JOIN entity_by_id(s.entity_id) e
+        LEFT JOIN LATERAL (SELECT * FROM everwas.versions w
+                           WHERE w.entity_id = s.entity_id AND w.ordinal = s.first_ordinal - 1 OFFSET 0) w ON true
+        CROSS JOIN LATERAL (
+            SELECT e.category <> 'business' OR abs(e.current_ordinal) >= s.first_ordinal + s.versions AS is_left,
+                   s.first_ordinal = 1 OR is_archived(w.version_id) AS archives OFFSET 0) j);
 END
 $body$;
 
@@ -10748,7 +10687,7 @@ DECLARE
     v_items item[];
 BEGIN
     FOREACH v_step IN ARRAY ARRAY(
-        SELECT u FROM unnest(plan) u WHERE u.is_needed AND u.tracked IS NULL ORDER BY NOT u.archives)
+        SELECT u FROM unnest(plan) u WHERE u.is_needed ORDER BY NOT u.archives)
     LOOP
         v_item := item_like(v_step.current_id, v_step.wanted_id, v_step.archives);
         v_item.item_no := coalesce(cardinality(v_items), 0) + 1;
@@ -10756,486 +10695,6 @@ BEGIN
         v_items := array_append(v_items, v_item);
     END LOOP;
     RETURN v_items;
-END
-$body$;
-
--- ==== store/undo/revert_entity
--- Bringing an earlier version back.
-
-CREATE OR REPLACE FUNCTION everwas.revert_entity(
-    version_id uuid
-) RETURNS SETOF everwas.version
-LANGUAGE plpgsql VOLATILE SECURITY INVOKER
-AS $body$
-#variable_conflict use_variable
--- Part of Everwas: an upgrade replaces this routine.
-BEGIN
-    LOOP
-        EXIT WHEN everwas_internal.carry_out(everwas_internal.plan_reverting(version_id));
-    END LOOP;
-    RETURN NEXT everwas_internal.current_version_of(version_id);
-END
-$body$;
-COMMENT ON ROUTINE everwas.revert_entity(uuid) IS
-    '`revert_entity` saves the content of an earlier version again, as its entity''s next version. If that version''s Schema version is closed, the type''s current one is used. Reverting to an archived version archives the entity. For a row of a tracked table, the call runs a statement on the table with your rights.';
-
-CREATE OR REPLACE FUNCTION everwas_internal.plan_reverting(
-    version_id uuid
-) RETURNS undoing[]
-LANGUAGE plpgsql VOLATILE SECURITY DEFINER
-SET search_path = everwas_internal, pg_catalog, pg_temp
-SET timezone = 'UTC'
-SET datestyle = 'ISO, YMD'
-SET standard_conforming_strings = on
-SET plan_cache_mode = force_generic_plan
-SET enable_seqscan = off
-SET enable_bitmapscan = off
-SET max_parallel_workers_per_gather = 0
-SET jit = off
-SET work_mem = '32MB'
-AS $body$
-#variable_conflict use_variable
-BEGIN
-PERFORM check_rights('everwas_internal.plan_reverting(uuid)');
-DECLARE
-    v_entity everwas.entities;
-    v_archives boolean;
-BEGIN
-    PERFORM take_writer_lock(may_share => true);
-    v_entity := require_entity((require_version(version_id, 'version_id')).entity_id);
-    PERFORM lock_tables(ARRAY[table_of(v_entity.schema_id)], NULL);
-    -- A statement will lock the row, unless that is gone already and is to stay so.
-    IF table_of(v_entity.schema_id) IS NULL OR (is_archived(version_id) AND v_entity.current_ordinal < 0) THEN
-        PERFORM lock_for_next_version(version_id, NULL), lock_found(ARRAY[v_entity.entity_id], NULL);
-        v_entity := require_entity((require_version(version_id, 'version_id')).entity_id);
-    END IF;
-    v_archives := is_archived(version_id);
-    RETURN ARRAY[ROW(v_entity.entity_id, NULL, v_entity.current_version_id, version_id, v_archives, NOT v_archives OR v_entity.current_ordinal > 0, table_of(v_entity.schema_id), NULL)::undoing];
-END;
-END
-$body$;
-
-CREATE OR REPLACE FUNCTION everwas_internal.current_version_of(
-    version_id uuid
-) RETURNS everwas.version
-LANGUAGE plpgsql STABLE SECURITY DEFINER
-SET search_path = everwas_internal, pg_catalog, pg_temp
-SET timezone = 'UTC'
-SET datestyle = 'ISO, YMD'
-SET standard_conforming_strings = on
-SET plan_cache_mode = force_generic_plan
-SET enable_seqscan = off
-SET enable_bitmapscan = off
-SET max_parallel_workers_per_gather = 0
-SET jit = off
-SET work_mem = '32MB'
-AS $body$
-#variable_conflict use_variable
-BEGIN
-    RETURN require_version((require_entity((require_version(version_id, 'version_id')).entity_id)).current_version_id,
-                           'version_id');
-END
-$body$;
-
--- ==== store/undo/side_effects
--- What the statements of an undoing do to other rows, through the tables' own triggers and foreign keys.
-
--- A trigger that keeps a total changes a row that is reverted already. That total may feed another, so each table gets
--- a round, and no more, since two triggers may also feed each other.
-CREATE OR REPLACE FUNCTION everwas_internal.revert_disturbed_rows(
-    plan undoing[]
-) RETURNS void
-LANGUAGE plpgsql VOLATILE SECURITY INVOKER
-AS $body$
-#variable_conflict use_variable
-BEGIN
-    FOR v_round IN 1..(SELECT pg_catalog.count(DISTINCT u.tracked) FROM pg_catalog.unnest(plan) u) LOOP
-        plan := everwas_internal.next_round(plan);
-        EXIT WHEN NOT EXISTS (SELECT FROM pg_catalog.unnest(plan) u WHERE u.is_needed);
-        PERFORM everwas_internal.run_in_any_order(everwas_internal.statements_for(plan, row_by_row => false));
-    END LOOP;
-END
-$body$;
-
--- The reverted rows as they stand now. One is needed again if it got a version beside that of its own statement. What a
--- trigger does within that statement, such as stamping the row, stands. So does all that it does if a row is left,
--- because that row may count in the total.
-CREATE OR REPLACE FUNCTION everwas_internal.next_round(
-    plan undoing[]
-) RETURNS undoing[]
-LANGUAGE plpgsql VOLATILE SECURITY DEFINER
-SET search_path = everwas_internal, pg_catalog, pg_temp
-SET timezone = 'UTC'
-SET datestyle = 'ISO, YMD'
-SET standard_conforming_strings = on
-SET plan_cache_mode = force_generic_plan
-SET enable_seqscan = off
-SET enable_bitmapscan = off
-SET max_parallel_workers_per_gather = 0
-SET jit = off
-SET work_mem = '32MB'
-AS $body$
-#variable_conflict use_variable
-BEGIN
-PERFORM check_rights('everwas_internal.next_round(undoing[])');
-DECLARE
-    v_next undoing[];
-BEGIN
-    v_next := ARRAY(
-        SELECT ROW(u.entity_id, u.outcome, e.current_version_id, u.wanted_id, false, e.current_ordinal > p.ordinal + u.is_needed::integer AND (
-                SELECT is_other_content(c.content, w.content)
-                FROM version_by_id(e.current_version_id) c, version_by_id(u.wanted_id) w), u.tracked, u.turn)::undoing
-        FROM unnest(plan) u, entity_by_id(u.entity_id) e, version_by_id(u.current_id) p
-        WHERE u.tracked IS NOT NULL AND u.outcome = 'reverted' AND NOT u.archives);
-    IF NOT EXISTS (SELECT FROM unnest(plan) u WHERE u.tracked IS NOT NULL AND u.outcome = 'left') THEN
-        RETURN v_next;
-    END IF;
-    PERFORM warn_of_problem(problem('totals_may_differ', d.tracked::text))
-    FROM (SELECT DISTINCT u.tracked FROM unnest(v_next) u WHERE u.is_needed) d;
-    RETURN '{}';
-END;
-END
-$body$;
-
--- A cascade must not delete a row that the result calls left or reverted.
-CREATE OR REPLACE FUNCTION everwas_internal.require_no_lost_row(
-    plan undoing[]
-) RETURNS void
-LANGUAGE plpgsql VOLATILE SECURITY DEFINER
-SET search_path = everwas_internal, pg_catalog, pg_temp
-SET timezone = 'UTC'
-SET datestyle = 'ISO, YMD'
-SET standard_conforming_strings = on
-SET plan_cache_mode = force_generic_plan
-SET enable_seqscan = off
-SET enable_bitmapscan = off
-SET max_parallel_workers_per_gather = 0
-SET jit = off
-SET work_mem = '32MB'
-AS $body$
-#variable_conflict use_variable
-BEGIN
-PERFORM check_rights('everwas_internal.require_no_lost_row(undoing[])');
-BEGIN
-    PERFORM raise_problem(problem('row_would_be_lost', u.tracked::text)
-                          || jsonb_build_object('entityId', u.entity_id))
-    FROM unnest(plan) u, entity_by_id(u.entity_id) e
-    WHERE u.tracked IS NOT NULL AND (u.outcome = 'left' OR NOT u.archives)
-      AND e.current_ordinal < 0 AND e.current_version_id <> u.current_id
-      AND (SELECT status_of(v.xmin) = 'in progress' FROM everwas.versions v WHERE v.version_id = e.current_version_id);
-END;
-END
-$body$;
-
--- To take back a change of key is to delete a row and insert another. The rows that had followed the key would go, and
--- in a table that is not tracked nothing could bring them back. Such a change starts and archives entities at one time.
-CREATE OR REPLACE FUNCTION everwas_internal.require_no_untracked_follower(
-    plan undoing[]
-) RETURNS void
-LANGUAGE plpgsql STABLE SECURITY INVOKER
-AS $body$
-#variable_conflict use_variable
-DECLARE
-    v_link record;
-BEGIN
-    FOR v_link IN
-        SELECT f.confrelid::regclass AS tracked, min(f.conrelid::regclass::text) AS follower FROM pg_constraint f
-        WHERE f.confrelid = ANY (ARRAY(SELECT DISTINCT u.tracked::oid FROM unnest(plan) u
-                                       WHERE u.is_needed AND NOT u.archives AND is_archived(u.current_id)))
-          AND f.confdeltype IN ('c', 'n', 'd') AND f.conrelid NOT IN (SELECT t.tracked FROM tracked_tables() t)
-          -- The store may have no right to read that table.
-          AND pg_relation_size(f.conrelid) > 0
-        GROUP BY 1
-    LOOP
-        IF EXISTS (
-            SELECT v.recorded_at FROM unnest(plan) u JOIN everwas.versions v USING (entity_id)
-            WHERE u.tracked = v_link.tracked AND u.archives AND u.is_needed AND v.seq = u.turn
-            INTERSECT SELECT v.recorded_at FROM unnest(plan) u JOIN everwas.versions v USING (entity_id)
-            WHERE u.tracked = v_link.tracked AND is_archived(v.version_id))
-        THEN
-            PERFORM raise_problem(problem('key_has_followers', v_link.follower::text));
-        END IF;
-    END LOOP;
-END
-$body$;
-
--- ==== store/undo/table_statements
--- The statements that take a tracked table's rows back.
-
--- One statement for each table, verb and Schema version: the inserts, the updates, all that is no row, and the deletes.
--- Row by row, they come in the reverse of the order in which the changes were made.
-CREATE OR REPLACE FUNCTION everwas_internal.statements_for(
-    plan undoing[],
-    row_by_row boolean
-) RETURNS undoing_statement[]
-LANGUAGE plpgsql VOLATILE SECURITY DEFINER
-SET search_path = everwas_internal, pg_catalog, pg_temp
-SET timezone = 'UTC'
-SET datestyle = 'ISO, YMD'
-SET standard_conforming_strings = on
-SET plan_cache_mode = force_generic_plan
-SET enable_seqscan = off
-SET enable_bitmapscan = off
-SET max_parallel_workers_per_gather = 0
-SET jit = off
-SET work_mem = '32MB'
-SET intervalstyle = postgres
-SET extra_float_digits = 1
-SET bytea_output = hex
-SET lc_monetary = 'C'
-SET xmloption = content
-SET array_nulls = on
-SET quote_all_identifiers = off
-AS $body$
-#variable_conflict use_variable
-BEGIN
-PERFORM check_rights('everwas_internal.statements_for(undoing[], boolean)');
-BEGIN
-    -- While a type had no table, an entity may have changed its key or lost it. That key's row is another entity's.
-    PERFORM raise_problem(problem('version_of_other_key', u.tracked::text)
-                          || jsonb_build_object('entityId', u.entity_id))
-    FROM unnest(plan) u, entity_by_id(u.entity_id) e, table_type(e.schema_id) t, version_by_id(u.wanted_id) w,
-         key_of_version(t, w.schema_version_id, w.content) k
-    WHERE u.is_needed AND u.tracked IS NOT NULL AND NOT u.archives
-      AND u.entity_id IS DISTINCT FROM (SELECT * FROM entity_of_key(e.schema_id, k));
-    RETURN ARRAY(
-        SELECT ROW(CASE g.verb WHEN 'SAVE' THEN 'SELECT everwas_internal.save_undoing($2)'
-                               ELSE table_statement(g.verb, g.tracked, g.schema_version_id) END, CASE WHEN g.tracked IS NOT NULL THEN row_inputs(g.tracked, g.version_ids) END, g.steps, (SELECT jsonb_object_agg(f.key, f.value)
-                       FROM version_by_id((g.steps[1]).current_id) c, version_by_id(g.version_ids[1]) w,
-                            jsonb_each(w.content) f WHERE f.value IS DISTINCT FROM c.content -> f.key))::undoing_statement
-        FROM (SELECT u.tracked, s.verb, v.schema_version_id, array_agg(u) AS steps,
-                     array_agg(v.version_id) AS version_ids, max(u.turn) AS turn
-              FROM unnest(plan) u
-              CROSS JOIN LATERAL (
-                  SELECT CASE WHEN u.tracked IS NULL THEN 'SAVE' WHEN u.archives THEN 'DELETE'
-                              WHEN is_archived(u.current_id) THEN 'INSERT' ELSE 'UPDATE' END OFFSET 0) s (verb)
-              LEFT JOIN version_by_id(CASE WHEN u.archives THEN u.current_id ELSE u.wanted_id END) v ON s.verb <> 'SAVE'
-              WHERE u.is_needed
-              GROUP BY 1, 2, 3, CASE WHEN row_by_row AND s.verb <> 'SAVE' THEN u.entity_id END) g
-        ORDER BY CASE WHEN NOT row_by_row THEN array_position('{INSERT, UPDATE, SAVE, DELETE}', g.verb) END,
-                 g.turn DESC);
-END;
-END
-$body$;
-
--- It writes the columns that the Schema version has, but for generated ones. k is a row as it should be.
-CREATE OR REPLACE FUNCTION everwas_internal.table_statement(
-    verb text,
-    tracked regclass,
-    schema_version_id uuid
-) RETURNS text
-LANGUAGE plpgsql STABLE SECURITY INVOKER
-AS $body$
-#variable_conflict use_variable
-DECLARE
-    v_kept constant everwas.table_types := require_tracked(tracked);
-    v_same_key constant text := (shape_of(tracked, v_kept)).same_key;
-    v_fields constant jsonb := (SELECT in_todays_names(s.content -> 'fields', (SELECT * FROM renames_of(s.version_id)))
-                                FROM version_by_id(schema_version_id) s);
-    v_rows text;
-    v_inserted text;
-    v_updated text;
-BEGIN
-    SELECT string_agg(quote_ident(c.name), ', '),
-           string_agg(format('%I = %s', c.name, reverted_value_sql(c, retired_inside(v_kept.schema_id))), ', ')
-               FILTER (WHERE NOT c.is_always_identity AND c.name <> ALL (v_kept.key_columns))
-    INTO v_inserted, v_updated
-    FROM unnest(tracked_columns(tracked, v_kept)) c WHERE v_fields ? c.field AND NOT c.is_generated;
-    v_rows := format('everwas_internal.typed_rows(NULL::%s, $1, %L) k', (
-        SELECT c.reltype::regtype FROM pg_class c WHERE c.oid = tracked), verb <> 'DELETE');
-    RETURN CASE
-        WHEN verb = 'INSERT' THEN
-            format('INSERT INTO %1$s (%2$s) OVERRIDING SYSTEM VALUE SELECT %2$s FROM %3$s', tracked, v_inserted, v_rows)
-        WHEN verb = 'DELETE' THEN format('DELETE FROM ONLY %s t USING %s WHERE %s', tracked, v_rows, v_same_key)
-        WHEN v_updated IS NULL THEN format('SELECT FROM ONLY %s t, %s WHERE %s', tracked, v_rows, v_same_key)
-        ELSE format('UPDATE ONLY %s t SET %s FROM %s WHERE %s', tracked, v_updated, v_rows, v_same_key) END;
-END
-$body$;
-
--- The table still has the members that were retired from its history, and must not lose them.
-CREATE OR REPLACE FUNCTION everwas_internal.reverted_value_sql(
-    c table_column,
-    retired jsonb
-) RETURNS text
-LANGUAGE plpgsql STABLE SECURITY INVOKER
-AS $body$
-#variable_conflict use_variable
-DECLARE
-    v_paths constant jsonb := (SELECT jsonb_agg(p - 0) FROM jsonb_array_elements(retired) p WHERE p ->> 0 = c.field);
-BEGIN
-    RETURN format(CASE
-        WHEN v_paths IS NULL THEN 'k.%1$I'
-        WHEN c.base = 'jsonb'::regtype THEN 'everwas_internal.with_retired_members(k.%1$I, t.%1$I, %2$L)'
-        WHEN c.element = 'jsonb'::regtype THEN
-            'CASE everwas_internal.with_retired_members(pg_catalog.to_jsonb(k.%1$I), pg_catalog.to_jsonb(t.%1$I), %2$L)'
-            '::pg_catalog.text WHEN pg_catalog.to_jsonb(t.%1$I)::pg_catalog.text THEN t.%1$I ELSE k.%1$I END'
-        ELSE 'k.%1$I' END, c.name, v_paths);
-END
-$body$;
-
--- The wanted value with those members of the live one. In an array that has changed, nothing says which element a
--- member belongs to.
-CREATE OR REPLACE FUNCTION everwas_internal.with_retired_members(
-    wanted jsonb,
-    live jsonb,
-    paths jsonb
-) RETURNS jsonb
-LANGUAGE plpgsql STABLE SECURITY DEFINER
-SET search_path = everwas_internal, pg_catalog, pg_temp
-SET timezone = 'UTC'
-SET datestyle = 'ISO, YMD'
-SET standard_conforming_strings = on
-SET plan_cache_mode = force_generic_plan
-SET enable_seqscan = off
-SET enable_bitmapscan = off
-SET max_parallel_workers_per_gather = 0
-SET jit = off
-SET work_mem = '32MB'
-AS $body$
-#variable_conflict use_variable
-DECLARE
-    v_member record;
-BEGIN
-    IF NOT is_other_content(wanted, without_paths(live, paths)) THEN
-        RETURN live;
-    END IF;
-    FOR v_member IN
-        SELECT p ->> 0 AS name, jsonb_agg(p - 0) AS paths, bool_or(p -> 1 IS NULL) AS is_retired
-        FROM jsonb_array_elements(paths) p
-        WHERE jsonb_typeof(wanted) = 'object' AND live -> (p ->> 0) IS NOT NULL GROUP BY 1
-    LOOP
-        IF v_member.is_retired THEN
-            wanted := jsonb_set(wanted, ARRAY[v_member.name], live -> v_member.name);
-        ELSIF wanted ? v_member.name THEN
-            wanted := jsonb_set(wanted, ARRAY[v_member.name],
-                                with_retired_members(wanted -> v_member.name, live -> v_member.name, v_member.paths));
-        END IF;
-    END LOOP;
-    RETURN wanted;
-END
-$body$;
-
--- ==== store/undo/undo
--- Taking back what the calls with some context saved.
-
-CREATE OR REPLACE FUNCTION everwas.undo(
-    context_containing jsonb,
-    dry_run boolean DEFAULT false
-) RETURNS SETOF everwas.undone_entity
-LANGUAGE plpgsql VOLATILE SECURITY INVOKER
-AS $body$
-#variable_conflict use_variable
--- Part of Everwas: an upgrade replaces this routine.
-DECLARE
-    v_plan everwas_internal.undoing[];
-BEGIN
-    LOOP
-        v_plan := everwas_internal.begin_undoing(context_containing, dry_run);
-        EXIT WHEN dry_run;
-        EXIT WHEN everwas_internal.carry_out(v_plan);
-    END LOOP;
-    RETURN QUERY SELECT u.entity_id, u.outcome FROM pg_catalog.unnest(v_plan) u;
-END
-$body$;
-COMMENT ON ROUTINE everwas.undo(jsonb, boolean) IS
-    '`undo` takes back what a job saved, by saving new versions. The job is all calls whose context contains the given object. Each entity is reverted, or archived if the job made it. An entity is left alone if another call has changed it since, or if it is not a business entity. If one new version is refused, none is saved. For a tracked table, the call runs statements on the table with your rights, and a dry run does not try those.';
-
--- Returns the plan, with its entities locked. A dry run locks nothing, and judges what would be saved.
-CREATE OR REPLACE FUNCTION everwas_internal.begin_undoing(
-    context_containing jsonb,
-    dry_run boolean
-) RETURNS undoing[]
-LANGUAGE plpgsql VOLATILE SECURITY DEFINER
-SET search_path = everwas_internal, pg_catalog, pg_temp
-SET timezone = 'UTC'
-SET datestyle = 'ISO, YMD'
-SET standard_conforming_strings = on
-SET plan_cache_mode = force_generic_plan
-SET enable_seqscan = off
-SET enable_bitmapscan = off
-SET max_parallel_workers_per_gather = 0
-SET jit = off
-SET work_mem = '32MB'
-AS $body$
-#variable_conflict use_variable
-BEGIN
-PERFORM check_rights('everwas_internal.begin_undoing(jsonb, boolean)');
-DECLARE
-    v_plan undoing[];
-    v_locked uuid[];
-    v_more uuid[];
-    v_tables regclass[];
-    v_more_tables regclass[];
-    v_items item[];
-    v_fault item_fault;
-BEGIN
-    PERFORM check_gate();
-    IF jsonb_typeof(context_containing) IS DISTINCT FROM 'object' OR context_containing = '{}' THEN
-        PERFORM raise_problem(problem('bad_context_filter', NULL::text));
-    ELSIF dry_run THEN
-        v_plan := plan_undoing(context_containing);
-        PERFORM require_no_untracked_follower(v_plan);
-        v_items := undoing_items(v_plan);
-        IF v_items IS NOT NULL THEN
-            -- A deleted row is still missing here, even if the plan brings it back.
-            SELECT * INTO v_fault FROM first_faults(ARRAY(
-                SELECT f FROM unnest((settled_judgement(v_items, NULL, false)).faults) f
-                WHERE f.kind <> 'archived_target' OR f.subject NOT IN (
-                    SELECT u.entity_id::text FROM unnest(v_plan) u
-                    WHERE u.tracked IS NOT NULL AND u.is_needed AND NOT u.archives))) LIMIT 1;
-            PERFORM raise_problem(entity_problem(v_fault, v_items[v_fault.item_no])) WHERE FOUND;
-        END IF;
-        RETURN v_plan;
-    END IF;
-    -- Only the whole store keeps further calls with that context out. But a table's writer locks its row before it
-    -- shares the store, and would deadlock with an undoing that has the store and waits for that row.
-    PERFORM take_writer_lock(may_share => EXISTS (SELECT FROM tracked_tables()));
-    LOOP
-        v_plan := plan_undoing(context_containing);
-        v_more_tables := lock_tables(ARRAY(SELECT u.tracked FROM unnest(v_plan) u), v_tables);
-        v_tables := v_tables || v_more_tables;
-        -- A table's writer has its row before it claims the entity, so claiming a row to be written could deadlock.
-        v_more := lock_found(
-            ARRAY(SELECT u.entity_id FROM unnest(v_plan) u WHERE u.tracked IS NULL OR NOT u.is_needed), v_locked);
-        EXIT WHEN v_more IS NULL AND v_more_tables IS NULL;
-        PERFORM hold_rows(ARRAY(SELECT u.entity_id FROM unnest(v_plan) u
-                                WHERE u.tracked IS NOT NULL AND NOT u.is_needed AND u.outcome <> 'left'));
-        v_locked := v_locked || v_more;
-    END LOOP;
-    PERFORM require_no_untracked_follower(v_plan);
-    RETURN v_plan;
-END;
-END
-$body$;
-
--- A row that is to be deleted has its turn after all that changed since it came, and so may refer to it.
-CREATE OR REPLACE FUNCTION everwas_internal.plan_undoing(
-    context_containing jsonb
-) RETURNS undoing[]
-LANGUAGE plpgsql STABLE SECURITY INVOKER
-AS $body$
-#variable_conflict use_variable
-DECLARE
-    v_tables constant jsonb := (SELECT jsonb_object_agg(t.schema_id, table_of(t.schema_id)::oid)
-                                FROM everwas.table_types t);
-BEGIN
-    RETURN ARRAY(
-        SELECT ROW(e.entity_id, CASE WHEN j.is_left THEN 'left' WHEN s.first_ordinal = 1 THEN 'archived' ELSE 'reverted' END, e.current_version_id, w.version_id, j.archives, NOT j.is_left AND CASE
-                WHEN j.archives OR e.current_ordinal < 0 THEN j.archives <> (e.current_ordinal < 0)
-                ELSE (SELECT c.schema_version_id <> w.schema_version_id OR is_other_content(c.content, w.content)
-                      FROM version_by_id(e.current_version_id) c) END, (v_tables ->> e.schema_id::text)::oid, CASE WHEN j.archives THEN s.first_seq ELSE s.last_seq END)::undoing
-        FROM (SELECT v.entity_id, min(v.ordinal) AS first_ordinal, count(*) AS versions,
-                     min(v.seq) AS first_seq, max(v.seq) AS last_seq
-              FROM calls_with_context(context_containing) c, LATERAL (
-                  SELECT v.entity_id, v.ordinal, v.seq FROM everwas.versions v
-                  WHERE v.seq BETWEEN c.first_seq AND c.last_seq OFFSET 0) v
-              GROUP BY v.entity_id ORDER BY v.entity_id) s
-        CROSS JOIN entity_by_id(s.entity_id) e
-        LEFT JOIN LATERAL (SELECT * FROM everwas.versions w
-                           WHERE w.entity_id = s.entity_id AND w.ordinal = s.first_ordinal - 1 OFFSET 0) w ON true
-        CROSS JOIN LATERAL (
-            SELECT e.category <> 'business' OR abs(e.current_ordinal) >= s.first_ordinal + s.versions AS is_left,
-                   s.first_ordinal = 1 OR is_archived(w.version_id) AS archives OFFSET 0) j);
 END
 $body$;
 
@@ -12053,6 +11512,1719 @@ $body$;
 COMMENT ON ROUTINE everwas.writers() IS
     '`writers` lists the sessions that hold the writers'' lock or wait for it. `since` is when the wait began, or for a holder when its transaction began. To see `since` and `state` of another role''s session, you need `pg_read_all_stats`.';
 
+-- ==== tables/undoing/row_types
+-- The values that pass between the parts of taking rows back.
+
+-- All that a job did to one row. `before` is NULL if the job made the row, and `after` if it ended it.
+--
+-- From the log: `places` are its entries, and `moved_to` the rows that it became by a change of key. `overwritten` has
+-- the columns that others changed between two of the job's changes.
+--
+-- From judging: `verb` is the statement that it needs, if any. A row that is left has a problem's name as its `cause`,
+-- and `about` is the column or the table which that names.
+CREATE TYPE row_change AS (
+    row_id uuid, table_no integer, key jsonb, before jsonb, after jsonb, first_tick bigint, last_tick bigint,
+    places tid[], moved_to uuid[], overwritten text[], is_new boolean,
+    verb text, cause text, about text, holds_secret boolean
+);
+
+-- A plan is an array of these. It passes through the caller's hands, so no SQL that is made from its shape may run
+-- with the store's rights.
+CREATE TYPE table_plan AS (shape table_shape, rows row_change[]);
+
+-- A row is left if the `other` is, or if that is NULL.
+CREATE TYPE row_tie AS (row_id uuid, other uuid, cause text, about text);
+
+-- A statement for the caller to run, whose one parameter is `inputs`. It must reach this many rows of its `tables`.
+-- That of a single row has the values that it writes as its `change`.
+CREATE TYPE callers_statement AS (sql text, inputs jsonb[], row_counts bigint[], tables regclass[], change jsonb);
+
+-- ==== tables/undoing/filling
+-- The values that a caller gives for deleted rows, where the history has none.
+
+CREATE OR REPLACE FUNCTION everwas_internal.check_fill(
+    fill jsonb
+) RETURNS void
+LANGUAGE plpgsql STABLE SECURITY INVOKER
+AS $body$
+#variable_conflict use_variable
+BEGIN
+    IF fill IS NULL THEN
+        RETURN;
+    ELSIF jsonb_typeof(fill) <> 'object' OR fill @? 'strict $.* ? (@.type() != "object")' THEN
+        PERFORM raise_problem(problem('bad_fill', NULL::text));
+    END IF;
+    PERFORM raise_problem(problem('fill_without_table', name)) FROM jsonb_object_keys(fill) name
+    WHERE NOT EXISTS (SELECT FROM everwas.table_histories h WHERE h.resource_name = name)
+      AND NOT EXISTS (SELECT FROM pg_class c WHERE c.relname = name::name)
+      AND name NOT IN (SELECT unnest(names_in_fill(c.oid)) FROM pg_class c WHERE c.relkind IN ('r', 'p'));
+END
+$body$;
+
+-- From the least exact to the most.
+CREATE OR REPLACE FUNCTION everwas_internal.names_in_fill(
+    relation oid
+) RETURNS text[]
+LANGUAGE plpgsql STABLE SECURITY INVOKER
+AS $body$
+#variable_conflict use_variable
+DECLARE
+    v_names constant text[] := (pg_identify_object_as_address('pg_class'::regclass, relation, 0)).object_names;
+BEGIN
+    RETURN ARRAY[v_names[2], quote_ident(v_names[2]), array_to_string(v_names, '.'), relation::regclass::text];
+END
+$body$;
+
+-- A table's part of `fill`, as the log would have it.
+CREATE OR REPLACE FUNCTION everwas_internal.filled_values(
+    shape table_shape,
+    fill jsonb
+) RETURNS jsonb
+LANGUAGE plpgsql STABLE SECURITY INVOKER
+AS $body$
+#variable_conflict use_variable
+DECLARE
+    v_given jsonb;
+BEGIN
+    IF fill IS NULL OR shape.relation IS NULL THEN
+        RETURN '{}';
+    END IF;
+    SELECT merged(fill -> name) INTO v_given
+    FROM history_by_no(shape.table_no) h, unnest(h.resource_name || names_in_fill(shape.relation)) name WHERE fill ? name;
+    PERFORM raise_problem(problem('not_a_column', name, shape.relation::regclass::text))
+    FROM jsonb_object_keys(v_given) name WHERE columns_in(shape, ARRAY[name]) = '{}';
+    RETURN (
+        SELECT coalesce(jsonb_object_agg(c.no, CASE
+            WHEN v.value = 'null' THEN v.value WHEN c.base = 'jsonb'::regtype THEN jsonb_build_object('j', v.value)
+            WHEN c.base = 'json'::regtype THEN to_jsonb(v.value::text) ELSE v.value END), '{}')
+        FROM jsonb_each(v_given) v, unnest(columns_in(shape, ARRAY[v.key])) c
+        WHERE (c.generated IN ('s', 'v')) IS NOT TRUE);
+END
+$body$;
+
+-- Explains a NOT NULL violation, if it came from a value that the history lacks. A domain's names only the domain.
+CREATE OR REPLACE FUNCTION everwas_internal.require_filled(
+    plan table_plan[],
+    table_name text,
+    column_name text,
+    type_name text
+) RETURNS void
+LANGUAGE plpgsql STABLE SECURITY DEFINER
+SET search_path = everwas_internal, pg_catalog, pg_temp
+SET timezone = 'UTC'
+SET datestyle = 'ISO, YMD'
+SET standard_conforming_strings = on
+SET plan_cache_mode = force_generic_plan
+SET enable_seqscan = off
+SET enable_bitmapscan = off
+SET max_parallel_workers_per_gather = 0
+SET jit = off
+SET work_mem = '32MB'
+AS $body$
+#variable_conflict use_variable
+BEGIN
+    PERFORM raise_problem(problem('value_is_missing', (p.shape).table_name, c.name))
+    FROM unnest(plan) p, unnest((p.shape).columns) c
+    WHERE c.dropped IS NULL
+      AND (c.name = column_name AND table_name IN (
+               SELECT t.relname FROM pg_class t
+               WHERE t.oid = ANY ((p.shape).relation || numbers_in((p.shape).partitions)::oid[]))
+           OR type_name = (SELECT t.typname FROM pg_type t WHERE t.oid = c.type_id))
+      AND EXISTS (SELECT FROM unnest(p.rows) r WHERE r.verb = 'INSERT' AND NOT r.before ? c.no::text);
+END
+$body$;
+
+-- ==== tables/undoing/jobs
+-- What the log says that there is to take back. These steps show the log, so only those who may read it have them.
+
+CREATE OR REPLACE FUNCTION everwas_internal.followed_by(
+    earlier row_change,
+    later row_change
+) RETURNS row_change
+LANGUAGE plpgsql STABLE STRICT SECURITY INVOKER
+AS $body$
+#variable_conflict use_variable
+BEGIN
+    IF (earlier.after IS NULL) <> (later.before IS NULL) THEN
+        earlier.cause := 'left_between';
+    ELSIF earlier.after IS NOT NULL THEN
+        earlier.overwritten := earlier.overwritten || ARRAY(
+            SELECT v.key FROM jsonb_each(later.before) v
+            WHERE earlier.after ? v.key AND is_other_value(v.value, earlier.after -> v.key));
+        earlier.before := later.before || earlier.before;
+    END IF;
+    earlier.after := coalesce(earlier.after, '{}') || later.after;
+    IF earlier.before IS NOT NULL AND earlier.after IS NOT NULL THEN
+        earlier.before := other_values(earlier.before, earlier.after - masked_in(earlier.after));
+    END IF;
+    earlier.last_tick := later.last_tick;
+    earlier.places := earlier.places || later.places;
+    earlier.moved_to := earlier.moved_to || later.moved_to;
+    earlier.cause := coalesce(earlier.cause, later.cause);
+    RETURN earlier;
+END
+$body$;
+
+CREATE AGGREGATE as_one_change (row_change) (SFUNC = followed_by, STYPE = row_change);
+
+CREATE OR REPLACE FUNCTION everwas_internal.masked_in(
+    content jsonb
+) RETURNS text[]
+LANGUAGE plpgsql STABLE SECURITY INVOKER
+AS $body$
+#variable_conflict use_variable
+BEGIN
+    IF content @? 'strict $.* ? (@.type() == "object" && (exists(@.j)) is unknown)' THEN
+        RETURN ARRAY(SELECT v.key FROM jsonb_each(content) v WHERE v.value = '{}'::jsonb);
+    END IF;
+    RETURN '{}';
+END
+$body$;
+
+-- The deletes that a truncation implies, for the rows that its transaction could not see.
+CREATE OR REPLACE FUNCTION everwas_internal.ended_by(
+    truncation everwas.table_log
+) RETURNS SETOF row_change
+LANGUAGE plpgsql STABLE SECURITY INVOKER
+AS $body$
+#variable_conflict use_variable
+DECLARE
+    v_no constant integer := table_no_of(truncation.row_id);
+    v_earlier constant bigint := truncated_at(v_no, NULL, truncation.tick - 1);
+BEGIN
+    RETURN QUERY SELECT (r).* FROM (
+        SELECT ROW(id, v_no, c.key, c.content, NULL, c.tick + 1, truncation.tick, '{}', NULL, NULL, NULL, NULL, CASE WHEN NOT c.is_whole THEN 'left_unknown' END, NULL, NULL)::row_change
+        FROM row_ids_of(v_no) id, live_content(id, NULL, truncation.tick, v_earlier) c
+        WHERE (SELECT (n.operation, n.xid, n.began) = ('e', truncation.xid, truncation.began)
+               FROM everwas.table_log n WHERE n.row_id = id AND n.tick > truncation.tick
+               ORDER BY n.tick LIMIT 1) IS NOT TRUE
+        OFFSET 0) s (r);
+END
+$body$;
+
+-- What a job did to each row. A row that moves to another partition is deleted and inserted, so such a pair counts as
+-- a change of key.
+CREATE OR REPLACE FUNCTION everwas_internal.rows_of_job(
+    context_containing jsonb,
+    transaction_id text
+) RETURNS row_change[]
+LANGUAGE plpgsql STABLE SECURITY DEFINER
+SET search_path = everwas_internal, pg_catalog, pg_temp
+SET timezone = 'UTC'
+SET datestyle = 'ISO, YMD'
+SET standard_conforming_strings = on
+SET plan_cache_mode = force_generic_plan
+SET enable_seqscan = on
+SET enable_bitmapscan = off
+SET max_parallel_workers_per_gather = 0
+SET jit = off
+SET work_mem = '32MB'
+AS $body$
+#variable_conflict use_variable
+BEGIN
+PERFORM check_no_row_is_hidden();
+DECLARE
+    v_transaction constant record := read_transaction_id(coalesce(transaction_id, '0-0'));
+    v_places tid[];
+BEGIN
+    IF transaction_id IS NULL THEN
+        v_places := ARRAY(SELECT e.ctid FROM everwas.table_log e WHERE e.context @> context_containing);
+    END IF;
+    RETURN changes_at(coalesce(v_places, places_of(v_transaction.xid, v_transaction.began)));
+END;
+END
+$body$;
+
+CREATE OR REPLACE FUNCTION everwas_internal.places_of(
+    xid bigint,
+    began timestamptz
+) RETURNS tid[]
+LANGUAGE plpgsql STABLE SECURITY INVOKER
+SET enable_seqscan = off
+AS $body$
+#variable_conflict use_variable
+BEGIN
+    RETURN ARRAY(SELECT e.ctid FROM everwas.table_log e WHERE e.xid = xid AND e.began = began);
+END
+$body$;
+
+CREATE OR REPLACE FUNCTION everwas_internal.changes_at(
+    places tid[]
+) RETURNS row_change[]
+LANGUAGE plpgsql STABLE SECURITY INVOKER
+SET enable_seqscan = off
+AS $body$
+#variable_conflict use_variable
+BEGIN
+    RETURN ARRAY(
+        SELECT as_one_change(s.change) FROM (
+            SELECT * FROM (
+                SELECT e.row_id, e.tick, ROW(e.row_id, table_no_of(e.row_id), e.key, e.before, e.after, e.tick, e.tick, ARRAY[e.ctid], CASE WHEN e.operation = 'k' OR e.operation = 'd'
+                                          AND table_no_of(e.row_id) = ANY ((SELECT partitioned_histories())::integer[])
+                                     THEN inserted_after(e.row_id, e.xid, e.began, e.tick) END, NULL, e.operation = 'i' AND NOT EXISTS (
+                        SELECT FROM everwas.table_log b WHERE b.row_id = e.row_id AND b.tick < e.tick OFFSET 0), NULL, NULL, NULL, NULL)::row_change
+                FROM everwas.table_log e WHERE e.ctid = ANY (places) AND e.operation IN ('i', 'u', 'w', 'd', 'k', 'e')
+                UNION ALL
+                SELECT c.row_id, c.first_tick, c FROM everwas.table_log e, ended_by(e) c
+                WHERE e.ctid = ANY (places) AND e.operation = 't'
+            ) s (row_id, tick, change) ORDER BY s.row_id, s.tick OFFSET 0) s
+        GROUP BY s.row_id ORDER BY s.row_id);
+END
+$body$;
+
+CREATE OR REPLACE FUNCTION everwas_internal.partitioned_histories() RETURNS integer[]
+LANGUAGE plpgsql STABLE SECURITY INVOKER
+AS $body$
+#variable_conflict use_variable
+BEGIN
+    RETURN ARRAY(SELECT h.table_no FROM everwas.table_histories h WHERE h.shape -> 'partitions' <> 'null');
+END
+$body$;
+
+CREATE OR REPLACE FUNCTION everwas_internal.inserted_after(
+    row_id uuid,
+    xid bigint,
+    began timestamptz,
+    tick bigint
+) RETURNS uuid[]
+LANGUAGE plpgsql STABLE SECURITY INVOKER
+AS $body$
+#variable_conflict use_variable
+BEGIN
+    RETURN (SELECT CASE WHEN n.operation = 'i' AND n.row_id <> row_id
+                             AND table_no_of(n.row_id) = table_no_of(row_id) THEN ARRAY[n.row_id] END
+            FROM everwas.table_log n WHERE n.xid = xid AND n.began = began AND n.tick > tick ORDER BY n.tick LIMIT 1);
+END
+$body$;
+
+-- A version as what is to come back. A value that its content lacks is the one that the next change of it found.
+CREATE OR REPLACE FUNCTION everwas_internal.row_as_version(
+    row_id uuid,
+    version_id uuid
+) RETURNS row_change
+LANGUAGE plpgsql STABLE SECURITY DEFINER
+SET search_path = everwas_internal, pg_catalog, pg_temp
+SET timezone = 'UTC'
+SET datestyle = 'ISO, YMD'
+SET standard_conforming_strings = on
+SET plan_cache_mode = force_generic_plan
+SET enable_seqscan = off
+SET enable_bitmapscan = off
+SET max_parallel_workers_per_gather = 0
+SET jit = off
+SET work_mem = '32MB'
+AS $body$
+#variable_conflict use_variable
+DECLARE
+    v_no constant integer := table_no_of(row_id);
+    v_tick constant bigint := tick_in(version_id);
+    v_change row_change;
+BEGIN
+    SELECT row_id, v_no, e.key, c.content, v_tick, (
+               SELECT array_agg(l.ctid) FROM everwas.table_log l WHERE l.row_id = row_id AND l.tick <= v_tick)
+    INTO v_change.row_id, v_change.table_no, v_change.key, v_change.before, v_change.first_tick, v_change.places
+    FROM last_entry(row_id, NULL, v_tick) e
+    LEFT JOIN live_content(row_id, NULL, v_tick, truncated_at(v_no, NULL, v_tick)) c ON true;
+    SELECT jsonb_object_agg(c.no, l.value) INTO v_change.after
+    FROM history_by_no(v_no) h, unnest((shape_of(h)).columns) c, LATERAL (
+        SELECT l.before -> c.no::text FROM everwas.table_log l
+        WHERE NOT v_change.before ? c.no::text AND is_logged(c) AND (c.added > v_tick) IS NOT TRUE
+          AND l.row_id = row_id AND l.tick > v_tick AND l.operation IN ('i', 'u', 'w', 'd', 'k', 'e') AND l.before ? c.no::text
+        ORDER BY l.tick LIMIT 1) l (value);
+    v_change.before := v_change.before || coalesce(v_change.after, '{}');
+    v_change.after := NULL;
+    RETURN v_change;
+END
+$body$;
+
+-- ==== tables/undoing/judging
+-- Locking the rows, and deciding for each by itself whether it can go back, and by which statement.
+
+-- A table's columns by what they mean for taking back, as numbers. `made` are those that PostgreSQL computes.
+CREATE TYPE column_kinds AS (
+    secret text[], dropped text[], made text[], always text[], ignored text[], not_null text[], uncompared text[],
+    retyped jsonb, last_retyped bigint, last_added bigint, has_masks boolean, needs_cleaning boolean, legend legend
+);
+
+CREATE OR REPLACE FUNCTION everwas_internal.kinds_of(
+    shape table_shape
+) RETURNS column_kinds
+LANGUAGE plpgsql STABLE SECURITY INVOKER
+AS $body$
+#variable_conflict use_variable
+BEGIN
+    RETURN (SELECT ROW(coalesce(array_agg(c.no::text) FILTER (WHERE c.secret IS NOT NULL), '{}'), coalesce(array_agg(c.no::text) FILTER (WHERE c.dropped IS NOT NULL), '{}'), coalesce(array_agg(c.no::text) FILTER (WHERE c.generated IN ('s', 'v')), '{}'), coalesce(array_agg(c.no::text) FILTER (WHERE c.generated = 'a'), '{}'), coalesce(array_agg(c.no::text) FILTER (WHERE c.is_ignored), '{}'), coalesce(array_agg(c.no::text) FILTER (WHERE a.attnotnull), '{}'), coalesce(array_agg(c.no::text) FILTER (
+            WHERE c.secret IS NOT NULL OR c.dropped IS NOT NULL OR c.generated IN ('s', 'v') OR c.is_ignored), '{}'), jsonb_object_agg(c.no, c.retyped) FILTER (WHERE c.retyped IS NOT NULL), max(c.retyped), max(c.added), bool_or(c.secret IS NOT NULL), bool_or(c.retired IS NOT NULL OR c.relabelled IS NOT NULL), legend_of(shape))::column_kinds
+    FROM unnest(shape.columns) c LEFT JOIN pg_attribute a ON a.attrelid = shape.relation AND a.attnum = c.attnum);
+END
+$body$;
+
+CREATE OR REPLACE FUNCTION everwas_internal.left_for(
+    r row_change,
+    cause text,
+    about text DEFAULT NULL
+) RETURNS row_change
+LANGUAGE plpgsql STABLE SECURITY INVOKER
+AS $body$
+#variable_conflict use_variable
+BEGIN
+    r.verb := NULL;
+    r.cause := cause;
+    r.about := about;
+    RETURN r;
+END
+$body$;
+
+-- The name of one of these columns that the content has.
+CREATE OR REPLACE FUNCTION everwas_internal.name_among(
+    content jsonb,
+    nos text[],
+    kinds column_kinds
+) RETURNS text
+LANGUAGE plpgsql STABLE SECURITY INVOKER
+AS $body$
+#variable_conflict use_variable
+BEGIN
+    RETURN (SELECT (kinds.legend).names ->> no FROM unnest(nos) no WHERE content ? no LIMIT 1);
+END
+$body$;
+
+-- The columns that have changed their type since a tick, so that earlier values may be in other units.
+CREATE OR REPLACE FUNCTION everwas_internal.retyped_since(
+    kinds column_kinds,
+    tick bigint
+) RETURNS text[]
+LANGUAGE plpgsql STABLE SECURITY INVOKER
+AS $body$
+#variable_conflict use_variable
+BEGIN
+    IF kinds.last_retyped > tick THEN
+        RETURN ARRAY(SELECT v.key FROM jsonb_each(kinds.retyped) v WHERE v.value::bigint > tick);
+    END IF;
+    RETURN '{}';
+END
+$body$;
+
+-- What the history has for inserting a deleted row. `fill` or a default must give the rest.
+CREATE OR REPLACE FUNCTION everwas_internal.values_to_insert(
+    content jsonb,
+    kinds column_kinds
+) RETURNS jsonb
+LANGUAGE plpgsql STABLE SECURITY INVOKER
+AS $body$
+#variable_conflict use_variable
+DECLARE
+    v_no text;
+BEGIN
+    FOREACH v_no IN ARRAY kinds.not_null LOOP
+        IF content -> v_no = 'null' THEN
+            content := content - v_no;
+        END IF;
+    END LOOP;
+    RETURN content - (kinds.secret || kinds.dropped || kinds.made || masked_in(content));
+END
+$body$;
+
+-- A column that others have written since the job made the row, and whose value cannot be compared with the job's.
+CREATE OR REPLACE FUNCTION everwas_internal.written_by_others(
+    r row_change,
+    kinds column_kinds
+) RETURNS text
+LANGUAGE plpgsql STABLE SECURITY INVOKER
+AS $body$
+#variable_conflict use_variable
+BEGIN
+    RETURN (
+        SELECT (kinds.legend).names ->> v.key FROM (
+            SELECT DISTINCT ON (v.key) v.* FROM everwas.table_log e, jsonb_each(e.after) v
+            WHERE e.row_id = r.row_id AND e.tick > r.first_tick AND e.operation IN ('i', 'u', 'w', 'd', 'k', 'e')
+              AND e.ctid <> ALL (r.places) AND v.key <> ALL (kinds.dropped || kinds.made || kinds.ignored)
+              AND (NOT r.after ? v.key OR v.key = ANY (kinds.secret) AND e.operation <> 'i')
+            ORDER BY v.key, e.tick DESC) v
+        WHERE v.value <> coalesce((kinds.legend).blank -> v.key, 'null') LIMIT 1);
+END
+$body$;
+
+-- Afterwards `before` has the values to write, and `after` those of the job that were compared.
+CREATE OR REPLACE FUNCTION everwas_internal.judged(
+    r row_change,
+    live jsonb,
+    kinds column_kinds
+) RETURNS row_change
+LANGUAGE plpgsql STABLE SECURITY INVOKER
+AS $body$
+#variable_conflict use_variable
+DECLARE
+    v_changed jsonb;
+    v_column text;
+BEGIN
+    r.holds_secret := live -> 'secret';
+    IF r.cause IS NOT NULL THEN
+        RETURN r;
+    ELSIF (r.after IS NULL) <> (live IS NULL) THEN
+        RETURN left_for(r, CASE WHEN live IS NULL THEN 'left_gone' ELSE 'left_back' END);
+    ELSIF r.before IS NULL AND r.after IS NULL THEN
+        RETURN r;
+    ELSIF r.before IS NULL THEN
+        r.verb := 'DELETE';
+        v_changed := r.after - kinds.uncompared;
+        IF kinds.has_masks OR kinds.last_added > r.first_tick THEN
+            v_column := written_by_others(r, kinds);
+        END IF;
+    ELSIF r.after IS NULL THEN
+        r.verb := 'INSERT';
+        r.before := values_to_insert(r.before, kinds);
+        v_changed := r.before;
+    ELSE
+        r.before := r.before - kinds.made;
+        r.verb := CASE WHEN r.before <> '{}' THEN 'UPDATE' END;
+        v_changed := r.before;
+        IF v_changed ?| kinds.dropped THEN
+            RETURN left_for(r, 'left_dropped', name_among(v_changed, kinds.dropped, kinds));
+        END IF;
+        IF v_changed ?| (kinds.secret || masked_in(v_changed)) THEN
+            RETURN left_for(r, 'left_secret', name_among(v_changed, (kinds.secret || masked_in(v_changed)), kinds));
+        END IF;
+        IF v_changed ?| kinds.always THEN
+            RETURN left_for(r, 'left_identity', name_among(v_changed, kinds.always, kinds));
+        END IF;
+    END IF;
+    IF kinds.last_retyped > r.first_tick THEN
+        IF v_changed ?| retyped_since(kinds, r.first_tick) THEN
+            RETURN left_for(r, 'left_retyped', name_among(v_changed, retyped_since(kinds, r.first_tick), kinds));
+        END IF;
+    END IF;
+    IF kinds.needs_cleaning THEN
+        r.before := cleaned(r.before, kinds.legend);
+        r.after := cleaned(r.after, kinds.legend);
+    END IF;
+    r.after := r.after - kinds.uncompared;
+    IF r.overwritten <> '{}' THEN
+        v_column := coalesce(v_column, name_among(coalesce(r.after, r.before - kinds.ignored), r.overwritten, kinds));
+    END IF;
+    IF (live || r.after)::text <> live::text THEN
+        v_column := name_among(r.after, numbers_in(other_values(r.after, live)), kinds);
+    END IF;
+    IF v_column IS NOT NULL THEN
+        RETURN left_for(r, 'left_changed', v_column);
+    END IF;
+    RETURN r;
+END
+$body$;
+
+-- The lock that the statements would take. The strong one also keeps new rows from referring to these.
+CREATE OR REPLACE FUNCTION everwas_internal.locking_for(
+    shape table_shape,
+    rows row_change[]
+) RETURNS text
+LANGUAGE plpgsql STABLE SECURITY INVOKER
+AS $body$
+#variable_conflict use_variable
+BEGIN
+    RETURN CASE WHEN EXISTS (SELECT FROM unnest(rows) r WHERE r.before IS NULL) OR EXISTS (
+        SELECT FROM foreign_keys_to(shape) f, unnest(columns_in(shape, f.parent_names)) c, unnest(rows) r
+        WHERE c.no <> ALL (shape.key) AND r.before ? c.no::text)
+    THEN 'FOR UPDATE OF t' ELSE 'FOR NO KEY UPDATE OF t' END;
+END
+$body$;
+
+CREATE OR REPLACE FUNCTION everwas_internal.judge_rows(
+    job row_change[]
+) RETURNS table_plan[]
+LANGUAGE plpgsql VOLATILE SECURITY DEFINER
+SET search_path = everwas_internal, pg_catalog, pg_temp
+SET timezone = 'UTC'
+SET datestyle = 'ISO, YMD'
+SET standard_conforming_strings = on
+SET plan_cache_mode = force_generic_plan
+SET enable_seqscan = off
+SET enable_bitmapscan = off
+SET max_parallel_workers_per_gather = 0
+SET jit = off
+SET work_mem = '32MB'
+SET intervalstyle = postgres
+SET extra_float_digits = 1
+SET bytea_output = hex
+SET lc_monetary = 'C'
+SET xmloption = content
+SET array_nulls = on
+SET quote_all_identifiers = off
+AS $body$
+#variable_conflict use_variable
+BEGIN
+PERFORM check_rights('everwas_internal.judge_rows(row_change[])');
+PERFORM check_no_row_is_hidden();
+DECLARE
+    v_no integer;
+    v_rows row_change[];
+    v_shape table_shape;
+    v_kinds column_kinds;
+    v_live jsonb[];
+    v_outdated uuid[];
+    v_plan table_plan[];
+BEGIN
+    FOR v_no, v_rows IN SELECT r.table_no, array_agg(r) FROM unnest(job) r GROUP BY 1 ORDER BY 1 LOOP
+        v_shape := held_shape(v_no);
+        v_rows := with_keys(v_shape, v_rows);
+        IF v_shape.relation IS NOT NULL AND NOT v_shape.is_keyless THEN
+            v_kinds := kinds_of(v_shape);
+            v_live := live_values(v_shape, v_rows, ARRAY(
+                SELECT jsonb_object_keys(r.after) FROM unnest(v_rows) r
+                UNION SELECT 'secret' FROM unnest(v_rows) r WHERE r.moved_to IS NOT NULL), locking_for(v_shape, v_rows));
+            v_outdated := outdated_rows(v_rows);
+            FOR v_at IN 1..cardinality(v_rows) LOOP
+                v_rows[v_at] := CASE WHEN v_rows[v_at].row_id = ANY (v_outdated)
+                                     THEN left_for(v_rows[v_at], 'left_unknown')
+                                     ELSE judged(v_rows[v_at], v_live[v_at], v_kinds) END;
+            END LOOP;
+        END IF;
+        v_plan := v_plan || ROW(v_shape, v_rows)::table_plan;
+    END LOOP;
+    RETURN v_plan;
+END;
+END
+$body$;
+
+-- The plan that makes a row what `before` has, whoever has changed it since. NULL if its history must be read again.
+CREATE OR REPLACE FUNCTION everwas_internal.judge_version(
+    r row_change
+) RETURNS table_plan[]
+LANGUAGE plpgsql VOLATILE SECURITY DEFINER
+SET search_path = everwas_internal, pg_catalog, pg_temp
+SET timezone = 'UTC'
+SET datestyle = 'ISO, YMD'
+SET standard_conforming_strings = on
+SET plan_cache_mode = force_generic_plan
+SET enable_seqscan = off
+SET enable_bitmapscan = off
+SET max_parallel_workers_per_gather = 0
+SET jit = off
+SET work_mem = '32MB'
+SET intervalstyle = postgres
+SET extra_float_digits = 1
+SET bytea_output = hex
+SET lc_monetary = 'C'
+SET xmloption = content
+SET array_nulls = on
+SET quote_all_identifiers = off
+AS $body$
+#variable_conflict use_variable
+BEGIN
+PERFORM check_rights('everwas_internal.judge_version(row_change)');
+DECLARE
+    v_shape constant table_shape := held_shape(r.table_no);
+    v_kinds constant column_kinds := kinds_of(v_shape);
+    v_live jsonb;
+    v_column text;
+BEGIN
+    r := (with_keys(v_shape, ARRAY[r]))[1];
+    IF v_shape.relation IS NULL THEN
+        PERFORM raise_problem(problem('version_without_table', v_shape.table_name::text));
+    ELSIF r.cause IS NOT NULL THEN
+        PERFORM raise_problem(problem('version_of_other_key', v_shape.relation::regclass::text));
+    END IF;
+    r.before := cleaned(r.before, v_kinds.legend);
+    v_live := (live_values(v_shape, ARRAY[r], numbers_in(r.before), locking_for(v_shape, ARRAY[r])))[1];
+    IF outdated_rows(ARRAY[r]) <> '{}' THEN
+        RETURN NULL;
+    ELSIF r.before IS NULL THEN
+        r.verb := CASE WHEN v_live IS NOT NULL THEN 'DELETE' END;
+    ELSIF v_live IS NULL THEN
+        r.verb := 'INSERT';
+        r.before := values_to_insert(r.before, v_kinds);
+    ELSE
+        r.before := other_values(r.before - (v_kinds.uncompared || v_kinds.always || masked_in(r.before)), v_live);
+        r.verb := CASE WHEN r.before <> '{}' THEN 'UPDATE' END;
+    END IF;
+    v_column := name_among(jsonb_strip_nulls(r.before) - v_shape.key::text[], retyped_since(v_kinds, r.first_tick),
+                           v_kinds);
+    IF v_column IS NOT NULL THEN
+        PERFORM raise_problem(problem('version_of_other_type', v_shape.relation::regclass::text, v_column));
+    END IF;
+    RETURN ARRAY[ROW(v_shape, ARRAY[r])::table_plan];
+END;
+END
+$body$;
+
+-- ==== tables/undoing/live_rows
+-- Finding the table's own rows for those of the log.
+
+-- A query that has these columns' values by name, in their types. `source` reads objects that have them as the log does.
+CREATE OR REPLACE FUNCTION everwas_internal.logged_values_sql(
+    columns table_column[],
+    source text
+) RETURNS text
+LANGUAGE plpgsql STABLE SECURITY INVOKER
+AS $body$
+#variable_conflict use_variable
+BEGIN
+    RETURN (
+        SELECT format('SELECT %s FROM %s r (%s)', string_agg(format(f.value || ' AS %2$I', c.no, c.name), ', '),
+                      source, string_agg(format('"%s" %s', c.no, f.type), ', '))
+        FROM unnest(columns) c, LATERAL (SELECT
+            CASE WHEN 'jsonb'::regtype IN (c.base, c.element) THEN 'jsonb' WHEN c.base = 'json'::regtype THEN 'text'
+                 WHEN c.element = 'json'::regtype THEN 'text[]' ELSE format_type(c.base, -1) END,
+            CASE WHEN c.base = 'jsonb'::regtype THEN 'pg_catalog.jsonb_object_field(r.%1$I, ''j'')'
+                 WHEN c.element = 'jsonb'::regtype THEN
+                     'CASE WHEN pg_catalog.texteq(pg_catalog.jsonb_typeof(r.%1$I), ''array'') '
+                     'THEN ARRAY(SELECT pg_catalog.jsonb_array_elements(r.%1$I)) '
+                     'ELSE pg_catalog.jsonb_array_element_text(r.%1$I, 0)::jsonb[] END'
+                 ELSE 'r.%1$I' END || '::' || replace(format_type(c.base, -1), '%', '%%')) f (type, value));
+END
+$body$;
+
+-- For each row, in order, the values that the table has in these columns, or NULL if it has no such row. The member
+-- `secret` says whether it holds one. A key that is spelt in another way, as 1.0 for 1.00, is another row's.
+CREATE OR REPLACE FUNCTION everwas_internal.live_values(
+    shape table_shape,
+    rows row_change[],
+    nos text[],
+    locking text
+) RETURNS jsonb[]
+LANGUAGE plpgsql VOLATILE SECURITY INVOKER
+SET enable_seqscan = on
+SET enable_bitmapscan = on
+AS $body$
+#variable_conflict use_variable
+DECLARE
+    v_pairs constant text[] := ARRAY(
+        SELECT pair_sql(c, 't') FROM unnest(shape.columns) c
+        WHERE c.no::text = ANY (nos) AND is_logged(c) AND c.secret IS NULL
+        UNION ALL
+        SELECT format('''secret'', %s', string_agg(format('num_nonnulls(t.%I) > 0', c.name), ' OR '))
+        FROM unnest(shape.columns) c
+        WHERE 'secret' = ANY (nos) AND c.dropped IS NULL AND (c.secret IS NOT NULL OR c.retired IS NOT NULL)
+          AND (c.generated IN ('s', 'v')) IS NOT TRUE HAVING count(*) > 0);
+    v_values jsonb[];
+BEGIN
+    EXECUTE format(
+        'SELECT ARRAY(SELECT (SELECT %s FROM (%s) k, %s t WHERE %s AND %s %s) FROM unnest($1) u (key))',
+        object_sql(v_pairs), logged_values_sql(key_columns(shape), 'jsonb_to_record(u.key)'), table_sql(shape),
+        same_key_sql(shape),
+        CASE WHEN is_counted(shape) THEN 'true' ELSE format('(%s)::text = u.key::text', key_sql(shape, 't')) END, locking)
+    INTO v_values USING ARRAY(SELECT CASE WHEN r.cause IS DISTINCT FROM 'left_other_key' THEN r.key END
+                              FROM unnest(rows) r);
+    RETURN v_values;
+END
+$body$;
+
+-- A history's shape, which holds until the transaction ends. Its relation is NULL if it has no table.
+CREATE OR REPLACE FUNCTION everwas_internal.held_shape(
+    table_no integer
+) RETURNS table_shape
+LANGUAGE plpgsql VOLATILE SECURITY INVOKER
+AS $body$
+#variable_conflict use_variable
+DECLARE
+    v_relation constant regclass := (SELECT table_of(h) FROM history_by_no(table_no) h);
+    v_shape table_shape;
+BEGIN
+    IF v_relation IS NOT NULL THEN
+        PERFORM require_readable(v_relation);
+        EXECUTE format('LOCK TABLE ONLY %s IN ROW EXCLUSIVE MODE', v_relation);
+    END IF;
+    v_shape := (SELECT shape_of(h) FROM history_by_no(table_no) h);
+    IF v_shape.relation <> v_relation THEN
+        RETURN held_shape(table_no);
+    END IF;
+    -- A table that was rewritten or emptied looks empty to an older snapshot, which also misses what the store noted.
+    IF current_setting('transaction_isolation') IN ('repeatable read', 'serializable') AND EXISTS (
+        SELECT FROM pg_class c
+        WHERE c.oid = ANY (v_shape.relation || numbers_in(v_shape.partitions)::oid[])
+          AND (c.relfilenode <> pg_relation_filenode(c.oid) OR c.oid = v_shape.relation AND c.relnatts <> v_shape.width))
+    THEN
+        RAISE serialization_failure USING MESSAGE = format(
+            'The table %s was altered or truncated after this transaction''s snapshot; try again.', v_relation);
+    END IF;
+    RETURN v_shape;
+END
+$body$;
+
+-- The rows with their whole keys and today's labels. One whose key the table cannot have any more gets that cause.
+CREATE OR REPLACE FUNCTION everwas_internal.with_keys(
+    shape table_shape,
+    rows row_change[]
+) RETURNS row_change[]
+LANGUAGE plpgsql STABLE SECURITY INVOKER
+AS $body$
+#variable_conflict use_variable
+DECLARE
+    v_legend constant legend := legend_of(shape);
+    v_columns constant table_column[] := key_columns(shape);
+    v_nos constant text[] := shape.key;
+    v_retyped constant bigint := (SELECT max(c.retyped) FROM unnest(v_columns) c);
+    v_counted_no constant integer := shape.counted_no;
+    v_has_key constant boolean := shape.relation IS NOT NULL AND NOT shape.is_keyless;
+    v_row row_change;
+    v_rows row_change[];
+BEGIN
+    FOREACH v_row IN ARRAY rows LOOP
+        v_row.key := key_of(v_row.row_id, v_row.key, v_counted_no);
+        IF v_legend.relabelled IS NOT NULL THEN
+            v_row.key := cleaned(v_row.key, v_legend);
+        END IF;
+        IF NOT v_has_key OR NOT v_row.key ?& v_nos OR v_row.key - v_nos <> '{}' OR v_retyped > v_row.first_tick
+           AND is_other_value(as_logged(v_columns, named(v_row.key, v_legend.names)), v_row.key) THEN
+            v_row.cause := CASE WHEN shape.relation IS NULL THEN 'left_untracked'
+                                ELSE 'left_other_key' END;
+        END IF;
+        v_rows := array_append(v_rows, v_row);
+    END LOOP;
+    RETURN v_rows;
+END
+$body$;
+
+-- Those rows whose entries were erased, redacted or pruned after they were read, as while a lock was awaited.
+CREATE OR REPLACE FUNCTION everwas_internal.outdated_rows(
+    rows row_change[]
+) RETURNS uuid[]
+LANGUAGE plpgsql VOLATILE SECURITY INVOKER
+AS $body$
+#variable_conflict use_variable
+BEGIN
+    RETURN ARRAY(SELECT r.row_id FROM unnest(rows) r WHERE cardinality(r.places) <> (
+        SELECT count(*) FROM everwas.table_log e WHERE e.ctid = ANY (r.places)));
+END
+$body$;
+
+-- ==== tables/undoing/side_effects
+-- What the tables' own triggers have made of the rows that were taken back.
+
+CREATE OR REPLACE FUNCTION everwas_internal.has_own_triggers(
+    shape table_shape
+) RETURNS boolean
+LANGUAGE plpgsql STABLE SECURITY INVOKER
+AS $body$
+#variable_conflict use_variable
+BEGIN
+    RETURN EXISTS (
+        SELECT FROM unnest(shape.relation || numbers_in(shape.partitions)::oid[]) r (relation)
+        WHERE (SELECT c.relhasrules FROM pg_class c WHERE c.oid = r.relation) OR EXISTS (
+            SELECT FROM pg_trigger t WHERE t.tgrelid = r.relation AND NOT t.tgisinternal AND t.tgenabled <> 'D'
+              AND t.oid NOT IN (SELECT o.trigger_id FROM triggers_of(r.relation) o)));
+END
+$body$;
+
+-- A table's trigger may stamp each write with a time, or count it. Such a value is not meant to come back.
+CREATE FUNCTION everwas_internal.is_stamp(
+    c table_column,
+    wanted jsonb,
+    jobs jsonb,
+    live jsonb
+) RETURNS boolean
+LANGUAGE sql STABLE AS $body$
+SELECT c.base IN ('timestamptz'::regtype, 'timestamp'::regtype, 'date'::regtype)
+    OR is_integer(c) AND wanted < jobs AND jobs < live
+$body$;
+
+-- The plan for the values that are not back after the statements have run, or NULL if all are. A trigger that keeps a
+-- total changes a row that is reverted already. A row that is missing, or has come back, has no verb.
+CREATE OR REPLACE FUNCTION everwas_internal.disturbed_rows(
+    plan table_plan[]
+) RETURNS table_plan[]
+LANGUAGE plpgsql VOLATILE SECURITY DEFINER
+SET search_path = everwas_internal, pg_catalog, pg_temp
+SET timezone = 'UTC'
+SET datestyle = 'ISO, YMD'
+SET standard_conforming_strings = on
+SET plan_cache_mode = force_generic_plan
+SET enable_seqscan = off
+SET enable_bitmapscan = off
+SET max_parallel_workers_per_gather = 0
+SET jit = off
+SET work_mem = '32MB'
+SET intervalstyle = postgres
+SET extra_float_digits = 1
+SET bytea_output = hex
+SET lc_monetary = 'C'
+SET xmloption = content
+SET array_nulls = on
+SET quote_all_identifiers = off
+AS $body$
+#variable_conflict use_variable
+BEGIN
+PERFORM check_rights('everwas_internal.disturbed_rows(table_plan[])');
+PERFORM check_no_row_is_hidden();
+DECLARE
+    v_part table_plan;
+    v_stamps boolean;
+    v_rows row_change[];
+    v_ignored text[];
+    v_next table_plan[];
+BEGIN
+    IF NOT EXISTS (SELECT FROM unnest(plan) p WHERE has_own_triggers(p.shape)) THEN
+        RETURN NULL;
+    END IF;
+    FOREACH v_part IN ARRAY plan LOOP
+        v_rows := ARRAY(SELECT r FROM unnest(v_part.rows) r WHERE r.cause IS NULL);
+        CONTINUE WHEN v_rows = '{}';
+        v_part.shape := held_shape((v_part.shape).table_no);
+        v_stamps := has_own_triggers(v_part.shape);
+        v_ignored := (legend_of(v_part.shape)).ignored;
+        v_part.rows := ARRAY(
+            SELECT ROW(r.row_id, NULL, r.key, d.wanted, NULL, r.first_tick, r.last_tick, NULL, NULL, NULL, NULL, CASE WHEN d.wanted IS NOT NULL THEN 'UPDATE' END, NULL, d.name, NULL)::row_change
+            FROM live_values(v_part.shape, v_rows, ARRAY(
+                     SELECT DISTINCT jsonb_object_keys(coalesce(r.after, '{}') || r.before) FROM unnest(v_rows) r), '') a (lives),
+                 LATERAL ROWS FROM (unnest(a.lives)) WITH ORDINALITY l (live, no)
+                 JOIN unnest(v_rows) WITH ORDINALITY r ON r.ordinality = l.no, LATERAL (
+                SELECT jsonb_object_agg(v.key, v.value), min(c.name)
+                FROM jsonb_each((coalesce(r.after, '{}') || r.before) - v_ignored) v
+                JOIN unnest((v_part.shape).columns) c ON c.no::text = v.key
+                WHERE (l.live || coalesce(r.after, '{}') || r.before)::text <> l.live::text
+                  AND is_other_value(v.value, l.live -> v.key)
+                  AND (v_stamps AND is_stamp(c, v.value, coalesce(r.after -> v.key, l.live -> v.key), l.live -> v.key))
+                      IS NOT TRUE) d (wanted, name)
+            WHERE d.wanted IS NOT NULL OR (r.before IS NULL) <> (l.live IS NULL));
+        IF v_part.rows <> '{}' THEN
+            v_next := v_next || v_part;
+        END IF;
+    END LOOP;
+    RETURN v_next;
+END;
+END
+$body$;
+
+-- Whether totals may be set to what they were. A row that is left may count in one, so its trigger knows better.
+CREATE OR REPLACE FUNCTION everwas_internal.may_set_totals(
+    plan table_plan[]
+) RETURNS boolean
+LANGUAGE plpgsql STABLE SECURITY DEFINER
+SET search_path = everwas_internal, pg_catalog, pg_temp
+SET timezone = 'UTC'
+SET datestyle = 'ISO, YMD'
+SET standard_conforming_strings = on
+SET plan_cache_mode = force_generic_plan
+SET enable_seqscan = off
+SET enable_bitmapscan = off
+SET max_parallel_workers_per_gather = 0
+SET jit = off
+SET work_mem = '32MB'
+AS $body$
+#variable_conflict use_variable
+BEGIN
+PERFORM check_no_row_is_hidden();
+BEGIN
+    RETURN NOT EXISTS (SELECT FROM unnest(plan) p
+                       WHERE has_own_triggers(p.shape) AND EXISTS (SELECT FROM unnest(p.rows) r WHERE r.cause IS NOT NULL));
+END;
+END
+$body$;
+
+CREATE OR REPLACE FUNCTION everwas_internal.ties_to_triggers(
+    disturbed table_plan[]
+) RETURNS row_tie[]
+LANGUAGE plpgsql STABLE SECURITY DEFINER
+SET search_path = everwas_internal, pg_catalog, pg_temp
+SET timezone = 'UTC'
+SET datestyle = 'ISO, YMD'
+SET standard_conforming_strings = on
+SET plan_cache_mode = force_generic_plan
+SET enable_seqscan = off
+SET enable_bitmapscan = off
+SET max_parallel_workers_per_gather = 0
+SET jit = off
+SET work_mem = '32MB'
+AS $body$
+#variable_conflict use_variable
+BEGIN
+PERFORM check_no_row_is_hidden();
+BEGIN
+    PERFORM refuse_missed_row((p.shape).relation, false) FROM unnest(disturbed) p, unnest(p.rows) r WHERE r.verb IS NULL;
+    RETURN ARRAY(SELECT ROW(r.row_id, NULL, 'left_to_trigger', r.about)::row_tie
+                 FROM unnest(disturbed) p, unnest(p.rows) r);
+END;
+END
+$body$;
+
+-- ==== tables/undoing/statements
+-- The statements that carry a plan out.
+
+-- Reads an input. That can run a domain's checks, so the caller does it, but under the settings that the log has.
+CREATE OR REPLACE FUNCTION everwas_internal.typed_input(
+    sql text,
+    input jsonb
+) RETURNS SETOF record
+LANGUAGE plpgsql STABLE SECURITY INVOKER
+SET intervalstyle = postgres
+SET extra_float_digits = 1
+SET bytea_output = hex
+SET lc_monetary = 'C'
+SET xmloption = content
+SET array_nulls = on
+SET quote_all_identifiers = off
+AS $body$
+#variable_conflict use_variable
+BEGIN
+    RETURN QUERY EXECUTE sql USING input;
+END
+$body$;
+
+-- A FROM item k with these columns of an input. The limit only tells the planner how many rows there are.
+CREATE OR REPLACE FUNCTION everwas_internal.input_sql(
+    columns table_column[],
+    input_no integer,
+    most bigint
+) RETURNS text
+LANGUAGE plpgsql STABLE SECURITY INVOKER
+AS $body$
+#variable_conflict use_variable
+BEGIN
+    RETURN format('(SELECT * FROM everwas_internal.typed_input(%s, $1[%s]) k (%s) LIMIT %s) k',
+                  quote_literal(logged_values_sql(columns, 'pg_catalog.jsonb_to_recordset($1)')), input_no,
+                  (SELECT string_agg(format('%I %s', c.name, format_type(c.base, -1)), ', ') FROM unnest(columns) c), most);
+END
+$body$;
+
+-- An INSERT passes over a key that has come back meanwhile, which above READ COMMITTED is PostgreSQL's own 40001.
+CREATE OR REPLACE FUNCTION everwas_internal.statement_sql(
+    shape table_shape,
+    verb text,
+    nos text[],
+    input_no integer,
+    most bigint
+) RETURNS text
+LANGUAGE plpgsql STABLE SECURITY INVOKER
+AS $body$
+#variable_conflict use_variable
+DECLARE
+    v_input constant text := input_sql(ARRAY(
+        SELECT c FROM unnest(shape.columns) c WHERE c.no::text = ANY (nos) OR c.no = ANY (shape.key)), input_no, most);
+    v_names text;
+    v_settings text;
+BEGIN
+    SELECT string_agg(quote_ident(c.name), ', '), string_agg(format('%I = %s', c.name, reverted_value_sql(c)), ', ')
+    INTO v_names, v_settings FROM unnest(shape.columns) c WHERE c.no::text = ANY (nos);
+    RETURN CASE verb
+        WHEN 'DELETE' THEN format('DELETE FROM %s t USING %s WHERE %s', table_sql(shape), v_input, same_key_sql(shape))
+        WHEN 'UPDATE' THEN
+            format('UPDATE %s t SET %s FROM %s WHERE %s', table_sql(shape), v_settings, v_input, same_key_sql(shape))
+        ELSE format('INSERT INTO %1$s (%2$s) OVERRIDING SYSTEM VALUE SELECT %2$s FROM %3$s%4$s',
+                    shape.relation::regclass, v_names, v_input, (
+            SELECT format(' ON CONFLICT (%s) DO NOTHING', string_agg(quote_ident(c.name), ', '))
+            FROM unnest(key_columns(shape)) c
+            HAVING NOT (SELECT r.relhasrules FROM pg_class r WHERE r.oid = shape.relation))) END;
+END
+$body$;
+
+-- The rows that one statement can write. Deletes come first and inserts last, which frees unique values in time.
+CREATE FUNCTION everwas_internal.batches_of(
+    plan table_plan[],
+    fill jsonb
+) RETURNS TABLE (shape table_shape, verb text, nos text[], inputs jsonb[], turns bigint[])
+LANGUAGE sql STABLE AS $body$
+SELECT p.shape, b.verb, b.nos, b.inputs, b.turns
+FROM unnest(plan) p, filled_values(p.shape, fill) f (filled), LATERAL (
+    SELECT r.verb, ARRAY(SELECT jsonb_object_keys(v.written)), array_agg(r.key || v.written),
+           array_agg(CASE r.verb WHEN 'DELETE' THEN r.first_tick ELSE r.last_tick END)
+    FROM unnest(p.rows) r, LATERAL (
+        SELECT CASE r.verb WHEN 'DELETE' THEN '{}' WHEN 'INSERT' THEN f.filled || r.before ELSE r.before END) v (written)
+    WHERE r.verb IS NOT NULL GROUP BY 1, 2) b (verb, nos, inputs, turns)
+ORDER BY array_position('{DELETE, UPDATE, INSERT}', b.verb), b.turns[1] DESC
+$body$;
+
+-- All in one. Foreign keys are checked at its end, and act only then, so no order of the tables matters.
+CREATE OR REPLACE FUNCTION everwas_internal.whole_statement(
+    plan table_plan[],
+    fill jsonb
+) RETURNS callers_statement
+LANGUAGE plpgsql STABLE SECURITY DEFINER
+SET search_path = everwas_internal, pg_catalog, pg_temp
+SET timezone = 'UTC'
+SET datestyle = 'ISO, YMD'
+SET standard_conforming_strings = on
+SET plan_cache_mode = force_generic_plan
+SET enable_seqscan = off
+SET enable_bitmapscan = off
+SET max_parallel_workers_per_gather = 0
+SET jit = off
+SET work_mem = '32MB'
+AS $body$
+#variable_conflict use_variable
+BEGIN
+    RETURN (
+        SELECT ROW('WITH ' || string_agg(format('"everwas %s" AS (%s RETURNING 1)', b.no, statement_sql(
+                       b.shape, b.verb, b.nos, b.no::integer, cardinality(b.inputs))), ', ') || ' SELECT ARRAY['
+                   || string_agg(format('(SELECT pg_catalog.count(*) FROM "everwas %s")', b.no), ', ') || ']', array_agg(to_jsonb(b.inputs)), array_agg(cardinality(b.inputs)), array_agg((b.shape).relation), NULL)::callers_statement
+        FROM batches_of(plan, fill) WITH ORDINALITY b (shape, verb, nos, inputs, turns, no));
+END
+$body$;
+
+-- One for each row, from the last change back. A row that is to go waits for all that changed since it came.
+CREATE OR REPLACE FUNCTION everwas_internal.row_statements(
+    plan table_plan[],
+    fill jsonb
+) RETURNS callers_statement[]
+LANGUAGE plpgsql STABLE SECURITY DEFINER
+SET search_path = everwas_internal, pg_catalog, pg_temp
+SET timezone = 'UTC'
+SET datestyle = 'ISO, YMD'
+SET standard_conforming_strings = on
+SET plan_cache_mode = force_generic_plan
+SET enable_seqscan = off
+SET enable_bitmapscan = off
+SET max_parallel_workers_per_gather = 0
+SET jit = off
+SET work_mem = '32MB'
+AS $body$
+#variable_conflict use_variable
+BEGIN
+    RETURN ARRAY(
+        SELECT ROW(s.sql, ARRAY[jsonb_build_array(r.input)], '{1}', ARRAY[(b.shape).relation], values_at(r.input, b.nos))::callers_statement
+        FROM batches_of(plan, fill) b, statement_sql(b.shape, b.verb, b.nos, 1, 1) s (sql),
+             unnest(b.inputs, b.turns) r (input, turn)
+        ORDER BY r.turn DESC);
+END
+$body$;
+
+-- The table still has the members that were retired from its history, and must not lose them.
+CREATE OR REPLACE FUNCTION everwas_internal.reverted_value_sql(
+    c table_column
+) RETURNS text
+LANGUAGE plpgsql STABLE SECURITY INVOKER
+AS $body$
+#variable_conflict use_variable
+BEGIN
+    RETURN format(CASE
+        WHEN c.retired IS NULL THEN 'k.%1$I'
+        WHEN c.base = 'jsonb'::regtype THEN 'everwas_internal.with_retired_members(k.%1$I, t.%1$I, %2$L)'
+        WHEN c.element = 'jsonb'::regtype THEN
+            'CASE WHEN pg_catalog.texteq(pg_catalog.to_jsonb(t.%1$I)::text, everwas_internal.with_retired_members('
+            'pg_catalog.to_jsonb(k.%1$I), pg_catalog.to_jsonb(t.%1$I), %2$L)::text) THEN t.%1$I ELSE k.%1$I END'
+        ELSE 'k.%1$I' END, c.name, c.retired);
+END
+$body$;
+
+-- The wanted value with those members of the live one. In an array that has changed, nothing says which element a
+-- member belongs to.
+CREATE OR REPLACE FUNCTION everwas_internal.with_retired_members(
+    wanted jsonb,
+    live jsonb,
+    paths jsonb
+) RETURNS jsonb
+LANGUAGE plpgsql STABLE SECURITY DEFINER
+SET search_path = everwas_internal, pg_catalog, pg_temp
+SET timezone = 'UTC'
+SET datestyle = 'ISO, YMD'
+SET standard_conforming_strings = on
+SET plan_cache_mode = force_generic_plan
+SET enable_seqscan = off
+SET enable_bitmapscan = off
+SET max_parallel_workers_per_gather = 0
+SET jit = off
+SET work_mem = '32MB'
+AS $body$
+#variable_conflict use_variable
+DECLARE
+    v_member record;
+BEGIN
+    IF NOT is_other_value(wanted, without_paths(live, paths)) THEN
+        RETURN live;
+    END IF;
+    FOR v_member IN
+        SELECT p ->> 0 AS name, jsonb_agg(p - 0) AS paths, bool_or(p -> 1 IS NULL) AS is_retired
+        FROM jsonb_array_elements(paths) p
+        WHERE jsonb_typeof(wanted) = 'object' AND live -> (p ->> 0) IS NOT NULL GROUP BY 1
+    LOOP
+        IF v_member.is_retired THEN
+            wanted := jsonb_set(wanted, ARRAY[v_member.name], live -> v_member.name);
+        ELSIF wanted ? v_member.name THEN
+            wanted := jsonb_set(wanted, ARRAY[v_member.name],
+                                with_retired_members(wanted -> v_member.name, live -> v_member.name, v_member.paths));
+        END IF;
+    END LOOP;
+    RETURN wanted;
+END
+$body$;
+
+-- ==== tables/undoing/taking_back
+-- Taking back a job's rows, or one row to a version, from judging to the outcome.
+
+-- Returns the plan that it has carried out. It takes back its own statements if a trigger keeps a value from coming
+-- back, and goes again without that row.
+CREATE OR REPLACE FUNCTION everwas_internal.take_back(
+    job row_change[],
+    fill jsonb
+) RETURNS table_plan[]
+LANGUAGE plpgsql VOLATILE SECURITY INVOKER
+AS $body$
+#variable_conflict use_variable
+DECLARE
+    v_judged everwas_internal.table_plan[] := everwas_internal.judge_rows(job);
+    v_plan everwas_internal.table_plan[];
+    v_disturbed everwas_internal.table_plan[];
+    v_kept everwas_internal.row_tie[];
+BEGIN
+    LOOP
+        v_plan := everwas_internal.with_tied_rows_left(
+            v_judged, pg_catalog.array_cat(v_kept, everwas_internal.ties_to_children(v_judged)));
+        BEGIN
+            PERFORM everwas_internal.write_rows(v_plan, fill);
+            v_disturbed := everwas_internal.disturbed_rows(v_plan);
+            -- One total may feed another, so each table gets a round, and no more, since two may feed each other.
+            FOR v_round IN 1..pg_catalog.cardinality(v_plan) LOOP
+                EXIT WHEN v_disturbed IS NULL OR NOT everwas_internal.may_set_totals(v_plan);
+                PERFORM everwas_internal.write_rows(v_disturbed, NULL);
+                v_disturbed := everwas_internal.disturbed_rows(v_plan);
+            END LOOP;
+            IF v_disturbed IS NULL THEN
+                RETURN v_plan;
+            END IF;
+            RAISE SQLSTATE 'PTUND';
+        EXCEPTION WHEN SQLSTATE 'PTUND' THEN
+            v_kept := pg_catalog.array_cat(v_kept, everwas_internal.ties_to_triggers(v_disturbed));
+        WHEN SQLSTATE 'PT409' OR insufficient_privilege THEN
+            v_plan := v_judged;
+            v_judged := everwas_internal.judge_rows(job);
+            IF pg_catalog.array_eq(v_judged, v_plan) THEN
+                RAISE;
+            END IF;
+        END;
+    END LOOP;
+END
+$body$;
+
+CREATE OR REPLACE FUNCTION everwas_internal.undo_rows(
+    job row_change[],
+    fill jsonb,
+    dry_run boolean
+) RETURNS table_plan[]
+LANGUAGE plpgsql VOLATILE SECURITY INVOKER
+AS $body$
+#variable_conflict use_variable
+DECLARE
+    v_plan everwas_internal.table_plan[];
+BEGIN
+    v_plan := everwas_internal.take_back(job, fill);
+    IF dry_run THEN
+        SET CONSTRAINTS ALL IMMEDIATE;
+        RAISE SQLSTATE 'PTUND';
+    END IF;
+    PERFORM everwas_internal.advance_sequences(v_plan);
+    RETURN v_plan;
+EXCEPTION WHEN SQLSTATE 'PTUND' THEN
+    RETURN v_plan;
+END
+$body$;
+
+-- Warns of each row that is left.
+CREATE OR REPLACE FUNCTION everwas_internal.outcomes_of(
+    plan table_plan[]
+) RETURNS everwas.undone_entity[]
+LANGUAGE plpgsql STABLE SECURITY DEFINER
+SET search_path = everwas_internal, pg_catalog, pg_temp
+SET timezone = 'UTC'
+SET datestyle = 'ISO, YMD'
+SET standard_conforming_strings = on
+SET plan_cache_mode = force_generic_plan
+SET enable_seqscan = off
+SET enable_bitmapscan = off
+SET max_parallel_workers_per_gather = 0
+SET jit = off
+SET work_mem = '32MB'
+AS $body$
+#variable_conflict use_variable
+BEGIN
+PERFORM check_no_row_is_hidden();
+BEGIN
+    PERFORM warn_of_problem(problem(r.cause, format('%s of %s', named(r.key, l.names), (p.shape).table_name), r.about)
+                            - 'path' || jsonb_build_object('entityId', r.row_id))
+    FROM unnest(plan) p, legend_of(p.shape) l, unnest(p.rows) r WHERE r.cause IS NOT NULL;
+    RETURN ARRAY(
+        SELECT ROW(r.row_id, CASE WHEN r.cause IS NOT NULL THEN 'left'
+                   WHEN r.is_new THEN 'archived' ELSE 'reverted' END)::everwas.undone_entity
+        FROM unnest(plan) p, unnest(p.rows) r);
+END;
+END
+$body$;
+
+-- Returns false, having changed nothing, if the row or its history changed first.
+CREATE OR REPLACE FUNCTION everwas_internal.revert_row(
+    wanted row_change,
+    fill jsonb
+) RETURNS boolean
+LANGUAGE plpgsql VOLATILE SECURITY INVOKER
+AS $body$
+#variable_conflict use_variable
+DECLARE
+    v_plan constant everwas_internal.table_plan[] := everwas_internal.judge_version(wanted);
+BEGIN
+    BEGIN
+        PERFORM everwas_internal.write_rows(v_plan, fill);
+    EXCEPTION WHEN SQLSTATE 'PT409' OR insufficient_privilege THEN
+        IF pg_catalog.array_eq(everwas_internal.judge_version(wanted), v_plan) THEN
+            RAISE;
+        END IF;
+        RETURN false;
+    END;
+    PERFORM everwas_internal.advance_sequences(v_plan);
+    RETURN v_plan IS NOT NULL;
+END
+$body$;
+
+-- ==== tables/undoing/ties
+-- Which rows must be left because of others: those that foreign keys join, and the halves of a change of key.
+
+-- The foreign keys that refer to a table or to one of its partitions.
+CREATE OR REPLACE FUNCTION everwas_internal.foreign_keys_to(
+    shape table_shape
+) RETURNS TABLE (id oid, child regclass, child_root oid, parent_names text[], child_names text[], acts_on_delete boolean, acts_on_update boolean)
+LANGUAGE plpgsql STABLE SECURITY INVOKER
+AS $body$
+#variable_conflict use_variable
+BEGIN
+    RETURN QUERY
+    SELECT f.oid, f.conrelid::regclass, coalesce(pg_partition_root(f.conrelid), f.conrelid)::oid,
+           ARRAY(SELECT (SELECT a.attname::text COLLATE "default" FROM pg_attribute a
+                         WHERE a.attrelid = f.confrelid AND a.attnum = n) FROM unnest(f.confkey) n),
+           ARRAY(SELECT (SELECT a.attname::text COLLATE "default" FROM pg_attribute a
+                         WHERE a.attrelid = f.conrelid AND a.attnum = n) FROM unnest(f.conkey) n),
+           f.confdeltype NOT IN ('a', 'r'), f.confupdtype NOT IN ('a', 'r')
+    FROM pg_constraint f WHERE f.contype = 'f' AND f.conparentid = 0 AND f.oid = ANY (ARRAY(
+        SELECT d.objid FROM pg_depend d
+        WHERE d.refclassid = 'pg_class'::regclass AND d.classid = 'pg_constraint'::regclass
+          AND d.refobjid = ANY (shape.relation || numbers_in(shape.partitions)::oid[])))
+      AND f.confrelid = ANY (shape.relation || numbers_in(shape.partitions)::oid[]);
+END
+$body$;
+
+CREATE OR REPLACE FUNCTION everwas_internal.columns_in(
+    shape table_shape,
+    names text[]
+) RETURNS table_column[]
+LANGUAGE plpgsql STABLE SECURITY INVOKER
+AS $body$
+#variable_conflict use_variable
+BEGIN
+    RETURN ARRAY(SELECT c FROM unnest(shape.columns) c WHERE c.name = ANY (names) AND c.dropped IS NULL
+                 ORDER BY array_position(names, c.name));
+END
+$body$;
+
+CREATE OR REPLACE FUNCTION everwas_internal.numbers_of(
+    shape table_shape,
+    names text[]
+) RETURNS text[]
+LANGUAGE plpgsql STABLE SECURITY INVOKER
+AS $body$
+#variable_conflict use_variable
+BEGIN
+    RETURN ARRAY(SELECT c.no::text FROM unnest(columns_in(shape, names)) c);
+END
+$body$;
+
+-- The condition by which a row c refers to a row t, with the foreign key's own operators.
+CREATE OR REPLACE FUNCTION everwas_internal.refers_sql(
+    foreign_key oid
+) RETURNS text
+LANGUAGE plpgsql STABLE SECURITY INVOKER
+AS $body$
+#variable_conflict use_variable
+BEGIN
+    RETURN (
+        SELECT string_agg(format(
+            't.%I::%s OPERATOR(%s.%s) c.%I::%s%s', p.attname, format_type((without_domains(p.atttypid, -1)).base, -1),
+            o.oprnamespace::regnamespace, o.oprname, c.attname, format_type((without_domains(c.atttypid, -1)).base, -1),
+            CASE WHEN p.attcollation NOT IN (0, c.attcollation) THEN ' COLLATE ' || p.attcollation::regcollation END),
+            ' AND ')
+        FROM pg_constraint f CROSS JOIN unnest(f.confkey, f.conkey, f.conpfeqop) k (parent, child, operator)
+        JOIN pg_attribute p ON p.attrelid = f.confrelid AND p.attnum = k.parent
+        JOIN pg_attribute c ON c.attrelid = f.conrelid AND c.attnum = k.child
+        JOIN pg_operator o ON o.oid = k.operator
+        WHERE f.oid = foreign_key);
+END
+$body$;
+
+-- The keys in an input, with the rows' ids as "everwas id".
+CREATE OR REPLACE FUNCTION everwas_internal.keys_sql(
+    shape table_shape,
+    input_no integer,
+    most bigint
+) RETURNS text
+LANGUAGE plpgsql STABLE SECURITY INVOKER
+AS $body$
+#variable_conflict use_variable
+BEGIN
+    RETURN input_sql(key_columns(shape) || ROW(0, 'everwas id', NULL, NULL, NULL, 'uuid'::regtype, NULL, NULL, NULL, NULL, NULL, NULL, NULL, NULL, NULL, NULL, NULL, NULL, NULL, NULL, NULL, NULL, NULL)::table_column,
+                     input_no, most);
+END
+$body$;
+
+-- A query of the ties from the rows that are to go, or to lose a value that others refer to, to the rows that refer to
+-- them. `otherwise` has the ties that stand in for those if the caller cannot read the `child` table in full.
+CREATE TYPE tie_query AS (sql text, inputs jsonb[], child regclass, child_names text[], otherwise row_tie[]);
+
+-- A foreign key that acts may reach only the rows that let go of the parent anyway. One that does not act will refuse
+-- the statement by itself, so it counts only for the job's rows.
+CREATE OR REPLACE FUNCTION everwas_internal.tie_queries(
+    plan table_plan[]
+) RETURNS tie_query[]
+LANGUAGE plpgsql STABLE SECURITY DEFINER
+SET search_path = everwas_internal, pg_catalog, pg_temp
+SET timezone = 'UTC'
+SET datestyle = 'ISO, YMD'
+SET standard_conforming_strings = on
+SET plan_cache_mode = force_generic_plan
+SET enable_seqscan = off
+SET enable_bitmapscan = off
+SET max_parallel_workers_per_gather = 0
+SET jit = off
+SET work_mem = '32MB'
+AS $body$
+#variable_conflict use_variable
+BEGIN
+PERFORM check_no_row_is_hidden();
+DECLARE
+    v_link record;
+    v_child table_plan;
+    v_nos text[];
+    v_children jsonb;
+    v_queries tie_query[] := '{}';
+BEGIN
+    FOR v_link IN
+        SELECT p.shape, f.*, g.* FROM unnest(plan) p, foreign_keys_to(p.shape) f,
+            numbers_of(p.shape, f.parent_names) n (nos), LATERAL (
+            SELECT CASE r.verb WHEN 'DELETE' THEN f.acts_on_delete ELSE f.acts_on_update END AS acts,
+                   array_agg(r.row_id) AS ids, jsonb_agg(r.key || jsonb_build_object('0', r.row_id)) AS keys
+            FROM unnest(p.rows) r WHERE r.verb = 'DELETE' OR r.verb = 'UPDATE' AND (
+                r.before ?| n.nos OR EXISTS (SELECT FROM unnest(columns_in(p.shape, f.parent_names)) c
+                                             WHERE c.generated IN ('s', 'v')))
+            GROUP BY 1) g
+    LOOP
+        v_child := (SELECT p FROM unnest(plan) p WHERE (p.shape).relation = v_link.child_root);
+        v_nos := numbers_of(v_child.shape, v_link.child_names);
+        v_children := (
+            SELECT jsonb_agg(r.key || jsonb_build_object('0', r.row_id)) FROM unnest(v_child.rows) r
+            WHERE r.cause IS DISTINCT FROM 'left_other_key' AND r.verb IS DISTINCT FROM 'INSERT'
+              AND (NOT v_link.acts OR r.verb = 'DELETE' OR r.verb = 'UPDATE' AND r.before ?| v_nos));
+        CONTINUE WHEN v_children IS NULL AND NOT v_link.acts;
+        v_queries := v_queries || ROW(format(
+                'SELECT DISTINCT k."everwas id", c."everwas id", %L::text, %L::text FROM %s JOIN %s t ON %s '
+                'JOIN (SELECT %s, %s AS "everwas id" FROM %s%s t %s) c ON %s',
+                'left_referred_to', v_link.child, keys_sql(v_link.shape, 1, cardinality(v_link.ids)),
+                table_sql(v_link.shape), same_key_sql(v_link.shape),
+                (SELECT string_agg(DISTINCT format('t.%I', n), ', ') FROM unnest(v_link.child_names) n),
+                CASE WHEN v_children IS NULL THEN 'NULL::uuid' ELSE 'k."everwas id"' END,
+                (SELECT 'ONLY ' FROM pg_class c WHERE c.oid = v_link.child AND c.relkind <> 'p'), v_link.child,
+                CASE WHEN v_children IS NOT NULL THEN format(
+                    '%sJOIN %s ON %s', CASE WHEN v_link.acts THEN 'LEFT ' END,
+                    keys_sql(v_child.shape, 2, jsonb_array_length(v_children)), same_key_sql(v_child.shape)) END,
+                refers_sql(v_link.id)), ARRAY[v_link.keys, v_children], v_link.child, v_link.child_names || CASE WHEN v_children IS NOT NULL THEN ARRAY(
+                SELECT c.name FROM unnest(key_columns(v_child.shape)) c) END, ARRAY(
+                SELECT ROW(id, NULL, 'left_unreadable', v_link.child::text)::row_tie
+                FROM unnest(v_link.ids) id WHERE v_link.acts))::tie_query;
+    END LOOP;
+    RETURN v_queries;
+END;
+END
+$body$;
+
+-- The store may have no right to read the tables that refer to its own, so the caller does.
+CREATE OR REPLACE FUNCTION everwas_internal.ties_to_children(
+    plan table_plan[]
+) RETURNS row_tie[]
+LANGUAGE plpgsql VOLATILE SECURITY INVOKER
+AS $body$
+#variable_conflict use_variable
+DECLARE
+    v_query everwas_internal.tie_query;
+    v_found everwas_internal.row_tie[];
+    v_ties everwas_internal.row_tie[];
+BEGIN
+    FOREACH v_query IN ARRAY everwas_internal.tie_queries(plan) LOOP
+        v_found := v_query.otherwise;
+        IF NOT pg_catalog.row_security_active(v_query.child) AND pg_catalog.has_schema_privilege(
+            (pg_catalog.pg_identify_object_as_address('pg_catalog.pg_class'::pg_catalog.regclass, v_query.child, 0))
+                .object_names[1], 'USAGE')
+           AND (SELECT pg_catalog.every(pg_catalog.has_column_privilege(v_query.child, n, 'SELECT'))
+                FROM pg_catalog.unnest(v_query.child_names) n) THEN
+            EXECUTE pg_catalog.format('SELECT ARRAY(SELECT ROW(t.*)::everwas_internal.row_tie FROM (%s) t (a, b, c, d))',
+                                      v_query.sql)
+            INTO v_found USING v_query.inputs;
+        END IF;
+        v_ties := pg_catalog.array_cat(v_ties, v_found);
+    END LOOP;
+    RETURN v_ties;
+END
+$body$;
+
+-- From the rows that are to refer to a parent again, to that parent if it has yet to get those values back.
+CREATE OR REPLACE FUNCTION everwas_internal.ties_to_parents(
+    plan table_plan[]
+) RETURNS SETOF row_tie
+LANGUAGE plpgsql STABLE SECURITY INVOKER
+AS $body$
+#variable_conflict use_variable
+BEGIN
+    RETURN QUERY
+    SELECT t.row_id, t.other, 'left_parent'::text, (p.shape).relation::regclass::text
+    FROM unnest(plan) p, foreign_keys_to(p.shape) f, unnest(plan) c,
+         numbers_of(p.shape, f.parent_names) pn (nos), numbers_of(c.shape, f.child_names) cn (nos), LATERAL (
+        WITH children AS MATERIALIZED (
+            SELECT r.row_id, v.* FROM unnest(c.rows) r, LATERAL (
+                SELECT array_agg(n.place), jsonb_agg((r.key || r.before) -> n.no)
+                FROM unnest(cn.nos) WITH ORDINALITY n (no, place) WHERE (r.key || r.before) ? n.no) v (places, wanted)
+            WHERE (c.shape).relation = f.child_root AND r.verb IS NOT NULL AND r.before ?| cn.nos
+        )
+        SELECT h.row_id, o.row_id FROM children h JOIN (
+            SELECT r.row_id, s.places, (SELECT jsonb_agg((r.key || r.before) -> pn.nos[n]) FROM unnest(s.places) n)
+            FROM (SELECT DISTINCT h.places FROM children h) s, unnest(p.rows) r WHERE r.before ?| pn.nos OFFSET 0
+        ) o (row_id, places, wanted) USING (places, wanted) OFFSET 0) t (row_id, other);
+END
+$body$;
+
+-- A row that came by a change of key from one that was there before the job would take its secret with it.
+CREATE OR REPLACE FUNCTION everwas_internal.ties_of_keys(
+    rows row_change[]
+) RETURNS SETOF row_tie
+LANGUAGE plpgsql STABLE SECURITY INVOKER
+AS $body$
+#variable_conflict use_variable
+BEGIN
+    RETURN QUERY
+    WITH RECURSIVE moves AS (
+        SELECT r.row_id, unnest(r.moved_to) AS other, r.before IS NOT NULL AS was_there FROM unnest(rows) r
+    ), reached (row_id) AS (
+        SELECT m.other FROM moves m WHERE m.was_there UNION SELECT m.other FROM reached JOIN moves m USING (row_id)
+    )
+    SELECT h.*, 'left_other_half'::text, NULL::text
+    FROM moves m, LATERAL (VALUES (m.row_id, m.other), (m.other, m.row_id)) h
+    UNION ALL
+    SELECT r.row_id, NULL, 'left_key_secret', NULL FROM reached JOIN unnest(rows) r USING (row_id)
+    WHERE r.holds_secret;
+END
+$body$;
+
+-- The plan in which every row is left that these ties, or those that the plan shows by itself, lead to a left one.
+CREATE OR REPLACE FUNCTION everwas_internal.with_tied_rows_left(
+    plan table_plan[],
+    ties row_tie[]
+) RETURNS table_plan[]
+LANGUAGE plpgsql STABLE SECURITY DEFINER
+SET search_path = everwas_internal, pg_catalog, pg_temp
+SET timezone = 'UTC'
+SET datestyle = 'ISO, YMD'
+SET standard_conforming_strings = on
+SET plan_cache_mode = force_custom_plan
+SET enable_seqscan = off
+SET enable_bitmapscan = off
+SET max_parallel_workers_per_gather = 0
+SET jit = off
+SET work_mem = '32MB'
+SET enable_nestloop = off
+AS $body$
+#variable_conflict use_variable
+BEGIN
+PERFORM check_no_row_is_hidden();
+DECLARE
+    v_left uuid[];
+    v_causes jsonb;
+BEGIN
+    ties := ties || ARRAY(SELECT t FROM unnest(plan) p, ties_of_keys(p.rows) t);
+    v_left := ARRAY(SELECT r.row_id FROM unnest(plan) p, unnest(p.rows) r WHERE r.cause IS NOT NULL);
+    IF v_left = '{}' AND NOT EXISTS (SELECT FROM unnest(ties) t WHERE t.other IS NULL) THEN
+        RETURN plan;
+    END IF;
+    ties := ties || ARRAY(SELECT t FROM ties_to_parents(plan) t);
+    WITH RECURSIVE kept (row_id) AS (
+        SELECT unnest(v_left) UNION SELECT t.row_id FROM unnest(ties) t WHERE t.other IS NULL
+        UNION SELECT t.row_id FROM kept k JOIN unnest(ties) t ON t.other = k.row_id
+    )
+    SELECT jsonb_object_agg(t.row_id, ARRAY[t.cause, t.about] ORDER BY t.other IS NULL) INTO v_causes
+    FROM unnest(ties) t WHERE t.other IS NULL OR t.other IN (SELECT k.row_id FROM kept k);
+    RETURN ARRAY(
+        SELECT ROW(p.shape, ARRAY(
+            SELECT CASE WHEN r.cause IS NULL AND v_causes ? r.row_id::text
+                        THEN left_for(r, v_causes -> r.row_id::text ->> 0, v_causes -> r.row_id::text ->> 1) ELSE r END
+            FROM unnest(p.rows) r))::table_plan FROM unnest(plan) p);
+END;
+END
+$body$;
+
+-- ==== tables/undoing/writing
+-- Carrying a plan out with the caller's rights, so that a table's grants, policies, triggers and constraints all apply.
+
+CREATE OR REPLACE FUNCTION everwas_internal.write_rows(
+    plan table_plan[],
+    fill jsonb
+) RETURNS void
+LANGUAGE plpgsql VOLATILE SECURITY INVOKER
+AS $body$
+#variable_conflict use_variable
+DECLARE
+    v_whole constant everwas_internal.callers_statement := everwas_internal.whole_statement(plan, fill);
+    v_counts pg_catalog.int8[];
+    v_table pg_catalog.text;
+    v_column pg_catalog.text;
+    v_type pg_catalog.text;
+BEGIN
+    IF v_whole.sql IS NULL THEN
+        RETURN;
+    END IF;
+    BEGIN
+        EXECUTE v_whole.sql INTO v_counts USING v_whole.inputs;
+        PERFORM everwas_internal.require_reached(v_whole, v_counts);
+    EXCEPTION WHEN not_null_violation THEN
+        RAISE;
+    WHEN integrity_constraint_violation OR insufficient_privilege OR raise_exception OR SQLSTATE 'PT409'
+         OR triggered_data_change_violation OR feature_not_supported THEN
+        PERFORM everwas_internal.run_in_any_order(everwas_internal.row_statements(plan, fill));
+    END;
+EXCEPTION WHEN not_null_violation THEN
+    GET STACKED DIAGNOSTICS v_table = TABLE_NAME, v_column = COLUMN_NAME, v_type = PG_DATATYPE_NAME;
+    PERFORM everwas_internal.require_filled(plan, v_table, v_column, v_type);
+    RAISE;
+END
+$body$;
+
+-- A statement that is refused waits for the others. When none can run, the first one's error stands.
+CREATE OR REPLACE FUNCTION everwas_internal.run_in_any_order(
+    statements callers_statement[]
+) RETURNS void
+LANGUAGE plpgsql VOLATILE SECURITY INVOKER
+AS $body$
+#variable_conflict use_variable
+DECLARE
+    v_statement everwas_internal.callers_statement;
+    v_waiting everwas_internal.callers_statement[];
+    v_has_run pg_catalog.bool;
+    v_is_rising pg_catalog.bool := false;
+BEGIN
+    WHILE statements IS NOT NULL LOOP
+        v_waiting := NULL;
+        v_has_run := false;
+        FOREACH v_statement IN ARRAY statements LOOP
+            BEGIN
+                PERFORM everwas_internal.run_statement(v_statement);
+                v_has_run := true;
+            EXCEPTION WHEN integrity_constraint_violation OR insufficient_privilege OR raise_exception OR SQLSTATE 'PT409'
+                OR triggered_data_change_violation OR feature_not_supported THEN
+                v_waiting := pg_catalog.array_append(v_waiting, v_statement);
+            END;
+        END LOOP;
+        IF NOT v_has_run THEN
+            PERFORM everwas_internal.run_statement(v_waiting[1]);
+            v_waiting := (SELECT pg_catalog.array_agg(w) FROM pg_catalog.unnest(v_waiting[2:]) w);
+        END IF;
+        -- Where each waits for its neighbour, as shifted positions do, one of these two orders takes them all.
+        v_is_rising := NOT v_is_rising;
+        statements := (SELECT pg_catalog.array_agg(w ORDER BY CASE WHEN v_is_rising THEN w.change END, w.change DESC)
+                       FROM pg_catalog.unnest(v_waiting) w);
+    END LOOP;
+END
+$body$;
+
+CREATE OR REPLACE FUNCTION everwas_internal.run_statement(
+    statement callers_statement
+) RETURNS void
+LANGUAGE plpgsql VOLATILE SECURITY INVOKER
+AS $body$
+#variable_conflict use_variable
+DECLARE
+    v_count pg_catalog.int8;
+BEGIN
+    EXECUTE statement.sql USING statement.inputs;
+    GET DIAGNOSTICS v_count = ROW_COUNT;
+    PERFORM everwas_internal.require_reached(statement, ARRAY[v_count]);
+END
+$body$;
+
+CREATE OR REPLACE FUNCTION everwas_internal.require_reached(
+    statement callers_statement,
+    counts bigint[]
+) RETURNS void
+LANGUAGE plpgsql VOLATILE SECURITY INVOKER
+AS $body$
+#variable_conflict use_variable
+BEGIN
+    PERFORM everwas_internal.refuse_missed_row(statement.tables[n], pg_catalog.row_security_active(statement.tables[n]))
+    FROM pg_catalog.generate_subscripts(counts, 1) n WHERE pg_catalog.int8ne(counts[n], statement.row_counts[n]);
+END
+$body$;
+
+CREATE OR REPLACE FUNCTION everwas_internal.refuse_missed_row(
+    tracked regclass,
+    has_policies boolean
+) RETURNS void
+LANGUAGE plpgsql STABLE SECURITY DEFINER
+SET search_path = everwas_internal, pg_catalog, pg_temp
+SET timezone = 'UTC'
+SET datestyle = 'ISO, YMD'
+SET standard_conforming_strings = on
+SET plan_cache_mode = force_generic_plan
+SET enable_seqscan = off
+SET enable_bitmapscan = off
+SET max_parallel_workers_per_gather = 0
+SET jit = off
+SET work_mem = '32MB'
+AS $body$
+#variable_conflict use_variable
+BEGIN
+    IF has_policies THEN
+        RAISE insufficient_privilege USING MESSAGE = format('A policy on %s hides a row that must change.', tracked);
+    END IF;
+    PERFORM raise_problem(problem('row_was_skipped', tracked::text));
+END
+$body$;
+
+-- Advances the tables' own sequences past the values that have come back, as the rows now have them.
+CREATE OR REPLACE FUNCTION everwas_internal.advance_sequences(
+    plan table_plan[]
+) RETURNS void
+LANGUAGE plpgsql VOLATILE SECURITY DEFINER
+SET search_path = everwas_internal, pg_catalog, pg_temp
+SET timezone = 'UTC'
+SET datestyle = 'ISO, YMD'
+SET standard_conforming_strings = on
+SET plan_cache_mode = force_generic_plan
+SET enable_seqscan = off
+SET enable_bitmapscan = off
+SET max_parallel_workers_per_gather = 0
+SET jit = off
+SET work_mem = '32MB'
+SET intervalstyle = postgres
+SET extra_float_digits = 1
+SET bytea_output = hex
+SET lc_monetary = 'C'
+SET xmloption = content
+SET array_nulls = on
+SET quote_all_identifiers = off
+AS $body$
+#variable_conflict use_variable
+BEGIN
+PERFORM check_rights('everwas_internal.advance_sequences(table_plan[])');
+DECLARE
+    v_own record;
+    v_next numeric;
+    v_rows row_change[];
+    v_shape table_shape;
+BEGIN
+    FOR v_own IN
+        SELECT (p.shape).table_no, p.rows, c.no::text, c.attnum, d.refobjid, s.*, sign(s.seqincrement::numeric) AS way
+        FROM unnest(plan) p CROSS JOIN unnest((p.shape).columns) c
+        JOIN pg_depend d ON d.refclassid = 'pg_class'::regclass AND d.refobjid = (p.shape).relation
+                            AND d.refobjsubid = c.attnum AND d.classid = 'pg_class'::regclass
+        JOIN pg_sequence s ON s.seqrelid = d.objid
+        WHERE is_integer(c) AND EXISTS (SELECT FROM unnest(p.rows) r WHERE r.verb <> 'DELETE' AND r.before ? c.no::text)
+    LOOP
+        EXECUTE format('SELECT last_value::numeric + is_called::integer * $1 FROM %s', v_own.seqrelid::regclass)
+        INTO v_next USING v_own.way;
+        v_rows := ARRAY(
+            SELECT r FROM unnest(v_own.rows) r, LATERAL (SELECT (r.before ->> v_own.no)::numeric) v (value)
+            WHERE CASE WHEN r.verb <> 'DELETE' THEN (v.value - v_next) * v_own.way >= 0
+                                                    AND v.value BETWEEN v_own.seqmin AND v_own.seqmax END
+            ORDER BY v.value * v_own.way DESC LIMIT 1);
+        CONTINUE WHEN v_rows = '{}';
+        v_shape := held_shape(v_own.table_no);
+        PERFORM setval(v_own.seqrelid, (l.live ->> c.no::text)::bigint)
+        FROM unnest(v_shape.columns) c, unnest(live_values(v_shape, v_rows, ARRAY[c.no::text], '')) l (live)
+        WHERE v_shape.relation = v_own.refobjid AND c.attnum = v_own.attnum
+          AND ((l.live ->> c.no::text)::numeric - coalesce(pg_sequence_last_value(v_own.seqrelid), v_next - v_own.way))
+              * v_own.way > 0;
+    END LOOP;
+END;
+END
+$body$;
+
 -- ==== tables/upkeep/auditing
 -- Counting the log, and finding damage in it.
 
@@ -12334,7 +13506,7 @@ LANGUAGE sql STABLE AS $body$
 SELECT merged(values_at(e.content, nos)) OVER (PARTITION BY e.last_whole ORDER BY e.tick)
 FROM (SELECT e.tick, CASE WHEN e.operation IN ('d', 'k', 'e', 'g') THEN e.before
                           ELSE coalesce(e.after, '{}') || coalesce(e.seen, '{}') END AS content,
-             max(e.tick) FILTER (WHERE e.operation <> <built-in method update of dict object at 0x7f6de20767c0>) OVER (ORDER BY e.tick) AS last_whole
+             max(e.tick) FILTER (WHERE e.operation <> <built-in method update of dict object at 0x7ff03a787e40>) OVER (ORDER BY e.tick) AS last_whole
       FROM everwas.table_log e WHERE e.row_id = id AND e.operation IN ('i', 'u', 'w', 'f', 'b', 'd', 'k', 'e', 'g')) e
 $body$;
 
@@ -13241,52 +14413,10 @@ VALUES
     ('archive_entity', to_regprocedure('everwas.archive_entity(uuid, uuid)'),
      'everwas_writer', true,
      NULL),
-    ('carry_out', to_regprocedure('everwas_internal.carry_out(undoing[])'),
-     'everwas_admin', false,
-     'revert_entity undo'),
-    ('run_in_any_order', to_regprocedure('everwas_internal.run_in_any_order(undoing_statement[])'),
-     'everwas_admin', false,
-     'revert_entity undo'),
-    ('run_statement', to_regprocedure('everwas_internal.run_statement(undoing_statement)'),
-     'everwas_admin', false,
-     'revert_entity undo'),
-    ('require_reached', to_regprocedure('everwas_internal.require_reached(undoing[], bigint, boolean)'),
-     'everwas_admin', true,
-     'revert_entity undo'),
-    ('is_overtaken', to_regprocedure('everwas_internal.is_overtaken(undoing[])'),
-     'everwas_admin', true,
-     'revert_entity undo'),
-    ('save_undoing', to_regprocedure('everwas_internal.save_undoing(undoing[])'),
-     'everwas_admin', true,
-     'revert_entity undo'),
-    ('revert_entity', to_regprocedure('everwas.revert_entity(uuid)'),
-     'everwas_writer', true,
-     NULL),
-    ('plan_reverting', to_regprocedure('everwas_internal.plan_reverting(uuid)'),
+    ('revert_to_version', to_regprocedure('everwas_internal.revert_to_version(uuid)'),
      'everwas_admin', true,
      'revert_entity'),
-    ('current_version_of', to_regprocedure('everwas_internal.current_version_of(uuid)'),
-     'everwas_admin', false,
-     'revert_entity'),
-    ('revert_disturbed_rows', to_regprocedure('everwas_internal.revert_disturbed_rows(undoing[])'),
-     'everwas_admin', false,
-     'revert_entity undo'),
-    ('next_round', to_regprocedure('everwas_internal.next_round(undoing[])'),
-     'everwas_admin', true,
-     'revert_entity undo'),
-    ('require_no_lost_row', to_regprocedure('everwas_internal.require_no_lost_row(undoing[])'),
-     'everwas_admin', true,
-     'revert_entity undo'),
-    ('statements_for', to_regprocedure('everwas_internal.statements_for(undoing[], boolean)'),
-     'everwas_admin', true,
-     'revert_entity undo'),
-    ('with_retired_members', to_regprocedure('everwas_internal.with_retired_members(jsonb, jsonb, jsonb)'),
-     'everwas_admin', false,
-     'revert_entity undo'),
-    ('undo', to_regprocedure('everwas.undo(jsonb, boolean)'),
-     'everwas_writer', true,
-     NULL),
-    ('begin_undoing', to_regprocedure('everwas_internal.begin_undoing(jsonb, boolean)'),
+    ('undo_entities', to_regprocedure('everwas_internal.undo_entities(jsonb, boolean, boolean)'),
      'everwas_admin', true,
      'undo'),
     ('redact_context', to_regprocedure('everwas.redact_context(bigint, jsonb)'),
@@ -13322,6 +14452,81 @@ VALUES
     ('writers', to_regprocedure('everwas.writers()'),
      'everwas_writer', false,
      NULL),
+    ('require_filled', to_regprocedure('everwas_internal.require_filled(table_plan[], text, text, text)'),
+     'everwas_admin', false,
+     'undo revert_entity'),
+    ('rows_of_job', to_regprocedure('everwas_internal.rows_of_job(jsonb, text)'),
+     'everwas_admin', false,
+     'table_changes'),
+    ('row_as_version', to_regprocedure('everwas_internal.row_as_version(uuid, uuid)'),
+     'everwas_admin', false,
+     'table_changes'),
+    ('judge_rows', to_regprocedure('everwas_internal.judge_rows(row_change[])'),
+     'everwas_admin', true,
+     'undo'),
+    ('judge_version', to_regprocedure('everwas_internal.judge_version(row_change)'),
+     'everwas_admin', true,
+     'revert_entity'),
+    ('disturbed_rows', to_regprocedure('everwas_internal.disturbed_rows(table_plan[])'),
+     'everwas_admin', true,
+     'undo'),
+    ('may_set_totals', to_regprocedure('everwas_internal.may_set_totals(table_plan[])'),
+     'everwas_admin', false,
+     'undo'),
+    ('ties_to_triggers', to_regprocedure('everwas_internal.ties_to_triggers(table_plan[])'),
+     'everwas_admin', false,
+     'undo'),
+    ('typed_input', to_regprocedure('everwas_internal.typed_input(text, jsonb)'),
+     'everwas_admin', false,
+     'undo revert_entity'),
+    ('whole_statement', to_regprocedure('everwas_internal.whole_statement(table_plan[], jsonb)'),
+     'everwas_admin', false,
+     'undo revert_entity'),
+    ('row_statements', to_regprocedure('everwas_internal.row_statements(table_plan[], jsonb)'),
+     'everwas_admin', false,
+     'undo revert_entity'),
+    ('with_retired_members', to_regprocedure('everwas_internal.with_retired_members(jsonb, jsonb, jsonb)'),
+     'everwas_admin', false,
+     'revert_entity undo'),
+    ('take_back', to_regprocedure('everwas_internal.take_back(row_change[], jsonb)'),
+     'everwas_admin', false,
+     'undo'),
+    ('undo_rows', to_regprocedure('everwas_internal.undo_rows(row_change[], jsonb, boolean)'),
+     'everwas_admin', false,
+     'undo'),
+    ('outcomes_of', to_regprocedure('everwas_internal.outcomes_of(table_plan[])'),
+     'everwas_admin', false,
+     'undo'),
+    ('revert_row', to_regprocedure('everwas_internal.revert_row(row_change, jsonb)'),
+     'everwas_admin', false,
+     'revert_entity'),
+    ('tie_queries', to_regprocedure('everwas_internal.tie_queries(table_plan[])'),
+     'everwas_admin', false,
+     'undo'),
+    ('ties_to_children', to_regprocedure('everwas_internal.ties_to_children(table_plan[])'),
+     'everwas_admin', false,
+     'undo'),
+    ('with_tied_rows_left', to_regprocedure('everwas_internal.with_tied_rows_left(table_plan[], row_tie[])'),
+     'everwas_admin', false,
+     'undo'),
+    ('write_rows', to_regprocedure('everwas_internal.write_rows(table_plan[], jsonb)'),
+     'everwas_admin', false,
+     'undo revert_entity'),
+    ('run_in_any_order', to_regprocedure('everwas_internal.run_in_any_order(callers_statement[])'),
+     'everwas_admin', false,
+     'undo revert_entity'),
+    ('run_statement', to_regprocedure('everwas_internal.run_statement(callers_statement)'),
+     'everwas_admin', false,
+     'undo revert_entity'),
+    ('require_reached', to_regprocedure('everwas_internal.require_reached(callers_statement, bigint[])'),
+     'everwas_admin', false,
+     'undo revert_entity'),
+    ('refuse_missed_row', to_regprocedure('everwas_internal.refuse_missed_row(regclass, boolean)'),
+     'everwas_admin', false,
+     'undo revert_entity'),
+    ('advance_sequences', to_regprocedure('everwas_internal.advance_sequences(table_plan[])'),
+     'everwas_admin', true,
+     'undo revert_entity'),
     ('prune', to_regprocedure('everwas.prune(timestamptz, text, integer, boolean, bigint, jsonb)'),
      'everwas_admin', true,
      NULL),
@@ -13346,6 +14551,21 @@ VALUES
     ('rebuild_batch', to_regprocedure('everwas_internal.rebuild_batch(integer, rebuilding)'),
      'everwas_admin', true,
      'rebuild'),
+    ('revert_entity', to_regprocedure('everwas.revert_entity(uuid, jsonb)'),
+     'everwas_writer', true,
+     NULL),
+    ('begin_reverting', to_regprocedure('everwas_internal.begin_reverting(uuid, jsonb)'),
+     'everwas_admin', true,
+     'revert_entity'),
+    ('last_version_of', to_regprocedure('everwas_internal.last_version_of(uuid)'),
+     'everwas_admin', false,
+     'revert_entity'),
+    ('undo', to_regprocedure('everwas.undo(jsonb, boolean, text, jsonb)'),
+     'everwas_writer', true,
+     NULL),
+    ('begin_undoing', to_regprocedure('everwas_internal.begin_undoing(jsonb, text, jsonb)'),
+     'everwas_admin', true,
+     'undo'),
     ('delete_entity', to_regprocedure('everwas.delete_entity(uuid)'),
      'everwas_writer', true,
      NULL),
@@ -14183,6 +15403,153 @@ BEGIN
     RETURN coalesce(cardinality(audit.refs), 0) + coalesce(cardinality(audit.current_observations), 0)
          + coalesce(cardinality(audit.superseded_observations), 0)
          + coalesce(cardinality(audit.restraints), 0) + coalesce(cardinality(audit.index_keys), 0);
+END
+$body$;
+
+-- ==== joint/undoing/revert_entity
+-- Bringing an earlier version of an entity or a row back.
+
+CREATE OR REPLACE FUNCTION everwas.revert_entity(
+    version_id uuid,
+    fill jsonb DEFAULT NULL
+) RETURNS SETOF everwas.version
+LANGUAGE plpgsql VOLATILE SECURITY INVOKER
+AS $body$
+#variable_conflict use_variable
+-- Part of Everwas: an upgrade replaces this routine.
+DECLARE
+    v_row_id pg_catalog.uuid;
+BEGIN
+    IF NOT everwas_internal.begin_reverting(version_id, fill) THEN
+        RETURN NEXT everwas_internal.revert_to_version(version_id);
+        RETURN;
+    END IF;
+    LOOP
+        v_row_id := everwas.entity_id_of(version_id);
+        EXIT WHEN everwas_internal.revert_row(everwas_internal.row_as_version(v_row_id, version_id), fill);
+    END LOOP;
+    RETURN QUERY SELECT * FROM everwas.get_version(everwas_internal.last_version_of(v_row_id));
+END
+$body$;
+COMMENT ON ROUTINE everwas.revert_entity(uuid, jsonb) IS
+    '`revert_entity` saves the content of an earlier version again, as its entity''s next version. If that version''s Schema version is closed, the type''s current one is used. Reverting to an archived version archives the entity. For a row of a tracked table, the call runs a statement on the table with your rights, and `fill` is as for `undo`.';
+
+-- Returns whether the version is a row's.
+CREATE OR REPLACE FUNCTION everwas_internal.begin_reverting(
+    version_id uuid,
+    fill jsonb
+) RETURNS boolean
+LANGUAGE plpgsql VOLATILE SECURITY DEFINER
+SET search_path = everwas_internal, pg_catalog, pg_temp
+SET timezone = 'UTC'
+SET datestyle = 'ISO, YMD'
+SET standard_conforming_strings = on
+SET plan_cache_mode = force_generic_plan
+SET enable_seqscan = off
+SET enable_bitmapscan = off
+SET max_parallel_workers_per_gather = 0
+SET jit = off
+SET work_mem = '32MB'
+AS $body$
+#variable_conflict use_variable
+BEGIN
+PERFORM check_rights('everwas_internal.begin_reverting(uuid, jsonb)');
+BEGIN
+    PERFORM check_gate();
+    PERFORM check_fill(fill);
+    RETURN (get_byte(uuid_send(version_id), 6) >> 4 = 8) IS TRUE;
+END;
+END
+$body$;
+
+CREATE OR REPLACE FUNCTION everwas_internal.last_version_of(
+    row_id uuid
+) RETURNS uuid
+LANGUAGE plpgsql STABLE SECURITY DEFINER
+SET search_path = everwas_internal, pg_catalog, pg_temp
+SET timezone = 'UTC'
+SET datestyle = 'ISO, YMD'
+SET standard_conforming_strings = on
+SET plan_cache_mode = force_generic_plan
+SET enable_seqscan = off
+SET enable_bitmapscan = off
+SET max_parallel_workers_per_gather = 0
+SET jit = off
+SET work_mem = '32MB'
+AS $body$
+#variable_conflict use_variable
+BEGIN
+    RETURN (SELECT version_id_of(e.row_id, e.xid, e.tick) FROM last_entry(row_id, NULL, 4611686018427387904) e);
+END
+$body$;
+
+-- ==== joint/undoing/undo
+-- Taking back what a job did to rows and to entities.
+
+CREATE OR REPLACE FUNCTION everwas.undo(
+    context_containing jsonb DEFAULT NULL,
+    dry_run boolean DEFAULT false,
+    transaction_id text DEFAULT NULL,
+    fill jsonb DEFAULT NULL
+) RETURNS SETOF everwas.undone_entity
+LANGUAGE plpgsql VOLATILE SECURITY INVOKER
+AS $body$
+#variable_conflict use_variable
+-- Part of Everwas: an upgrade replaces this routine.
+DECLARE
+    v_job everwas_internal.row_change[];
+    v_plan everwas_internal.table_plan[];
+    v_has_rows pg_catalog.bool := everwas_internal.begin_undoing(context_containing, transaction_id, fill);
+BEGIN
+    IF v_has_rows THEN
+        v_job := everwas_internal.rows_of_job(context_containing, transaction_id);
+        v_has_rows := v_job[1].row_id IS NOT NULL;
+    END IF;
+    IF v_has_rows THEN
+        v_plan := everwas_internal.undo_rows(v_job, fill, dry_run);
+    END IF;
+    IF context_containing IS NOT NULL THEN
+        RETURN QUERY SELECT * FROM everwas_internal.undo_entities(context_containing, dry_run, v_has_rows);
+    END IF;
+    IF v_has_rows THEN
+        RETURN QUERY SELECT * FROM pg_catalog.unnest(everwas_internal.outcomes_of(v_plan));
+    END IF;
+END
+$body$;
+COMMENT ON ROUTINE everwas.undo(jsonb, boolean, text, jsonb) IS
+    '`undo` takes back what a job saved. The job is all writes whose context contains the given object, or one transaction''s changes to tracked tables. Each entity or row is reverted, archived if the job made it, or left. If one change is refused, none is made. For a tracked table, the call runs statements with your rights, and a dry run rolls those back. `fill` gives, by table and column, the values that a deleted row needs and its history lacks.';
+
+-- Returns whether the job can have changed rows.
+CREATE OR REPLACE FUNCTION everwas_internal.begin_undoing(
+    context_containing jsonb,
+    transaction_id text,
+    fill jsonb
+) RETURNS boolean
+LANGUAGE plpgsql VOLATILE SECURITY DEFINER
+SET search_path = everwas_internal, pg_catalog, pg_temp
+SET timezone = 'UTC'
+SET datestyle = 'ISO, YMD'
+SET standard_conforming_strings = on
+SET plan_cache_mode = force_generic_plan
+SET enable_seqscan = off
+SET enable_bitmapscan = off
+SET max_parallel_workers_per_gather = 0
+SET jit = off
+SET work_mem = '32MB'
+AS $body$
+#variable_conflict use_variable
+BEGIN
+PERFORM check_rights('everwas_internal.begin_undoing(jsonb, text, jsonb)');
+BEGIN
+    PERFORM check_gate();
+    IF num_nonnulls(context_containing, transaction_id) <> 1 THEN
+        PERFORM raise_problem(problem('no_single_job', NULL::text));
+    ELSIF jsonb_typeof(context_containing) <> 'object' OR context_containing = '{}' THEN
+        PERFORM raise_problem(problem('bad_context_filter', NULL::text));
+    END IF;
+    PERFORM check_fill(fill);
+    RETURN transaction_id IS NOT NULL OR EXISTS (SELECT FROM everwas.table_histories);
+END;
 END
 $body$;
 
