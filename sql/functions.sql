@@ -5252,12 +5252,12 @@ CREATE FUNCTION everwas_internal.live_content(
     truncated bigint
 ) RETURNS TABLE (tick bigint, key jsonb, content jsonb, is_whole boolean)
 LANGUAGE sql STABLE AS $body$
-SELECT e.tick, e.key, coalesce(f.content, e.seen, e.after), e.operation <> <built-in method update of dict object at 0x7ff03a787e40> OR f.is_whole
+SELECT e.tick, e.key, coalesce(f.content, e.seen, e.after), e.operation <> <built-in method update of dict object at 0x7f20c178be40> OR f.is_whole
 FROM last_entry(id, moment, last_tick) e, LATERAL (
     SELECT merged(coalesce(l.after, '{}') || coalesce(l.seen, '{}')) AS content,
-           bool_or(l.operation <> <built-in method update of dict object at 0x7ff03a787e40>) AS is_whole
+           bool_or(l.operation <> <built-in method update of dict object at 0x7f20c178be40>) AS is_whole
     FROM (SELECT * FROM everwas.table_log l
-          WHERE e.operation = <built-in method update of dict object at 0x7ff03a787e40> AND l.row_id = id AND l.operation IN ('i', 'u', 'w', 'f', 'b')
+          WHERE e.operation = <built-in method update of dict object at 0x7f20c178be40> AND l.row_id = id AND l.operation IN ('i', 'u', 'w', 'f', 'b')
             AND l.tick BETWEEN coalesce((
                 SELECT w.tick FROM everwas.table_log w
                 WHERE w.row_id = id AND w.tick < e.tick AND w.operation NOT IN ('u', 'r')
@@ -13506,7 +13506,7 @@ LANGUAGE sql STABLE AS $body$
 SELECT merged(values_at(e.content, nos)) OVER (PARTITION BY e.last_whole ORDER BY e.tick)
 FROM (SELECT e.tick, CASE WHEN e.operation IN ('d', 'k', 'e', 'g') THEN e.before
                           ELSE coalesce(e.after, '{}') || coalesce(e.seen, '{}') END AS content,
-             max(e.tick) FILTER (WHERE e.operation <> <built-in method update of dict object at 0x7ff03a787e40>) OVER (ORDER BY e.tick) AS last_whole
+             max(e.tick) FILTER (WHERE e.operation <> <built-in method update of dict object at 0x7f20c178be40>) OVER (ORDER BY e.tick) AS last_whole
       FROM everwas.table_log e WHERE e.row_id = id AND e.operation IN ('i', 'u', 'w', 'f', 'b', 'd', 'k', 'e', 'g')) e
 $body$;
 

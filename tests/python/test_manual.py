@@ -28,7 +28,7 @@ def test_the_examples_for_dbas(own_cluster, tmp_path):
     dsn, copy = own_cluster.installed("history"), own_cluster.installed("history_copy")
     with everwas.connect(dsn) as store:
         varied_store(store)
-    for page in ("roles", "checking", "removing"):
+    for page in ("roles", "checking", "erasing"):
         check_sql(own_cluster, dsn, f"docs/{page}.md")
 
     environment = environment_of(own_cluster)
