@@ -42,6 +42,7 @@
 --                     notifies, set_writers, writers
 -- tables/capture    the triggers that save a table's changes
 -- tables/tracking   starting to track a table, and catching up with it
+--                     catch_up, track_schema, track_table, untrack_table
 -- tables/reading    reading a table's past
 -- tables/undoing    taking a table's changes back
 -- tables/upkeep     erasing, pruning and checking the log
@@ -126,6 +127,8 @@ DROP SCHEMA IF EXISTS everwas_internal CASCADE;
 CREATE SCHEMA everwas_internal;
 COMMENT ON SCHEMA everwas_internal IS
     'The workings of Everwas. Nothing here is public, and an upgrade replaces all of it.';
+CREATE SCHEMA IF NOT EXISTS everwas_triggers;
+COMMENT ON SCHEMA everwas_triggers IS 'What Everwas has compiled for each tracked table. Nothing here is public.';
 SET LOCAL search_path = everwas_internal, pg_catalog, pg_temp;
 
 -- ==== internal/values/contexts
@@ -635,13 +638,12 @@ DECLARE
         WHEN 'deferrable_key' THEN '{"status": 400, "rule": null, "constraint": null, "subject": null, "detail": "The primary key of %1$s is deferrable or has WITHOUT OVERLAPS; give the table a plain primary key that is NOT DEFERRABLE."}'
         WHEN 'key_excluded' THEN '{"status": 400, "rule": null, "constraint": null, "subject": null, "detail": "The column %1$s is part of the key, and cannot be excluded, masked or ignored; take it out of that list."}'
         WHEN 'not_a_column' THEN '{"status": 400, "rule": null, "constraint": null, "subject": null, "detail": "The name %1$s is no column of the table %2$s; correct it, and mind its case."}'
-        WHEN 'in_two_lists' THEN '{"status": 400, "rule": null, "constraint": null, "subject": null, "detail": "The column %1$s is in two of excluded, masked, ignored and unmasked; leave it in one."}'
         WHEN 'bad_table_name' THEN '{"status": 400, "rule": null, "constraint": null, "subject": null, "detail": "%1$s cannot be a history''s name; pass a resource_name that starts with a letter from a to z, and goes on with those, digits or hyphens."}'
         WHEN 'name_is_declared' THEN '{"status": 400, "rule": null, "constraint": null, "subject": null, "detail": "A declared type has the name %1$s; pass another resource_name."}'
+        WHEN 'name_is_taken' THEN '{"status": 400, "rule": null, "constraint": null, "subject": null, "detail": "Another table''s history has the name %1$s; pass a resource_name."}'
         WHEN 'name_is_tracked' THEN '{"status": 400, "rule": null, "constraint": null, "subject": null, "detail": "The table %1$s is tracked under that name; pass another resource_name, or call untrack_table on that table."}'
         WHEN 'table_was_swapped' THEN '{"status": 409, "rule": null, "constraint": null, "subject": null, "detail": "The table %1$s had this table''s name, and is still tracked; call untrack_table on it to continue its history here, or pass a new resource_name."}'
         WHEN 'tracked_as_other' THEN '{"status": 400, "rule": null, "constraint": null, "subject": null, "detail": "The table is tracked as %1$s already; call untrack_table first to give it another history."}'
-        WHEN 'name_is_retired' THEN '{"status": 409, "rule": null, "constraint": null, "subject": null, "detail": "The column %1$s has the name of a retired field, so it is excluded; to track it, give it another name."}'
         WHEN 'bad_renamed' THEN '{"status": 400, "rule": null, "constraint": null, "subject": null, "detail": "renamed must be a JSON object that has a dropped column''s name as each key, and the name of the column that took its place as the value; this does not hold for %1$s."}'
         WHEN 'late_trail' THEN '{"status": 400, "rule": null, "constraint": null, "subject": null, "detail": "The history %1$s exists already, and a trail is taken only by the call that starts one; leave it out, or pass a new resource_name."}'
         WHEN 'bad_trail' THEN '{"status": 400, "rule": null, "constraint": null, "subject": null, "detail": "The history cannot be used, and nothing was changed: %1$s"}'
@@ -1122,6 +1124,13 @@ BEGIN
     PERFORM pg_advisory_xact_lock(1702258035, hashtext(name) & 1023);
     RETURN EXISTS (SELECT FROM everwas.entities e WHERE e.resource_name = name);
 END
+$body$;
+
+CREATE FUNCTION everwas_internal.is_resource_name(
+    name text
+) RETURNS boolean
+LANGUAGE sql STABLE AS $body$
+SELECT length(name) <= 200 AND name COLLATE "C" ~ '^[a-z][a-z0-9-]*$'
 $body$;
 
 -- ==== store/lookups/row_types
@@ -2602,13 +2611,6 @@ $body$;
 
 -- ==== store/rules/definitions
 -- The rules for a Schema version, which is the content of a type.
-
-CREATE FUNCTION everwas_internal.is_resource_name(
-    name text
-) RETURNS boolean
-LANGUAGE sql STABLE AS $body$
-SELECT length(name) <= 200 AND name COLLATE "C" ~ '^[a-z][a-z0-9-]*$'
-$body$;
 
 CREATE OR REPLACE FUNCTION everwas_internal.examine_entity_schema(
     items item[],
@@ -5060,12 +5062,26 @@ LANGUAGE sql STABLE AS $body$
 SELECT to_timestamp(tick / 1000000) + tick % 1000000 * interval '1 us'
 $body$;
 
--- The clock's microsecond. If the clock has been set back, the ticks count on until it has caught up.
+-- The clock's microsecond. It does without nextval, which would change what lastval() tells the application.
 CREATE FUNCTION everwas_internal.next_tick() RETURNS bigint
 LANGUAGE sql VOLATILE AS $body$
-SELECT CASE WHEN nextval('everwas.table_clock') < (date_part('epoch', clock_timestamp()) * 1000000)::bigint
-            THEN setval('everwas.table_clock', (date_part('epoch', clock_timestamp()) * 1000000)::bigint)
-            ELSE currval('everwas.table_clock') END
+SELECT CASE WHEN pg_sequence_last_value('everwas.table_clock') >= (date_part('epoch', clock_timestamp()) * 1000000)::bigint THEN tick_beyond_clock()
+            ELSE setval('everwas.table_clock', (date_part('epoch', clock_timestamp()) * 1000000)::bigint) END
+$body$;
+
+-- If the clock has been set back by more than a moment, the ticks count on until it has caught up.
+CREATE OR REPLACE FUNCTION everwas_internal.tick_beyond_clock() RETURNS bigint
+LANGUAGE plpgsql VOLATILE SECURITY INVOKER
+AS $body$
+#variable_conflict use_variable
+DECLARE
+    v_last constant bigint := pg_sequence_last_value('everwas.table_clock');
+BEGIN
+    WHILE v_last - (date_part('epoch', clock_timestamp()) * 1000000)::bigint BETWEEN 0 AND 1000 LOOP
+    END LOOP;
+    RETURN CASE WHEN v_last >= (date_part('epoch', clock_timestamp()) * 1000000)::bigint THEN nextval('everwas.table_clock')
+                ELSE setval('everwas.table_clock', (date_part('epoch', clock_timestamp()) * 1000000)::bigint) END;
+END
 $body$;
 
 -- After a statement has numbered its entries on from one tick.
@@ -5252,12 +5268,12 @@ CREATE FUNCTION everwas_internal.live_content(
     truncated bigint
 ) RETURNS TABLE (tick bigint, key jsonb, content jsonb, is_whole boolean)
 LANGUAGE sql STABLE AS $body$
-SELECT e.tick, e.key, coalesce(f.content, e.seen, e.after), e.operation <> <built-in method update of dict object at 0x7f20c178be40> OR f.is_whole
+SELECT e.tick, e.key, coalesce(f.content, e.seen, e.after), e.operation <> 'u' OR f.is_whole
 FROM last_entry(id, moment, last_tick) e, LATERAL (
     SELECT merged(coalesce(l.after, '{}') || coalesce(l.seen, '{}')) AS content,
-           bool_or(l.operation <> <built-in method update of dict object at 0x7f20c178be40>) AS is_whole
+           bool_or(l.operation <> 'u') AS is_whole
     FROM (SELECT * FROM everwas.table_log l
-          WHERE e.operation = <built-in method update of dict object at 0x7f20c178be40> AND l.row_id = id AND l.operation IN ('i', 'u', 'w', 'f', 'b')
+          WHERE e.operation = 'u' AND l.row_id = id AND l.operation IN ('i', 'u', 'w', 'f', 'b')
             AND l.tick BETWEEN coalesce((
                 SELECT w.tick FROM everwas.table_log w
                 WHERE w.row_id = id AND w.tick < e.tick AND w.operation NOT IN ('u', 'r')
@@ -6189,6 +6205,15 @@ BEGIN
 END
 $body$;
 
+-- Always in quotes, since PL/pgSQL has reserved words of its own.
+CREATE FUNCTION everwas_internal.column_sql(
+    c table_column,
+    source text
+) RETURNS text
+LANGUAGE sql STABLE AS $body$
+SELECT source || '."' || replace(c.name, '"', '""') || '"'
+$body$;
+
 -- An object of pairs. A function takes at most 100 arguments.
 CREATE OR REPLACE FUNCTION everwas_internal.object_sql(
     pairs text[]
@@ -6211,7 +6236,7 @@ LANGUAGE plpgsql STABLE SECURITY INVOKER
 AS $body$
 #variable_conflict use_variable
 BEGIN
-    RETURN format('''%s''::text, %s', c.no, CASE WHEN c.secret IS NULL THEN value_sql(c, format('%s.%I', source, c.name))
+    RETURN format('''%s''::text, %s', c.no, CASE WHEN c.secret IS NULL THEN value_sql(c, column_sql(c, source))
                                                  ELSE $$'{}'::jsonb$$ END);
 END
 $body$;
@@ -6248,7 +6273,7 @@ AS $body$
 #variable_conflict use_variable
 BEGIN
     RETURN CASE WHEN is_counted(shape)
-                THEN format('counted_id(%s, %s.%I)', shape.table_no, source, (key_columns(shape))[1].name)
+                THEN format('counted_id(%s, %s)', shape.table_no, column_sql((key_columns(shape))[1], source))
                 ELSE format('row_id_of(%s, %s, %s)', shape.table_no, shape.counted_no, key_sql(shape, source)) END;
 END
 $body$;
@@ -6263,9 +6288,11 @@ SELECT CASE WHEN is_counted(shape) THEN 'NULL::jsonb' ELSE key_sql(shape, source
 $body$;
 
 -- The watched columns in which a row has a copy of one of its secrets, as an array. NULL if there can be none.
+-- The secret may also be one that the row had earlier.
 CREATE OR REPLACE FUNCTION everwas_internal.copies_sql(
     shape table_shape,
-    source text
+    source text,
+    earlier text DEFAULT NULL
 ) RETURNS text
 LANGUAGE plpgsql STABLE SECURITY INVOKER
 AS $body$
@@ -6273,11 +6300,11 @@ AS $body$
 BEGIN
     RETURN (
         SELECT 'nullif(array_remove(ARRAY[' || string_agg(format(
-            'CASE WHEN octet_length(%1$s.%2$I) > 0 AND (%3$s) THEN %4$s END', source, c.name, s.test, c.no), ', ')
+            'CASE WHEN octet_length(%s) > 0 AND (%s) THEN %s END', column_sql(c, source), s.test, c.no), ', ')
             || '], NULL), ''{}'')'
         FROM unnest(shape.columns) c, LATERAL (
-            SELECT string_agg(format('%s = %s', bytes_sql(c, source), bytes_sql(s, source)), ' OR ')
-            FROM unnest(shape.columns) s
+            SELECT string_agg(format('%s = %s', bytes_sql(c, source), bytes_sql(s, holder)), ' OR ')
+            FROM unnest(shape.columns) s, unnest(array_remove(ARRAY[source, earlier], NULL)) holder
             WHERE s.secret <> 'unmatched' AND s.dropped IS NULL AND can_copy_secret(s)) s (test)
         WHERE c.is_watched AND c.secret IS NULL AND is_logged(c) AND can_copy_secret(c) AND c.no <> ALL (shape.key)
           AND s.test IS NOT NULL);
@@ -6289,9 +6316,9 @@ CREATE FUNCTION everwas_internal.bytes_sql(
     source text
 ) RETURNS text
 LANGUAGE sql STABLE AS $body$
-SELECT format(CASE WHEN c.base = 'bytea'::regtype THEN '%s.%I'
-                   WHEN can_copy_secret(c) THEN 'convert_to(%s.%I, ''UTF8'')'
-                   ELSE 'convert_to(format(''%%s'', ROW (%s.%I)), ''UTF8'')' END, source, c.name)
+SELECT format(CASE WHEN c.base = 'bytea'::regtype THEN '%s'
+                   WHEN can_copy_secret(c) THEN 'convert_to(%s, ''UTF8'')'
+                   ELSE 'convert_to(format(''%%s'', ROW (%s)), ''UTF8'')' END, column_sql(c, source))
 $body$;
 
 -- How long a column's text is, where that may matter.
@@ -6565,8 +6592,8 @@ CREATE FUNCTION everwas_internal.time_value(
     value timestamptz
 ) RETURNS text
 LANGUAGE sql STABLE AS $body$
-SELECT CASE WHEN value >= '0001-01-01 00:00Z' AND value < '10000-01-01 00:00Z' THEN format_time(value)
-            ELSE text_in_utc(value) END
+SELECT CASE WHEN value >= '0001-01-01 00:00Z' AND value < '10000-01-01 00:00Z'
+            THEN (to_jsonb(value AT TIME ZONE INTERVAL '0') ->> 0) || 'Z' ELSE text_in_utc(value) END
 $body$;
 
 CREATE OR REPLACE FUNCTION everwas_internal.text_in_utc(
@@ -6574,6 +6601,7 @@ CREATE OR REPLACE FUNCTION everwas_internal.text_in_utc(
 ) RETURNS text
 LANGUAGE plpgsql STABLE STRICT SECURITY INVOKER
 SET timezone = 'UTC'
+SET datestyle = 'ISO, YMD'
 AS $body$
 #variable_conflict use_variable
 BEGIN
@@ -11512,6 +11540,2222 @@ $body$;
 COMMENT ON ROUTINE everwas.writers() IS
     '`writers` lists the sessions that hold the writers'' lock or wait for it. `since` is when the wait began, or for a holder when its transaction began. To see `since` and `state` of another role''s session, you need `pg_read_all_stats`.';
 
+-- ==== tables/capture/row_types
+-- What a table's triggers work with.
+
+-- How a session saves a table's changes, until the table's definition changes. `fits` says that the compiled code is
+-- still right. `new_mark` is set if the shape differs from the compiled one in any way. `row_sql` reads one row, and is
+-- NULL if nothing can be saved.
+CREATE TYPE writing_plan AS (
+    fits boolean, new_mark text, table_no integer, ignored text[], row_sql text, copies_sql text, shape table_shape
+);
+
+CREATE TYPE logged_row AS (row_id uuid, key jsonb, content jsonb);
+
+CREATE TYPE logged_change AS (operation "char", before jsonb, after jsonb, seen jsonb);
+
+-- ==== tables/capture/attaching
+-- The triggers that a tracked table gains, and keeping their code in step with its history.
+
+CREATE OR REPLACE FUNCTION everwas_internal.attach_triggers(
+    relation regclass,
+    table_no integer,
+    replicated boolean
+) RETURNS void
+LANGUAGE plpgsql VOLATILE SECURITY INVOKER
+AS $body$
+#variable_conflict use_variable
+BEGIN
+    EXECUTE format('CREATE OR REPLACE TRIGGER "!everwas_rows" AFTER INSERT OR UPDATE OR DELETE ON %s FOR EACH ROW '
+                   'EXECUTE FUNCTION everwas_triggers.save_%s()', relation, table_no);
+    IF replicated THEN
+        EXECUTE format('ALTER TABLE %s ENABLE ALWAYS TRIGGER "!everwas_rows"', relation);
+    END IF;
+    EXECUTE format('CREATE OR REPLACE TRIGGER "~everwas_truncate" BEFORE TRUNCATE ON %s FOR EACH STATEMENT '
+                   'EXECUTE FUNCTION everwas_triggers.save_%s()', relation, table_no);
+    IF replicated THEN
+        EXECUTE format('ALTER TABLE %s ENABLE ALWAYS TRIGGER "~everwas_truncate"', relation);
+    END IF;
+END
+$body$;
+
+CREATE OR REPLACE FUNCTION everwas_internal.has_its_triggers(
+    relation oid,
+    table_no integer
+) RETURNS boolean
+LANGUAGE plpgsql STABLE SECURITY INVOKER
+AS $body$
+#variable_conflict use_variable
+BEGIN
+    RETURN (SELECT count(*) >= 2 FROM triggers_of(relation) t
+            WHERE t.table_no = table_no AND t.enabled IN ('O', 'A'))
+       AND NOT EXISTS (SELECT FROM partitions_of(relation) p, triggers_of(p.partition) t WHERE t.enabled IN ('D', 'R'));
+END
+$body$;
+
+CREATE OR REPLACE FUNCTION everwas_internal.is_replicated(
+    relation oid
+) RETURNS boolean
+LANGUAGE plpgsql STABLE SECURITY INVOKER
+AS $body$
+#variable_conflict use_variable
+BEGIN
+    RETURN EXISTS (SELECT FROM triggers_of(relation) t WHERE t.enabled = 'A');
+END
+$body$;
+
+CREATE OR REPLACE FUNCTION everwas_internal.is_compiled_for(
+    table_no integer,
+    relation oid
+) RETURNS boolean
+LANGUAGE plpgsql STABLE SECURITY INVOKER
+AS $body$
+#variable_conflict use_variable
+DECLARE
+    v_compiled jsonb;
+    v_known table_shape;
+BEGIN
+    EXECUTE format('SELECT everwas_triggers.shape_%s()', table_no) INTO v_compiled;
+    v_known := stored_shape(v_compiled -> 'shape');
+    RETURN (relation IN (v_known.relation, to_regclass(format('%I.%I', v_known.schema_name, v_known.table_name)))
+            AND (plan_writing(v_compiled, relation)).fits AND noted_copies(table_no) IS NULL) IS TRUE;
+END
+$body$;
+
+-- The number comes from the name, so that a row has the same id in every store, unless two names collide.
+CREATE OR REPLACE FUNCTION everwas_internal.new_table_no(
+    resource_name text
+) RETURNS integer
+LANGUAGE plpgsql STABLE SECURITY INVOKER
+AS $body$
+#variable_conflict use_variable
+DECLARE
+    v_no integer := greatest(('x' || left(encode(sha256(convert_to(resource_name, 'UTF8')), 'hex'), 8))::bit(32)::integer
+                             & 2147483647, 1);
+BEGIN
+    WHILE EXISTS (SELECT FROM history_by_no(v_no)) LOOP
+        v_no := v_no % 2147483647 + 1;
+    END LOOP;
+    RETURN v_no;
+END
+$body$;
+
+-- Stores a shape that shape_of gave, in the place of the notes that it came from.
+CREATE OR REPLACE FUNCTION everwas_internal.take_in(
+    history everwas.table_histories,
+    shape table_shape
+) RETURNS void
+LANGUAGE plpgsql VOLATILE SECURITY INVOKER
+AS $body$
+#variable_conflict use_variable
+DECLARE
+    v_guards constant text := coalesce(current_setting('everwas.writing', true), '');
+BEGIN
+    IF shape.relation IS NOT NULL THEN
+        PERFORM compile_triggers(shape, history.resource_name);
+    END IF;
+    shape.relation := coalesce(shape.relation, (history.shape ->> 'relation')::oid);
+    IF set_config('everwas.writing', 'on', true) IS NULL THEN END IF;
+    UPDATE everwas.table_histories h SET shape = to_jsonb(shape) WHERE h.table_no = history.table_no;
+    DELETE FROM everwas.table_notes n WHERE n.table_no = history.table_no AND n.shape IS NOT NULL;
+    DELETE FROM everwas.table_notes n WHERE n.table_no = history.table_no AND n.copy_no IN (
+        SELECT c.no FROM unnest(shape.columns) c WHERE c.secret IS NOT NULL OR NOT c.is_watched);
+    PERFORM set_config('everwas.writing', v_guards, true);
+END
+$body$;
+
+-- ==== tables/capture/compiling
+-- The code that is made for each tracked table, so that a write plans nothing and looks nothing up.
+
+-- The test for a change of a column. IS DISTINCT FROM would run a user's operator, and take 1.0 for 1.00.
+CREATE OR REPLACE FUNCTION everwas_internal.has_changed_sql(
+    c table_column
+) RETURNS text
+LANGUAGE plpgsql STABLE SECURITY INVOKER
+AS $body$
+#variable_conflict use_variable
+BEGIN
+    IF c.retired IS NOT NULL AND c.secret IS NULL THEN
+        RETURN format('is_other_value(%s, %s)', value_sql(c, column_sql(c, 'OLD')), value_sql(c, column_sql(c, 'NEW')));
+    END IF;
+    RETURN format(CASE
+        WHEN c.base = ANY ('{int2, int4, int8, bool, uuid, date, timestamp, timestamptz, bytea}'::regtype[])
+            THEN '%s IS DISTINCT FROM %s'
+        WHEN c.base = ANY ('{text, varchar}'::regtype[]) THEN '%s IS DISTINCT FROM %s COLLATE "C"'
+        ELSE 'NOT record_image_eq(ROW (%s), ROW (%s))' END, column_sql(c, 'OLD'), column_sql(c, 'NEW'));
+END
+$body$;
+
+-- Each setting costs every write a little, so a table gets only those that the text of its values depends on.
+CREATE OR REPLACE FUNCTION everwas_internal.settings_sql(
+    shape table_shape
+) RETURNS text
+LANGUAGE plpgsql STABLE SECURITY INVOKER
+AS $body$
+#variable_conflict use_variable
+BEGIN
+    RETURN (
+        SELECT string_agg(DISTINCT clause, ' ')
+        FROM unnest(shape.columns) c, coalesce(c.element, c.base) kind, unnest(CASE
+            WHEN c.labels IS NOT NULL OR (kind = 'timestamptz'::regtype AND c.element IS NULL) OR kind = ANY (
+                '{int2, int4, int8, numeric, bool, text, varchar, bpchar, uuid, json, jsonb, inet}'::regtype[])
+                OR c.base = 'date'::regtype THEN '{}'
+            WHEN kind = ANY ('{float4, float8}'::regtype[]) THEN ARRAY['SET extra_float_digits = 1']
+            WHEN kind = ANY ('{date, timestamp, time}'::regtype[]) THEN ARRAY['SET datestyle = ''ISO, YMD''']
+            WHEN kind = ANY ('{interval}'::regtype[]) THEN ARRAY['SET intervalstyle = postgres']
+            WHEN kind = ANY ('{bytea}'::regtype[]) THEN ARRAY['SET bytea_output = hex']
+            ELSE ARRAY['SET intervalstyle = postgres',
+                       'SET extra_float_digits = 1',
+                       'SET bytea_output = hex',
+                       'SET lc_monetary = ''C''',
+                       'SET xmloption = content',
+                       'SET array_nulls = on',
+                       'SET quote_all_identifiers = off',
+                       'SET timezone = ''UTC''',
+                       'SET datestyle = ''ISO, YMD'''] END
+            || CASE WHEN c.element IS NOT NULL THEN ARRAY['SET array_nulls = on'] END) clause
+        WHERE is_logged(c) AND c.secret IS NULL);
+END
+$body$;
+
+CREATE OR REPLACE FUNCTION everwas_internal.whole_row_sql(
+    columns table_column[],
+    source text
+) RETURNS text
+LANGUAGE plpgsql STABLE SECURITY INVOKER
+AS $body$
+#variable_conflict use_variable
+BEGIN
+    RETURN object_sql(ARRAY(SELECT pair_sql(c, source) FROM unnest(columns) c WHERE is_logged(c)));
+END
+$body$;
+
+-- The statements that work out an entry. They leave v_id NULL for a change that they cannot save.
+CREATE OR REPLACE FUNCTION everwas_internal.entry_sql(
+    shape table_shape
+) RETURNS text
+LANGUAGE plpgsql STABLE SECURITY INVOKER
+AS $body$
+#variable_conflict use_variable
+DECLARE
+    v_ignored constant table_column[] := (SELECT array_agg(c) FROM unnest(shape.columns) c WHERE c.is_ignored);
+BEGIN
+    RETURN format($sql$
+            IF TG_OP = 'UPDATE' THEN
+                IF NOT (%1$s) THEN%2$s
+                    IF v_after = '{}' THEN
+                        RETURN NULL;
+                    ELSIF is_whole_at(v_tick) THEN
+                        v_operation := 'w';
+                        v_seen := %3$s;
+                    ELSE
+                        v_operation := 'u';%4$s
+                    END IF;%5$s
+                END IF;
+            ELSIF TG_OP = 'INSERT' THEN
+                v_operation := 'i';
+                v_after := %3$s;%5$s
+            ELSE
+                v_operation := 'd';
+                v_before := %6$s;%7$s
+            END IF;$sql$,
+        (SELECT string_agg(has_changed_sql(c), ' OR ') FROM unnest(key_columns(shape)) c),
+        $sql$
+                    v_before := '{}';
+                    v_after := '{}';$sql$ || coalesce((
+            SELECT string_agg(format($sql$
+                    IF %s THEN
+                        v_before := v_before || jsonb_build_object(%s);
+                        v_after := v_after || jsonb_build_object(%s);
+                    END IF;$sql$, has_changed_sql(c), pair_sql(c, 'OLD'), pair_sql(c, 'NEW')), '')
+            FROM unnest(shape.columns) c WHERE is_logged(c) AND c.is_ignored IS NOT TRUE AND c.no <> ALL (shape.key)), ''),
+        whole_row_sql(shape.columns, 'NEW'),
+        CASE WHEN v_ignored IS NOT NULL THEN format(' v_seen := %s;', whole_row_sql(v_ignored, 'NEW')) END,
+        identity_sql(shape, 'NEW'), whole_row_sql(shape.columns, 'OLD'), identity_sql(shape, 'OLD'));
+END
+$body$;
+
+CREATE OR REPLACE FUNCTION everwas_internal.identity_sql(
+    shape table_shape,
+    source text
+) RETURNS text
+LANGUAGE plpgsql STABLE SECURITY INVOKER
+AS $body$
+#variable_conflict use_variable
+BEGIN
+    RETURN CASE WHEN is_counted(shape) THEN format(' v_id := %s;', row_id_sql(shape, source))
+                ELSE format(' v_key := %s; v_id := row_id_of(%s, %s, v_key);', key_sql(shape, source), shape.table_no,
+                            shape.counted_no) END;
+END
+$body$;
+
+-- The table is a constant in two of the calls of plan_writing: by its OID, and by its name for after a restore.
+CREATE OR REPLACE FUNCTION everwas_internal.trigger_sql(
+    shape table_shape
+) RETURNS text
+LANGUAGE plpgsql STABLE SECURITY INVOKER
+AS $body$
+#variable_conflict use_variable
+BEGIN
+    RETURN format($sql$
+DECLARE
+    v_plan writing_plan;
+    v_is_overtaken boolean := false;
+    v_id uuid;
+    v_tick bigint;
+    v_operation "char";
+    v_context jsonb;
+    v_key jsonb;
+    v_before jsonb;
+    v_after jsonb;
+    v_seen jsonb;
+BEGIN
+    IF %2$s = '%3$s'::oid THEN
+        v_plan := plan_writing(everwas_triggers.shape_%1$s(), '%3$s'::oid);
+    ELSIF %2$s = to_regclass(%4$L) THEN
+        v_plan := plan_writing(everwas_triggers.shape_%1$s(), %4$L::regclass);
+    ELSE
+        v_plan := plan_writing(everwas_triggers.shape_%1$s(), %2$s);
+    END IF;
+    IF v_plan.new_mark <> coalesce(current_setting('everwas.shape_%1$s', true), '') THEN
+        PERFORM note_shape(v_plan);
+    END IF;
+    IF TG_OP = 'TRUNCATE' THEN
+        PERFORM save_truncation(v_plan);
+        RETURN NULL;
+    ELSIF current_setting('everwas.nested_%1$s', true) <> '' THEN
+        v_is_overtaken := is_overtaken_row(%1$s, TG_RELID, NEW.ctid, NEW.xmax <> 0);
+    END IF;
+    IF v_plan.fits AND NOT v_is_overtaken THEN%5$s
+        v_tick := CASE WHEN pg_trigger_depth() > 1 THEN nested_tick(%1$s, TG_OP = 'INSERT') ELSE next_tick() END;
+        BEGIN%6$s
+            v_context := current_context();
+        EXCEPTION WHEN program_limit_exceeded THEN
+            v_id := NULL;
+        END;%7$s
+    END IF;
+    IF v_id IS NULL THEN
+        PERFORM save_change(v_plan, TG_OP, OLD, NEW, v_is_overtaken);
+    ELSE
+        INSERT INTO everwas.table_log (row_id, tick, beat, xid, began, operation, saved_by, context, key, before, after, seen)
+        VALUES (v_id, v_tick, (v_tick) >> 16, pg_current_xact_id()::text::bigint, now(), v_operation, caller_role(),
+                v_context, v_key, v_before, v_after, v_seen);
+    END IF;
+    RETURN NULL;
+END$sql$,
+        shape.table_no,
+        CASE WHEN shape.partitions IS NULL THEN 'TG_RELID' ELSE 'pg_partition_root(TG_RELID)::oid' END,
+        shape.relation, format('%I.%I', shape.schema_name, shape.table_name),
+        ' IF coalesce(' || any_copies_sql(shape, 'OLD', 'NEW') || format(', noted_copies(%s)) IS NULL THEN', shape.table_no),
+        CASE WHEN NOT EXISTS (SELECT FROM unnest(key_columns(shape)) c WHERE c.dropped IS NOT NULL)
+             THEN entry_sql(shape) END,
+        CASE WHEN any_copies_sql(shape, 'OLD', 'NEW') IS NOT NULL THEN ' END IF;' END);
+END
+$body$;
+
+-- Everyone keeps the right to execute these, which making a partition needs. Nobody can name them, since the schema is
+-- closed. shape_N has what a restore of the schema alone needs to go on.
+CREATE OR REPLACE FUNCTION everwas_internal.compile_triggers(
+    shape table_shape,
+    resource_name text
+) RETURNS void
+LANGUAGE plpgsql VOLATILE SECURITY INVOKER
+AS $body$
+#variable_conflict use_variable
+BEGIN
+    EXECUTE format('CREATE OR REPLACE FUNCTION everwas_triggers.shape_%s() RETURNS jsonb LANGUAGE sql IMMUTABLE AS %L',
+        shape.table_no, format('SELECT %L::pg_catalog.jsonb', jsonb_build_object(
+            'table_no', shape.table_no, 'resource_name', resource_name, 'shape', to_jsonb(shape))));
+    EXECUTE format('CREATE OR REPLACE FUNCTION everwas_triggers.save_%s() RETURNS trigger LANGUAGE plpgsql '
+                   'SECURITY DEFINER SET search_path = everwas_internal, pg_catalog, pg_temp %s AS %L',
+                   shape.table_no, settings_sql(shape), trigger_sql(shape));
+END
+$body$;
+
+-- ==== tables/capture/ordering
+-- Keeping a row's entries in order when one of the table's own triggers writes to it.
+--
+-- A statement's row triggers fire after it has changed all its rows. If the one for its first row changes the second
+-- row again, that change reaches the log first. So a change from inside a trigger leaves some ticks free before it.
+
+-- The setting has the tick of the statement's first such change, the greatest depth, and whether one made a row.
+CREATE OR REPLACE FUNCTION everwas_internal.nesting_of(
+    table_no integer
+) RETURNS bigint[]
+LANGUAGE plpgsql VOLATILE SECURITY INVOKER
+AS $body$
+#variable_conflict use_variable
+DECLARE
+    v_nesting constant bigint[] := nullif(current_setting('everwas.nested_' || table_no, true), '');
+BEGIN
+    RETURN CASE WHEN v_nesting[1] >= date_part('epoch', statement_timestamp()) * 1000000 THEN v_nesting END;
+END
+$body$;
+
+CREATE OR REPLACE FUNCTION everwas_internal.nested_tick(
+    table_no integer,
+    makes_row boolean
+) RETURNS bigint
+LANGUAGE plpgsql VOLATILE SECURITY INVOKER
+AS $body$
+#variable_conflict use_variable
+DECLARE
+    v_nesting constant bigint[] := nesting_of(table_no);
+    v_tick constant bigint := next_tick() + 8;
+BEGIN
+    IF pass_tick(v_tick) IS NULL THEN END IF;
+    IF set_config('everwas.nested_' || table_no, ARRAY[
+        coalesce(v_nesting[1], v_tick - 8), greatest(v_nesting[2], pg_trigger_depth()),
+        greatest(v_nesting[3], makes_row::integer)]::text, true) IS NULL THEN
+    END IF;
+    RETURN v_tick;
+END
+$body$;
+
+-- Whether a deeper trigger may have changed the row since. It asks the table, because reading the log would take a
+-- predicate lock. `place` is NULL for a deleted row.
+CREATE OR REPLACE FUNCTION everwas_internal.is_overtaken_row(
+    table_no integer,
+    relation oid,
+    place tid,
+    is_touched boolean
+) RETURNS boolean
+LANGUAGE plpgsql VOLATILE SECURITY INVOKER
+SET enable_seqscan = off
+SET enable_tidscan = on
+AS $body$
+#variable_conflict use_variable
+DECLARE
+    v_nesting constant bigint[] := nesting_of(table_no);
+    v_is_overtaken boolean := true;
+BEGIN
+    IF (v_nesting[2] > pg_trigger_depth() AND CASE WHEN place IS NULL THEN v_nesting[3] = 1 ELSE is_touched END)
+        IS NOT TRUE THEN
+        RETURN false;
+    ELSIF place IS NOT NULL AND is_readable(relation) THEN
+        EXECUTE format('SELECT NOT EXISTS (SELECT FROM ONLY %s t WHERE t.ctid = $1)', relation::regclass)
+        INTO v_is_overtaken USING place;
+    END IF;
+    RETURN v_is_overtaken;
+END
+$body$;
+
+CREATE OR REPLACE FUNCTION everwas_internal.agrees(
+    one jsonb,
+    other jsonb,
+    ignored text[]
+) RETURNS boolean
+LANGUAGE plpgsql STABLE STRICT SECURITY INVOKER
+AS $body$
+#variable_conflict use_variable
+BEGIN
+    RETURN NOT EXISTS (SELECT FROM jsonb_each(one - ignored) v WHERE v.value <> other -> v.key);
+END
+$body$;
+
+-- The tick of the entry that a late change belongs before: the first that begins with its result, and either follows
+-- the state that it began with, or does not follow from the log as it stands.
+CREATE OR REPLACE FUNCTION everwas_internal.overtaking_tick(
+    plan writing_plan,
+    id uuid,
+    before jsonb,
+    after jsonb
+) RETURNS bigint
+LANGUAGE plpgsql VOLATILE SECURITY INVOKER
+AS $body$
+#variable_conflict use_variable
+DECLARE
+    v_since constant bigint := (nesting_of(plan.table_no))[1];
+    v_truncated constant bigint := truncated_at(plan.table_no, NULL, 4611686018427387904);
+BEGIN
+    RETURN (
+        SELECT e.tick FROM everwas.table_log e LEFT JOIN live_content(id, NULL, e.tick - 1, v_truncated) s ON true
+        WHERE e.row_id = id AND e.tick >= v_since AND (e.xid = (SELECT pg_current_xact_id_if_assigned()::text::bigint) AND e.began = now()) IS TRUE AND CASE
+            WHEN after IS NULL THEN e.operation = 'i' AND s.content IS NOT NULL
+            ELSE agrees(e.before, after, plan.ignored) AND (
+                agrees(s.content, before, plan.ignored) OR agrees(s.content, e.before, plan.ignored) IS NOT TRUE) END
+        ORDER BY e.tick LIMIT 1);
+END
+$body$;
+
+-- The first of the ticks for a late change, which takes two if it changed the key. NULL if it belongs at the end.
+CREATE OR REPLACE FUNCTION everwas_internal.late_tick(
+    plan writing_plan,
+    old_row logged_row,
+    new_row logged_row
+) RETURNS bigint
+LANGUAGE plpgsql VOLATILE SECURITY INVOKER
+AS $body$
+#variable_conflict use_variable
+DECLARE
+    v_before constant jsonb := without_hashes(old_row.content);
+    v_after constant jsonb := without_hashes(new_row.content);
+    v_next bigint;
+    v_tick bigint;
+BEGIN
+    IF old_row.row_id <> new_row.row_id THEN
+        v_next := least(overtaking_tick(plan, old_row.row_id, v_before, NULL),
+                        overtaking_tick(plan, new_row.row_id, NULL, v_after));
+        v_tick := v_next - 2;
+    ELSE
+        v_next := overtaking_tick(plan, coalesce(old_row.row_id, new_row.row_id), v_before, v_after);
+        v_tick := v_next - 1;
+    END IF;
+    RETURN CASE WHEN NOT EXISTS (
+        SELECT FROM everwas.table_log e
+        WHERE e.xid = (SELECT pg_current_xact_id()::text::bigint) AND e.began = now() AND e.tick >= v_tick AND e.tick < v_next
+    ) THEN v_tick END;
+END
+$body$;
+
+-- ==== tables/capture/planning
+-- How a writer learns that its table has changed, without reading anything that others write.
+
+-- It is called IMMUTABLE so that it runs once, when its call is planned. PostgreSQL plans again after any change to a
+-- table whose OID is a constant in the call.
+CREATE OR REPLACE FUNCTION everwas_internal.plan_writing(
+    compiled jsonb,
+    relation oid
+) RETURNS writing_plan
+LANGUAGE plpgsql IMMUTABLE SECURITY INVOKER
+SET search_path = everwas_internal, pg_catalog, pg_temp
+SET timezone = 'UTC'
+SET datestyle = 'ISO, YMD'
+SET standard_conforming_strings = on
+SET plan_cache_mode = force_generic_plan
+SET enable_seqscan = off
+SET enable_bitmapscan = off
+SET max_parallel_workers_per_gather = 0
+SET jit = off
+SET work_mem = '32MB'
+SET intervalstyle = postgres
+SET extra_float_digits = 1
+SET bytea_output = hex
+SET lc_monetary = 'C'
+SET xmloption = content
+SET array_nulls = on
+SET quote_all_identifiers = off
+AS $body$
+#variable_conflict use_variable
+DECLARE
+    v_known constant table_shape := stored_shape(compiled -> 'shape');
+    v_seen constant table_shape := observed_shape(relation);
+    v_shape table_shape := v_known;
+    v_plan writing_plan := ROW(false, NULL, v_known.table_no, NULL, NULL, NULL, NULL)::writing_plan;
+BEGIN
+    -- A dump of the table that is restored beside it has its triggers too.
+    IF table_of(v_known.table_no, v_known.relation) <> relation THEN
+        RETURN v_plan;
+    ELSIF v_seen.mark <> v_known.mark THEN
+        -- Reading the notes would let SERIALIZABLE writers fail each other. But after a restore, only they can tell
+        -- a renamed column from a new one.
+        IF NOT current_setting('transaction_isolation') = 'serializable' OR NOT (is_same_table(v_known, v_seen) OR has_same_names(v_known, v_seen)) THEN
+            v_shape := with_notes(v_known);
+        END IF;
+        v_shape := with_copies(followed(v_shape, v_seen, 0), noted_copies(v_known.table_no), 0);
+        v_plan.new_mark := v_seen.mark;
+    END IF;
+    v_plan.shape := v_shape;
+    IF NOT EXISTS (SELECT FROM unnest(key_columns(v_shape)) c WHERE c.dropped IS NOT NULL) THEN
+        v_plan.fits := v_plan.new_mark IS NULL OR is_written_alike(v_known, v_shape);
+        v_plan.ignored := (legend_of(v_shape)).ignored;
+        v_plan.row_sql := rows_sql(v_shape, '(SELECT ($1).*) t', with_hashes => true);
+        v_plan.copies_sql := any_copies_sql(v_shape, '($1)', '($2)');
+    END IF;
+    RETURN v_plan;
+END
+$body$;
+
+CREATE OR REPLACE FUNCTION everwas_internal.has_same_names(
+    known table_shape,
+    seen table_shape
+) RETURNS boolean
+LANGUAGE plpgsql STABLE SECURITY INVOKER
+AS $body$
+#variable_conflict use_variable
+BEGIN
+    RETURN ARRAY(SELECT c.name FROM unnest(known.columns) c WHERE c.dropped IS NULL)
+         = ARRAY(SELECT c.name FROM unnest(seen.columns) c);
+END
+$body$;
+
+-- A session's plans need the very types that they were made with. A restore gives a user's type another OID, which is
+-- lower than that of the trigger.
+CREATE OR REPLACE FUNCTION everwas_internal.is_written_alike(
+    known table_shape,
+    shape table_shape
+) RETURNS boolean
+LANGUAGE plpgsql STABLE SECURITY INVOKER
+AS $body$
+#variable_conflict use_variable
+BEGIN
+    RETURN known.key = shape.key AND NOT EXISTS (
+        SELECT FROM (SELECT * FROM unnest(known.columns) k WHERE k.dropped IS NULL) k
+        FULL JOIN (SELECT * FROM unnest(shape.columns) c WHERE c.dropped IS NULL) c USING (no)
+        WHERE (k.name, k.secret, k.generated IS NOT DISTINCT FROM 'v')
+              IS DISTINCT FROM (c.name, c.secret, c.generated IS NOT DISTINCT FROM 'v')
+           OR (k.type_id <> c.type_id AND (
+               known.relation <> shape.relation AND (k.type, k.plain_type) = (c.type, c.plain_type)
+               AND c.type_id < (SELECT min(t.trigger_id) FROM triggers_of(shape.relation) t)) IS NOT TRUE));
+END
+$body$;
+
+-- Whether a change has a copy of a secret, as the array of those columns. NULL if the table can have none.
+CREATE OR REPLACE FUNCTION everwas_internal.any_copies_sql(
+    shape table_shape,
+    old_row text,
+    new_row text
+) RETURNS text
+LANGUAGE plpgsql STABLE SECURITY INVOKER
+AS $body$
+#variable_conflict use_variable
+BEGIN
+    RETURN coalesce(
+        copies_sql(shape, old_row) || ' || ' || copies_sql(shape, new_row, old_row),
+        -- The secret may be gone, and its copy be known only from a note.
+        (SELECT 'NULL::integer[]' FROM unnest(shape.columns) c
+         WHERE shape.secrets IS NOT NULL AND c.is_watched AND c.secret IS NULL AND is_logged(c) AND can_copy_secret(c)
+         LIMIT 1));
+END
+$body$;
+
+-- Dates a change of shape, by the first write after it. A rollback takes back the note and the setting alike.
+CREATE OR REPLACE FUNCTION everwas_internal.note_shape(
+    plan writing_plan
+) RETURNS void
+LANGUAGE plpgsql VOLATILE SECURITY INVOKER
+SET enable_seqscan = off
+AS $body$
+#variable_conflict use_variable
+BEGIN
+    PERFORM set_config('everwas.shape_' || plan.table_no, plan.new_mark, false);
+    IF NOT current_setting('transaction_isolation') = 'serializable' THEN
+        IF EXISTS (SELECT FROM everwas.table_notes n
+                   WHERE n.table_no = plan.table_no AND n.mark = plan.new_mark AND n.shape IS NOT NULL) THEN
+            RETURN;
+        END IF;
+    END IF;
+    INSERT INTO everwas.table_notes (xid, tick, table_no, mark, shape)
+    VALUES (pg_current_xact_id()::text::bigint, next_tick(), plan.table_no, plan.new_mark, to_jsonb(plan.shape));
+END
+$body$;
+
+-- Returns the columns that are known to have copies of a secret, now that these have been found.
+CREATE OR REPLACE FUNCTION everwas_internal.note_copies(
+    plan writing_plan,
+    found_nos integer[]
+) RETURNS text[]
+LANGUAGE plpgsql VOLATILE SECURITY INVOKER
+AS $body$
+#variable_conflict use_variable
+DECLARE
+    v_nos integer[] := noted_copies(plan.table_no);
+    v_no integer;
+BEGIN
+    FOREACH v_no IN ARRAY coalesce(found_nos, '{}') LOOP
+        CONTINUE WHEN v_no = ANY (v_nos);
+        INSERT INTO everwas.table_notes (xid, tick, table_no, mark, copy_no)
+        VALUES (pg_current_xact_id()::text::bigint, next_tick(), plan.table_no, (plan.shape).mark, v_no);
+        v_nos := v_nos || v_no;
+    END LOOP;
+    RETURN v_nos;
+END
+$body$;
+
+-- ==== tables/capture/saving
+-- Saving the changes that a table's compiled code leaves aside: all of them after an ALTER, and otherwise the rare ones.
+
+CREATE OR REPLACE FUNCTION everwas_internal.without_hashes(
+    content jsonb
+) RETURNS jsonb
+LANGUAGE plpgsql STABLE STRICT SECURITY INVOKER
+AS $body$
+#variable_conflict use_variable
+BEGIN
+    IF NOT content @? 'strict $.* ? (exists (@.h))' THEN
+        RETURN content;
+    END IF;
+    RETURN (SELECT jsonb_object_agg(v.key, CASE WHEN v.value -> 'h' IS NULL THEN v.value ELSE '{}'::jsonb END)
+            FROM jsonb_each(content) v);
+END
+$body$;
+
+-- The entry for a row's way from one content to the next, of which one may be NULL. Both have hashes for their masks.
+CREATE OR REPLACE FUNCTION everwas_internal.change_between(
+    before jsonb,
+    after jsonb,
+    ignored text[],
+    is_whole boolean
+) RETURNS logged_change
+LANGUAGE plpgsql STABLE SECURITY INVOKER
+AS $body$
+#variable_conflict use_variable
+BEGIN
+    IF before IS NULL OR after IS NULL THEN
+        RETURN ROW(CASE WHEN before IS NULL THEN 'i' ELSE 'd' END, without_hashes(before), without_hashes(after), NULL)::logged_change;
+    END IF;
+    RETURN ROW(CASE WHEN is_whole THEN 'w' ELSE 'u' END, without_hashes(other_values(before - ignored, after)), without_hashes(other_values(after - ignored, before)), without_hashes(CASE WHEN is_whole THEN after WHEN ignored <> '{}' THEN values_at(after, ignored) END))::logged_change;
+END
+$body$;
+
+CREATE FUNCTION everwas_internal.is_whole_at(
+    tick bigint
+) RETURNS boolean
+LANGUAGE sql STABLE AS $body$
+SELECT hashint8(tick) & 31 = 0
+$body$;
+
+CREATE OR REPLACE FUNCTION everwas_internal.logged_row_of(
+    plan writing_plan,
+    table_row anyelement,
+    copies text[]
+) RETURNS logged_row
+LANGUAGE plpgsql STABLE SECURITY INVOKER
+AS $body$
+#variable_conflict use_variable
+DECLARE
+    v_shape table_shape;
+    v_row logged_row;
+    v_no text;
+BEGIN
+    BEGIN
+        EXECUTE plan.row_sql INTO v_row USING table_row;
+    EXCEPTION WHEN program_limit_exceeded THEN
+        -- A value is nested so deeply that one more level is too many, or has more elements than jsonb can.
+        v_shape := plan.shape;
+        v_shape.columns := ARRAY(
+            SELECT CASE WHEN (c.base = 'jsonb'::regtype OR c.element IS NOT NULL) AND c.no <> ALL (v_shape.key)
+                        THEN with_secret(c, coalesce(c.secret, 'masked'), 0) ELSE c END FROM unnest(v_shape.columns) c);
+        EXECUTE rows_sql(v_shape, '(SELECT ($1).*) t') INTO v_row USING table_row;
+    END;
+    FOREACH v_no IN ARRAY coalesce(copies, '{}') LOOP
+        CONTINUE WHEN NOT v_row.content ? v_no;
+        v_row.content := v_row.content || jsonb_build_object(v_no, jsonb_build_object('h', v_row.content -> v_no));
+    END LOOP;
+    -- A key that has lost its constraint may be NULL.
+    RETURN CASE WHEN v_row.row_id IS NOT NULL THEN v_row END;
+END
+$body$;
+
+CREATE OR REPLACE FUNCTION everwas_internal.save_change(
+    plan writing_plan,
+    verb text,
+    old_row anyelement,
+    new_row anyelement,
+    is_overtaken boolean
+) RETURNS void
+LANGUAGE plpgsql VOLATILE SECURITY INVOKER
+SET search_path = everwas_internal, pg_catalog, pg_temp
+SET timezone = 'UTC'
+SET datestyle = 'ISO, YMD'
+SET standard_conforming_strings = on
+SET plan_cache_mode = force_generic_plan
+SET enable_seqscan = off
+SET enable_bitmapscan = off
+SET max_parallel_workers_per_gather = 0
+SET jit = off
+SET work_mem = '32MB'
+SET intervalstyle = postgres
+SET extra_float_digits = 1
+SET bytea_output = hex
+SET lc_monetary = 'C'
+SET xmloption = content
+SET array_nulls = on
+SET quote_all_identifiers = off
+AS $body$
+#variable_conflict use_variable
+DECLARE
+    v_found integer[];
+    v_copies text[];
+    v_old logged_row;
+    v_new logged_row;
+    v_tick bigint;
+    v_change logged_change;
+BEGIN
+    IF plan.row_sql IS NULL THEN
+        RETURN;
+    ELSIF plan.copies_sql IS NOT NULL THEN
+        EXECUTE 'SELECT ' || plan.copies_sql INTO v_found USING old_row, new_row;
+        v_copies := note_copies(plan, v_found);
+    END IF;
+    v_old := CASE WHEN verb <> 'INSERT' THEN logged_row_of(plan, old_row, v_copies) END;
+    v_new := CASE WHEN verb <> 'DELETE' THEN logged_row_of(plan, new_row, v_copies) END;
+    v_tick := coalesce(CASE WHEN is_overtaken THEN late_tick(plan, v_old, v_new) END, CASE
+        WHEN pg_trigger_depth() > 1 THEN nested_tick(plan.table_no, v_old.row_id IS DISTINCT FROM v_new.row_id)
+        ELSE next_tick() END);
+    IF v_old.row_id <> v_new.row_id THEN
+        v_change := change_between(v_old.content, NULL, NULL, NULL);
+        v_change.operation := 'k';
+        IF append_entry(v_old, v_tick, v_change) IS NULL THEN END IF;
+        v_tick := v_tick + 1;
+        IF pass_tick(v_tick) IS NULL THEN END IF;
+        v_old := NULL;
+    END IF;
+    v_change := change_between(v_old.content, v_new.content, plan.ignored, is_whole_at(v_tick) AND NOT is_overtaken);
+    IF coalesce(v_change.after, v_change.before) <> '{}' THEN
+        IF append_entry(coalesce(v_new, v_old), v_tick, v_change) IS NULL THEN END IF;
+    END IF;
+END
+$body$;
+
+CREATE OR REPLACE FUNCTION everwas_internal.append_entry(
+    logged logged_row,
+    tick bigint,
+    change logged_change
+) RETURNS void
+LANGUAGE plpgsql VOLATILE SECURITY INVOKER
+AS $body$
+#variable_conflict use_variable
+BEGIN
+    INSERT INTO everwas.table_log (row_id, tick, beat, xid, began, operation, saved_by, context, key, before, after, seen)
+    VALUES (logged.row_id, tick, (tick) >> 16, pg_current_xact_id()::text::bigint, now(), change.operation, caller_role(),
+            current_context(),
+            logged.key, change.before, change.after, change.seen);
+END
+$body$;
+
+-- Appends an entry for each row of a query of row_id, operation, key, before and after, which may use $1. Returns how
+-- many that was. Its rows must be locked already, so that no writer's tick comes between.
+CREATE OR REPLACE FUNCTION everwas_internal.append_entries(
+    query text,
+    parameter jsonb DEFAULT NULL
+) RETURNS bigint
+LANGUAGE plpgsql VOLATILE SECURITY INVOKER
+AS $body$
+#variable_conflict use_variable
+DECLARE
+    v_tick constant bigint := next_tick();
+    v_count bigint;
+BEGIN
+    EXECUTE format($sql$
+        INSERT INTO everwas.table_log (row_id, tick, beat, xid, began, operation, saved_by, context, key, before, after, seen)
+        SELECT q.row_id, q.tick, q.tick >> 16, $3, now(), q.operation, $4, $5, q.key, q.before, q.after, NULL
+        FROM (SELECT q.*, $2 + row_number() OVER () AS tick FROM (%s) q (row_id, operation, key, before, after)) q
+        $sql$, query)
+    USING parameter, v_tick, pg_current_xact_id()::text::bigint, caller_role(), current_context();
+    GET DIAGNOSTICS v_count = ROW_COUNT;
+    PERFORM pass_tick(v_tick + v_count);
+    RETURN v_count;
+END
+$body$;
+
+-- Saves each row as it stood. If it cannot be sure of seeing them all, one entry ends whatever the history has.
+CREATE OR REPLACE FUNCTION everwas_internal.save_truncation(
+    plan writing_plan
+) RETURNS void
+LANGUAGE plpgsql VOLATILE SECURITY INVOKER
+SET search_path = everwas_internal, pg_catalog, pg_temp
+SET timezone = 'UTC'
+SET datestyle = 'ISO, YMD'
+SET standard_conforming_strings = on
+SET plan_cache_mode = force_generic_plan
+SET enable_seqscan = on
+SET enable_bitmapscan = on
+SET max_parallel_workers_per_gather = 0
+SET jit = off
+SET work_mem = '32MB'
+SET intervalstyle = postgres
+SET extra_float_digits = 1
+SET bytea_output = hex
+SET lc_monetary = 'C'
+SET xmloption = content
+SET array_nulls = on
+SET quote_all_identifiers = off
+AS $body$
+#variable_conflict use_variable
+DECLARE
+    v_shape table_shape := plan.shape;
+    v_rows text;
+BEGIN
+    IF v_shape.table_no IS NULL THEN
+        RETURN;
+    ELSIF plan.row_sql IS NULL OR v_shape.is_keyless OR NOT is_readable(v_shape.relation) OR misses_a_commit() THEN
+        PERFORM leave_trace(table_id(plan.table_no, 1), 't', NULL, NULL);
+        RETURN;
+    END IF;
+    v_rows := table_sql(v_shape) || ' t';
+    IF plan.copies_sql IS NOT NULL THEN
+        v_shape := with_copies(v_shape, note_copies(plan, copies_in(v_shape, v_rows))::integer[], 0);
+    END IF;
+    PERFORM append_entries(format($$SELECT r.row_id, 'e'::"char", r.key, r.content, NULL::jsonb FROM (%s) r$$,
+                                  rows_sql(v_shape, v_rows)));
+END
+$body$;
+
+-- The watched columns in which some row of a source has a copy of its secret.
+CREATE OR REPLACE FUNCTION everwas_internal.copies_in(
+    shape table_shape,
+    source text,
+    parameter jsonb DEFAULT NULL
+) RETURNS integer[]
+LANGUAGE plpgsql STABLE SECURITY INVOKER
+AS $body$
+#variable_conflict use_variable
+DECLARE
+    v_sql constant text := copies_sql(shape, 't');
+    v_nos integer[];
+BEGIN
+    IF v_sql IS NOT NULL THEN
+        EXECUTE format('SELECT array_agg(DISTINCT c.no) FROM (SELECT unnest(%s) FROM %s) c (no)', v_sql, source)
+        INTO v_nos USING parameter;
+    END IF;
+    RETURN v_nos;
+END
+$body$;
+
+-- ==== tables/tracking/row_types
+-- What the steps of tracking pass on.
+
+-- A list that is NULL stays as it was.
+CREATE TYPE tracking_wish AS (
+    resource_name text, excluded text[], masked text[], ignored text[], unmasked text[], renamed jsonb, later boolean,
+    replicated boolean
+);
+
+-- How far catch_up has come. `began` is a tick, and `key` describes the key's columns. `busy_keys` has arrays of the keys
+-- of rows that writers had locked.
+CREATE TYPE catching_up AS (
+    relation regclass, table_no integer, batch_size integer, began bigint, key text[], last_key jsonb,
+    is_at_end boolean, busy_keys jsonb, is_done boolean, compared bigint, saved bigint
+);
+
+-- ==== tables/tracking/catch_up
+-- Saving the rows that differ from their history, while the table's writers go on.
+--
+-- A batch locks the rows that it saves, so that it never lands after a write that it does not see. It gives up a wait
+-- long before PostgreSQL would look for a deadlock, so no writer is ever chosen to fail.
+
+CREATE OR REPLACE PROCEDURE everwas.catch_up(
+    tracked regclass,
+    batch_size integer DEFAULT NULL,
+    INOUT changes_saved bigint DEFAULT NULL
+)
+LANGUAGE plpgsql AS $body$
+-- Part of Everwas: an upgrade replaces this routine.
+DECLARE
+    v_run everwas_internal.catching_up;
+    v_gone record;
+    v_saved pg_catalog.int8;
+    context constant pg_catalog.text := pg_catalog.current_setting('everwas.context', true);
+BEGIN
+    COMMIT; SET TRANSACTION ISOLATION LEVEL READ COMMITTED;
+        IF context IS NOT NULL THEN
+            PERFORM pg_catalog.set_config('everwas.context', context::pg_catalog.text, true);
+        END IF;
+    v_run := everwas_internal.begin_catching_up(tracked, batch_size);
+    WHILE NOT v_run.is_done LOOP
+        COMMIT; SET TRANSACTION ISOLATION LEVEL READ COMMITTED;
+        IF context IS NOT NULL THEN
+            PERFORM pg_catalog.set_config('everwas.context', context::pg_catalog.text, true);
+        END IF;
+        v_run := everwas_internal.catch_up_batch(v_run);
+        RAISE NOTICE 'catch_up: % rows compared, % saved', v_run.compared, v_run.saved;
+    END LOOP;
+    FOR v_gone IN SELECT * FROM everwas_internal.gone_batches(v_run) LOOP
+        LOOP
+            COMMIT; SET TRANSACTION ISOLATION LEVEL READ COMMITTED;
+        IF context IS NOT NULL THEN
+            PERFORM pg_catalog.set_config('everwas.context', context::pg_catalog.text, true);
+        END IF;
+            v_saved := everwas_internal.save_gone_batch(v_run, v_gone.ids, v_gone.ticks);
+            EXIT WHEN v_saved IS NOT NULL;
+        END LOOP;
+        v_run.saved := v_saved;
+    END LOOP;
+    changes_saved := everwas_internal.finish_catching_up(v_run);
+END
+$body$;
+COMMENT ON ROUTINE everwas.catch_up(regclass, integer, bigint) IS
+    '`catch_up` saves every row of a tracked table that differs from its history. It commits after each batch of `batch_size` rows, by default 1,000, so call it outside a transaction. If it is interrupted, call it again.';
+
+-- The table's shape, which then stays as it is until this transaction ends. Other jobs on its history wait.
+CREATE OR REPLACE FUNCTION everwas_internal.held_shape(
+    tracked regclass
+) RETURNS table_shape
+LANGUAGE plpgsql VOLATILE SECURITY INVOKER
+AS $body$
+#variable_conflict use_variable
+DECLARE
+    v_history everwas.table_histories;
+    v_shape table_shape;
+BEGIN
+    PERFORM check_gate();
+    v_history := require_history(tracked, NULL);
+    IF NOT has_its_triggers(tracked, v_history.table_no) THEN
+        PERFORM raise_problem(problem('not_tracked', tracked::text));
+    END IF;
+    PERFORM require_readable(tracked);
+    EXECUTE format('LOCK TABLE %s IN ROW SHARE MODE', tracked);
+    SELECT * INTO v_history FROM everwas.table_histories h WHERE h.table_no = v_history.table_no FOR NO KEY UPDATE;
+    v_shape := shape_of(v_history, tracked, next_tick());
+    PERFORM require_key(v_shape);
+    IF to_jsonb(v_shape) <> v_history.shape THEN
+        PERFORM take_in(v_history, v_shape);
+    END IF;
+    RETURN v_shape;
+END
+$body$;
+
+CREATE OR REPLACE FUNCTION everwas_internal.begin_catching_up(
+    tracked regclass,
+    batch_size integer
+) RETURNS catching_up
+LANGUAGE plpgsql VOLATILE SECURITY DEFINER
+SET search_path = everwas_internal, pg_catalog, pg_temp
+SET timezone = 'UTC'
+SET datestyle = 'ISO, YMD'
+SET standard_conforming_strings = on
+SET plan_cache_mode = force_generic_plan
+SET enable_seqscan = off
+SET enable_bitmapscan = off
+SET max_parallel_workers_per_gather = 0
+SET jit = off
+SET work_mem = '32MB'
+AS $body$
+#variable_conflict use_variable
+BEGIN
+PERFORM check_rights('everwas_internal.begin_catching_up(regclass, integer)');
+PERFORM check_no_row_is_hidden();
+DECLARE
+    v_shape table_shape;
+BEGIN
+    IF tracked IS NULL THEN PERFORM raise_problem(problem('null_argument', 'tracked'::text)); END IF;
+    v_shape := held_shape(tracked);
+    RETURN ROW(tracked, v_shape.table_no, require_batch_size(batch_size), next_tick(), NULL, NULL, NULL, '[]', false, 0, 0)::catching_up;
+END;
+END
+$body$;
+
+-- A key as typed_values_sql reads it.
+CREATE OR REPLACE FUNCTION everwas_internal.named_key_sql(
+    shape table_shape
+) RETURNS text
+LANGUAGE plpgsql STABLE SECURITY INVOKER
+AS $body$
+#variable_conflict use_variable
+BEGIN
+    RETURN object_sql(ARRAY(
+        SELECT format('%L, %s', c.name, format(CASE WHEN c.base IN ('jsonb'::regtype, 'json'::regtype) THEN '%s'
+                                                    ELSE 'format(''%%s'', %s)' END, column_sql(c, 't')))
+        FROM unnest(key_columns(shape)) c));
+END
+$body$;
+
+-- The next keys in the order of their index.
+CREATE OR REPLACE FUNCTION everwas_internal.keys_after(
+    shape table_shape,
+    last_key jsonb,
+    most integer
+) RETURNS jsonb
+LANGUAGE plpgsql STABLE SECURITY INVOKER
+AS $body$
+#variable_conflict use_variable
+DECLARE
+    v_columns constant table_column[] := key_columns(shape);
+    v_order constant text := (SELECT string_agg(column_sql(c, 't'), ', ') FROM unnest(v_columns) c);
+    v_keys jsonb;
+BEGIN
+    EXECUTE format('SELECT jsonb_agg(%s) FROM (SELECT %s FROM %s t WHERE %s ORDER BY %2$s LIMIT $2) t',
+        named_key_sql(shape), v_order, table_sql(shape), CASE WHEN last_key IS NULL THEN 'true' ELSE (
+            SELECT format('(%s) %s (SELECT %s FROM %s)',
+                          string_agg(format('t.%I::%s', c.name, format_type(c.base, -1)), ', '),
+                          CASE WHEN count(*) = 1 THEN index_operator(shape.relation, min(c.attnum), 5) ELSE '>' END,
+                          string_agg(format('k.%I', c.name), ', '), typed_values_sql(v_columns, '$1'))
+            FROM unnest(v_columns) c) END)
+    INTO v_keys USING jsonb_build_array(last_key), most;
+    RETURN v_keys;
+END
+$body$;
+
+-- Saves those of the keys' rows that differ and can be locked. Returns the keys of the others that differ.
+CREATE OR REPLACE FUNCTION everwas_internal.save_keyed_rows(
+    shape table_shape,
+    keys jsonb,
+    locking text,
+    OUT saved bigint,
+    OUT busy_keys jsonb
+) RETURNS record
+LANGUAGE plpgsql VOLATILE SECURITY INVOKER
+AS $body$
+#variable_conflict use_variable
+DECLARE
+    v_key constant text := named_key_sql(shape);
+    v_copies integer[];
+    v_locked jsonb;
+BEGIN
+    EXECUTE format('SELECT jsonb_agg(r.named) FROM (%s) r',
+                   differing_rows_sql(shape, keyed_rows_sql(shape), format(', %s AS named', v_key)))
+    INTO keys USING keys;
+    EXECUTE format('SELECT jsonb_agg(%s) FROM %s', v_key, keyed_rows_sql(shape, locking)) INTO v_locked USING keys;
+    v_copies := copies_in(shape, keyed_rows_sql(shape), v_locked);
+    IF v_copies IS NOT NULL THEN
+        shape := with_copies(shape, v_copies, next_tick());
+        PERFORM take_in(h, shape) FROM history_by_no(shape.table_no) h;
+    END IF;
+    saved := save_found_rows(differing_rows_sql(shape, keyed_rows_sql(shape)), v_locked);
+    busy_keys := (SELECT coalesce(jsonb_agg(k.key), '[]') FROM (
+        SELECT jsonb_array_elements(keys) EXCEPT SELECT jsonb_array_elements(v_locked)) k (key));
+END
+$body$;
+
+-- A busy row is waited for alone, so that no writer waits for this batch while it waits for another.
+CREATE OR REPLACE FUNCTION everwas_internal.catch_up_batch(
+    run catching_up
+) RETURNS catching_up
+LANGUAGE plpgsql VOLATILE SECURITY DEFINER
+SET search_path = everwas_internal, pg_catalog, pg_temp
+SET timezone = 'UTC'
+SET datestyle = 'ISO, YMD'
+SET standard_conforming_strings = on
+SET plan_cache_mode = force_generic_plan
+SET enable_seqscan = off
+SET enable_bitmapscan = off
+SET max_parallel_workers_per_gather = 0
+SET jit = off
+SET work_mem = '32MB'
+SET intervalstyle = postgres
+SET extra_float_digits = 1
+SET bytea_output = hex
+SET lc_monetary = 'C'
+SET xmloption = content
+SET array_nulls = on
+SET quote_all_identifiers = off
+SET lock_timeout = '100ms'
+AS $body$
+#variable_conflict use_variable
+BEGIN
+PERFORM check_rights('everwas_internal.catch_up_batch(catching_up)');
+PERFORM check_no_row_is_hidden();
+DECLARE
+    v_shape table_shape;
+    v_key text[];
+    v_keys jsonb;
+    v_batch record;
+BEGIN
+    v_shape := held_shape(run.relation);
+    v_key := ARRAY(SELECT concat_ws(' ', c.no, c.name, c.type) FROM unnest(key_columns(v_shape)) c);
+    IF run.key IS DISTINCT FROM v_key THEN
+        SELECT v_key, NULL, false, '[]' INTO run.key, run.last_key, run.is_at_end, run.busy_keys;
+    END IF;
+    IF run.is_at_end THEN
+        v_batch := save_keyed_rows(v_shape, run.busy_keys -> 0, CASE jsonb_array_length(run.busy_keys -> 0)
+            WHEN 1 THEN 'FOR SHARE' ELSE 'FOR SHARE SKIP LOCKED' END);
+        run.busy_keys := run.busy_keys - 0 || CASE
+            WHEN v_batch.busy_keys = '[]' THEN '[]'
+            WHEN jsonb_array_length(v_batch.busy_keys) = 1 THEN jsonb_build_array(v_batch.busy_keys)
+            ELSE jsonb_build_array(jsonb_build_array(v_batch.busy_keys -> 0), v_batch.busy_keys - 0) END;
+    ELSE
+        v_keys := coalesce(keys_after(v_shape, run.last_key, run.batch_size), '[]');
+        v_batch := save_keyed_rows(v_shape, v_keys, 'FOR SHARE SKIP LOCKED');
+        run.busy_keys := run.busy_keys || coalesce(nullif(jsonb_build_array(v_batch.busy_keys), '[[]]'), '[]');
+        run.last_key := v_keys -> -1;
+        run.is_at_end := jsonb_array_length(v_keys) < run.batch_size;
+        run.compared := run.compared + jsonb_array_length(v_keys);
+    END IF;
+    run.saved := run.saved + v_batch.saved;
+    run.is_done := run.is_at_end AND run.busy_keys = '[]';
+    RETURN run;
+EXCEPTION WHEN lock_not_available THEN
+    RETURN run;
+END;
+END
+$body$;
+
+CREATE OR REPLACE FUNCTION everwas_internal.gone_batches(
+    run catching_up
+) RETURNS TABLE (ids uuid[], ticks bigint[])
+LANGUAGE plpgsql VOLATILE SECURITY DEFINER
+SET search_path = everwas_internal, pg_catalog, pg_temp
+SET timezone = 'UTC'
+SET datestyle = 'ISO, YMD'
+SET standard_conforming_strings = on
+SET plan_cache_mode = force_generic_plan
+SET enable_seqscan = off
+SET enable_bitmapscan = off
+SET max_parallel_workers_per_gather = 0
+SET jit = off
+SET work_mem = '32MB'
+SET intervalstyle = postgres
+SET extra_float_digits = 1
+SET bytea_output = hex
+SET lc_monetary = 'C'
+SET xmloption = content
+SET array_nulls = on
+SET quote_all_identifiers = off
+AS $body$
+#variable_conflict use_variable
+BEGIN
+PERFORM check_rights('everwas_internal.gone_batches(catching_up)');
+PERFORM check_no_row_is_hidden();
+BEGIN
+    RETURN QUERY
+    SELECT array_agg(g.row_id), array_agg(g.tick)
+    FROM gone_rows(shape_of(require_history(run.relation, NULL))) WITH ORDINALITY g (row_id, tick, no)
+    GROUP BY (g.no - 1) / run.batch_size;
+END;
+END
+$body$;
+
+-- A row that is gone cannot be locked, and an open transaction may be inserting it. So this waits for all writers.
+-- Returns the run's count, or NULL if they did not finish in time.
+CREATE OR REPLACE FUNCTION everwas_internal.save_gone_batch(
+    run catching_up,
+    ids uuid[],
+    ticks bigint[]
+) RETURNS bigint
+LANGUAGE plpgsql VOLATILE SECURITY DEFINER
+SET search_path = everwas_internal, pg_catalog, pg_temp
+SET timezone = 'UTC'
+SET datestyle = 'ISO, YMD'
+SET standard_conforming_strings = on
+SET plan_cache_mode = force_generic_plan
+SET enable_seqscan = off
+SET enable_bitmapscan = off
+SET max_parallel_workers_per_gather = 0
+SET jit = off
+SET work_mem = '32MB'
+SET intervalstyle = postgres
+SET extra_float_digits = 1
+SET bytea_output = hex
+SET lc_monetary = 'C'
+SET xmloption = content
+SET array_nulls = on
+SET quote_all_identifiers = off
+SET lock_timeout = '100ms'
+AS $body$
+#variable_conflict use_variable
+BEGIN
+PERFORM check_rights('everwas_internal.save_gone_batch(catching_up, uuid[], bigint[])');
+PERFORM check_no_row_is_hidden();
+DECLARE
+    v_shape table_shape;
+BEGIN
+    v_shape := held_shape(run.relation);
+    EXECUTE format('LOCK TABLE %s IN SHARE MODE', run.relation);
+    RETURN run.saved + save_gone_rows(v_shape, format('SELECT * FROM unnest(%L::uuid[], %L::bigint[])', ids, ticks));
+EXCEPTION WHEN lock_not_available THEN
+    PERFORM pg_sleep(0.4);
+    RETURN NULL;
+END;
+END
+$body$;
+
+CREATE OR REPLACE FUNCTION everwas_internal.finish_catching_up(
+    run catching_up
+) RETURNS bigint
+LANGUAGE plpgsql VOLATILE SECURITY DEFINER
+SET search_path = everwas_internal, pg_catalog, pg_temp
+SET timezone = 'UTC'
+SET datestyle = 'ISO, YMD'
+SET standard_conforming_strings = on
+SET plan_cache_mode = force_generic_plan
+SET enable_seqscan = off
+SET enable_bitmapscan = off
+SET max_parallel_workers_per_gather = 0
+SET jit = off
+SET work_mem = '32MB'
+AS $body$
+#variable_conflict use_variable
+BEGIN
+PERFORM check_rights('everwas_internal.finish_catching_up(catching_up)');
+PERFORM check_no_row_is_hidden();
+BEGIN
+    PERFORM record_catching_up(run.table_no, run.began);
+    RETURN run.saved;
+END;
+END
+$body$;
+
+-- ==== tables/tracking/choosing
+-- Which tables can be tracked, by whom, and under which history.
+
+-- The installer takes the right to track from everyone else, but a DBA may grant every function at once.
+CREATE OR REPLACE FUNCTION everwas_internal.require_owner() RETURNS void
+LANGUAGE plpgsql STABLE SECURITY INVOKER
+AS $body$
+#variable_conflict use_variable
+BEGIN
+    IF NOT pg_has_role(caller_role(), current_user, 'USAGE') THEN
+        RAISE insufficient_privilege USING
+            MESSAGE = format('Only the store''s owner, %s, may track a table or stop tracking it.', current_user);
+    END IF;
+END
+$body$;
+
+CREATE OR REPLACE FUNCTION everwas_internal.require_trackable(
+    tracked regclass
+) RETURNS void
+LANGUAGE plpgsql STABLE SECURITY INVOKER
+AS $body$
+#variable_conflict use_variable
+DECLARE
+    v_class record;
+BEGIN
+    SELECT c.relkind, c.relpersistence, c.relispartition INTO v_class FROM pg_class c
+    WHERE c.oid = tracked AND c.relkind IN ('r', 'p') AND c.relpersistence <> 't' AND c.oid >= 16384
+      AND c.relnamespace <> 'everwas'::regnamespace;
+    IF NOT FOUND THEN
+        PERFORM raise_problem(problem('not_a_table', tracked::text));
+    ELSIF v_class.relispartition THEN
+        PERFORM raise_problem(problem('table_is_partition', tracked::text));
+    ELSIF v_class.relkind = 'r' AND EXISTS (SELECT FROM pg_inherits i WHERE i.inhrelid = tracked OR i.inhparent = tracked)
+    THEN
+        PERFORM raise_problem(problem('table_inherits', tracked::text));
+    END IF;
+    PERFORM raise_problem(problem('table_is_unlogged', p.oid::regclass::text))
+    FROM (SELECT tracked::oid UNION ALL SELECT p.partition FROM partitions_of(tracked) p) p (oid)
+    WHERE (SELECT c.relpersistence FROM pg_class c WHERE c.oid = p.oid) = 'u';
+    PERFORM require_readable(tracked);
+END
+$body$;
+
+CREATE OR REPLACE FUNCTION everwas_internal.require_key(
+    shape table_shape
+) RETURNS void
+LANGUAGE plpgsql STABLE SECURITY INVOKER
+AS $body$
+#variable_conflict use_variable
+BEGIN
+    IF NOT shape.is_keyless THEN
+        RETURN;
+    ELSIF shape.keys IS NOT NULL THEN
+        PERFORM raise_problem(problem('key_excluded', (SELECT min(c.name) FROM unnest(shape.columns) c
+                                     WHERE shape.keys -> 0 @> to_jsonb(c.attnum) AND c.secret IS NOT NULL)::text));
+    ELSIF EXISTS (SELECT FROM pg_index i WHERE i.indrelid = shape.relation AND i.indisprimary) THEN
+        PERFORM raise_problem(problem('deferrable_key', shape.relation::regclass::text));
+    END IF;
+    PERFORM raise_problem(problem('no_primary_key', shape.relation::regclass::text));
+END
+$body$;
+
+-- The history that a table is to have. A new one has no number yet. Its shape has what is known of the table's secrets.
+CREATE OR REPLACE FUNCTION everwas_internal.chosen_history(
+    tracked regclass,
+    resource_name text
+) RETURNS everwas.table_histories
+LANGUAGE plpgsql VOLATILE SECURITY INVOKER
+AS $body$
+#variable_conflict use_variable
+DECLARE
+    v_own constant everwas.table_histories := history_of(tracked);
+    v_address constant text[] := (pg_identify_object_as_address('pg_class'::regclass, tracked, 0)).object_names;
+    v_namesake everwas.table_histories;
+    v_chosen everwas.table_histories;
+BEGIN
+    IF v_own.resource_name = coalesce(resource_name, v_own.resource_name) THEN
+        RETURN v_own;
+    ELSIF table_of(v_own) = tracked THEN
+        PERFORM raise_problem(problem('tracked_as_other', v_own.resource_name::text));
+    END IF;
+    SELECT * INTO v_namesake FROM everwas.table_histories h
+    WHERE h.shape ->> 'schema_name' = v_address[1]
+      AND (h.shape ->> 'table_name' = v_address[2] OR h.resource_name = default_name(v_address[2]))
+    ORDER BY h.shape ->> 'table_name' <> v_address[2] LIMIT 1;
+    IF resource_name IS NULL THEN
+        IF v_namesake.shape ->> 'table_name' = v_address[2] THEN
+            PERFORM raise_problem(problem('table_was_swapped', table_of(v_namesake)::regclass::text));
+        END IF;
+        resource_name := default_name(v_address[2]);
+        IF is_name_of_type(resource_name)
+           OR EXISTS (SELECT FROM everwas.table_histories h WHERE h.resource_name = resource_name) THEN
+            resource_name := default_name(v_address[1] || '-' || v_address[2]);
+        END IF;
+        IF EXISTS (SELECT FROM everwas.table_histories h WHERE h.resource_name = resource_name) THEN
+            PERFORM raise_problem(problem('name_is_taken', resource_name::text));
+        END IF;
+    END IF;
+    IF NOT is_resource_name(resource_name) THEN
+        PERFORM raise_problem(problem('bad_table_name', resource_name::text));
+    END IF;
+
+    SELECT * INTO v_chosen FROM everwas.table_histories h WHERE h.resource_name = resource_name FOR NO KEY UPDATE;
+    IF FOUND THEN
+        IF table_of(v_chosen) IS NOT NULL THEN
+            PERFORM raise_problem(problem('name_is_tracked', table_of(v_chosen)::regclass::text));
+        END IF;
+        RETURN v_chosen;
+    ELSIF is_name_of_type(resource_name) THEN
+        PERFORM raise_problem(problem('name_is_declared', resource_name::text));
+    END IF;
+    v_chosen.resource_name := resource_name;
+    v_chosen.shape := CASE WHEN v_own.table_no IS NOT NULL THEN to_jsonb(shape_of(v_own, tracked, 0))
+                           ELSE jsonb_build_object('secrets', v_namesake.shape -> 'secrets') END;
+    RETURN v_chosen;
+END
+$body$;
+
+-- ==== tables/tracking/comparing
+-- Finding and saving the rows that differ from their history.
+
+-- A query of row_id, key, content and `before` for the rows of a source that differ, and then the columns in `more`.
+-- `before` has the history's values that differ, or is NULL if that lacks the row.
+CREATE OR REPLACE FUNCTION everwas_internal.differing_rows_sql(
+    shape table_shape,
+    source text,
+    more text DEFAULT ''
+) RETURNS text
+LANGUAGE plpgsql STABLE SECURITY INVOKER
+AS $body$
+#variable_conflict use_variable
+BEGIN
+    RETURN format($sql$
+        SELECT * FROM (
+            SELECT r.*, CASE WHEN l.is_whole THEN CASE WHEN l.content::text = r.content::text THEN '{}'
+                                                       ELSE outdated_values(l.content, r.content, %L) END END AS before
+            FROM (%s OFFSET 0) r LEFT JOIN live_content(r.row_id, NULL, 4611686018427387904, %s) l ON true OFFSET 0) r
+        WHERE r.before IS DISTINCT FROM '{}'$sql$,
+        legend_of(shape), rows_sql(shape, source, more), truncated_at(shape.table_no, NULL, 4611686018427387904));
+END
+$body$;
+
+CREATE OR REPLACE FUNCTION everwas_internal.outdated_values(
+    logged jsonb,
+    content jsonb,
+    legend legend
+) RETURNS jsonb
+LANGUAGE plpgsql STABLE SECURITY INVOKER
+AS $body$
+#variable_conflict use_variable
+BEGIN
+    RETURN other_values((legend.blank || cleaned(logged, legend)) - legend.dropped - legend.ignored
+                        - coalesce(legend.masked, '{}'), content);
+END
+$body$;
+
+-- The rows that the history has and the table lacks, each with the tick of its last entry.
+CREATE OR REPLACE FUNCTION everwas_internal.gone_rows(
+    shape table_shape
+) RETURNS TABLE (row_id uuid, tick bigint)
+LANGUAGE plpgsql STABLE SECURITY INVOKER
+SET enable_seqscan = on
+SET enable_bitmapscan = on
+AS $body$
+#variable_conflict use_variable
+BEGIN
+    RETURN QUERY EXECUTE format($sql$
+        SELECT g.row_id, l.tick
+        FROM (SELECT * FROM row_ids_of($1) EXCEPT SELECT %s FROM %s t OFFSET 0) g (row_id),
+             last_entry(g.row_id, NULL, 4611686018427387904) l
+        WHERE l.operation IN ('i', 'u', 'w', 'f', 'b') AND l.tick > $2$sql$, row_id_sql(shape, 't'), table_sql(shape))
+    USING shape.table_no, truncated_at(shape.table_no, NULL, 4611686018427387904);
+END
+$body$;
+
+CREATE OR REPLACE FUNCTION everwas_internal.save_found_rows(
+    differing text,
+    parameter jsonb DEFAULT NULL
+) RETURNS bigint
+LANGUAGE plpgsql VOLATILE SECURITY INVOKER
+AS $body$
+#variable_conflict use_variable
+BEGIN
+    RETURN append_entries(format(
+        $$SELECT r.row_id, 'f'::"char", r.key, r.before, r.content FROM (%s) r$$, differing), parameter);
+END
+$body$;
+
+-- `gone` is a query like gone_rows. A row that has had another entry since is left alone.
+CREATE OR REPLACE FUNCTION everwas_internal.save_gone_rows(
+    shape table_shape,
+    gone text
+) RETURNS bigint
+LANGUAGE plpgsql VOLATILE SECURITY INVOKER
+AS $body$
+#variable_conflict use_variable
+BEGIN
+    RETURN append_entries(format($sql$
+        SELECT g.row_id, 'g'::"char", l.key, cleaned(l.content, %L), NULL::jsonb
+        FROM (%s) g (row_id, tick), live_content(g.row_id, NULL, 4611686018427387904, %s) l WHERE l.tick = g.tick$sql$,
+        legend_of(shape), gone, truncated_at(shape.table_no, NULL, 4611686018427387904)));
+END
+$body$;
+
+CREATE OR REPLACE FUNCTION everwas_internal.has_entries(
+    table_no integer
+) RETURNS boolean
+LANGUAGE plpgsql STABLE SECURITY INVOKER
+AS $body$
+#variable_conflict use_variable
+BEGIN
+    RETURN EXISTS (SELECT FROM everwas.table_log e WHERE e.row_id BETWEEN table_id(table_no, 0) AND last_row_id(table_no));
+END
+$body$;
+
+-- Compares a whole table that is locked against writers.
+CREATE OR REPLACE FUNCTION everwas_internal.save_differences(
+    shape table_shape
+) RETURNS bigint
+LANGUAGE plpgsql VOLATILE SECURITY INVOKER
+SET enable_seqscan = on
+AS $body$
+#variable_conflict use_variable
+DECLARE
+    v_rows constant text := table_sql(shape) || ' t';
+BEGIN
+    IF NOT has_entries(shape.table_no) THEN
+        RETURN save_found_rows(rows_sql(shape, v_rows, ', NULL::jsonb AS before'));
+    END IF;
+    RETURN save_gone_rows(shape, format('SELECT * FROM gone_rows(%L)', shape))
+         + save_found_rows(differing_rows_sql(shape, v_rows));
+END
+$body$;
+
+-- Records a comparison of the whole table that began at a tick.
+CREATE OR REPLACE FUNCTION everwas_internal.record_catching_up(
+    table_no integer,
+    began bigint
+) RETURNS void
+LANGUAGE plpgsql VOLATILE SECURITY INVOKER
+AS $body$
+#variable_conflict use_variable
+BEGIN
+    IF set_config('everwas.writing', 'on', true) IS NULL THEN END IF;
+    UPDATE everwas.table_histories h SET caught_up = greatest(h.caught_up, began) WHERE h.table_no = table_no;
+    UPDATE everwas.table_histories h
+    SET known_since = CASE WHEN has_entries(table_no) THEN time_of(next_tick()) ELSE '-infinity' END
+    WHERE h.table_no = table_no AND h.known_since IS NULL;
+    IF set_config('everwas.writing', '', true) IS NULL THEN END IF;
+END
+$body$;
+
+-- ==== tables/tracking/lists
+-- The lists that say what the history has of each column.
+
+CREATE FUNCTION everwas_internal.names_of_column(
+    c table_column
+) RETURNS text[]
+LANGUAGE sql STABLE AS $body$
+SELECT c.former_names || c.name
+$body$;
+
+-- A name in a list stands for each column that has it or had it. A retired column stays so.
+CREATE OR REPLACE FUNCTION everwas_internal.with_lists(
+    shape table_shape,
+    excluded text[],
+    masked text[],
+    ignored text[],
+    unmasked text[],
+    tick bigint
+) RETURNS table_shape
+LANGUAGE plpgsql STABLE SECURITY INVOKER
+AS $body$
+#variable_conflict use_variable
+DECLARE
+    v_column table_column;
+    v_names text[];
+    v_secret text;
+BEGIN
+    PERFORM raise_problem(problem('not_a_column', coalesce(x.name, 'NULL'), shape.relation::regclass::text))
+    FROM (SELECT unnest(excluded || masked || ignored || unmasked)
+          EXCEPT SELECT unnest(names_of_column(c)) FROM unnest(shape.columns) c
+          EXCEPT SELECT jsonb_object_keys(shape.secrets)) x (name);
+    PERFORM raise_problem(problem('key_excluded', c.name))
+    FROM unnest(key_columns(shape)) c WHERE c.name = ANY (excluded || masked || ignored);
+    IF coalesce(excluded, masked) IS NOT NULL THEN
+        shape.unmatched := NULL;
+    END IF;
+
+    FOR v_no IN 1..cardinality(shape.columns) LOOP
+        v_column := shape.columns[v_no];
+        CONTINUE WHEN v_column.no = ANY (shape.key);
+        v_names := names_of_column(v_column);
+        v_secret := CASE
+            WHEN v_column.secret = 'retired' THEN 'retired'
+            WHEN v_names && excluded THEN 'excluded'
+            WHEN v_names && masked THEN 'masked'
+            WHEN v_column.dropped IS NOT NULL THEN v_column.secret
+            WHEN v_column.secret = 'excluded' THEN CASE WHEN excluded IS NULL THEN 'excluded' END
+            WHEN v_names && unmasked OR (v_column.secret = 'masked' AND masked IS NOT NULL) THEN NULL
+            ELSE v_column.secret END;
+        IF v_secret IS DISTINCT FROM v_column.secret THEN
+            shape.secrets := coalesce(shape.secrets, '{}') - v_names || coalesce(
+                (SELECT jsonb_object_agg(name, v_secret) FROM unnest(v_names) name WHERE v_secret IS NOT NULL), '{}');
+            shape.behind := CASE WHEN v_secret IS NULL THEN tick ELSE shape.behind END;
+            v_column := with_secret(v_column, v_secret, tick);
+        END IF;
+        v_column.is_watched := v_column.is_watched AND (v_names && unmasked) IS NOT TRUE;
+        IF ignored IS NOT NULL AND v_names && ignored <> (v_column.is_ignored IS TRUE) THEN
+            shape.behind := CASE WHEN v_column.is_ignored THEN tick ELSE shape.behind END;
+            v_column.is_ignored := v_names && ignored;
+        END IF;
+        shape.columns[v_no] := v_column;
+    END LOOP;
+    RETURN with_key(with_secrets(shape, tick), tick);
+END
+$body$;
+
+-- ==== tables/tracking/renaming
+-- A rename that the catalog cannot show, as of a column that was copied and dropped.
+
+-- Today's column takes the dropped one's number, and so its past. What it had while both were there stays in the log,
+-- as a dropped column with the earlier name.
+CREATE OR REPLACE FUNCTION everwas_internal.with_renames(
+    shape table_shape,
+    renamed jsonb,
+    tick bigint
+) RETURNS table_shape
+LANGUAGE plpgsql VOLATILE SECURITY INVOKER
+AS $body$
+#variable_conflict use_variable
+DECLARE
+    v_rename record;
+    v_old table_column;
+    v_new table_column;
+    v_merged table_column;
+BEGIN
+    IF jsonb_typeof(renamed) <> 'object' THEN
+        PERFORM raise_problem(problem('bad_renamed', renamed::text));
+    END IF;
+    FOR v_rename IN SELECT * FROM jsonb_each_text(renamed) LOOP
+        SELECT * INTO v_new FROM unnest(shape.columns) c
+        WHERE c.dropped IS NULL AND v_rename.value = ANY (names_of_column(c)) ORDER BY c.name <> v_rename.value LIMIT 1;
+        CONTINUE WHEN v_rename.key = ANY (names_of_column(v_new));
+        SELECT * INTO v_old FROM unnest(shape.columns) c
+        WHERE c.dropped IS NOT NULL AND v_rename.key = ANY (names_of_column(c)) ORDER BY c.dropped DESC LIMIT 1;
+        -- No write may have seen the name in between.
+        CONTINUE WHEN v_old.no IS NULL AND v_new.former_names IS NOT NULL;
+        IF v_old.no IS NULL OR v_new.no IS NULL THEN
+            PERFORM raise_problem(problem('bad_renamed', v_rename.key::text));
+        END IF;
+
+        v_merged := followed_column(v_old, v_new, false, false, tick);
+        v_merged.is_watched := v_old.is_watched;
+        v_merged := with_secret(v_merged, coalesce(v_old.secret, nullif(nullif(v_new.secret, 'unmatched'), 'copied')), tick);
+        shape.unmatched := nullif(array_remove(shape.unmatched, v_old.no), '{}');
+        shape.key := array_replace(shape.key, v_new.no, v_old.no);
+        shape.behind := tick;
+        PERFORM renumber_values(shape.table_no, v_new.no::text, v_old.no::text, v_old.dropped);
+        SELECT v_old.name, NULL, NULL, v_old.dropped INTO v_new.name, v_new.attnum, v_new.former_names, v_new.dropped;
+        v_new := with_secret(v_new, coalesce(v_old.secret, v_new.secret), tick);
+        shape.columns := ARRAY(SELECT CASE c.no WHEN v_new.no THEN v_merged WHEN v_old.no THEN v_new ELSE c END
+                               FROM unnest(shape.columns) c);
+    END LOOP;
+    RETURN with_key(with_secrets(shape, tick), tick);
+END
+$body$;
+
+CREATE OR REPLACE FUNCTION everwas_internal.renumber_values(
+    table_no integer,
+    no text,
+    new_no text,
+    since bigint
+) RETURNS void
+LANGUAGE plpgsql VOLATILE SECURITY INVOKER
+AS $body$
+#variable_conflict use_variable
+BEGIN
+    IF set_config('everwas.writing', 'on', true) IS NULL THEN END IF;
+    UPDATE everwas.table_log e SET
+        before = CASE WHEN e.before ? no THEN e.before - no || jsonb_build_object(new_no, e.before -> no)
+                     ELSE e.before END,
+        after = CASE WHEN e.after ? no THEN e.after - no || jsonb_build_object(new_no, e.after -> no)
+                     ELSE e.after END,
+        seen = CASE WHEN e.seen ? no THEN e.seen - no || jsonb_build_object(new_no, e.seen -> no)
+                     ELSE e.seen END
+    WHERE e.row_id > table_id(table_no, 2) AND e.row_id <= last_row_id(table_no) AND e.tick >= since
+      AND e.operation IN ('i', 'u', 'w', 'f', 'b', 'd', 'k', 'e', 'g') AND (e.before ? no OR e.after ? no OR e.seen ? no);
+    IF set_config('everwas.writing', '', true) IS NULL THEN END IF;
+END
+$body$;
+
+-- ==== tables/tracking/starting
+-- Starting to track a table, or bringing its history in step with it.
+
+-- The shape that a table is to have, by all that a caller wishes.
+CREATE OR REPLACE FUNCTION everwas_internal.wished_shape(
+    history everwas.table_histories,
+    tracked regclass,
+    wish tracking_wish,
+    tick bigint
+) RETURNS table_shape
+LANGUAGE plpgsql VOLATILE SECURITY INVOKER
+AS $body$
+#variable_conflict use_variable
+DECLARE
+    v_shape table_shape := shape_of(history, tracked, tick);
+BEGIN
+    PERFORM require_key(v_shape) WHERE v_shape.keys IS NULL;
+    IF wish.renamed IS NOT NULL AND history.table_no IS NOT NULL THEN
+        v_shape := with_renames(v_shape, wish.renamed, tick);
+    END IF;
+    v_shape := with_lists(v_shape, wish.excluded, wish.masked, wish.ignored, wish.unmasked, tick);
+    PERFORM require_key(v_shape);
+    RETURN v_shape;
+END
+$body$;
+
+-- Whether a table is tracked as wished, and nothing about it has changed. This locks and writes nothing.
+CREATE OR REPLACE FUNCTION everwas_internal.is_settled(
+    history everwas.table_histories,
+    tracked regclass,
+    wish tracking_wish
+) RETURNS boolean
+LANGUAGE plpgsql VOLATILE SECURITY INVOKER
+AS $body$
+#variable_conflict use_variable
+BEGIN
+    IF (has_its_triggers(tracked, history.table_no) AND table_of(history) = tracked AND wish.renamed IS NULL
+        AND (wish.replicated IS NULL OR wish.replicated = is_replicated(tracked))) IS NOT TRUE THEN
+        RETURN false;
+    END IF;
+    RETURN to_jsonb(wished_shape(history, tracked, wish, 0)) = to_jsonb(stored_shape(history.shape));
+END
+$body$;
+
+-- Returns how many changes it has saved.
+CREATE OR REPLACE FUNCTION everwas_internal.start_tracking(
+    tracked regclass,
+    wish tracking_wish,
+    has_trail boolean
+) RETURNS bigint
+LANGUAGE plpgsql VOLATILE SECURITY INVOKER
+AS $body$
+#variable_conflict use_variable
+DECLARE
+    v_history everwas.table_histories;
+    v_is_new boolean;
+    v_shape table_shape;
+    v_tick bigint;
+    v_saved bigint := 0;
+BEGIN
+    EXECUTE format('LOCK TABLE %s IN SHARE ROW EXCLUSIVE MODE', tracked);
+    IF NOT wish.later AND misses_a_commit() THEN
+        RAISE serialization_failure USING
+            MESSAGE = format('A transaction that may have written %s has committed since this one began.', tracked),
+            HINT = 'Call track_table under READ COMMITTED, or with later => true.';
+    END IF;
+    PERFORM require_trackable(tracked);
+    PERFORM FROM everwas.table_histories h WHERE h.table_no = (SELECT (history_of(tracked)).table_no) FOR NO KEY UPDATE;
+    v_history := chosen_history(tracked, wish.resource_name);
+    v_is_new := v_history.table_no IS NULL;
+    v_tick := next_tick();
+    v_shape := wished_shape(v_history, tracked, wish, v_tick);
+    IF v_is_new THEN
+        v_history.table_no := new_table_no(v_history.resource_name);
+        v_shape.table_no := v_history.table_no;
+        IF set_config('everwas.writing', 'on', true) IS NULL THEN END IF;
+        INSERT INTO everwas.table_histories (table_no, resource_name, shape)
+        VALUES (v_history.table_no, v_history.resource_name, '{}');
+        IF set_config('everwas.writing', '', true) IS NULL THEN END IF;
+    ELSIF NOT has_its_triggers(tracked, v_history.table_no) THEN
+        v_shape.behind := v_tick;
+    END IF;
+    IF NOT wish.later THEN
+        v_shape := with_copies(v_shape, copies_in(v_shape, table_sql(v_shape) || ' t'), v_tick);
+    END IF;
+    PERFORM take_in(v_history, v_shape);
+    IF NOT has_its_triggers(tracked, v_history.table_no) OR wish.replicated <> is_replicated(tracked) THEN
+        PERFORM attach_triggers(tracked, v_history.table_no, coalesce(wish.replicated, is_replicated(tracked)));
+    END IF;
+
+    IF has_trail AND v_is_new THEN
+        v_saved := import_trail(v_shape);
+    ELSIF has_trail THEN
+        PERFORM require_spent_trail(v_history);
+    END IF;
+    IF NOT wish.later OR is_surely_empty(v_shape) THEN
+        v_saved := v_saved + save_differences(v_shape);
+        PERFORM record_finder(v_history.table_no, v_tick), record_catching_up(v_history.table_no, v_tick);
+    END IF;
+    RETURN v_saved;
+END
+$body$;
+
+CREATE OR REPLACE FUNCTION everwas_internal.is_surely_empty(
+    shape table_shape
+) RETURNS boolean
+LANGUAGE plpgsql VOLATILE SECURITY INVOKER
+SET enable_seqscan = on
+SET enable_bitmapscan = on
+AS $body$
+#variable_conflict use_variable
+DECLARE
+    v_is_empty boolean;
+BEGIN
+    EXECUTE format('SELECT NOT EXISTS (SELECT FROM %s)', table_sql(shape)) INTO v_is_empty;
+    RETURN v_is_empty AND NOT has_entries(shape.table_no) AND NOT misses_a_commit();
+END
+$body$;
+
+-- Rows that this transaction has found first are known from its time, which is not certain until it ends.
+CREATE OR REPLACE FUNCTION everwas_internal.record_finder(
+    table_no integer,
+    tick bigint
+) RETURNS void
+LANGUAGE plpgsql VOLATILE SECURITY INVOKER
+AS $body$
+#variable_conflict use_variable
+DECLARE
+    v_xid constant bigint := pg_current_xact_id()::text::bigint;
+BEGIN
+    IF set_config('everwas.writing', 'on', true) IS NULL THEN END IF;
+    UPDATE everwas.table_histories h SET known_since = time_of(tick), found_xid = v_xid, found_began = now()
+    WHERE h.table_no = table_no AND h.known_since IS NULL AND has_entries(table_no);
+    IF set_config('everwas.writing', '', true) IS NULL THEN END IF;
+END
+$body$;
+
+-- ==== tables/tracking/track_schema
+-- Tracking all the tables of a schema.
+
+CREATE OR REPLACE FUNCTION everwas.track_schema(
+    schema_name text,
+    except_tables text[] DEFAULT NULL,
+    later boolean DEFAULT false
+) RETURNS SETOF everwas.tracking_outcome
+LANGUAGE plpgsql VOLATILE SECURITY DEFINER
+SET search_path = everwas_internal, pg_catalog, pg_temp
+SET timezone = 'UTC'
+SET datestyle = 'ISO, YMD'
+SET standard_conforming_strings = on
+SET plan_cache_mode = force_generic_plan
+SET enable_seqscan = off
+SET enable_bitmapscan = off
+SET max_parallel_workers_per_gather = 0
+SET jit = off
+SET work_mem = '32MB'
+SET intervalstyle = postgres
+SET extra_float_digits = 1
+SET bytea_output = hex
+SET lc_monetary = 'C'
+SET xmloption = content
+SET array_nulls = on
+SET quote_all_identifiers = off
+AS $body$
+#variable_conflict use_variable
+-- Part of Everwas: an upgrade replaces this routine.
+BEGIN
+PERFORM check_rights('everwas.track_schema(text, text[], boolean)');
+DECLARE
+    v_wish constant tracking_wish := ROW(NULL, NULL, NULL, NULL, NULL, NULL, later IS TRUE, NULL)::tracking_wish;
+    v_schema constant oid := to_regnamespace(quote_ident(schema_name));
+    v_tables constant oid[] := ARRAY(
+        SELECT c.oid FROM pg_class c WHERE c.relnamespace = v_schema AND c.relkind IN ('r', 'p') AND NOT c.relispartition
+        ORDER BY c.relname);
+    v_spared constant oid[] := ARRAY(
+        SELECT coalesce(to_regclass(format('%I.%I', schema_name, name)), 0) FROM unnest(except_tables) name
+        WHERE name IS NOT NULL);
+    v_table regclass;
+    v_history everwas.table_histories;
+    v_outcome everwas.tracking_outcome;
+BEGIN
+    PERFORM check_gate(), require_owner(), check_no_row_is_hidden();
+    IF schema_name IS NULL THEN PERFORM raise_problem(problem('null_argument', 'schema_name'::text)); END IF;
+    IF v_schema IS NULL THEN
+        PERFORM raise_problem(problem('no_such_schema', schema_name::text));
+    ELSIF 0 = ANY (v_spared) THEN
+        PERFORM raise_problem(problem('not_in_schema', (array_remove(except_tables, NULL))[array_position(v_spared, 0)]::text));
+    END IF;
+    FOREACH v_table IN ARRAY v_tables LOOP
+        CONTINUE WHEN v_table = ANY (v_spared);
+        v_outcome := ROW(v_table::text, 'unchanged', NULL)::everwas.tracking_outcome;
+        BEGIN
+            PERFORM require_trackable(v_table);
+            v_history := history_of(v_table);
+            IF NOT is_settled(v_history, v_table, v_wish)
+               OR (NOT v_wish.later AND is_behind(v_history, stored_shape(v_history.shape))) THEN
+                PERFORM start_tracking(v_table, v_wish, has_trail => false);
+                v_outcome.outcome := 'tracked';
+            END IF;
+        EXCEPTION WHEN SQLSTATE 'PT400' OR SQLSTATE 'PT409' THEN
+            v_outcome.outcome := 'refused';
+            v_outcome.reason := SQLERRM;
+        END;
+        RETURN NEXT v_outcome;
+    END LOOP;
+END;
+END
+$body$;
+COMMENT ON ROUTINE everwas.track_schema(text, text[], boolean) IS
+    '`track_schema` calls `track_table` for each table of a schema that is new, has changed or is behind, apart from those named in `except_tables`. Its `outcome` for each is `tracked`, `unchanged` or `refused`, with the `reason`.';
+
+-- ==== tables/tracking/track_table
+-- Starting to track a table.
+
+CREATE OR REPLACE FUNCTION everwas.track_table(
+    tracked regclass,
+    resource_name text DEFAULT NULL,
+    excluded text[] DEFAULT NULL,
+    renamed jsonb DEFAULT NULL,
+    history regclass DEFAULT NULL,
+    masked text[] DEFAULT NULL,
+    ignored text[] DEFAULT NULL,
+    unmasked text[] DEFAULT NULL,
+    later boolean DEFAULT false,
+    replicated boolean DEFAULT NULL
+) RETURNS bigint
+LANGUAGE plpgsql VOLATILE SECURITY INVOKER
+AS $body$
+#variable_conflict use_variable
+-- Part of Everwas: an upgrade replaces this routine.
+BEGIN
+    IF tracked IS NOT NULL AND history IS NOT NULL THEN
+        PERFORM everwas_internal.copy_trail(tracked, history);
+    END IF;
+    RETURN everwas_internal.track(tracked, resource_name, excluded, renamed, history IS NOT NULL, masked, ignored,
+                                  unmasked, later IS TRUE, replicated);
+END
+$body$;
+COMMENT ON ROUTINE everwas.track_table(regclass, text, text[], jsonb, regclass, text[], text[], text[], boolean, boolean) IS
+    '`track_table` adds the triggers that save a table''s changes, and saves each row that differs from its history. It returns how many changes it saved. The history has nothing of the columns in `excluded`, and only that they changed for those in `masked`. A change of those in `ignored` alone saves nothing. A list that you leave out stays as it was. `unmasked` names the columns that only look like copies of a secret, `renamed` maps a dropped column to the one that took its place, and `history` is an audit trail to bring along. With `later`, the rows are left to `catch_up`. With `replicated`, a subscriber saves the writes that arrive by logical replication.';
+
+CREATE OR REPLACE FUNCTION everwas_internal.track(
+    tracked regclass,
+    resource_name text,
+    excluded text[],
+    renamed jsonb,
+    has_trail boolean,
+    masked text[],
+    ignored text[],
+    unmasked text[],
+    later boolean,
+    replicated boolean
+) RETURNS bigint
+LANGUAGE plpgsql VOLATILE SECURITY DEFINER
+SET search_path = everwas_internal, pg_catalog, pg_temp
+SET timezone = 'UTC'
+SET datestyle = 'ISO, YMD'
+SET standard_conforming_strings = on
+SET plan_cache_mode = force_generic_plan
+SET enable_seqscan = off
+SET enable_bitmapscan = off
+SET max_parallel_workers_per_gather = 0
+SET jit = off
+SET work_mem = '32MB'
+SET intervalstyle = postgres
+SET extra_float_digits = 1
+SET bytea_output = hex
+SET lc_monetary = 'C'
+SET xmloption = content
+SET array_nulls = on
+SET quote_all_identifiers = off
+AS $body$
+#variable_conflict use_variable
+BEGIN
+PERFORM check_rights('everwas_internal.track(regclass, text, text[], jsonb, boolean, text[], text[], text[], boolean, boolean)');
+PERFORM check_no_row_is_hidden();
+DECLARE
+    v_wish constant tracking_wish := ROW(resource_name, excluded, masked, ignored, unmasked, renamed, later, replicated)::tracking_wish;
+    v_saved bigint;
+BEGIN
+    PERFORM check_gate(), require_owner();
+    IF tracked IS NULL THEN PERFORM raise_problem(problem('null_argument', 'tracked'::text)); END IF;
+    PERFORM require_trackable(tracked);
+    IF later AND NOT has_trail AND is_settled(chosen_history(tracked, resource_name), tracked, v_wish) THEN
+        RETURN 0;
+    END IF;
+    v_saved := start_tracking(tracked, v_wish, has_trail);
+    IF has_trail THEN
+        EXECUTE 'DROP TABLE pg_temp.everwas_trail';
+    END IF;
+    RETURN v_saved;
+END;
+END
+$body$;
+
+-- ==== tables/tracking/trails
+-- Bringing an existing audit trail along. It is first copied with its caller's settings, so it means what it does there.
+
+CREATE OR REPLACE FUNCTION everwas_internal.copy_trail(
+    tracked regclass,
+    trail regclass
+) RETURNS void
+LANGUAGE plpgsql VOLATILE SECURITY INVOKER
+AS $body$
+#variable_conflict use_variable
+DECLARE
+    v_statement record;
+BEGIN
+    FOR v_statement IN SELECT * FROM everwas_internal.trail_statements(tracked, trail) LOOP
+        BEGIN
+            EXECUTE v_statement.sql;
+        EXCEPTION WHEN data_exception OR cannot_coerce THEN
+            PERFORM everwas_internal.refuse_trail(v_statement.column_name, SQLERRM);
+        END;
+    END LOOP;
+END
+$body$;
+
+CREATE OR REPLACE FUNCTION everwas_internal.refuse_trail(
+    column_name text,
+    cause text
+) RETURNS void
+LANGUAGE plpgsql STABLE SECURITY DEFINER
+SET search_path = everwas_internal, pg_catalog, pg_temp
+SET timezone = 'UTC'
+SET datestyle = 'ISO, YMD'
+SET standard_conforming_strings = on
+SET plan_cache_mode = force_generic_plan
+SET enable_seqscan = off
+SET enable_bitmapscan = off
+SET max_parallel_workers_per_gather = 0
+SET jit = off
+SET work_mem = '32MB'
+AS $body$
+#variable_conflict use_variable
+BEGIN
+PERFORM check_no_row_is_hidden();
+BEGIN
+    PERFORM raise_problem(problem('bad_trail', concat('its column ' || column_name || ' does not fit the table''s: ', cause, '.')::text));
+END;
+END
+$body$;
+
+-- The statements that copy a trail in the table's types. Each column that needs a cast is first tried alone.
+-- Where the table has a column named like one of the trail's own, the trail's own has an underscore in front.
+CREATE OR REPLACE FUNCTION everwas_internal.trail_statements(
+    tracked regclass,
+    trail regclass
+) RETURNS TABLE (column_name text, sql text)
+LANGUAGE plpgsql STABLE SECURITY DEFINER
+SET search_path = everwas_internal, pg_catalog, pg_temp
+SET timezone = 'UTC'
+SET datestyle = 'ISO, YMD'
+SET standard_conforming_strings = on
+SET plan_cache_mode = force_generic_plan
+SET enable_seqscan = off
+SET enable_bitmapscan = off
+SET max_parallel_workers_per_gather = 0
+SET jit = off
+SET work_mem = '32MB'
+AS $body$
+#variable_conflict use_variable
+BEGIN
+PERFORM check_no_row_is_hidden();
+DECLARE
+    v_trails constant table_column[] := columns_of(trail);
+    v_shape constant table_shape := followed(NULL, observed_shape(tracked), 0);
+    v_tables constant text[] := ARRAY(SELECT c.name FROM unnest(v_shape.columns) c);
+    v_used text[] := v_tables;
+    v_column record;
+    v_own table_column;
+    v_selected text[];
+    v_stray text;
+BEGIN
+    PERFORM require_owner(), require_trackable(tracked), require_key(v_shape);
+    -- Only a key gets its scale too, to be spelt as the table spells it.
+    FOR v_column IN
+        SELECT c.name, c.type <> h.type AS needs_cast, format('h.%I::%s', c.name, CASE
+            WHEN c.no = ANY (v_shape.key) AND c.base <> 'varchar'::regtype THEN c.plain_type
+            ELSE format_type(c.base, -1) END) AS value
+        FROM unnest(v_shape.columns) c JOIN unnest(v_trails) h USING (name)
+    LOOP
+        RETURN QUERY SELECT v_column.name, format('SELECT pg_catalog.count(%s) FROM %s h', v_column.value, trail)
+        WHERE v_column.needs_cast;
+        v_selected := v_selected || format('%s AS %I', v_column.value, v_column.name);
+    END LOOP;
+
+    SELECT * INTO v_own FROM unnest(v_trails) c
+    WHERE c.name IN ('recorded_at', '_recorded_at') AND (c.name <> ALL (v_tables) OR c.name = 'recorded_at')
+    ORDER BY c.name = 'recorded_at';
+    IF v_own.base <> ALL (ARRAY['timestamptz']::regtype[]) OR NOT FOUND THEN
+        PERFORM raise_problem(problem('bad_trail', format('it needs %s as a timestamptz.', 'recorded_at')::text));
+    END IF;
+    v_used := v_used || v_own.name;
+    v_selected := v_selected || format('%s::pg_catalog.timestamptz AS "everwas recorded_at"',
+                                       coalesce('h.' || quote_ident(v_own.name), 'NULL'));
+
+    SELECT * INTO v_own FROM unnest(v_trails) c
+    WHERE c.name IN ('ordinal', '_ordinal') AND (c.name <> ALL (v_tables) OR c.name = 'recorded_at')
+    ORDER BY c.name = 'ordinal';
+    IF v_own.base <> ALL (ARRAY['int2', 'int4', 'int8', 'numeric']::regtype[]) THEN
+        PERFORM raise_problem(problem('bad_trail', format('it needs %s as a number.', 'ordinal')::text));
+    END IF;
+    v_used := v_used || v_own.name;
+    v_selected := v_selected || format('%s::pg_catalog.numeric AS "everwas ordinal"',
+                                       coalesce('h.' || quote_ident(v_own.name), 'NULL'));
+
+    SELECT * INTO v_own FROM unnest(v_trails) c
+    WHERE c.name IN ('context', '_context') AND (c.name <> ALL (v_tables) OR c.name = 'recorded_at')
+    ORDER BY c.name = 'context';
+    IF v_own.base <> ALL (ARRAY['jsonb', 'json']::regtype[]) THEN
+        PERFORM raise_problem(problem('bad_trail', format('it needs %s as jsonb.', 'context')::text));
+    END IF;
+    v_used := v_used || v_own.name;
+    v_selected := v_selected || format('%s::pg_catalog.jsonb AS "everwas context"',
+                                       coalesce('h.' || quote_ident(v_own.name), 'NULL'));
+
+    SELECT * INTO v_own FROM unnest(v_trails) c
+    WHERE c.name IN ('is_deleted', '_is_deleted') AND (c.name <> ALL (v_tables) OR c.name = 'recorded_at')
+    ORDER BY c.name = 'is_deleted';
+    IF v_own.base <> ALL (ARRAY['bool']::regtype[]) THEN
+        PERFORM raise_problem(problem('bad_trail', format('it needs %s as a boolean.', 'is_deleted')::text));
+    END IF;
+    v_used := v_used || v_own.name;
+    v_selected := v_selected || format('%s::pg_catalog.bool AS "everwas is_deleted"',
+                                       coalesce('h.' || quote_ident(v_own.name), 'NULL'));
+
+    v_stray := (SELECT c.name FROM unnest(v_trails) c WHERE c.name <> ALL (v_used) LIMIT 1);
+    IF v_stray IS NOT NULL THEN
+        PERFORM raise_problem(problem('bad_trail', format('its column %s is none of the table''s; leave it out of a view, or rename it.', v_stray)::text));
+    END IF;
+    RETURN QUERY SELECT NULL, format(
+        'CREATE TABLE pg_temp.everwas_trail AS SELECT %s FROM %s h; ALTER TABLE pg_temp.everwas_trail OWNER TO %I',
+        array_to_string(v_selected, ', '), trail, current_user);
+END;
+END
+$body$;
+
+-- The shape of what the copy has of a table.
+CREATE OR REPLACE FUNCTION everwas_internal.trail_shape(
+    shape table_shape
+) RETURNS table_shape
+LANGUAGE plpgsql STABLE SECURITY INVOKER
+AS $body$
+#variable_conflict use_variable
+DECLARE
+    v_names constant text[] := ARRAY(SELECT c.name FROM unnest(columns_of(to_regclass('pg_temp.everwas_trail'))) c);
+    v_stray constant text := (SELECT min(c.name) FROM unnest(key_columns(shape)) c WHERE c.name <> ALL (v_names));
+    v_fault text;
+BEGIN
+    IF v_stray IS NOT NULL THEN
+        PERFORM raise_problem(problem('bad_trail', format('it lacks the column %s of the primary key.', v_stray)::text));
+    END IF;
+    shape.columns := ARRAY(SELECT c FROM unnest(shape.columns) c WHERE c.name = ANY (v_names) AND c.dropped IS NULL);
+    EXECUTE format($sql$
+        SELECT min(CASE
+            WHEN r.lacks_key THEN format('a row recorded at %%s has NULL in its key, %%s.', r.at, r.key)
+            WHEN r.at IS NULL OR r.at < '0001-01-01' THEN format('a row of the key %%s has no recorded_at.', r.key)
+            WHEN r.at > clock_timestamp() THEN format('a row of the key %%s is recorded in the future.', r.key)
+            WHEN r.ties > 1 OR (r.ordinal IS NULL AND r.at_once > 1) THEN
+                format('the key %%s has two rows recorded at %%s; give each its own ordinal.', r.key, r.at)
+            WHEN jsonb_typeof(r.context) NOT IN ('object', 'null')
+                 OR octet_length(r.context::text) > 4096 THEN
+                format('a context of the key %%s is no JSON object of at most 4096 bytes.', r.key)
+            END)
+        FROM (SELECT r.*, count(*) OVER (PARTITION BY r.key, r.at, r.ordinal) AS ties,
+                     count(*) OVER (PARTITION BY r.key, r.at) AS at_once
+              FROM (SELECT jsonb_path_query_array(%s, '$.*')::text, num_nulls(%s) > 0, t."everwas recorded_at",
+                           t."everwas ordinal", t."everwas context"
+                    FROM pg_temp.everwas_trail t OFFSET 0) r (key, lacks_key, at, ordinal, context)) r$sql$,
+        key_sql(shape, 't'), (SELECT string_agg(column_sql(c, 't'), ', ') FROM unnest(key_columns(shape)) c))
+    INTO v_fault;
+    IF v_fault IS NOT NULL THEN
+        PERFORM raise_problem(problem('bad_trail', v_fault::text));
+    END IF;
+    RETURN shape;
+END
+$body$;
+
+-- Saves the copy as a new history's first entries, and returns how many that was. Entries of one time get the ticks
+-- from that time on.
+CREATE OR REPLACE FUNCTION everwas_internal.import_trail(
+    shape table_shape
+) RETURNS bigint
+LANGUAGE plpgsql VOLATILE SECURITY INVOKER
+SET enable_seqscan = on
+AS $body$
+#variable_conflict use_variable
+DECLARE
+    v_saved record;
+BEGIN
+    EXECUTE format($sql$
+        WITH states AS (
+            SELECT r.*, row_number() OVER by_row AS no, lag(r.is_deleted) OVER by_row AS was_deleted,
+                   lag(r.content) OVER by_row AS earlier
+            FROM (%s) r WINDOW by_row AS (PARTITION BY r.row_id ORDER BY r.at, r.ordinal)
+        ), numbered AS (
+            SELECT s.*, row_number() OVER (ORDER BY s.at, s.ordinal, s.row_id) AS place FROM states s
+            WHERE (s.is_deleted AND s.was_deleted) IS NOT TRUE
+        ), saved AS (
+            INSERT INTO everwas.table_log (row_id, tick, beat, xid, began, operation, saved_by, context, key, before, after, seen, is_dated)
+            SELECT n.row_id, n.tick, n.tick >> 16, -$1, n.at, c.operation, caller_role(), n.context, n.key,
+                   c.before, c.after, c.seen, true
+            FROM (SELECT n.*, n.place + max(tick_of(n.at) - n.place) OVER (ORDER BY n.place) AS tick FROM numbered n) n,
+                 change_between(CASE WHEN NOT n.was_deleted THEN n.earlier WHEN n.is_deleted THEN n.content END,
+                                CASE WHEN NOT n.is_deleted THEN n.content END, $2, n.no %% 32 = 0) c
+            RETURNING tick, began
+        )
+        SELECT count(*), min(s.began) AS first_at, max(s.tick) AS last_tick, max(s.tick - tick_of(s.began)) AS slack
+        FROM saved s$sql$,
+        rows_sql(trail_shape(shape), 'pg_temp.everwas_trail t', with_hashes => true, more =>
+            ', t."everwas recorded_at" AS at, t."everwas ordinal" AS ordinal, '
+            'nullif(t."everwas context", ''null'') AS context, t."everwas is_deleted" IS TRUE AS is_deleted'))
+    INTO v_saved USING shape.table_no, (legend_of(shape)).ignored;
+    PERFORM pass_tick(v_saved.last_tick);
+    IF set_config('everwas.writing', 'on', true) IS NULL THEN END IF;
+    UPDATE everwas.table_histories h SET known_since = v_saved.first_at, slack = coalesce(v_saved.slack, 0)
+    WHERE h.table_no = shape.table_no;
+    IF set_config('everwas.writing', '', true) IS NULL THEN END IF;
+    RETURN v_saved.count;
+END
+$body$;
+
+-- A migration that was reversed runs again with the same trail, which then has nothing older than the history.
+CREATE OR REPLACE FUNCTION everwas_internal.require_spent_trail(
+    history everwas.table_histories
+) RETURNS void
+LANGUAGE plpgsql STABLE SECURITY INVOKER
+AS $body$
+#variable_conflict use_variable
+DECLARE
+    v_first_at timestamptz;
+BEGIN
+    EXECUTE 'SELECT min(t."everwas recorded_at") FROM pg_temp.everwas_trail t' INTO v_first_at;
+    IF v_first_at IS NOT NULL AND NOT EXISTS (
+        SELECT FROM everwas.table_log e
+        WHERE e.row_id > table_id(history.table_no, 2) AND e.row_id <= last_row_id(history.table_no) AND e.began <= v_first_at) THEN
+        PERFORM raise_problem(problem('late_trail', history.resource_name::text));
+    END IF;
+END
+$body$;
+
+-- ==== tables/tracking/untrack_table
+-- Ceasing to track a table.
+
+CREATE OR REPLACE FUNCTION everwas.untrack_table(
+    tracked regclass DEFAULT NULL,
+    resource_name text DEFAULT NULL
+) RETURNS void
+LANGUAGE plpgsql VOLATILE SECURITY DEFINER
+SET search_path = everwas_internal, pg_catalog, pg_temp
+SET timezone = 'UTC'
+SET datestyle = 'ISO, YMD'
+SET standard_conforming_strings = on
+SET plan_cache_mode = force_generic_plan
+SET enable_seqscan = off
+SET enable_bitmapscan = off
+SET max_parallel_workers_per_gather = 0
+SET jit = off
+SET work_mem = '32MB'
+SET client_min_messages = warning
+AS $body$
+#variable_conflict use_variable
+-- Part of Everwas: an upgrade replaces this routine.
+BEGIN
+PERFORM check_rights('everwas.untrack_table(regclass, text)');
+DECLARE
+    v_history everwas.table_histories;
+    v_trigger record;
+BEGIN
+    PERFORM check_gate(), require_owner();
+    IF resource_name IS NULL THEN
+        IF tracked IS NULL THEN PERFORM raise_problem(problem('null_argument', 'tracked'::text)); END IF;
+    ELSE
+        v_history := require_history(tracked, resource_name);
+        tracked := coalesce(tracked, table_of(v_history));
+    END IF;
+    -- Another caller may be making or dropping the triggers.
+    IF (SELECT c.relkind IN ('r', 'p') AND pg_has_role(c.relowner, 'USAGE') FROM pg_class c WHERE c.oid = tracked) THEN
+        EXECUTE format('LOCK TABLE %s', tracked);
+    END IF;
+    SELECT * INTO v_history FROM everwas.table_histories h
+    WHERE h.table_no = (SELECT coalesce(v_history.table_no, (history_of(tracked)).table_no)) FOR NO KEY UPDATE;
+    IF table_of(v_history) IS NOT DISTINCT FROM tracked THEN
+        PERFORM take_in(v_history, shape_of(v_history, tracked, next_tick()));
+        -- The triggers go too, also those of a restored copy, which would otherwise take the table's place.
+        EXECUTE format('DROP FUNCTION IF EXISTS everwas_triggers.save_%1$s, everwas_triggers.shape_%1$s CASCADE',
+                       v_history.table_no);
+    END IF;
+    FOR v_trigger IN SELECT * FROM triggers_of(tracked) LOOP
+        EXECUTE format('DROP TRIGGER IF EXISTS %I ON %s', v_trigger.name, tracked);
+    END LOOP;
+END;
+END
+$body$;
+COMMENT ON ROUTINE everwas.untrack_table(regclass, text) IS
+    '`untrack_table` removes the table''s triggers. Its history stays readable, and `track_table` continues it with the same lists. For a table that you have dropped, pass `resource_name`, and `health` stops missing it.';
+
 -- ==== tables/undoing/row_types
 -- The values that pass between the parts of taking rows back.
 
@@ -13506,7 +15750,7 @@ LANGUAGE sql STABLE AS $body$
 SELECT merged(values_at(e.content, nos)) OVER (PARTITION BY e.last_whole ORDER BY e.tick)
 FROM (SELECT e.tick, CASE WHEN e.operation IN ('d', 'k', 'e', 'g') THEN e.before
                           ELSE coalesce(e.after, '{}') || coalesce(e.seen, '{}') END AS content,
-             max(e.tick) FILTER (WHERE e.operation <> <built-in method update of dict object at 0x7f20c178be40>) OVER (ORDER BY e.tick) AS last_whole
+             max(e.tick) FILTER (WHERE e.operation <> 'u') OVER (ORDER BY e.tick) AS last_whole
       FROM everwas.table_log e WHERE e.row_id = id AND e.operation IN ('i', 'u', 'w', 'f', 'b', 'd', 'k', 'e', 'g')) e
 $body$;
 
@@ -14451,6 +16695,45 @@ VALUES
      NULL),
     ('writers', to_regprocedure('everwas.writers()'),
      'everwas_writer', false,
+     NULL),
+    ('catch_up', to_regprocedure('everwas.catch_up(regclass, integer, bigint)'),
+     'everwas_admin', true,
+     NULL),
+    ('begin_catching_up', to_regprocedure('everwas_internal.begin_catching_up(regclass, integer)'),
+     'everwas_admin', true,
+     'catch_up'),
+    ('catch_up_batch', to_regprocedure('everwas_internal.catch_up_batch(catching_up)'),
+     'everwas_admin', true,
+     'catch_up'),
+    ('gone_batches', to_regprocedure('everwas_internal.gone_batches(catching_up)'),
+     'everwas_admin', true,
+     'catch_up'),
+    ('save_gone_batch', to_regprocedure('everwas_internal.save_gone_batch(catching_up, uuid[], bigint[])'),
+     'everwas_admin', true,
+     'catch_up'),
+    ('finish_catching_up', to_regprocedure('everwas_internal.finish_catching_up(catching_up)'),
+     'everwas_admin', true,
+     'catch_up'),
+    ('track_schema', to_regprocedure('everwas.track_schema(text, text[], boolean)'),
+     'CURRENT_USER', true,
+     NULL),
+    ('track_table', to_regprocedure('everwas.track_table(regclass, text, text[], jsonb, regclass, text[], text[], text[], boolean, boolean)'),
+     'CURRENT_USER', true,
+     NULL),
+    ('track', to_regprocedure('everwas_internal.track(regclass, text, text[], jsonb, boolean, text[], text[], text[], boolean, boolean)'),
+     'everwas_admin', true,
+     'track_table'),
+    ('copy_trail', to_regprocedure('everwas_internal.copy_trail(regclass, regclass)'),
+     'everwas_admin', false,
+     'track_table'),
+    ('refuse_trail', to_regprocedure('everwas_internal.refuse_trail(text, text)'),
+     'everwas_admin', false,
+     'track_table'),
+    ('trail_statements', to_regprocedure('everwas_internal.trail_statements(regclass, regclass)'),
+     'everwas_admin', false,
+     'track_table'),
+    ('untrack_table', to_regprocedure('everwas.untrack_table(regclass, text)'),
+     'CURRENT_USER', true,
      NULL),
     ('require_filled', to_regprocedure('everwas_internal.require_filled(table_plan[], text, text, text)'),
      'everwas_admin', false,
