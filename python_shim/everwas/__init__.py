@@ -1,6 +1,5 @@
 """Everwas: a store for facts that change over time, inside plain PostgreSQL."""
 
-import sys
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
@@ -50,7 +49,6 @@ from everwas.client.results import (
     Writer,
 )
 from everwas.client.synchronous.model import Model
-from everwas.moved import MOVED, MovedModules
 from everwas.opening import connect, connect_async
 
 if TYPE_CHECKING:
@@ -64,13 +62,10 @@ else:
             return getattr(import_module("everwas.activity"), name)
         if name == "migrate":
             return import_module("everwas.embedded.install").migrate
-        if name == "embedded" or f"everwas.{name}" in MOVED:
-            return import_module(f"everwas.{name}")
+        if name == "embedded":
+            return import_module("everwas.embedded")
         raise AttributeError(f"module 'everwas' has no attribute {name!r}")
 
-
-# First, or the files of a moved package would be loaded a second time under their old names.
-sys.meta_path.insert(0, MovedModules())
 
 __all__ = [
     "ActivityEntry",

@@ -12,7 +12,6 @@ from tests.support.cluster import ROOT
 PACKAGE = ROOT / "python_shim/everwas"
 MAY_IMPORT = {
     "client": [],
-    "moved": [],
     "target": ["client"],
     "embedded": ["client", "target"],
     "opening": ["client", "target", "embedded"],
@@ -36,7 +35,7 @@ def test_a_program_with_a_dsn_loads_only_the_client(dsn):
     script = "import everwas, sys; everwas.connect(sys.argv[1]).new_id(); print(*sys.modules)"
     loaded = subprocess.check_output([sys.executable, "-c", script, dsn], text=True).split()
     parts = {name.split(".")[1] for name in loaded if name.startswith("everwas.")}
-    assert parts == {"client", "moved", "opening", "target"}
+    assert parts == {"client", "opening", "target"}
     assert not {"yoyo", "typer", "ijson", "rich"} & set(loaded)
 
 

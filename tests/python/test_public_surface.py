@@ -1,13 +1,10 @@
 """All that a release made public is still there, and can be used in the same way."""
 
 import json
-import pickle
 import re
-from importlib import import_module
 
 import pytest
 
-import everwas
 from tests.support.cluster import ROOT, connect
 from tests.support.data import FIRST_PUBLIC_TABLES
 from tests.support.released_stores import IN_RELEASE
@@ -26,10 +23,6 @@ COLUMNS = """
     WHERE c.relnamespace = 'everwas'::regnamespace AND (c.relkind = 'c' OR c.relname = ANY (%s)) GROUP BY 1"""
 # An appended argument has a default, and adds no column to a procedure's result.
 APPENDED = r"((^|, )(?!INOUT |OUT )[^,]+ DEFAULT [^,]+)*"
-PICKLE_CLASSES = """
-import everwas, pickle
-print(pickle.dumps({name: getattr(everwas, name) for name in everwas.__all__} | {"raised": everwas.Gone("x")}).hex())
-"""
 
 
 def sql_surface(db):
@@ -68,21 +61,3 @@ def test_python_names_commands_and_flags_stay(release_of, format_no):
             assert before.get("is_required") or not now["is_required"], (name, parameter)
             kept = {key: before[key] for key in ("position", "default") if before.get(key) is not None}
             assert kept.items() <= now.items(), (name, parameter)
-
-
-@each_release
-def test_what_a_release_pickled_loads(release_of, format_no):
-    loaded = pickle.loads(bytes.fromhex(run_released(release_of(format_no), "-c", PICKLE_CLASSES)))
-    assert type(loaded.pop("raised")) is everwas.Gone
-    assert loaded == {name: getattr(everwas, name) for name in loaded} != {}
-
-
-def test_released_import_paths_and_names_still_lead_somewhere(format_1):
-    package = format_1 / "python_shim"
-    names = re.findall(
-        r"from (everwas[\w.]*) import \(?([\w, \n]+?)\)?\n(?=from|\n)", (package / "everwas/__init__.py").read_text()
-    )
-    assert len(names) == 8
-    for module, listed in names:
-        for name in re.findall(r"\w+", listed):
-            assert getattr(import_module(module), name) is getattr(everwas, name)
