@@ -6,4 +6,4 @@ from everwas.embedded.install import step_from
 
 __transactional__ = False
 
-steps = [step(step_from(Path(__file__).parent.parent / "sql/steps/0001_tables.sql"))]
+steps = [step(*step_from(Path(__file__).parent.parent / "sql/steps/0001_tables.sql"))]

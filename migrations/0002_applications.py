@@ -7,4 +7,4 @@ from everwas.embedded.install import step_from
 __depends__ = {"0001_tables"}
 __transactional__ = False
 
-steps = [step(step_from(Path(__file__).parent.parent / "sql/steps/0002_applications.sql"))]
+steps = [step(*step_from(Path(__file__).parent.parent / "sql/steps/0002_applications.sql"))]

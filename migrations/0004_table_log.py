@@ -7,4 +7,4 @@ from everwas.embedded.install import step_from
 __depends__ = {"0003_second_year"}
 __transactional__ = False
 
-steps = [step(step_from(Path(__file__).parent.parent / "sql/steps/0004_table_log.sql"))]
+steps = [step(*step_from(Path(__file__).parent.parent / "sql/steps/0004_table_log.sql"))]

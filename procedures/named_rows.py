@@ -23,7 +23,7 @@ def with_rows_by_position(sql: str, declarations: str) -> str:
     types = row_types(declarations)
     # From the end, so that earlier places stay where they are. ROW(t.*) names no column.
     for row in reversed(list(re.finditer(r"\bROW\((?!\w+\.\*\))", sql))):
-        parts = list(_arguments(sql, row.end()))
+        parts = list(arguments(sql, row.end()))
         end = row.end() + len(",".join(parts))
         cast = re.compile(r"\)::([\w.]+)").match(sql, end)
         given = {name.strip(): value.strip() for name, _, value in (part.partition("=>") for part in parts)}
@@ -33,7 +33,7 @@ def with_rows_by_position(sql: str, declarations: str) -> str:
     return sql
 
 
-def _arguments(sql: str, start: int) -> Iterator[str]:
+def arguments(sql: str, start: int) -> Iterator[str]:
     """What stands between the commas, from `start` to the closing bracket."""
     depth = 0
     for token in _TOKENS.finditer(sql, start):

@@ -12,6 +12,7 @@ from typing import Any
 import jinja2
 
 from procedures.named_rows import row_types, with_rows_by_position
+from procedures.schema import Schema
 
 FUNCTIONS = "install/functions.sql.j2"
 # Generated file: its template.
@@ -19,6 +20,7 @@ OUTPUTS = {
     "sql/functions.sql": FUNCTIONS,
     "sql/preflight.sql": "install/preflight.sql.j2",
     "sql/install.sql": "install/install.sql.j2",
+    "sql/tables.sql": "manual/tables.sql.j2",
     "docs/sql-reference.md": "manual/sql-reference.md.j2",
     "docs/rules.md": "manual/rules.md.j2",
     "docs/tables-reference.md": "manual/tables-reference.md.j2",
@@ -99,11 +101,6 @@ def read_layers(folder: Path) -> list[Layer]:
     ]
 
 
-def tables_after(steps: str) -> list[str]:
-    dropped = re.findall(r"DROP TABLE everwas\.(\w+)", steps)
-    return [name for name in re.findall(r"CREATE (?:UNLOGGED )?TABLE everwas\.(\w+)", steps) if name not in dropped]
-
-
 def render(root: Path) -> dict[Path, str]:
     """Return the text of every generated file of the project at `root`."""
     folder = root / "procedures"
@@ -114,6 +111,7 @@ def render(root: Path) -> dict[Path, str]:
     problems = {kind: problem for group in groups.values() for kind, problem in group.items()}
     layers = read_layers(folder)
     steps = {path.name: path.read_text(encoding="utf-8") for path in sorted((root / "sql/steps").glob("*.sql"))}
+    schema = Schema("".join(steps.values()))
     routines: dict[str, Routine] = {}
     environment = jinja2.Environment(
         loader=jinja2.FileSystemLoader(folder),
@@ -146,7 +144,8 @@ def render(root: Path) -> dict[Path, str]:
         step_files=list(steps),
         step_texts=list(steps.values()),
         row_types=row_types("".join(steps.values())),
-        tables=tables_after("".join(steps.values())),
+        tables=list(schema.tables),
+        schema=schema,
     )
     # The templates declare the routines as they are rendered, and some of them list all.
     environment.get_template(FUNCTIONS).render()

@@ -58,7 +58,10 @@
 --                     delete_entity, redact, redact_contexts, retire_field
 -- joint/checking    checking and counting the entity store and the log
 --                     health, stats, verify
--- store/transfer    exporting and restoring
+-- store/transfer    the entity store's part of an export
+-- tables/transfer   the log's part of an export
+-- joint/moving      moving the history of format 3's tables from the entity store into the log
+-- joint/transfer    exporting and restoring
 --                     export, restore
 -- joint/upgrade     going from one format to the next
 -- activity          personal activity
@@ -71,7 +74,6 @@
 
 SET LOCAL check_function_bodies = off;
 SET LOCAL client_min_messages = warning;
-LOCK TABLE everwas.format_steps;
 
 DO $$
 BEGIN
@@ -943,6 +945,19 @@ BEGIN
 END
 $body$;
 
+-- Refuses the export that is being restored.
+CREATE OR REPLACE FUNCTION everwas_internal.refuse_line(
+    line_no bigint,
+    cause text
+) RETURNS void
+LANGUAGE plpgsql STABLE SECURITY INVOKER
+AS $body$
+#variable_conflict use_variable
+BEGIN
+    PERFORM raise_problem(problem('bad_export', concat('see line ' || line_no || '. ', cause)::text));
+END
+$body$;
+
 -- ==== internal/gate/gate
 -- Who may come in, and when: the checks at the start of a public routine.
 
@@ -1779,6 +1794,14 @@ SELECT r.version_id
 FROM everwas.versions v,
      LATERAL (SELECT r.version_id FROM everwas.restraints r WHERE r.target_version_id = v.version_id OFFSET 0) r
 WHERE v.entity_id = id OFFSET 0
+$body$;
+
+-- A removal whose path is a type's name says that an upgrade has moved that type out of the entity store.
+CREATE FUNCTION everwas_internal.is_move(
+    path text
+) RETURNS boolean
+LANGUAGE sql STABLE AS $body$
+SELECT path <> '' AND NOT starts_with(path, '/')
 $body$;
 
 -- ==== store/rules/row_types
@@ -4033,7 +4056,8 @@ SELECT * FROM ((SELECT v.seq - first_seq + place,
                        v.entity_id, v.version_id, v.previous_version_id, v.category, v.schema_version_id, v.recorded_at, v.content, v.seq
                 FROM everwas.versions v WHERE v.seq BETWEEN first_seq + greatest(low - place, 0) AND least(last_seq, first_seq + (high - place)) ORDER BY v.seq ASC LIMIT ALL)
                UNION ALL
-               (SELECT r.seq - first_seq + place, CASE WHEN r.path IS NULL THEN 'deleted' WHEN r.path = '' THEN 'redacted' ELSE 'retired' END,
+               (SELECT r.seq - first_seq + place, CASE WHEN r.path IS NULL THEN 'deleted' WHEN r.path = '' THEN 'redacted'
+                                              WHEN is_move(r.path) THEN 'moved' ELSE 'retired' END,
                        nullif(r.path, '') COLLATE "default", r.entity_id, NULL, NULL, NULL, NULL, r.recorded_at, NULL, r.seq
                 FROM everwas.removals r WHERE r.seq BETWEEN first_seq + greatest(low - place, 0) AND least(last_seq, first_seq + (high - place)) ORDER BY r.seq ASC LIMIT ALL)) f WHERE NOT descending
 UNION ALL
@@ -4042,7 +4066,8 @@ SELECT * FROM ((SELECT v.seq - first_seq + place,
                        v.entity_id, v.version_id, v.previous_version_id, v.category, v.schema_version_id, v.recorded_at, v.content, v.seq
                 FROM everwas.versions v WHERE v.seq BETWEEN first_seq + greatest(low - place, 0) AND least(last_seq, first_seq + (high - place)) ORDER BY v.seq DESC LIMIT ALL)
                UNION ALL
-               (SELECT r.seq - first_seq + place, CASE WHEN r.path IS NULL THEN 'deleted' WHEN r.path = '' THEN 'redacted' ELSE 'retired' END,
+               (SELECT r.seq - first_seq + place, CASE WHEN r.path IS NULL THEN 'deleted' WHEN r.path = '' THEN 'redacted'
+                                              WHEN is_move(r.path) THEN 'moved' ELSE 'retired' END,
                        nullif(r.path, '') COLLATE "default", r.entity_id, NULL, NULL, NULL, NULL, r.recorded_at, NULL, r.seq
                 FROM everwas.removals r WHERE r.seq BETWEEN first_seq + greatest(low - place, 0) AND least(last_seq, first_seq + (high - place)) ORDER BY r.seq DESC LIMIT ALL)) f WHERE descending
 $body$;
@@ -4071,7 +4096,8 @@ BEGIN
                 v.entity_id, v.version_id, v.previous_version_id, v.category, v.schema_version_id, v.recorded_at, v.content, v.seq
          FROM everwas.versions v WHERE v.seq BETWEEN v_low AND v_high ORDER BY v.seq DESC LIMIT most)
         UNION ALL
-        (SELECT r.seq, CASE WHEN r.path IS NULL THEN 'deleted' WHEN r.path = '' THEN 'redacted' ELSE 'retired' END,
+        (SELECT r.seq, CASE WHEN r.path IS NULL THEN 'deleted' WHEN r.path = '' THEN 'redacted'
+                                       WHEN is_move(r.path) THEN 'moved' ELSE 'retired' END,
                 nullif(r.path, '') COLLATE "default", r.entity_id, NULL, NULL, NULL, NULL, r.recorded_at, NULL, r.seq
          FROM everwas.removals r WHERE r.seq BETWEEN v_low AND v_high ORDER BY r.seq DESC LIMIT most)
         UNION ALL
@@ -4086,7 +4112,8 @@ BEGIN
                                v.entity_id, v.version_id, v.previous_version_id, v.category, v.schema_version_id, v.recorded_at, v.content, v.seq
                         FROM everwas.versions v WHERE v.seq BETWEEN greatest(c.first_seq, v_low - c.shift) AND least(c.last_seq, v_high - c.shift) ORDER BY v.seq DESC LIMIT most)
                        UNION ALL
-                       (SELECT r.seq + c.shift, CASE WHEN r.path IS NULL THEN 'deleted' WHEN r.path = '' THEN 'redacted' ELSE 'retired' END,
+                       (SELECT r.seq + c.shift, CASE WHEN r.path IS NULL THEN 'deleted' WHEN r.path = '' THEN 'redacted'
+                                                      WHEN is_move(r.path) THEN 'moved' ELSE 'retired' END,
                                nullif(r.path, '') COLLATE "default", r.entity_id, NULL, NULL, NULL, NULL, r.recorded_at, NULL, r.seq
                         FROM everwas.removals r WHERE r.seq BETWEEN greatest(c.first_seq, v_low - c.shift) AND least(c.last_seq, v_high - c.shift) ORDER BY r.seq DESC LIMIT most)) f
          LIMIT most)
@@ -4098,7 +4125,8 @@ BEGIN
                 v.entity_id, v.version_id, v.previous_version_id, v.category, v.schema_version_id, v.recorded_at, v.content, v.seq
          FROM everwas.versions v WHERE v.seq BETWEEN v_low AND v_high ORDER BY v.seq ASC LIMIT most)
         UNION ALL
-        (SELECT r.seq, CASE WHEN r.path IS NULL THEN 'deleted' WHEN r.path = '' THEN 'redacted' ELSE 'retired' END,
+        (SELECT r.seq, CASE WHEN r.path IS NULL THEN 'deleted' WHEN r.path = '' THEN 'redacted'
+                                       WHEN is_move(r.path) THEN 'moved' ELSE 'retired' END,
                 nullif(r.path, '') COLLATE "default", r.entity_id, NULL, NULL, NULL, NULL, r.recorded_at, NULL, r.seq
          FROM everwas.removals r WHERE r.seq BETWEEN v_low AND v_high ORDER BY r.seq ASC LIMIT most)
         UNION ALL
@@ -4113,7 +4141,8 @@ BEGIN
                                v.entity_id, v.version_id, v.previous_version_id, v.category, v.schema_version_id, v.recorded_at, v.content, v.seq
                         FROM everwas.versions v WHERE v.seq BETWEEN greatest(c.first_seq, v_low - c.shift) AND least(c.last_seq, v_high - c.shift) ORDER BY v.seq ASC LIMIT most)
                        UNION ALL
-                       (SELECT r.seq + c.shift, CASE WHEN r.path IS NULL THEN 'deleted' WHEN r.path = '' THEN 'redacted' ELSE 'retired' END,
+                       (SELECT r.seq + c.shift, CASE WHEN r.path IS NULL THEN 'deleted' WHEN r.path = '' THEN 'redacted'
+                                                      WHEN is_move(r.path) THEN 'moved' ELSE 'retired' END,
                                nullif(r.path, '') COLLATE "default", r.entity_id, NULL, NULL, NULL, NULL, r.recorded_at, NULL, r.seq
                         FROM everwas.removals r WHERE r.seq BETWEEN greatest(c.first_seq, v_low - c.shift) AND least(c.last_seq, v_high - c.shift) ORDER BY r.seq ASC LIMIT most)) f
          LIMIT most)
@@ -7850,6 +7879,37 @@ BEGIN
 
     PERFORM note_deleted_rows(v_seqs);
     IF set_config('everwas.writing', '', true) IS NULL THEN END IF;
+END
+$body$;
+
+-- ==== store/delete/discard
+-- The way out for entities that are kept elsewhere from now on. They leave no tombstone and no row in the feed.
+
+-- Nothing may refer to them. The caller has the whole store, and has lifted the guards.
+CREATE OR REPLACE FUNCTION everwas_internal.discard_entities(
+    entity_ids uuid[]
+) RETURNS void
+LANGUAGE plpgsql VOLATILE SECURITY INVOKER
+AS $body$
+#variable_conflict use_variable
+DECLARE
+    v_version_ids constant uuid[] := ARRAY(
+        SELECT v.version_id FROM everwas.versions v WHERE v.entity_id = ANY (entity_ids));
+    v_seqs bigint[];
+BEGIN
+    DELETE FROM everwas.version_references t WHERE t.version_id = ANY (v_version_ids);
+    DELETE FROM everwas.index_keys t WHERE t.version_id = ANY (v_version_ids);
+    DELETE FROM everwas.restraints t WHERE t.version_id = ANY (v_version_ids);
+    DELETE FROM everwas.archived_versions t WHERE t.version_id = ANY (v_version_ids);
+    DELETE FROM everwas.closed_versions t WHERE t.version_id = ANY (v_version_ids);
+    DELETE FROM everwas.type_indexes t WHERE t.schema_id = ANY (entity_ids);
+    DELETE FROM everwas.retired_fields t WHERE t.schema_id = ANY (entity_ids);
+    WITH versions AS (DELETE FROM everwas.versions v WHERE v.entity_id = ANY (entity_ids) RETURNING v.seq),
+         removals AS (DELETE FROM everwas.removals r WHERE r.entity_id = ANY (entity_ids) AND NOT is_move(r.path)
+                      RETURNING r.seq)
+    SELECT ARRAY(TABLE versions UNION ALL TABLE removals) INTO v_seqs;
+    DELETE FROM everwas.entities e WHERE e.entity_id = ANY (entity_ids);
+    PERFORM drop_spent_calls(ARRAY(SELECT DISTINCT c.first_seq FROM unnest(v_seqs) seq, call_of(seq) c));
 END
 $body$;
 
@@ -17015,7 +17075,8 @@ BEGIN
                  AND (v.category <> 'business' OR v.ordinal = 1)
               OR EXISTS (SELECT FROM everwas.closed_versions c WHERE c.version_id = v.version_id OFFSET 0)
                  AND (v.category <> 'entity_schema'
-                      OR v.ordinal = (SELECT l.ordinal FROM version_as_of(v.entity_id, NULL) l))
+                      OR v.ordinal = (SELECT l.ordinal FROM version_as_of(v.entity_id, NULL) l) AND NOT EXISTS (
+                          SELECT FROM everwas.removals r WHERE r.entity_id = v.entity_id AND is_move(r.path) OFFSET 0))
                 THEN 'wrongly_marked'
         END AS fault
         FROM unnest(items) i, version_by_id(i.version_id) v
@@ -18234,110 +18295,6 @@ $body$;
 COMMENT ON ROUTINE everwas.verify() IS
     '`verify` checks the whole store, and compares each tracked table with its history. It returns one row for each fault, and none for a sound store. The check only reads, and sees one snapshot.';
 
--- ==== store/transfer/export
--- Writing the whole store as JSON records.
-
-CREATE OR REPLACE FUNCTION everwas.export() RETURNS SETOF jsonb
-LANGUAGE plpgsql STABLE SECURITY DEFINER
-SET search_path = everwas_internal, pg_catalog, pg_temp
-SET timezone = 'UTC'
-SET datestyle = 'ISO, YMD'
-SET standard_conforming_strings = on
-SET plan_cache_mode = force_generic_plan
-SET enable_seqscan = off
-SET enable_bitmapscan = off
-SET max_parallel_workers_per_gather = 0
-SET jit = off
-SET work_mem = '32MB'
-SET enable_sort = off
-SET enable_incremental_sort = off
-AS $body$
-#variable_conflict use_variable
--- Part of Everwas: an upgrade replaces this routine.
-DECLARE
-    v_counts jsonb := '{"version": 0, "deletion": 0, "retirement": 0}';
-    v_count bigint;
-BEGIN
-    PERFORM check_gate(is_remedy => true), check_no_row_is_hidden();
-    -- A store that has nothing but what an earlier format had is written so that that one can read it.
-    RETURN NEXT jsonb_build_object(
-        'record', 'header', 'formatVersion', everwas.format_version(), 'everwasExport',
-        CASE WHEN EXISTS (SELECT FROM everwas.archived_versions) OR EXISTS (SELECT FROM everwas.closed_versions)
-                  OR EXISTS (SELECT FROM everwas.removals r WHERE r.path = '')
-                  OR EXISTS (SELECT FROM everwas.table_types) THEN 3
-             WHEN EXISTS (SELECT FROM everwas.calls) OR EXISTS (SELECT FROM everwas.type_indexes) THEN 2 ELSE 1 END)
-        || writer_settings();
-
-    RETURN QUERY
-    SELECT version_json(v.entity_id, v.version_id, v.previous_version_id, v.category, v.schema_version_id, v.content)
-           || jsonb_strip_nulls(jsonb_build_object(
-               'record', 'version', 'ordinal', v.ordinal, 'recordedAt', format_time(v.recorded_at),
-               'seq', v.seq,
-               'archived', (SELECT true FROM everwas.archived_versions a WHERE a.version_id = v.version_id),
-               'closed', (SELECT true FROM everwas.closed_versions c WHERE c.version_id = v.version_id),
-               'contentSchemaId', (
-                   SELECT coalesce((SELECT * FROM noted_type(v.entity_id, v.version_id, t.version_id)), '00000000-0000-0000-0000-000000000000'::uuid)
-                   FROM reference_at(v.version_id, '/content/contentVersionId') r,
-                        tombstone_by_id(r.target_version_id) t
-                   WHERE v.category = 'observation')))
-    FROM placed_versions() v;
-    GET DIAGNOSTICS v_count = ROW_COUNT;
-    v_counts := v_counts || jsonb_strip_nulls(jsonb_build_object('version', nullif(v_count, 0)));
-
-    RETURN QUERY
-    SELECT jsonb_build_object(
-        'record', 'deletion', 'entityId', d.entity_id, 'recordedAt', format_time(r.recorded_at),
-        'seq', feed_seq_of(r.seq), 'versionIds', d.version_ids)
-    FROM (SELECT t.entity_id, array_agg(t.version_id ORDER BY t.version_id) AS version_ids
-          FROM everwas.version_tombstones t GROUP BY t.entity_id) d
-    LEFT JOIN LATERAL (SELECT * FROM everwas.removals r WHERE r.entity_id = d.entity_id AND r.path IS NULL OFFSET 0) r
-        ON true;
-    GET DIAGNOSTICS v_count = ROW_COUNT;
-    v_counts := v_counts || jsonb_strip_nulls(jsonb_build_object('deletion', nullif(v_count, 0)));
-
-    RETURN QUERY
-    SELECT jsonb_build_object('record', 'retirement', 'entityId', f.schema_id, 'path', f.path,
-                              'recordedAt', format_time(r.recorded_at), 'seq', feed_seq_of(r.seq))
-    FROM everwas.retired_fields f
-    LEFT JOIN LATERAL (SELECT * FROM everwas.removals r WHERE r.entity_id = f.schema_id AND r.path = f.path OFFSET 0) r
-        ON true
-    ORDER BY f.schema_id, f.path;
-    GET DIAGNOSTICS v_count = ROW_COUNT;
-    v_counts := v_counts || jsonb_strip_nulls(jsonb_build_object('retirement', nullif(v_count, 0)));
-
-    RETURN QUERY
-    SELECT jsonb_build_object('record', 'redaction', 'entityId', r.entity_id,
-                              'recordedAt', format_time(r.recorded_at), 'seq', feed_seq_of(r.seq))
-    FROM everwas.removals r WHERE r.path = '' ORDER BY feed_seq_of(r.seq);
-    GET DIAGNOSTICS v_count = ROW_COUNT;
-    v_counts := v_counts || jsonb_strip_nulls(jsonb_build_object('redaction', nullif(v_count, 0)));
-
-    RETURN QUERY
-    SELECT jsonb_build_object('record', 'index', 'entityId', x.schema_id, 'paths', x.paths, 'isUnique', x.is_unique)
-    FROM everwas.type_indexes x ORDER BY x.index_id;
-    GET DIAGNOSTICS v_count = ROW_COUNT;
-    v_counts := v_counts || jsonb_strip_nulls(jsonb_build_object('index', nullif(v_count, 0)));
-
-    RETURN QUERY
-    SELECT jsonb_build_object('record', 'table', 'entityId', t.schema_id, 'keyColumns', t.key_columns,
-                              'excluded', t.excluded, 'renamed', t.renamed)
-    FROM everwas.table_types t ORDER BY t.schema_id;
-    GET DIAGNOSTICS v_count = ROW_COUNT;
-    v_counts := v_counts || jsonb_strip_nulls(jsonb_build_object('table', nullif(v_count, 0)));
-
-    RETURN QUERY
-    SELECT jsonb_build_object('record', 'call', 'firstSeq', c.first_seq, 'lastSeq', c.last_seq,
-                              'savedBy', c.saved_by, 'context', c.context)
-    FROM placed_calls() c;
-    GET DIAGNOSTICS v_count = ROW_COUNT;
-    v_counts := v_counts || jsonb_strip_nulls(jsonb_build_object('call', nullif(v_count, 0)));
-
-    RETURN NEXT jsonb_build_object('record', 'end', 'counts', v_counts);
-END
-$body$;
-COMMENT ON ROUTINE everwas.export() IS
-    '`export` returns the whole store, as of one snapshot, as the records that `restore` loads.';
-
 -- ==== store/transfer/loading
 -- Copying a staged export into the tables.
 
@@ -18384,7 +18341,11 @@ BEGIN
     SELECT (s.record -> 'seq')::bigint,
            (SELECT e.entity_id FROM entity_by_id((s.record ->> 'entityId')::uuid) e WHERE e.category = 'business'),
            parse_time(s.record ->> 'recordedAt'), ''
-    FROM everwas.staged_records s WHERE s.record ->> 'record' = 'redaction';
+    FROM everwas.staged_records s WHERE s.record ->> 'record' = 'redaction'
+    UNION ALL
+    SELECT (s.record -> 'seq')::bigint, CASE WHEN is_move(s.record ->> 'resourceName') THEN (s.record ->> 'entityId')::uuid END,
+           parse_time(s.record ->> 'recordedAt'), s.record ->> 'resourceName'
+    FROM everwas.staged_records s WHERE s.record ->> 'record' = 'move';
 
     INSERT INTO everwas.type_indexes (index_id, schema_id, paths, is_unique)
     SELECT index_id_of((s.record ->> 'entityId')::uuid, p.paths),
@@ -18392,13 +18353,6 @@ BEGIN
            CASE WHEN is_index_paths(s.record -> 'paths') THEN p.paths END, (s.record -> 'isUnique')::boolean
     FROM (SELECT s.record FROM everwas.staged_records s WHERE s.record ->> 'record' = 'index' OFFSET 0) s,
          LATERAL (SELECT ARRAY(SELECT jsonb_array_elements_text(s.record -> 'paths'))) p (paths);
-
-    INSERT INTO everwas.table_types (schema_id, key_columns, excluded, renamed)
-    SELECT (SELECT t.entity_id FROM entity_by_id((s.record ->> 'entityId')::uuid) t
-            WHERE t.category = 'entity_schema' AND malformed_member(s.record) IS NULL),
-           ARRAY(SELECT jsonb_array_elements_text(s.record -> 'keyColumns')),
-           ARRAY(SELECT jsonb_array_elements_text(s.record -> 'excluded')), s.record -> 'renamed'
-    FROM (SELECT s.record FROM everwas.staged_records s WHERE s.record ->> 'record' = 'table' OFFSET 0) s;
 
     INSERT INTO everwas.calls (first_seq, last_seq, saved_by, context)
     SELECT (s.record -> 'firstSeq')::bigint, (s.record -> 'lastSeq')::bigint, s.record ->> 'savedBy',
@@ -18470,20 +18424,84 @@ BEGIN
 END
 $body$;
 
+-- ==== store/transfer/records
+-- The entity store's part of an export.
+
+-- The earliest format that has all that the entity store holds.
+CREATE FUNCTION everwas_internal.format_of_entities() RETURNS integer
+LANGUAGE sql STABLE AS $body$
+SELECT CASE WHEN EXISTS (SELECT FROM move_records()) THEN 4
+            WHEN EXISTS (SELECT FROM everwas.archived_versions) OR EXISTS (SELECT FROM everwas.closed_versions)
+                 OR EXISTS (SELECT FROM everwas.removals r WHERE r.path = '') THEN 3
+            WHEN EXISTS (SELECT FROM everwas.calls) OR EXISTS (SELECT FROM everwas.type_indexes) THEN 2 ELSE 1 END
+$body$;
+
+CREATE FUNCTION everwas_internal.version_records() RETURNS SETOF jsonb
+LANGUAGE sql STABLE AS $body$
+SELECT version_json(v.entity_id, v.version_id, v.previous_version_id, v.category, v.schema_version_id, v.content)
+       || jsonb_strip_nulls(jsonb_build_object(
+           'record', 'version', 'ordinal', v.ordinal, 'recordedAt', format_time(v.recorded_at),
+           'seq', v.seq,
+           'archived', (SELECT true FROM everwas.archived_versions a WHERE a.version_id = v.version_id),
+           'closed', (SELECT true FROM everwas.closed_versions c WHERE c.version_id = v.version_id),
+           'contentSchemaId', (
+               SELECT coalesce((SELECT * FROM noted_type(v.entity_id, v.version_id, t.version_id)), '00000000-0000-0000-0000-000000000000'::uuid)
+               FROM reference_at(v.version_id, '/content/contentVersionId') r,
+                    tombstone_by_id(r.target_version_id) t
+               WHERE v.category = 'observation')))
+FROM placed_versions() v
+$body$;
+
+CREATE FUNCTION everwas_internal.deletion_records() RETURNS SETOF jsonb
+LANGUAGE sql STABLE AS $body$
+SELECT jsonb_build_object(
+    'record', 'deletion', 'entityId', d.entity_id, 'recordedAt', format_time(r.recorded_at),
+    'seq', feed_seq_of(r.seq), 'versionIds', d.version_ids)
+FROM (SELECT t.entity_id, array_agg(t.version_id ORDER BY t.version_id) AS version_ids
+      FROM everwas.version_tombstones t GROUP BY t.entity_id) d
+LEFT JOIN LATERAL (SELECT * FROM everwas.removals r WHERE r.entity_id = d.entity_id AND r.path IS NULL OFFSET 0) r
+    ON true
+$body$;
+
+CREATE FUNCTION everwas_internal.retirement_records() RETURNS SETOF jsonb
+LANGUAGE sql STABLE AS $body$
+SELECT jsonb_build_object('record', 'retirement', 'entityId', f.schema_id, 'path', f.path,
+                          'recordedAt', format_time(r.recorded_at), 'seq', feed_seq_of(r.seq))
+FROM everwas.retired_fields f
+LEFT JOIN LATERAL (SELECT * FROM everwas.removals r WHERE r.entity_id = f.schema_id AND r.path = f.path OFFSET 0) r
+    ON true
+ORDER BY f.schema_id, f.path
+$body$;
+
+CREATE FUNCTION everwas_internal.redaction_records() RETURNS SETOF jsonb
+LANGUAGE sql STABLE AS $body$
+SELECT jsonb_build_object('record', 'redaction', 'entityId', r.entity_id,
+                          'recordedAt', format_time(r.recorded_at), 'seq', feed_seq_of(r.seq))
+FROM everwas.removals r WHERE r.path = '' ORDER BY feed_seq_of(r.seq)
+$body$;
+
+CREATE FUNCTION everwas_internal.index_records() RETURNS SETOF jsonb
+LANGUAGE sql STABLE AS $body$
+SELECT jsonb_build_object('record', 'index', 'entityId', x.schema_id, 'paths', x.paths, 'isUnique', x.is_unique)
+FROM everwas.type_indexes x ORDER BY x.index_id
+$body$;
+
+CREATE FUNCTION everwas_internal.move_records() RETURNS SETOF jsonb
+LANGUAGE sql STABLE AS $body$
+SELECT jsonb_build_object('record', 'move', 'entityId', r.entity_id, 'resourceName', r.path,
+                          'recordedAt', format_time(r.recorded_at), 'seq', feed_seq_of(r.seq))
+FROM everwas.removals r WHERE is_move(r.path) ORDER BY feed_seq_of(r.seq)
+$body$;
+
+CREATE FUNCTION everwas_internal.call_records() RETURNS SETOF jsonb
+LANGUAGE sql STABLE AS $body$
+SELECT jsonb_build_object('record', 'call', 'firstSeq', c.first_seq, 'lastSeq', c.last_seq,
+                          'savedBy', c.saved_by, 'context', c.context)
+FROM placed_calls() c
+$body$;
+
 -- ==== store/transfer/refusals
 -- Why an export cannot be restored, and on which line.
-
-CREATE OR REPLACE FUNCTION everwas_internal.refuse_line(
-    line_no bigint,
-    cause text
-) RETURNS void
-LANGUAGE plpgsql STABLE SECURITY INVOKER
-AS $body$
-#variable_conflict use_variable
-BEGIN
-    PERFORM raise_problem(problem('bad_export', concat('see line ' || line_no || '. ', cause)::text));
-END
-$body$;
 
 -- The last staged line that has this value: as the named member if any has, or else anywhere among its ids.
 CREATE OR REPLACE FUNCTION everwas_internal.line_with(
@@ -18502,40 +18520,6 @@ BEGIN
                         s.record ->> 'schemaVersionId', s.record ->> 'seq', s.record ->> 'firstSeq',
                         s.record #>> '{content,resourceName}')
            OR s.record -> 'versionIds' ? value);
-END
-$body$;
-
--- Checks that the staged export is whole, and returns its counts of changes.
-CREATE OR REPLACE FUNCTION everwas_internal.check_staged() RETURNS jsonb
-LANGUAGE plpgsql STABLE SECURITY INVOKER
-SET enable_seqscan = on
-AS $body$
-#variable_conflict use_variable
-DECLARE
-    v_found jsonb;
-    v_header jsonb;
-    v_end jsonb;
-    v_counts jsonb;
-BEGIN
-    SELECT jsonb_object_agg(k.kind, k.records), (array_agg(k.sample) FILTER (WHERE k.kind = 'header'))[1],
-           (array_agg(k.sample) FILTER (WHERE k.kind = 'end'))[1]
-    INTO v_found, v_header, v_end
-    FROM (SELECT coalesce(s.record ->> 'record', '') AS kind, count(*) AS records,
-                 (array_agg(s.record) FILTER (WHERE s.record ->> 'record' IN ('header', 'end')))[1] AS sample
-          FROM everwas.staged_records s GROUP BY 1) k;
-    v_counts := '{"version": 0, "deletion": 0, "retirement": 0}' || (v_found - 'header' - 'end');
-
-    IF v_found -> 'header' IS DISTINCT FROM '1' THEN
-        PERFORM raise_problem(problem('bad_export', 'it needs exactly one header record, as everwas export writes it.'::text));
-    ELSIF (v_header -> 'everwasExport' IN ('1', '2', '3')) IS NOT TRUE THEN
-        PERFORM raise_problem(problem('bad_export', 'its format is not one that this release knows; upgrade the store first.'::text));
-    ELSIF v_found -> 'end' IS DISTINCT FROM '1' THEN
-        PERFORM raise_problem(problem('bad_export', 'it needs exactly one closing record; the file may be cut short.'::text));
-    ELSIF v_counts IS DISTINCT FROM v_end -> 'counts'
-        OR v_counts - ARRAY['version', 'deletion', 'retirement', 'redaction', 'call', 'index', 'table'] <> '{}' THEN
-        PERFORM raise_problem(problem('bad_export', 'its records are not those that its closing record counts.'::text));
-    END IF;
-    RETURN v_counts - 'call' - 'index' - 'table';
 END
 $body$;
 
@@ -18564,7 +18548,7 @@ BEGIN
                 WHEN 'retirement' THEN '{entityId, path, recordedAt, seq}'
                 WHEN 'redaction' THEN '{entityId, recordedAt, seq}'
                 WHEN 'index' THEN '{entityId, paths, isUnique}'
-                WHEN 'table' THEN '{entityId, keyColumns, excluded, renamed}'
+                WHEN 'move' THEN '{entityId, resourceName, recordedAt, seq}'
                 WHEN 'call' THEN '{firstSeq, lastSeq, savedBy, context}'
              END) m (name),
              LATERAL (SELECT line ->> m.name) v (value)
@@ -18576,16 +18560,11 @@ BEGIN
             WHEN m.name IN ('archived', 'closed') THEN jsonb_typeof(line -> m.name) <> 'boolean'
             WHEN v.value IS NULL THEN true
             WHEN m.name = 'paths' THEN is_index_paths(line -> m.name) IS NOT TRUE
-            WHEN m.name IN ('keyColumns', 'excluded') THEN
-                NOT is_list_of(line -> m.name, 'string') AND (m.name = 'keyColumns' OR v.value <> '[]')
-            WHEN m.name = 'renamed' THEN jsonb_typeof(line -> m.name) <> 'object' OR line -> m.name @? (
-                'strict $.keyvalue() ? (!(@.key like_regex "^[1-9][0-9]{0,8}$") || @.value.type() != "object"'
-                '|| !exists(@.value.*) || exists(@.value.* ? (@.type() != "string")))')
+            WHEN m.name = 'resourceName' THEN NOT is_move(v.value)
             WHEN m.name = 'isUnique' THEN jsonb_typeof(line -> m.name) <> 'boolean'
             WHEN m.name = 'firstSeq' THEN NOT line @? '$.firstSeq ? (@ >= 1 && @ <= 1000000000000000000)'
             WHEN m.name = 'lastSeq' THEN NOT line @? '$.lastSeq ? (@ >= $.firstSeq && @ <= 1000000000000000000)'
-            WHEN m.name = 'entityId' AND line ->> 'record' IN ('retirement', 'index', 'redaction', 'table')
-            THEN NOT EXISTS (
+            WHEN m.name = 'entityId' AND line ->> 'record' IN ('retirement', 'index', 'redaction') THEN NOT EXISTS (
                 SELECT FROM everwas.staged_records s
                 WHERE s.record -> 'entityId' = line -> 'entityId' AND s.record ->> 'category'
                       = CASE line ->> 'record' WHEN 'redaction' THEN 'business' ELSE 'entity_schema' END)
@@ -18655,7 +18634,852 @@ BEGIN
 END
 $body$;
 
--- ==== store/transfer/restore
+-- ==== store/transfer/restoring
+-- Restoring the entity store's part of a staged export.
+
+-- Loads the versions, tombstones and retirements. All else is derived as in a rebuild, whose audit
+-- is the one that verify makes.
+CREATE OR REPLACE FUNCTION everwas_internal.restore_entities() RETURNS void
+LANGUAGE plpgsql VOLATILE SECURITY INVOKER
+AS $body$
+#variable_conflict use_variable
+DECLARE
+    v_entities entity_audit;
+    v_versions version_audit;
+    v_fault everwas.fault;
+    v_constraint text;
+    v_detail text;
+    v_latest timestamptz;
+    v_later_indexes everwas.type_indexes[];
+BEGIN
+    BEGIN
+        PERFORM load_staged();
+    EXCEPTION WHEN data_exception OR integrity_constraint_violation OR program_limit_exceeded THEN
+        -- The error's own text could quote content.
+        GET STACKED DIAGNOSTICS v_constraint = CONSTRAINT_NAME, v_detail = PG_EXCEPTION_DETAIL;
+        PERFORM refuse_line(m.line_no, format('Its %s is missing or malformed.', m.name))
+        FROM (SELECT s.line_no, malformed_member(s.record) AS name FROM everwas.staged_records s OFFSET 0) m
+        WHERE m.name IS NOT NULL;
+        PERFORM refuse_line(line_with(NULL, substring(v_detail FROM '\)=\(([^,)]*)')),
+                            coalesce('It breaks the constraint ' || nullif(v_constraint, '') || '.',
+                                     'A record is malformed.'));
+    END;
+    v_latest := check_not_ahead();
+    PERFORM learn_time_zones();
+    -- Format 2 let a retirement make equal keys in a unique index, so such an index is filled as that does it now.
+    v_later_indexes := ARRAY(SELECT x FROM indexes_above_retired_fields() x);
+    IF set_config('everwas.writing', 'on', true) IS NULL THEN END IF;
+    PERFORM drop_indexes(ARRAY(SELECT x.index_id FROM unnest(v_later_indexes) x));
+
+    v_entities.next_id := '00000000-0000-0000-0000-000000000000'::uuid;
+    v_versions.next_id := '00000000-0000-0000-0000-000000000000'::uuid;
+    WHILE v_entities.next_id IS NOT NULL AND v_fault.detail IS NULL LOOP
+        v_entities := audit_entities(v_entities.next_id, 2000);
+        v_fault := v_entities.damage[1];
+        PERFORM mend_entities(v_entities);
+    END LOOP;
+    WHILE v_versions.next_id IS NOT NULL AND v_fault.detail IS NULL LOOP
+        v_versions := audit_versions(v_versions.next_id, 2000);
+        v_fault := v_versions.damage[1];
+        PERFORM mend_versions(v_versions);
+    END LOOP;
+    IF v_fault.detail IS NOT NULL THEN
+        PERFORM refuse_line(
+            coalesce(line_with('versionId', v_fault.version_id::text), line_with('entityId', v_fault.entity_id::text)),
+            'It is unsound. ' || v_fault.detail);
+    END IF;
+
+    PERFORM check_noted_types();
+    PERFORM refill_index(x) FROM unnest(v_later_indexes) x;
+    -- Of what parallel writers saved, the last row need not have the latest time.
+    PERFORM catch_up_sequences(v_latest);
+    PERFORM wake_followers(), adopt_writer_settings(staged_header());
+END
+$body$;
+
+CREATE OR REPLACE FUNCTION everwas_internal.staged_header() RETURNS jsonb
+LANGUAGE plpgsql STABLE SECURITY INVOKER
+SET enable_seqscan = on
+AS $body$
+#variable_conflict use_variable
+BEGIN
+    RETURN (SELECT s.record FROM everwas.staged_records s WHERE s.record ->> 'record' = 'header' LIMIT 1);
+END
+$body$;
+
+-- ==== tables/transfer/records
+-- The log's part of an export.
+
+CREATE FUNCTION everwas_internal.has_histories() RETURNS boolean
+LANGUAGE sql STABLE AS $body$
+SELECT EXISTS (SELECT FROM everwas.table_histories)
+$body$;
+
+-- A shape has all that writers have noted. It lacks the table's OIDs, which could name another table elsewhere.
+CREATE FUNCTION everwas_internal.history_records() RETURNS SETOF jsonb
+LANGUAGE sql STABLE AS $body$
+SELECT jsonb_build_object(
+    'record', 'history', 'tableNo', h.table_no, 'resourceName', h.resource_name,
+    'shape', to_jsonb(shape_of(h, NULL, tick_of(now()))) - '{relation, home, mark, files}'::text[],
+    'caughtUp', h.caught_up, 'knownSince', h.known_since, 'foundXid', h.found_xid, 'foundBegan', h.found_began,
+    'slack', h.slack, 'prunedBefore', h.pruned_before, 'pruned', h.pruned, 'retiring', h.retiring, 'unmoved', h.unmoved)
+FROM everwas.table_histories h ORDER BY h.table_no
+$body$;
+
+CREATE FUNCTION everwas_internal.entry_records() RETURNS SETOF jsonb
+LANGUAGE sql STABLE AS $body$
+SELECT jsonb_build_object(
+    'record', 'entry', 'rowId', e.row_id, 'tick', e.tick, 'beat', e.beat, 'xid', e.xid, 'began', e.began,
+    'isDated', e.is_dated, 'operation', e.operation, 'savedBy', e.saved_by, 'context', e.context, 'key', e.key,
+    'before', e.before, 'after', e.after, 'seen', e.seen)
+FROM everwas.table_log e ORDER BY e.xid, e.began, e.tick
+$body$;
+
+CREATE FUNCTION everwas_internal.kept_records() RETURNS SETOF jsonb
+LANGUAGE sql STABLE AS $body$
+SELECT jsonb_build_object('record', 'kept', 'rowId', k.row_id, 'entityId', k.entity_id)
+FROM everwas.kept_rows k ORDER BY k.row_id, k.entity_id
+$body$;
+
+-- ==== tables/transfer/restoring
+-- Restoring the log's part of a staged export.
+
+CREATE OR REPLACE FUNCTION everwas_internal.restore_log() RETURNS void
+LANGUAGE plpgsql VOLATILE SECURITY INVOKER
+SET enable_seqscan = on
+AS $body$
+#variable_conflict use_variable
+DECLARE
+    v_line record;
+BEGIN
+    IF set_config('everwas.writing', 'on', true) IS NULL THEN END IF;
+    BEGIN
+        FOR v_line IN SELECT * FROM everwas.staged_records s WHERE s.record ->> 'record' = 'history' LOOP
+            PERFORM load_history(v_line.record);
+        END LOOP;
+        FOR v_line IN SELECT * FROM everwas.staged_records s WHERE s.record ->> 'record' = 'kept' LOOP
+            INSERT INTO everwas.kept_rows (row_id, entity_id)
+            VALUES ((v_line.record ->> 'rowId')::uuid, (v_line.record ->> 'entityId')::uuid);
+        END LOOP;
+    EXCEPTION WHEN data_exception OR integrity_constraint_violation OR program_limit_exceeded THEN
+        -- The error's own text could quote content.
+        PERFORM refuse_line(v_line.line_no, 'It is malformed, or repeats another.');
+    END;
+    PERFORM load_entries();
+    IF set_config('everwas.writing', '', true) IS NULL THEN END IF;
+    PERFORM pass_tick(greatest((SELECT max(e.tick) FROM everwas.table_log e),
+                               (SELECT max(h.caught_up) FROM everwas.table_histories h)));
+END
+$body$;
+
+CREATE OR REPLACE FUNCTION everwas_internal.load_history(
+    line jsonb
+) RETURNS void
+LANGUAGE plpgsql VOLATILE SECURITY INVOKER
+AS $body$
+#variable_conflict use_variable
+DECLARE
+    v_shape constant table_shape := stored_shape(line -> 'shape');
+BEGIN
+    IF (v_shape.table_no = (line -> 'tableNo')::integer AND v_shape.table_no > 0
+        AND cardinality(key_columns(v_shape)) = cardinality(v_shape.key)
+        AND coalesce((line ->> 'caughtUp')::bigint, 0) <= latest_restorable_tick()) IS NOT TRUE THEN
+        RAISE data_exception;
+    END IF;
+    INSERT INTO everwas.table_histories (table_no, resource_name, shape, caught_up, known_since, found_xid, found_began,
+                                         slack, pruned_before, pruned, retiring, unmoved)
+    SELECT v_shape.table_no, r."resourceName", r.shape, r."caughtUp", r."knownSince", r."foundXid", r."foundBegan",
+           r.slack, r."prunedBefore", r.pruned, r.retiring, r.unmoved
+    FROM jsonb_to_record(line) r ("resourceName" text, shape jsonb, "caughtUp" bigint, "knownSince" timestamptz,
+                                  "foundXid" bigint, "foundBegan" timestamptz, slack bigint, "prunedBefore" timestamptz,
+                                  pruned jsonb, retiring text[], unmoved jsonb);
+END
+$body$;
+
+-- Every later change would have to come after a tick in the future. A day allows for a clock that is off.
+CREATE FUNCTION everwas_internal.latest_restorable_tick() RETURNS bigint
+LANGUAGE sql STABLE AS $body$
+SELECT tick_of(statement_timestamp() + interval '1 day')
+$body$;
+
+CREATE OR REPLACE FUNCTION everwas_internal.load_entries() RETURNS void
+LANGUAGE plpgsql VOLATILE SECURITY INVOKER
+AS $body$
+#variable_conflict use_variable
+DECLARE
+    v_line record;
+    v_lines jsonb[] := '{}';
+    v_line_nos bigint[] := '{}';
+    v_bytes bigint := 0;
+BEGIN
+    FOR v_line IN SELECT * FROM everwas.staged_records s WHERE s.record ->> 'record' = 'entry' LOOP
+        v_lines := array_append(v_lines, v_line.record);
+        v_line_nos := array_append(v_line_nos, v_line.line_no);
+        v_bytes := v_bytes + pg_column_size(v_lines[cardinality(v_lines)]);
+        IF v_bytes > 4000000 THEN
+            PERFORM insert_entries(v_lines, v_line_nos);
+            SELECT '{}', '{}', 0 INTO v_lines, v_line_nos, v_bytes;
+        END IF;
+    END LOOP;
+    PERFORM insert_entries(v_lines, v_line_nos);
+END
+$body$;
+
+-- If that fails, each half is tried alone, until the line is found.
+CREATE OR REPLACE FUNCTION everwas_internal.insert_entries(
+    lines jsonb[],
+    line_nos bigint[]
+) RETURNS void
+LANGUAGE plpgsql VOLATILE SECURITY INVOKER
+AS $body$
+#variable_conflict use_variable
+DECLARE
+    v_tables constant integer[] := ARRAY(SELECT h.table_no FROM everwas.table_histories h);
+    v_latest constant bigint := latest_restorable_tick();
+    v_half constant integer := cardinality(lines) / 2;
+BEGIN
+    INSERT INTO everwas.table_log (row_id, tick, beat, xid, began, is_dated, operation, saved_by, context, key, before,
+                                   after, seen)
+    -- An unsound entry gets no id, which fails the statement.
+    SELECT CASE WHEN table_no_of(r."rowId") = ANY (v_tables) AND r.tick BETWEEN -576460752303423488 AND v_latest
+                 AND r.operation IN ('i', 'u', 'w', 'd', 'k', 'e', 't', 'f', 'g', 'b', 's', 'r', 'x', 'y', 'p') AND isfinite(r.began)
+                 AND (r.beat = r.tick >> 16 OR r.xid < -576460752303423488)
+                 AND (r.context IS NULL OR jsonb_typeof(r.context) = 'object')
+                 AND (r.key IS NULL OR jsonb_typeof(r.key) = 'object')
+                 AND (r.before IS NULL OR jsonb_typeof(r.before) = 'object')
+                 AND (r.after IS NULL OR jsonb_typeof(r.after) = 'object')
+                 AND (r.seen IS NULL OR jsonb_typeof(r.seen) = 'object')
+                THEN r."rowId" END,
+           r.tick, r.beat, r.xid, r.began, r."isDated", r.operation::"char", r."savedBy", r.context, r.key, r.before,
+           r.after, r.seen
+    FROM unnest(lines) line, jsonb_to_record(line) r (
+        "rowId" uuid, tick bigint, beat bigint, xid bigint, began timestamptz, "isDated" boolean, operation text,
+        "savedBy" text, context jsonb, key jsonb, before jsonb, after jsonb, seen jsonb);
+EXCEPTION WHEN data_exception OR integrity_constraint_violation OR program_limit_exceeded THEN
+    IF v_half = 0 THEN
+        PERFORM refuse_line(line_nos[1], 'It is malformed, repeats another, belongs to no history, or is more than '
+                                         'a day ahead of this server''s clock.');
+    END IF;
+    PERFORM insert_entries(lines[:v_half], line_nos[:v_half]);
+    PERFORM insert_entries(lines[v_half + 1:], line_nos[v_half + 1:]);
+END
+$body$;
+
+-- ==== joint/moving/batches
+-- Moving format 3's histories, one after another. `unmoved` has lastId once a history is copied.
+
+-- Copies and compares one history, or takes its next rows out of the entity store. Returns false if nothing was left.
+-- The caller has the whole store.
+CREATE OR REPLACE FUNCTION everwas_internal.move_history_batch() RETURNS boolean
+LANGUAGE plpgsql VOLATILE SECURITY INVOKER
+SET search_path = everwas_internal, pg_catalog, pg_temp
+SET timezone = 'UTC'
+SET datestyle = 'ISO, YMD'
+SET standard_conforming_strings = on
+SET plan_cache_mode = force_generic_plan
+SET enable_seqscan = off
+SET enable_bitmapscan = off
+SET max_parallel_workers_per_gather = 0
+SET jit = off
+SET work_mem = '32MB'
+AS $body$
+#variable_conflict use_variable
+DECLARE
+    v_history everwas.table_histories;
+    v_type_id uuid;
+    v_ids uuid[];
+BEGIN
+    SELECT * INTO v_history FROM everwas.table_histories h WHERE h.unmoved IS NOT NULL ORDER BY h.table_no LIMIT 1;
+    IF NOT FOUND THEN
+        RETURN false;
+    END IF;
+    PERFORM check_no_row_is_hidden();
+    v_type_id := v_history.unmoved ->> 'entityId';
+    IF set_config('everwas.writing', 'on', true) IS NULL THEN END IF;
+    IF NOT v_history.unmoved ? 'lastId' THEN
+        PERFORM copy_history(v_history);
+        v_ids := ARRAY['00000000-0000-0000-0000-000000000000'::uuid];
+    ELSE
+        v_ids := ARRAY(SELECT e.entity_id FROM entities_of_type(v_type_id, (v_history.unmoved ->> 'lastId')::uuid) e
+                       LIMIT 2000);
+        PERFORM discard_entities(ARRAY(
+            SELECT id FROM unnest(v_ids) id
+            WHERE NOT EXISTS (SELECT FROM everwas.kept_rows k WHERE k.entity_id = id OFFSET 0)));
+    END IF;
+    IF v_ids = '{}' THEN
+        PERFORM leave_type(v_type_id, v_history.resource_name);
+    END IF;
+    UPDATE everwas.table_histories h
+    SET unmoved = CASE WHEN v_ids <> '{}' THEN h.unmoved || jsonb_build_object('lastId', v_ids[cardinality(v_ids)]) END
+    WHERE h.table_no = v_history.table_no;
+    IF set_config('everwas.writing', '', true) IS NULL THEN END IF;
+    RETURN true;
+END
+$body$;
+
+CREATE OR REPLACE FUNCTION everwas_internal.copy_history(
+    history everwas.table_histories
+) RETURNS void
+LANGUAGE plpgsql VOLATILE SECURITY INVOKER
+AS $body$
+#variable_conflict use_variable
+DECLARE
+    v_type constant former_type := former_type_of(history);
+    v_copied record;
+    v_change record;
+BEGIN
+    PERFORM copy_versions(v_type);
+    IF NOT is_copied_whole(v_type) THEN
+        RAISE data_corrupted USING MESSAGE = format(
+            'The history of %s was not moved, because its copy differs from it; mend what everwas.verify() finds, '
+            'and upgrade again', history.resource_name);
+    END IF;
+    SELECT max(e.tick) AS last_tick, max(e.tick - tick_of(e.began)) AS slack INTO v_copied
+    FROM everwas.table_log e WHERE e.xid = -history.table_no;
+    PERFORM pass_tick(v_copied.last_tick);
+    UPDATE everwas.table_histories h SET slack = coalesce(v_copied.slack, 0) WHERE h.table_no = history.table_no;
+    -- Before any version goes, so that no seq of the feed is used again.
+    v_change := announce_change(1);
+    INSERT INTO everwas.removals (seq, entity_id, recorded_at, path)
+    VALUES (v_change.base_seq + 1, v_type.type_id, v_change.recorded_at, history.resource_name);
+END
+$body$;
+
+-- A type that something still needs stays, but takes no more versions.
+CREATE OR REPLACE FUNCTION everwas_internal.leave_type(
+    type_id uuid,
+    resource_name text
+) RETURNS void
+LANGUAGE plpgsql VOLATILE SECURITY INVOKER
+AS $body$
+#variable_conflict use_variable
+DECLARE
+    v_kept constant bigint := (SELECT count(*) FROM entities_of_type(type_id, '00000000-0000-0000-0000-000000000000'::uuid));
+BEGIN
+    IF v_kept = 0 AND NOT is_referred_to(type_id) AND held_by_users(type_id) IS NULL
+       AND NOT EXISTS (SELECT FROM everwas.current_observations o WHERE o.content_schema_id = type_id)
+       AND NOT EXISTS (SELECT FROM everwas.superseded_observations o WHERE o.content_schema_id = type_id) THEN
+        PERFORM discard_entities(ARRAY[type_id]);
+        RETURN;
+    END IF;
+    INSERT INTO everwas.closed_versions (version_id)
+    SELECT s.version_id FROM everwas.versions s WHERE s.entity_id = type_id ON CONFLICT DO NOTHING;
+    RAISE WARNING 'The type % also stays in the entity store, with the rows that something refers to (%): %',
+        resource_name, v_kept, coalesce(nullif(array_to_string(ARRAY(
+            SELECT e.entity_id FROM entities_of_type(type_id, '00000000-0000-0000-0000-000000000000'::uuid) e LIMIT 20), ', '), ''), 'none')
+        || CASE WHEN v_kept > 20 THEN ', and the others in the table everwas.kept_rows.' ELSE '.' END;
+END
+$body$;
+
+-- ==== joint/moving/copying
+-- Copying the versions of one of format 3's tables into the log, and comparing the two.
+
+-- What is the same for all of a type's rows. `fields` has, for each Schema version and each column's number, the field
+-- and whether it holds jsonb. `key_fields` has those of the key.
+CREATE TYPE former_type AS (
+    type_id uuid, table_no integer, counted_no integer, fields jsonb, key_fields jsonb, has_retired boolean
+);
+
+CREATE OR REPLACE FUNCTION everwas_internal.former_type_of(
+    history everwas.table_histories
+) RETURNS former_type
+LANGUAGE plpgsql STABLE SECURITY INVOKER
+AS $body$
+#variable_conflict use_variable
+DECLARE
+    v_shape constant table_shape := former_shape(history.unmoved, history.table_no);
+    v_id constant uuid := history.unmoved ->> 'entityId';
+BEGIN
+    RETURN (
+        SELECT ROW(v_id, history.table_no, v_shape.counted_no, jsonb_object_agg(s.id, s.fields), jsonb_object_agg(s.id, values_at(s.fields, v_shape.key::text[])), EXISTS (SELECT FROM everwas.retired_fields f WHERE f.schema_id = v_id))::former_type
+        FROM (SELECT f.schema_version_id,
+                     jsonb_object_agg(f.no, jsonb_build_array(f.field, f.definition @> '{"type": "json", "nullable": true}'))
+              FROM former_fields(history.unmoved) f GROUP BY 1) s (id, fields));
+END
+$body$;
+
+-- A version's content as the log keeps a row's, and how many of its fields that has taken.
+CREATE FUNCTION everwas_internal.numbered(
+    content jsonb,
+    fields jsonb
+) RETURNS TABLE (content jsonb, taken bigint)
+LANGUAGE sql STABLE AS $body$
+SELECT coalesce(jsonb_object_agg(f.key, CASE
+           WHEN jsonb_typeof(f.held) = 'object' OR (f.held IS NOT NULL AND f.holds_jsonb)
+           THEN jsonb_build_object('j', f.held) ELSE f.held END), '{}'), count(f.held)
+FROM (SELECT f.key, content -> (f.value ->> 0), (f.value -> 1)::boolean FROM jsonb_each(fields) f OFFSET 0)
+    f (key, held, holds_jsonb)
+$body$;
+
+-- The row that each entity becomes. While a type had no table, several entities may have come to one key. All but one of
+-- them get an id that no key has.
+CREATE FUNCTION everwas_internal.former_rows(
+    type former_type
+) RETURNS TABLE (entity_id uuid, row_id uuid, key jsonb)
+LANGUAGE sql STABLE AS $body$
+SELECT r.entity_id, r.row_id, CASE WHEN key_of(r.row_id, NULL, type.counted_no) IS NULL THEN r.key END
+FROM (SELECT r.entity_id, r.key,
+             CASE row_number() OVER (PARTITION BY r.row_id ORDER BY r.is_live DESC, r.entity_id DESC)
+                 WHEN 1 THEN r.row_id ELSE hashed_id(type.table_no, to_jsonb(r.entity_id)) END AS row_id
+      FROM (SELECT e.entity_id, e.current_ordinal > 0 AS is_live, k.content AS key,
+                   row_id_of(type.table_no, type.counted_no, k.content) AS row_id
+            FROM entities_of_type(type.type_id, '00000000-0000-0000-0000-000000000000'::uuid) e, version_by_id(e.current_version_id) v,
+                 numbered(v.content, type.key_fields -> v.schema_version_id::text) k OFFSET 0) r) r
+OFFSET 0
+$body$;
+
+CREATE FUNCTION everwas_internal.former_versions(
+    type former_type,
+    id uuid
+) RETURNS TABLE (ordinal integer, schema_version_id uuid, recorded_at timestamptz, saved_by text, context jsonb, is_archived boolean, stored jsonb, content jsonb, taken bigint)
+LANGUAGE sql STABLE AS $body$
+SELECT v.ordinal, v.schema_version_id, v.recorded_at, c.saved_by, c.context,
+       EXISTS (SELECT FROM everwas.archived_versions a WHERE a.version_id = v.version_id OFFSET 0), v.stored, n.*
+FROM (SELECT v.*, CASE WHEN type.has_retired THEN without_retired_fields(v.content, v.category, type.type_id)
+                       -- The empty path unpacks a large content once, and not for each of its fields.
+                       ELSE v.content #> '{}' END AS stored
+      FROM everwas.versions v WHERE v.entity_id = id ORDER BY v.ordinal OFFSET 0) v
+LEFT JOIN call_of(v.seq) c ON true CROSS JOIN numbered(v.stored, type.fields -> v.schema_version_id::text) n
+$body$;
+
+-- Each entry keeps its time. Its tick is that time, or the next free one after it. The rows that were first saved under
+-- the context of track_table were found by it. Also notes the rows whose entities must stay.
+CREATE OR REPLACE FUNCTION everwas_internal.copy_versions(
+    type former_type
+) RETURNS void
+LANGUAGE plpgsql VOLATILE SECURITY INVOKER
+AS $body$
+#variable_conflict use_variable
+DECLARE
+    v_held constant uuid[] := held_by_users(type.type_id);
+    v_first_context constant jsonb := (
+        SELECT c.context FROM everwas.versions s, call_of(s.seq) c WHERE s.entity_id = type.type_id AND s.ordinal = 1);
+BEGIN
+    WITH rows AS (
+        SELECT * FROM former_rows(type)
+    ), kept AS (
+        INSERT INTO everwas.kept_rows (row_id, entity_id)
+        SELECT r.row_id, r.entity_id FROM rows r
+        WHERE is_referred_to(r.entity_id) OR r.entity_id IN (SELECT unnest(v_held))
+    ), entries (row_id, key, ordinal, at, saved_by, context, operation, before, after, seen) AS (
+        SELECT r.row_id, r.key, v.ordinal, v.recorded_at, v.saved_by, v.context, v.operation,
+               CASE WHEN v.is_archived THEN v.content WHEN v.is_update THEN coalesce(d.before, '{}') END,
+               CASE WHEN v.is_update THEN coalesce(d.after, '{}') WHEN NOT v.is_archived THEN v.content END,
+               CASE v.operation WHEN 'w' THEN v.content END
+        FROM rows r, LATERAL (
+            SELECT v.*, lag(v.content) OVER w AS earlier,
+                   (NOT v.is_archived AND NOT lag(v.is_archived) OVER w) IS TRUE AS is_update,
+                   CASE WHEN v.is_archived THEN 'd'
+                        WHEN lag(v.is_archived) OVER w IS NOT FALSE THEN 'i'
+                        WHEN v.ordinal % 32 = 0
+                          OR v.schema_version_id <> lag(v.schema_version_id) OVER w THEN 'w'
+                        ELSE 'u' END AS operation
+            FROM former_versions(type, r.entity_id) v WINDOW w AS (ORDER BY v.ordinal)
+        ) v, LATERAL (
+            SELECT jsonb_object_agg(c.key, v.earlier -> c.key), jsonb_object_agg(c.key, c.value)
+            FROM jsonb_each(v.content) c
+            WHERE v.is_update AND is_other_value(c.value, coalesce(v.earlier -> c.key, 'null'))) d (before, after)
+        UNION ALL
+        SELECT r.row_id, r.key, NULL, m.recorded_at, c.saved_by, c.context,
+               CASE m.path WHEN '' THEN 'r' ELSE 'y' END, NULL, NULL,
+               CASE WHEN m.path <> '' THEN jsonb_build_object('path', m.path) END
+        FROM (SELECT * FROM rows UNION ALL SELECT type.type_id, table_id(type.table_no, 0), NULL) r
+        CROSS JOIN LATERAL (SELECT * FROM everwas.removals m WHERE m.entity_id = r.entity_id OFFSET 0) m
+        LEFT JOIN call_of(m.seq) c ON true
+    ), placed AS (
+        SELECT e.*, row_number() OVER w AS place, first_value(e.at) OVER w AS first_at
+        FROM entries e WINDOW w AS (ORDER BY e.at, e.ordinal, e.row_id ROWS UNBOUNDED PRECEDING)
+    ), ticked AS (
+        SELECT p.*, p.place + max(tick_of(p.at) - p.place) OVER (ROWS UNBOUNDED PRECEDING) AS tick FROM placed p
+    )
+    INSERT INTO everwas.table_log (row_id, tick, beat, xid, began, operation, saved_by, context, key, before, after, seen, is_dated)
+    SELECT t.row_id, t.tick, t.tick >> 16, -type.table_no, t.at,
+           CASE WHEN t.ordinal = 1 AND t.at = t.first_at AND t.context = v_first_context THEN 'f'
+                ELSE t.operation END::"char", t.saved_by, t.context, t.key, t.before, t.after, t.seen, true
+    FROM ticked t;
+END
+$body$;
+
+CREATE FUNCTION everwas_internal.is_referred_to(
+    id uuid
+) RETURNS boolean
+LANGUAGE sql STABLE AS $body$
+SELECT EXISTS (SELECT FROM everwas.version_references r WHERE r.target_entity_id = id OFFSET 0)
+$body$;
+
+-- The type and those of its entities that a foreign key of a user's own table points to.
+CREATE OR REPLACE FUNCTION everwas_internal.held_by_users(
+    type_id uuid
+) RETURNS uuid[]
+LANGUAGE plpgsql STABLE SECURITY INVOKER
+SET enable_seqscan = on
+SET enable_bitmapscan = on
+AS $body$
+#variable_conflict use_variable
+DECLARE
+    v_query text;
+    v_ids uuid[];
+BEGIN
+    SELECT string_agg(format('SELECT p.entity_id FROM %s p JOIN %s t ON t.%I = p.%I', k.confrelid::regclass,
+                             k.conrelid::regclass, a.attname, p.attname), ' UNION ')
+    INTO v_query
+    FROM pg_constraint k JOIN pg_attribute a ON a.attrelid = k.conrelid AND a.attnum = k.conkey[1]
+    JOIN pg_attribute p ON p.attrelid = k.confrelid AND p.attnum = k.confkey[1]
+    WHERE k.confrelid IN ('everwas.entities'::regclass, 'everwas.versions'::regclass)
+      AND k.connamespace <> 'everwas'::regnamespace AND k.conparentid = 0;
+    IF v_query IS NOT NULL THEN
+        EXECUTE format('SELECT array_agg(e.entity_id) FROM (%s) h JOIN everwas.entities e USING (entity_id) '
+                       'WHERE $1 IN (e.entity_id, e.schema_id)', v_query) INTO v_ids USING type_id;
+    END IF;
+    RETURN v_ids;
+END
+$body$;
+
+-- Whether the log, folded, gives every version again: its place in its row's history, its time, role, context and
+-- content. Each side is summed, so that neither has to be held.
+CREATE OR REPLACE FUNCTION everwas_internal.is_copied_whole(
+    type former_type
+) RETURNS boolean
+LANGUAGE plpgsql STABLE SECURITY INVOKER
+AS $body$
+#variable_conflict use_variable
+BEGIN
+    RETURN (
+        SELECT sum(hashtextextended(jsonb_build_array(r.row_id, v.ordinal, v.recorded_at, v.saved_by, v.context,
+                                                      v.is_archived, v.content)::text, 0))
+               + count(*) FILTER (WHERE v.taken <> (SELECT count(*) FROM jsonb_object_keys(v.stored)))
+        FROM former_rows(type) r, former_versions(type, r.entity_id) v
+    ) IS NOT DISTINCT FROM (
+        SELECT sum(hashtextextended(jsonb_build_array(e.row_id, e.ordinal, e.began, e.saved_by, e.context,
+                                                      e.after IS NULL, e.content)::text, 0))
+        FROM (SELECT e.*, merged(coalesce(e.seen, e.after, e.before))
+                          OVER (PARTITION BY e.row_id, e.whole_no ORDER BY e.tick) AS content
+              FROM (SELECT e.*, row_number() OVER w AS ordinal,
+                           count(*) FILTER (WHERE e.operation <> 'u') OVER w AS whole_no
+                    FROM everwas.table_log e WHERE e.xid = -type.table_no AND e.operation IN ('i', 'u', 'w', 'f', 'b', 'd', 'k', 'e', 'g')
+                    WINDOW w AS (PARTITION BY e.row_id ORDER BY e.tick)) e) e);
+END
+$body$;
+
+-- ==== joint/moving/exports
+-- The tracked tables of format 3 in an export.
+
+-- After the rest of the export is loaded. One that was made during an upgrade has histories that are partly moved.
+CREATE OR REPLACE FUNCTION everwas_internal.restore_unmoved() RETURNS void
+LANGUAGE plpgsql VOLATILE SECURITY INVOKER
+AS $body$
+#variable_conflict use_variable
+DECLARE
+    v_line record;
+    v_name text;
+BEGIN
+    FOR v_line IN SELECT * FROM everwas.staged_records s WHERE s.record ->> 'record' = 'table' LOOP
+        v_name := (SELECT t.resource_name
+                   FROM entity_by_id(CASE WHEN is_id(v_line.record ->> 'entityId')
+                                          THEN (v_line.record ->> 'entityId')::uuid END) t);
+        IF v_name IS NULL OR is_name_of_table(v_name) OR NOT is_table_record(v_line.record) THEN
+            PERFORM refuse_line(v_line.line_no, 'Its entityId, keyColumns, excluded or renamed is malformed.');
+        END IF;
+        IF set_config('everwas.writing', 'on', true) IS NULL THEN END IF;
+        INSERT INTO everwas.table_histories (table_no, resource_name, shape, unmoved)
+        VALUES (-1, v_name, '{}', v_line.record - 'record');
+        PERFORM adopt_history(v_name, NULL);
+    END LOOP;
+    WHILE move_history_batch() LOOP
+    END LOOP;
+END
+$body$;
+
+CREATE FUNCTION everwas_internal.is_table_record(
+    line jsonb
+) RETURNS boolean
+LANGUAGE sql STABLE AS $body$
+SELECT (is_list_of(line -> 'keyColumns', 'string') AND (line -> 'excluded' = '[]' OR is_list_of(line -> 'excluded', 'string'))
+        AND jsonb_typeof(line -> 'renamed') = 'object'
+        AND NOT line -> 'renamed' @? 'strict $.* ? (@.type() != "object" || exists(@.* ? (@.type() != "string")))') IS TRUE
+$body$;
+
+-- ==== joint/moving/shapes
+-- The shape of a history that format 3 kept as a type.
+--
+-- `unmoved` has the type's entityId, and its keyColumns, excluded and renamed. The last gives, by the ordinal of a Schema
+-- version, its fields that have another name today.
+
+-- Each field of each Schema version, with the number of its column. A renamed field displaces one that had its new name
+-- before, which is then of another column. `during` has the ticks at which the Schema version was the current one.
+CREATE FUNCTION everwas_internal.former_fields(
+    unmoved jsonb
+) RETURNS TABLE (no integer, name text, is_displaced boolean, schema_version_id uuid, ordinal integer, since bigint, until bigint, field text, definition jsonb)
+LANGUAGE sql STABLE AS $body$
+SELECT dense_rank() OVER (ORDER BY f.first_ordinal, NOT unmoved -> 'keyColumns' ? f.name, f.name COLLATE "C",
+                                   f.place)::integer,
+       f.name, f.place > 1, f.version_id, f.ordinal, f.since, f.until, f.field, f.definition
+FROM (SELECT f.*, min(f.ordinal) OVER (PARTITION BY f.name, f.place) AS first_ordinal FROM (
+    SELECT s.*, f.*, n.name,
+           row_number() OVER (PARTITION BY s.ordinal, n.name ORDER BY NOT s.renamed ? f.field, f.field COLLATE "C")
+               AS place
+    FROM (SELECT s.version_id, s.ordinal, tick_of(s.recorded_at) AS since,
+                 lead(tick_of(s.recorded_at)) OVER (ORDER BY s.ordinal) AS until,
+                 without_retired_fields(s.content, s.category, s.entity_id) -> 'fields' AS fields,
+                 unmoved -> 'renamed' -> s.ordinal::text AS renamed
+          FROM everwas.versions s WHERE s.entity_id = (unmoved ->> 'entityId')::uuid) s,
+         jsonb_each(s.fields) f (field, definition), column_of(coalesce(s.renamed ->> f.field, f.field)) n (name)) f) f
+$body$;
+
+-- It knows no table, and so is matched with one by names.
+CREATE OR REPLACE FUNCTION everwas_internal.former_shape(
+    unmoved jsonb,
+    table_no integer
+) RETURNS table_shape
+LANGUAGE plpgsql STABLE SECURITY INVOKER
+AS $body$
+#variable_conflict use_variable
+DECLARE
+    v_type_id constant uuid := unmoved ->> 'entityId';
+    v_shape table_shape := ROW(NULL, NULL, NULL, NULL, NULL, NULL, NULL, NULL, NULL, NULL, NULL, table_no, 0, NULL, NULL, false, NULL, NULL, NULL)::table_shape;
+BEGIN
+    SELECT jsonb_object_agg(s.name, s.list ORDER BY s.list) INTO v_shape.secrets FROM (
+        SELECT jsonb_array_elements_text(unmoved -> 'excluded'), 'excluded'
+        UNION ALL SELECT column_of(f.names[1]), 'retired' FROM everwas.retired_fields f
+                  WHERE f.schema_id = v_type_id AND cardinality(f.names) = 1) s (name, list);
+
+    v_shape.columns := ARRAY(
+        SELECT ROW(c.no, c.name, NULL, c.type, NULL, NULL, NULL, NULL, NULL, NULL, NULL, NULL, c.former_names, c.added, CASE WHEN c.is_displaced THEN coalesce(c.until, c.since) WHEN s.secret IS NULL THEN c.until END, c.retyped, nullif(int8multirange(int8range(c.since, CASE WHEN s.secret IS NULL THEN c.until END)) - c.saved,
+                              '{}'), NULL, NULL, s.secret, NULL, NULL, (SELECT jsonb_agg(DISTINCT f.names[2:]) FROM everwas.retired_fields f
+                        WHERE f.schema_id = v_type_id AND cardinality(f.names) > 1
+                          AND column_of(f.names[1]) = ANY (c.former_names || c.name)))::table_column
+        FROM (SELECT f.no, f.name, f.is_displaced, min(f.since) AS since,
+                     (array_agg(f.until ORDER BY f.ordinal DESC))[1] AS until,
+                     (array_agg(f.type ORDER BY f.ordinal DESC))[1] AS type,
+                     array_agg(DISTINCT column_of(f.field)) FILTER (WHERE column_of(f.field) <> f.name) AS former_names,
+                     CASE WHEN min(f.ordinal) > 1 THEN min(f.since) END AS added,
+                     max(f.since) FILTER (WHERE without_modifier(f.type) <> without_modifier(f.earlier)) AS retyped,
+                     range_agg(int8range(f.since, f.until)) AS saved
+              FROM (SELECT f.*, f.definition ->> 'description' AS type,
+                           lag(f.definition ->> 'description') OVER (PARTITION BY f.no ORDER BY f.ordinal) AS earlier
+                    FROM former_fields(unmoved) f) f
+              GROUP BY f.no, f.name, f.is_displaced) c,
+             LATERAL (SELECT CASE WHEN unmoved -> 'excluded' ? c.name THEN v_shape.secrets ->> c.name END) s (secret)
+        ORDER BY c.no);
+    -- A column that was always left out has no field.
+    v_shape.columns := v_shape.columns || ARRAY(
+        SELECT ROW(cardinality(v_shape.columns) + row_number() OVER (ORDER BY x.name COLLATE "C"), x.name, NULL, NULL, NULL, NULL, NULL, NULL, NULL, NULL, NULL, NULL, NULL, NULL, NULL, NULL, '{(,)}', NULL, NULL, v_shape.secrets ->> x.name, NULL, NULL, NULL)::table_column
+        FROM (SELECT jsonb_array_elements_text(unmoved -> 'excluded' || (unmoved -> 'keyColumns'))
+              EXCEPT SELECT c.name FROM unnest(v_shape.columns) c) x (name));
+
+    v_shape.key := ARRAY(
+        SELECT (SELECT c.no FROM unnest(v_shape.columns) c WHERE c.name = k.name ORDER BY c.dropped DESC LIMIT 1)
+        FROM jsonb_array_elements_text(unmoved -> 'keyColumns') k (name));
+    v_shape.counted_no := v_shape.key[1];
+    RETURN v_shape;
+END
+$body$;
+
+-- Gives a history of format 3 its number and its shape. When tracking began, the table may have had rows.
+CREATE OR REPLACE FUNCTION everwas_internal.adopt_history(
+    resource_name text,
+    relation regclass
+) RETURNS everwas.table_histories
+LANGUAGE plpgsql VOLATILE SECURITY INVOKER
+AS $body$
+#variable_conflict use_variable
+DECLARE
+    v_history everwas.table_histories := require_history(NULL, resource_name);
+    v_shape table_shape := former_shape(v_history.unmoved, new_table_no(resource_name));
+    v_caught_up constant bigint := next_tick();
+    v_seen table_shape;
+BEGIN
+    IF relation IS NOT NULL THEN
+        v_seen := observed_shape(relation);
+        -- A secret that is missing cannot have been renamed, unless the table has a column that is not known.
+        IF NOT EXISTS (SELECT s.name FROM unnest(v_seen.columns) s
+                       EXCEPT SELECT c.name FROM unnest(v_shape.columns) c WHERE c.dropped IS NULL) THEN
+            FOR v_no IN 1..cardinality(v_shape.columns) LOOP
+                CONTINUE WHEN v_shape.columns[v_no].name IN (SELECT s.name FROM unnest(v_seen.columns) s);
+                v_shape.columns[v_no].dropped := coalesce(v_shape.columns[v_no].dropped, v_caught_up);
+            END LOOP;
+        END IF;
+        v_shape := followed(v_shape, v_seen, next_tick());
+    END IF;
+    IF set_config('everwas.writing', 'on', true) IS NULL THEN END IF;
+    UPDATE everwas.table_histories h
+    SET table_no = v_shape.table_no, shape = to_jsonb(v_shape), caught_up = v_caught_up, known_since = (
+        SELECT s.recorded_at FROM everwas.versions s
+        WHERE s.entity_id = (h.unmoved ->> 'entityId')::uuid AND s.ordinal = 1)
+    WHERE h.resource_name = resource_name RETURNING * INTO v_history;
+    IF set_config('everwas.writing', '', true) IS NULL THEN END IF;
+    RETURN v_history;
+END
+$body$;
+
+-- ==== joint/moving/switching
+-- Switching format 3's tracked tables to the log, in the first transaction of the upgrade. The installer has locked them.
+
+CREATE OR REPLACE FUNCTION everwas_internal.switch_tables() RETURNS void
+LANGUAGE plpgsql VOLATILE SECURITY INVOKER
+SET search_path = everwas_internal, pg_catalog, pg_temp
+SET timezone = 'UTC'
+SET datestyle = 'ISO, YMD'
+SET standard_conforming_strings = on
+SET plan_cache_mode = force_generic_plan
+SET enable_seqscan = off
+SET enable_bitmapscan = off
+SET max_parallel_workers_per_gather = 0
+SET jit = off
+SET work_mem = '32MB'
+AS $body$
+#variable_conflict use_variable
+DECLARE
+    v_table record;
+    v_history everwas.table_histories;
+BEGIN
+    IF to_regproc('everwas.track_rows') IS NULL THEN
+        RETURN;
+    END IF;
+    PERFORM warn_of_moving();
+    -- If the clock has gone back, new changes must still come after all that is to be copied.
+    PERFORM pass_tick(tick_of(l.recorded_at + interval '1 minute'))
+    FROM latest_change('-infinity') l WHERE l.recorded_at > clock_timestamp();
+    FOR v_table IN
+        SELECT coalesce(h.resource_name, t.resource_name) AS resource_name, h.table_no, t.relation, t.is_on, t.is_always,
+               t.is_first AND pg_has_role(t.owner, 'USAGE') AND h.table_no IS NOT NULL AS can_go_on
+        FROM everwas.table_histories h FULL JOIN former_triggers() t USING (resource_name)
+        ORDER BY 1, t.is_first DESC
+    LOOP
+        IF v_table.relation IS NULL OR v_table.can_go_on THEN
+            v_history := adopt_history(v_table.resource_name, v_table.relation);
+        END IF;
+        IF v_table.can_go_on THEN
+            -- Triggers that were off have missed changes.
+            IF set_config('everwas.writing', 'on', true) IS NULL THEN END IF;
+            UPDATE everwas.table_histories h SET shape = h.shape || jsonb_build_object('behind', next_tick())
+            WHERE h.table_no = v_history.table_no AND NOT v_table.is_on;
+            IF set_config('everwas.writing', '', true) IS NULL THEN END IF;
+            PERFORM compile_triggers(stored_shape(v_history.shape), v_history.resource_name);
+            PERFORM attach_triggers(v_table.relation, v_history.table_no, v_table.is_always);
+        ELSIF v_table.relation IS NOT NULL THEN
+            RAISE WARNING 'The table % is no longer tracked, because it has another owner, or its type is missing or '
+                'is another table''s. Call track_table for it after the upgrade.', v_table.relation;
+        END IF;
+    END LOOP;
+    PERFORM adopt_history(h.resource_name, NULL) FROM everwas.table_histories h WHERE h.table_no < 0;
+    DROP FUNCTION everwas.track_rows CASCADE;
+END
+$body$;
+
+CREATE FUNCTION everwas_internal.former_triggers() RETURNS TABLE (relation regclass, owner oid, resource_name text, is_on boolean, is_always boolean, is_first boolean)
+LANGUAGE sql STABLE AS $body$
+SELECT t.tgrelid, c.relowner, n.name, count(*) FILTER (WHERE t.tgenabled IN ('O', 'A')) >= 5, bool_or(t.tgenabled = 'A'),
+       t.tgrelid = min(t.tgrelid) OVER (PARTITION BY n.name)
+FROM pg_trigger t JOIN pg_class c ON c.oid = t.tgrelid,
+     LATERAL (SELECT split_part(encode(t.tgargs, 'escape'), chr(92), 1) COLLATE "default") n (name)
+WHERE t.tgfoid = to_regproc('everwas.track_rows') GROUP BY t.tgrelid, c.relowner, n.name
+$body$;
+
+CREATE OR REPLACE FUNCTION everwas_internal.warn_of_moving() RETURNS void
+LANGUAGE plpgsql STABLE SECURITY INVOKER
+AS $body$
+#variable_conflict use_variable
+DECLARE
+    v_names text := (SELECT string_agg(h.resource_name, ', ' ORDER BY h.resource_name) FROM everwas.table_histories h);
+BEGIN
+    IF v_names IS NULL THEN
+        RETURN;
+    END IF;
+    RAISE WARNING 'The history of these tables is moving to a log of its own: %. Their rows leave changes, audit_log, '
+        'list_entities and the public tables. CHANGELOG.md says what to use instead.', v_names;
+    SELECT string_agg(u.name, ', ' ORDER BY u.name) INTO v_names FROM (
+        SELECT replace(pg_describe_object(d.classid, d.objid, 0), 'rule _RETURN on ', '') FROM pg_depend d
+        WHERE d.refclassid = 'pg_class'::regclass AND d.refobjid = 'everwas.versions'::regclass
+          AND d.classid IN ('pg_rewrite'::regclass, 'pg_proc'::regclass, 'pg_policy'::regclass)
+        UNION
+        -- PostgreSQL knows nothing of what a body in quotes uses.
+        SELECT pg_describe_object(p.tableoid, p.oid, 0) FROM pg_proc p
+        WHERE p.pronamespace <> 'everwas_internal'::regnamespace AND p.prosrc ~* 'everwas"?\."?versions\M'
+          AND strpos(p.prosrc, '-- Part of Everwas: an upgrade replaces this routine.') = 0) u (name);
+    IF v_names IS NOT NULL THEN
+        RAISE WARNING 'These use everwas.versions, which no longer has the rows of tracked tables: %.', v_names;
+    END IF;
+END
+$body$;
+
+-- ==== joint/transfer/export
+-- Writing the whole store as JSON records.
+
+CREATE OR REPLACE FUNCTION everwas.export() RETURNS SETOF jsonb
+LANGUAGE plpgsql STABLE SECURITY DEFINER
+SET search_path = everwas_internal, pg_catalog, pg_temp
+SET timezone = 'UTC'
+SET datestyle = 'ISO, YMD'
+SET standard_conforming_strings = on
+SET plan_cache_mode = force_generic_plan
+SET enable_seqscan = off
+SET enable_bitmapscan = off
+SET max_parallel_workers_per_gather = 0
+SET jit = off
+SET work_mem = '32MB'
+SET enable_sort = off
+SET enable_incremental_sort = off
+AS $body$
+#variable_conflict use_variable
+-- Part of Everwas: an upgrade replaces this routine.
+DECLARE
+    v_counts jsonb := '{"version": 0, "deletion": 0, "retirement": 0}';
+    v_count bigint;
+BEGIN
+    PERFORM check_gate(is_remedy => true), check_no_row_is_hidden();
+    -- A store that has nothing but what an earlier format had is written so that that one can read it.
+    RETURN NEXT writer_settings() || jsonb_build_object(
+        'record', 'header', 'formatVersion', everwas.format_version(),
+        'everwasExport', CASE WHEN has_histories() THEN 4 ELSE format_of_entities() END);
+
+    RETURN QUERY SELECT * FROM version_records();
+    GET DIAGNOSTICS v_count = ROW_COUNT;
+    v_counts := v_counts || jsonb_strip_nulls(jsonb_build_object('version', nullif(v_count, 0)));
+
+    RETURN QUERY SELECT * FROM deletion_records();
+    GET DIAGNOSTICS v_count = ROW_COUNT;
+    v_counts := v_counts || jsonb_strip_nulls(jsonb_build_object('deletion', nullif(v_count, 0)));
+
+    RETURN QUERY SELECT * FROM retirement_records();
+    GET DIAGNOSTICS v_count = ROW_COUNT;
+    v_counts := v_counts || jsonb_strip_nulls(jsonb_build_object('retirement', nullif(v_count, 0)));
+
+    RETURN QUERY SELECT * FROM redaction_records();
+    GET DIAGNOSTICS v_count = ROW_COUNT;
+    v_counts := v_counts || jsonb_strip_nulls(jsonb_build_object('redaction', nullif(v_count, 0)));
+
+    RETURN QUERY SELECT * FROM move_records();
+    GET DIAGNOSTICS v_count = ROW_COUNT;
+    v_counts := v_counts || jsonb_strip_nulls(jsonb_build_object('move', nullif(v_count, 0)));
+
+    RETURN QUERY SELECT * FROM index_records();
+    GET DIAGNOSTICS v_count = ROW_COUNT;
+    v_counts := v_counts || jsonb_strip_nulls(jsonb_build_object('index', nullif(v_count, 0)));
+
+    RETURN QUERY SELECT * FROM call_records();
+    GET DIAGNOSTICS v_count = ROW_COUNT;
+    v_counts := v_counts || jsonb_strip_nulls(jsonb_build_object('call', nullif(v_count, 0)));
+
+    RETURN QUERY SELECT * FROM history_records();
+    GET DIAGNOSTICS v_count = ROW_COUNT;
+    v_counts := v_counts || jsonb_strip_nulls(jsonb_build_object('history', nullif(v_count, 0)));
+
+    RETURN QUERY SELECT * FROM entry_records();
+    GET DIAGNOSTICS v_count = ROW_COUNT;
+    v_counts := v_counts || jsonb_strip_nulls(jsonb_build_object('entry', nullif(v_count, 0)));
+
+    RETURN QUERY SELECT * FROM kept_records();
+    GET DIAGNOSTICS v_count = ROW_COUNT;
+    v_counts := v_counts || jsonb_strip_nulls(jsonb_build_object('kept', nullif(v_count, 0)));
+
+    RETURN NEXT jsonb_build_object('record', 'end', 'counts', v_counts);
+END
+$body$;
+COMMENT ON ROUTINE everwas.export() IS
+    '`export` returns the whole store, as of one snapshot, as the records that `restore` loads.';
+
+-- ==== joint/transfer/restore
 -- Reading an export into an empty store: stage its lines, load them, and audit the result.
 
 -- It runs with its caller's rights: reading a caller's table or view as the owner would run the caller's code as
@@ -18739,7 +19563,7 @@ LANGUAGE plpgsql STABLE SECURITY INVOKER
 AS $body$
 #variable_conflict use_variable
 BEGIN
-    IF EXISTS (SELECT FROM everwas.entities) THEN
+    IF EXISTS (SELECT FROM everwas.entities) OR has_histories() THEN
         PERFORM raise_problem(problem('store_not_empty', NULL::text));
     END IF;
 END
@@ -18796,8 +19620,6 @@ SELECT CASE WHEN starts_with(line, U&'\FEFF') THEN substr(line, 2)
             WHEN starts_with(line, '{') OR line !~ '^[ \t\r\n]*$' THEN line END::jsonb
 $body$;
 
--- Loads the versions, tombstones and retirements. All else is derived as in a rebuild, whose audit
--- is the one that verify makes.
 CREATE OR REPLACE FUNCTION everwas_internal.restore_staged() RETURNS jsonb
 LANGUAGE plpgsql VOLATILE SECURITY DEFINER
 SET search_path = everwas_internal, pg_catalog, pg_temp
@@ -18817,71 +19639,49 @@ PERFORM check_rights('everwas_internal.restore_staged()');
 PERFORM check_no_row_is_hidden();
 DECLARE
     v_counts jsonb;
-    v_entities entity_audit;
-    v_versions version_audit;
-    v_fault everwas.fault;
-    v_constraint text;
-    v_detail text;
-    v_latest timestamptz;
-    v_later_indexes everwas.type_indexes[];
 BEGIN
     PERFORM take_writer_lock(), require_empty_store();
     v_counts := check_staged();
-    BEGIN
-        PERFORM load_staged();
-    EXCEPTION WHEN data_exception OR integrity_constraint_violation OR program_limit_exceeded THEN
-        -- The error's own text could quote content.
-        GET STACKED DIAGNOSTICS v_constraint = CONSTRAINT_NAME, v_detail = PG_EXCEPTION_DETAIL;
-        PERFORM refuse_line(m.line_no, format('Its %s is missing or malformed.', m.name))
-        FROM (SELECT s.line_no, malformed_member(s.record) AS name FROM everwas.staged_records s OFFSET 0) m
-        WHERE m.name IS NOT NULL;
-        PERFORM refuse_line(line_with(NULL, substring(v_detail FROM '\)=\(([^,)]*)')),
-                            coalesce('It breaks the constraint ' || nullif(v_constraint, '') || '.',
-                                     'A record is malformed.'));
-    END;
-    v_latest := check_not_ahead();
-    PERFORM learn_time_zones();
-    -- Format 2 let a retirement make equal keys in a unique index, so such an index is filled as that does it now.
-    v_later_indexes := ARRAY(SELECT x FROM indexes_above_retired_fields() x);
-    IF set_config('everwas.writing', 'on', true) IS NULL THEN END IF;
-    PERFORM drop_indexes(ARRAY(SELECT x.index_id FROM unnest(v_later_indexes) x));
-
-    v_entities.next_id := '00000000-0000-0000-0000-000000000000'::uuid;
-    v_versions.next_id := '00000000-0000-0000-0000-000000000000'::uuid;
-    WHILE v_entities.next_id IS NOT NULL AND v_fault.detail IS NULL LOOP
-        v_entities := audit_entities(v_entities.next_id, 2000);
-        v_fault := v_entities.damage[1];
-        PERFORM mend_entities(v_entities);
-    END LOOP;
-    WHILE v_versions.next_id IS NOT NULL AND v_fault.detail IS NULL LOOP
-        v_versions := audit_versions(v_versions.next_id, 2000);
-        v_fault := v_versions.damage[1];
-        PERFORM mend_versions(v_versions);
-    END LOOP;
-    IF v_fault.detail IS NOT NULL THEN
-        PERFORM refuse_line(
-            coalesce(line_with('versionId', v_fault.version_id::text), line_with('entityId', v_fault.entity_id::text)),
-            'It is unsound. ' || v_fault.detail);
-    END IF;
-
-    PERFORM check_noted_types();
-    PERFORM refill_index(x) FROM unnest(v_later_indexes) x;
-    -- Of what parallel writers saved, the last row need not have the latest time.
-    PERFORM catch_up_sequences(v_latest);
-    PERFORM wake_followers(), adopt_writer_settings(staged_header());
+    PERFORM restore_entities();
+    PERFORM restore_log();
+    PERFORM restore_unmoved();
     TRUNCATE everwas.staged_records;
     RETURN v_counts;
 END;
 END
 $body$;
 
-CREATE OR REPLACE FUNCTION everwas_internal.staged_header() RETURNS jsonb
+-- Checks that the staged export is whole, and returns its counts of changes.
+CREATE OR REPLACE FUNCTION everwas_internal.check_staged() RETURNS jsonb
 LANGUAGE plpgsql STABLE SECURITY INVOKER
 SET enable_seqscan = on
 AS $body$
 #variable_conflict use_variable
+DECLARE
+    v_found jsonb;
+    v_header jsonb;
+    v_end jsonb;
+    v_counts jsonb;
 BEGIN
-    RETURN (SELECT s.record FROM everwas.staged_records s WHERE s.record ->> 'record' = 'header' LIMIT 1);
+    SELECT jsonb_object_agg(k.kind, k.records), (array_agg(k.sample) FILTER (WHERE k.kind = 'header'))[1],
+           (array_agg(k.sample) FILTER (WHERE k.kind = 'end'))[1]
+    INTO v_found, v_header, v_end
+    FROM (SELECT coalesce(s.record ->> 'record', '') AS kind, count(*) AS records,
+                 (array_agg(s.record) FILTER (WHERE s.record ->> 'record' IN ('header', 'end')))[1] AS sample
+          FROM everwas.staged_records s GROUP BY 1) k;
+    v_counts := '{"version": 0, "deletion": 0, "retirement": 0}' || (v_found - 'header' - 'end');
+
+    IF v_found -> 'header' IS DISTINCT FROM '1' THEN
+        PERFORM raise_problem(problem('bad_export', 'it needs exactly one header record, as everwas export writes it.'::text));
+    ELSIF (v_header -> 'everwasExport' IN ('1', '2', '3', '4')) IS NOT TRUE THEN
+        PERFORM raise_problem(problem('bad_export', 'its format is not one that this release knows; upgrade the store first.'::text));
+    ELSIF v_found -> 'end' IS DISTINCT FROM '1' THEN
+        PERFORM raise_problem(problem('bad_export', 'it needs exactly one closing record; the file may be cut short.'::text));
+    ELSIF v_counts IS DISTINCT FROM v_end -> 'counts'
+        OR v_counts - ARRAY['version', 'deletion', 'retirement', 'redaction', 'move', 'index', 'call', 'history', 'entry', 'kept', 'table'] <> '{}' THEN
+        PERFORM raise_problem(problem('bad_export', 'its records are not those that its closing record counts.'::text));
+    END IF;
+    RETURN v_counts - 'call' - 'index' - 'table' - 'move' - 'kept';
 END
 $body$;
 
@@ -18940,6 +19740,65 @@ BEGIN
                    v_old.volatility, v_old.columns, v_old.newest, v_old.passed);
     EXECUTE format('COMMENT ON FUNCTION %s IS %L', forwarder,
                    format('Passes calls from older views and functions on to everwas.%s.', v_old.newest));
+END
+$body$;
+
+-- ==== joint/upgrade/recompiling
+-- Bringing the tracked tables' triggers in step with new routines. The installer keeps their writers out.
+
+CREATE OR REPLACE FUNCTION everwas_internal.recompile_tables() RETURNS void
+LANGUAGE plpgsql VOLATILE SECURITY INVOKER
+SET search_path = everwas_internal, pg_catalog, pg_temp
+SET timezone = 'UTC'
+SET datestyle = 'ISO, YMD'
+SET standard_conforming_strings = on
+SET plan_cache_mode = force_generic_plan
+SET enable_seqscan = off
+SET enable_bitmapscan = off
+SET max_parallel_workers_per_gather = 0
+SET jit = off
+SET work_mem = '32MB'
+AS $body$
+#variable_conflict use_variable
+DECLARE
+    v_table record;
+    v_history everwas.table_histories;
+BEGIN
+    FOR v_table IN SELECT DISTINCT ON (t.table_no) * FROM tracked_tables() t ORDER BY t.table_no, t.relation LOOP
+        SELECT * INTO v_history FROM history_by_no(v_table.table_no);
+        IF FOUND THEN
+            PERFORM take_in(v_history, shape_of(v_history, NULL, next_tick()));
+        ELSE
+            PERFORM begin_history_again(v_table.table_no, v_table.relation);
+        END IF;
+    END LOOP;
+END
+$body$;
+
+-- After a restore of the schema without the data, only a table's compiled code knows its name and its lists.
+CREATE OR REPLACE FUNCTION everwas_internal.begin_history_again(
+    table_no integer,
+    relation regclass
+) RETURNS void
+LANGUAGE plpgsql VOLATILE SECURITY INVOKER
+AS $body$
+#variable_conflict use_variable
+DECLARE
+    v_compiled jsonb;
+    v_history everwas.table_histories;
+    v_is_empty boolean;
+BEGIN
+    EXECUTE format('SELECT everwas_triggers.shape_%s()', table_no) INTO v_compiled;
+    IF set_config('everwas.writing', 'on', true) IS NULL THEN END IF;
+    INSERT INTO everwas.table_histories (table_no, resource_name, shape)
+    VALUES (table_no, v_compiled ->> 'resource_name', v_compiled -> 'shape') RETURNING * INTO v_history;
+    PERFORM take_in(v_history, shape_of(v_history, NULL, next_tick()));
+    IF is_readable(relation) THEN
+        EXECUTE format('SELECT NOT EXISTS (SELECT FROM %s)', relation) INTO v_is_empty;
+    END IF;
+    UPDATE everwas.table_histories h SET caught_up = next_tick(), known_since = '-infinity'
+    WHERE h.table_no = table_no AND v_is_empty;
+    IF set_config('everwas.writing', '', true) IS NULL THEN END IF;
 END
 $body$;
 
@@ -23336,6 +24195,8 @@ $$;
 -- What is left to do once the routines are there.
 DO $$
 BEGIN
+    PERFORM switch_tables();
+    PERFORM recompile_tables();
     PERFORM forward_outdated_routines();
 
     INSERT INTO everwas.time_zones (name) SELECT * FROM server_time_zones() ON CONFLICT DO NOTHING;

@@ -8,14 +8,10 @@
 \encoding UTF8
 
 -- All steps and the routines commit together, so a failure leaves the earlier release whole.
-BEGIN;
+BEGIN ISOLATION LEVEL READ COMMITTED;
 \ir preflight.sql
 SELECT current_setting('everwas.begun_step') AS everwas_begun,
        current_setting('everwas.needs_routines') AS everwas_needs_routines \gset
-SELECT :everwas_begun > 0 AND :everwas_needs_routines AS everwas_pending \gset
-\if :everwas_pending
-    LOCK TABLE everwas.format_steps;
-\endif
 SELECT :everwas_begun < 1 AS everwas_pending \gset
 \if :everwas_pending
     \ir steps/0001_tables.sql
@@ -42,7 +38,7 @@ SELECT applied_at IS NULL AS everwas_pending FROM everwas.format_steps WHERE ste
     \ir steps/0004_table_log_convert.sql
 \endif
 
-BEGIN;
+BEGIN ISOLATION LEVEL READ COMMITTED;
 \ir preflight.sql
 SELECT everwas_internal.finish_upgrade() AS everwas_format \gset
 COMMIT;

@@ -1,10 +1,9 @@
 -- Generated from procedures/ by `make generate`; do not edit.
 --
--- Both installers begin each of their transactions with this. It changes nothing, refuses an upgrade that
--- cannot succeed, and leaves what it found in settings. Those and its lock end with the transaction, so
--- nothing stays on a pooler's connection.
+-- Both installers begin each of their transactions with this. It refuses an upgrade that cannot succeed, and
+-- leaves what it found in settings. Those and its locks end with the transaction, so nothing stays on a
+-- pooler's connection.
 
-SET TRANSACTION ISOLATION LEVEL READ COMMITTED;
 SET LOCAL search_path = pg_catalog, pg_temp;
 SET LOCAL standard_conforming_strings = on;
 
@@ -18,7 +17,8 @@ $$;
 DO $$
 DECLARE
     v_step integer := 0;
-    v_needs_routines boolean;
+    v_needs_routines boolean := false;
+    v_has_worked boolean := false;
     v_in_the_way text;
 BEGIN
     IF current_setting('server_version_num')::integer < 150000 THEN
@@ -33,15 +33,31 @@ BEGIN
         END IF;
         -- What an upgrade makes must belong to the store's owner, also when a superuser runs it.
         PERFORM set_config('role', pg_get_userbyid(nspowner), true) FROM pg_namespace WHERE nspname = 'everwas';
-        v_step := (SELECT max(step) FROM everwas.format_steps);
+        -- After a restore of the schema without the data, the tables say which steps it has had.
+        IF NOT EXISTS (SELECT FROM everwas.format_steps) THEN
+            v_needs_routines := true;
+            INSERT INTO everwas.format_steps (step, breaking, converts_data, applied_at)
+            SELECT s.step, s.breaking, false, now() FROM (VALUES
+                (1, true, 'everwas.format_steps'),
+                (2, false, 'everwas.calls'),
+                (3, false, 'everwas.archived_versions'),
+                (4, false, 'everwas.table_histories')
+            ) s (step, breaking, first_table) WHERE to_regclass(s.first_table) IS NOT NULL;
+            INSERT INTO everwas.writer_turn (turn) SELECT 0 WHERE NOT EXISTS (SELECT FROM everwas.writer_turn);
+        END IF;
+        SELECT max(step), count(applied_at) > 0 INTO v_step, v_has_worked FROM everwas.format_steps;
     END IF;
     IF v_step > 4 THEN
         RAISE 'The store has format %, which is newer than this release of Everwas (%); use a newer release.',
             v_step, 4;
+    ELSIF v_has_worked AND v_step < 4
+          AND current_setting('transaction_isolation') IN ('repeatable read', 'serializable') THEN
+        RAISE 'An upgrade needs READ COMMITTED, or it could miss what others have saved; run everwas migrate first.';
     END IF;
 
     -- A dump of the schema everwas alone lacks the internal one.
-    v_needs_routines := v_step < 4 OR to_regproc('everwas_internal.rights_faults') IS NULL;
+    v_needs_routines := v_needs_routines OR v_step < 4
+                        OR to_regproc('everwas_internal.rights_faults') IS NULL;
     IF NOT v_needs_routines THEN
         v_needs_routines := EXISTS (SELECT FROM everwas_internal.rights_faults());
     END IF;
@@ -66,7 +82,7 @@ BEGIN
             set_config('everwas.earlier_routines', ARRAY(
                 SELECT oid FROM pg_proc WHERE pronamespace = to_regnamespace('everwas'))::text, true),
             set_config('everwas.earlier_tables', ARRAY(
-                SELECT oid FROM pg_class WHERE relnamespace = to_regnamespace('everwas'))::text, true),
+                SELECT oid FROM pg_class WHERE relnamespace = to_regnamespace('everwas') AND v_has_worked)::text, true),
             set_config('everwas.granted_everything', ARRAY(
                 SELECT a.grantee FROM pg_proc p, aclexplode(p.proacl) a
                 WHERE p.pronamespace = to_regnamespace('everwas_internal') AND p.proname = 'save' AND a.grantee <> p.proowner)::text, true),
@@ -75,5 +91,59 @@ BEGIN
                         WHERE n.nspname = 'everwas_internal'
                           AND (has_function_privilege('public', p.oid, 'EXECUTE')
                                OR NOT EXISTS (SELECT FROM aclexplode(n.nspacl) a WHERE a.grantee = to_regrole('everwas_admin'))))::text, true);
+END
+$$;
+
+-- Before the routines are replaced, all who use them must have left. A writer may hold any of these locks and want
+-- another, so this gives all of them up well before the server would look for a deadlock, and tries again.
+DO $$
+DECLARE
+    v_patience constant interval := least(current_setting('deadlock_timeout')::interval * 0.4, '400 ms');
+    v_timeout constant text := current_setting('lock_timeout');
+    v_last_try constant timestamptz := clock_timestamp() + coalesce(nullif(v_timeout::interval, '0'), '5 min');
+    v_tables regclass[];
+    v_table regclass;
+    v_until timestamptz;
+    v_name text;
+BEGIN
+    IF current_setting('everwas.begun_step') = '0' OR NOT current_setting('everwas.needs_routines')::boolean THEN
+        RETURN;
+    END IF;
+    LOOP
+        -- The table that was busy comes first.
+        v_tables := ARRAY(
+            SELECT t.tgrelid FROM pg_trigger t JOIN pg_proc p ON p.oid = t.tgfoid
+            WHERE (p.pronamespace = to_regnamespace('everwas_triggers') OR p.oid = to_regproc('everwas.track_rows'))
+              AND t.tgparentid = 0 AND has_table_privilege(t.tgrelid, 'UPDATE, DELETE, TRUNCATE')
+            GROUP BY t.tgrelid ORDER BY t.tgrelid IS DISTINCT FROM v_table, t.tgrelid);
+        EXIT WHEN v_tables = '{}';
+        v_until := clock_timestamp() + v_patience;
+        BEGIN
+            FOREACH v_table IN ARRAY v_tables || 'everwas.format_steps'::regclass LOOP
+                PERFORM set_config('lock_timeout', greatest(
+                    ceil(extract(epoch FROM v_until - clock_timestamp()) * 1000), 1)::text, true);
+                -- Format 3's triggers are dropped, which readers must wait for too.
+                EXECUTE format('LOCK TABLE %s IN %s MODE', v_table, CASE
+                    WHEN v_table = ANY (v_tables) AND to_regproc('everwas.track_rows') IS NULL THEN 'SHARE'
+                    ELSE 'ACCESS EXCLUSIVE' END);
+            END LOOP;
+            PERFORM set_config('lock_timeout', v_timeout, true);
+            EXIT;
+        EXCEPTION WHEN lock_not_available OR deadlock_detected THEN
+            IF clock_timestamp() > v_last_try THEN
+                RAISE 'Nothing was changed, because another transaction keeps using %; end it, and install again.',
+                    v_table;
+            END IF;
+            PERFORM pg_sleep(random() * 0.4);
+        END;
+    END LOOP;
+    LOCK TABLE everwas.format_steps;
+
+    -- What the caller's own transaction has left for its commit must be done while the routines for it are there.
+    FOR v_name IN SELECT DISTINCT k.conname FROM pg_constraint k
+                  WHERE k.connamespace = 'everwas'::regnamespace AND k.contype = 't' ORDER BY 1
+    LOOP
+        EXECUTE format('SET CONSTRAINTS everwas.%1$I IMMEDIATE; SET CONSTRAINTS everwas.%1$I DEFERRED', v_name);
+    END LOOP;
 END
 $$;

@@ -72,6 +72,7 @@ CREATE INDEX ix_table_notes_table_no_copy_no ON everwas.table_notes (table_no, c
 
 -- The rows of format 3 that also stay in the entity store, because something there refers to them.
 CREATE TABLE everwas.kept_rows (row_id uuid, entity_id uuid, CONSTRAINT pk_kept_rows PRIMARY KEY (row_id, entity_id));
+CREATE INDEX ix_kept_rows_entity_id ON everwas.kept_rows (entity_id);
 
 -- ANALYZE would keep samples of these columns after their rows are deleted.
 ALTER TABLE everwas.table_log

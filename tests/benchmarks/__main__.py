@@ -8,7 +8,7 @@ from tests.support.cluster import connect, temporary_cluster, value
 
 NAMES = [
     "saving", "records", "changing", "activity", "costs", "importing", "memory", "scaling", "writers", "tenants",
-    "tables", "browsing", "limits", "full",
+    "tables", "browsing", "converting", "limits", "full",
 ]  # fmt: skip
 
 parser = argparse.ArgumentParser(description=__doc__)

@@ -1,5 +1,6 @@
 """The two installers, and upgrades."""
 
+import re
 import shutil
 
 import pytest
@@ -10,6 +11,8 @@ from tests.support.cluster import ROOT, connect, value
 from tests.support.concurrency import waiting
 from tests.support.data import ALWAYS, damage, everwas_command, every_read, rows, thing, varied_store
 from tests.support.installers import INSTALLERS, dump, refusal, succeeds
+from tests.support.plain_sql import call
+from tests.support.tables import POLICIES
 
 
 def test_generated_files_are_fresh():
@@ -19,7 +22,7 @@ def test_generated_files_are_fresh():
 def test_both_installers_give_one_result_and_a_repeat_changes_nothing(cluster, dsn, new_database, installer):
     other = new_database("")
     assert "run everwas migrate" in everwas_command(other, "migrate", "--check", status=1).stderr
-    assert "format 3" in everwas_command(other, "migrate").stdout
+    assert "format 4" in everwas_command(other, "migrate").stdout
     assert dump(cluster, other, "--schema-only") == dump(cluster, dsn, "--schema-only")
     with connect(other) as db:
         before = dump(cluster, other), value(db, "SELECT 'everwas_internal.save'::regproc::oid")
@@ -39,7 +42,7 @@ def test_two_installers_take_turns(new_database, installer, names):
             waiting(dsn, 2)
         for process in running:
             succeeds(process)
-        assert everwas.Store(db).format_version() == 3
+        assert everwas.Store(db).format_version() == 4
 
 
 def test_btree_gist_is_used_where_it_is(cluster, new_database):
@@ -65,7 +68,7 @@ def test_a_newer_database_is_refused(cluster, dsn, installer, plain, name):
 
 def test_the_shim_accepts_a_newer_format_unless_it_is_breaking(cluster, dsn, db, plain, monkeypatch):
     with monkeypatch.context() as later:
-        later.setattr("everwas.client.store_format.FORMAT_VERSION", 4)
+        later.setattr("everwas.client.store_format.FORMAT_VERSION", 5)
         with pytest.raises(everwas.Unavailable, match="run everwas migrate"):
             everwas.connect(dsn)
     cluster.install(dsn, plain)
@@ -122,3 +125,51 @@ def test_a_locale_that_knows_no_accents_is_mentioned(new_database, installer, na
 
 def test_no_file_beside_the_zones_is_taken_for_one(db):
     assert db.execute("SELECT name FROM everwas.time_zones WHERE name ~ 'localtime|posix|right/'").fetchall() == []
+
+
+def test_the_file_of_todays_tables_has_what_the_steps_make(cluster, new_database, dsn):
+    def tables(of):
+        statements = re.sub(r"(?m)^--.*", "", dump(cluster, of, "--schema-only", "-x", "-t", "everwas.*")).split(";")
+        return sorted(text.strip() for text in statements if not re.search("TRIGGER|STATISTICS|STORAGE", text))
+
+    shown = new_database("")
+    cluster.psql(shown, "-c", "CREATE SCHEMA everwas; CREATE EXTENSION btree_gist", "-f", ROOT / "sql/tables.sql")
+    assert tables(shown) == tables(dsn)
+    assert len(tables(shown)) > 100
+
+
+@pytest.mark.parametrize("name", INSTALLERS)
+def test_installing_again_starts_a_restored_schema_afresh(cluster, dsn, db, store, new_database, installer, name):
+    varied_store(store)
+    db.execute("""
+        CREATE TABLE users (id integer PRIMARY KEY, old text, name text, password text);
+        INSERT INTO users VALUES (1, '', 'Ann', 'hunter1');
+        ALTER TABLE users DROP old;
+        SELECT everwas.track_table('users', 'people', excluded => '{password}')""")
+    copy = new_database("")
+    cluster.psql(copy, input=dump(cluster, dsn, "--schema-only"))
+    succeeds(installer(name, copy))
+    with connect(copy) as fresh:
+        empty = everwas.Store(fresh)
+        assert (list(empty.changes()), list(empty.table_changes()), empty.health()) == ([], [], [])
+        fresh.execute("INSERT INTO users VALUES (2, 'Bo', 'hunter2')")
+        assert [(c.resource_name, c.after) for c in empty.table_changes()] == [("people", {"id": 2, "name": "Bo"})]
+        varied_store(empty)
+        assert (empty.verify(), empty.format_version()) == ([], 4)
+
+
+def test_a_restored_schema_of_format_3_names_the_tables_that_it_cannot_track(cluster, new_database, release_of):
+    old, copy = new_database(""), new_database("")
+    cluster.install(old, release_of(3))
+    cluster.psql(old, "-c", f"{POLICIES}; SELECT everwas.set_writers('parallel'), everwas.track_table('policies')")
+    cluster.psql(copy, input=dump(cluster, old, "--schema-only"))
+    assert "public.policies is no longer tracked" in cluster.install(copy).stderr
+    cluster.psql(copy, "-c", "INSERT INTO policies VALUES (3); SELECT everwas.track_table('policies')")
+
+
+def test_new_routines_leave_tracked_tables_working(cluster, dsn, policies, plain):
+    policies.execute("ALTER TABLE policies RENAME holder TO owner; UPDATE policies SET owner = 'Cy' WHERE id = 1")
+    cluster.install(dsn, plain)
+    policies.execute("UPDATE policies SET owner = 'Di' WHERE id = 1")
+    assert [change.after for change in call(policies, "table_changes")[2:]] == [{"owner": "Cy"}, {"owner": "Di"}]
+    assert call(policies, "health") == []

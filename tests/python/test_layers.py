@@ -40,7 +40,7 @@ def files_with(pattern):
 
 def test_the_layers_have_every_template_and_every_routine(db):
     templates = {str(file.relative_to(PROCEDURES)).removesuffix(".sql.j2") for file in PROCEDURES.rglob("*.sql.j2")}
-    assert {name for name in templates if not name.startswith("install/")} == set(CODE)
+    assert {name for name in templates if not name.startswith(("install/", "manual/"))} == set(CODE)
     assert {(schema, name) for schema, name, _ in DEFINED} == set(
         db.execute("""
             SELECT nspname, proname FROM pg_proc p JOIN pg_namespace n ON n.oid = pronamespace
@@ -82,7 +82,7 @@ def test_only_the_locks_know_the_writers_mode():
 
 def test_versions_have_one_way_in_and_one_way_out():
     assert files_with(r"INSERT INTO everwas\.versions\b") == {"store/save/write", "store/transfer/loading"}
-    assert files_with(r"DELETE FROM everwas\.versions\b") == {"store/delete/delete"}
+    assert files_with(r"DELETE FROM everwas\.versions\b") == {"store/delete/delete", "store/delete/discard"}
     assert {caller for caller, name, _ in CALLS if name == "write_items"} == {"store/save/write", "store/save/save"}
 
 

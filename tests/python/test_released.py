@@ -20,7 +20,11 @@ each_lineage = pytest.mark.parametrize("lineage", LINEAGES, ids=str)
 through_all = pytest.mark.parametrize("lineage", [tuple(RELEASED_COMMITS)], ids=str)
 
 # Those of a release's own tests that use its package, and nothing of the store that is private.
-OWN_TESTS = {1: ["client", "questions"], 2: ["client", "history", "keys", "privacy", "typed_models"]}
+OWN_TESTS = {
+    1: ["client", "questions"],
+    2: ["client", "history", "keys", "privacy", "typed_models"],
+    3: ["client", "archiving", "keys", "changing_types", "typed_models"],
+}
 # The first two list the routines and their arguments, of which there are more now, and the third calls a private one.
 # The fourth can hang the test after it, because format 2's importer still uses its connection after it has failed.
 # The rest are slow. Today's tests have them all too.
@@ -35,6 +39,9 @@ LEFT_OUT = [
     "scrub",
     "cost_the_same",
 ]
+
+# The store is not empty, and the table is not tracked.
+REFUSED = ["restore", "row_entity", "table_as_of"]
 
 FORWARDERS = r"""
     SELECT proname, pg_get_functiondef(oid) FROM pg_proc
@@ -61,9 +68,9 @@ def old_db(old_dsn):
 def test_users_hold_every_function_and_get_answers(old_db, lineage):
     functions = "SELECT proname FROM pg_proc WHERE pronamespace = 'everwas'::regnamespace AND prokind = 'f'"
     names = {name for (name,) in old_db.execute(functions)} - set(dict(old_db.execute(FORWARDERS).fetchall()))
-    assert names == set(uses(lineage[-1]))
+    assert names - {"track_rows"} == set(uses(lineage[-1]))
     without_rows = {source for source, found in users_answers(old_db).items() if found in ([], str(found))}
-    assert without_rows == {f"users.restore_{format_no}" for format_no in lineage}
+    assert without_rows == {f"users.{name}_{no}" for no in lineage for name in REFUSED if name in uses(no)}
 
 
 @each_lineage
@@ -132,7 +139,7 @@ def test_an_upgraded_store_is_like_a_new_one(cluster, new_database, release_of, 
 @each_lineage
 def test_an_old_export_restores(old_dsn, old_db, release_of, lineage, dsn, db):
     def state(connection):
-        queries = {name: f"SELECT {use}" for name, use in uses(lineage[-1]).items() if name != "restore"}
+        queries = {name: f"SELECT {use}" for name, use in uses(lineage[-1]).items() if "users." not in use}
         return {name: answer(connection, query) for name, query in queries.items()}
 
     exported = run_released(release_of(lineage[-1]), "-m", "everwas", "--db", old_dsn, "export")

@@ -91,7 +91,7 @@ def test_a_cut_or_unsound_file_leaves_the_store_empty(lines, empty):
             (lines[:5] + lines[6:], "counts"),
             ([*lines, "[]"], "counts"),
             (lines + lines, "header"),
-            (edited(lines, "everwasExport", everwasExport=4), "format"),
+            (edited(lines, "everwasExport", everwasExport=5), "format"),
             (edited(lines, '"second"', content={"name": 987654321}), "must be of the type string"),
             (edited(lines, '"second"', ordinal=3), "does not follow"),
             (edited(lines, '"second"', seq="987654321 x"), "malformed"),

@@ -7,9 +7,11 @@ from tests.support.releases import run_released
 
 IN_RELEASE = ROOT / "tests/support/in_release"
 # The formats that a store has gone through.
-LINEAGES = [(1,), (2,), (1, 2)]
+LINEAGES = [(1,), (2,), (3,), (1, 2, 3)]
 
 _ALWAYS = "'-infinity', 'infinity'"
+_DAY = "'2026-03-01Z', '2026-03-02Z'"
+_NOTES = "(SELECT current_version_id FROM everwas.entities WHERE resource_name = 'notes')"
 _LINKED = "FROM everwas.list_entities(resource_name => 'things', containing => '{\"name\": \"second\"}') l"
 _EVENT = """'{"bucket": "own", "host": "work", "type": {"resourceName": "aw-own", "displayName": "Own",
     "description": "Own", "fields": {"extra": {"type": "json", "nullable": true, "required": false}}}}',
@@ -72,11 +74,46 @@ USES = {
         "set_writers": "everwas.set_writers('serial')::text",
         "writers": "count(*) FROM everwas.writers()",
     },
+    3: {
+        "activity_entries": "* FROM everwas.activity_entries()",
+        "activity_status": "everwas.activity_status() IS NOT NULL",
+        "activity_timesheet": f"* FROM everwas.activity_timesheet({_DAY}, '6 min')",
+        "add_presence_rule": "everwas.add_presence_rule('call') IS NULL",
+        "archive_entity": f"g.content {_LINKED}, everwas.archive_entity(l.entity_id) g",
+        "assign_category": f"everwas.assign_category({_DAY}, 'Reading') IS NULL",
+        "close_schema_versions": "everwas.close_schema_versions('things')::text",
+        "export_categories": "everwas.export_categories()",
+        "export_events": "count(*) FROM everwas.export_events()",
+        "list_tables": "count(*) FROM everwas.list_tables()",
+        "migrate_entities": f"everwas.migrate_entities({_NOTES}, '[]')",
+        "note_pull": "everwas.note_pull('server', true)::text",
+        "notifies": "everwas.notifies()",
+        "preview_assignment": f"count(*) FROM everwas.preview_assignment({_DAY}, 'Other')",
+        "preview_category": f"count(*) FROM everwas.preview_category({_DAY}, 'Other', 'firefox')",
+        "pull_start": "everwas.pull_start('server') IS NULL",
+        "redact": """everwas.redact(a.entity_id, '{"name": "unknown"}')
+            FROM everwas.list_entities(containing => '{"name": "erased"}', include_archived => true) a""",
+        "redact_context": """everwas.redact_context(a.seq, '{"actor": "unknown"}')::text
+            FROM everwas.audit_log(context_containing => '{"actor": "eraser"}') a""",
+        "remove_category": "everwas.remove_category('Reading')::text",
+        "remove_entry": "everwas.remove_entry(e.short_id) IS NULL FROM everwas.activity_entries() e",
+        "remove_presence_rule": "everwas.remove_presence_rule('meeting')::text",
+        "remove_privacy_rule": "everwas.remove_privacy_rule('game')::text",
+        "revert_entity": f"g.content {_LINKED}, everwas.revert_entity(l.version_id) g",
+        "row_entity": "everwas.row_entity('users.policies', '1')",
+        "set_categories": "count(*) FROM everwas.set_categories('[]')",
+        "table_as_of": "* FROM everwas.table_as_of(NULL::users.policies, '2026-01-01Z')",
+        "track_table": "everwas.track_table('users.policies')",
+        "try_migration": f"everwas.try_migration({_NOTES}, '[]') IS NULL",
+        "undo": """* FROM everwas.undo('{"job": "import"}')""",
+        "untrack_table": "everwas.untrack_table('users.policies')::text",
+    },
 }
 
 _USERS_OWN = """
     CREATE SCHEMA users;
     CREATE TABLE users.lines (line text);
+    CREATE TABLE users.policies AS SELECT 1 AS id; ALTER TABLE users.policies ADD PRIMARY KEY (id);
     CREATE MATERIALIZED VIEW users.kept AS SELECT count(*) FROM everwas.list_entities();
     CREATE FUNCTION users.listed() RETURNS SETOF everwas.listed_entity
         BEGIN ATOMIC SELECT * FROM everwas.list_entities(); END;

@@ -2,6 +2,7 @@
 
 import io
 import os
+import re
 import shutil
 import subprocess
 import sys
@@ -11,7 +12,7 @@ from everwas.client.store_format import FORMAT_VERSION
 from procedures.render import render
 from tests.support.cluster import ROOT
 
-RELEASED_COMMITS = {1: "46e97a3", 2: "d22516e"}
+RELEASED_COMMITS = {1: "46e97a3", 2: "d22516e", 3: "3f952ad"}
 PAUSE_KEY = 4242
 NEXT_FORMAT = FORMAT_VERSION + 2
 FAILURES = ["first step", "second step", "routines", "first batch", "later batch"]
@@ -85,12 +86,10 @@ def next_release(folder, converts=True):
     for name, earlier in [(columns, last), (sizes, columns)]:
         migration = (ROOT / "migrations/0002_applications.py").read_text().replace("0002_applications", name)
         (folder / f"migrations/{name}.py").write_text(migration.replace("0001_tables", earlier))
-    for template, argument in [
-        ("store/questions/trace", '"max_depth integer DEFAULT 10"'),
-        ("store/questions/summarize", '"step interval DEFAULT NULL"'),
-        ("store/delete/delete_entity", '"entity_id uuid"'),
-    ]:
-        _edit(folder / f"procedures/{template}.sql.j2", f"{argument}]", f'{argument}, "made_up time DEFAULT NULL"]')
+    for name in ("trace", "summarize", "delete_entity"):
+        [template] = folder.glob(f"procedures/*/*/{name}.sql.j2")
+        arguments = re.search(rf'(?s)public_function\("{name}",.*?(?=\],\s+")', template.read_text())[0]
+        _edit(template, arguments, f'{arguments}, "made_up time DEFAULT NULL"')
     _edit(
         folder / "procedures/install/finish.sql.j2", "    INSERT", f"    PERFORM {_fails_at('routines')};\n    INSERT"
     )

@@ -1,9 +1,8 @@
 """Installing and upgrading, through yoyo. sql/install.sql does the same with psql."""
 
 import glob
-import logging
-from collections.abc import Callable, Sequence
-from contextlib import AbstractContextManager, nullcontext
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -11,6 +10,7 @@ from urllib.parse import urlencode
 
 import psycopg
 from psycopg.conninfo import conninfo_to_dict
+from psycopg.pq import TransactionStatus
 
 from everwas.client import Store, store_format
 from everwas.client.errors import Conflict, cause_of, translated
@@ -27,18 +27,15 @@ def migrate(target: Target = None, *, release: Path = store_format.RELEASE) -> N
     """Install the store, upgrade it, or mend its routines and rights. This needs the database's owner."""
     # Loaded here, because it is slow to load and seldom needed.
     import yoyo
-    from yoyo.backends.core.postgresql import PostgresqlPsycopgBackend
     from yoyo.connections import parse_uri
 
-    options = conninfo_to_dict(started_dsn(target)) | {"client_encoding": "utf8"}
-    address = parse_uri(f"postgresql+psycopg://?{urlencode(options)}")
+    from everwas.embedded.yoyo_backend import Backend
+
+    options = conninfo_to_dict(started_dsn(target))
     try:
-        # The store's own ledger says which steps are due, so yoyo keeps no records and takes no lock.
         with translated(), environment_for(target):
-            backend = PostgresqlPsycopgBackend(address, None)
-        with translated(), backend:
-            backend.connection.prepare_threshold = None
-            backend.connection.add_notice_handler(_log_own_warning)
+            backend = Backend(parse_uri(f"everwas://?{urlencode(options)}"), None)
+        with translated(), backend, _upgrading(partial(_rows, backend.connection), release / "sql"):
             for migration in yoyo.read_migrations(glob.escape(str(release / "migrations"))):
                 migration.process_steps(backend, "apply")
     except (
@@ -49,59 +46,85 @@ def migrate(target: Target = None, *, release: Path = store_format.RELEASE) -> N
         raise Conflict(" ".join(filter(None, [f"{cause_of(error)}.", error.diag.message_detail]))) from error
 
 
-def _log_own_warning(notice: psycopg.errors.Diagnostic) -> None:
-    if notice.sqlstate == "01000":
-        logging.getLogger("everwas").warning("%s", notice.message_primary)
-
-
 def environment_for(target: Target) -> AbstractContextManager[None]:
     return without_server_settings() if isinstance(resolve(target), Path) else nullcontext()
 
 
-def step_from(file: Path) -> Callable[[psycopg.Connection[Any]], None]:
-    """Make the yoyo step for one file of sql/steps.
+def step_from(file: Path) -> tuple[Callable[[Any], None], Callable[[Any], None]]:
+    """Make yoyo's two functions, which apply and roll back, for one file of sql/steps."""
 
-    All steps that are due commit together with the routines, so the newest applies those before it too.
-    """
+    def apply(connection: Any) -> None:
+        execute = partial(_rows, connection)
+        if connection.info.transaction_status != TransactionStatus.IDLE:
+            # `migrate` has one transaction for all migrations.
+            _apply(execute, [file])
+            return
+        with _upgrading(execute, file.parent.parent):
+            # Without new routines, a step would close a store that is in use. So the later ones commit with it.
+            in_use = _begun(execute) and execute("SELECT 1 FROM everwas.format_steps WHERE applied_at IS NOT NULL")
+            _apply(execute, [step for step in _steps(file.parent.parent) if step <= file or in_use])
 
-    def apply(connection: psycopg.Connection[Any]) -> None:
-        if _number(file) == store_format.newest_step(file.parent):
-            _upgrade(partial(_rows, connection), connection.transaction, file.parent.parent)
+    def roll_back(_connection: Any) -> None:
+        raise Conflict("Everwas cannot take a step back; restore a backup from before the upgrade.")
 
-    return apply
+    return apply, roll_back
 
 
 def _number(file: Path) -> int:
     return int(file.name[:4])
 
 
-def _rows(connection: psycopg.Connection[Any], statement: str) -> list[Any]:
-    cursor = connection.execute(statement.encode())
-    return cursor.fetchall() if cursor.description else []
+def _steps(sql: Path) -> list[Path]:
+    return sorted(file for file in sql.glob("steps/*.sql") if not file.stem.endswith("_convert"))
 
 
-def _upgrade(execute: Execute, transaction: Callable[[], AbstractContextManager[Any]], sql: Path) -> None:
-    def run(file: Path) -> None:
-        execute(file.read_bytes().decode())
+def _rows(connection: Any, statement: str) -> list[Any]:
+    with connection.cursor() as cursor:
+        cursor.execute(statement.encode())
+        return list(cursor.fetchall()) if cursor.description else []
 
-    conversions = sorted(sql.glob("steps/*_convert.sql"))
+
+def _run(execute: Execute, file: Path) -> None:
+    execute(file.read_bytes().decode())
+
+
+def _begun(execute: Execute) -> int:
+    """The last step that the store had when the transaction began."""
+    return int(execute("SELECT current_setting('everwas.begun_step')")[0][0])
+
+
+def _apply(execute: Execute, steps: list[Path]) -> None:
+    for step in steps:
+        if _number(step) > _begun(execute):
+            _run(execute, step)
+
+
+@contextmanager
+def _upgrading(execute: Execute, sql: Path, commits: bool = True) -> Iterator[None]:
+    """Surrounds the steps. The routines commit together with the newest, and any data is converted after that."""
+
+    @contextmanager
+    def transaction() -> Iterator[None]:
+        if commits:
+            execute("BEGIN ISOLATION LEVEL READ COMMITTED")
+        _run(execute, sql / "preflight.sql")
+        yield
+        if commits:
+            execute("COMMIT")
+
     with transaction():
-        run(sql / "preflight.sql")
-        [(begun, needs_routines)] = execute(
-            "SELECT current_setting('everwas.begun_step')::integer, current_setting('everwas.needs_routines')::boolean"
+        yield
+        [(step, needs_routines)] = execute(
+            "SELECT max(step), current_setting('everwas.needs_routines')::boolean FROM everwas.format_steps"
         )
-        if begun and needs_routines:
-            execute("LOCK TABLE everwas.format_steps")
-        for step in sorted(sql.glob("steps/*.sql")):
-            if _number(step) > begun and step not in conversions:
-                run(step)
+        if step < _number(_steps(sql)[-1]):
+            return
         if needs_routines:
-            run(sql / "functions.sql")
-    for conversion in conversions:
+            _run(execute, sql / "functions.sql")
+    for conversion in sorted(sql.glob("steps/*_convert.sql")):
         if execute(f"SELECT 1 FROM everwas.format_steps WHERE step = {_number(conversion)} AND applied_at IS NULL"):
-            run(conversion)
+            _run(execute, conversion)
     with transaction():
-        run(sql / "preflight.sql")
         execute("SELECT everwas_internal.finish_upgrade()")
 
 
@@ -110,13 +133,13 @@ def migrate_in_transaction(execute: Execute) -> None:
 
     The installer's settings would last until that transaction ends, so each is put back.
     """
-    # The installer asks for this too, but PostgreSQL allows the change only before the first query.
-    execute("SET TRANSACTION ISOLATION LEVEL READ COMMITTED")
     [(put_back,)] = execute("""
         SELECT 'SELECT ' || string_agg(format('pg_catalog.set_config(%L, %L, true)', name, current_setting(name)), ', ')
         FROM unnest(ARRAY['role', 'search_path', 'standard_conforming_strings', 'check_function_bodies',
                           'client_min_messages']) name""")
-    _upgrade(execute, nullcontext, store_format.RELEASE / "sql")
+    execute("SET LOCAL everwas.in_one_transaction = on")
+    with _upgrading(execute, store_format.RELEASE / "sql", commits=False):
+        _apply(execute, _steps(store_format.RELEASE / "sql"))
     execute(put_back)
 
 
