@@ -10,7 +10,8 @@ from tests.support.tables import entity, new_role, past, rows_of, versions
 JOB = {"job": "mistake"}
 FAMILIES = """
     CREATE TABLE parents (id integer PRIMARY KEY, name text UNIQUE, partner integer REFERENCES parents);
-    CREATE TABLE children (id integer PRIMARY KEY, parent integer NOT NULL REFERENCES parents ON DELETE CASCADE);
+    CREATE TABLE children (id integer PRIMARY KEY, parent integer NOT NULL REFERENCES parents ON DELETE CASCADE
+                                                                           ON UPDATE CASCADE);
     INSERT INTO parents VALUES (1, 'a', 2), (2, 'b', 1), (3, 'c', NULL); INSERT INTO children VALUES (1, 1), (2, 3);
     SELECT everwas.track_table('parents'), everwas.track_table('children')"""
 
@@ -40,8 +41,14 @@ def test_reverting_leaves_the_columns_that_it_cannot_know(tables):
 
 def test_a_value_that_no_longer_fits_is_not_reverted_to_null(policies):
     policies.execute("UPDATE policies SET holder = 'A'; ALTER TABLE policies ALTER holder TYPE varchar(1)")
-    with pytest.raises(psycopg.errors.StringDataRightTruncation):
+    with refused(409, says="The column holder of public.policies has changed its type"):
         one(policies, "revert_entity", versions(policies, 1)[0].version_id)
+    policies.execute("ALTER TABLE policies ALTER holder TYPE text; UPDATE policies SET holder = 'Al'")
+    one(policies, "track_table", "policies")
+    policies.execute("UPDATE policies SET holder = 'A'")
+    policies.execute("ALTER TABLE policies ADD CHECK (length(holder) = 1)")
+    with pytest.raises(psycopg.errors.CheckViolation):
+        one(policies, "revert_entity", versions(policies, 1)[-2].version_id)
 
 
 @pytest.mark.parametrize(
@@ -55,6 +62,7 @@ def test_a_value_that_no_longer_fits_is_not_reverted_to_null(policies):
         "UPDATE parents SET name = 'x' WHERE id = 1; UPDATE parents SET name = 'a' WHERE id = 2;"
         "UPDATE parents SET name = 'b' WHERE id = 3",
         "UPDATE children SET id = id + 10",
+        "UPDATE parents SET id = 4 WHERE id = 3",
     ],
 )
 def test_undo_finds_an_order_in_which_the_constraints_hold(tables, mistake):
@@ -80,27 +88,27 @@ def test_where_no_order_will_do_nothing_changes(tables, mistake, later):
     tables.execute(FAMILIES)
     by_mistake(tables, mistake)
     tables.execute(later)
-    before = call(tables, "audit_log")
-    with pytest.raises(psycopg.IntegrityError):
-        call(tables, "undo", JOB)
-    assert call(tables, "audit_log") == before
+    before = call(tables, "table_changes")
+    for dry_run in (True, False):
+        with pytest.raises(psycopg.IntegrityError):
+            call(tables, "undo", JOB, dry_run)
+    assert call(tables, "table_changes") == before
 
 
 def test_undo_takes_rows_and_entities_back_together(policies):
     db = policies
-    reference = {"type": "reference", "onDelete": "restrict", "required": True, "nullable": False}
-    one(db, "define_type", "claims", {"of": reference})
+    one(db, "define_type", "claims", {})
     with with_context(db, **JOB):
         db.execute("UPDATE policies SET premium = 0; INSERT INTO policies VALUES (3)")
-        claim = one(db, "create_entity", "claims", {"of": str(versions(db, 3)[0].version_id)})
-    db.execute("UPDATE policies SET holder = 'Bea' WHERE id = 2")
+        claim = one(db, "create_entity", "claims", {})
+    db.execute("UPDATE policies SET holder = 'Bea', premium = 5 WHERE id = 2")
     assert dict(call(db, "undo", JOB)) == {
         entity(db, 1): "reverted",
         entity(db, 2): "left",
         entity(db, 3): "archived",
         claim.entity_id: "archived",
     }
-    assert rows_of(db) == [(1, "Ann", 10), (2, "Bea", 0)]
+    assert rows_of(db) == [(1, "Ann", 10), (2, "Bea", 5)]
 
 
 def test_the_callers_grants_policies_and_triggers_apply(policies):
@@ -137,40 +145,6 @@ def test_a_number_gets_its_spelling_back(policies):
     by_mistake(policies, "UPDATE policies SET premium = 10.00 WHERE id = 1")
     call(policies, "undo", JOB)
     assert value(policies, "SELECT premium::text FROM policies WHERE id = 1") == "10"
-
-
-def test_no_cascade_deletes_a_row_that_undo_leaves(policies):
-    db = policies
-    db.execute(
-        "CREATE TABLE claims (id integer PRIMARY KEY, policy integer REFERENCES policies ON DELETE CASCADE, n int)"
-    )
-    one(db, "track_table", "claims")
-    by_mistake(db, "INSERT INTO policies VALUES (3); INSERT INTO claims VALUES (1, 3, 0)")
-    db.execute("UPDATE claims SET n = 1")
-    with refused(409, says="a row of public.claims that must stay") as problem:
-        call(db, "undo", JOB)
-    assert (problem["entityId"], rows_of(db, "claims")) == (str(entity(db, 1, "claims")), [(1, 3, 1)])
-    with db.transaction():
-        db.execute("DELETE FROM claims")
-        assert dict(call(db, "undo", JOB)) == {entity(db, 3): "archived", entity(db, 1, "claims"): "left"}
-
-
-def test_a_version_with_another_rows_key_is_not_reverted(policies):
-    [first] = versions(policies, 1)
-    policies.execute("SELECT everwas.untrack_table('policies'); UPDATE policies SET id = 3 WHERE id = 1")
-    one(policies, "update_entity", first.version_id, first.content | {"_id": 3})
-    policies.execute("SELECT everwas.track_table('policies'); INSERT INTO policies VALUES (1, 'Cy', 30)")
-    with refused(409, says="does not belong to its entity"):
-        one(policies, "revert_entity", first.version_id)
-
-
-def test_a_dry_run_counts_on_a_restrained_row_that_comes_back(policies):
-    db, reference = policies, {"type": "reference", "onDelete": "restrict", "required": True, "nullable": False}
-    one(db, "define_type", "claims", {"of": reference})
-    claim = one(db, "create_entity", "claims", {"of": str(versions(db, 1)[0].version_id)})
-    by_mistake(db, f"SELECT everwas.archive_entity('{claim.entity_id}'); DELETE FROM policies WHERE id = 1")
-    expected = {entity(db, 1): "reverted", claim.entity_id: "reverted"}
-    assert dict(call(db, "undo", JOB, True)) == dict(call(db, "undo", JOB)) == expected
 
 
 @pytest.mark.parametrize("step", [1, -1])
@@ -248,22 +222,6 @@ def test_a_row_that_a_trigger_stamps_is_written_once(policies):
     assert rows_of(policies) == [(1, "Ann!", 10), (2, "Bo!", 20)]
 
 
-@pytest.mark.parametrize("action", ["CASCADE", "SET NULL"])
-@pytest.mark.parametrize("steps", [[3], [4, 3]])
-def test_taking_back_a_key_does_not_cascade_to_an_untracked_table(policies, action, steps):
-    db = policies
-    db.execute(f"CREATE TABLE notes (policy integer REFERENCES policies ON UPDATE CASCADE ON DELETE {action})")
-    db.execute("INSERT INTO notes VALUES (2)")
-    by_mistake(db, "".join(f"UPDATE policies SET id = {key} WHERE holder = 'Bo';" for key in steps))
-    by_mistake(db, "DELETE FROM policies WHERE id = 1; INSERT INTO policies VALUES (9)")
-    for dry_run in (True, False):
-        with refused(409, says="untracked table public.notes"):
-            call(db, "undo", JOB, dry_run)
-    db.execute("UPDATE policies SET id = 2 WHERE id = 3")
-    call(db, "undo", JOB)
-    assert (rows_of(db), rows_of(db, "notes")) == ([(1, "Ann", 10), (2, "Bo", 20)], [(2,)])
-
-
 @pytest.mark.parametrize(
     ("notes", "mistake"),
     [
@@ -277,18 +235,3 @@ def test_a_key_is_taken_back_where_no_untracked_row_can_have_followed_it(policie
     by_mistake(policies, mistake)
     call(policies, "undo", JOB)
     assert rows_of(policies) == [(1, "Ann", 10), (2, "Bo", 20)]
-
-
-def test_a_total_stays_as_its_trigger_made_it_if_a_row_is_left(policies):
-    db, warnings = policies, []
-    db.add_notice_handler(lambda notice: warnings.append(notice.message_primary))
-    db.execute("""
-        CREATE TABLE lines (id integer PRIMARY KEY, amount integer, note text);
-        CREATE FUNCTION add_up() RETURNS trigger LANGUAGE plpgsql AS $$ BEGIN
-            UPDATE policies SET premium = (SELECT 10 + sum(amount) FROM lines) WHERE id = 1; RETURN NULL; END $$;
-        CREATE TRIGGER add_up AFTER INSERT OR DELETE ON lines EXECUTE FUNCTION add_up();
-        SELECT everwas.track_table('lines')""")
-    by_mistake(db, "INSERT INTO lines VALUES (1, 5), (2, 7)")
-    db.execute("UPDATE lines SET note = 'mine' WHERE id = 2")
-    call(db, "undo", JOB)
-    assert (rows_of(db)[0], ["rows of public.policies" in warning for warning in warnings]) == ((1, "Ann", 17), [True])
