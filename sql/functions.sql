@@ -13961,6 +13961,7 @@ BEGIN
     IF earlier.before IS NOT NULL AND earlier.after IS NOT NULL THEN
         earlier.before := other_values(earlier.before, earlier.after - masked_in(earlier.after));
     END IF;
+    earlier.first_tick := least(earlier.first_tick, later.first_tick);
     earlier.last_tick := later.last_tick;
     earlier.places := earlier.places || later.places;
     earlier.moved_to := earlier.moved_to || later.moved_to;
@@ -13985,7 +13986,8 @@ BEGIN
 END
 $body$;
 
--- The deletes that a truncation implies, for the rows that its transaction could not see.
+-- The deletes that a truncation implies, since its transaction could not be sure of seeing every row. Their values
+-- are as old as the last entry that has the whole row.
 CREATE OR REPLACE FUNCTION everwas_internal.ended_by(
     truncation everwas.table_log
 ) RETURNS SETOF row_change
@@ -13997,12 +13999,10 @@ DECLARE
     v_earlier constant bigint := truncated_at(v_no, NULL, truncation.tick - 1);
 BEGIN
     RETURN QUERY SELECT (r).* FROM (
-        SELECT ROW(id, v_no, c.key, c.content, NULL, c.tick + 1, truncation.tick, '{}', NULL, NULL, NULL, NULL, CASE WHEN NOT c.is_whole THEN 'left_unknown' END, NULL, NULL)::row_change
-        FROM row_ids_of(v_no) id, live_content(id, NULL, truncation.tick, v_earlier) c
-        WHERE (SELECT (n.operation, n.xid, n.began) = ('e', truncation.xid, truncation.began)
-               FROM everwas.table_log n WHERE n.row_id = id AND n.tick > truncation.tick
-               ORDER BY n.tick LIMIT 1) IS NOT TRUE
-        OFFSET 0) s (r);
+        SELECT ROW(id, v_no, c.key, c.content, NULL, (SELECT max(w.tick) FROM everwas.table_log w
+                                  WHERE w.row_id = id AND w.tick <= c.tick
+                                    AND w.operation NOT IN ('u', 'r')), truncation.tick, '{}', NULL, NULL, NULL, NULL, CASE WHEN NOT c.is_whole THEN 'left_unknown' END, NULL, NULL)::row_change
+        FROM row_ids_of(v_no) id, live_content(id, NULL, truncation.tick, v_earlier) c OFFSET 0) s (r);
 END
 $body$;
 
@@ -14069,7 +14069,7 @@ BEGIN
                         SELECT FROM everwas.table_log b WHERE b.row_id = e.row_id AND b.tick < e.tick OFFSET 0), NULL, NULL, NULL, NULL)::row_change
                 FROM everwas.table_log e WHERE e.ctid = ANY (places) AND e.operation IN ('i', 'u', 'w', 'd', 'k', 'e')
                 UNION ALL
-                SELECT c.row_id, c.first_tick, c FROM everwas.table_log e, ended_by(e) c
+                SELECT c.row_id, c.last_tick, c FROM everwas.table_log e, ended_by(e) c
                 WHERE e.ctid = ANY (places) AND e.operation = 't'
             ) s (row_id, tick, change) ORDER BY s.row_id, s.tick OFFSET 0) s
         GROUP BY s.row_id ORDER BY s.row_id);
@@ -14101,7 +14101,8 @@ BEGIN
 END
 $body$;
 
--- A version as what is to come back. A value that its content lacks is the one that the next change of it found.
+-- A version as what is to come back. Until it has caught up, a history may lack the value of a column that was added,
+-- or have it in the old type. So the next change of such a column says what it was.
 CREATE OR REPLACE FUNCTION everwas_internal.row_as_version(
     row_id uuid,
     version_id uuid
@@ -14123,20 +14124,22 @@ DECLARE
     v_no constant integer := table_no_of(row_id);
     v_tick constant bigint := tick_in(version_id);
     v_change row_change;
+    v_doubtful text[];
+    v_next jsonb;
 BEGIN
     SELECT row_id, v_no, e.key, c.content, v_tick, (
                SELECT array_agg(l.ctid) FROM everwas.table_log l WHERE l.row_id = row_id AND l.tick <= v_tick)
     INTO v_change.row_id, v_change.table_no, v_change.key, v_change.before, v_change.first_tick, v_change.places
     FROM last_entry(row_id, NULL, v_tick) e
     LEFT JOIN live_content(row_id, NULL, v_tick, truncated_at(v_no, NULL, v_tick)) c ON true;
-    SELECT jsonb_object_agg(c.no, l.value) INTO v_change.after
-    FROM history_by_no(v_no) h, unnest((shape_of(h)).columns) c, LATERAL (
-        SELECT l.before -> c.no::text FROM everwas.table_log l
-        WHERE NOT v_change.before ? c.no::text AND is_logged(c) AND (c.added > v_tick) IS NOT TRUE
-          AND l.row_id = row_id AND l.tick > v_tick AND l.operation IN ('i', 'u', 'w', 'd', 'k', 'e') AND l.before ? c.no::text
-        ORDER BY l.tick LIMIT 1) l (value);
-    v_change.before := v_change.before || coalesce(v_change.after, '{}');
-    v_change.after := NULL;
+    SELECT coalesce(array_agg(c.no::text) FILTER (WHERE is_behind(h, s) AND c.no <> ALL (s.key)), '{}'),
+           coalesce(jsonb_object_agg(c.no, n.value) FILTER (WHERE n.value IS NOT NULL), '{}') INTO v_doubtful, v_next
+    FROM history_by_no(v_no) h, shape_of(h) s, unnest(s.columns) c LEFT JOIN LATERAL (
+        SELECT CASE l.operation WHEN 'f' THEN l.after ELSE l.before END -> c.no::text
+        FROM everwas.table_log l WHERE l.row_id = row_id AND l.tick > v_tick AND l.before ? c.no::text
+        ORDER BY l.tick LIMIT 1) n (value) ON true
+    WHERE is_logged(c) AND (c.added > v_tick) IS NOT TRUE AND (c.retyped <= v_tick OR NOT v_change.before ? c.no::text);
+    v_change.before := v_change.before - v_doubtful || v_next;
     RETURN v_change;
 END
 $body$;
@@ -15013,7 +15016,7 @@ $body$;
 -- Warns of each row that is left.
 CREATE OR REPLACE FUNCTION everwas_internal.outcomes_of(
     plan table_plan[]
-) RETURNS everwas.undone_entity[]
+) RETURNS SETOF everwas.undone_entity
 LANGUAGE plpgsql STABLE SECURITY DEFINER
 SET search_path = everwas_internal, pg_catalog, pg_temp
 SET timezone = 'UTC'
@@ -15033,10 +15036,8 @@ BEGIN
     PERFORM warn_of_problem(problem(r.cause, format('%s of %s', named(r.key, l.names), (p.shape).table_name), r.about)
                             - 'path' || jsonb_build_object('entityId', r.row_id))
     FROM unnest(plan) p, legend_of(p.shape) l, unnest(p.rows) r WHERE r.cause IS NOT NULL;
-    RETURN ARRAY(
-        SELECT ROW(r.row_id, CASE WHEN r.cause IS NOT NULL THEN 'left'
-                   WHEN r.is_new THEN 'archived' ELSE 'reverted' END)::everwas.undone_entity
-        FROM unnest(plan) p, unnest(p.rows) r);
+    RETURN QUERY SELECT r.row_id, CASE WHEN r.cause IS NOT NULL THEN 'left' WHEN r.is_new THEN 'archived' ELSE 'reverted' END
+    FROM unnest(plan) p, unnest(p.rows) r;
 END;
 END
 $body$;
@@ -17856,7 +17857,7 @@ BEGIN
         RETURN QUERY SELECT * FROM everwas_internal.undo_entities(context_containing, dry_run, v_has_rows);
     END IF;
     IF v_has_rows THEN
-        RETURN QUERY SELECT * FROM pg_catalog.unnest(everwas_internal.outcomes_of(v_plan));
+        RETURN QUERY SELECT * FROM everwas_internal.outcomes_of(v_plan);
     END IF;
 END
 $body$;
