@@ -25,10 +25,9 @@
 -- store/keys        indexes and unique keys
 --                     define_index, drop_index, find_entity, list_indexes, put_entities
 -- store/read        reading versions, and listing them
---                     entity_id_of, get_entity, get_version, list_entities, list_observations, list_references,
---                     list_referrers, list_versions
+--                     list_entities, list_observations, list_references, list_referrers
 -- store/history     what changed, by whom and why
---                     audit_log, changes, diff, history
+--                     audit_log, changes
 -- store/questions   summaries, provenance and views
 --                     observed_range, summarize, trace, view_sql
 -- store/retire      removing a field from a type's history
@@ -44,9 +43,12 @@
 -- tables/tracking   starting to track a table, and catching up with it
 --                     catch_up, track_schema, track_table, untrack_table
 -- tables/reading    reading a table's past
+--                     as_of_sql, list_columns, list_tables, row_entity, table_as_of, table_changes, table_feed
 -- tables/undoing    taking a table's changes back
 -- tables/upkeep     erasing, pruning and checking the log
 --                     prune
+-- joint/reading     the reads that take an entity or a tracked row
+--                     diff, entity_id_of, get_entity, get_version, history, list_versions
 -- joint/format      which format the store has
 --                     format_version, last_breaking_step
 -- joint/rights      who was granted what
@@ -199,6 +201,21 @@ WITH RECURSIVE places (path, before, after, are_objects) AS (
 SELECT p.path, p.before, p.after FROM places p WHERE NOT p.are_objects ORDER BY p.path COLLATE "C"
 $body$;
 
+-- The same as a JSON array, in which a side that is absent is left out.
+CREATE OR REPLACE FUNCTION everwas_internal.listed_differences(
+    earlier jsonb,
+    later jsonb
+) RETURNS jsonb
+LANGUAGE plpgsql STABLE SECURITY INVOKER
+AS $body$
+#variable_conflict use_variable
+BEGIN
+    RETURN to_jsonb(ARRAY(
+        SELECT to_jsonb(d) - CASE WHEN d.before IS NULL THEN 'before' WHEN d.after IS NULL THEN 'after' ELSE '' END
+        FROM differences(earlier, later) d));
+END
+$body$;
+
 -- ==== internal/values/ids
 -- Recognising ids, and making UUIDv7s.
 
@@ -231,6 +248,14 @@ LANGUAGE sql STABLE AS $body$
 SELECT get_byte(uuid_send(id), 6) >> 4 = 7 AND get_byte(uuid_send(id), 8) >> 6 = 2
 $body$;
 
+-- The ids of tracked rows and of their versions are UUIDs of version 8.
+CREATE FUNCTION everwas_internal.is_log_id(
+    id uuid
+) RETURNS boolean
+LANGUAGE sql STABLE AS $body$
+SELECT get_byte(uuid_send(id), 6) >> 4 = 8
+$body$;
+
 CREATE FUNCTION everwas_internal.micros_of(
     at timestamptz
 ) RETURNS bigint
@@ -260,14 +285,6 @@ DECLARE
 BEGIN
     RETURN id_from(v_micros, gen_random_uuid());
 END
-$body$;
-
--- The ids of a tracked table's rows, and of their versions, are UUIDs of version 8.
-CREATE FUNCTION everwas_internal.is_of_log(
-    id uuid
-) RETURNS boolean
-LANGUAGE sql STABLE AS $body$
-SELECT get_byte(uuid_send(id), 6) >> 4 = 8
 $body$;
 
 -- ==== internal/values/json
@@ -568,6 +585,8 @@ DECLARE
         WHEN 'bad_transform' THEN '{"status": 400, "rule": null, "constraint": null, "subject": null, "detail": "The transform must be a function that takes jsonb, and optionally an integer, and returns jsonb."}'
         WHEN 'bad_migrated' THEN '{"status": 400, "rule": null, "constraint": null, "subject": null, "detail": "The contents must be a JSON array of objects, each with a versionId and a content."}'
         WHEN 'transform_failed' THEN '{"status": 400, "rule": null, "constraint": null, "subject": null, "detail": "The transform failed: %1$s"}'
+        WHEN 'table_not_served' THEN '{"status": 409, "rule": "TABLE-1", "constraint": null, "subject": null, "detail": "%1$s is a tracked table, which this routine does not serve; read and write the table itself, and read its past with table_as_of, table_changes or table_feed."}'
+        WHEN 'row_not_served' THEN '{"status": 409, "rule": "TABLE-1", "constraint": null, "subject": null, "detail": "The id %1$s belongs to a row of a tracked table, which this routine does not serve; write the table itself, and read the row''s past with history or table_changes."}'
         WHEN 'no_such_entity' THEN '{"status": 404, "rule": null, "constraint": null, "subject": null, "detail": "No entity has the id %1$s."}'
         WHEN 'version_for_entity' THEN '{"status": 404, "rule": null, "constraint": null, "subject": "entityId", "detail": "That id is a version''s, as every reference is, and no entity''s; its entity has the id %1$s."}'
         WHEN 'no_such_change' THEN '{"status": 404, "rule": null, "constraint": null, "subject": null, "detail": "No change has the seq %1$s; take one from audit_log."}'
@@ -654,6 +673,18 @@ DECLARE
         WHEN 'not_tracked' THEN '{"status": 400, "rule": null, "constraint": null, "subject": null, "detail": "%1$s is not a tracked table; call track_table on it first."}'
         WHEN 'no_such_history' THEN '{"status": 404, "rule": null, "constraint": null, "subject": null, "detail": "No tracked table has the name %1$s; list_tables shows those that there are."}'
         WHEN 'bad_row_key' THEN '{"status": 400, "rule": null, "constraint": null, "subject": null, "detail": "The key must be the primary key''s value, or an object that has its columns: %1$s."}'
+        WHEN 'key_without_table' THEN '{"status": 400, "rule": null, "constraint": null, "subject": null, "detail": "A key needs its table; pass tracked or resource_name too."}'
+        WHEN 'not_a_row' THEN '{"status": 400, "rule": null, "constraint": null, "subject": null, "detail": "The id %1$s is not that of a tracked row; take one from row_entity, or pass a declared type''s to audit_log."}'
+        WHEN 'no_such_column' THEN '{"status": 400, "rule": null, "constraint": null, "subject": null, "detail": "The history has no column %1$s; list_columns shows those that it has."}'
+        WHEN 'bad_operation' THEN '{"status": 400, "rule": null, "constraint": null, "subject": null, "detail": "The operation must be one of %1$s."}'
+        WHEN 'bad_containing' THEN '{"status": 400, "rule": null, "constraint": null, "subject": null, "detail": "containing must be a JSON object of column names and their values."}'
+        WHEN 'policies_apply' THEN '{"status": 409, "rule": null, "constraint": null, "subject": null, "detail": "The policies of %1$s apply to you, and its past would show rows that they hide; read it as a role that may see every row."}'
+        WHEN 'past_is_behind' THEN '{"status": 409, "rule": null, "constraint": null, "subject": null, "detail": "An ALTER TABLE may have changed values of %1$s that its history lacks; run CALL everwas.catch_up on it."}'
+        WHEN 'values_unreadable' THEN '{"status": 409, "rule": null, "constraint": null, "subject": null, "detail": "Earlier values of %2$s in %1$s do not fit the column today, and read as NULL; table_changes shows them."}'
+        WHEN 'past_not_caught_up' THEN '{"status": 410, "rule": null, "constraint": null, "subject": null, "detail": "The history %1$s does not have every row yet; run CALL everwas.catch_up on its table, and ask for a time after that."}'
+        WHEN 'past_unknown' THEN '{"status": 410, "rule": null, "constraint": null, "subject": "earliest", "detail": "The history %2$s does not reach back to that time; the earliest that it knows is %1$s."}'
+        WHEN 'feed_pruned' THEN '{"status": 410, "rule": null, "constraint": null, "subject": null, "detail": "Changes of %1$s were pruned before this follower had read them; copy the tables again, and follow from the beginning."}'
+        WHEN 'row_deleted' THEN '{"status": 410, "rule": "ARCHIVE-1", "constraint": null, "subject": null, "detail": "The row %1$s is deleted; pass include_archived to read it as it stood, or call revert_entity to bring it back."}'
         WHEN 'bad_transaction_id' THEN '{"status": 400, "rule": null, "constraint": null, "subject": null, "detail": "transaction_id is none that table_changes has given; copy it whole."}'
         WHEN 'no_single_job' THEN '{"status": 400, "rule": null, "constraint": null, "subject": null, "detail": "undo needs either context_containing or transaction_id; pass one of them."}'
         WHEN 'bad_fill' THEN '{"status": 400, "rule": null, "constraint": null, "subject": null, "detail": "fill must be a JSON object that has, for each table''s name, an object of values by column."}'
@@ -1148,6 +1179,23 @@ LANGUAGE sql STABLE AS $body$
 SELECT length(name) <= 200 AND name COLLATE "C" ~ '^[a-z][a-z0-9-]*$'
 $body$;
 
+-- For a routine of the entity store that has not found what its caller named.
+CREATE OR REPLACE FUNCTION everwas_internal.check_not_of_table(
+    id uuid,
+    name text DEFAULT NULL
+) RETURNS void
+LANGUAGE plpgsql STABLE SECURITY INVOKER
+AS $body$
+#variable_conflict use_variable
+BEGIN
+    IF is_log_id(id) THEN
+        PERFORM raise_problem(problem('row_not_served', id::text));
+    ELSIF EXISTS (SELECT FROM everwas.table_histories h WHERE h.resource_name = name) THEN
+        PERFORM raise_problem(problem('table_not_served', name::text));
+    END IF;
+END
+$body$;
+
 -- ==== store/lookups/row_types
 -- The row types that the lookups share.
 
@@ -1193,6 +1241,7 @@ BEGIN
     IF entity_id IS NULL THEN PERFORM raise_problem(problem('null_argument', 'entity_id'::text)); END IF;
     SELECT * INTO v_entity FROM entity_by_id(entity_id);
     IF NOT FOUND THEN
+        PERFORM check_not_of_table(entity_id);
         PERFORM raise_problem(problem('version_for_entity', v.entity_id::text))
         FROM version_by_id(entity_id) v;
         PERFORM raise_problem(problem('no_such_entity', entity_id::text));
@@ -1238,6 +1287,7 @@ BEGIN
     ELSIF EXISTS (SELECT FROM tombstone_by_id(version_id)) THEN
         PERFORM raise_problem(problem('version_gone', version_id::text));
     END IF;
+    PERFORM check_not_of_table(version_id);
     PERFORM raise_problem(problem('no_such_version', version_id::text));
 END
 $body$;
@@ -1253,6 +1303,7 @@ DECLARE
     v_schema_id constant uuid := (SELECT e.entity_id FROM everwas.entities e WHERE e.resource_name = resource_name);
 BEGIN
     IF v_schema_id IS NULL THEN
+        PERFORM check_not_of_table(NULL, resource_name);
         PERFORM raise_problem(problem('no_such_type', resource_name::text));
     END IF;
     RETURN v_schema_id;
@@ -5510,7 +5561,7 @@ BEGIN
         SELECT s AS now, (SELECT k FROM unnest(known.columns) k
                           WHERE CASE WHEN s.no IS NOT NULL THEN k.no = s.no WHEN v_is_same THEN k.attnum = s.attnum
                                      ELSE k.name = s.name AND k.dropped IS NULL END) AS before
-        FROM unnest(seen.columns) s
+        FROM unnest(seen.columns) s WHERE s.dropped IS NULL
     LOOP
         v_column := followed_column(v_pair.before, v_pair.now, v_is_same, known.files <> seen.files, tick);
         IF (v_pair.before).no IS NULL THEN
@@ -8920,73 +8971,22 @@ BEGIN
 END
 $body$;
 
--- ==== store/read/entity_id_of
--- From any id to its entity.
+-- ==== store/read/entities
+-- One entity, now or as of a time.
 
-CREATE OR REPLACE FUNCTION everwas.entity_id_of(
-    any_id uuid
-) RETURNS uuid
-LANGUAGE plpgsql STABLE SECURITY DEFINER
-SET search_path = everwas_internal, pg_catalog, pg_temp
-SET timezone = 'UTC'
-SET datestyle = 'ISO, YMD'
-SET standard_conforming_strings = on
-SET plan_cache_mode = force_generic_plan
-SET enable_seqscan = off
-SET enable_bitmapscan = off
-SET max_parallel_workers_per_gather = 0
-SET jit = off
-SET work_mem = '32MB'
-AS $body$
-#variable_conflict use_variable
--- Part of Everwas: an upgrade replaces this routine.
-DECLARE
-    v_entity_id uuid;
-BEGIN
-    PERFORM check_gate();
-    IF any_id IS NULL THEN PERFORM raise_problem(problem('null_argument', 'any_id'::text)); END IF;
-    v_entity_id := coalesce((SELECT e.entity_id FROM entity_by_id(any_id) e),
-                            (SELECT v.entity_id FROM version_by_id(any_id) v),
-                            (SELECT t.entity_id FROM tombstone_by_id(any_id) t));
-    IF v_entity_id IS NULL THEN
-        PERFORM raise_problem(problem('no_such_id', any_id::text));
-    END IF;
-    RETURN v_entity_id;
-END
-$body$;
-COMMENT ON ROUTINE everwas.entity_id_of(uuid) IS
-    '`entity_id_of` takes an entity id or a version id, and returns the id of the entity. It also works after the entity was deleted.';
-
--- ==== store/read/get_entity
--- Reading an entity, now or as of a time.
-
-CREATE OR REPLACE FUNCTION everwas.get_entity(
+CREATE OR REPLACE FUNCTION everwas_internal.entity_as_of(
     entity_id uuid,
-    as_of timestamptz DEFAULT NULL,
-    resource_name text DEFAULT NULL,
-    include_archived boolean DEFAULT false
-) RETURNS SETOF everwas.version
-LANGUAGE plpgsql STABLE SECURITY DEFINER
-SET search_path = everwas_internal, pg_catalog, pg_temp
-SET timezone = 'UTC'
-SET datestyle = 'ISO, YMD'
-SET standard_conforming_strings = on
-SET plan_cache_mode = force_generic_plan
-SET enable_seqscan = off
-SET enable_bitmapscan = off
-SET max_parallel_workers_per_gather = 0
-SET jit = off
-SET work_mem = '32MB'
-SET enable_sort = off
-SET enable_incremental_sort = off
+    as_of timestamptz,
+    resource_name text,
+    include_archived boolean
+) RETURNS everwas.version
+LANGUAGE plpgsql STABLE SECURITY INVOKER
 AS $body$
 #variable_conflict use_variable
--- Part of Everwas: an upgrade replaces this routine.
 DECLARE
     v_schema_id uuid;
     v_version everwas.version;
 BEGIN
-    PERFORM check_gate();
     v_schema_id := (require_entity(entity_id)).schema_id;
     IF resource_name IS NOT NULL AND v_schema_id IS DISTINCT FROM require_type(resource_name) THEN
         PERFORM raise_problem(problem('of_other_type', entity_id::text));
@@ -8998,39 +8998,9 @@ BEGIN
           AND is_archived(v_version.version_id) THEN
         PERFORM raise_problem(problem('entity_archived', entity_id::text));
     END IF;
-    RETURN NEXT v_version;
+    RETURN v_version;
 END
 $body$;
-COMMENT ON ROUTINE everwas.get_entity(uuid, timestamptz, text, boolean) IS
-    '`get_entity` returns an entity''s current version, or the version that was current at `as_of`. It raises 410 for an archived entity, unless you pass `include_archived`. If you pass `resource_name`, it raises 404 for an entity of another type.';
-
--- ==== store/read/get_version
--- Reading one version.
-
-CREATE OR REPLACE FUNCTION everwas.get_version(
-    version_id uuid
-) RETURNS SETOF everwas.version
-LANGUAGE plpgsql STABLE SECURITY DEFINER
-SET search_path = everwas_internal, pg_catalog, pg_temp
-SET timezone = 'UTC'
-SET datestyle = 'ISO, YMD'
-SET standard_conforming_strings = on
-SET plan_cache_mode = force_generic_plan
-SET enable_seqscan = off
-SET enable_bitmapscan = off
-SET max_parallel_workers_per_gather = 0
-SET jit = off
-SET work_mem = '32MB'
-AS $body$
-#variable_conflict use_variable
--- Part of Everwas: an upgrade replaces this routine.
-BEGIN
-    PERFORM check_gate();
-    RETURN NEXT require_version(version_id, 'version_id');
-END
-$body$;
-COMMENT ON ROUTINE everwas.get_version(uuid) IS
-    '`get_version` returns one version by its id, whether it is current or not.';
 
 -- ==== store/read/list_entities
 -- Listing entities, page by page.
@@ -9401,35 +9371,6 @@ END
 $body$;
 COMMENT ON ROUTINE everwas.list_referrers(uuid, text, integer, text) IS
     '`list_referrers` lists the versions that refer to any version of an entity, even a deleted one, in the order of their ids. If `versions` is `current`, it lists only the current versions of entities that are not archived. If it is `all`, it lists every version.';
-
--- ==== store/read/list_versions
--- Reading an entity's whole chain.
-
-CREATE OR REPLACE FUNCTION everwas.list_versions(
-    entity_id uuid
-) RETURNS SETOF everwas.version
-LANGUAGE plpgsql STABLE SECURITY DEFINER
-SET search_path = everwas_internal, pg_catalog, pg_temp
-SET timezone = 'UTC'
-SET datestyle = 'ISO, YMD'
-SET standard_conforming_strings = on
-SET plan_cache_mode = force_generic_plan
-SET enable_seqscan = off
-SET enable_bitmapscan = off
-SET max_parallel_workers_per_gather = 0
-SET jit = off
-SET work_mem = '32MB'
-AS $body$
-#variable_conflict use_variable
--- Part of Everwas: an upgrade replaces this routine.
-BEGIN
-    PERFORM check_gate(), require_entity(entity_id);
-    RETURN QUERY SELECT v.entity_id, v.version_id, v.previous_version_id, v.category, v.schema_version_id, v.recorded_at, v.content FROM everwas.versions v WHERE v.entity_id = entity_id
-        ORDER BY v.ordinal;
-END
-$body$;
-COMMENT ON ROUTINE everwas.list_versions(uuid) IS
-    '`list_versions` lists all versions of an entity, from the first to the current one.';
 
 -- ==== store/read/sorted_lists
 -- The lists of entities that are sorted by a field, reversed, or narrowed by an index.
@@ -9843,44 +9784,10 @@ $body$;
 COMMENT ON ROUTINE everwas.changes(bigint, integer) IS
     '`changes` is the change feed. It lists what was saved, archived, redacted, deleted or retired, in the order of the commits. To go on from where you were, pass the last `seq` that you have read as `after`.';
 
--- ==== store/history/diff
--- Comparing two versions.
+-- ==== store/history/entity_history
+-- What each of an entity's versions changed.
 
-CREATE OR REPLACE FUNCTION everwas.diff(
-    from_version_id uuid,
-    to_version_id uuid
-) RETURNS SETOF everwas.difference
-LANGUAGE plpgsql STABLE SECURITY DEFINER
-SET search_path = everwas_internal, pg_catalog, pg_temp
-SET timezone = 'UTC'
-SET datestyle = 'ISO, YMD'
-SET standard_conforming_strings = on
-SET plan_cache_mode = force_generic_plan
-SET enable_seqscan = off
-SET enable_bitmapscan = off
-SET max_parallel_workers_per_gather = 0
-SET jit = off
-SET work_mem = '32MB'
-AS $body$
-#variable_conflict use_variable
--- Part of Everwas: an upgrade replaces this routine.
-DECLARE
-    v_from everwas.version;
-    v_to everwas.version;
-BEGIN
-    PERFORM check_gate();
-    v_from := require_version(from_version_id, 'from_version_id');
-    v_to := require_version(to_version_id, 'to_version_id');
-    RETURN QUERY SELECT * FROM differences(compared_content(from_version_id, v_from.content),
-                                           compared_content(to_version_id, v_to.content));
-END
-$body$;
-COMMENT ON ROUTINE everwas.diff(uuid, uuid) IS
-    '`diff` lists the places where the contents of two versions differ. It compares objects member by member, and all other values whole. A member that is absent shows as NULL, and so does the whole content of an archived version.';
-
--- ==== store/history/differences
--- What a version is compared by.
-
+-- What a version is compared by. An archived one has no content.
 CREATE FUNCTION everwas_internal.compared_content(
     version_id uuid,
     content jsonb
@@ -9889,30 +9796,15 @@ LANGUAGE sql STABLE AS $body$
 SELECT CASE WHEN NOT is_archived(version_id) THEN content END
 $body$;
 
--- ==== store/history/history
--- One entity's changes, with who made them and why.
-
-CREATE OR REPLACE FUNCTION everwas.history(
+CREATE OR REPLACE FUNCTION everwas_internal.entity_history(
     entity_id uuid
 ) RETURNS SETOF everwas.history_entry
-LANGUAGE plpgsql STABLE SECURITY DEFINER
-SET search_path = everwas_internal, pg_catalog, pg_temp
-SET timezone = 'UTC'
-SET datestyle = 'ISO, YMD'
-SET standard_conforming_strings = on
-SET plan_cache_mode = force_generic_plan
-SET enable_seqscan = off
-SET enable_bitmapscan = off
-SET max_parallel_workers_per_gather = 0
-SET jit = off
-SET work_mem = '32MB'
+LANGUAGE plpgsql STABLE SECURITY INVOKER
 AS $body$
 #variable_conflict use_variable
--- Part of Everwas: an upgrade replaces this routine.
 DECLARE
     v_deleted_at timestamptz;
 BEGIN
-    PERFORM check_gate();
     v_deleted_at := (require_entity(entity_id, may_be_deleted => true)).deleted_at;
     IF v_deleted_at IS NOT NULL THEN
         RETURN QUERY
@@ -9923,17 +9815,13 @@ BEGIN
         RETURN;
     END IF;
     RETURN QUERY
-    SELECT v.ordinal, v.version_id, v.recorded_at, c.saved_by, c.context, to_jsonb(ARRAY(
-        SELECT to_jsonb(d) - CASE WHEN d.before IS NULL THEN 'before' WHEN d.after IS NULL THEN 'after' ELSE '' END
-        FROM differences(compared_content(p.version_id, coalesce(p.content, '{}')),
-                         compared_content(v.version_id, v.content)) d))
+    SELECT v.ordinal, v.version_id, v.recorded_at, c.saved_by, c.context, listed_differences(
+        compared_content(p.version_id, coalesce(p.content, '{}')), compared_content(v.version_id, v.content))
     FROM everwas.versions v LEFT JOIN version_by_id(v.previous_version_id) p ON true LEFT JOIN call_of(v.seq) c ON true
     WHERE v.entity_id = entity_id
     ORDER BY v.ordinal;
 END
 $body$;
-COMMENT ON ROUTINE everwas.history(uuid) IS
-    '`history` lists an entity''s versions, each with who saved it, why, and what it changed. For a deleted entity it returns one row, which describes the deletion.';
 
 -- ==== store/questions/observed_range
 -- When a type's observations begin and end.
@@ -13315,7 +13203,7 @@ BEGIN
     END IF;
     IF NOT wish.later OR is_surely_empty(v_shape) THEN
         v_saved := v_saved + save_differences(v_shape);
-        PERFORM record_finder(v_history.table_no, v_tick), record_catching_up(v_history.table_no, v_tick);
+        PERFORM record_finder(v_history.table_no), record_catching_up(v_history.table_no, v_tick);
     END IF;
     RETURN v_saved;
 END
@@ -13339,8 +13227,7 @@ $body$;
 
 -- Rows that this transaction has found first are known from its time, which is not certain until it ends.
 CREATE OR REPLACE FUNCTION everwas_internal.record_finder(
-    table_no integer,
-    tick bigint
+    table_no integer
 ) RETURNS void
 LANGUAGE plpgsql VOLATILE SECURITY INVOKER
 AS $body$
@@ -13349,7 +13236,7 @@ DECLARE
     v_xid constant bigint := pg_current_xact_id()::text::bigint;
 BEGIN
     IF set_config('everwas.writing', 'on', true) IS NULL THEN END IF;
-    UPDATE everwas.table_histories h SET known_since = time_of(tick), found_xid = v_xid, found_began = now()
+    UPDATE everwas.table_histories h SET known_since = time_of(next_tick()), found_xid = v_xid, found_began = now()
     WHERE h.table_no = table_no AND h.known_since IS NULL AND has_entries(table_no);
     IF set_config('everwas.writing', '', true) IS NULL THEN END IF;
 END
@@ -13734,7 +13621,9 @@ BEGIN
     INTO v_saved USING shape.table_no, (legend_of(shape)).ignored;
     PERFORM pass_tick(v_saved.last_tick);
     IF set_config('everwas.writing', 'on', true) IS NULL THEN END IF;
-    UPDATE everwas.table_histories h SET known_since = v_saved.first_at, slack = coalesce(v_saved.slack, 0)
+    UPDATE everwas.table_histories h
+    SET known_since = v_saved.first_at, slack = coalesce(v_saved.slack, 0), found_xid = pg_current_xact_id()::text::bigint,
+        found_began = now()
     WHERE h.table_no = shape.table_no;
     IF set_config('everwas.writing', '', true) IS NULL THEN END IF;
     RETURN v_saved.count;
@@ -13815,6 +13704,1935 @@ END
 $body$;
 COMMENT ON ROUTINE everwas.untrack_table(regclass, text) IS
     '`untrack_table` removes the table''s triggers. Its history stays readable, and `track_table` continues it with the same lists. For a table that you have dropped, pass `resource_name`, and `health` stops missing it.';
+
+-- ==== tables/reading/row_types
+-- The row types that the reads of the log share.
+
+-- What it takes to show a table's entries. `shadowed` maps a dropped column's number to that of a later one of its name.
+CREATE TYPE reading AS (
+    table_no integer, resource_name text, table_name text, counted_no integer, legend legend, shadowed jsonb,
+    columns table_column[]
+);
+
+-- ==== tables/reading/as_of_sql
+-- A table's past from its present: the rows that have not changed since, and the past of those that have.
+
+CREATE OR REPLACE FUNCTION everwas.as_of_sql(
+    tracked regclass,
+    moment timestamptz
+) RETURNS text
+LANGUAGE plpgsql STABLE SECURITY INVOKER
+AS $body$
+#variable_conflict use_variable
+-- Part of Everwas: an upgrade replaces this routine.
+BEGIN
+    RETURN everwas_internal.as_of_query(tracked, moment, pg_catalog.row_security_active(tracked));
+END
+$body$;
+COMMENT ON ROUTINE everwas.as_of_sql(regclass, timestamptz) IS
+    '`as_of_sql` returns a `SELECT` of the rows that `table_as_of` gives, in which constant conditions can use the table''s indexes. Running it needs the right to read the table. The text holds until the table or its tracking is changed. A table whose policies apply to the caller is refused.';
+
+CREATE OR REPLACE FUNCTION everwas_internal.as_of_query(
+    tracked regclass,
+    moment timestamptz,
+    has_policies boolean
+) RETURNS text
+LANGUAGE plpgsql STABLE SECURITY DEFINER
+SET search_path = everwas_internal, pg_catalog, pg_temp
+SET timezone = 'UTC'
+SET datestyle = 'ISO, YMD'
+SET standard_conforming_strings = on
+SET plan_cache_mode = force_generic_plan
+SET enable_seqscan = off
+SET enable_bitmapscan = off
+SET max_parallel_workers_per_gather = 0
+SET jit = off
+SET work_mem = '32MB'
+SET intervalstyle = postgres
+SET extra_float_digits = 1
+SET bytea_output = hex
+SET lc_monetary = 'C'
+SET xmloption = content
+SET array_nulls = on
+SET quote_all_identifiers = off
+AS $body$
+#variable_conflict use_variable
+DECLARE
+    v_history everwas.table_histories;
+    v_shape table_shape;
+    v_unsaved text[];
+BEGIN
+    PERFORM check_gate();
+    IF tracked IS NULL THEN PERFORM raise_problem(problem('null_argument', 'tracked'::text)); END IF;
+    v_history := require_history(tracked, NULL);
+    IF has_policies THEN
+        PERFORM raise_problem(problem('policies_apply', tracked::text));
+    END IF;
+    PERFORM check_moment(v_history, moment);
+    v_shape := shape_of(v_history, tracked);
+    IF NOT is_in_step(v_history, v_shape) THEN
+        RETURN with_virtual_columns(v_shape, past_rows_sql(tracked, moment, NULL, false));
+    END IF;
+    v_unsaved := unsaved_columns(v_shape.columns, tick_of(moment));
+    -- Unlike NOT EXISTS, NOT IN leaves the first branch a plain scan, into which PostgreSQL pushes conditions.
+    RETURN with_virtual_columns(v_shape, format(
+        'SELECT %s FROM %s t WHERE %s UNION ALL %s',
+        (SELECT string_agg(format('%s AS %I', CASE
+            WHEN c.secret IS NOT NULL OR c.no::text = ANY (v_unsaved) OR c.generated = 'v'
+                THEN format('(NULL::%s).%I', tracked, c.name)
+            WHEN c.is_ignored OR c.retired IS NOT NULL THEN logged_value_sql(v_shape, c, moment)
+            ELSE format('t.%I', c.name) END, c.name), ', ' ORDER BY c.attnum) FROM unnest(present_columns(v_shape)) c),
+        table_sql(v_shape),
+        (SELECT format('(%s) NOT IN (SELECT %s FROM everwas_internal.changed_keys(%L, %L) k)',
+                       string_agg(format('t.%I::%s', c.name, c.plain_type), ', '),
+                       string_agg(format('k[%s]::%s', array_position(v_shape.key, c.no), c.plain_type), ', '),
+                       tracked, moment)
+         FROM unnest(key_columns(v_shape)) c),
+        past_rows_sql(tracked, moment, NULL, true)));
+END
+$body$;
+
+-- The input of each key's columns. One that today's columns cannot hold is no present row's.
+CREATE OR REPLACE FUNCTION everwas_internal.changed_keys(
+    tracked regclass,
+    moment timestamptz
+) RETURNS SETOF text[]
+LANGUAGE plpgsql STABLE SECURITY DEFINER
+SET search_path = everwas_internal, pg_catalog, pg_temp
+SET timezone = 'UTC'
+SET datestyle = 'ISO, YMD'
+SET standard_conforming_strings = on
+SET plan_cache_mode = force_generic_plan
+SET enable_seqscan = off
+SET enable_bitmapscan = off
+SET max_parallel_workers_per_gather = 0
+SET jit = off
+SET work_mem = '32MB'
+SET intervalstyle = postgres
+SET extra_float_digits = 1
+SET bytea_output = hex
+SET lc_monetary = 'C'
+SET xmloption = content
+SET array_nulls = on
+SET quote_all_identifiers = off
+AS $body$
+#variable_conflict use_variable
+DECLARE
+    v_history everwas.table_histories;
+    v_shape table_shape;
+    v_legend legend;
+    v_columns table_column[];
+    v_may_not_fit boolean;
+BEGIN
+    PERFORM check_gate();
+    v_history := require_history(tracked, NULL);
+    v_shape := shape_of(v_history, tracked);
+    v_legend := legend_of(v_shape);
+    v_columns := key_columns(v_shape);
+    v_may_not_fit := EXISTS (SELECT FROM unnest(v_columns) c WHERE c.retyped IS NOT NULL OR c.labels IS NOT NULL);
+    RETURN QUERY
+    SELECT ARRAY(SELECT input_text(k.key -> c.no::text, c) FROM unnest(v_columns) c)
+    FROM unnest(changed_ids(v_history.table_no, moment)) id, last_entry(id, NULL, 4611686018427387904) e,
+         cleaned(key_of(id, e.key, v_shape.counted_no), v_legend) k (key)
+    WHERE k.key ?& v_shape.key::text[]
+      AND (NOT v_may_not_fit OR as_logged(v_columns, named(k.key, v_legend.names)) IS NOT NULL);
+END
+$body$;
+
+-- An unchanged row's value of a column in which the table can differ from the log. Most such columns need no shape.
+CREATE OR REPLACE FUNCTION everwas_internal.logged_value_sql(
+    shape table_shape,
+    c table_column,
+    moment timestamptz
+) RETURNS text
+LANGUAGE plpgsql STABLE SECURITY INVOKER
+AS $body$
+#variable_conflict use_variable
+BEGIN
+    IF has_one_spelling(c) AND c.retyped IS NULL AND c.retired IS NULL AND (
+        SELECT every(has_one_spelling(k) AND k.base NOT IN ('timestamp'::regtype, 'timestamptz'::regtype))
+        FROM unnest(key_columns(shape)) k)
+    THEN
+        RETURN format('everwas_internal.ignored_value(%s, %s, %s, %L)::%s', shape.table_no, key_sql(shape, 't'), c.no,
+                      moment, c.plain_type);
+    END IF;
+    RETURN format('(SELECT p.%I FROM everwas.table_as_of(NULL::%s, %L, %s) p)', c.name, shape.relation::regclass, moment,
+                  object_sql(ARRAY(SELECT format('%1$L, t.%1$I', k.name) FROM unnest(key_columns(shape)) k)));
+END
+$body$;
+
+CREATE OR REPLACE FUNCTION everwas_internal.ignored_value(
+    table_no integer,
+    key jsonb,
+    column_no integer,
+    moment timestamptz
+) RETURNS text
+LANGUAGE plpgsql STABLE SECURITY DEFINER
+SET search_path = everwas_internal, pg_catalog, pg_temp
+SET timezone = 'UTC'
+SET datestyle = 'ISO, YMD'
+SET standard_conforming_strings = on
+SET plan_cache_mode = force_generic_plan
+SET enable_seqscan = off
+SET enable_bitmapscan = off
+SET max_parallel_workers_per_gather = 0
+SET jit = off
+SET work_mem = '32MB'
+AS $body$
+#variable_conflict use_variable
+BEGIN
+    RETURN (
+        SELECT coalesce(c.content -> column_no::text, k -> 'fallback') #>> '{}'
+        FROM history_by_no(table_no) h,
+             jsonb_path_query(h.shape, '$.columns[*] ? (@.no == $no && @.is_ignored == true)',
+                              jsonb_build_object('no', column_no)) k,
+             row_id_of(table_no, (h.shape ->> 'counted_no')::integer, key) id,
+             live_content(id, NULL, last_tick_at(h, moment), -4611686018427387904) c
+        WHERE k ->> 'secret' IS NULL AND c.content -> column_no::text IS DISTINCT FROM '{}'::jsonb);
+END
+$body$;
+
+-- ==== tables/reading/entries
+-- Finding a row's entries, by its id or by that of one of its versions.
+
+-- The deletes of a row that truncations imply, where they did not see it.
+CREATE OR REPLACE FUNCTION everwas_internal.implied_deletes(
+    id uuid
+) RETURNS SETOF everwas.table_log
+LANGUAGE plpgsql STABLE SECURITY INVOKER
+AS $body$
+#variable_conflict use_variable
+DECLARE
+    v_entry everwas.table_log;
+    v_earlier bigint := -4611686018427387904;
+BEGIN
+    FOR v_entry IN
+        SELECT * FROM everwas.table_log t WHERE t.row_id = table_id(table_no_of(id), 1)
+        ORDER BY t.tick
+    LOOP
+        SELECT id, c.key, c.content INTO v_entry.row_id, v_entry.key, v_entry.before
+        FROM live_content(id, NULL, v_entry.tick, v_earlier) c;
+        IF FOUND THEN
+            RETURN NEXT v_entry;
+        END IF;
+        v_earlier := v_entry.tick;
+    END LOOP;
+END
+$body$;
+
+-- The entries that are a row's versions, in order.
+CREATE FUNCTION everwas_internal.row_entries(
+    id uuid
+) RETURNS SETOF everwas.table_log
+LANGUAGE sql STABLE AS $body$
+SELECT * FROM everwas.table_log e WHERE e.row_id = id AND e.operation <> 'r'
+UNION ALL SELECT * FROM implied_deletes(id)
+ORDER BY tick OFFSET 0
+$body$;
+
+CREATE OR REPLACE FUNCTION everwas_internal.version_of_entry(
+    e everwas.table_log
+) RETURNS uuid
+LANGUAGE plpgsql STABLE SECURITY INVOKER
+AS $body$
+#variable_conflict use_variable
+BEGIN
+    IF e.operation = 't' THEN
+        RETURN (SELECT version_id_of(l.row_id, l.xid, l.tick + 2305843009213693952)
+                FROM last_entry(e.row_id, NULL, e.tick) l);
+    END IF;
+    RETURN version_id_of(e.row_id, e.xid, e.tick);
+END
+$body$;
+
+-- The entry that is a row's version at a time, or its last one up to a tick.
+CREATE OR REPLACE FUNCTION everwas_internal.entry_as_of(
+    id uuid,
+    moment timestamptz,
+    last_tick bigint
+) RETURNS everwas.table_log
+LANGUAGE plpgsql STABLE SECURITY INVOKER
+AS $body$
+#variable_conflict use_variable
+DECLARE
+    v_entry everwas.table_log;
+BEGIN
+    SELECT * INTO v_entry FROM last_entry(id, moment, last_tick);
+    IF v_entry.operation IN ('i', 'u', 'w', 'f', 'b') AND truncated_at(table_no_of(id), moment, last_tick) > v_entry.tick THEN
+        RETURN coalesce((SELECT d FROM implied_deletes(id) d WHERE d.tick > v_entry.tick LIMIT 1), v_entry);
+    END IF;
+    RETURN v_entry;
+END
+$body$;
+
+-- No entry that was recorded by then has a later tick.
+CREATE FUNCTION everwas_internal.last_tick_at(
+    history everwas.table_histories,
+    moment timestamptz
+) RETURNS bigint
+LANGUAGE sql STABLE AS $body$
+SELECT CASE WHEN moment IS NULL THEN 4611686018427387904 ELSE tick_of(moment) + history.slack END
+$body$;
+
+-- Nothing is left of an erased row, so any id of its table that has no entry counts as one.
+CREATE OR REPLACE FUNCTION everwas_internal.require_row(
+    entity_id uuid
+) RETURNS everwas.table_histories
+LANGUAGE plpgsql STABLE SECURITY INVOKER
+AS $body$
+#variable_conflict use_variable
+DECLARE
+    v_history everwas.table_histories;
+BEGIN
+    IF is_version_id(entity_id) THEN
+        PERFORM raise_problem(problem('version_for_entity', (require_entry(entity_id)).row_id::text));
+    END IF;
+    SELECT * INTO v_history FROM history_by_no(table_no_of(entity_id));
+    IF NOT FOUND THEN
+        PERFORM raise_problem(problem('no_such_entity', entity_id::text));
+    ELSIF NOT EXISTS (SELECT FROM last_entry(entity_id, NULL, 4611686018427387904)) THEN
+        PERFORM raise_problem(problem('entity_gone', entity_id::text));
+    END IF;
+    RETURN v_history;
+END
+$body$;
+
+CREATE OR REPLACE FUNCTION everwas_internal.require_entry(
+    version_id uuid
+) RETURNS everwas.table_log
+LANGUAGE plpgsql STABLE SECURITY INVOKER
+AS $body$
+#variable_conflict use_variable
+DECLARE
+    v_is_implied constant boolean := tick_in(version_id) > 1152921504606846976;
+    v_shift constant bigint := CASE WHEN v_is_implied THEN 2305843009213693952 ELSE 0 END;
+    v_tick constant bigint := tick_in(version_id) - v_shift;
+    v_entry everwas.table_log;
+BEGIN
+    IF NOT is_version_id(version_id) OR NOT EXISTS (SELECT FROM history_by_no(table_no_of(version_id))) THEN
+        PERFORM raise_problem(problem('no_such_version', version_id::text));
+    END IF;
+    SELECT e.* INTO v_entry
+    FROM unnest(ARRAY[0, 1152921504606846976]) s (shift),
+         later_transactions((v_tick >> 16) - s.shift, 1) t,
+         LATERAL (SELECT * FROM everwas.table_log e WHERE e.xid = t.xid AND e.began = t.began AND e.tick = v_tick
+                  OFFSET 0) e
+    WHERE version_id_of(e.row_id, e.xid, e.tick + v_shift) = version_id AND e.operation IN ('i', 'u', 'w', 'f', 'b', 'd', 'k', 'e', 'g') LIMIT 1;
+    IF FOUND AND v_is_implied THEN
+        SELECT * INTO v_entry FROM implied_deletes(v_entry.row_id) d WHERE version_of_entry(d) = version_id;
+    END IF;
+    IF NOT FOUND THEN
+        PERFORM raise_problem(problem('version_gone', version_id::text));
+    END IF;
+    RETURN v_entry;
+END
+$body$;
+
+-- ==== tables/reading/list_columns
+-- The columns that the histories know.
+
+CREATE OR REPLACE FUNCTION everwas.list_columns(
+    tracked regclass DEFAULT NULL,
+    resource_name text DEFAULT NULL
+) RETURNS SETOF everwas.listed_column
+LANGUAGE plpgsql STABLE SECURITY DEFINER
+SET search_path = everwas_internal, pg_catalog, pg_temp
+SET timezone = 'UTC'
+SET datestyle = 'ISO, YMD'
+SET standard_conforming_strings = on
+SET plan_cache_mode = force_generic_plan
+SET enable_seqscan = off
+SET enable_bitmapscan = off
+SET max_parallel_workers_per_gather = 0
+SET jit = off
+SET work_mem = '32MB'
+AS $body$
+#variable_conflict use_variable
+-- Part of Everwas: an upgrade replaces this routine.
+DECLARE
+    v_table_no integer;
+BEGIN
+    PERFORM check_gate();
+    v_table_no := (require_history(tracked, resource_name)).table_no;
+    RETURN QUERY
+    SELECT h.resource_name, table_name_of(s), c.name, field_of(c.name), c.type,
+           CASE WHEN c.secret IN ('excluded', 'retired') THEN c.secret WHEN c.secret IS NOT NULL THEN 'masked'
+                WHEN c.is_ignored THEN 'ignored' END,
+           c.no = ANY (s.key), c.dropped IS NOT NULL, coalesce(c.former_names, '{}')
+    FROM (SELECT h FROM everwas.table_histories h WHERE h.table_no = v_table_no OR v_table_no IS NULL OFFSET 0) f,
+         LATERAL (SELECT (f.h).resource_name) h, shape_of(f.h) s, unnest(s.columns) c
+    ORDER BY h.resource_name COLLATE "C", c.dropped NULLS FIRST, c.attnum, c.no;
+END
+$body$;
+COMMENT ON ROUTINE everwas.list_columns(regclass, text) IS
+    '`list_columns` lists the columns of one history or of all, in the table''s order, and the dropped ones last. `list` is `excluded`, `masked`, `ignored`, `retired` or NULL. `field` is the column''s name in a version''s content.';
+
+-- ==== tables/reading/list_tables
+-- The tables that have a history.
+
+CREATE OR REPLACE FUNCTION everwas.list_tables() RETURNS SETOF everwas.listed_table
+LANGUAGE plpgsql STABLE SECURITY DEFINER
+SET search_path = everwas_internal, pg_catalog, pg_temp
+SET timezone = 'UTC'
+SET datestyle = 'ISO, YMD'
+SET standard_conforming_strings = on
+SET plan_cache_mode = force_generic_plan
+SET enable_seqscan = off
+SET enable_bitmapscan = off
+SET max_parallel_workers_per_gather = 0
+SET jit = off
+SET work_mem = '32MB'
+AS $body$
+#variable_conflict use_variable
+-- Part of Everwas: an upgrade replaces this routine.
+BEGIN
+    PERFORM check_gate();
+    RETURN QUERY
+    SELECT h.resource_name, s.relation::regclass::text, ARRAY(SELECT c.name FROM unnest(key_columns(s)) c),
+           ARRAY(SELECT DISTINCT c.name FROM unnest(s.columns) c
+                 WHERE c.secret IN ('excluded', 'retired') AND c.dropped IS NULL ORDER BY 1),
+           (SELECT coalesce(jsonb_object_agg(field_of(former), field_of(c.name) ORDER BY c.dropped NULLS LAST), '{}')
+            FROM unnest(s.columns) c, unnest(c.former_names) former)
+    FROM everwas.table_histories h, shape_of(h) s
+    ORDER BY h.resource_name COLLATE "C";
+END
+$body$;
+COMMENT ON ROUTINE everwas.list_tables() IS
+    '`list_tables` lists the tables that are tracked, or once were. `tracked` is NULL for a history that no longer has a table. `former_names` maps each field that was renamed to its name today.';
+
+-- ==== tables/reading/past_rows
+-- The rows that a table had at a time, folded from the log.
+
+-- The history has no answer before it was pruned, nor before its trail or the transaction that found the rows.
+CREATE OR REPLACE FUNCTION everwas_internal.check_moment(
+    history everwas.table_histories,
+    moment timestamptz
+) RETURNS void
+LANGUAGE plpgsql STABLE SECURITY INVOKER
+AS $body$
+#variable_conflict use_variable
+DECLARE
+    v_earliest timestamptz;
+BEGIN
+    IF moment IS NULL THEN PERFORM raise_problem(problem('null_argument', 'moment'::text)); END IF;
+    IF history.known_since IS NULL THEN
+        PERFORM raise_problem(problem('past_not_caught_up', history.resource_name::text));
+    END IF;
+    SELECT greatest(history.known_since, history.pruned_before, CASE
+        WHEN history.known_since >= f.began AND NOT (f.xid = (SELECT pg_current_xact_id_if_assigned()::text::bigint) AND f.began = now()) IS TRUE
+        THEN time_of((SELECT z.tick FROM everwas.table_log z WHERE z.xid = f.xid AND z.began = f.began
+                      ORDER BY z.tick DESC LIMIT 1)) END)
+    INTO v_earliest FROM (SELECT history.found_xid AS xid, history.found_began AS began) f;
+    IF moment < v_earliest THEN
+        PERFORM raise_problem(problem('past_unknown', time_value(v_earliest), history.resource_name)
+                              - 'path');
+    END IF;
+END
+$body$;
+
+-- Whether the table's rows are what the log last says of them.
+CREATE OR REPLACE FUNCTION everwas_internal.is_in_step(
+    history everwas.table_histories,
+    shape table_shape
+) RETURNS boolean
+LANGUAGE plpgsql STABLE SECURITY INVOKER
+AS $body$
+#variable_conflict use_variable
+BEGIN
+    RETURN NOT is_behind(history, shape) AND has_its_triggers(shape.relation, history.table_no);
+END
+$body$;
+
+CREATE OR REPLACE FUNCTION everwas_internal.changed_ids(
+    table_no integer,
+    moment timestamptz
+) RETURNS uuid[]
+LANGUAGE plpgsql STABLE SECURITY INVOKER
+AS $body$
+#variable_conflict use_variable
+BEGIN
+    RETURN coalesce(changed_since(table_no, moment), ARRAY(SELECT * FROM row_ids_of(table_no)));
+END
+$body$;
+
+-- Whether equal values of a column have one spelling, and so one row id.
+CREATE FUNCTION everwas_internal.has_one_spelling(
+    c table_column
+) RETURNS boolean
+LANGUAGE sql STABLE AS $body$
+SELECT is_integer(c) OR c.base IN ('text'::regtype, 'varchar'::regtype, 'uuid'::regtype, 'bool'::regtype,
+                                   'date'::regtype, 'timestamp'::regtype, 'timestamptz'::regtype)
+$body$;
+
+-- A FROM item k with a caller's values in their columns' types. NULL if a column cannot hold its value.
+CREATE OR REPLACE FUNCTION everwas_internal.given_values_sql(
+    columns table_column[],
+    containing jsonb
+) RETURNS text
+LANGUAGE plpgsql STABLE SECURITY INVOKER
+AS $body$
+#variable_conflict use_variable
+DECLARE
+    v_values jsonb;
+BEGIN
+    FOR v_no IN 1..cardinality(columns) LOOP
+        columns[v_no] := jsonb_populate_record(columns[v_no], '{"secret": null, "retired": null}');
+    END LOOP;
+    v_values := as_logged(columns, containing);
+    RETURN (SELECT '(SELECT ' || string_agg(format('%L::%s AS %I', input_text(v_values -> c.no::text, c), c.plain_type,
+                                                   c.name), ', ') || ') k'
+            FROM unnest(columns) c WHERE v_values IS NOT NULL);
+END
+$body$;
+
+-- The ids of some rows, among which are all that had these values then. NULL if it could be any.
+CREATE OR REPLACE FUNCTION everwas_internal.candidate_ids(
+    history everwas.table_histories,
+    shape table_shape,
+    moment timestamptz,
+    containing jsonb
+) RETURNS uuid[]
+LANGUAGE plpgsql STABLE STRICT SECURITY INVOKER
+AS $body$
+#variable_conflict use_variable
+DECLARE
+    v_id uuid;
+    v_columns table_column[];
+BEGIN
+    IF containing ?& ARRAY(SELECT c.name FROM unnest(key_columns(shape)) c) THEN
+        v_id := row_id_by_key(shape, containing);
+        IF EXISTS (SELECT FROM last_entry(v_id, moment, last_tick_at(history, moment))) THEN
+            RETURN ARRAY[v_id];
+        ELSIF (shape.behind > tick_of(moment)) IS NOT TRUE
+              AND (SELECT every(has_one_spelling(c)) FROM unnest(key_columns(shape)) c) THEN
+            RETURN '{}';
+        END IF;
+    END IF;
+    v_columns := ARRAY(
+        SELECT c FROM unnest(shape.columns) c
+        WHERE is_logged(c) AND c.secret IS NULL AND c.retired IS NULL AND c.is_ignored IS NOT TRUE
+          AND containing -> c.name <> 'null'
+          AND (has_one_spelling(c) OR index_operator(shape.relation, c.attnum, 3) IS NOT NULL));
+    IF v_columns = '{}' OR NOT is_readable(shape.relation) OR NOT is_in_step(history, shape) THEN
+        RETURN NULL;
+    END IF;
+    RETURN ARRAY(SELECT unnest(present_ids(shape, v_columns, containing))
+                 UNION SELECT unnest(changed_ids(history.table_no, moment)) ORDER BY 1);
+END
+$body$;
+
+CREATE OR REPLACE FUNCTION everwas_internal.present_ids(
+    shape table_shape,
+    columns table_column[],
+    containing jsonb
+) RETURNS uuid[]
+LANGUAGE plpgsql STABLE SECURITY INVOKER
+SET enable_seqscan = on
+SET enable_bitmapscan = on
+AS $body$
+#variable_conflict use_variable
+DECLARE
+    v_given constant text := given_values_sql(columns, containing);
+    v_ids uuid[];
+BEGIN
+    IF v_given IS NOT NULL THEN
+        EXECUTE format('SELECT array_agg(%s) FROM %s t, %s WHERE %s', row_id_sql(shape, 't'), table_sql(shape), v_given,
+                       (SELECT string_agg(comparison_sql(shape, c, 3), ' AND ') FROM unnest(columns) c)) INTO v_ids;
+    END IF;
+    RETURN v_ids;
+END
+$body$;
+
+-- In batches, each as row_inputs makes it. They may have more rows than `containing` asks for.
+CREATE OR REPLACE FUNCTION everwas_internal.past_inputs(
+    tracked regclass,
+    moment timestamptz,
+    containing jsonb,
+    only_changed boolean
+) RETURNS SETOF jsonb
+LANGUAGE plpgsql STABLE SECURITY DEFINER
+SET search_path = everwas_internal, pg_catalog, pg_temp
+SET timezone = 'UTC'
+SET datestyle = 'ISO, YMD'
+SET standard_conforming_strings = on
+SET plan_cache_mode = force_generic_plan
+SET enable_seqscan = off
+SET enable_bitmapscan = off
+SET max_parallel_workers_per_gather = 0
+SET jit = off
+SET work_mem = '32MB'
+SET intervalstyle = postgres
+SET extra_float_digits = 1
+SET bytea_output = hex
+SET lc_monetary = 'C'
+SET xmloption = content
+SET array_nulls = on
+SET quote_all_identifiers = off
+AS $body$
+#variable_conflict use_variable
+DECLARE
+    v_history everwas.table_histories;
+    v_shape table_shape;
+    v_legend legend;
+    v_unsaved text[];
+    v_last_tick bigint;
+    v_truncated bigint;
+    v_ids uuid[];
+    v_content jsonb;
+    v_contents jsonb[];
+    v_bytes bigint := 0;
+BEGIN
+    PERFORM check_gate();
+    v_history := require_history(tracked, NULL);
+    PERFORM check_moment(v_history, moment);
+    v_shape := shape_of(v_history, tracked);
+    IF is_behind(v_history, v_shape) THEN
+        PERFORM warn_of_problem(problem('past_is_behind', tracked::text));
+    END IF;
+    v_legend := legend_of(v_shape);
+    v_unsaved := unsaved_columns(v_shape.columns, tick_of(moment));
+    v_last_tick := last_tick_at(v_history, moment);
+    v_truncated := truncated_at(v_history.table_no, moment, v_last_tick);
+    v_ids := CASE WHEN only_changed THEN changed_since(v_history.table_no, moment)
+                  ELSE candidate_ids(v_history, v_shape, moment, containing) END;
+    FOR v_content IN
+        SELECT cleaned((v_legend.blank || c.content) - v_unsaved, v_legend)
+        FROM (SELECT unnest(v_ids) UNION ALL SELECT * FROM row_ids_of(v_history.table_no) WHERE v_ids IS NULL) r (id),
+             live_content(r.id, moment, v_last_tick, v_truncated) c
+    LOOP
+        v_contents := array_append(v_contents, v_content);
+        v_bytes := v_bytes + pg_column_size(v_content);
+        IF cardinality(v_contents) >= 10000 OR v_bytes >= 8388608 THEN
+            RETURN NEXT row_inputs(v_shape, v_contents);
+            v_contents := NULL;
+            v_bytes := 0;
+        END IF;
+    END LOOP;
+    IF v_contents IS NOT NULL THEN
+        RETURN NEXT row_inputs(v_shape, v_contents);
+    END IF;
+END
+$body$;
+
+-- A query of those rows, in the table's columns. A virtual column is NULL.
+CREATE OR REPLACE FUNCTION everwas_internal.past_rows_sql(
+    tracked regclass,
+    moment timestamptz,
+    containing jsonb,
+    only_changed boolean
+) RETURNS text
+LANGUAGE plpgsql STABLE SECURITY INVOKER
+AS $body$
+#variable_conflict use_variable
+BEGIN
+    RETURN format('SELECT r.* FROM everwas_internal.past_inputs(%L, %L, %L, %L) i, '
+                  'everwas_internal.typed_rows(NULL::%1$s, i, false) r', tracked, moment, containing, only_changed);
+END
+$body$;
+
+CREATE OR REPLACE FUNCTION everwas_internal.with_virtual_columns(
+    shape table_shape,
+    query text
+) RETURNS text
+LANGUAGE plpgsql STABLE SECURITY INVOKER
+AS $body$
+#variable_conflict use_variable
+BEGIN
+    RETURN (
+        SELECT CASE WHEN count(d.adnum) = 0 THEN query ELSE format('SELECT %s FROM (%s) t', string_agg(
+            CASE WHEN d.adnum IS NULL OR c.secret IS NOT NULL THEN quote_ident(c.name)
+                 ELSE format('(%s)::%s AS %I', pg_get_expr(d.adbin, d.adrelid), c.type, c.name) END,
+            ', ' ORDER BY c.attnum), query) END
+        FROM unnest(present_columns(shape)) c
+        LEFT JOIN pg_attrdef d ON d.adrelid = shape.relation AND d.adnum = c.attnum AND c.generated = 'v');
+END
+$body$;
+
+-- ==== tables/reading/row_entity
+-- Finding a row's id.
+
+CREATE OR REPLACE FUNCTION everwas.row_entity(
+    tracked regclass,
+    key jsonb,
+    resource_name text DEFAULT NULL
+) RETURNS uuid
+LANGUAGE plpgsql STABLE SECURITY DEFINER
+SET search_path = everwas_internal, pg_catalog, pg_temp
+SET timezone = 'UTC'
+SET datestyle = 'ISO, YMD'
+SET standard_conforming_strings = on
+SET plan_cache_mode = force_generic_plan
+SET enable_seqscan = off
+SET enable_bitmapscan = off
+SET max_parallel_workers_per_gather = 0
+SET jit = off
+SET work_mem = '32MB'
+SET intervalstyle = postgres
+SET extra_float_digits = 1
+SET bytea_output = hex
+SET lc_monetary = 'C'
+SET xmloption = content
+SET array_nulls = on
+SET quote_all_identifiers = off
+AS $body$
+#variable_conflict use_variable
+-- Part of Everwas: an upgrade replaces this routine.
+BEGIN
+    PERFORM check_gate();
+    IF resource_name IS NULL THEN
+        IF tracked IS NULL THEN PERFORM raise_problem(problem('null_argument', 'tracked'::text)); END IF;
+    END IF;
+    IF key IS NULL THEN PERFORM raise_problem(problem('null_argument', 'key'::text)); END IF;
+    RETURN row_id_by_key(shape_of(require_history(tracked, resource_name), tracked), key);
+END
+$body$;
+COMMENT ON ROUTINE everwas.row_entity(regclass, jsonb, text) IS
+    '`row_entity` returns the entity id of the row that has this key, even if the row was deleted. It returns NULL for a key that the table never had. `key` is the key''s value, or an object that has the key''s columns. For a table that was dropped, pass NULL and its `resource_name`.';
+
+-- ==== tables/reading/row_versions
+-- A row as an entity, whose versions are its entries. A deleted row is an archived entity.
+
+CREATE OR REPLACE FUNCTION everwas_internal.entry_content(
+    e everwas.table_log,
+    reading reading
+) RETURNS jsonb
+LANGUAGE plpgsql STABLE SECURITY INVOKER
+AS $body$
+#variable_conflict use_variable
+DECLARE
+    v_content jsonb := coalesce(e.before, '{}');
+BEGIN
+    IF e.operation IN ('i', 'u', 'w', 'f', 'b') THEN
+        SELECT c.content INTO v_content
+        FROM truncated_at(reading.table_no, NULL, e.tick) t, live_content(e.row_id, NULL, e.tick, t) c;
+    END IF;
+    RETURN shown_fields(((reading.legend).blank || key_of(e.row_id, e.key, reading.counted_no) || v_content)
+                        - unsaved_columns(reading.columns, e.tick), reading);
+END
+$body$;
+
+CREATE OR REPLACE FUNCTION everwas_internal.entry_version(
+    e everwas.table_log,
+    reading reading
+) RETURNS everwas.version
+LANGUAGE plpgsql STABLE SECURITY INVOKER
+AS $body$
+#variable_conflict use_variable
+BEGIN
+    RETURN ROW(e.row_id, version_of_entry(e), version_of_entry(entry_as_of(e.row_id, NULL, e.tick - 1)), 'business', NULL, entry_time(e), entry_content(e, reading))::everwas.version;
+END
+$body$;
+
+CREATE OR REPLACE FUNCTION everwas_internal.row_version(
+    version_id uuid
+) RETURNS everwas.version
+LANGUAGE plpgsql STABLE SECURITY INVOKER
+AS $body$
+#variable_conflict use_variable
+BEGIN
+    RETURN entry_version(require_entry(version_id), reading_of(table_no_of(version_id)));
+END
+$body$;
+
+CREATE OR REPLACE FUNCTION everwas_internal.row_versions(
+    entity_id uuid
+) RETURNS SETOF everwas.version
+LANGUAGE plpgsql STABLE SECURITY INVOKER
+AS $body$
+#variable_conflict use_variable
+DECLARE
+    v_reading constant reading := reading_of((require_row(entity_id)).table_no);
+BEGIN
+    RETURN QUERY SELECT v.* FROM row_entries(entity_id) e, entry_version(e, v_reading) v;
+END
+$body$;
+
+CREATE OR REPLACE FUNCTION everwas_internal.row_as_of(
+    entity_id uuid,
+    as_of timestamptz,
+    resource_name text,
+    include_archived boolean
+) RETURNS everwas.version
+LANGUAGE plpgsql STABLE SECURITY INVOKER
+AS $body$
+#variable_conflict use_variable
+DECLARE
+    v_history constant everwas.table_histories := require_row(entity_id);
+    v_entry everwas.table_log;
+BEGIN
+    IF resource_name <> v_history.resource_name THEN
+        PERFORM raise_problem(problem('of_other_type', entity_id::text));
+    ELSIF as_of < v_history.pruned_before THEN
+        PERFORM check_moment(v_history, as_of);
+    END IF;
+    v_entry := entry_as_of(entity_id, as_of, last_tick_at(v_history, as_of));
+    IF v_entry.row_id IS NULL THEN
+        PERFORM raise_problem(problem('not_yet_saved', entity_id::text));
+    ELSIF v_entry.operation NOT IN ('i', 'u', 'w', 'f', 'b') AND include_archived IS NOT TRUE THEN
+        PERFORM raise_problem(problem('row_deleted', entity_id::text));
+    END IF;
+    RETURN entry_version(v_entry, reading_of(v_history.table_no));
+END
+$body$;
+
+-- What a version is compared by. One that ends its row has no content.
+CREATE OR REPLACE FUNCTION everwas_internal.compared_row(
+    version_id uuid
+) RETURNS jsonb
+LANGUAGE plpgsql STABLE SECURITY INVOKER
+AS $body$
+#variable_conflict use_variable
+DECLARE
+    v_entry constant everwas.table_log := require_entry(version_id);
+BEGIN
+    RETURN CASE WHEN v_entry.operation IN ('i', 'u', 'w', 'f', 'b')
+                THEN entry_content(v_entry, reading_of(table_no_of(version_id))) END;
+END
+$body$;
+
+-- An update is compared by its own values, so that it is credited with nothing that it only came upon.
+CREATE OR REPLACE FUNCTION everwas_internal.row_history(
+    entity_id uuid
+) RETURNS SETOF everwas.history_entry
+LANGUAGE plpgsql STABLE SECURITY INVOKER
+AS $body$
+#variable_conflict use_variable
+DECLARE
+    v_reading constant reading := reading_of((require_row(entity_id)).table_no);
+    v_entry everwas.table_log;
+    v_previous everwas.table_log;
+    v_ordinal integer := 0;
+    v_changes jsonb;
+BEGIN
+    FOR v_entry IN SELECT * FROM row_entries(entity_id) LOOP
+        v_ordinal := v_ordinal + 1;
+        v_changes := CASE
+            WHEN v_entry.operation IN ('u', 'w') THEN updated_fields(v_entry, v_reading)
+            WHEN v_entry.operation NOT IN ('i', 'u', 'w', 'f', 'b') THEN listed_differences(entry_content(v_entry, v_reading), NULL)
+            ELSE listed_differences(
+                CASE WHEN v_ordinal = 1 THEN '{}'
+                     WHEN v_previous.operation IN ('i', 'u', 'w', 'f', 'b') THEN entry_content(v_previous, v_reading) END,
+                entry_content(v_entry, v_reading)) END;
+        RETURN NEXT ROW(v_ordinal, version_of_entry(v_entry), entry_time(v_entry), v_entry.saved_by, v_entry.context, v_changes)::everwas.history_entry;
+        v_previous := v_entry;
+    END LOOP;
+END
+$body$;
+
+CREATE OR REPLACE FUNCTION everwas_internal.updated_fields(
+    e everwas.table_log,
+    reading reading
+) RETURNS jsonb
+LANGUAGE plpgsql STABLE SECURITY INVOKER
+AS $body$
+#variable_conflict use_variable
+BEGIN
+    RETURN listed_differences(shown_fields(e.before, reading), shown_fields(e.after, reading)) || to_jsonb(ARRAY(
+        SELECT jsonb_build_object('path', child_path('', field_of((reading.legend).names ->> v.key)),
+                                  'before', shown_value(v.value), 'after', shown_value(v.value))
+        FROM jsonb_each(cleaned(e.after, reading.legend)) v WHERE v.value = '{}'::jsonb));
+END
+$body$;
+
+-- ==== tables/reading/showing
+-- An entry as people see it: by today's column names, and without secrets.
+
+CREATE FUNCTION everwas_internal.table_name_of(
+    shape table_shape
+) RETURNS text
+LANGUAGE sql STABLE AS $body$
+SELECT concat_ws('.', quote_ident(shape.schema_name), quote_ident(shape.table_name))
+$body$;
+
+-- NULL if there is no such table, as for the trace of a removal from every table.
+CREATE OR REPLACE FUNCTION everwas_internal.reading_of(
+    table_no integer
+) RETURNS reading
+LANGUAGE plpgsql STABLE SECURITY INVOKER
+AS $body$
+#variable_conflict use_variable
+BEGIN
+    RETURN (
+        SELECT ROW(table_no, h.resource_name, nullif(table_name_of(s), ''), s.counted_no, legend_of(s), (SELECT jsonb_object_agg(d.no, c.no) FROM unnest(s.columns) d, unnest(s.columns) c
+                         WHERE d.name = c.name AND d.dropped < coalesce(c.dropped, 4611686018427387904 + 1)), s.columns)::reading
+        FROM history_by_no(table_no) h, shape_of(h) s);
+END
+$body$;
+
+-- Values by their columns' names. Where two have one name, it goes to the later column.
+CREATE OR REPLACE FUNCTION everwas_internal.shown_values(
+    content jsonb,
+    reading reading
+) RETURNS jsonb
+LANGUAGE plpgsql STABLE SECURITY INVOKER
+AS $body$
+#variable_conflict use_variable
+DECLARE
+    v_names jsonb := (reading.legend).names;
+BEGIN
+    IF reading.shadowed IS NOT NULL THEN
+        SELECT v_names || coalesce(jsonb_object_agg(s.key, format('%s (dropped %s)', v_names ->> s.key, s.key)), '{}')
+        INTO v_names FROM jsonb_each_text(reading.shadowed) s WHERE content ? s.value;
+    END IF;
+    RETURN named(cleaned(content, reading.legend), v_names);
+END
+$body$;
+
+-- The same as a version's content, which leaves out what is NULL or masked.
+CREATE OR REPLACE FUNCTION everwas_internal.shown_fields(
+    content jsonb,
+    reading reading
+) RETURNS jsonb
+LANGUAGE plpgsql STABLE SECURITY INVOKER
+AS $body$
+#variable_conflict use_variable
+BEGIN
+    RETURN (
+        SELECT coalesce(jsonb_object_agg(field_of(f.key), f.value), '{}')
+        FROM jsonb_each(shown_values(content - ARRAY(
+            SELECT v.key FROM jsonb_each(content) v
+            WHERE v.value IN ('null', '{}'::jsonb) OR v.key = ANY ((reading.legend).masked)), reading)) f);
+END
+$body$;
+
+-- The columns whose last saved values say nothing of that tick.
+CREATE OR REPLACE FUNCTION everwas_internal.unsaved_columns(
+    columns table_column[],
+    tick bigint
+) RETURNS text[]
+LANGUAGE plpgsql STABLE SECURITY INVOKER
+AS $body$
+#variable_conflict use_variable
+BEGIN
+    RETURN ARRAY(SELECT c.no::text FROM unnest(columns) c WHERE c.unsaved @> tick OR c.dropped <= tick);
+END
+$body$;
+
+CREATE OR REPLACE FUNCTION everwas_internal.shown_change(
+    e everwas.table_log,
+    place bigint,
+    reading reading,
+    next text
+) RETURNS everwas.table_change
+LANGUAGE plpgsql STABLE SECURITY INVOKER
+AS $body$
+#variable_conflict use_variable
+DECLARE
+    v_is_of_row constant boolean := e.row_id > table_id(reading.table_no, 2);
+    v_is_trace constant boolean := e.operation IN ('r', 'x', 'y', 'p');
+BEGIN
+    RETURN ROW(reading.resource_name, reading.table_name, shown_values(key_of(e.row_id, e.key, reading.counted_no), reading), CASE WHEN v_is_of_row THEN e.row_id END, CASE WHEN v_is_of_row AND NOT v_is_trace THEN version_of_entry(e) END, CASE
+            WHEN e.operation IN ('i') THEN 'insert'
+            WHEN e.operation IN ('u', 'w') THEN 'update'
+            WHEN e.operation IN ('d', 'k', 'e', 't') THEN 'delete'
+            WHEN e.operation IN ('f', 'g') THEN 'found'
+            WHEN e.operation IN ('r') THEN 'redact'
+            WHEN e.operation IN ('x') THEN 'erase'
+            WHEN e.operation IN ('y') THEN 'retire'
+            WHEN e.operation IN ('p') THEN 'prune'
+        END, shown_values(e.before, reading), CASE WHEN v_is_trace THEN shown_details(e.seen, reading) ELSE shown_values(e.after, reading) END, transaction_id_of(e.xid, e.began), entry_time(e, place), e.saved_by, e.context, next)::everwas.table_change;
+END
+$body$;
+
+CREATE OR REPLACE FUNCTION everwas_internal.shown_details(
+    details jsonb,
+    reading reading
+) RETURNS jsonb
+LANGUAGE plpgsql STABLE SECURITY INVOKER
+AS $body$
+#variable_conflict use_variable
+BEGIN
+    RETURN jsonb_set(details, '{columns}', to_jsonb(ARRAY(
+        SELECT DISTINCT (reading.legend).names ->> no FROM jsonb_array_elements_text(details -> 'columns') no
+        ORDER BY 1)), create_if_missing => false);
+END
+$body$;
+
+CREATE OR REPLACE FUNCTION everwas_internal.entry_time(
+    e everwas.table_log,
+    place bigint DEFAULT NULL
+) RETURNS timestamptz
+LANGUAGE plpgsql STABLE SECURITY INVOKER
+AS $body$
+#variable_conflict use_variable
+BEGIN
+    IF place IS NULL THEN
+        place := (SELECT z.tick FROM everwas.table_log z WHERE z.xid = e.xid AND z.began = e.began
+                  ORDER BY z.tick DESC LIMIT 1);
+    END IF;
+    RETURN CASE WHEN e.is_dated THEN e.began WHEN (e.xid = pg_current_xact_id_if_assigned()::text::bigint AND e.began = now()) IS TRUE THEN time_of(e.tick)
+                ELSE time_of(place) END;
+END
+$body$;
+
+-- Shows what a cursor gives: a place, an entry and a `next`.
+CREATE OR REPLACE FUNCTION everwas_internal.shown_changes(
+    entries refcursor
+) RETURNS SETOF everwas.table_change
+LANGUAGE plpgsql STABLE SECURITY INVOKER
+AS $body$
+#variable_conflict use_variable
+DECLARE
+    v_found record;
+    v_table_no integer;
+    v_table_nos integer[] := '{}';
+    v_readings reading[] := '{}';
+BEGIN
+    LOOP
+        FETCH entries INTO v_found;
+        EXIT WHEN NOT FOUND;
+        v_table_no := table_no_of((v_found.entry).row_id);
+        IF v_table_no <> ALL (v_table_nos) THEN
+            v_table_nos := v_table_nos || v_table_no;
+            v_readings := array_append(v_readings, reading_of(v_table_no));
+        END IF;
+        RETURN NEXT shown_change(v_found.entry, v_found.place, v_readings[array_position(v_table_nos, v_table_no)],
+                                 v_found.next);
+    END LOOP;
+    CLOSE entries;
+END
+$body$;
+
+-- ==== tables/reading/table_as_of
+-- A table's rows at an earlier time.
+
+CREATE OR REPLACE FUNCTION everwas.table_as_of(
+    sample anyelement,
+    moment timestamptz,
+    containing jsonb DEFAULT NULL
+) RETURNS SETOF anyelement
+LANGUAGE plpgsql STABLE SECURITY INVOKER
+AS $body$
+#variable_conflict use_variable
+-- Part of Everwas: an upgrade replaces this routine.
+BEGIN
+    RETURN QUERY EXECUTE everwas_internal.table_as_of_query(pg_catalog.pg_typeof(sample), moment, containing);
+END
+$body$;
+COMMENT ON ROUTINE everwas.table_as_of(anyelement, timestamptz, jsonb) IS
+    '`table_as_of` returns the rows that a tracked table had at a time, in today''s columns. `sample` names the table, as in `NULL::policies`. `containing` keeps the rows whose columns then had its values. A secret is NULL, and so is a value that today''s column cannot hold. It raises 410 for a time that the history does not know.';
+
+CREATE OR REPLACE FUNCTION everwas_internal.table_as_of_query(
+    row_type regtype,
+    moment timestamptz,
+    containing jsonb
+) RETURNS text
+LANGUAGE plpgsql STABLE SECURITY DEFINER
+SET search_path = everwas_internal, pg_catalog, pg_temp
+SET timezone = 'UTC'
+SET datestyle = 'ISO, YMD'
+SET standard_conforming_strings = on
+SET plan_cache_mode = force_generic_plan
+SET enable_seqscan = off
+SET enable_bitmapscan = off
+SET max_parallel_workers_per_gather = 0
+SET jit = off
+SET work_mem = '32MB'
+SET intervalstyle = postgres
+SET extra_float_digits = 1
+SET bytea_output = hex
+SET lc_monetary = 'C'
+SET xmloption = content
+SET array_nulls = on
+SET quote_all_identifiers = off
+AS $body$
+#variable_conflict use_variable
+DECLARE
+    v_tracked constant regclass := (SELECT nullif(t.typrelid, 0) FROM pg_type t WHERE t.oid = row_type);
+    v_shape table_shape;
+    v_columns table_column[];
+    v_query text;
+    v_given text;
+BEGIN
+    PERFORM check_gate();
+    IF moment IS NULL THEN PERFORM raise_problem(problem('null_argument', 'moment'::text)); END IF;
+    IF v_tracked IS NULL THEN
+        PERFORM raise_problem(problem('not_tracked', row_type::text));
+    ELSIF jsonb_typeof(containing) <> 'object' THEN
+        PERFORM raise_problem(problem('bad_containing', NULL::text));
+    END IF;
+    v_shape := shape_of(require_history(v_tracked, NULL), v_tracked);
+    v_query := with_virtual_columns(v_shape, past_rows_sql(v_tracked, moment, nullif(containing, '{}'), false));
+    IF coalesce(containing, '{}') = '{}' THEN
+        RETURN v_query;
+    END IF;
+    v_columns := ARRAY(SELECT c FROM unnest(present_columns(v_shape)) c WHERE containing ? c.name);
+    PERFORM raise_problem(problem('not_a_column', name, v_tracked::text) - 'path')
+    FROM jsonb_object_keys(containing) name WHERE name NOT IN (SELECT c.name FROM unnest(v_columns) c);
+    v_given := given_values_sql(v_columns, containing);
+    IF v_given IS NULL THEN
+        RETURN format('SELECT t.* FROM (%s) t WHERE false', v_query);
+    END IF;
+    -- record_eq uses each type's own equality, whatever the caller's search_path, and takes two NULLs as equal.
+    RETURN format('SELECT t.* FROM (%s) t, %s WHERE %s', v_query, v_given, (
+        SELECT string_agg(format('pg_catalog.record_eq(ROW (t.%1$I::%2$s), ROW (k.%1$I::%2$s))', c.name, CASE
+            WHEN c.base = 'json'::regtype THEN 'pg_catalog.jsonb'
+            WHEN coalesce(c.element, c.base) = ANY ('{json,jsonpath,xml,point,line,lseg,box,path,polygon,circle}'::regtype[])
+            THEN 'pg_catalog.text' ELSE c.plain_type END), ' AND ')
+        FROM unnest(v_columns) c));
+END
+$body$;
+
+-- ==== tables/reading/table_changes
+-- Listing changes. They are in the order of their transactions' places, and then of their ticks.
+
+-- `columns` has the wanted column numbers of each table. The last four are those of the last change that was listed.
+CREATE TYPE change_filter AS (
+    table_no integer, row_id uuid, xid bigint, began timestamptz, context jsonb, columns jsonb, operations "char"[],
+    from_at timestamptz, to_at timestamptz,
+    last_place bigint, last_xid bigint, last_began timestamptz, last_tick bigint
+);
+
+CREATE OR REPLACE FUNCTION everwas.table_changes(
+    tracked regclass DEFAULT NULL,
+    key jsonb DEFAULT NULL,
+    transaction_id text DEFAULT NULL,
+    context_containing jsonb DEFAULT NULL,
+    column_name text DEFAULT NULL,
+    operation text DEFAULT NULL,
+    from_at timestamptz DEFAULT NULL,
+    to_at timestamptz DEFAULT NULL,
+    descending boolean DEFAULT false,
+    page_size integer DEFAULT NULL,
+    after text DEFAULT NULL,
+    resource_name text DEFAULT NULL,
+    entity_id uuid DEFAULT NULL
+) RETURNS SETOF everwas.table_change
+LANGUAGE plpgsql STABLE SECURITY DEFINER
+SET search_path = everwas_internal, pg_catalog, pg_temp
+SET timezone = 'UTC'
+SET datestyle = 'ISO, YMD'
+SET standard_conforming_strings = on
+SET plan_cache_mode = force_generic_plan
+SET enable_seqscan = off
+SET enable_bitmapscan = off
+SET max_parallel_workers_per_gather = 0
+SET jit = off
+SET work_mem = '32MB'
+SET intervalstyle = postgres
+SET extra_float_digits = 1
+SET bytea_output = hex
+SET lc_monetary = 'C'
+SET xmloption = content
+SET array_nulls = on
+SET quote_all_identifiers = off
+AS $body$
+#variable_conflict use_variable
+-- Part of Everwas: an upgrade replaces this routine.
+DECLARE
+    v_list constant text := CASE WHEN descending THEN 'earlier' ELSE 'later' END;
+    v_history everwas.table_histories;
+    v_wanted change_filter;
+    v_entries refcursor;
+BEGIN
+    PERFORM check_gate(), check_page_size(page_size);
+    v_history := require_history(tracked, resource_name);
+    v_wanted := read_change_cursor(v_list, after);
+    IF jsonb_typeof(context_containing) <> 'object' THEN
+        PERFORM raise_problem(problem('bad_context_filter', NULL::text));
+    ELSIF from_at >= to_at THEN
+        PERFORM raise_problem(problem('empty_range', NULL::text));
+    ELSIF key IS NOT NULL AND v_history.table_no IS NULL THEN
+        PERFORM raise_problem(problem('key_without_table', NULL::text));
+    ELSIF NOT is_log_id(entity_id) OR is_version_id(entity_id) THEN
+        PERFORM raise_problem(problem('not_a_row', entity_id::text));
+    END IF;
+    SELECT v_history.table_no, entity_id, t.xid, t.began, nullif(context_containing, '{}'), from_at, to_at,
+           wanted_operations(operation), wanted_columns(v_history, column_name)
+    INTO v_wanted.table_no, v_wanted.row_id, v_wanted.xid, v_wanted.began, v_wanted.context, v_wanted.from_at,
+         v_wanted.to_at, v_wanted.operations, v_wanted.columns
+    FROM read_transaction_id(transaction_id) t;
+    IF key IS NOT NULL THEN
+        v_wanted.row_id := row_id_by_key(shape_of(v_history, tracked), key);
+        IF v_wanted.row_id IS NULL OR v_wanted.row_id <> entity_id THEN
+            RETURN;
+        END IF;
+    END IF;
+
+    OPEN v_entries FOR
+    WITH found AS MATERIALIZED (
+        SELECT *, row_number() OVER () AS row_no FROM (
+            SELECT * FROM earlier_entries(v_wanted, page_size + 1) WHERE descending
+            UNION ALL SELECT * FROM later_entries(v_wanted, page_size + 1) WHERE descending IS NOT TRUE) q
+    )
+    SELECT f.place, f.entry, (
+        SELECT concat_ws('_', v_list, l.place, (l.entry).xid, tick_of((l.entry).began), (l.entry).tick) FROM found l
+        WHERE l.row_no = page_size AND (SELECT count(*) FROM found) > page_size) AS next
+    FROM found f WHERE f.row_no <= page_size OR page_size IS NULL;
+    RETURN QUERY SELECT * FROM shown_changes(v_entries);
+END
+$body$;
+COMMENT ON ROUTINE everwas.table_changes(regclass, jsonb, text, jsonb, text, text, timestamptz, timestamptz, boolean, integer, text, text, uuid) IS
+    '`table_changes` lists the changes of tracked tables that pass every filter, oldest first. `key` is as for `row_entity`, and the time runs from `from_at` up to `to_at`. `resource_name` also finds a dropped table''s changes, and `entity_id` names a row by its id.';
+
+-- Without a cursor, the last change is one before all.
+CREATE OR REPLACE FUNCTION everwas_internal.read_change_cursor(
+    list text,
+    after text
+) RETURNS change_filter
+LANGUAGE plpgsql STABLE SECURITY INVOKER
+AS $body$
+#variable_conflict use_variable
+DECLARE
+    v_start constant bigint := CASE list WHEN 'later' THEN -4611686018427387904 ELSE 4611686018427387904 END;
+    v_parts bigint[];
+    v_last record;
+BEGIN
+    IF after IS NULL THEN
+        RETURN ROW(NULL, NULL, NULL, NULL, NULL, NULL, NULL, NULL, NULL, v_start, 0, now(), v_start)::change_filter;
+    ELSIF after COLLATE "C" !~ ('^' || list || '(_-?[0-9]{1,19}){4}$') THEN
+        RAISE data_exception;
+    END IF;
+    v_parts := (string_to_array(after, '_'))[2:];
+    SELECT v_parts[2] AS xid, time_of(v_parts[3]) AS began INTO v_last;
+    -- The place of the caller's own transaction moves on as it writes.
+    RETURN ROW(NULL, NULL, NULL, NULL, NULL, NULL, NULL, NULL, NULL, greatest(v_parts[1], (SELECT z.tick FROM everwas.table_log z WHERE z.xid = v_last.xid AND z.began = v_last.began
+                                                   ORDER BY z.tick DESC LIMIT 1)), v_last.xid, v_last.began, v_parts[4])::change_filter;
+EXCEPTION WHEN data_exception THEN
+    PERFORM raise_problem(problem('bad_cursor', NULL::text));
+END
+$body$;
+
+CREATE OR REPLACE FUNCTION everwas_internal.wanted_operations(
+    operation text
+) RETURNS "char"[]
+LANGUAGE plpgsql STABLE SECURITY INVOKER
+AS $body$
+#variable_conflict use_variable
+BEGIN
+    CASE
+    WHEN operation IS NULL THEN RETURN ARRAY['i', 'u', 'w', 'd', 'k', 'e', 't', 'f', 'g', 'r', 'x', 'y', 'p'];
+    WHEN operation = 'insert' THEN RETURN ARRAY['i'];
+    WHEN operation = 'update' THEN RETURN ARRAY['u', 'w'];
+    WHEN operation = 'delete' THEN RETURN ARRAY['d', 'k', 'e', 't'];
+    WHEN operation = 'found' THEN RETURN ARRAY['f', 'g'];
+    WHEN operation = 'redact' THEN RETURN ARRAY['r'];
+    WHEN operation = 'erase' THEN RETURN ARRAY['x'];
+    WHEN operation = 'retire' THEN RETURN ARRAY['y'];
+    WHEN operation = 'prune' THEN RETURN ARRAY['p'];
+    ELSE PERFORM raise_problem(problem('bad_operation', 'insert, update, delete, found, redact, erase, retire, prune'::text));
+    END CASE;
+END
+$body$;
+
+CREATE OR REPLACE FUNCTION everwas_internal.wanted_columns(
+    history everwas.table_histories,
+    column_name text
+) RETURNS jsonb
+LANGUAGE plpgsql STABLE SECURITY INVOKER
+AS $body$
+#variable_conflict use_variable
+DECLARE
+    v_columns jsonb;
+BEGIN
+    IF column_name IS NULL THEN
+        RETURN NULL;
+    END IF;
+    SELECT jsonb_object_agg(h.table_no, ARRAY(
+        SELECT c.no::text FROM unnest(n.columns) c WHERE (c.secret IN ('excluded', 'retired')) IS NOT TRUE))
+    INTO v_columns
+    FROM everwas.table_histories h, LATERAL (
+        SELECT columns_named(shape_of(h), column_name) WHERE (h.table_no <> history.table_no) IS NOT TRUE OFFSET 0
+    ) n (columns) WHERE n.columns IS NOT NULL;
+    IF v_columns IS NULL THEN
+        PERFORM raise_problem(problem('no_such_column', column_name::text));
+    END IF;
+    RETURN v_columns;
+END
+$body$;
+
+-- What was found in a row that the history had, is what differed.
+CREATE OR REPLACE FUNCTION everwas_internal.has_column(
+    e everwas.table_log,
+    columns jsonb
+) RETURNS boolean
+LANGUAGE plpgsql STABLE SECURITY INVOKER
+AS $body$
+#variable_conflict use_variable
+DECLARE
+    v_nos constant jsonb := columns -> table_no_of(e.row_id)::text;
+BEGIN
+    RETURN EXISTS (
+        SELECT FROM jsonb_array_elements_text(v_nos) no
+        WHERE coalesce(e.before, e.after) ? no OR (e.before IS NULL AND e.after IS NULL AND (
+            e.operation = 't' OR no IN (SELECT jsonb_array_elements_text(e.seen -> 'columns')))));
+END
+$body$;
+
+-- The places between which the wanted times lie. A dated entry's tick, and the caller's own place, can be after those.
+CREATE OR REPLACE FUNCTION everwas_internal.wanted_places(
+    wanted change_filter,
+    OUT low bigint,
+    OUT high bigint
+) RETURNS record
+LANGUAGE plpgsql STABLE SECURITY INVOKER
+AS $body$
+#variable_conflict use_variable
+BEGIN
+    low := greatest(tick_of(coalesce(wanted.from_at, '-infinity')), -576460752303423488);
+    high := tick_of(coalesce(wanted.to_at, 'infinity'));
+    IF isfinite(wanted.to_at) THEN
+        SELECT greatest(high + (SELECT max(h.slack) FROM everwas.table_histories h), high,
+                        CASE WHEN min(e.tick) < high THEN max(e.tick) END)
+        INTO high FROM everwas.table_log e
+        WHERE e.xid = (SELECT pg_current_xact_id_if_assigned()::text::bigint) AND e.began = now();
+    END IF;
+END
+$body$;
+
+-- Where the entries of the wanted table or context are, if they are few. Only a scan finds a context's.
+CREATE OR REPLACE FUNCTION everwas_internal.few_entries(
+    wanted change_filter
+) RETURNS tid[]
+LANGUAGE plpgsql STABLE SECURITY INVOKER
+SET enable_seqscan = on
+AS $body$
+#variable_conflict use_variable
+DECLARE
+    v_places tid[];
+BEGIN
+    IF wanted.table_no IS NOT NULL THEN
+        v_places := entries_of_table(wanted.table_no);
+    END IF;
+    IF (cardinality(v_places) <= 5000) IS NOT TRUE AND wanted.context IS NOT NULL AND wanted.from_at IS NULL
+    THEN
+        v_places := ARRAY(SELECT e.ctid FROM everwas.table_log e WHERE e.context @> wanted.context
+                          LIMIT 5001);
+    END IF;
+    RETURN CASE WHEN cardinality(v_places) <= 5000 THEN v_places END;
+END
+$body$;
+
+CREATE OR REPLACE FUNCTION everwas_internal.entries_of_table(
+    table_no integer
+) RETURNS tid[]
+LANGUAGE plpgsql STABLE SECURITY INVOKER
+SET enable_seqscan = off
+AS $body$
+#variable_conflict use_variable
+BEGIN
+    RETURN ARRAY(SELECT e.ctid FROM everwas.table_log e WHERE e.row_id BETWEEN table_id(table_no, 0) AND last_row_id(table_no)
+                 LIMIT 5001);
+END
+$body$;
+
+CREATE OR REPLACE FUNCTION everwas_internal.later_entries(
+    wanted change_filter,
+    most integer
+) RETURNS TABLE (place bigint, entry everwas.table_log)
+LANGUAGE plpgsql STABLE SECURITY INVOKER
+AS $body$
+#variable_conflict use_variable
+DECLARE
+    v_range record;
+    v_few tid[];
+    v_beat bigint;
+    v_transactions logged_transaction[];
+    v_size integer := least(most, 1000);
+    v_count integer;
+BEGIN
+    IF wanted.row_id IS NOT NULL THEN
+        -- A row's lock puts its ticks in the order of the places.
+        RETURN QUERY
+        SELECT (SELECT z.tick FROM everwas.table_log z WHERE z.xid = f.xid AND z.began = f.began
+                ORDER BY z.tick DESC LIMIT 1), f.e FROM (
+            (SELECT e.xid, e.began, e.tick, e FROM everwas.table_log e
+             WHERE e.row_id = wanted.row_id AND e.tick > wanted.last_tick
+               AND ((e.xid, e.began) <> (wanted.xid, wanted.began)) IS NOT TRUE
+               AND e.operation = ANY (wanted.operations) AND (wanted.table_no IS NULL OR table_no_of(e.row_id) = wanted.table_no)
+               AND (wanted.context IS NULL OR e.context @> wanted.context)
+               AND (wanted.columns IS NULL OR has_column(e, wanted.columns))
+               AND (num_nonnulls(wanted.from_at, wanted.to_at) = 0
+                    OR tstzrange(wanted.from_at, wanted.to_at) @> CASE WHEN e.is_dated THEN e.began WHEN (e.xid = (SELECT pg_current_xact_id_if_assigned()::text::bigint) AND e.began = now()) IS TRUE THEN time_of(e.tick)
+                                ELSE time_of((SELECT z.tick FROM everwas.table_log z WHERE z.xid = e.xid AND z.began = e.began
+                            ORDER BY z.tick DESC LIMIT 1)) END)
+             ORDER BY e.tick ASC LIMIT most) UNION ALL
+            (SELECT e.xid, e.began, e.tick, e FROM implied_deletes(wanted.row_id) e
+             WHERE e.row_id = wanted.row_id AND e.tick > wanted.last_tick
+               AND ((e.xid, e.began) <> (wanted.xid, wanted.began)) IS NOT TRUE
+               AND e.operation = ANY (wanted.operations) AND (wanted.table_no IS NULL OR table_no_of(e.row_id) = wanted.table_no)
+               AND (wanted.context IS NULL OR e.context @> wanted.context)
+               AND (wanted.columns IS NULL OR has_column(e, wanted.columns))
+               AND (num_nonnulls(wanted.from_at, wanted.to_at) = 0
+                    OR tstzrange(wanted.from_at, wanted.to_at) @> CASE WHEN e.is_dated THEN e.began WHEN (e.xid = (SELECT pg_current_xact_id_if_assigned()::text::bigint) AND e.began = now()) IS TRUE THEN time_of(e.tick)
+                                ELSE time_of((SELECT z.tick FROM everwas.table_log z WHERE z.xid = e.xid AND z.began = e.began
+                            ORDER BY z.tick DESC LIMIT 1)) END)
+             ORDER BY e.tick ASC LIMIT most)
+            ORDER BY tick ASC LIMIT most) f;
+        RETURN;
+    ELSIF wanted.xid IS NOT NULL THEN
+        v_transactions := ARRAY[ROW((SELECT z.tick FROM everwas.table_log z WHERE z.xid = wanted.xid AND z.began = wanted.began
+                                              ORDER BY z.tick DESC LIMIT 1), wanted.xid, wanted.began)::logged_transaction];
+    ELSIF wanted.table_no IS NOT NULL OR wanted.context IS NOT NULL THEN
+        v_few := few_entries(wanted);
+    END IF;
+    IF v_few IS NOT NULL THEN
+        RETURN QUERY
+        SELECT t.place, e FROM everwas.table_log e, LATERAL (SELECT z.tick FROM everwas.table_log z WHERE z.xid = e.xid AND z.began = e.began
+                                                             ORDER BY z.tick DESC LIMIT 1) t (place)
+        WHERE e.ctid = ANY (v_few) AND e.operation = ANY (wanted.operations) AND (wanted.table_no IS NULL OR table_no_of(e.row_id) = wanted.table_no)
+          AND (wanted.context IS NULL OR e.context @> wanted.context)
+          AND (wanted.columns IS NULL OR has_column(e, wanted.columns))
+          AND (num_nonnulls(wanted.from_at, wanted.to_at) = 0
+               OR tstzrange(wanted.from_at, wanted.to_at) @> CASE WHEN e.is_dated THEN e.began WHEN (e.xid = (SELECT pg_current_xact_id_if_assigned()::text::bigint) AND e.began = now()) IS TRUE THEN time_of(e.tick)
+                           ELSE time_of(t.place) END)
+          AND (t.place, e.xid, e.began, e.tick) > (wanted.last_place, wanted.last_xid, wanted.last_began, wanted.last_tick)
+        ORDER BY t.place ASC, e.xid ASC, e.began ASC, e.tick ASC LIMIT most;
+        RETURN;
+    END IF;
+
+    v_range := wanted_places(wanted);
+    IF wanted.xid IS NULL THEN
+        v_beat := greatest(v_range.low, wanted.last_place) >> 16;
+    END IF;
+    LOOP
+        IF v_beat IS NOT NULL THEN
+            SELECT * INTO v_beat, v_transactions FROM next_transactions(v_beat, v_size, false);
+        END IF;
+        RETURN QUERY
+        SELECT t.place, f.e FROM unnest(v_transactions) t, LATERAL (
+            SELECT e FROM everwas.table_log e
+            WHERE e.xid = t.xid AND e.began = t.began
+              AND e.tick > CASE WHEN (t.xid, t.began) = (wanted.last_xid, wanted.last_began) THEN wanted.last_tick
+                                ELSE -4611686018427387904 END
+              AND e.operation = ANY (wanted.operations) AND (wanted.table_no IS NULL OR table_no_of(e.row_id) = wanted.table_no)
+              AND (wanted.context IS NULL OR e.context @> wanted.context)
+              AND (wanted.columns IS NULL OR has_column(e, wanted.columns))
+              AND (num_nonnulls(wanted.from_at, wanted.to_at) = 0
+                   OR tstzrange(wanted.from_at, wanted.to_at) @> CASE WHEN e.is_dated THEN e.began WHEN (e.xid = (SELECT pg_current_xact_id_if_assigned()::text::bigint) AND e.began = now()) IS TRUE THEN time_of(e.tick)
+                               ELSE time_of(t.place) END)
+            ORDER BY e.tick ASC OFFSET 0) f
+        WHERE t.place BETWEEN v_range.low AND v_range.high AND (t.place, t.xid, t.began) >= (wanted.last_place, wanted.last_xid, wanted.last_began)
+        LIMIT most;
+        GET DIAGNOSTICS v_count = ROW_COUNT;
+        most := most - v_count;
+        v_size := least(2 * v_size, 1000);
+        EXIT WHEN most = 0 OR v_beat IS NULL
+               OR v_beat > v_range.high >> 16;
+    END LOOP;
+END
+$body$;
+
+CREATE OR REPLACE FUNCTION everwas_internal.earlier_entries(
+    wanted change_filter,
+    most integer
+) RETURNS TABLE (place bigint, entry everwas.table_log)
+LANGUAGE plpgsql STABLE SECURITY INVOKER
+AS $body$
+#variable_conflict use_variable
+DECLARE
+    v_range record;
+    v_few tid[];
+    v_beat bigint;
+    v_transactions logged_transaction[];
+    v_size integer := least(most, 1000);
+    v_count integer;
+BEGIN
+    IF wanted.row_id IS NOT NULL THEN
+        -- A row's lock puts its ticks in the order of the places.
+        RETURN QUERY
+        SELECT (SELECT z.tick FROM everwas.table_log z WHERE z.xid = f.xid AND z.began = f.began
+                ORDER BY z.tick DESC LIMIT 1), f.e FROM (
+            (SELECT e.xid, e.began, e.tick, e FROM everwas.table_log e
+             WHERE e.row_id = wanted.row_id AND e.tick < wanted.last_tick
+               AND ((e.xid, e.began) <> (wanted.xid, wanted.began)) IS NOT TRUE
+               AND e.operation = ANY (wanted.operations) AND (wanted.table_no IS NULL OR table_no_of(e.row_id) = wanted.table_no)
+               AND (wanted.context IS NULL OR e.context @> wanted.context)
+               AND (wanted.columns IS NULL OR has_column(e, wanted.columns))
+               AND (num_nonnulls(wanted.from_at, wanted.to_at) = 0
+                    OR tstzrange(wanted.from_at, wanted.to_at) @> CASE WHEN e.is_dated THEN e.began WHEN (e.xid = (SELECT pg_current_xact_id_if_assigned()::text::bigint) AND e.began = now()) IS TRUE THEN time_of(e.tick)
+                                ELSE time_of((SELECT z.tick FROM everwas.table_log z WHERE z.xid = e.xid AND z.began = e.began
+                            ORDER BY z.tick DESC LIMIT 1)) END)
+             ORDER BY e.tick DESC LIMIT most) UNION ALL
+            (SELECT e.xid, e.began, e.tick, e FROM implied_deletes(wanted.row_id) e
+             WHERE e.row_id = wanted.row_id AND e.tick < wanted.last_tick
+               AND ((e.xid, e.began) <> (wanted.xid, wanted.began)) IS NOT TRUE
+               AND e.operation = ANY (wanted.operations) AND (wanted.table_no IS NULL OR table_no_of(e.row_id) = wanted.table_no)
+               AND (wanted.context IS NULL OR e.context @> wanted.context)
+               AND (wanted.columns IS NULL OR has_column(e, wanted.columns))
+               AND (num_nonnulls(wanted.from_at, wanted.to_at) = 0
+                    OR tstzrange(wanted.from_at, wanted.to_at) @> CASE WHEN e.is_dated THEN e.began WHEN (e.xid = (SELECT pg_current_xact_id_if_assigned()::text::bigint) AND e.began = now()) IS TRUE THEN time_of(e.tick)
+                                ELSE time_of((SELECT z.tick FROM everwas.table_log z WHERE z.xid = e.xid AND z.began = e.began
+                            ORDER BY z.tick DESC LIMIT 1)) END)
+             ORDER BY e.tick DESC LIMIT most)
+            ORDER BY tick DESC LIMIT most) f;
+        RETURN;
+    ELSIF wanted.xid IS NOT NULL THEN
+        v_transactions := ARRAY[ROW((SELECT z.tick FROM everwas.table_log z WHERE z.xid = wanted.xid AND z.began = wanted.began
+                                              ORDER BY z.tick DESC LIMIT 1), wanted.xid, wanted.began)::logged_transaction];
+    ELSIF wanted.table_no IS NOT NULL OR wanted.context IS NOT NULL THEN
+        v_few := few_entries(wanted);
+    END IF;
+    IF v_few IS NOT NULL THEN
+        RETURN QUERY
+        SELECT t.place, e FROM everwas.table_log e, LATERAL (SELECT z.tick FROM everwas.table_log z WHERE z.xid = e.xid AND z.began = e.began
+                                                             ORDER BY z.tick DESC LIMIT 1) t (place)
+        WHERE e.ctid = ANY (v_few) AND e.operation = ANY (wanted.operations) AND (wanted.table_no IS NULL OR table_no_of(e.row_id) = wanted.table_no)
+          AND (wanted.context IS NULL OR e.context @> wanted.context)
+          AND (wanted.columns IS NULL OR has_column(e, wanted.columns))
+          AND (num_nonnulls(wanted.from_at, wanted.to_at) = 0
+               OR tstzrange(wanted.from_at, wanted.to_at) @> CASE WHEN e.is_dated THEN e.began WHEN (e.xid = (SELECT pg_current_xact_id_if_assigned()::text::bigint) AND e.began = now()) IS TRUE THEN time_of(e.tick)
+                           ELSE time_of(t.place) END)
+          AND (t.place, e.xid, e.began, e.tick) < (wanted.last_place, wanted.last_xid, wanted.last_began, wanted.last_tick)
+        ORDER BY t.place DESC, e.xid DESC, e.began DESC, e.tick DESC LIMIT most;
+        RETURN;
+    END IF;
+
+    v_range := wanted_places(wanted);
+    IF wanted.xid IS NULL THEN
+        v_beat := least(v_range.high, wanted.last_place) >> 16;
+    END IF;
+    LOOP
+        IF v_beat IS NOT NULL THEN
+            SELECT * INTO v_beat, v_transactions FROM next_transactions(v_beat, v_size, true);
+        END IF;
+        RETURN QUERY
+        SELECT t.place, f.e FROM unnest(v_transactions) t, LATERAL (
+            SELECT e FROM everwas.table_log e
+            WHERE e.xid = t.xid AND e.began = t.began
+              AND e.tick < CASE WHEN (t.xid, t.began) = (wanted.last_xid, wanted.last_began) THEN wanted.last_tick
+                                ELSE 4611686018427387904 END
+              AND e.operation = ANY (wanted.operations) AND (wanted.table_no IS NULL OR table_no_of(e.row_id) = wanted.table_no)
+              AND (wanted.context IS NULL OR e.context @> wanted.context)
+              AND (wanted.columns IS NULL OR has_column(e, wanted.columns))
+              AND (num_nonnulls(wanted.from_at, wanted.to_at) = 0
+                   OR tstzrange(wanted.from_at, wanted.to_at) @> CASE WHEN e.is_dated THEN e.began WHEN (e.xid = (SELECT pg_current_xact_id_if_assigned()::text::bigint) AND e.began = now()) IS TRUE THEN time_of(e.tick)
+                               ELSE time_of(t.place) END)
+            ORDER BY e.tick DESC OFFSET 0) f
+        WHERE t.place BETWEEN v_range.low AND v_range.high AND (t.place, t.xid, t.began) <= (wanted.last_place, wanted.last_xid, wanted.last_began)
+        LIMIT most;
+        GET DIAGNOSTICS v_count = ROW_COUNT;
+        most := most - v_count;
+        v_size := least(2 * v_size, 1000);
+        EXIT WHEN most = 0 OR v_beat IS NULL
+               OR v_beat < v_range.low >> 16;
+    END LOOP;
+END
+$body$;
+
+-- ==== tables/reading/table_feed
+-- The feed of tracked tables. It takes no lock, so a transaction can commit after others with later places.
+
+-- A follower has had every transaction up to (place, xid, began), with three exceptions:
+-- - the entries after (last_began, last_tick) of last_xid, which it had last;
+-- - the transactions in `open`. A restore brings others with the same numbers, whose places are at most `restored`;
+-- - the dated entries of tables that are not in `trails`, which arrive long after their times.
+-- `pruned` is the tick of the last pruning that it has passed. Times are ticks.
+CREATE TYPE feed_position AS (
+    place bigint, xid bigint, began bigint, last_xid bigint, last_began bigint, last_tick bigint,
+    open int8multirange, restored bigint, trails integer[], pruned bigint
+);
+
+CREATE OR REPLACE FUNCTION everwas.table_feed(
+    after text DEFAULT NULL,
+    page_size integer DEFAULT NULL
+) RETURNS SETOF everwas.table_change
+LANGUAGE plpgsql VOLATILE SECURITY DEFINER
+SET search_path = everwas_internal, pg_catalog, pg_temp
+SET timezone = 'UTC'
+SET datestyle = 'ISO, YMD'
+SET standard_conforming_strings = on
+SET plan_cache_mode = force_generic_plan
+SET enable_seqscan = off
+SET enable_bitmapscan = off
+SET max_parallel_workers_per_gather = 0
+SET jit = off
+SET work_mem = '32MB'
+AS $body$
+#variable_conflict use_variable
+-- Part of Everwas: an upgrade replaces this routine.
+DECLARE
+    v_unfinished int8multirange;
+    v_entries refcursor;
+BEGIN
+    PERFORM check_gate(), check_page_size(page_size);
+    -- In a statement of its own, so that what has finished by now is in the snapshot that reads the log.
+    SELECT unfinished_xids() INTO v_unfinished;
+    OPEN v_entries FOR SELECT * FROM unread_entries(read_position(after), present_position(v_unfinished), page_size);
+    RETURN QUERY SELECT * FROM shown_changes(v_entries);
+END
+$body$;
+COMMENT ON ROUTINE everwas.table_feed(text, integer) IS
+    '`table_feed` gives the committed changes of all tracked tables to a follower. To go on from where you were, pass the `next` of the last row that you have read as `after`. It raises 410 if a change that you had not read was pruned.';
+
+CREATE FUNCTION everwas_internal.write_position(
+    known feed_position
+) RETURNS text
+LANGUAGE sql STABLE AS $body$
+SELECT translate(encode(convert_to(known::text, 'UTF8'), 'base64'), E'+/=\n', '-_.')
+$body$;
+
+CREATE OR REPLACE FUNCTION everwas_internal.read_position(
+    after text
+) RETURNS feed_position
+LANGUAGE plpgsql STABLE STRICT SECURITY INVOKER
+AS $body$
+#variable_conflict use_variable
+DECLARE
+    v_position feed_position;
+BEGIN
+    v_position := convert_from(decode(translate(after, '-_.', '+/='), 'base64'), 'UTF8')::feed_position;
+    IF NOT v_position IS NOT NULL OR upper_inf(v_position.open) OR lower_inf(v_position.open)
+       OR num_nulls(time_of(v_position.place), time_of(v_position.began), time_of(v_position.last_began)) > 0 THEN
+        RAISE data_exception;
+    END IF;
+    RETURN v_position;
+EXCEPTION WHEN data_exception THEN
+    PERFORM raise_problem(problem('bad_cursor', NULL::text));
+END
+$body$;
+
+-- The transactions that a later snapshot may miss. A standby's snapshot does not list those that are open.
+CREATE OR REPLACE FUNCTION everwas_internal.unfinished_xids() RETURNS int8multirange
+LANGUAGE plpgsql STABLE SECURITY INVOKER
+AS $body$
+#variable_conflict use_variable
+DECLARE
+    v_snapshot constant pg_snapshot := pg_current_snapshot();
+    v_xmax constant bigint := pg_snapshot_xmax(v_snapshot)::text;
+BEGIN
+    RETURN (SELECT range_agg(int8range(x, x, '[]')) FROM (
+        SELECT pg_snapshot_xip(v_snapshot)::text::bigint
+        UNION ALL SELECT coalesce(pg_current_xact_id_if_assigned()::text::bigint, v_xmax)
+        UNION ALL SELECT x FROM generate_series(pg_snapshot_xmin(v_snapshot)::text::bigint, v_xmax - 1) x
+                  WHERE pg_is_in_recovery() AND (current_setting('transaction_isolation') IN ('repeatable read', 'serializable')
+                                                 OR pg_xact_status(x::text::xid8) = 'in progress')) f (x)
+    ) + int8multirange(int8range(v_xmax, NULL));
+END
+$body$;
+
+-- A number above that of every transaction that has begun to write.
+CREATE OR REPLACE FUNCTION everwas_internal.unused_xid() RETURNS bigint
+LANGUAGE plpgsql STABLE SECURITY INVOKER
+AS $body$
+#variable_conflict use_variable
+DECLARE
+    v_xmax constant bigint := pg_snapshot_xmax(pg_current_snapshot())::text;
+    v_step bigint := 0;
+BEGIN
+    LOOP
+        PERFORM pg_xact_status((v_xmax + v_step)::text::xid8);
+        v_step := 2 * v_step + 1;
+    END LOOP;
+EXCEPTION WHEN invalid_parameter_value THEN
+    RETURN v_xmax + v_step;
+END
+$body$;
+
+-- The log's transactions that have these numbers, but for the caller's own. Each takes one probe, however large it is.
+CREATE FUNCTION everwas_internal.transactions_among(
+    xids int8multirange
+) RETURNS SETOF logged_transaction
+LANGUAGE sql STABLE AS $body$
+WITH RECURSIVE found (xid, began, beyond) AS (
+    SELECT lower(r) - 1, 'infinity'::timestamptz, upper(r) FROM unnest(xids) r
+    UNION ALL
+    SELECT n.*, f.beyond FROM found f, LATERAL (
+        SELECT e.xid, e.began FROM everwas.table_log e WHERE (e.xid, e.began) > (f.xid, f.began) AND e.xid < f.beyond
+        ORDER BY e.xid, e.began LIMIT 1) n
+)
+SELECT (SELECT z.tick FROM everwas.table_log z WHERE z.xid = f.xid AND z.began = f.began
+        ORDER BY z.tick DESC LIMIT 1), f.xid, f.began
+FROM found f WHERE isfinite(f.began) AND NOT (f.xid = (SELECT pg_current_xact_id_if_assigned()::text::bigint) AND f.began = now()) IS TRUE OFFSET 0
+$body$;
+
+-- The exceptions that hold for whoever reads on in this snapshot.
+CREATE OR REPLACE FUNCTION everwas_internal.present_position(
+    unfinished int8multirange
+) RETURNS feed_position
+LANGUAGE plpgsql STABLE SECURITY INVOKER
+AS $body$
+#variable_conflict use_variable
+DECLARE
+    v_position feed_position;
+BEGIN
+    unfinished := unfinished * int8multirange(int8range(0, unused_xid()));
+    SELECT unfinished - coalesce(range_agg(int8range(t.xid, t.xid, '[]')) FILTER (WHERE f.has_finished), '{}'),
+           coalesce(max(t.place) FILTER (WHERE f.has_finished IS NOT TRUE), 0)
+    INTO v_position.open, v_position.restored
+    FROM transactions_among(unfinished) t, LATERAL (
+        SELECT CASE WHEN pg_visible_in_snapshot(t.xid::text::xid8, pg_current_snapshot())
+                    THEN pg_xact_status(t.xid::text::xid8) = 'committed' END) f (has_finished);
+    SELECT coalesce(array_agg(h.table_no) FILTER (
+               WHERE h.pruned @? 'strict $.last[*] ? (@[1] < 0)'
+                  OR (SELECT true FROM everwas.table_log e WHERE e.xid = -h.table_no::bigint LIMIT 1)), '{}'),
+           coalesce(max((h.pruned ->> 'tick')::bigint), 0)
+    INTO v_position.trails, v_position.pruned FROM everwas.table_histories h
+    WHERE NOT is_own_trail(h);
+    RETURN v_position;
+END
+$body$;
+
+CREATE OR REPLACE FUNCTION everwas_internal.check_nothing_was_pruned(
+    known feed_position
+) RETURNS void
+LANGUAGE plpgsql STABLE SECURITY INVOKER
+AS $body$
+#variable_conflict use_variable
+BEGIN
+    PERFORM raise_problem(problem('feed_pruned', h.resource_name))
+    FROM everwas.table_histories h, jsonb_array_elements(h.pruned -> 'last') l,
+         LATERAL (SELECT (l -> 0)::bigint, (l -> 1)::bigint, (l -> 2)::bigint, (l -> 3)::bigint)
+         p (place, xid, began, tick)
+    WHERE ((h.pruned ->> 'tick')::bigint > known.pruned OR known.open @> (h.pruned ->> 'xid')::bigint)
+      AND ((p.place, p.xid, p.began) > (known.place, known.xid, known.began)
+           OR (p.xid = known.last_xid AND (p.began, p.tick) > (known.last_began, known.last_tick))
+           OR (known.open @> p.xid AND p.place > known.restored)
+           OR (p.xid < 0 AND h.table_no <> ALL (known.trails)));
+END
+$body$;
+
+-- First the exceptions of the follower's position, and then what has a later place.
+CREATE OR REPLACE FUNCTION everwas_internal.unread_entries(
+    known feed_position,
+    present feed_position,
+    most integer
+) RETURNS TABLE (place bigint, entry everwas.table_log, next text)
+LANGUAGE plpgsql STABLE SECURITY INVOKER
+AS $body$
+#variable_conflict use_variable
+DECLARE
+    v_last constant logged_transaction := ROW(coalesce(known.place, -576460752303423488), known.xid, time_of(known.began))::logged_transaction;
+    v_beat bigint := v_last.place >> 16;
+    v_late record;
+    v_transactions logged_transaction[];
+    v_count integer;
+BEGIN
+    PERFORM check_nothing_was_pruned(known);
+    FOR v_late IN
+        SELECT 1 AS rank, 0 AS place, known.last_xid AS xid, time_of(known.last_began) AS began, known.last_tick AS tick
+        WHERE known.place IS NOT NULL
+        UNION ALL SELECT 2, no, -no, '-infinity', 0 FROM unnest(present.trails) no WHERE no <> ALL (known.trails)
+                  AND known.place IS NOT NULL
+        UNION ALL SELECT 3, t.*, -4611686018427387904 FROM transactions_among(known.open) t
+                  WHERE t.place > known.restored AND t <= v_last
+        ORDER BY 1, 2, 3
+    LOOP
+        IF v_late.rank = 2 THEN
+            known.trails := known.trails || -v_late.xid::integer;
+        ELSIF v_late.rank = 3 THEN
+            known.open := known.open - int8multirange(int8range(v_late.xid, v_late.xid, '[]'));
+        END IF;
+        RETURN QUERY
+        SELECT f.place, f.e, write_position(ROW(known.place, known.xid, known.began, (f.e).xid, tick_of((f.e).began), (f.e).tick, known.open, known.restored, known.trails, known.pruned)::feed_position)
+        FROM (SELECT (SELECT z.tick FROM everwas.table_log z WHERE z.xid = e.xid AND z.began = e.began
+                      ORDER BY z.tick DESC LIMIT 1) AS place, e FROM everwas.table_log e
+              WHERE (e.xid, e.began, e.tick) > (v_late.xid, v_late.began, v_late.tick) AND e.xid <= v_late.xid
+                AND (e.xid, e.began) <= (v_late.xid, CASE WHEN v_late.xid < 0 THEN time_of(known.place)
+                                                          ELSE v_late.began END)
+                AND e.operation IN ('i', 'u', 'w', 'd', 'k', 'e', 't', 'f', 'g', 'r', 'x', 'y', 'p')
+              ORDER BY e.xid, e.began, e.tick OFFSET 0) f
+        WHERE (f.place, (f.e).xid, (f.e).began) <= (v_last.place, v_last.xid, v_last.began) LIMIT most;
+        GET DIAGNOSTICS v_count = ROW_COUNT;
+        most := most - v_count;
+        EXIT WHEN most = 0;
+    END LOOP;
+    WHILE most IS DISTINCT FROM 0 AND v_beat IS NOT NULL LOOP
+        SELECT * INTO v_beat, v_transactions FROM next_transactions(v_beat, least(most, 1000), false);
+        RETURN QUERY
+        SELECT t.place, f.e, write_position(ROW(t.place, t.xid, tick_of(t.began), (f.e).xid, tick_of((f.e).began), (f.e).tick, present.open, present.restored, present.trails, present.pruned)::feed_position)
+        FROM unnest(v_transactions) t, LATERAL (
+            SELECT e FROM everwas.table_log e
+            WHERE e.xid = t.xid AND e.began = t.began AND e.operation IN ('i', 'u', 'w', 'd', 'k', 'e', 't', 'f', 'g', 'r', 'x', 'y', 'p') ORDER BY e.tick OFFSET 0) f
+        WHERE t > v_last AND NOT (t.xid = (SELECT pg_current_xact_id_if_assigned()::text::bigint) AND t.began = now()) IS TRUE
+          AND (t.xid > 0 OR -t.xid = ANY (present.trails))
+        LIMIT most;
+        GET DIAGNOSTICS v_count = ROW_COUNT;
+        most := most - v_count;
+    END LOOP;
+END
+$body$;
+
+-- Whether the caller's open transaction has brought in the table's dated entries.
+CREATE OR REPLACE FUNCTION everwas_internal.is_own_trail(
+    history everwas.table_histories
+) RETURNS boolean
+LANGUAGE plpgsql STABLE SECURITY INVOKER
+AS $body$
+#variable_conflict use_variable
+BEGIN
+    RETURN (history.found_xid = pg_current_xact_id_if_assigned()::text::bigint AND history.found_began = now()) IS TRUE;
+END
+$body$;
+
+-- ==== tables/reading/typing
+-- Turning contents into rows of a table again. The store makes the text of each value. Reading that text can run a
+-- domain's checks, so it happens with the caller's rights.
+
+-- A value from the log as the input of today's column, whose type may have changed since.
+CREATE FUNCTION everwas_internal.input_text(
+    value jsonb,
+    c table_column
+) RETURNS text
+LANGUAGE sql STABLE AS $body$
+SELECT CASE
+    WHEN jsonb_typeof(value) = 'object' THEN (value -> 'j')::text
+    WHEN c.base IN ('json'::regtype, 'jsonb'::regtype) AND value <> 'null' THEN
+        CASE WHEN jsonb_typeof(value) = 'string' AND is_json(value #>> '{}') THEN value #>> '{}' ELSE value::text END
+    WHEN c.element IS NOT NULL AND jsonb_typeof(value) = 'array' THEN array_text(value, c.element = 'jsonb'::regtype)
+    ELSE value #>> '{}' END
+$body$;
+
+CREATE OR REPLACE FUNCTION everwas_internal.is_json(
+    written text
+) RETURNS boolean
+LANGUAGE plpgsql STABLE STRICT SECURITY INVOKER
+AS $body$
+#variable_conflict use_variable
+BEGIN
+    RETURN written::json IS NOT NULL;
+EXCEPTION WHEN data_exception OR program_limit_exceeded THEN
+    RETURN false;
+END
+$body$;
+
+CREATE FUNCTION everwas_internal.quoted_member(
+    member text
+) RETURNS text
+LANGUAGE sql STABLE AS $body$
+SELECT '"' || replace(replace(member, '\', '\\'), '"', '\"') || '"'
+$body$;
+
+CREATE OR REPLACE FUNCTION everwas_internal.array_text(
+    value jsonb,
+    holds_jsonb boolean
+) RETURNS text
+LANGUAGE plpgsql STABLE SECURITY INVOKER
+AS $body$
+#variable_conflict use_variable
+BEGIN
+    RETURN '{' || array_to_string(ARRAY(
+        SELECT CASE WHEN holds_jsonb THEN quoted_member(e::text)
+                    WHEN jsonb_typeof(e) = 'array' THEN array_text(e, false)
+                    ELSE quoted_member(e #>> '{}') END
+        FROM jsonb_array_elements(value) e), ',', 'NULL') || '}';
+END
+$body$;
+
+CREATE OR REPLACE FUNCTION everwas_internal.present_columns(
+    shape table_shape
+) RETURNS table_column[]
+LANGUAGE plpgsql STABLE SECURITY INVOKER
+AS $body$
+#variable_conflict use_variable
+BEGIN
+    RETURN ARRAY(SELECT c FROM unnest(shape.columns) c WHERE c.dropped IS NULL ORDER BY c.attnum);
+END
+$body$;
+
+-- Contents as the input of a table's rows: `rows` has an array for each, with a text or null for each of `columns`.
+CREATE OR REPLACE FUNCTION everwas_internal.row_inputs(
+    shape table_shape,
+    contents jsonb[]
+) RETURNS jsonb
+LANGUAGE plpgsql STABLE SECURITY INVOKER
+AS $body$
+#variable_conflict use_variable
+DECLARE
+    v_columns constant table_column[] := present_columns(shape);
+BEGIN
+    RETURN (
+        WITH columns AS MATERIALIZED (SELECT c, c.no::text AS no FROM unnest(v_columns) c)
+        SELECT jsonb_build_object(
+            'columns', ARRAY(SELECT c.name FROM unnest(v_columns) c),
+            'isJson', ARRAY(SELECT c.base IN ('json'::regtype, 'jsonb'::regtype) FROM unnest(v_columns) c),
+            'rows', ARRAY(SELECT to_jsonb(ARRAY(SELECT input_text(r.content -> k.no, k.c) FROM columns k))
+                          FROM unnest(contents) r (content))));
+END
+$body$;
+
+-- The rows of row_inputs. A value that its column cannot hold is NULL with a warning, or with is_strict an error.
+CREATE OR REPLACE FUNCTION everwas_internal.typed_rows(
+    sample anyelement,
+    inputs jsonb,
+    is_strict boolean
+) RETURNS SETOF anyelement
+LANGUAGE plpgsql STABLE SECURITY INVOKER
+SET intervalstyle = postgres
+SET extra_float_digits = 1
+SET bytea_output = hex
+SET lc_monetary = 'C'
+SET xmloption = content
+SET array_nulls = on
+SET quote_all_identifiers = off
+SET timezone = 'UTC'
+SET datestyle = 'ISO, YMD'
+AS $body$
+#variable_conflict use_variable
+DECLARE
+    v_names constant pg_catalog.text[] := ARRAY(
+        SELECT pg_catalog.jsonb_array_elements_text(pg_catalog.jsonb_object_field(inputs, 'columns')));
+    v_is_json constant pg_catalog.bool[] := ARRAY(
+        SELECT pg_catalog.jsonb_array_elements_text(pg_catalog.jsonb_object_field(inputs, 'isJson')));
+    v_texts pg_catalog.text[];
+    v_lost pg_catalog.text[];
+    v_row ALIAS FOR $0;
+BEGIN
+    FOR v_texts IN
+        SELECT ARRAY(SELECT pg_catalog.jsonb_array_elements_text(r))
+        FROM pg_catalog.jsonb_array_elements(pg_catalog.jsonb_object_field(inputs, 'rows')) r
+    LOOP
+        BEGIN
+            v_row := pg_catalog.concat('(', pg_catalog.array_to_string(ARRAY(
+                SELECT pg_catalog.textcat(pg_catalog.textcat('"', pg_catalog.replace(pg_catalog.replace(
+                    t, E'\\', E'\\\\'), '"', '""')), '"') FROM pg_catalog.unnest(v_texts) t), ',', ''), ')');
+        EXCEPTION WHEN data_exception OR integrity_constraint_violation OR program_limit_exceeded THEN
+            -- The fields of a NULL row are NULL even in a domain that forbids it.
+            EXECUTE 'SELECT ($1).*' INTO v_row USING CASE WHEN false THEN sample END;
+            FOR v_no IN 1..pg_catalog.cardinality(v_texts) LOOP
+                CONTINUE WHEN v_texts[v_no] IS NULL;
+                BEGIN
+                    -- A cached call would keep the names that the columns had when it was first made.
+                    EXECUTE 'SELECT * FROM pg_catalog.jsonb_populate_record($1, $2)' INTO v_row
+                    USING v_row, pg_catalog.jsonb_build_object(
+                        v_names[v_no], CASE WHEN v_is_json[v_no] THEN v_texts[v_no]::pg_catalog.jsonb
+                                            ELSE pg_catalog.to_jsonb(v_texts[v_no]) END);
+                EXCEPTION WHEN data_exception OR integrity_constraint_violation OR program_limit_exceeded THEN
+                    IF is_strict THEN
+                        RAISE;
+                    END IF;
+                    v_texts[v_no] := NULL;
+                    v_lost[v_no] := v_names[v_no];
+                END;
+            END LOOP;
+            -- That row has lost the spelling of its JSON, so it stands only where a domain forbids NULL.
+            BEGIN
+                v_row := pg_catalog.concat('(', pg_catalog.array_to_string(ARRAY(
+                    SELECT pg_catalog.textcat(pg_catalog.textcat('"', pg_catalog.replace(pg_catalog.replace(
+                        t, E'\\', E'\\\\'), '"', '""')), '"') FROM pg_catalog.unnest(v_texts) t), ',', ''), ')');
+            EXCEPTION WHEN integrity_constraint_violation THEN
+                NULL;
+            END;
+        END;
+        RETURN NEXT v_row;
+    END LOOP;
+    IF v_lost IS NOT NULL THEN
+        PERFORM everwas_internal.warn_of_lost_values(pg_catalog.pg_typeof(sample), v_lost);
+    END IF;
+END
+$body$;
+
+CREATE OR REPLACE FUNCTION everwas_internal.warn_of_lost_values(
+    row_type regtype,
+    names text[]
+) RETURNS void
+LANGUAGE plpgsql STABLE SECURITY DEFINER
+SET search_path = everwas_internal, pg_catalog, pg_temp
+SET timezone = 'UTC'
+SET datestyle = 'ISO, YMD'
+SET standard_conforming_strings = on
+SET plan_cache_mode = force_generic_plan
+SET enable_seqscan = off
+SET enable_bitmapscan = off
+SET max_parallel_workers_per_gather = 0
+SET jit = off
+SET work_mem = '32MB'
+AS $body$
+#variable_conflict use_variable
+BEGIN
+    PERFORM warn_of_problem(problem('values_unreadable', row_type::text, array_to_string(names, ', ')));
+END
+$body$;
 
 -- ==== tables/undoing/row_types
 -- The values that pass between the parts of taking rows back.
@@ -16136,15 +17954,19 @@ BEGIN
     FOR v_table IN
         SELECT t.table_no, jsonb_agg(jsonb_build_array((SELECT z.tick FROM everwas.table_log z WHERE z.xid = t.xid AND z.began = t.began
                                                         ORDER BY z.tick DESC LIMIT 1),
-                                                       t.xid, tick_of(t.began))) AS transactions
-        FROM (SELECT DISTINCT table_no_of(e.row_id) AS table_no, e.xid, e.began FROM unnest(entries) e
-              WHERE e.operation <> 'b') t
+                                                       t.xid, tick_of(t.began), t.tick)) AS transactions
+        FROM (SELECT table_no_of(e.row_id) AS table_no, e.xid, e.began, max(e.tick) AS tick FROM unnest(entries) e
+              WHERE e.operation <> 'b' GROUP BY 1, 2, 3) t
         GROUP BY t.table_no ORDER BY t.table_no
     LOOP
         SELECT * INTO v_history FROM everwas.table_histories h WHERE h.table_no = v_table.table_no FOR UPDATE NOWAIT;
-        UPDATE everwas.table_histories h SET pruned_before = greatest(h.pruned_before, before), pruned = to_jsonb(ARRAY(
-            SELECT t FROM jsonb_array_elements(coalesce(h.pruned, '[]') || v_table.transactions) t
-            GROUP BY t ORDER BY (t -> 0)::bigint DESC, t LIMIT 100))
+        UPDATE everwas.table_histories h
+        SET pruned_before = greatest(h.pruned_before, before),
+            pruned = jsonb_build_object('xid', pg_current_xact_id()::text::bigint, 'tick', next_tick(), 'last', ARRAY(
+                SELECT * FROM (
+                    SELECT DISTINCT ON (t - 3) t
+                    FROM jsonb_array_elements(coalesce(h.pruned -> 'last', '[]') || v_table.transactions) t
+                    ORDER BY t - 3 DESC, t DESC) t LIMIT 100))
         WHERE h.table_no = v_table.table_no;
         IF (v_history.pruned_before >= before) IS NOT TRUE THEN
             PERFORM leave_trace(table_id(v_table.table_no, 0), 'p', NULL,
@@ -16465,6 +18287,229 @@ BEGIN
 END
 $body$;
 
+-- ==== joint/reading/diff
+-- Comparing two versions.
+
+CREATE OR REPLACE FUNCTION everwas.diff(
+    from_version_id uuid,
+    to_version_id uuid
+) RETURNS SETOF everwas.difference
+LANGUAGE plpgsql STABLE SECURITY DEFINER
+SET search_path = everwas_internal, pg_catalog, pg_temp
+SET timezone = 'UTC'
+SET datestyle = 'ISO, YMD'
+SET standard_conforming_strings = on
+SET plan_cache_mode = force_generic_plan
+SET enable_seqscan = off
+SET enable_bitmapscan = off
+SET max_parallel_workers_per_gather = 0
+SET jit = off
+SET work_mem = '32MB'
+AS $body$
+#variable_conflict use_variable
+-- Part of Everwas: an upgrade replaces this routine.
+BEGIN
+    PERFORM check_gate();
+    RETURN QUERY SELECT d.* FROM compared(from_version_id, 'from_version_id') f,
+                                 compared(to_version_id, 'to_version_id') t, differences(f, t) d;
+END
+$body$;
+COMMENT ON ROUTINE everwas.diff(uuid, uuid) IS
+    '`diff` lists the places where the contents of two versions differ. It compares objects member by member, and all other values whole. A member that is absent shows as NULL, and so does the whole content of an archived version.';
+
+CREATE OR REPLACE FUNCTION everwas_internal.compared(
+    version_id uuid,
+    argument text
+) RETURNS jsonb
+LANGUAGE plpgsql STABLE SECURITY INVOKER
+AS $body$
+#variable_conflict use_variable
+BEGIN
+    IF is_log_id(version_id) THEN
+        RETURN compared_row(version_id);
+    END IF;
+    RETURN compared_content(version_id, (require_version(version_id, argument)).content);
+END
+$body$;
+
+-- ==== joint/reading/entity_id_of
+-- From any id to its entity.
+
+CREATE OR REPLACE FUNCTION everwas.entity_id_of(
+    any_id uuid
+) RETURNS uuid
+LANGUAGE plpgsql STABLE SECURITY DEFINER
+SET search_path = everwas_internal, pg_catalog, pg_temp
+SET timezone = 'UTC'
+SET datestyle = 'ISO, YMD'
+SET standard_conforming_strings = on
+SET plan_cache_mode = force_generic_plan
+SET enable_seqscan = off
+SET enable_bitmapscan = off
+SET max_parallel_workers_per_gather = 0
+SET jit = off
+SET work_mem = '32MB'
+AS $body$
+#variable_conflict use_variable
+-- Part of Everwas: an upgrade replaces this routine.
+DECLARE
+    v_entity_id uuid;
+BEGIN
+    PERFORM check_gate();
+    IF any_id IS NULL THEN PERFORM raise_problem(problem('null_argument', 'any_id'::text)); END IF;
+    IF is_log_id(any_id) AND is_version_id(any_id) THEN
+        RETURN (require_entry(any_id)).row_id;
+    ELSIF is_log_id(any_id) THEN
+        PERFORM require_row(any_id);
+        RETURN any_id;
+    END IF;
+    v_entity_id := coalesce((SELECT e.entity_id FROM entity_by_id(any_id) e),
+                            (SELECT v.entity_id FROM version_by_id(any_id) v),
+                            (SELECT t.entity_id FROM tombstone_by_id(any_id) t));
+    IF v_entity_id IS NULL THEN
+        PERFORM raise_problem(problem('no_such_id', any_id::text));
+    END IF;
+    RETURN v_entity_id;
+END
+$body$;
+COMMENT ON ROUTINE everwas.entity_id_of(uuid) IS
+    '`entity_id_of` takes an entity id or a version id, and returns the id of the entity. It also works after the entity was deleted, but raises 410 for a tracked row whose past was erased.';
+
+-- ==== joint/reading/get_entity
+-- Reading an entity, now or as of a time.
+
+CREATE OR REPLACE FUNCTION everwas.get_entity(
+    entity_id uuid,
+    as_of timestamptz DEFAULT NULL,
+    resource_name text DEFAULT NULL,
+    include_archived boolean DEFAULT false
+) RETURNS SETOF everwas.version
+LANGUAGE plpgsql STABLE SECURITY DEFINER
+SET search_path = everwas_internal, pg_catalog, pg_temp
+SET timezone = 'UTC'
+SET datestyle = 'ISO, YMD'
+SET standard_conforming_strings = on
+SET plan_cache_mode = force_generic_plan
+SET enable_seqscan = off
+SET enable_bitmapscan = off
+SET max_parallel_workers_per_gather = 0
+SET jit = off
+SET work_mem = '32MB'
+SET enable_sort = off
+SET enable_incremental_sort = off
+AS $body$
+#variable_conflict use_variable
+-- Part of Everwas: an upgrade replaces this routine.
+BEGIN
+    PERFORM check_gate();
+    IF is_log_id(entity_id) THEN
+        RETURN NEXT row_as_of(entity_id, as_of, resource_name, include_archived);
+    ELSE
+        RETURN NEXT entity_as_of(entity_id, as_of, resource_name, include_archived);
+    END IF;
+END
+$body$;
+COMMENT ON ROUTINE everwas.get_entity(uuid, timestamptz, text, boolean) IS
+    '`get_entity` returns an entity''s current version, or the version that was current at `as_of`. It raises 410 for an archived entity, unless you pass `include_archived`. If you pass `resource_name`, it raises 404 for an entity of another type.';
+
+-- ==== joint/reading/get_version
+-- Reading one version.
+
+CREATE OR REPLACE FUNCTION everwas.get_version(
+    version_id uuid
+) RETURNS SETOF everwas.version
+LANGUAGE plpgsql STABLE SECURITY DEFINER
+SET search_path = everwas_internal, pg_catalog, pg_temp
+SET timezone = 'UTC'
+SET datestyle = 'ISO, YMD'
+SET standard_conforming_strings = on
+SET plan_cache_mode = force_generic_plan
+SET enable_seqscan = off
+SET enable_bitmapscan = off
+SET max_parallel_workers_per_gather = 0
+SET jit = off
+SET work_mem = '32MB'
+AS $body$
+#variable_conflict use_variable
+-- Part of Everwas: an upgrade replaces this routine.
+BEGIN
+    PERFORM check_gate();
+    IF is_log_id(version_id) THEN
+        RETURN NEXT row_version(version_id);
+    ELSE
+        RETURN NEXT require_version(version_id, 'version_id');
+    END IF;
+END
+$body$;
+COMMENT ON ROUTINE everwas.get_version(uuid) IS
+    '`get_version` returns one version by its id, whether it is current or not.';
+
+-- ==== joint/reading/history
+-- One entity's changes, with who made them and why.
+
+CREATE OR REPLACE FUNCTION everwas.history(
+    entity_id uuid
+) RETURNS SETOF everwas.history_entry
+LANGUAGE plpgsql STABLE SECURITY DEFINER
+SET search_path = everwas_internal, pg_catalog, pg_temp
+SET timezone = 'UTC'
+SET datestyle = 'ISO, YMD'
+SET standard_conforming_strings = on
+SET plan_cache_mode = force_generic_plan
+SET enable_seqscan = off
+SET enable_bitmapscan = off
+SET max_parallel_workers_per_gather = 0
+SET jit = off
+SET work_mem = '32MB'
+AS $body$
+#variable_conflict use_variable
+-- Part of Everwas: an upgrade replaces this routine.
+BEGIN
+    PERFORM check_gate();
+    IF is_log_id(entity_id) THEN
+        RETURN QUERY SELECT * FROM row_history(entity_id);
+    ELSE
+        RETURN QUERY SELECT * FROM entity_history(entity_id);
+    END IF;
+END
+$body$;
+COMMENT ON ROUTINE everwas.history(uuid) IS
+    '`history` lists an entity''s versions, each with who saved it, why, and what it changed. For a deleted entity it returns one row, which describes the deletion. A tracked row whose past was erased is 410.';
+
+-- ==== joint/reading/list_versions
+-- Reading an entity's whole chain.
+
+CREATE OR REPLACE FUNCTION everwas.list_versions(
+    entity_id uuid
+) RETURNS SETOF everwas.version
+LANGUAGE plpgsql STABLE SECURITY DEFINER
+SET search_path = everwas_internal, pg_catalog, pg_temp
+SET timezone = 'UTC'
+SET datestyle = 'ISO, YMD'
+SET standard_conforming_strings = on
+SET plan_cache_mode = force_generic_plan
+SET enable_seqscan = off
+SET enable_bitmapscan = off
+SET max_parallel_workers_per_gather = 0
+SET jit = off
+SET work_mem = '32MB'
+AS $body$
+#variable_conflict use_variable
+-- Part of Everwas: an upgrade replaces this routine.
+BEGIN
+    PERFORM check_gate();
+    IF is_log_id(entity_id) THEN
+        RETURN QUERY SELECT * FROM row_versions(entity_id);
+        RETURN;
+    END IF;
+    PERFORM require_entity(entity_id);
+    RETURN QUERY SELECT v.entity_id, v.version_id, v.previous_version_id, v.category, v.schema_version_id, v.recorded_at, v.content FROM everwas.versions v WHERE v.entity_id = entity_id
+        ORDER BY v.ordinal;
+END
+$body$;
+COMMENT ON ROUTINE everwas.list_versions(uuid) IS
+    '`list_versions` lists all versions of an entity, from the first to the current one.';
+
 -- ==== joint/format/format_version
 -- The format that the store has.
 
@@ -16658,15 +18703,6 @@ VALUES
     ('put_entities', to_regprocedure('everwas.put_entities(text, text[], jsonb, uuid, boolean, boolean)'),
      'everwas_writer', true,
      NULL),
-    ('entity_id_of', to_regprocedure('everwas.entity_id_of(uuid)'),
-     'everwas_reader', false,
-     NULL),
-    ('get_entity', to_regprocedure('everwas.get_entity(uuid, timestamptz, text, boolean)'),
-     'everwas_reader', false,
-     NULL),
-    ('get_version', to_regprocedure('everwas.get_version(uuid)'),
-     'everwas_reader', false,
-     NULL),
     ('list_entities', to_regprocedure('everwas.list_entities(text, text, integer, text, timestamptz, jsonb, jsonpath, uuid, text, boolean, jsonb, jsonb, boolean, boolean)'),
      'everwas_reader', false,
      NULL),
@@ -16679,19 +18715,10 @@ VALUES
     ('list_referrers', to_regprocedure('everwas.list_referrers(uuid, text, integer, text)'),
      'everwas_reader', false,
      NULL),
-    ('list_versions', to_regprocedure('everwas.list_versions(uuid)'),
-     'everwas_reader', false,
-     NULL),
     ('audit_log', to_regprocedure('everwas.audit_log(bigint, integer, boolean, text, uuid, jsonb, timestamptz, timestamptz)'),
      'everwas_reader', false,
      NULL),
     ('changes', to_regprocedure('everwas.changes(bigint, integer)'),
-     'everwas_reader', false,
-     NULL),
-    ('diff', to_regprocedure('everwas.diff(uuid, uuid)'),
-     'everwas_reader', false,
-     NULL),
-    ('history', to_regprocedure('everwas.history(uuid)'),
      'everwas_reader', false,
      NULL),
     ('observed_range', to_regprocedure('everwas.observed_range(timestamptz, timestamptz, text)'),
@@ -16796,6 +18823,48 @@ VALUES
     ('untrack_table', to_regprocedure('everwas.untrack_table(regclass, text)'),
      'CURRENT_USER', true,
      NULL),
+    ('as_of_sql', to_regprocedure('everwas.as_of_sql(regclass, timestamptz)'),
+     'everwas_reader', false,
+     NULL),
+    ('as_of_query', to_regprocedure('everwas_internal.as_of_query(regclass, timestamptz, boolean)'),
+     'everwas_admin', false,
+     'as_of_sql'),
+    ('changed_keys', to_regprocedure('everwas_internal.changed_keys(regclass, timestamptz)'),
+     'everwas_admin', false,
+     'as_of_sql'),
+    ('ignored_value', to_regprocedure('everwas_internal.ignored_value(integer, jsonb, integer, timestamptz)'),
+     'everwas_admin', false,
+     'as_of_sql'),
+    ('list_columns', to_regprocedure('everwas.list_columns(regclass, text)'),
+     'everwas_reader', false,
+     NULL),
+    ('list_tables', to_regprocedure('everwas.list_tables()'),
+     'everwas_reader', false,
+     NULL),
+    ('past_inputs', to_regprocedure('everwas_internal.past_inputs(regclass, timestamptz, jsonb, boolean)'),
+     'everwas_admin', false,
+     'table_as_of as_of_sql'),
+    ('row_entity', to_regprocedure('everwas.row_entity(regclass, jsonb, text)'),
+     'everwas_reader', false,
+     NULL),
+    ('table_as_of', to_regprocedure('everwas.table_as_of(anyelement, timestamptz, jsonb)'),
+     'everwas_reader', false,
+     NULL),
+    ('table_as_of_query', to_regprocedure('everwas_internal.table_as_of_query(regtype, timestamptz, jsonb)'),
+     'everwas_admin', false,
+     'table_as_of'),
+    ('table_changes', to_regprocedure('everwas.table_changes(regclass, jsonb, text, jsonb, text, text, timestamptz, timestamptz, boolean, integer, text, text, uuid)'),
+     'everwas_reader', false,
+     NULL),
+    ('table_feed', to_regprocedure('everwas.table_feed(text, integer)'),
+     'everwas_reader', false,
+     NULL),
+    ('typed_rows', to_regprocedure('everwas_internal.typed_rows(anyelement, jsonb, boolean)'),
+     'everwas_admin', false,
+     'table_as_of as_of_sql revert_entity undo'),
+    ('warn_of_lost_values', to_regprocedure('everwas_internal.warn_of_lost_values(regtype, text[])'),
+     'everwas_admin', false,
+     'table_as_of as_of_sql revert_entity undo'),
     ('require_filled', to_regprocedure('everwas_internal.require_filled(table_plan[], text, text, text)'),
      'everwas_admin', false,
      'undo revert_entity'),
@@ -16883,6 +18952,24 @@ VALUES
     ('count_column_versions', to_regprocedure('everwas_internal.count_column_versions(integer, text)'),
      'everwas_admin', false,
      'retire_field'),
+    ('diff', to_regprocedure('everwas.diff(uuid, uuid)'),
+     'everwas_reader', false,
+     NULL),
+    ('entity_id_of', to_regprocedure('everwas.entity_id_of(uuid)'),
+     'everwas_reader', false,
+     NULL),
+    ('get_entity', to_regprocedure('everwas.get_entity(uuid, timestamptz, text, boolean)'),
+     'everwas_reader', false,
+     NULL),
+    ('get_version', to_regprocedure('everwas.get_version(uuid)'),
+     'everwas_reader', false,
+     NULL),
+    ('history', to_regprocedure('everwas.history(uuid)'),
+     'everwas_reader', false,
+     NULL),
+    ('list_versions', to_regprocedure('everwas.list_versions(uuid)'),
+     'everwas_reader', false,
+     NULL),
     ('format_version', to_regprocedure('everwas.format_version()'),
      'everwas_reader', false,
      NULL),
@@ -17921,7 +20008,7 @@ AS $body$
 BEGIN
 PERFORM check_rights('everwas.delete_entity(uuid)');
 BEGIN
-    IF is_of_log(entity_id) IS NOT TRUE THEN
+    IF is_log_id(entity_id) IS NOT TRUE THEN
         IF delete_stored_entity(entity_id) IS NULL THEN END IF;
         RETURN;
     END IF;
@@ -18050,7 +20137,7 @@ AS $body$
 BEGIN
 PERFORM check_rights('everwas.redact(uuid, jsonb)');
 BEGIN
-    IF is_of_log(entity_id) IS NOT TRUE THEN
+    IF is_log_id(entity_id) IS NOT TRUE THEN
         RETURN redact_versions(entity_id, replacements);
     END IF;
     PERFORM check_gate(), check_no_row_is_hidden();
