@@ -16388,8 +16388,9 @@ BEGIN
         IF v_legend.relabelled IS NOT NULL THEN
             v_row.key := cleaned(v_row.key, v_legend);
         END IF;
-        IF NOT v_has_key OR NOT v_row.key ?& v_nos OR v_row.key - v_nos <> '{}' OR v_retyped > v_row.first_tick
-           AND is_other_value(as_logged(v_columns, named(v_row.key, v_legend.names)), v_row.key) THEN
+        IF NOT v_has_key OR NOT v_row.key ?& v_nos OR v_row.key - v_nos <> '{}' OR (
+            CASE WHEN v_retyped > v_row.first_tick
+                 THEN is_other_value(as_logged(v_columns, named(v_row.key, v_legend.names)), v_row.key) END) THEN
             v_row.cause := CASE WHEN shape.relation IS NULL THEN 'left_untracked'
                                 ELSE 'left_other_key' END;
         END IF;
@@ -16430,20 +16431,36 @@ BEGIN
 END
 $body$;
 
--- A table's trigger may stamp each write with a time, or count it. Such a value is not meant to come back.
-CREATE FUNCTION everwas_internal.is_stamp(
-    c table_column,
-    wanted jsonb,
-    jobs jsonb,
-    live jsonb
-) RETURNS boolean
-LANGUAGE sql STABLE AS $body$
-SELECT c.base IN ('timestamptz'::regtype, 'timestamp'::regtype, 'date'::regtype)
-    OR is_integer(c) AND wanted < jobs AND jobs < live
+-- The change that a row still needs, if any. It has no verb if the row is missing, or has come back. `stamped` are the
+-- columns in which a trigger may note each write's time, or count it. Such a value is not meant to come back.
+CREATE OR REPLACE FUNCTION everwas_internal.still_needed(
+    r row_change,
+    live jsonb,
+    ignored text[],
+    stamped table_column[]
+) RETURNS row_change
+LANGUAGE plpgsql STABLE SECURITY INVOKER
+AS $body$
+#variable_conflict use_variable
+DECLARE
+    v_wanted jsonb := (coalesce(r.after, '{}') || r.before) - ignored;
+BEGIN
+    r.verb := NULL;
+    IF (r.before IS NULL) <> (live IS NULL) THEN
+        RETURN r;
+    ELSIF ((live || v_wanted)::text <> live::text) IS NOT TRUE THEN
+        RETURN NULL;
+    END IF;
+    r.verb := 'UPDATE';
+    r.before := other_values(v_wanted, live) - ARRAY(
+        SELECT n FROM unnest(stamped) c, text(c.no) n
+        WHERE NOT is_integer(c) OR v_wanted -> n < r.after -> n AND r.after -> n < live -> n);
+    RETURN CASE WHEN r.before <> '{}' THEN r END;
+END
 $body$;
 
 -- The plan for the values that are not back after the statements have run, or NULL if all are. A trigger that keeps a
--- total changes a row that is reverted already. A row that is missing, or has come back, has no verb.
+-- total changes a row that is reverted already.
 CREATE OR REPLACE FUNCTION everwas_internal.disturbed_rows(
     plan table_plan[]
 ) RETURNS table_plan[]
@@ -16472,8 +16489,9 @@ PERFORM check_rights('everwas_internal.disturbed_rows(table_plan[])');
 PERFORM check_no_row_is_hidden();
 DECLARE
     v_part table_plan;
-    v_stamps boolean;
     v_rows row_change[];
+    v_live jsonb[];
+    v_stamped table_column[];
     v_ignored text[];
     v_next table_plan[];
 BEGIN
@@ -16484,22 +16502,16 @@ BEGIN
         v_rows := ARRAY(SELECT r FROM unnest(v_part.rows) r WHERE r.cause IS NULL);
         CONTINUE WHEN v_rows = '{}';
         v_part.shape := held_shape((v_part.shape).table_no);
-        v_stamps := has_own_triggers(v_part.shape);
         v_ignored := (legend_of(v_part.shape)).ignored;
-        v_part.rows := ARRAY(
-            SELECT ROW(r.row_id, NULL, r.key, d.wanted, NULL, r.first_tick, r.last_tick, NULL, NULL, NULL, NULL, CASE WHEN d.wanted IS NOT NULL THEN 'UPDATE' END, NULL, d.name, NULL)::row_change
-            FROM live_values(v_part.shape, v_rows, ARRAY(
-                     SELECT DISTINCT jsonb_object_keys(coalesce(r.after, '{}') || r.before) FROM unnest(v_rows) r), '') a (lives),
-                 LATERAL ROWS FROM (unnest(a.lives)) WITH ORDINALITY l (live, no)
-                 JOIN unnest(v_rows) WITH ORDINALITY r ON r.ordinality = l.no, LATERAL (
-                SELECT jsonb_object_agg(v.key, v.value), min(c.name)
-                FROM jsonb_each((coalesce(r.after, '{}') || r.before) - v_ignored) v
-                JOIN unnest((v_part.shape).columns) c ON c.no::text = v.key
-                WHERE (l.live || coalesce(r.after, '{}') || r.before)::text <> l.live::text
-                  AND is_other_value(v.value, l.live -> v.key)
-                  AND (v_stamps AND is_stamp(c, v.value, coalesce(r.after -> v.key, l.live -> v.key), l.live -> v.key))
-                      IS NOT TRUE) d (wanted, name)
-            WHERE d.wanted IS NOT NULL OR (r.before IS NULL) <> (l.live IS NULL));
+        v_stamped := ARRAY(
+            SELECT c FROM unnest((v_part.shape).columns) c WHERE has_own_triggers(v_part.shape)
+              AND (is_integer(c) OR c.base IN ('timestamptz'::regtype, 'timestamp'::regtype, 'date'::regtype)));
+        v_live := live_values(v_part.shape, v_rows, ARRAY(
+            SELECT DISTINCT jsonb_object_keys(coalesce(r.after, '{}') || r.before) FROM unnest(v_rows) r), '');
+        FOR v_at IN 1..cardinality(v_rows) LOOP
+            v_rows[v_at] := still_needed(v_rows[v_at], v_live[v_at], v_ignored, v_stamped);
+        END LOOP;
+        v_part.rows := ARRAY(SELECT r FROM unnest(v_rows) r WHERE r.row_id IS NOT NULL);
         IF v_part.rows <> '{}' THEN
             v_next := v_next || v_part;
         END IF;
@@ -16555,8 +16567,8 @@ BEGIN
 PERFORM check_no_row_is_hidden();
 BEGIN
     PERFORM refuse_missed_row((p.shape).relation, false) FROM unnest(disturbed) p, unnest(p.rows) r WHERE r.verb IS NULL;
-    RETURN ARRAY(SELECT ROW(r.row_id, NULL, 'left_to_trigger', r.about)::row_tie
-                 FROM unnest(disturbed) p, unnest(p.rows) r);
+    RETURN ARRAY(SELECT ROW(r.row_id, NULL, 'left_to_trigger', l.names ->> (numbers_in(r.before))[1])::row_tie
+                 FROM unnest(disturbed) p, legend_of(p.shape) l, unnest(p.rows) r);
 END;
 END
 $body$;
@@ -17106,6 +17118,7 @@ BEGIN
     RETURN QUERY
     WITH RECURSIVE moves AS (
         SELECT r.row_id, unnest(r.moved_to) AS other, r.before IS NOT NULL AS was_there FROM unnest(rows) r
+        WHERE r.moved_to IS NOT NULL
     ), reached (row_id) AS (
         SELECT m.other FROM moves m WHERE m.was_there UNION SELECT m.other FROM reached JOIN moves m USING (row_id)
     )
@@ -17127,7 +17140,7 @@ SET search_path = everwas_internal, pg_catalog, pg_temp
 SET timezone = 'UTC'
 SET datestyle = 'ISO, YMD'
 SET standard_conforming_strings = on
-SET plan_cache_mode = force_custom_plan
+SET plan_cache_mode = force_generic_plan
 SET enable_seqscan = off
 SET enable_bitmapscan = off
 SET max_parallel_workers_per_gather = 0
