@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN = .venv/bin
 
-.PHONY: demo test lint generate soak bench picture
+.PHONY: demo test test-oldest-pydantic lint generate soak bench picture
 
 demo: .venv/ready
 	@$(BIN)/everwas demo
@@ -10,6 +10,11 @@ test: .venv/ready .venv/activitywatch/ready
 	@tests/system-packages
 	@$(BIN)/python -m compileall -q python_shim procedures tests
 	$(BIN)/pytest -q -n 3 --dist worksteal -o faulthandler_timeout=900 -o faulthandler_exit_on_timeout=true $(ARGS)
+
+test-oldest-pydantic: .venv/ready
+	@tests/system-packages
+	@$(BIN)/pip install --quiet --disable-pip-version-check --upgrade --target .venv/oldest-pydantic 'pydantic==2.11.0'
+	PYTHONPATH=.venv/oldest-pydantic $(BIN)/pytest -q $(addprefix tests/python/test_,model_values.py typed_models.py changing_models.py)
 
 lint: .venv/ready
 	$(BIN)/ruff check

@@ -55,6 +55,7 @@ Pet = Annotated[Cat | Dog, Field(discriminator="kind")]
 KEPT = [
     (dict[str, Any], {"a": 0.1, "b": [0.5, 1e-7, 2.0, {"c": None}]}, "json"),
     (Any, 0.1, "json"),
+    (Annotated[str, pydantic.PlainValidator(lambda text: f"hash:{text}")], "x", "json"),
     (JsonValue, {"a": [0.1, True]}, "json"),
     (Literal[Kind.CAT], Kind.CAT, "string"),
     (Literal[0.1, "a"], 0.1, "json"),
@@ -122,7 +123,6 @@ def test_values_come_back_as_they_were_given(store, beside):
         (list[Dog], [Dog(), Puppy()], "/value/1/age"),
         (Annotated[str, Field(default="", exclude=True)], "x", "/value"),
         (pydantic.SecretStr, "x", "/value"),
-        (Annotated[str, pydantic.PlainValidator(lambda text: f"hash:{text}")], "x", "/value"),
         (float, float("nan"), "/value"),
         (bytes, b"\xff", "/value"),
         (datetime, datetime(2026, 1, 1), "/value"),
@@ -215,6 +215,33 @@ def test_a_dataclass_is_not_initialised_twice(store):
             object.__setattr__(self, "password", f"hash:{self.password}")
 
     assert store.model("logins", Login).create(Login("x")).content.password == "hash:x"
+
+
+def _lowered(text):
+    return text.lower()
+
+
+_lowered.__module__ = "pydantic_helpers"
+
+
+def _with_old_validator():
+    with pytest.warns(DeprecationWarning):
+        return {"__validators__": {"lower": pydantic.validator("cls")(lambda cls, text: text.lower())}}
+
+
+@pytest.mark.parametrize(
+    "annotation, options",
+    [
+        (Annotated[str, AfterValidator(_lowered)], dict),
+        (Annotated[str, pydantic.PlainValidator(_lowered, json_schema_input_type=str)], dict),
+        (Annotated[str, pydantic.StringConstraints(to_lower=True)], dict),
+        (str, lambda: {"__config__": {"str_to_lower": True}}),
+        (str, _with_old_validator),
+    ],
+)
+def test_no_validator_changes_what_is_stored_whatever_its_form(store, annotation, options):
+    people = store.model("people", create_model("Person", cls=annotation, **options()))
+    assert people.get(store.create_entity("people", {"cls": "Ann@X.org"}).entity_id).content.cls == "Ann@X.org"
 
 
 def test_validators_still_read_an_earlier_shape_and_set_private_attributes(store):

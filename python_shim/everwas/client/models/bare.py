@@ -1,6 +1,7 @@
 """Making an instance without the application's validators, which may change a value again, or reject it by now.
 
-Pydantic has no switch for that, so this rewrites the model's core schema.
+Pydantic has no switch for that, so this rewrites the model's core schema. Its shape may change with any minor release,
+so pyproject.toml bounds the version, and CI tests both bounds.
 """
 
 from collections.abc import Callable, Mapping
@@ -17,6 +18,10 @@ from everwas.client.models.values import storable, with_floats
 Node = dict[str, Any]
 
 _CHILDREN = {"schema", "fields", "choices", "steps", "definitions"}
+_TEXT_CHANGES = ("to_lower", "to_upper", "strip_whitespace")
+_OWN_PACKAGES = ("pydantic", "pydantic_core", "pydantic_extra_types")
+# These wrap a function of the application's, or do a job for it.
+_GO_BETWEENS = ("pydantic._internal._decorators", "pydantic.deprecated", "pydantic.alias_generators")
 _FREE_FORM = core_schema.no_info_plain_validator_function(partial(with_floats, keep_digits=False))
 
 
@@ -29,7 +34,7 @@ def bare_validator(schema: Mapping[str, Any]) -> SchemaValidator:
 
 
 def runs_own_code(node: Any) -> bool:
-    """Whether validating by this core schema calls anything of the application's."""
+    """Whether validating by this core schema calls anything of the application's, or changes a text."""
     if isinstance(node, list | tuple):
         return any(map(runs_own_code, node))
     if not isinstance(node, dict):
@@ -38,6 +43,7 @@ def runs_own_code(node: Any) -> bool:
     return (
         (callable(function) and not _is_pydantics(function))
         or bool(node.get("post_init") or node.get("custom_init"))
+        or any(node.get(key) is True or node.get(f"str_{key}") is True for key in _TEXT_CHANGES)
         or node.get("default_factory") not in (None, list, dict, set)
         or any(map(runs_own_code, node.values()))
     )
@@ -66,6 +72,9 @@ def _rewritten(node: Node, config: Node, name: str) -> Any:
     match node["type"]:
         case "function-before" | "function-after" | "function-wrap" if not _is_pydantics(node["function"]["function"]):
             return node["schema"]
+        # A PlainValidator takes the place of its type's schema, which only the serializer still has.
+        case "function-plain" if not _is_pydantics(node["function"]["function"]) and _replaced(node):
+            return _bare(_replaced(node), config, name)
         # Left as they are, these would use the class's own finished validator.
         case "model":
             return after(partial(_root_model if node.get("root_model") else _model, node["cls"]), node["schema"])
@@ -76,7 +85,9 @@ def _rewritten(node: Node, config: Node, name: str) -> Any:
         case "dataclass-field":
             return node | {"init": True}
         case "str":
-            return {"regex_engine": config.get("regex_engine", "rust-regex")} | node
+            return (
+                {"regex_engine": config.get("regex_engine", "rust-regex")} | node | dict.fromkeys(_TEXT_CHANGES, False)
+            )
         case "default" if "default_factory" in node:
             return node | {"default_factory": partial(_steady, node["default_factory"], name)}
         case "any":
@@ -95,12 +106,30 @@ def _rewritten(node: Node, config: Node, name: str) -> Any:
 def _is_pydantics(function: Any) -> bool:
     """Those make a Path or a URL of its text, and an attrgetter serves `use_enum_values`."""
     module = str(getattr(getattr(function, "func", function), "__module__", ""))
-    return module.startswith("pydantic") or isinstance(function, attrgetter)
+    is_own = module.partition(".")[0] in _OWN_PACKAGES and not module.startswith(_GO_BETWEENS)
+    return is_own or isinstance(function, attrgetter)
+
+
+def _replaced(node: Node) -> Any:
+    serialization = node.get("serialization", {})
+    is_pydantics = serialization.get("type") == "function-wrap" and _is_pydantics(serialization["function"])
+    return serialization.get("schema") if is_pydantics else None
 
 
 def _model(cls: Any, validated: tuple[Node, Node | None, set[str]]) -> Any:
+    """As unpickling does it. `model_construct` takes the fields as keywords, so none could be named cls."""
     values, extra, given = validated
-    return cls.model_construct(given, **values, **(extra or {}))
+    instance = cls.__new__(cls)
+    instance.__setstate__(
+        {
+            "__dict__": values,
+            "__pydantic_extra__": extra,
+            "__pydantic_fields_set__": given,
+            "__pydantic_private__": None,
+        }
+    )
+    instance.model_post_init(None)
+    return instance
 
 
 def _root_model(cls: Any, root: Any) -> Any:
