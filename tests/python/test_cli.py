@@ -12,6 +12,7 @@ from rich.cells import cell_len
 import everwas
 from everwas.client.store_format import FORMAT_VERSION
 from everwas.ui.clock import Clock
+from tests.support.activitywatch import free_port
 from tests.support.cluster import EVERWAS, wait_until
 from tests.support.data import ALWAYS, at, everwas_command, json_lines, observed_things, on_a_terminal, thing
 
@@ -99,9 +100,25 @@ def test_buckets_in_an_open_range(dsn, store):
         assert "hour, day, week or month" in refusal.stderr
 
 
+@pytest.mark.parametrize(
+    "command", ["report", "devices", "category list", "category remove A", "entries", "export", "verify", "serve"]
+)
+def test_a_mistyped_folder_does_not_become_a_store(tmp_path, command):
+    assert "There is no store in" in everwas_command(tmp_path / "typo", *command.split(), status=1).stderr
+    assert list(tmp_path.iterdir()) == []
+
+
+def test_a_service_without_its_users_environment_makes_no_second_store(tmp_path):
+    environment = {"HOME": str(tmp_path), "XDG_DATA_HOME": str(tmp_path)}
+    command = [*EVERWAS, "import", f"http://127.0.0.1:{free_port()}", "--follow"]
+    done = subprocess.run(command, env=environment, capture_output=True, text=True, timeout=60)
+    assert (done.returncode, "There is no store in" in done.stderr, list(tmp_path.iterdir())) == (1, True, [])
+
+
 def test_a_new_store_is_announced(tmp_path):
     try:
-        assert ["Made a new store" in on_a_terminal(tmp_path / "typo", "stats")[1] for _ in range(2)] == [True, False]
+        said = [everwas_command(tmp_path / "typo", "active", "add", "zoom").stderr for _ in range(2)]
+        assert ["Made a new store" in each for each in said] == [True, False]
     finally:
         everwas_command(tmp_path / "typo", "server", "stop")
 

@@ -51,8 +51,7 @@ def _options(
 ) -> None:
     """A store for facts that change over time, inside plain PostgreSQL."""
     context.obj = db
-    # A mistyped folder would otherwise look like a store that has lost its data.
-    if db and sys.stderr.isatty() and isinstance(place := resolve(db), Path) and not place.exists():
+    if isinstance(place := resolve(db), Path) and not Server(place).exists():
         context.call_on_close(lambda: _tell_if_made(Server(place)))
 
 

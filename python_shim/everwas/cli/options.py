@@ -1,17 +1,32 @@
 """Arguments and options that several commands share."""
 
 import json
+import os
 from collections import Counter
 from datetime import time
+from pathlib import Path
 from typing import Annotated, Any
 from uuid import UUID
 
 import typer
 from typer.core import TyperCommand, TyperGroup
 
-from everwas import Invalid
+from everwas import Invalid, NotFound
 from everwas.client import exact_json
 from everwas.client.calls import PAGE_SIZE
+from everwas.embedded.server import Server
+from everwas.target import resolve
+
+# The commands that have a use in a new store, or that need none.
+_STARTING = {"demo", "migrate", "server", "import", "restore", "add"}
+_STARTING |= {"category add", "category import", "active add", "private add"}
+
+
+def require_store(target: str | None, *, even_by_default: bool = False) -> None:
+    """A mistyped folder would otherwise become a new store, and look like one that has lost its data."""
+    is_named = target is not None or bool(os.environ.get("EVERWAS_DB"))
+    if (is_named or even_by_default) and isinstance(place := resolve(target), Path) and not Server(place).exists():
+        raise NotFound(f"There is no store in {place}. Check --db and $EVERWAS_DB, or make one with everwas migrate.")
 
 
 def _json(text: str, may_be_array: bool, advice: str) -> Any:
@@ -62,6 +77,12 @@ class CommandWithoutRepeats(TyperCommand):
             if count > 1 and not (getattr(parameter, "is_flag", False) or parameter.multiple):
                 raise typer.BadParameter("it can be given only once", ctx, param_hint=parameter.opts[0])
         return super().parse_args(ctx, args)
+
+    def invoke(self, ctx: Any) -> Any:
+        is_nested = ctx.parent.parent is not None
+        if (f"{ctx.parent.info_name} {self.name}" if is_nested else self.name) not in _STARTING:
+            require_store(ctx.obj)
+        return super().invoke(ctx)
 
 
 def group(help: str, *, runs_bare: bool = False) -> typer.Typer:

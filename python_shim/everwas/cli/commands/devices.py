@@ -17,6 +17,7 @@ devices = o.group("List each device's watchers and their days, or rename one.", 
 @devices.callback(invoke_without_command=True)
 def list_devices(context: typer.Context, time_zone: o.TimeZone = None, as_json: o.AsJson = False) -> None:
     if context.invoked_subcommand is None:
+        o.require_store(context.obj)
         clock = Clock(time_zone)
         with connect(context.obj) as store:
             print_results(

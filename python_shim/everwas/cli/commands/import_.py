@@ -83,6 +83,8 @@ def import_files(
             pull, url=sources[0], host=host, api_key=api_key, timeout=timeout or TIMEOUT_SECONDS, on_refusal=_tell
         )
         if follow:
+            # A service that lacks its user's environment would feed a second store, which has no privacy rules.
+            o.require_store(context.obj, even_by_default=True)
             _follow(context.obj, pulling, everything, every or _EVERY_SECONDS, as_json)
         with writing(context.obj) as store, working("Pulling") as say:
             has_failed = (
