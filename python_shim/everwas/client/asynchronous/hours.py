@@ -50,9 +50,9 @@ class AsyncHours(AsyncRunner):
             many("preview_category", MovedTime, **_span(from_at, to_at), **rule, **rank, device=device)
         )
 
-    async def remove_category(self, name: str) -> int:
-        """Delete a category's rules, and return how many that was."""
-        return await self._write(scalar("remove_category", name=name))
+    async def remove_category(self, name: str, pattern: str | None = None) -> int:
+        """Delete a category's rules, or those with this pattern, and return how many that was."""
+        return await self._write(scalar("remove_category", name=name, pattern=pattern))
 
     async def set_categories(
         self, rules: Mapping[str, Any] | Sequence[Any], *, remove_others: bool = False

@@ -49,9 +49,9 @@ class Hours(Runner):
         rank = {"priority": priority, "position": position, "fields": None if fields is None else listed(fields)}
         return self._run(many("preview_category", MovedTime, **_span(from_at, to_at), **rule, **rank, device=device))
 
-    def remove_category(self, name: str) -> int:
-        """Delete a category's rules, and return how many that was."""
-        return self._write(scalar("remove_category", name=name))
+    def remove_category(self, name: str, pattern: str | None = None) -> int:
+        """Delete a category's rules, or those with this pattern, and return how many that was."""
+        return self._write(scalar("remove_category", name=name, pattern=pattern))
 
     def set_categories(
         self, rules: Mapping[str, Any] | Sequence[Any], *, remove_others: bool = False
