@@ -4,9 +4,32 @@ import pytest
 from psycopg.errors import InsufficientPrivilege
 
 import everwas
-from tests.support.data import at
+from tests.support.activitywatch import bucket, event, export, seconds, tabs
+from tests.support.data import at, everwas_command
 
 TABS = "aw-watcher-web-firefox"
+
+
+def browsing(host, minute):
+    return export(bucket([event(minute, 3600, app="firefox")], host=host), tabs((minute, 60, "https://acme.example/")))
+
+
+@pytest.mark.parametrize("desk_minute", [0, 300])
+def test_no_advice_gives_one_devices_tabs_to_another(dsn, store, load, desk_minute):
+    load(browsing("lap", 300))
+    load(browsing("lap", 300), host="lap")
+    load(browsing("desk", desk_minute - 1), host="desk")
+    assert "devices rename" not in everwas_command(dsn, "report", "2026-03").stderr
+
+
+def test_a_bucket_that_joined_its_namesake_can_leave_again(store, load):
+    load(browsing("lap", 300))
+    load(browsing("desk", 0), host="desk")
+    store.add_category("Acme", "acme")
+    store.rename_device("unknown", "desk", TABS)
+    assert seconds(store, "category") == {"Acme": 3600, None: 3600}
+    assert store.rename_device("desk", "unknown", TABS, host="unknown") == 1
+    assert seconds(store, "category") == {"Acme": 7200}
 
 
 def test_a_writer_who_may_not_delete_cannot_do_so_through_activity(db, store):

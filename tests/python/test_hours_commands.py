@@ -132,7 +132,7 @@ def test_a_rounded_report_totals_its_rows_and_any_says_what_is_in_two(dsn, store
     ],
 )
 def test_a_report_tells_of_a_devices_bucket_on_the_unknown_host(dsn, load, name, first, later):
-    load(export(first))
+    load(export(first, bucket([event(20, 60, app="firefox")])))
     assert "devices rename" not in everwas_command(dsn, "report", "2026-03").stderr
     load(export(later))
     remedy = ["devices", "rename", "unknown", "laptop", "--bucket", name]

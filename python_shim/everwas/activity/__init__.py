@@ -14,6 +14,8 @@ from everwas.client.activity_results import (
     ImportedRule,
     MovedTime,
     RecordedEvent,
+    RowNotes,
+    StrayBucket,
     UnwatchedDay,
 )
 
@@ -29,6 +31,8 @@ __all__ = [
     "ImportedRule",
     "MovedTime",
     "RecordedEvent",
+    "RowNotes",
+    "StrayBucket",
     "UnwatchedDay",
     "add_entry",
     "import_file",

@@ -8,7 +8,6 @@ from uuid import UUID
 from everwas import Invalid, Store
 from everwas.activity.items import UNKNOWN_HOST
 from everwas.cli.output import complain
-from everwas.client import activity_types
 from everwas.client.calls import Moment
 from everwas.ui.clock import Clock
 from everwas.ui.lookups import category_names, find_type
@@ -86,21 +85,9 @@ def tell_unwatched_days(store: Store, clock: Clock, start: Moment, end: Moment, 
 
 
 def tell_stray_buckets(store: Store) -> None:
-    """A bucket of the unknown host that seems to be a device's, whose hours are then wrong."""
-    observers = [observer for observer in store.activity_observers() if observer.first_at]
-    named = [observer for observer in observers if observer.device != UNKNOWN_HOST]
-    for stray in observers:
-        if stray.device != UNKNOWN_HOST or stray.resource_name == activity_types.STOPWATCH:
-            continue
-        devices = {
-            own.device
-            for own in named
-            if stray.bucket.endswith(f"_{own.device}")
-            or (own.bucket == stray.bucket and own.first_at and stray.last_at and own.first_at < stray.last_at)
-        }
-        for device in sorted(devices):
-            rename = shlex.join(["everwas", "devices", "rename", UNKNOWN_HOST, device, "--bucket", stray.bucket])
-            complain(
-                f"Events of {stray.bucket} are on the host unknown, and may not count rightly for {device}. "
-                f"If they are from {device}, run: {rename}"
-            )
+    for stray in store.stray_buckets():
+        rename = shlex.join(["everwas", "devices", "rename", UNKNOWN_HOST, stray.device, "--bucket", stray.bucket])
+        complain(
+            f"Events of {stray.bucket} are on the host unknown, and may not count rightly for {stray.device}. "
+            f"If they are from {stray.device}, run: {rename}"
+        )

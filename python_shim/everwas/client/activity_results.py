@@ -61,6 +61,12 @@ class MovedTime:
 
 
 @dataclass(frozen=True, slots=True)
+@dataclass(frozen=True, slots=True)
+class StrayBucket:
+    bucket: str
+    device: str
+
+
 class ImportedRule:
     name: str | None
     """None for ActivityWatch's always-active pattern."""

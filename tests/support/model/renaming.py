@@ -9,12 +9,17 @@ from tests.support.model.saving import save, successor
 
 def some_renaming(writer):
     bucket = writer.pick(BUCKETS) if writer.chance(0.3) else None
-    return {"old_name": writer.pick(HOSTS), "new_name": writer.random.choice(HOSTS), "bucket": bucket}
+    host = {"host": writer.pick(HOSTS)} if writer.chance(0.2) else {}
+    return {"old_name": writer.pick(HOSTS), "new_name": writer.random.choice(HOSTS), "bucket": bucket} | host
 
 
 @routine(some_renaming, is_unordered=True, activity=1.5)
-def rename_device(model, old_name, new_name, bucket=None):
-    moving = [o.head for o in observers(model) if o.device == old_name and bucket in (None, o.bucket)]
+def rename_device(model, old_name, new_name, bucket=None, host=None):
+    moving = [
+        o.head
+        for o in observers(model)
+        if o.device == old_name and bucket in (None, o.bucket) and host in (None, o.host)
+    ]
     if not moving:
         raise Rejected(404)
     for head in moving:

@@ -12,6 +12,7 @@ from everwas.client.activity_results import (
     BucketName,
     FoundActivity,
     RecordedEvent,
+    StrayBucket,
     UnwatchedDay,
 )
 from everwas.client.asynchronous.listing import AsyncListing
@@ -75,9 +76,17 @@ class AsyncActivity(AsyncRunner):
         """Each bucket that the store knows, by device."""
         return await self._run(many("activity_observers", ActivityObserver))
 
-    async def rename_device(self, old_name: str, new_name: str, bucket: str | None = None) -> int:
-        """Move a device's observers, or those of one bucket, to another. Return how many that was."""
-        return await self._write(scalar("rename_device", old_name=old_name, new_name=new_name, bucket=bucket))
+    async def stray_buckets(self) -> list[StrayBucket]:
+        """The buckets of the unknown host that seem to be a device's."""
+        return await self._run(many("stray_buckets", StrayBucket))
+
+    async def rename_device(
+        self, old_name: str, new_name: str, bucket: str | None = None, host: str | None = None
+    ) -> int:
+        """Move a device's observers, or those of one bucket or first host, to another. Return how many that was."""
+        return await self._write(
+            scalar("rename_device", old_name=old_name, new_name=new_name, bucket=bucket, host=host)
+        )
 
     async def activity_periods(
         self,

@@ -13,6 +13,7 @@ from everwas.client.activity_results import (
     BucketName,
     FoundActivity,
     RecordedEvent,
+    StrayBucket,
     UnwatchedDay,
 )
 from everwas.client.calls import (
@@ -74,9 +75,13 @@ class Activity(Runner):
         """Each bucket that the store knows, by device."""
         return self._run(many("activity_observers", ActivityObserver))
 
-    def rename_device(self, old_name: str, new_name: str, bucket: str | None = None) -> int:
-        """Move a device's observers, or those of one bucket, to another. Return how many that was."""
-        return self._write(scalar("rename_device", old_name=old_name, new_name=new_name, bucket=bucket))
+    def stray_buckets(self) -> list[StrayBucket]:
+        """The buckets of the unknown host that seem to be a device's."""
+        return self._run(many("stray_buckets", StrayBucket))
+
+    def rename_device(self, old_name: str, new_name: str, bucket: str | None = None, host: str | None = None) -> int:
+        """Move a device's observers, or those of one bucket or first host, to another. Return how many that was."""
+        return self._write(scalar("rename_device", old_name=old_name, new_name=new_name, bucket=bucket, host=host))
 
     def activity_periods(
         self,
