@@ -32,6 +32,19 @@ def test_a_bucket_that_joined_its_namesake_can_leave_again(store, load):
     assert seconds(store, "category") == {"Acme": 7200}
 
 
+def test_a_stopwatch_that_was_relabelled_between_files_counts_once(store, load):
+    def exported(label, name="aw-stopwatch"):
+        return export(bucket([event(0, 3600, label=label, running=False)], name, "general.stopwatch", "unknown"))
+
+    for label, shown in zip("ABACBA", "ABBCCC", strict=True):
+        load(exported(label))
+        assert seconds(store, "title") == {shown: 3600}
+    # Sheets that were made by hand can have several entries with one start.
+    for label in "XY":
+        load(exported(label, "sheet"))
+    assert set(seconds(store, "title")) == set("CXY")
+
+
 def test_a_writer_who_may_not_delete_cannot_do_so_through_activity(db, store):
     store.add_privacy_rule("clinic")
     db.execute("SET ROLE everwas_writer")
