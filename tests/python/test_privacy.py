@@ -33,7 +33,7 @@ def test_a_rule_gives_the_same_before_and_after_an_import(store, db, load, actio
     for content in (FILE, CSV, FILE):
         load(content)
     kept = [(p.app, p.title, p.domain) for p in store.activity_periods(*ALWAYS)]
-    hidden = [("firefox", None, None), (None, None, None)] if action == "hide" else []
+    hidden = [*[("firefox", None, None)] * 2, (None, None, None)] if action == "hide" else []
     assert kept == [*hidden, ("firefox", "News", "news.example")]
     assert [
         line for line in store.export() if "RZTE" in line.upper() and "pattern" not in line and "not-afk" not in line

@@ -7,18 +7,21 @@ from uuid import UUID
 from tests.support.model.activity import OWN_TYPES, ensure_type, observers
 from tests.support.model.content import period
 from tests.support.model.deleting import remove
+from tests.support.model.marks import extra_of, marks
 from tests.support.model.private_text import INCOGNITO, TABS, WINDOWS, is_private, patterns
 from tests.support.model.saving import new_version, save, save_unless_deleted, successor
 from tests.support.model.shortcuts import observation
 
-MARK = {"hiddenByRule": True}
 _SKIPPED = OWN_TYPES["skipped_tabs"]
 
 
-def hidden(content, patterns):
+def hidden(content, patterns, new_marks=()):
     flags = {name: value for name, value in content.items() if isinstance(value, bool) and INCOGNITO not in patterns}
     app = {name: value for name, value in content.items() if name == "app"}
-    return flags | ({} if is_private(app, patterns) else app) | {"extra": MARK}
+    kept = {name: value for name, value in extra_of(content).items() if name == "everwasCategory"}
+    if all_marks := sorted({*new_marks, *extra_of(content).get("countsAs", ())}):
+        kept["countsAs"] = all_marks
+    return flags | ({} if is_private(app, patterns) else app) | {"extra": {"hiddenByRule": True} | kept}
 
 
 def remove_private(model, contents, skip=(), hides_all=False):
@@ -33,7 +36,8 @@ def remove_private(model, contents, skip=(), hides_all=False):
                 keep_times(model, model.observer_of(head), head["content"]["startAt"], head["content"]["endAt"])
             continue
         if hides_all or is_private(content, patterns(model)):
-            content = hidden(content, patterns(model))
+            is_window = model.type_of(seen) == model.type_named(WINDOWS)
+            content = hidden(content, patterns(model), marks(model, content, patterns(model), is_window))
         clean = save(model, new_version("business", content, model.open_schema(seen["schemaVersionId"])))
         save_unless_deleted(model, successor(head, head["content"] | {"contentVersionId": clean["versionId"]}))
     for entity in doomed + [entity for entity in contents if not model.restrainers(entity)]:
@@ -63,7 +67,7 @@ def of_type(model, name):
 
 
 def is_hidden(model, head):
-    return bool(seen := model.observed(head)) and seen["content"].get("extra") == MARK
+    return bool(seen := model.observed(head)) and extra_of(seen["content"]).get("hiddenByRule") is True
 
 
 def meet(one, other):

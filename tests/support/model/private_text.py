@@ -2,7 +2,7 @@
 
 import re
 
-EVENT_TYPES = WINDOWS, TABS = "app-windows", "browser-tabs"
+EVENT_TYPES = WINDOWS, TABS, STOPWATCH = "app-windows", "browser-tabs", "stopwatch"
 INCOGNITO = "(?incognito)"
 
 

@@ -24,6 +24,7 @@ from tests.support.model.hiding import (
     of_type,
     shows_private_tab,
 )
+from tests.support.model.marks import marks, without_marks
 from tests.support.model.private_text import TABS, is_private, patterns
 from tests.support.model.registry import routine
 from tests.support.model.saving import new_version, save, save_unless_deleted, successor
@@ -88,7 +89,8 @@ def record_events(model, source, events, correct_ends=False, follow_edits=False)
             is_private(content, rules) or shows_private_tab(model, device, content, period(event))
         )
         row = {"index": index, "outcome": "skipped" if is_skipped else None, "is_hidden": is_hidden}
-        screened.append(event | {"row": row, "kept": hidden(content, rules) if is_hidden else content})
+        counted = marks(model, content, rules, source["type"]["resourceName"] == WINDOWS)
+        screened.append(event | {"row": row, "kept": hidden(content, rules, counted) if is_hidden else content})
 
     for event in screened:
         is_alone = [other["startAt"] for other in events].count(event["startAt"]) == 1
@@ -134,7 +136,7 @@ def _follow_private_tabs(model, source, events):
 
 def _follow_edit(model, source, event):
     """The outcome, if the bucket has an event with this start."""
-    namesakes = [o.head["entityId"] for o in _observers_like(model, source) if o.bucket == source["bucket"]]
+    namesakes = [o.head["entityId"] for o in observers_like(model, source) if o.bucket == source["bucket"]]
     ids, other_ids = list(event["ids"]), event["otherIds"]
     rivals = [
         head
@@ -168,7 +170,7 @@ def _ids(event):
     return event.get("ids") or [None] * 4
 
 
-def _observers_like(model, source):
+def observers_like(model, source):
     host, device = source["host"], device_of(model, source["bucket"], source["host"])
     return [
         o
@@ -190,7 +192,7 @@ def _same_event(model, source, event):
         return model.either(known)
 
     own = own_observer(model, source["bucket"], source["host"])
-    alike = [o.head for o in _observers_like(model, source)]
+    alike = [o.head for o in observers_like(model, source)]
 
     def is_same(head):
         observer = model.chains.get(model.observer_of(head)) and model.head(model.observer_of(head))
@@ -204,7 +206,10 @@ def _same_event(model, source, event):
         may_have_lost_text = observer != own or not own_id
         return model.type_of(seen) == type_id and (
             seen["content"] == event["content"]
-            or (may_have_lost_text and seen["content"] == model.without_retired(type_id, event["kept"]))
+            or (
+                may_have_lost_text
+                and without_marks(seen["content"]) == without_marks(model.without_retired(type_id, event["kept"]))
+            )
         )
 
     return model.either([head["entityId"] for head in model.current("observation") if is_same(head)] or [None])
