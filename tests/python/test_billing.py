@@ -4,7 +4,7 @@ import pytest
 from psycopg.errors import InsufficientPrivilege
 
 import everwas
-from tests.support.activitywatch import bucket, event, export, seconds, tabs
+from tests.support.activitywatch import bucket, classes_of, event, export, seconds, tabs
 from tests.support.data import at, everwas_command
 
 TABS = "aw-watcher-web-firefox"
@@ -43,6 +43,32 @@ def test_a_stopwatch_that_was_relabelled_between_files_counts_once(store, load):
     for label in "XY":
         load(exported(label, "sheet"))
     assert set(seconds(store, "title")) == set("CXY")
+
+
+@pytest.mark.parametrize(
+    "rule, data, matches",
+    [
+        ({"regex": "slack"}, {"package": "com.slack"}, True),
+        ({"regex": "Huddle", "select_keys": ["classname"]}, {"classname": "a.Huddle"}, True),
+        ({"regex": "slack", "select_keys": ["app"]}, {"package": "com.slack"}, False),
+        ({"regex": "^ba{,2}$"}, {"title": "baa"}, True),
+        ({"regex": "^ba{,2}$"}, {"title": "baaa"}, False),
+        ({"regex": r"^a\{,2}[{,2}]$"}, {"title": "a{,2}0"}, False),
+        ({"regex": r"^a\{,2}[{,2}]$"}, {"title": "a{,2},"}, True),
+    ],
+)
+def test_an_imported_rule_matches_as_in_activitywatch(store, load, rule, data, matches):
+    load(export(bucket([event(0, 60, app="x", **data)])))
+    store.set_categories({"categories": classes_of({"Chat": rule})})
+    assert seconds(store, "category") == {"Chat" if matches else None: 60}
+
+
+def test_an_earlier_type_of_rules_learns_the_new_fields(store):
+    store.add_category("A", "a")
+    [fields] = [each.content["fields"] for each in store.list_entities("entity_schema")]
+    del fields["fields"]["items"]["enum"][5:]
+    store.define_type("activity-categories", fields)
+    assert store.get_entity(store.add_category("B", "b", fields=["package"])).content["fields"] == ["package"]
 
 
 def test_a_writer_who_may_not_delete_cannot_do_so_through_activity(db, store):

@@ -69,7 +69,7 @@ def test_equal_rules_are_stored_once_and_unsound_ones_never(store):
     first = store.add_category("A", "a")
     assert store.add_category("A", "a", position=0, fields=["tab", "url", "title", "app", "app"]) == first
     for fields in ([], ["file"], ["app", ""]):
-        with pytest.raises(everwas.Invalid, match="app, title, url, tab and domain"):
+        with pytest.raises(everwas.Invalid, match="app, title, url, tab, domain"):
             store.add_category("A", "a", fields=fields)
 
 
@@ -177,7 +177,7 @@ def test_an_export_reads_back_as_the_same_rules(store, new_database):
     store.add_category("Work/Acme", "Acme", False)
     exported = store.export_categories()
     assert [(each["name"], each["rule"].get("select_keys")) for each in exported["categories"]] == [
-        *[(["Work", "Acme"], None), (["Work", "Acme"], ["url"]), (["Z"], ["title"]), (["TCP/IP"], None)]
+        *[(["Work", "Acme"], ["app", "title", "url"]), (["Z"], ["title"]), (["TCP/IP"], None)]
     ]
     with everwas.connect(new_database()) as other:
         other.set_categories(exported)
