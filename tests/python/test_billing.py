@@ -45,6 +45,20 @@ def test_a_stopwatch_that_was_relabelled_between_files_counts_once(store, load):
     assert set(seconds(store, "title")) == set("CXY")
 
 
+def test_an_entrys_own_category_moves_nothing_else_and_outlasts_its_label(store, load):
+    load(export(bucket([event(0, 3600, app="x")])))
+    assert store.add_entry(at(0), at(30), "clinic", "laptop", "Acme") == "added"
+    store.assign_category(at(0), at(60), "Day")
+    assert seconds(store, "category") == {"Acme": 1800, "Day": 3600}
+    assert store.add_entry(at(0), at(30), "clinic", "laptop", "Globex") == "moved"
+    assert store.add_entry(at(0), at(40), "clinic", "laptop") == "grown"
+    assert load("\n".join(store.export_events())).total.added == 0
+    store.add_privacy_rule("clinic")
+    assert store.add_entry(at(0), at(20), "clinic", "laptop") == "hidden"
+    assert seconds(store, "category") == {"Globex": 1200, "Day": 3600}
+    assert [(entry.label, entry.category) for entry in store.activity_entries()] == [(None, "Globex"), (None, "Day")]
+
+
 @pytest.mark.parametrize(
     "rule, data, matches",
     [

@@ -3,7 +3,7 @@
 import itertools
 from collections.abc import Iterator
 from dataclasses import replace
-from datetime import UTC, datetime
+from datetime import datetime
 
 import orjson
 
@@ -50,9 +50,6 @@ class Recorder:
         start, end = _text(event.start), _text(event.end)
         return orjson.dumps({"startAt": start, "endAt": end, "content": content, **self._ids(event, start, end)})
 
-    def ids_of(self, event: Event) -> dict[str, list[str]]:
-        return self._ids(event, _text(event.start), _text(event.end))
-
     def _ids(self, event: Event, start: str, end: str) -> dict[str, list[str]]:
         seed = self._own + start.encode() + event.identity
         ids = derived_ids(event.start, seed, 3) + derived_ids(event.start, seed + end.encode(), 1)
@@ -83,16 +80,8 @@ def _stored_kind(store: Store, bucket_type: str) -> Kind | None:
 
 
 def add_entry(store: Store, start: datetime, end: datetime, label: str, device: str | None = None) -> str:
-    """Record an entry by hand, and return what became of it. The same start and label again corrects its end."""
-    recorder = Recorder(store, Bucket(BY_HAND, "general.stopwatch", UNKNOWN_HOST), device)
-    data = {"label": label, "running": False}
-    event = {"startAt": start, "endAt": end, "content": data}
-    # With the ids that an import would derive, an entry that is removed does not come back from an earlier export.
-    imported = Event(BY_HAND, start.astimezone(UTC), end.astimezone(UTC), data, identity_of(data).encode(), 0)
-    [recorded] = store.record_events(recorder.source, [event | recorder.ids_of(imported)], correct_ends=True)
-    if recorded.outcome == "deleted":
-        [recorded] = store.record_events(recorder.source, [event], correct_ends=True)
-    return "hidden" if recorded.is_hidden else recorded.outcome
+    """As `Store.add_entry`."""
+    return store.add_entry(start, end, label, device)
 
 
 def _text(moment: datetime) -> str:

@@ -10,13 +10,16 @@ from tests.support.model.activity import (
     require_pattern,
 )
 from tests.support.model.deleting import delete_entity
+from tests.support.model.hiding import of_type
+from tests.support.model.marks import extra_of
 from tests.support.model.outcomes import Rejected
+from tests.support.model.private_text import STOPWATCH
 from tests.support.model.registry import routine
 from tests.support.model.saving import new_version, save
 from tests.support.model.shortcuts import observation
 
-_NAMES, _PATTERNS = ["Work", "Work/Acme", "Work", "Work/"], ["a", "a", "b", "("]
-_FIELDS = ["app", "title", "url", "tab", "domain"]
+_NAMES, _PATTERNS = ["Work", "Work/Acme", "Work", "work/acme", "Work/"], ["a", "a", "b", "("]
+_FIELDS = ["app", "title", "url", "tab", "domain", "package", "classname"]
 
 
 def _require_name(name):
@@ -24,8 +27,23 @@ def _require_name(name):
         raise Rejected(400)
 
 
-def _remove_rules(model, kind, member, value):
-    if not (rules := [rule for rule in current_of_own(model, kind) if rule["content"][member] == value]):
+def known_spelling(model, name):
+    names = [rule["content"]["name"] for rule in current_of_own(model, "categories")]
+    for seen in (model.observed(model.head(entry))["content"] for entry in _entries(model)):
+        names.append(seen.get("category") or extra_of(seen).get("everwasCategory") or "")
+    known = {"/".join(each.split("/")[:depth]) for each in names for depth in (1, 2)}
+    spelt = ""
+    for level in [] if name in known else name.split("/"):
+        spelt = f"{spelt}/{level}".lstrip("/")
+        spelt = (
+            spelt if spelt in known else min((each for each in known if each.lower() == spelt.lower()), default=spelt)
+        )
+    return spelt or name
+
+
+def _remove_rules(model, kind, **members):
+    wanted = {member: value for member, value in members.items() if value is not None}
+    if not (rules := [rule for rule in current_of_own(model, kind) if wanted.items() <= rule["content"].items()]):
         raise Rejected(404)
     return len([delete_entity(model, rule["entityId"]) for rule in rules])
 
@@ -38,8 +56,12 @@ def some_category(writer):
 
 @routine(some_category, is_unordered=True, activity=1)
 def add_category(model, name, pattern, ignore_case=True, priority=None, position=None, fields=None):
-    require_pattern(pattern)
     _require_name(name)
+    return _add_rule(model, known_spelling(model, name), pattern, ignore_case, priority, position, fields)
+
+
+def _add_rule(model, name, pattern, ignore_case, priority=None, position=None, fields=None):
+    require_pattern(pattern)
     if set(fields or ()) - set(_FIELDS):
         raise Rejected(400)
     more = {"priority": priority, "position": position, "fields": [name for name in _FIELDS if name in (fields or ())]}
@@ -49,12 +71,12 @@ def add_category(model, name, pattern, ignore_case=True, priority=None, position
 
 def some_name(writer):
     stored = [rule["content"]["name"] for rule in current_of_own(writer.model, "categories")]
-    return {"name": writer.pick(stored or _NAMES)}
+    return {"name": writer.pick(stored or _NAMES)} | ({"pattern": writer.pick(_PATTERNS)} if writer.chance(0.3) else {})
 
 
 @routine(some_name, is_unordered=True, activity=0.7)
-def remove_category(model, name):
-    return _remove_rules(model, "categories", "name", name)
+def remove_category(model, name, pattern=None):
+    return _remove_rules(model, "categories", name=name, pattern=pattern)
 
 
 def some_categories(writer):
@@ -64,7 +86,7 @@ def some_categories(writer):
 
 @routine(some_categories, is_unordered=True, activity=0.5)
 def set_categories(model, rules, remove_others=False):
-    kept = [add_category(model, rule["name"], rule["pattern"], ignore_case=False) for rule in rules]
+    kept = [_add_rule(model, rule["name"], rule["pattern"], ignore_case=False) for rule in rules]
     for old in current_of_own(model, "categories"):
         is_replaced = remove_others or old["content"]["name"] in [rule["name"] for rule in rules]
         if is_replaced and old["entityId"] not in kept:
@@ -89,7 +111,7 @@ def some_presence_rule(writer):
 
 @routine(some_presence_rule, is_unordered=True, activity=0.7)
 def remove_presence_rule(model, pattern):
-    return _remove_rules(model, "presence_rules", "pattern", pattern)
+    return _remove_rules(model, "presence_rules", pattern=pattern)
 
 
 def some_assignment(writer):
@@ -107,7 +129,9 @@ def assign_category(model, from_at, to_at, category, device=None, note=None):
         raise Rejected(404)
     if category:
         _require_name(category)
-    content = {"category": category} | {name: value for name, value in [("device", device), ("note", note)] if value}
+    content = {"category": known_spelling(model, category)} | {
+        name: value for name, value in [("device", device), ("note", note)] if value
+    }
     own = save(model, new_version("business", content, ensure_type(model, OWN_TYPES["assignments"])))["versionId"]
     return save(model, new_version("observation", observation(own, own, from_at, to_at)))["entityId"]
 
@@ -124,14 +148,19 @@ def _assignments(model):
     ]
 
 
+def _entries(model):
+    by_hand = of_type(model, STOPWATCH) if model.type_named(STOPWATCH) else []
+    return _assignments(model) + [head["entityId"] for head in by_hand if model.observed(head)]
+
+
 def some_entry(writer):
-    entry = writer.pick(_assignments(writer.model) or [writer.entity()])
+    entry = writer.pick(_entries(writer.model) or [writer.entity()])
     return {"id": entry[-8:] if writer.chance(0.5) else entry}
 
 
 @routine(some_entry, is_unordered=True, activity=1)
 def remove_entry(model, id):
-    if not (found := [entry for entry in _assignments(model) if id in (entry, entry[-8:])]):
+    if not (found := [entry for entry in _entries(model) if id in (entry, entry[-8:])]):
         raise Rejected(404)
     [entry] = found
     contents = {model.entity_of(version["content"]["contentVersionId"]) for version in model.chain(entry)}

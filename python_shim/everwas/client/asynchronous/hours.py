@@ -90,6 +90,14 @@ class AsyncHours(AsyncRunner):
             many("preview_assignment", MovedTime, **_span(from_at, to_at), category=category, device=device)
         )
 
+    async def add_entry(
+        self, from_at: Moment, to_at: Moment, label: str, device: str | None = None, category: str | None = None
+    ) -> str:
+        """Save an entry by hand, and return what became of it. The same start and label again correct it."""
+        return await self._write(
+            scalar("add_entry", **_span(from_at, to_at), label=label, device=device, category=category)
+        )
+
     async def activity_entries(
         self, from_at: Moment | None = None, to_at: Moment | None = None, *, with_overlap: bool = False
     ) -> list[ActivityEntry]:
