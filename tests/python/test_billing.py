@@ -1,11 +1,14 @@
 """Ordinary steps of someone who bills hours, which must not change the answer unnoticed."""
 
+import csv
+import re
+
 import pytest
 from psycopg.errors import InsufficientPrivilege
 
 import everwas
 from tests.support.activitywatch import bucket, classes_of, event, export, seconds, tabs
-from tests.support.data import at, everwas_command
+from tests.support.data import ALWAYS, at, everwas_command, json_lines
 
 TABS = "aw-watcher-web-firefox"
 
@@ -30,6 +33,20 @@ def test_a_bucket_that_joined_its_namesake_can_leave_again(store, load):
     assert seconds(store, "category") == {"Acme": 3600, None: 3600}
     assert store.rename_device("desk", "unknown", TABS, host="unknown") == 1
     assert seconds(store, "category") == {"Acme": 7200}
+
+
+@pytest.mark.parametrize("is_summarized", [True, False])
+def test_a_clients_timesheet_says_when_and_with_whom_it_shares_time(dsn, store, load, is_summarized):
+    load(export(bucket([event(0, 3600, app="mail")])))
+    store.add_entry(at(0), at(60), "Call", category="Clients/Acme")
+    store.add_entry(at(30), at(90), "Review", category="Clients/Globex")
+    if is_summarized:
+        store.refresh_activity()
+    for category in ("Clients/Acme", "Clients/Globex", "Clients"):
+        said = everwas_command(dsn, "report", "2026-03", "--category", category, "--round", "15m", "--csv").stderr
+        [line] = [line for line in said.splitlines() if "both" in line]
+        assert re.search("0:30 hours count for both Clients/Acme and Clients/Globex, .*12:30.*13:00", line)
+    assert store.activity_overlaps(*ALWAYS, device="laptop") == store.activity_overlaps(at(0), at(30)) == []
 
 
 def test_a_stopwatch_that_was_relabelled_between_files_counts_once(store, load):
@@ -57,6 +74,20 @@ def test_an_entrys_own_category_moves_nothing_else_and_outlasts_its_label(store,
     assert store.add_entry(at(0), at(20), "clinic", "laptop") == "hidden"
     assert seconds(store, "category") == {"Globex": 1200, "Day": 3600}
     assert [(entry.label, entry.category) for entry in store.activity_entries()] == [(None, "Globex"), (None, "Day")]
+
+
+def test_a_timesheet_has_each_rows_notes_and_an_export_says_what_it_leaves(dsn, store, load):
+    load(export(bucket([event(0, 3600, app="x")])))
+    store.assign_category(at(0), at(30), "Acme", note="=planning")
+    store.assign_category(at(300), at(330), "Acme", note="nothing counts here")
+    store.add_entry(at(690), at(750), "Release", category="Acme")
+    sheet = ["report", "2026-03", "--by", "category", "--bucket", "day", "--round", "15m"]
+    rows = csv.DictReader(everwas_command(dsn, *sheet, "--csv").stdout.splitlines())
+    assert [(row["category"], row["notes"]) for row in rows] == [
+        *[("Acme", "'=planning; Release"), ("", ""), ("Acme", "Release")]
+    ]
+    assert json_lines(dsn, *sheet)[0]["notes"] == ["=planning", "Release"]
+    assert "leaves 2 behind" in everwas_command(dsn, "export", "--format", "activitywatch").stderr
 
 
 @pytest.mark.parametrize(

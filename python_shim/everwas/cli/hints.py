@@ -2,14 +2,14 @@
 
 import shlex
 from collections import defaultdict
-from datetime import datetime
+from datetime import datetime, timedelta
 from uuid import UUID
 
 from everwas import Invalid, Store
 from everwas.activity.items import UNKNOWN_HOST
 from everwas.cli.output import complain
 from everwas.client.calls import Moment
-from everwas.ui.clock import Clock
+from everwas.ui.clock import Clock, show_hours
 from everwas.ui.lookups import category_names, find_type
 
 _SHOWN_DAYS = 3
@@ -91,3 +91,18 @@ def tell_stray_buckets(store: Store) -> None:
             f"Events of {stray.bucket} are on the host unknown, and may not count rightly for {stray.device}. "
             f"If they are from {stray.device}, run: {rename}"
         )
+
+
+def tell_overlaps(
+    store: Store, clock: Clock, start: Moment, end: Moment, device: str | None, category: str | None
+) -> None:
+    """A sentence for each day on which two categories share half a minute or more."""
+    days = defaultdict(set)
+    for each in store.activity_overlaps(start, end, device=device, category=category):
+        first, second = sorted([each.own_category, each.other_category])
+        days[clock.day_of(each.start_at), first, second].add((each.start_at, each.end_at))
+    for (_, first, second), stretches in days.items():
+        starts, ends = zip(*stretches, strict=True)
+        if (shared := sum((until - since for since, until in stretches), timedelta())) >= timedelta(seconds=30):
+            when = clock.show_range(min(starts), max(ends))
+            complain(f"{show_hours(shared)} hours count for both {first} and {second}, in {when}.")

@@ -61,12 +61,36 @@ class MovedTime:
 
 
 @dataclass(frozen=True, slots=True)
+class Move:
+    """The empty text is no category. With None on one side, the other category only gains or only loses."""
+
+    from_category: str | None
+    to_category: str | None
+    moved: timedelta
+
+
+@dataclass(frozen=True, slots=True)
+class Overlap:
+    own_category: str
+    other_category: str
+    start_at: datetime
+    end_at: datetime
+
+
+@dataclass(frozen=True, slots=True)
+class RowNotes:
+    bucket_start: datetime
+    key: str | None
+    notes: list[str]
+
+
 @dataclass(frozen=True, slots=True)
 class StrayBucket:
     bucket: str
     device: str
 
 
+@dataclass(frozen=True, slots=True)
 class ImportedRule:
     name: str | None
     """None for ActivityWatch's always-active pattern."""

@@ -1,19 +1,26 @@
 """Reports and search results as the rows of a CSV file, for the command line and the web page alike."""
 
-from collections.abc import Iterable, Iterator
-from datetime import timedelta, tzinfo
+from collections.abc import Iterable, Iterator, Mapping
+from datetime import datetime, timedelta, tzinfo
 
 from everwas.client.activity_results import ActivityTotal, FoundActivity
 from everwas.ui.spreadsheet import csv_lines
 
+# By a row's start and key.
+Notes = Mapping[tuple[datetime, str | None], list[str]]
 
-def totals_csv(rows: Iterable[ActivityTotal], key_name: str | None, zone: tzinfo) -> Iterator[str]:
+
+def totals_csv(
+    rows: Iterable[ActivityTotal], key_name: str | None, zone: tzinfo, notes: Notes | None = None
+) -> Iterator[str]:
     def cells(row: ActivityTotal) -> list[object]:
         start = row.bucket_start and row.bucket_start.astimezone(zone).replace(tzinfo=None)
         key = [row.key] if key_name else []
-        return [start, *key, round(row.covered / timedelta(hours=1), 4), row.covered.total_seconds()]
+        noted = [] if notes is None else ["; ".join(notes.get((row.bucket_start, row.key), []))]
+        return [start, *key, round(row.covered / timedelta(hours=1), 4), row.covered.total_seconds(), *noted]
 
-    return csv_lines(["start", *([key_name] if key_name else []), "hours", "seconds"], map(cells, rows))
+    headers = ["start", *([key_name] if key_name else []), "hours", "seconds", *([] if notes is None else ["notes"])]
+    return csv_lines(headers, map(cells, rows))
 
 
 def found_csv(rows: Iterable[FoundActivity], zone: tzinfo) -> Iterator[str]:

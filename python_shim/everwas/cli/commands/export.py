@@ -45,8 +45,11 @@ def export(
             lines = stack.enter_context(closing(store.export()))
         else:
             clock = Clock(time_zone)
-            start = clock.range(first or "all", None)[0]
-            lines = stack.enter_context(closing(store.export_events(start, clock.optional_moment(last), device)))
+            start, end = clock.range(first or "all", None)[0], clock.optional_moment(last)
+            entries = store.activity_entries(start, end)
+            if count := sum(e.kind == "assignment" and (not device or e.device in (None, device)) for e in entries):
+                complain(f"Assignments are no events, so this export leaves {count} behind. A whole export has them.")
+            lines = stack.enter_context(closing(store.export_events(start, end, device)))
         # Where there is nothing to export, there are only an opening line and a closing one.
         head = list(itertools.islice(lines, 3))
         out: IO[bytes] | gzip.GzipFile = sys.stdout.buffer

@@ -11,10 +11,10 @@ import typer
 from everwas import Invalid, Store, connect
 from everwas.cli import glance, hints
 from everwas.cli import options as o
-from everwas.cli.output import complain, print_csv, print_json, print_lines
+from everwas.cli.output import as_plain, complain, print_csv, print_json, print_lines
 from everwas.client.activity_results import ActivityTotal
 from everwas.client.calls import Moment
-from everwas.ui.activity_csv import totals_csv
+from everwas.ui.activity_csv import Notes, totals_csv
 from everwas.ui.clock import Clock, show_hours
 
 _MOST_DAYS_BY_BUCKET = {"hour": 1.1, "day": 32, "week": 120}
@@ -77,10 +77,13 @@ def report(
         if as_json or as_csv:
             rows = [row for ask in asks for row in ask(key_name, bucket)]
             has_rows = bool(rows)
+            notes = _notes(store, clock, spans, key_name, bucket, device, category) if rounding else None
             if as_csv:
-                print_csv(totals_csv(rows, key_name, clock.zone))
+                print_csv(totals_csv(rows, key_name, clock.zone, notes))
             for row in rows if as_json else []:
-                print_json(row)
+                print_json(
+                    row if notes is None else as_plain(row) | {"notes": notes.get((row.bucket_start, row.key), [])}
+                )
             if rounding:
                 complain(f"{title}: {show_hours(glance.total_of(asks[-1](key_name, bucket)))} hours.")
             for sentence in glance.in_two_rows(exact, key_name, bucket):
@@ -89,14 +92,33 @@ def report(
             before = asks[0] if compare else None
             has_rows = print_report(clock, title, start, end, asks[-1], before, key_name, bucket, top, bool(rounding))
             keys = [key_name] if key_name or bucket else ["category", "app"]
-            notes = [sentence for key in keys for sentence in glance.in_two_rows(exact, key, bucket)]
-            print_lines(["", *notes] if notes else [])
+            twice = [sentence for key in keys for sentence in glance.in_two_rows(exact, key, bucket)]
+            print_lines(["", *twice] if twice else [])
+        if rounding or category:
+            hints.tell_overlaps(store, clock, start, end, device, category)
         hints.tell_unwatched_days(store, clock, start, end, device)
         hints.tell_stray_buckets(store)
         if not has_rows and category:
             hints.tell_categories(store, category)
         if not has_rows:
             hints.tell_where_activity_is(store, clock)
+
+
+def _notes(
+    store: Store,
+    clock: Clock,
+    spans: list[tuple[datetime, datetime]],
+    key_name: str | None,
+    bucket: str | None,
+    device: str | None,
+    category: str | None,
+) -> Notes:
+    options: dict[str, Any] = {"time_zone": clock.name, "day_start": clock.day_start}
+    return {
+        (row.bucket_start, row.key): row.notes
+        for span in spans
+        for row in store.activity_notes(*span, key_name, bucket=bucket, device=device, category=category, **options)
+    }
 
 
 def asker(

@@ -7,7 +7,14 @@ from datetime import time, timedelta
 from typing import Any
 from uuid import UUID
 
-from everwas.client.activity_results import ActivityEntry, ActivityTotal, ImportedRule, MovedTime
+from everwas.client.activity_results import (
+    ActivityEntry,
+    ActivityTotal,
+    ImportedRule,
+    MovedTime,
+    Overlap,
+    RowNotes,
+)
 from everwas.client.calls import Call, Moment, OnNotice, interval, json_text, listed, many, moment, scalar
 from everwas.client.synchronous.runner import Runner
 
@@ -135,3 +142,27 @@ class Hours(Runner):
             category=category,
         )
         return self._run(replace(call, on_warning=on_warning))
+
+    def activity_notes(
+        self,
+        from_at: Moment,
+        to_at: Moment,
+        group_by: str | None = None,
+        *,
+        bucket: str | None = None,
+        time_zone: str | None = None,
+        day_start: time | None = None,
+        device: str | None = None,
+        category: str | None = None,
+    ) -> list[RowNotes]:
+        """The labels of entries and the notes of assignments, for each row of `activity_report` that has any."""
+        rows = {"group_by": group_by, "bucket": bucket, "time_zone": time_zone, "day_start": day_start}
+        return self._run(
+            many("activity_notes", RowNotes, **_span(from_at, to_at), **rows, device=device, category=category)
+        )
+
+    def activity_overlaps(
+        self, from_at: Moment, to_at: Moment, *, device: str | None = None, category: str | None = None
+    ) -> list[Overlap]:
+        """The stretches in which a report's time counts for another category too."""
+        return self._run(many("activity_overlaps", Overlap, **_span(from_at, to_at), device=device, category=category))
