@@ -1,9 +1,49 @@
 """Removing text never changes hours."""
 
+from random import Random
+
+import pytest
+
 import everwas
 from tests.support.activitywatch import away, bucket, event, export, seconds
+from tests.support.canaries import tables
+from tests.support.data import SOAK
+from tests.support.working_day import APPS, WORDS, add_rules, some_export, totals
 
 CALL = export(bucket([event(0, 3600, app="firefox", title="Dr. Lee's clinic: Jitsi")]), away((0, 60, "afk")))
+
+
+@pytest.mark.soaked
+@pytest.mark.parametrize("seed", range(40 if SOAK else 4))
+def test_no_rule_that_hides_changes_a_total(dsn, store, file, new_database, seed):
+    random = Random(seed)
+    day = file(some_export(random))
+    patterns = [*random.sample(WORDS, 2), *random.sample(APPS[:3], 2), "(?incognito)"]
+    random.shuffle(patterns)
+    add_rules(store, Random(seed))
+    everwas.import_file(store, day)
+    before = totals(store)
+    for pattern in patterns:
+        store.add_privacy_rule(pattern, batch_size=random.choice([7, None]))
+        assert totals(store) == before, pattern
+    assert everwas.import_file(store, day).total.added == 0
+    assert (totals(store), store.verify()) == (before, [])
+
+    with everwas.connect(new_database()) as other:
+        add_rules(other, Random(seed))
+        for pattern in patterns:
+            other.add_privacy_rule(pattern)
+        everwas.import_file(other, day)
+        assert totals(other) == before
+
+    # A pattern that is one word has nothing left to match, so taking it out moves nothing either.
+    words = set(patterns) & set(WORDS)
+    for word in words:
+        store.remove_private_mentions(word)
+        store.remove_privacy_rule(word)
+    store.refresh_activity()
+    assert totals(store) == before
+    assert [source for source, text in tables(dsn) for word in words if word in str(text).lower()] == []
 
 
 def test_hidden_time_follows_its_rules(store, load):

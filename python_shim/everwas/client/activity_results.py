@@ -91,6 +91,12 @@ class StrayBucket:
 
 
 @dataclass(frozen=True, slots=True)
+class Mention:
+    kind: Literal["category rule", "presence rule", "note", "category", "device"]
+    mention: str
+
+
+@dataclass(frozen=True, slots=True)
 class ImportedRule:
     name: str | None
     """None for ActivityWatch's always-active pattern."""

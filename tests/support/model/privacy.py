@@ -4,9 +4,12 @@ from tests.support.model.activity import OWN_TYPES, ensure_rule, require_pattern
 from tests.support.model.content import period
 from tests.support.model.deleting import delete_entity
 from tests.support.model.hiding import hide_private_windows, is_hidden, meet, of_type, remove_private
+from tests.support.model.marks import BLANK, call_mark
 from tests.support.model.outcomes import Rejected
-from tests.support.model.private_text import INCOGNITO, TABS, WINDOWS, is_private, patterns
+from tests.support.model.private_text import INCOGNITO, STOPWATCH, TABS, WINDOWS, is_private, patterns
+from tests.support.model.redacting import redact
 from tests.support.model.registry import routine
+from tests.support.model.shortcuts import update_entity
 
 _PATTERNS = ["BANK", "BANK", "^mail", INCOGNITO, "("]
 
@@ -23,7 +26,7 @@ def add_privacy_rule(model, pattern, action="hide", batch_size=None, dry_run=Fal
     if not dry_run:
         ensure_rule(model, "privacy_rules", {"pattern": pattern, "action": action})
     count = 0
-    for name in (WINDOWS, TABS):
+    for name in [*sorted([WINDOWS, STOPWATCH], key=lambda name: model.type_named(name) or ""), TABS]:
         if not (type_id := model.type_named(name)):
             continue
         if not dry_run:
@@ -58,3 +61,25 @@ def remove_privacy_rule(model, pattern):
     for entity in doomed:
         delete_entity(model, entity)
     return len(doomed)
+
+
+@routine(lambda writer: {"pattern": writer.pick(["AGREED", "^b$", "("])}, is_unordered=True, activity=0.5)
+def remove_private_mentions(model, pattern):
+    require_pattern(pattern)
+
+    def mentions(version, member):
+        return is_private({member: version["content"].get(member)}, [pattern])
+
+    count = 0
+    for kind, member in [("categories", "pattern"), ("presence_rules", "pattern"), ("assignments", "note")]:
+        for head in model.current_of(model.type_named(OWN_TYPES[kind]["resourceName"]), include_archived=True):
+            if not any(mentions(version, member) for version in model.chain(head["entityId"])):
+                continue
+            clean = head["content"].get(member, "")
+            if mentions(head, member):
+                clean = {"categories": BLANK, "presence_rules": f"{BLANK}{call_mark(clean)}", "assignments": ""}[kind]
+                if not model.is_archived(head["entityId"]):
+                    update_entity(model, head["versionId"], head["content"] | {member: clean})
+            redact(model, head["entityId"], {member: clean})
+            count += 1
+    return count

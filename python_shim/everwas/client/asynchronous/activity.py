@@ -11,6 +11,7 @@ from everwas.client.activity_results import (
     ActivityTotal,
     BucketName,
     FoundActivity,
+    Mention,
     RecordedEvent,
     StrayBucket,
     UnwatchedDay,
@@ -169,6 +170,14 @@ class AsyncActivity(AsyncRunner):
             return paged("search_activity", FoundActivity, **wanted, **only, page_size=page_size, after=after)
 
         return AsyncListing(self._run, ask, page_size, after)
+
+    async def private_mentions(self, pattern: str) -> list[Mention]:
+        """The rules, notes and names that a privacy rule with this pattern matches."""
+        return await self._run(many("private_mentions", Mention, pattern=pattern))
+
+    async def remove_private_mentions(self, pattern: str) -> int:
+        """Take those patterns and notes out, and return how many rules and assignments had them."""
+        return await self._write(scalar("remove_private_mentions", pattern=pattern))
 
     async def remove_privacy_rule(self, pattern: str) -> int:
         """Delete the privacy rules that have this pattern, and return how many that was."""
