@@ -1,6 +1,7 @@
 """Ordinary steps of someone who bills hours, which must not change the answer unnoticed."""
 
 import csv
+import json
 import re
 
 import pytest
@@ -62,6 +63,17 @@ def test_a_stopwatch_that_was_relabelled_between_files_counts_once(store, load):
     assert set(seconds(store, "title")) == set("CXY")
 
 
+def test_a_category_is_spelt_as_it_is_known(dsn, store, load):
+    load(export(bucket([event(0, 3600, app="x")])))
+    store.add_category("Clients/Acme", "acme")
+    assert everwas_command(dsn, "assign", "2026-03-01 12:00", "12:10", "clients / ACME").stderr == ""
+    said = everwas_command(dsn, "assign", "2026-03-01 12:10", "12:30", "clients/Globex").stderr
+    assert "is a new category. The others are: Clients/Acme" in said
+    store.add_category("CLIENTS/globex", "x")
+    store.add_entry(at(60), at(70), "Call", category="clients/acme")
+    assert seconds(store, "category") == {"Clients/Acme": 1200, "Clients/Globex": 3000}
+
+
 def test_an_entrys_own_category_moves_nothing_else_and_outlasts_its_label(store, load):
     load(export(bucket([event(0, 3600, app="x")])))
     assert store.add_entry(at(0), at(30), "clinic", "laptop", "Acme") == "added"
@@ -90,6 +102,19 @@ def test_a_timesheet_has_each_rows_notes_and_an_export_says_what_it_leaves(dsn, 
     assert "leaves 2 behind" in everwas_command(dsn, "export", "--format", "activitywatch").stderr
 
 
+def test_an_export_has_one_rule_for_each_name_which_matches_what_all_did(dsn, store):
+    store.add_category("Work", "acme")
+    store.add_category("Work", "IBM", False, priority=30)
+    assert "differ in priority" in everwas_command(dsn, "category", "export").stderr
+    exported = store.export_categories()
+    [rule] = [each["rule"] for each in exported["categories"]]
+    assert [bool(re.search(rule["regex"], text)) for text in ("ACME", "IBM", "ibm")] == [True, True, False]
+    assert (rule["ignore_case"], rule["priority"]) == (False, 30)
+    rule["regex"] = "edited"
+    store.set_categories(exported)
+    assert [each.content["pattern"] for each in store.list_entities(resource_name="activity-categories")] == ["edited"]
+
+
 @pytest.mark.parametrize(
     "rule, data, matches",
     [
@@ -114,6 +139,11 @@ def test_an_earlier_type_of_rules_learns_the_new_fields(store):
     del fields["fields"]["items"]["enum"][5:]
     store.define_type("activity-categories", fields)
     assert store.get_entity(store.add_category("B", "b", fields=["package"])).content["fields"] == ["package"]
+
+
+def test_the_start_of_the_day_is_not_dropped_unsaid(dsn, file):
+    settings = file(json.dumps({"classes": [], "startOfDay": "04:00"}))
+    assert "--day-start 04:00" in everwas_command(dsn, "category", "import", settings).stderr
 
 
 def test_a_writer_who_may_not_delete_cannot_do_so_through_activity(db, store):

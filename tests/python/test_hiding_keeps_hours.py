@@ -1,5 +1,6 @@
 """Removing text never changes hours."""
 
+import json
 from random import Random
 
 import pytest
@@ -7,7 +8,7 @@ import pytest
 import everwas
 from tests.support.activitywatch import away, bucket, event, export, seconds
 from tests.support.canaries import tables
-from tests.support.data import SOAK
+from tests.support.data import SOAK, at, everwas_command, json_lines, on_a_terminal
 from tests.support.working_day import APPS, WORDS, add_rules, some_export, totals
 
 CALL = export(bucket([event(0, 3600, app="firefox", title="Dr. Lee's clinic: Jitsi")]), away((0, 60, "afk")))
@@ -76,3 +77,21 @@ def test_a_copy_is_known_though_the_rules_have_changed(store, load):
     load(CALL)
     store.add_category("Health", "lee")
     assert load(CALL.replace('"windows"', '"renamed"')).total.added == 0
+
+
+@pytest.mark.parametrize("is_asked", [False, True])
+def test_rules_and_notes_that_have_the_text_are_named_and_can_lose_it(dsn, store, load, is_asked):
+    load(CALL)
+    store.add_presence_rule(r"dr\. lee")
+    store.add_category("Health", r"^Dr\. Lee's clinic: Jitsi$")
+    store.assign_category(at(0), at(10), "Own", note="Dr. Lee rang")
+    store.assign_category(at(5), at(10), "Later")
+    before, adding = seconds(store, "category"), ["private", "add", r"^dr\. lee"]
+    said = everwas_command(dsn, *adding, "--yes")
+    assert said.stdout.count("has that text too") == 3 and "--remove-mentions" in said.stderr
+    if is_asked:
+        assert "Take it out?" in on_a_terminal(dsn, *adding, typed="y\ny\n")[1]
+    else:
+        assert len(json_lines(dsn, *adding, "--yes", "--remove-mentions")[0]["mentions"]) == 3
+    assert [json.loads(line) for line in store.export() if "lee" in line.lower() and "action" not in line] == []
+    assert seconds(store, "category") == before == {"Health": 3000, "Own": 300, "Later": 300}

@@ -35,7 +35,7 @@ def test_categories(dsn, store, file, tmp_path):
     everwas_command(dsn, "category", "export", tmp_path / "rules.json")
     assert "--force" in everwas_command(dsn, "category", "export", tmp_path / "rules.json", status=1).stderr
     assert everwas_command(dsn, "category", "export").stdout == (tmp_path / "rules.json").read_text()
-    assert json_lines(dsn, "category", "remove", "Play") == [{"rulesRemoved": 1}]
+    assert json_lines(dsn, "category", "remove", "Play") == [{"rulesRemoved": 1, "moves": []}]
     store.add_category("Later", "x")
     everwas_command(dsn, "category", "import", tmp_path / "rules.json", "--remove-others")
     assert json_lines(dsn, "category", "list") == listed
@@ -64,9 +64,9 @@ def test_assigning_adding_and_removing(dsn, store, load):
     store.add_category("Work", "editor")
     assign = ["assign", "2026-03-01 12:10", "13:00", "Acme", "--note", "agreed"]
     moved = [{"category": "Work", "moved": 1200}, {"category": None, "moved": 600}]
-    assert json_lines(dsn, *assign, "--dry-run") == [{"entryId": None, "moved": moved}]
-    total, *sources, undo = map(str.strip, everwas_command(dsn, *assign).stdout.splitlines())
-    assert total.endswith("0:30 hours moved to Acme.") and sources == ["0:20 from Work", "0:10 from (uncategorised)"]
+    assert json_lines(dsn, *assign, "--dry-run")[0].items() >= {"entryId": None, "moved": moved}.items()
+    *said, _, undo = map(str.strip, everwas_command(dsn, *assign).stdout.splitlines())
+    assert said == ["This moves 0:30 hours:", "0:20 from Work to Acme", "0:10 from (uncategorised) to Acme"]
 
     assert "already covers 0:05" in everwas_command(dsn, "add", "2026-03-01 12:35", "13:00", "Call").stderr
     days = ["add", "2026-03-05 9:00", "2026-03-07 9:00", "Fair"]

@@ -18,6 +18,7 @@ from tests.support.writer import Writer
 UNMODELLED_ROUTINES = {
     "restore": "needs an empty store, so nothing can write beside it",
     "note_pull": "writes only a note, which is no part of the store's history",
+    "preview_change": "takes back all that it writes",
     "new_id": "writes nothing",
     "track_rows": "is the trigger behind the model's statements",
 }

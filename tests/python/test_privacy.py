@@ -45,7 +45,7 @@ def test_a_hidden_event_grows_and_nothing_comes_back_without_the_rule(dsn, store
     load(export(bucket(WINDOWS[:1])))
     assert "ÄRZTE am Ring" in everwas_command(dsn, "private", "add", "ärzte", status=1).stdout
     said = everwas_command(dsn, "private", "add", "ärzte", "--yes").stdout
-    assert said.startswith("Saved the rule. Events stripped")
+    assert said.startswith("This moves no hours.\nSaved the rule. Events stripped")
     assert "If a browser's tab matches, its window" in said and "pattern itself stays" in said
     assert json_lines(dsn, "private", "list") == [{"pattern": "ärzte", "action": "hide"}]
     assert load(export(bucket([WINDOWS[0] | {"duration": 90}]))).total == Counts(grown=1)

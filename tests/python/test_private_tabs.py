@@ -153,7 +153,7 @@ def test_a_rule_for_private_tabs(dsn, store, load, options):
         load(windows(window(60 * minute, 60, "Gift shop")))
 
     visit(0)
-    assert json_lines(dsn, "private", "add", "--incognito", "--yes", *options) == [{"eventsMatched": 1}]
+    assert json_lines(dsn, "private", "add", "--incognito", "--yes", *options)[0]["eventsMatched"] == 1
     visit(5)
     assert titles(store) == {"incognito"}
     assert "either" in everwas_command(dsn, "private", "add", "x", "--incognito", status=1).stderr

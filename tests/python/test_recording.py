@@ -108,7 +108,7 @@ def test_later_imports_follow_a_renamed_device(dsn, store, load):
 
 def test_an_entry_by_hand_can_be_corrected_either_way(dsn, store):
     for end, outcome in [("13:00", "added"), ("14:00", "grown"), ("12:30", "shrunk")]:
-        assert json_lines(dsn, "add", "2026-03-01 12:00", end, "Meeting") == [{"outcome": outcome}]
+        assert json_lines(dsn, "add", "2026-03-01 12:00", end, "Meeting")[0]["outcome"] == outcome
     assert [(p.title, p.start_at, p.end_at) for p in store.activity_periods(*ALWAYS)] == [("Meeting", at(0), at(30))]
     assert "not after" in everwas_command(dsn, "add", "9:00", "8:00", "x", status=1).stderr
 

@@ -113,7 +113,8 @@ def test_a_dragged_stretch_is_assigned_and_undone(dsn, store, load, browser, add
     page = visit(opened(browser, address), "/activity?period=2026-03-01")
     drag(page, "laptop", 15 / 24, 12.5 / 24)
     moves = previewed(page, name="Acme", note="<b>agreed</b>")
-    assert moves == ["2:00 from Uncategorised to Acme", "0:30 from Code to Acme"]
+    # The desk keeps one of those hours uncategorised.
+    assert moves == ["1:00 from Uncategorised to Acme", "1:00 more for Acme", "0:30 from Code to Acme"]
     assert store.activity_entries() == []
 
     assert ranking(followed(page, "button:text-is('Assign')"), "Categories")["Acme"] == "2:30"

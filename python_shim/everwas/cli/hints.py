@@ -93,6 +93,15 @@ def tell_stray_buckets(store: Store) -> None:
         )
 
 
+def tell_if_new_category(store: Store, name: str | None) -> None:
+    def plain(text: str) -> list[str]:
+        return [level.strip() for level in text.casefold().split("/")]
+
+    known = [*category_names(store), *(entry.category for entry in store.activity_entries() if entry.category)]
+    if name and all(plain(name) != plain(each)[: len(plain(name))] for each in known):
+        complain(f"{name} is a new category. The others are: {', '.join(sorted(set(known))) or 'none'}.")
+
+
 def tell_overlaps(
     store: Store, clock: Clock, start: Moment, end: Moment, device: str | None, category: str | None
 ) -> None:

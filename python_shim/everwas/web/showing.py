@@ -9,6 +9,7 @@ from rich.filesize import decimal
 from everwas.client import exact_json
 from everwas.ui.activity_csv import text_of
 from everwas.ui.clock import show_duration, show_hours
+from everwas.ui.moves import named_ends
 from everwas.web.record_types import steps_of
 
 _WEB_ADDRESS = re.compile(r"https?://[^\s<>\"]{1,1000}", re.IGNORECASE)
@@ -73,6 +74,7 @@ TEMPLATES.filters |= {
     "json": exact_json.json_text,
     "day": lambda moment, clock: clock.show_day(moment),
     "hours": show_hours,
+    "named_ends": named_ends,
     "lasting": lambda duration: show_duration(duration)[:-4],
     "count": "{:,}".format,
     "size": decimal,

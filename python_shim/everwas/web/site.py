@@ -97,22 +97,24 @@ class Site:
         self._pool.close()
 
     def route(self, path: str, view: Callable[..., Response], method: str = "GET", *, edits: bool = False) -> Route:
-        """Only a POST can write. What `edits` is refused unless the site is editable."""
+        """Only a POST can commit. What `edits` may preview a change, and is refused unless the site is editable."""
         writes = method == "POST"
 
         def answer(request: Request) -> Response:
             if (edits or writes) and not self._editable:
                 return _problem(request, 403, "This page only reads", "To change categories, start it with --edit.")
             try:
-                return self._run(view, request, writes)
+                return self._run(view, request, writes, edits)
             except (Error, psycopg.Error, OverflowError, ValueError) as error:
                 return _problem(request, *self._explained(error, writes))
 
         return Route(path, answer, methods=[method])
 
-    def _run(self, view: Callable[..., Response], request: Request, writes: bool) -> Response:
+    def _run(self, view: Callable[..., Response], request: Request, writes: bool, edits: bool) -> Response:
         with ExitStack() as transaction:
-            connection = transaction.enter_context(self._transaction(writes))
+            connection = transaction.enter_context(self._transaction(writes or edits))
+            if edits:
+                transaction.callback(connection.rollback)
             visit = Visit(
                 request, Store(connection, decimals=True), self._clock, connection, self._program, self._editable
             )

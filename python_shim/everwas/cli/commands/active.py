@@ -1,14 +1,14 @@
 """`everwas active`."""
 
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
 
 from everwas import connect
 from everwas.cli import options as o
+from everwas.cli.confirming import DryRun
+from everwas.cli.moving import moving, with_moves
 from everwas.cli.output import print_result, print_results
-from everwas.cli.refreshing import refresh_reports
-from everwas.cli.waiting import writing
 from everwas.client import activity_types
 from everwas.ui.lookups import entities_of
 
@@ -18,13 +18,17 @@ Pattern = Annotated[str, typer.Argument(metavar="PATTERN", help="A regular expre
 
 @active.command("add", cls=o.CommandWithoutRepeats)
 def add_rule(
-    context: typer.Context, pattern: Pattern, match_case: o.MatchCase = False, as_json: o.AsJson = False
+    context: typer.Context,
+    pattern: Pattern,
+    match_case: o.MatchCase = False,
+    as_json: o.AsJson = False,
+    dry_run: DryRun = False,
 ) -> None:
     """Count the windows that match whole, in the past too."""
-    with writing(context.obj) as store:
-        entity_id = store.add_presence_rule(pattern, not match_case)
-        refresh_reports(store)
-    print_result({"entityId": entity_id}, as_json, f"A window that matches {pattern} now counts whole.")
+    rule: dict[str, Any] = {"pattern": pattern, "ignore_case": not match_case}
+    with moving(context.obj, "add_presence_rule", rule, dry_run, as_json) as (store, moves):
+        entity_id = store.add_presence_rule(**rule)
+    print_result(with_moves(moves, entityId=entity_id), as_json, f"A window that matches {pattern} now counts whole.")
 
 
 @active.command("list", cls=o.CommandWithoutRepeats)
@@ -41,9 +45,8 @@ def list_rules(context: typer.Context, as_json: o.AsJson = False) -> None:
 
 
 @active.command("remove", cls=o.CommandWithoutRepeats)
-def remove_rule(context: typer.Context, pattern: Pattern, as_json: o.AsJson = False) -> None:
+def remove_rule(context: typer.Context, pattern: Pattern, as_json: o.AsJson = False, dry_run: DryRun = False) -> None:
     """Remove a rule. No activity is lost."""
-    with writing(context.obj) as store:
+    with moving(context.obj, "remove_presence_rule", {"pattern": pattern}, dry_run, as_json) as (store, moves):
         removed = store.remove_presence_rule(pattern)
-        refresh_reports(store)
-    print_result({"rulesRemoved": removed}, as_json, "Removed the rule.")
+    print_result(with_moves(moves, rulesRemoved=removed), as_json, "Removed the rule.")

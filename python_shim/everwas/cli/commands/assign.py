@@ -1,17 +1,19 @@
 """`everwas assign`."""
 
-from datetime import timedelta
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
 
+from everwas.cli import hints
 from everwas.cli import options as o
 from everwas.cli.confirming import DryRun
 from everwas.cli.glance import UNCATEGORISED
+from everwas.cli.moving import tell_moves, with_moves
 from everwas.cli.output import as_plain, print_json, print_lines
 from everwas.cli.refreshing import refresh_reports
 from everwas.cli.waiting import writing
-from everwas.ui.clock import Clock, show_hours
+from everwas.client.activity_results import MovedTime
+from everwas.ui.clock import Clock
 
 
 def assign(
@@ -28,22 +30,21 @@ def assign(
     """Give a stretch of time a category, whatever the rules say. It adds no time."""
     clock = Clock(time_zone)
     start, end = clock.stretch(first, last)
+    given: dict[str, Any] = {"from_at": start, "to_at": end, "category": category, "device": device, "note": note}
+    entry_id = None
     with writing(context.obj) as store:
-        moved = store.preview_assignment(start, end, category, device)
-        entry_id = None if dry_run else store.assign_category(start, end, category, device, note)
-        saved = [entry for entry in store.activity_entries(start, end) if entry.entry_id == entry_id]
-        if saved:
+        moves = tell_moves(store, "assign_category", given, as_json)
+        hints.tell_if_new_category(store, category)
+        if not dry_run:
+            entry_id = store.assign_category(**given)
             refresh_reports(store)
+        saved = [entry for entry in store.activity_entries(start, end) if entry.entry_id == entry_id]
     if as_json:
-        print_json({"entryId": entry_id, "moved": [as_plain(row) for row in moved]})
+        moved = [as_plain(MovedTime(m.from_category or None, m.moved)) for m in moves if m.from_category is not None]
+        print_json(with_moves(moves, entryId=entry_id, moved=moved))
         return
-    total = show_hours(sum((row.moved for row in moved), timedelta()))
-    verb = "would move" if dry_run else "moved"
-    print_lines(
-        [
-            f"{clock.show_range(start, end)}: {total} hours {verb} to {category or UNCATEGORISED}.",
-            *(f"{show_hours(row.moved):>7} from {row.category or UNCATEGORISED}" for row in moved),
-            *([] if moved else ["Nothing counts in that time under another category. To add time, use everwas add."]),
-            *(f"To undo it: everwas entries remove {entry.short_id}" for entry in saved),
-        ]
-    )
+    if not moves:
+        print("Nothing counts in that time under another category. To add time, use everwas add.")
+    for entry in saved:
+        print_lines([f"{clock.show_range(start, end)} now counts as {entry.category or UNCATEGORISED}."])
+        print(f"To undo it: everwas entries remove {entry.short_id}")

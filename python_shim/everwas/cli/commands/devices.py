@@ -1,14 +1,15 @@
 """`everwas devices`."""
 
-from typing import Annotated
+import sys
+from typing import Annotated, Any
 
 import typer
 
 from everwas import connect
 from everwas.cli import options as o
+from everwas.cli.confirming import DryRun, Yes, confirm_change
+from everwas.cli.moving import moving, with_moves
 from everwas.cli.output import print_result, print_results
-from everwas.cli.refreshing import refresh_reports
-from everwas.cli.waiting import writing
 from everwas.ui.clock import Clock
 
 devices = o.group("List each device's watchers and their days, or rename one.", runs_bare=True)
@@ -40,9 +41,14 @@ def rename(
     new: Annotated[str, typer.Argument(metavar="NEW")],
     bucket: Annotated[str | None, typer.Option(help="Only the watcher of this bucket.")] = None,
     as_json: o.AsJson = False,
+    host: Annotated[str | None, typer.Option(help="Only the watchers that came with this host.")] = None,
+    dry_run: DryRun = False,
+    yes: Yes = False,
 ) -> None:
     """Rename a device, or join its history to another's. Later imports follow."""
-    with writing(context.obj) as store:
-        moved = store.rename_device(old, new, bucket)
-        refresh_reports(store)
-    print_result({"watchersMoved": moved}, as_json, f"Watchers moved from {old} to {new}: {moved}.")
+    renaming: dict[str, Any] = {"old_name": old, "new_name": new, "bucket": bucket, "host": host}
+    with moving(context.obj, "rename_device", renaming, dry_run, as_json) as (store, moves):
+        if moves and not yes and sys.stdin.isatty():
+            confirm_change([], is_final=False)
+        moved = store.rename_device(**renaming)
+    print_result(with_moves(moves, watchersMoved=moved), as_json, f"Watchers moved from {old} to {new}: {moved}.")

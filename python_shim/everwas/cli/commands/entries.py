@@ -6,10 +6,10 @@ import typer
 
 from everwas import connect
 from everwas.cli import options as o
+from everwas.cli.confirming import DryRun
 from everwas.cli.glance import UNCATEGORISED
+from everwas.cli.moving import moving, with_moves
 from everwas.cli.output import print_result, print_results
-from everwas.cli.refreshing import refresh_reports
-from everwas.cli.waiting import writing
 from everwas.client.activity_results import ActivityEntry
 from everwas.ui.clock import Clock, show_hours
 
@@ -37,14 +37,15 @@ def list_entries(
     clock = Clock(time_zone)
 
     def row_of(entry: ActivityEntry) -> list[str | None]:
-        what = entry.label if entry.kind == "entry" else entry.category or UNCATEGORISED
+        is_entry = entry.kind == "entry"
+        what, more = (entry.label, entry.category) if is_entry else (entry.category or UNCATEGORISED, entry.note)
         return [
             entry.short_id,
             clock.show(entry.start_at or "-infinity", "%Y-%m-%d %H:%M"),
             show_hours(entry.end_at - entry.start_at) if entry.start_at and entry.end_at else None,
             entry.kind,
             entry.device or "(all)",
-            f"{what} ({entry.note})" if entry.note else what,
+            f"{what or ''} ({more})" if more else what,
         ]
 
     with connect(context.obj) as store:
@@ -57,9 +58,9 @@ def remove_entry(
     context: typer.Context,
     any_id: Annotated[str, typer.Argument(metavar="ID", help="As everwas entries shows it.")],
     as_json: o.AsJson = False,
+    dry_run: DryRun = False,
 ) -> None:
     """Remove one, with its label or note."""
-    with writing(context.obj) as store:
+    with moving(context.obj, "remove_entry", {"id": any_id}, dry_run, as_json) as (store, moves):
         entry_id = store.remove_entry(any_id)
-        refresh_reports(store)
-    print_result({"entryId": entry_id}, as_json, f"Removed {any_id}.")
+    print_result(with_moves(moves, entryId=entry_id), as_json, f"Removed {any_id}.")

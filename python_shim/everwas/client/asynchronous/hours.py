@@ -10,6 +10,7 @@ from everwas.client.activity_results import (
     ActivityEntry,
     ActivityTotal,
     ImportedRule,
+    Move,
     MovedTime,
     Overlap,
     RowNotes,
@@ -23,6 +24,13 @@ def _span(from_at: Moment | None, to_at: Moment | None) -> dict[str, str | None]
 
 
 class AsyncHours(AsyncRunner):
+    async def preview_change(
+        self, routine: str, arguments: Mapping[str, Any], from_at: Moment | None = None, to_at: Moment | None = None
+    ) -> list[Move]:
+        """The time that a call with these arguments would move between categories. Nothing is saved."""
+        change = {"routine": routine, "arguments": json_text(arguments)}
+        return await self._write(many("preview_change", Move, **change, **_span(from_at, to_at)))
+
     async def add_category(
         self,
         name: str,

@@ -53,7 +53,7 @@ def form(visit: Visit) -> Response:
     shown = {"selection": selection, **choices(selection)}
     try:
         assignment = _assignment(selection)
-        moved = visit.store.preview_assignment(**assignment)
+        moved = visit.store.preview_change("assign_category", assignment)
     except (Invalid, NotFound) as error:
         return visit.page("assignment.html", error.status, **shown, problem=error.detail)
     return visit.page("assignment.html", **shown, assignment=assignment, moved=moved)

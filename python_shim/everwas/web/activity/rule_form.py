@@ -39,7 +39,8 @@ def form(visit: Visit) -> Response:
     shown = {"selection": selection, "rule": rule, "priority": priority, "names": category_names(visit.store)}
     tried = selection.in_year() if visit.asked("whole_year") else selection
     try:
-        moved = visit.store.preview_category(*tried.span, **rule, priority=priority) if visit.asked("name") else None
+        change = rule | {"priority": priority}
+        moved = visit.store.preview_change("add_category", change, *tried.span) if visit.asked("name") else None
     except Invalid as error:
         return visit.page("rule.html", error.status, **shown, problem=error.detail)
     return visit.page("rule.html", **shown, tried=tried.period, moved=moved)
