@@ -141,12 +141,12 @@ def test_a_report_tells_of_a_devices_bucket_on_the_unknown_host(dsn, load, name,
     assert "devices rename" not in everwas_command(dsn, "report", "2026-03").stderr
 
 
-def test_forgetting_tells_of_the_hours_that_it_takes_and_the_tabs_that_it_leaves(dsn, store, load):
+def test_forgetting_tells_of_the_away_records_and_the_tabs_that_it_leaves(dsn, store, load):
     load(export(bucket([event(0, 3600, app="a")]), away((0, 60, "not-afk")), tabs((0, 60, "https://a.example"))))
 
     def told(first, last, *options):
-        said = everwas_command(dsn, "forget", at(first).isoformat(), at(last).isoformat(), "--dry-run", *options).stderr
-        return ["at the keyboard" in said, "tabs of that time stay" in said]
+        said = everwas_command(dsn, "forget", at(first).isoformat(), at(last).isoformat(), "--dry-run", *options)
+        return ["outside the range stay: 1" in said.stdout, "tabs of that time stay" in said.stderr]
 
     assert told(10, 20) == told(-5, 20) == told(10, 70) == [True, False]
     assert told(0, 60) == told(10, 20, "--type", "app-windows") == told(0, 60, "--observer", "unknown") == [False] * 2

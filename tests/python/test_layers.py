@@ -51,7 +51,8 @@ def test_the_layers_have_every_template_and_every_routine(db):
 def test_calls_lead_only_downwards_but_for_the_rules_of_applications():
     upwards = {call[:2] for call in CALLS if ORDER.index(folder_of(call[2])) > ORDER.index(folder_of(call[0]))}
     rules = tomllib.loads((PROCEDURES / "save_rules.toml").read_text())
-    assert upwards == {("store/save/judge", rule["check"]) for rule in rules.values()}
+    callers = {"check": "store/save/judge", "spares": "store/delete/forgetting_plan"}
+    assert upwards == {(caller, rule[job]) for rule in rules.values() for job, caller in callers.items()}
 
 
 def test_a_public_routine_has_its_own_file_with_the_helpers_that_only_it_calls():

@@ -34,6 +34,7 @@ def some_changes(store, random):
         "remove_entry": lambda: {"id": pick(store.activity_entries()).short_id},
         "rename_device": renaming,
         "add_privacy_rule": lambda: {"pattern": pick(WORDS), "action": "skip"},
+        "forget": lambda: some_stretch(random),
         "remove_private_mentions": lambda: {"pattern": pick(WORDS)},
     }
     for routine in random.sample(list(changes), len(changes)):
@@ -74,6 +75,7 @@ def test_a_preview_saves_nothing_and_says_what_the_change_then_does(db, store, l
         ("add 2026-03-01T18:00 18:20 Fair --category Fun", "0:20 more for Fun"),
         ("entries remove ENTRY", "0:15 less for (uncategorised)"),
         ("devices rename laptop desk --bucket afk", "0:30 more for Work"),
+        ("forget 2026-03-01T13:00 2026-03-01T13:01 --yes", "0:10 less for Work"),
         ("private add editor --skip --yes", "0:30 less for Work"),
     ],
 )

@@ -1,6 +1,7 @@
 """Deleting one entity, and forgetting a range."""
 
 from tests.support.data import at
+from tests.support.model.content import period
 from tests.support.model.outcomes import Rejected
 from tests.support.model.registry import routine
 
@@ -47,6 +48,13 @@ def some_range(writer):
     return {"from_at": at(start), "to_at": at(start + writer.random.choice([1, 3]))} | chosen | writer.pace()
 
 
+def _bears_on_other_hours(model, entity, from_at, to_at):
+    head, kinds = model.head(entity), ("activity-assignments", "activity-skipped-tabs")
+    start, end = period(head["content"])
+    is_outside = start < from_at or end > to_at
+    return is_outside and model.observed_type[head["versionId"]] in filter(None, map(model.type_named, kinds))
+
+
 @routine(some_range, is_unordered=True, records=1, activity=1)
 def forget(
     model,
@@ -67,6 +75,8 @@ def forget(
     doomed = [
         v["entityId"] for v in model.observations(from_at, to_at, type_id, None, containing, referring_to, observers)
     ]
+    if not (resource_name or containing or referring_to):
+        doomed = [entity for entity in doomed if not _bears_on_other_hours(model, entity, from_at, to_at)]
     observed = (version["content"]["contentVersionId"] for entity in doomed for version in model.chain(entity))
     contents, references = set(map(model.entity_of, observed)) & set(model.chains), model.references()
     keepers = {entity: model.restrainers(entity) for entity in doomed} | {

@@ -2,17 +2,20 @@
 
 import functools
 import itertools
+from collections.abc import Iterator
 from datetime import datetime, timedelta
 from typing import Any
+from uuid import UUID
 
 import typer
 
-from everwas import Forgotten, Store
+from everwas import Forgotten, Observation, Store
 from everwas.activity.items import UNKNOWN_HOST
 from everwas.cli import hints
 from everwas.cli import options as o
 from everwas.cli.confirming import SHOWN_MATCHES, DryRun, Yes, confirm
-from everwas.cli.output import complain, json_text, print_result, print_table, working
+from everwas.cli.moving import tell_moves, with_moves
+from everwas.cli.output import as_plain, complain, json_text, print_result, print_table, working
 from everwas.cli.refreshing import refresh_reports
 from everwas.cli.waiting import writing
 from everwas.client import activity_types
@@ -52,9 +55,11 @@ def forget(
         filters = {"resource_name": resource_name, "containing": containing, "matching": matching}
         filters |= {"referring_to": referring_to, "observer_ids": hints.observers_named(store, observer)}
         run = functools.partial(store.forget, start, end, **filters, batch_size=batch_size)
+        told = {}
+        if store.activity_observers():
+            told = with_moves(tell_moves(store, "forget", {"from_at": start, "to_at": end, **filters}, as_json))
         if (dry_run or not yes) and not as_json:
             _print_matches(store, clock, start, end, filters)
-        _warn_of_away_records(store, clock, start, end, filters)
         if not (yes or dry_run):
             confirm(described("This would delete", run(dry_run=True)))
         with working("Forgetting") as say:
@@ -63,14 +68,20 @@ def forget(
             refresh_reports(store)
         if observer and not resource_name:
             _tell_of_remaining_tabs(store, start, end, filters)
-    print_result(counts, as_json, described("This would delete" if dry_run else "Deleted", counts))
+    print_result(as_plain(counts) | told, as_json, described("This would delete" if dry_run else "Deleted", counts))
 
 
 def _print_matches(store: Store, clock: Clock, start: Moment, end: Moment, filters: dict[str, Any]) -> None:
     """An observation goes whole, so this also tells how far those at the range's ends reach."""
-    matches = list(
-        itertools.islice(store.list_observations(start, end, **filters, page_size=SHOWN_MATCHES), SHOWN_MATCHES)
-    )
+    spared = _spared(store, start, end, filters)
+
+    def going(since: Moment) -> Iterator[Observation]:
+        found = store.list_observations(since, end, **filters, page_size=SHOWN_MATCHES)
+        return (match for match in found if match.entity_id not in spared)
+
+    if spared:
+        print(f"Away records and assignments that reach outside the range stay: {len(spared)}.")
+    matches = list(itertools.islice(going(start), SHOWN_MATCHES))
     if not matches:
         return
     print_table(
@@ -79,28 +90,25 @@ def _print_matches(store: Store, clock: Clock, start: Moment, end: Moment, filte
     if isinstance(start, datetime) and (earliest := matches[0].fact_range.lower) and earliest < start:
         print(f"The first of them begins before the range, at {clock.show(earliest)}.")
     if isinstance(end, datetime):
-        at_end = store.list_observations(end - _INSTANT, end, **filters)
+        at_end = going(end - _INSTANT)
         if (latest := max((m.fact_range.upper or end for m in at_end), default=end)) > end:
             print(f"The last of them goes on after the range, until {clock.show(latest)}.")
 
 
-def _warn_of_away_records(store: Store, clock: Clock, start: Moment, end: Moment, filters: dict[str, Any]) -> None:
-    """One record of being at the keyboard can last for hours, and windows count only while there is one."""
-    if filters["resource_name"] not in (None, activity_types.AWAY) or not find_type(store, activity_types.AWAY):
-        return
-    away: dict[str, Any] = filters | {"resource_name": activity_types.AWAY}
-    for edge in (start, end):
-        if not isinstance(edge, datetime):
-            continue
-        since, until = (edge, edge + _INSTANT) if edge == start else (edge - _INSTANT, edge)
-        for match in store.list_observations(since, until, **away):
-            first, last = match.fact_range.lower or edge, match.fact_range.upper or edge
-            if first < edge < last and match.observed == {"status": "not-afk"}:
-                complain(
-                    f"A record that you were at the keyboard from {clock.show(first)} to {clock.show(last)} goes too, "
-                    "and no window in that time counts without it. To keep it, forget one --type at a time."
-                )
-                return
+def _spared(store: Store, start: Moment, end: Moment, filters: dict[str, Any]) -> set[UUID]:
+    """What `forget` leaves at the range's ends, and the sample must not show."""
+    if any(value is not None for name, value in filters.items() if name != "observer_ids"):
+        return set()
+    return {
+        match.entity_id
+        for name in (activity_types.AWAY, activity_types.ASSIGNMENTS, activity_types.SKIPPED_TABS)
+        for edge in (start, end)
+        if isinstance(edge, datetime) and find_type(store, name)
+        for match in store.list_observations(
+            edge, edge + _INSTANT, resource_name=name, observer_ids=filters["observer_ids"]
+        )
+        if (match.fact_range.lower or edge) < edge
+    }
 
 
 def _tell_of_remaining_tabs(store: Store, start: Moment, end: Moment, filters: dict[str, Any]) -> None:
