@@ -40,7 +40,7 @@ def test_the_figures_are_the_command_lines_and_bars_lead_into_their_day(dsn, sto
             name = (row["key"] or "Uncategorised").rpartition("/")[2]
             assert shown.get(f"{name} itself", shown[name]) == show_hours(timedelta(seconds=row["covered"]))
     with page.expect_download() as download:
-        page.click(".tall h2 a")
+        page.click("text=CSV by category")
     printed = everwas_command(dsn, "report", "2026-W09", "--by", "category", "--bucket", "day", "--csv").stdout
     assert download.value.path().read_text("utf-8-sig") == printed
 
@@ -157,3 +157,24 @@ def test_an_empty_store_shows_a_command_for_itself_and_then_what_came_in(dsn, fi
         everwas_command(target, command, file(export(bucket([window(0, HOUR, "a")]))))
         page.reload()
         assert settled(page).inner_text(".total strong") == "1:00"
+
+
+def test_each_file_has_the_figures_beside_it_and_is_named_for_them(store, load, browser, address):
+    load(export(bucket([window(0, 6 * HOUR, "dev")]), bucket([window(240, 4 * HOUR, "call")], host="desk")))
+    for name, pattern in [("Ærø/Dev", "dev"), ("Ærø/Calls", "call")]:
+        store.add_category(name, pattern)
+    page = visit(opened(browser, address), "/activity?period=2026&category=Ærø")
+
+    def beside(heading, *columns):
+        with page.expect_download() as download:
+            page.click(f"h2:has-text('{heading}') a:text-is('CSV')")
+        rows = csv.DictReader(download.value.path().read_text("utf-8-sig").splitlines())
+        return download.value.suggested_filename, [" ".join(row[name] for name in (*columns, "hours")) for row in rows]
+
+    assert page.text_content(".chart .sum") == "8:00"
+    assert beside("Time for each") == ("total-by-month-2026-Ærø.csv", ["8.0"])
+    assert beside("Calendar") == ("total-by-day-2026-Ærø.csv", ["8.0"])
+    assert ranking(page, "Categories") == {"Ærø": "8:00", "Dev": "6:00", "Calls": "4:00"}
+    tree = ["Ærø 1 8.0", "Ærø/Dev 2 6.0", "Ærø/Calls 2 4.0"]
+    assert beside("Categories", "category", "level") == ("category-tree-2026-Ærø.csv", tree)
+    assert beside("Applications", "app") == ("app-2026-Ærø.csv", ["dev 6.0", "call 4.0"])

@@ -10,6 +10,10 @@ from everwas.ui.spreadsheet import csv_lines
 Notes = Mapping[tuple[datetime, str | None], list[str]]
 
 
+def hours_and_seconds(length: timedelta) -> list[float]:
+    return [round(length / timedelta(hours=1), 4), length.total_seconds()]
+
+
 def totals_csv(
     rows: Iterable[ActivityTotal], key_name: str | None, zone: tzinfo, notes: Notes | None = None
 ) -> Iterator[str]:
@@ -17,7 +21,7 @@ def totals_csv(
         start = row.bucket_start and row.bucket_start.astimezone(zone).replace(tzinfo=None)
         key = [row.key] if key_name else []
         noted = [] if notes is None else ["; ".join(notes.get((row.bucket_start, row.key), []))]
-        return [start, *key, round(row.covered / timedelta(hours=1), 4), row.covered.total_seconds(), *noted]
+        return [start, *key, *hours_and_seconds(row.covered), *noted]
 
     headers = ["start", *([key_name] if key_name else []), "hours", "seconds", *([] if notes is None else ["notes"])]
     return csv_lines(headers, map(cells, rows))

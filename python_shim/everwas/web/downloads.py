@@ -3,6 +3,7 @@
 from collections.abc import Iterable
 from contextlib import ExitStack
 from itertools import chain, islice
+from urllib.parse import quote
 
 from starlette.responses import StreamingResponse
 from starlette.types import Receive, Scope, Send
@@ -17,7 +18,7 @@ class Download(StreamingResponse):
         # The first is read now, while an error can still become a page. Without its mark, Excel takes the file for
         # another encoding.
         first = next(chunks, "").encode("utf-8-sig")
-        headers = {"Content-Disposition": f'attachment; filename="{name}.csv"'}
+        headers = {"Content-Disposition": f"attachment; filename*=UTF-8''{quote(name)}.csv"}
         super().__init__(chain([first], map(str.encode, chunks)), media_type="text/csv", headers=headers)
         # What the lines need. It is let go when the last is sent, or the browser gives up.
         self.held = ExitStack()

@@ -12,6 +12,7 @@ VIEWS: dict[str, Callable[..., Response]] = {
     "/activity/list": pages.whole_list,
     "/activity/{name}": panels.panel,
     "/activity.csv": pages.report_file,
+    "/categories.csv": pages.tree_file,
     "/search": search.search,
     "/search.csv": search.search_file,
 }

@@ -3,9 +3,11 @@
 from starlette.responses import RedirectResponse, Response
 
 from everwas import Invalid
-from everwas.ui.activity_csv import totals_csv
+from everwas.ui.activity_csv import hours_and_seconds, totals_csv
 from everwas.ui.periods import Period
+from everwas.ui.spreadsheet import csv_lines
 from everwas.web.activity import pictures
+from everwas.web.activity.category_tree import category_tree, lines_of
 from everwas.web.activity.rule_form import added_rule, exact_pattern
 from everwas.web.activity.selection import Selection, devices
 from everwas.web.site import Visit, csv_file
@@ -56,6 +58,13 @@ def whole_list(visit: Visit) -> Response:
 
 
 def report_file(visit: Visit) -> Response:
-    selection, key_name = Selection.of(visit), visit.asked("by") or "category"
-    rows = selection.report(key_name, visit.asked("bucket"))
-    return csv_file(f"{key_name}-{selection.period.name}", totals_csv(rows, key_name, visit.clock.zone))
+    selection, key_name, bucket = Selection.of(visit), visit.asked("by"), visit.asked("bucket")
+    lines = totals_csv(selection.report(key_name, bucket), key_name, visit.clock.zone)
+    return csv_file(selection.file_name(key_name or "total", bucket and f"by {bucket}"), lines)
+
+
+def tree_file(visit: Visit) -> Response:
+    selection = Selection.of(visit)
+    tree = category_tree(selection, selection.report("category"))
+    rows = ([name, level, *hours_and_seconds(covered)] for name, level, covered in lines_of(tree))
+    return csv_file(selection.file_name("category tree"), csv_lines(["category", "level", "hours", "seconds"], rows))

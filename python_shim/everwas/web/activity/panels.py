@@ -3,7 +3,6 @@
 import zlib
 from collections.abc import Callable
 from dataclasses import replace
-from datetime import timedelta
 from typing import Any
 
 from starlette.responses import Response
@@ -69,13 +68,7 @@ def _top(selection: Selection) -> dict[str, Any]:
 
 def _categories(selection: Selection) -> dict[str, Any]:
     rows = selection.report("category")
-    has_overlap = pictures.sum_of(rows) != pictures.sum_of(selection.report())
-
-    def total_of(name: str, sum_of_rows: timedelta) -> timedelta:
-        # Time that two of its parts share counts once, and only the store knows how much that is.
-        return pictures.sum_of(selection.report(category=name)) if has_overlap else sum_of_rows
-
-    return {"rows": rows, "tree": category_tree(rows, total_of)}
+    return {"rows": rows, "tree": category_tree(selection, rows)}
 
 
 def _uncategorised(selection: Selection) -> dict[str, Any]:

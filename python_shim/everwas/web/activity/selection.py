@@ -1,5 +1,6 @@
 """The activity that an address selects: a period, and perhaps a device and a category."""
 
+import re
 from dataclasses import dataclass, replace
 from datetime import date, datetime
 from typing import Any, Self
@@ -38,6 +39,10 @@ class Selection:
         """An address with this selection and nothing else of the present one. None removes a parameter."""
         query = {"period": self.period.name, "device": self.device, "category": self.category} | changes
         return f"{path}?{urlencode({name: value for name, value in query.items() if value is not None})}"
+
+    def file_name(self, *figures: str | None) -> str:
+        parts = [*figures, self.period.name, self.device, "uncategorised" if self.category == "" else self.category]
+        return "-".join(re.sub(r"\W+", "-", part[:40]) for part in parts if part)
 
     def report(self, key_name: str | None = None, bucket: str | None = None, **more: Any) -> list[ActivityTotal]:
         clock = self.visit.clock
