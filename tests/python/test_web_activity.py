@@ -178,3 +178,12 @@ def test_each_file_has_the_figures_beside_it_and_is_named_for_them(store, load, 
     tree = ["Ærø 1 8.0", "Ærø/Dev 2 6.0", "Ærø/Calls 2 4.0"]
     assert beside("Categories", "category", "level") == ("category-tree-2026-Ærø.csv", tree)
     assert beside("Applications", "app") == ("app-2026-Ærø.csv", ["dev 6.0", "call 4.0"])
+
+
+def test_a_day_that_starts_within_an_hour_has_a_bar_for_each_part(dsn, load, browser):
+    load(export(bucket([window(-450, 24 * HOUR, "a"), window(0, HOUR, "b")])))
+    with serving(dsn, "--day-start", "04:30") as address:
+        page = visit(opened(browser, address), "/activity?period=2026-03-01")
+        assert page.locator(".chart .sum").all_text_contents() == ["0:30", *["1:00"] * 23, "0:30"]
+        assert page.locator(".chart .label").all_text_contents() == [f"{hour % 24:02}" for hour in range(4, 29)]
+        assert page.get_attribute(".axis text:text-is('11')", "x") == f"{100 * 6.5 / 24:.2f}%"

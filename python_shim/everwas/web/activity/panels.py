@@ -8,7 +8,6 @@ from typing import Any
 from starlette.responses import Response
 
 from everwas import NotFound
-from everwas.ui.clock import step_starts
 from everwas.ui.lookups import category_names
 from everwas.ui.periods import Period
 from everwas.web.activity import assignment_form, pictures
@@ -83,10 +82,11 @@ def _timeline(selection: Selection) -> dict[str, Any]:
     hit = visit.clock.optional_moment(visit.asked("hit"))
     at_hit = [each for each in periods if hit and each.start_at <= hit < each.end_at]
     lanes, left_out = pictures.lanes(start, end, periods, at_hit)
+    hours = pictures.hour_starts(visit.clock, selection.period)
     return {
         "lanes": lanes,
         "left_out": left_out,
-        "hours": step_starts(start, end),
+        "hours": [(pictures.offset_of(hour, start, end), hour) for hour in hours if hour >= start],
         "hit": hit,
         "hit_offset": hit and pictures.offset_of(hit, start, end),
         "at_hit": at_hit,

@@ -12,6 +12,7 @@ from everwas.ui.periods import Period
 BUCKETS = {"day": "hour", "week": "day", "month": "day", "year": "month"}
 _LABELS = {"day": "%H", "week": "%a %d", "month": "%d", "year": "%b"}
 _GRID_STEPS = [timedelta(minutes=minutes) for minutes in (15, 30, 60, 120, 240, 600, 1200, 3000, 6000, 12000)]
+_QUARTER = timedelta(minutes=15)
 _MOST_MARKS, _MOST_SEGMENTS, _SHADES = 2000, 40, 4
 
 
@@ -36,9 +37,20 @@ class Cell(NamedTuple):
     shade: int
 
 
+def hour_starts(clock: Clock, day: Period) -> list[datetime]:
+    """Each hour of the clock that the day touches, as reports divide it. Clocks jump on quarter hours."""
+    quarters = step_starts(clock.start_of(day.first).replace(minute=0, second=0), clock.start_of(day.end), _QUARTER)
+    local = [quarter.astimezone(clock.zone) for quarter in quarters]
+    return [
+        quarter
+        for quarter, now, before in zip(quarters, local, [local[0], *local], strict=False)
+        if now.minute == 0 or now.hour != before.hour
+    ]
+
+
 def _slots(clock: Clock, period: Period) -> list[tuple[datetime, Period | None]]:
     if period.unit == "day":
-        return [(hour, None) for hour in step_starts(clock.start_of(period.first), clock.start_of(period.end))]
+        return [(hour, None) for hour in hour_starts(clock, period)]
     days = (period.first + timedelta(n) for n in range((period.end - period.first).days))
     inner = dict.fromkeys(Period.around(day, BUCKETS[period.unit]) for day in days)
     return [(clock.start_of(each.first), each) for each in inner]
