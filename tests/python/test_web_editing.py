@@ -123,7 +123,9 @@ def test_a_dragged_stretch_is_assigned_and_undone(dsn, store, load, browser, add
     assert page.inner_text(".assignments span") == "12:30–15:00 Acme laptop · <b>agreed</b>"
     assert page.get_attribute(".lane rect:has-text('(Acme)')", "class") != "none"
 
-    assert previewed(page, **{"from": "2pm", "to": "15:00"}) == [] and "not a time" in page.inner_text("[role=alert]")
+    for first, last in [("2pm", "15:00"), ("1900", "2030"), ("14:00", "2030")]:
+        assert previewed(page, **{"from": first, "to": last}) == []
+        assert "not a time; write one like 14:00" in page.inner_text("[role=alert]")
     followed(followed(page, "text=Cancel"), "button:text('Undo')")
     assert (store.activity_entries(), ranking(page, "Categories")["Code"]) == ([], "1:00")
 

@@ -18,6 +18,8 @@ _DATE_AND_TIME = re.compile(r"[\dW-]+[T ]\d.*")
 # Without its minutes a time looks like an hour, and 14:00-15:00 like a range, though it has the form of an offset.
 _PLAINLY_A_MOMENT = re.compile(r"now|.*[t ]\d\d:\d\d(:\d\d.*|\s*(z|\+.*))?", re.IGNORECASE)
 _TIME_ALONE = re.compile(r"\s*(\d\d?)(:\d\d\S*)\s*")
+# 1900 would otherwise be a year.
+_LIKE_A_TIME_OF_DAY = re.compile(r"\s*(\d{1,4}|[\d:]+\s*[ap]\.?m\.?|\d\d?[.h]\d*)\s*", re.IGNORECASE)
 # 23:00 01:00 goes over midnight, but 15:00 14:00 is a slip.
 _LONGEST_NIGHT = timedelta(hours=16)
 
@@ -83,6 +85,8 @@ class Clock:
     def moment_on(self, day: date, text: str) -> datetime:
         """Like `moment`, but a time of day alone is on that day."""
         alone = _TIME_ALONE.fullmatch(text)
+        if _LIKE_A_TIME_OF_DAY.fullmatch(text):
+            raise Invalid(f"{text!r} is not a time; write one like 14:00, or with its day, like '2026-10-06 14:00'.")
         return self.moment(f"{day} {int(alone[1]):02}{alone[2]}" if alone else text).astimezone(UTC)
 
     def stretch(self, first: str, last: str) -> tuple[datetime, datetime]:
