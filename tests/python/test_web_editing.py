@@ -186,3 +186,11 @@ def test_without_edit_the_page_only_reads(dsn, store, load, browser):
             answer = page.request.post(path, headers={"Origin": address.partition("/?")[0]})
             assert (answer.status, "only reads" in answer.text()) == (403, True)
     assert hours(store) == {None: 0.5, "Acme": 0.5}
+
+
+def test_a_form_that_is_sent_twice_saves_once(store, load, browser, address):
+    load(export(bucket([event(0, HOUR, app="a", title="")])))
+    page = opened(browser, address)
+    for name in ("Work", "Work", "Own", "Work"):
+        followed(visit(page, f"{WRITES[1]}&name={name}"), "button:text-is('Assign')")
+    assert (len(store.activity_entries()), hours(store)) == (3, {"Work": 1})

@@ -9,6 +9,7 @@ from tests.support.model.activity import (
     observers,
     require_pattern,
 )
+from tests.support.model.content import period
 from tests.support.model.deleting import delete_entity
 from tests.support.model.hiding import of_type
 from tests.support.model.marks import extra_of
@@ -132,6 +133,15 @@ def assign_category(model, from_at, to_at, category, device=None, note=None):
     content = {"category": known_spelling(model, category)} | {
         name: value for name, value in [("device", device), ("note", note)] if value
     }
+    times = period({"startAt": from_at, "endAt": to_at})
+    heads = [model.head(entry) for entry in _assignments(model)]
+    met = [head for head in heads if (other := period(head["content"]))[0] < times[1] and times[0] < other[1]]
+    if latest := max(met, key=lambda head: list(model.versions).index(head["versionId"]), default=None):
+        seen = model.observed(latest)
+        devices = [each.get("device") for each in (model.head(seen["entityId"])["content"], content)]
+        is_equal = all(seen["content"].get(name) == content.get(name) for name in ("category", "note"))
+        if is_equal and devices[0] == devices[1] and period(latest["content"]) == times:
+            return latest["entityId"]
     own = save(model, new_version("business", content, ensure_type(model, OWN_TYPES["assignments"])))["versionId"]
     return save(model, new_version("observation", observation(own, own, from_at, to_at)))["entityId"]
 
