@@ -194,3 +194,17 @@ def test_a_form_that_is_sent_twice_saves_once(store, load, browser, address):
     for name in ("Work", "Work", "Own", "Work"):
         followed(visit(page, f"{WRITES[1]}&name={name}"), "button:text-is('Assign')")
     assert (len(store.activity_entries()), hours(store)) == (3, {"Work": 1})
+
+
+def test_a_rule_that_moves_nothing_says_why_and_can_take_any_rules_time(store, load, browser, address):
+    load(export(bucket([event(0, HOUR, app="a", title="")])))
+    store.add_category("Clients/Acme/Dev", "a")
+    page = visit(opened(browser, address), "/activity/rule?period=2026-03-01")
+    assert previewed(page, name="Work", pattern="b") == ["Nothing would move."]
+    assert "matches nothing in this day" in page.inner_text(".reason")
+    previewed(page, pattern="a")
+    assert "counts as Clients/Acme/Dev already" in page.inner_text(".reason")
+    page.check("[name=competes]")
+    assert previewed(page) == ["1:00 from Clients/Acme/Dev to Work"]
+    previewed(page, pattern="b")
+    assert followed(page, "text=Save the rule").inner_text("[role=status] span") == "Saved the rule b for Work."

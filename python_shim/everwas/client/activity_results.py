@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 from datetime import datetime, timedelta
+from decimal import Decimal
 from typing import Literal
 from uuid import UUID
 
@@ -94,6 +95,15 @@ class StrayBucket:
 class Mention:
     kind: Literal["category rule", "presence rule", "note", "category", "device"]
     mention: str
+
+
+@dataclass(frozen=True, slots=True)
+class CategoryRule:
+    name: str
+    pattern: str
+    fields: list[str]
+    priority: Decimal
+    position: Decimal
 
 
 @dataclass(frozen=True, slots=True)

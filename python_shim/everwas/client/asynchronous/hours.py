@@ -9,6 +9,7 @@ from uuid import UUID
 from everwas.client.activity_results import (
     ActivityEntry,
     ActivityTotal,
+    CategoryRule,
     ImportedRule,
     Move,
     MovedTime,
@@ -64,6 +65,10 @@ class AsyncHours(AsyncRunner):
         return await self._run(
             many("preview_category", MovedTime, **_span(from_at, to_at), **rule, **rank, device=device)
         )
+
+    async def activity_rules(self) -> list[CategoryRule]:
+        """The rules for categories. Of those that match, the first wins."""
+        return await self._run(many("activity_rules", CategoryRule))
 
     async def remove_category(self, name: str, pattern: str | None = None) -> int:
         """Delete a category's rules, or those with this pattern, and return how many that was."""

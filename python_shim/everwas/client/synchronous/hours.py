@@ -10,6 +10,7 @@ from uuid import UUID
 from everwas.client.activity_results import (
     ActivityEntry,
     ActivityTotal,
+    CategoryRule,
     ImportedRule,
     Move,
     MovedTime,
@@ -63,6 +64,10 @@ class Hours(Runner):
         rule = {"name": name, "pattern": pattern, "ignore_case": ignore_case}
         rank = {"priority": priority, "position": position, "fields": None if fields is None else listed(fields)}
         return self._run(many("preview_category", MovedTime, **_span(from_at, to_at), **rule, **rank, device=device))
+
+    def activity_rules(self) -> list[CategoryRule]:
+        """The rules for categories. Of those that match, the first wins."""
+        return self._run(many("activity_rules", CategoryRule))
 
     def remove_category(self, name: str, pattern: str | None = None) -> int:
         """Delete a category's rules, or those with this pattern, and return how many that was."""

@@ -2,7 +2,7 @@
 
 import re
 from typing import Any
-from uuid import UUID
+from uuid import UUID, uuid4
 
 from starlette.responses import RedirectResponse, Response
 
@@ -27,15 +27,22 @@ def _rule(visit: Visit) -> dict[str, Any]:
     return {"name": name, "pattern": pattern, "fields": [visit.asked("field") or "app"]}
 
 
-def _below_every_rule(visit: Visit) -> int:
-    """A priority that wins only what no other rule matches. A rule without a priority has a positive one."""
-    priorities = [rule.content.get("priority") for rule in entities_of(visit.store, activity_types.CATEGORIES)]
-    return min([0, *(each for each in priorities if isinstance(each, int))]) - 1
+def _priority(visit: Visit, wins: bool) -> int:
+    """One that wins against every rule, or only where no other matches."""
+    taken = [int(rule.priority) for rule in visit.store.activity_rules()]
+    return max([0, *taken]) + 1 if wins else min([0, *taken]) - 1
+
+
+def _holders(tried: Selection, rule: dict[str, Any]) -> list[str]:
+    """The categories whose rules have the time that a pattern matches."""
+    rival = rule | {"name": str(uuid4()), "priority": _priority(tried.visit, wins=True)}
+    moves = tried.visit.store.preview_change("add_category", rival, *tried.span)
+    return [move.from_category for move in moves if move.from_category]
 
 
 def form(visit: Visit) -> Response:
     selection, rule = Selection.of(visit), _rule(visit)
-    priority = None if visit.asked("competes") else _below_every_rule(visit)
+    priority = _priority(visit, wins=bool(visit.asked("competes")))
     shown = {"selection": selection, "rule": rule, "priority": priority, "names": category_names(visit.store)}
     tried = selection.in_year() if visit.asked("whole_year") else selection
     try:
@@ -43,7 +50,8 @@ def form(visit: Visit) -> Response:
         moved = visit.store.preview_change("add_category", change, *tried.span) if visit.asked("name") else None
     except Invalid as error:
         return visit.page("rule.html", error.status, **shown, problem=error.detail)
-    return visit.page("rule.html", **shown, tried=tried.period, moved=moved)
+    holders = _holders(tried, rule) if moved == [] else []
+    return visit.page("rule.html", **shown, tried=tried.period, moved=moved, holders=holders)
 
 
 def save(visit: Visit) -> Response:
