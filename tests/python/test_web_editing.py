@@ -208,3 +208,17 @@ def test_a_rule_that_moves_nothing_says_why_and_can_take_any_rules_time(store, l
     assert previewed(page) == ["1:00 from Clients/Acme/Dev to Work"]
     previewed(page, pattern="b")
     assert followed(page, "text=Save the rule").inner_text("[role=status] span") == "Saved the rule b for Work."
+
+
+def test_the_rules_are_listed_and_one_is_removed_after_a_preview(store, load, browser, address):
+    load(export(bucket([event(0, HOUR, app="a", title=""), event(60, HOUR, app="<b>", title="")])))
+    store.add_category("Work", "a")
+    store.add_category("Work", "<b>", priority=20, fields=["app"])
+    page = followed(opened(browser, address), "a:text-is('Rules')")
+    assert page.locator(".rules li > span").all_inner_texts() == [
+        *["Work <b> app · priority 20", "Work a app, title, url, tab · priority 10"]
+    ]
+    assert followed(page, "text=Remove >> nth=0").inner_text(".moves") == "1:00 from Work to Uncategorised"
+    assert hours(store) == {"Work": 2}
+    assert followed(page, "text=Remove the rule").locator(".rules code").all_inner_texts() == ["a"]
+    assert hours(store) == {"Work": 1, None: 1}
