@@ -136,9 +136,10 @@ def test_search_takes_plain_text_in_any_case(dsn, store, load):
 def test_search_keeps_to_a_device_and_to_a_whole_name(store, load):
     sites = [(0, 1, "https://www.x.com/a"), (1, 1, "https://netflix.com/"), (2, 1, "https://a.org/?x.com")]
     desk = bucket([event(3, app="x.com", title="Mail"), event(4, app="Mail", title="mail")], host="desk")
+    desk["events"].append(event(1, 120, app="Firefox"))
     load(export(bucket([event(5, app="Mail", title="x.com")]), desk, tabs(*sites)))
     for text, only, minutes in [
-        ("x.com", {"device": "desk"}, [3, 2, 1, 0]),
+        ("x.com", {"device": "desk"}, [3, 2, 1]),
         ("x.com", {"exactly_in": "domain"}, [0]),
         ("Mail", {"exactly_in": "title"}, [3]),
         ("Mail", {"exactly_in": "app"}, [5, 4]),

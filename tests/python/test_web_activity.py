@@ -9,7 +9,7 @@ from psycopg.conninfo import make_conninfo
 
 from everwas.activity.made_up import record_days
 from everwas.ui.clock import show_hours
-from tests.support.activitywatch import bucket, event, export
+from tests.support.activitywatch import bucket, event, export, tabs
 from tests.support.browser import followed, opened, ranking, serving, settled, visit
 from tests.support.data import everwas_command, json_lines
 
@@ -187,3 +187,27 @@ def test_a_day_that_starts_within_an_hour_has_a_bar_for_each_part(dsn, load, bro
         assert page.locator(".chart .sum").all_text_contents() == ["0:30", *["1:00"] * 23, "0:30"]
         assert page.locator(".chart .label").all_text_contents() == [f"{hour % 24:02}" for hour in range(4, 29)]
         assert page.get_attribute(".axis text:text-is('11')", "x") == f"{100 * 6.5 / 24:.2f}%"
+
+
+def test_a_row_finds_its_events_from_the_day_before_and_keeps_to_its_category(store, load, browser, address):
+    laptop = [window(-780, 2 * HOUR, "code", "acme night"), window(0, HOUR, "code", "hobby")]
+    load(export(bucket(laptop), bucket([window(-700, HOUR, "code", "other desk")], host="desk")))
+    store.add_category("Acme", "acme")
+    page = opened(browser, address)
+
+    def found(selector):
+        return followed(page, selector).locator(".entries p:last-child bdi").all_inner_texts()
+
+    visit(page, "/activity?period=2026-03-01&category=Acme")
+    assert found(".ranked a:text-is('code')") == found("button:text('Search')") == ["acme night"]
+    assert found("text=Only Acme") == ["hobby", "other desk", "acme night"]
+
+
+def test_search_reads_escaped_addresses_and_gives_a_device_only_its_own_tabs(load, browser, address):
+    visits = tabs((0, 5, "https://de.example/K%C3%B6ln"), (60, 5, "https://köln.example/"))
+    desk = bucket([window(0, 300, "code"), window(60, 300, "firefox")], host="desk")
+    load(export(bucket([window(0, 300, "firefox")]), desk, visits))
+    page = opened(browser, address)
+    for device, times in [("", ["13:00", "12:00"]), ("laptop", ["12:00"]), ("desk", ["13:00"])]:
+        hits = visit(page, f"/search?q=köln&device={device}").locator(".entries .quiet a:first-child")
+        assert [text[11:16] for text in hits.all_inner_texts()] == times

@@ -159,6 +159,7 @@ class AsyncActivity(AsyncRunner):
         is_pattern: bool = False,
         device: str | None = None,
         exactly_in: str | None = None,
+        category: str | None = None,
         page_size: int = PAGE_SIZE,
         after: str | None = None,
     ) -> AsyncListing[FoundActivity]:
@@ -166,7 +167,7 @@ class AsyncActivity(AsyncRunner):
 
         def ask(page_size: int, after: str | None) -> PageCall[FoundActivity]:
             wanted = {"text": text, "from_at": moment(from_at), "to_at": moment(to_at), "is_pattern": is_pattern}
-            only = {"device": device, "exactly_in": exactly_in}
+            only = {"device": device, "exactly_in": exactly_in, "category": category}
             return paged("search_activity", FoundActivity, **wanted, **only, page_size=page_size, after=after)
 
         return AsyncListing(self._run, ask, page_size, after)

@@ -152,6 +152,7 @@ class Activity(Runner):
         is_pattern: bool = False,
         device: str | None = None,
         exactly_in: str | None = None,
+        category: str | None = None,
         page_size: int = PAGE_SIZE,
         after: str | None = None,
     ) -> Listing[FoundActivity]:
@@ -159,7 +160,7 @@ class Activity(Runner):
 
         def ask(page_size: int, after: str | None) -> PageCall[FoundActivity]:
             wanted = {"text": text, "from_at": moment(from_at), "to_at": moment(to_at), "is_pattern": is_pattern}
-            only = {"device": device, "exactly_in": exactly_in}
+            only = {"device": device, "exactly_in": exactly_in, "category": category}
             return paged("search_activity", FoundActivity, **wanted, **only, page_size=page_size, after=after)
 
         return Listing(self._run, ask, page_size, after)

@@ -18,19 +18,20 @@ def _hits(visit: Visit, page_size: int, after: str | None = None) -> Listing[Fou
     if not (text := text if exactly_in else text.strip()):
         return None
     start, end = Selection.of(visit).span if (visit.asked("period") or "").strip() else (None, None)
+    device, category = visit.asked("device"), visit.request.query_params.get("category")
     return visit.store.search_activity(
-        text, start, end, device=visit.asked("device"), exactly_in=exactly_in, page_size=page_size, after=after
+        text, start, end, device=device, category=category, exactly_in=exactly_in, page_size=page_size, after=after
     )
 
 
 def search(visit: Visit) -> Response:
-    known = devices(visit)
+    shown = {"devices": devices(visit), "category": visit.request.query_params.get("category")}
     try:
         hits = _hits(visit, _PAGE_SIZE, visit.asked("after"))
         found = None if hits is None else hits.page()
     except (Invalid, NotFound) as error:
-        return visit.page("search.html", error.status, devices=known, found=None, problem=error.detail)
-    return visit.page("search.html", devices=known, found=found, problem=None)
+        return visit.page("search.html", error.status, **shown, found=None, problem=error.detail)
+    return visit.page("search.html", **shown, found=found, problem=None)
 
 
 def search_file(visit: Visit) -> Response:
