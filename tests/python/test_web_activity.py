@@ -211,3 +211,10 @@ def test_search_reads_escaped_addresses_and_gives_a_device_only_its_own_tabs(loa
     for device, times in [("", ["13:00", "12:00"]), ("laptop", ["12:00"]), ("desk", ["13:00"])]:
         hits = visit(page, f"/search?q=köln&device={device}").locator(".entries .quiet a:first-child")
         assert [text[11:16] for text in hits.all_inner_texts()] == times
+
+
+def test_each_list_adds_up_with_the_time_that_has_no_such_text(load, browser, address):
+    load(export(bucket([event(0, 2 * HOUR, app="code"), window(120, HOUR, "web", "News", url="https://a.org/")])))
+    page = visit(opened(browser, address), "/activity?period=2026-03-01&category=")
+    assert ranking(page, "Sites") == {"(no site)": "2:00", "a.org": "1:00"}
+    assert ranking(page, "Titles") == {"(no title)": "2:00", "News": "1:00"}

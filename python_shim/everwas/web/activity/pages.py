@@ -47,7 +47,7 @@ def _resized(selection: Selection, unit: str) -> Period:
 
 def whole_list(visit: Visit) -> Response:
     selection, key_name = Selection.of(visit), visit.asked("by") or "app"
-    rows, first = selection.ranking(key_name), max(int(visit.asked("after") or 0), 0)
+    rows, first = selection.report(key_name), max(int(visit.asked("after") or 0), 0)
     page = {
         "rows": rows[first : first + _PAGE_SIZE],
         "next": first + _PAGE_SIZE if rows[first + _PAGE_SIZE :] else None,

@@ -62,7 +62,7 @@ def _chart(selection: Selection) -> dict[str, Any]:
 
 def _top(selection: Selection) -> dict[str, Any]:
     key_name = selection.visit.asked("by") or "app"
-    return {"key_name": key_name, "rows": selection.ranking(key_name)}
+    return {"key_name": key_name, "rows": selection.report(key_name)}
 
 
 def _categories(selection: Selection) -> dict[str, Any]:
@@ -72,7 +72,7 @@ def _categories(selection: Selection) -> dict[str, Any]:
 
 def _uncategorised(selection: Selection) -> dict[str, Any]:
     left = replace(selection, category="")
-    return {"left": left, "found": {name: left.ranking(name) for name in ("app", "domain")}}
+    return {"left": left, "found": {name: left.report(name) for name in ("app", "domain")}}
 
 
 def _timeline(selection: Selection) -> dict[str, Any]:

@@ -51,10 +51,6 @@ class Selection:
             *self.span, key_name, time_zone=clock.name, day_start=clock.day_start, **asked
         )
 
-    def ranking(self, key_name: str) -> list[ActivityTotal]:
-        """The applications, sites, titles or devices, longest first."""
-        return [row for row in self.report(key_name) if row.key is not None]
-
     def latest_day(self) -> date | None:
         """The day of the device's newest window or entry, in any period."""
         lasts = [each.last_at for each in _counted(self.visit) if each.last_at and self.device in (None, each.device)]
