@@ -218,3 +218,9 @@ def test_each_list_adds_up_with_the_time_that_has_no_such_text(load, browser, ad
     page = visit(opened(browser, address), "/activity?period=2026-03-01&category=")
     assert ranking(page, "Sites") == {"(no site)": "2:00", "a.org": "1:00"}
     assert ranking(page, "Titles") == {"(no title)": "2:00", "News": "1:00"}
+
+
+def test_the_link_to_activity_remembers_the_period(load, browser, address):
+    load(export(bucket([window(0, 60, "a")])))
+    page = followed(visit(opened(browser, address), "/activity?period=2026-03&device=laptop"), "nav >> text=Changes")
+    assert followed(page, "nav >> text=Activity").url.endswith("/activity?period=2026-03&device=laptop")
