@@ -1,5 +1,7 @@
 """Privacy rules, and what is left on the disk."""
 
+from random import Random
+
 import pytest
 
 import everwas
@@ -86,6 +88,7 @@ def test_an_unusable_rule_is_refused_or_stops_recording(store, load):
         (r"^gro\ß?$", "GROSS", "gros"),
         ("stra.e", "STRAẞE", "strae"),
         ("istanbul", "İSTANBUL", "estanbul"),
+        ("ärzte", "https://www.xn--rzte-koa.example/", "https://xn--rzte-999999999.xn--a.example/"),
         ("İzmir", "izmir", "ezmir"),
         ("ılık", "ILIK", "ULUK"),
         ("office", "O%EF%AC%83ce", "ofice"),
@@ -102,6 +105,19 @@ def test_a_pattern_that_postgresql_would_read_otherwise_is_refused(store):
     for pattern in ["[[:digits:]]", "[[:<:]]a", "[[=a=]]", "[[.hyphen.]]", r"\x41b", r"\mword", "***=a"]:
         with pytest.raises(everwas.Invalid, match="cannot be used"):
             store.add_privacy_rule(pattern)
+
+
+def test_a_domain_in_any_alphabet_is_read_as_it_is_shown(store, db, load):
+    random = Random(0)
+    letters = "abc-12äßжэ中文字😀"
+    names = ["".join(random.choices(letters, k=random.randint(1, 9))) + "ø" for _ in range(300)]
+    coded = [f"a.xn--{name.encode('punycode').decode()}.org" for name in names]
+    decoded = db.execute("SET search_path = everwas_internal").execute(
+        "SELECT punycode_decoded(name) FROM unnest(%s::text[]) name", [coded]
+    )
+    assert [name for (name,) in decoded] == [f"a.{name}.org" for name in names]
+    load(export(bucket([event(0, url="https://xn--kln-sna.example/")])))
+    assert len(list(store.search_activity("Köln"))) == 1
 
 
 def test_folding_joins_every_letter_that_unicode_folds(store, db, load):
