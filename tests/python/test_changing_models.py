@@ -276,3 +276,17 @@ def test_a_model_can_go_back_to_an_earlier_shape(store, old):
 def test_a_class_in_a_union_gains_a_member_that_another_has(store):
     unions = [Euros | Cents, create_model("Both", __base__=Euros, cents=(int, 0)) | Cents]
     assert len({store.model("holders", create_model("H", held=(u, ...))).schema_version_id for u in unions}) == 2
+
+
+@pytest.mark.parametrize("name, kind", [("code", str), ("number", int)])
+def test_a_key_that_has_changed_misses_no_outdated_record(store, old, name, kind):
+    model = create_model("Keyed", **{name: kind})
+    with pytest.warns(UserWarning, match="unique index"):
+        new = store.model("policies", model, unique=[name], upgrade=lambda old: {name: kind(old["number"][1:])})
+    for use_key in (lambda: new.find(**{name: kind(1)}), lambda: new.put(model(**{name: kind(1)}))):
+        with pytest.raises(everwas.Conflict, match="run the model's migrate first"):
+            use_key()
+    new.migrate()
+    assert (new.put(model(**{name: kind(1)})).outcome, new.find(**{name: kind(9)})) == ("unchanged", None)
+    later = store.model("policies", create_model("Later", __base__=model, note=(str, "")), unique=[name], upgrade=dict)
+    assert later.find(**{name: kind(9)}) is None

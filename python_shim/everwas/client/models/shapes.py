@@ -1,6 +1,7 @@
 """What a model makes of content that was saved under another Schema version than its own."""
 
 import inspect
+import json
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, Generic
 from uuid import UUID
@@ -11,6 +12,7 @@ from everwas.client.models.values import as_stored, differences, pointer, storab
 from everwas.client.results import Content, Version
 
 WithOrdinal = Callable[[Content, int], Any]
+_JSON_TYPES = {"string": "string", "reference": "string", "integer": "number", "number": "number"}
 
 
 def with_ordinal(upgrade: Callable[..., Any]) -> WithOrdinal:
@@ -46,10 +48,22 @@ class Shapes(Generic[M]):
         self.has_upgrade = upgrade is not None
         self.resource_name: str = own.content["resourceName"]
         self.schema_version_id, self._fields = own.version_id, own.content["fields"]
+        self._earlier = {each.version_id: each.content["fields"] for each in earlier}
+        self.migrated_keys: set[str] = set()
         self._ordinals: dict[UUID | None, int] = {each.version_id: n for n, each in enumerate(earlier, start=1)}
 
     def upgrades(self, version: Version) -> bool:
         return self.has_upgrade and version.schema_version_id in self._ordinals
+
+    def without_key(self, name: str) -> set[UUID | None]:
+        """The earlier Schema versions whose records get this field, or its type, only from `upgrade`."""
+        own = _kind(self._fields.get(name))
+        return {each for each, fields in self._earlier.items() if self.has_upgrade and _kind(fields.get(name)) != own}
+
+    def lacking(self, name: str) -> str | None:
+        """A jsonpath that passes over the contents that already have this field in its type."""
+        kind = _JSON_TYPES.get(self._fields.get(name, {}).get("type"))
+        return kind and f'!exists($.{json.dumps(name)} ? (@.type() == "{kind}"))'
 
     def instance_of(self, version: Version) -> M:
         try:
@@ -120,6 +134,10 @@ class Shapes(Generic[M]):
         if version.schema_version_id != self.schema_version_id:
             return "It was saved under a later Schema version; read it with a program that has the later model."
         return "Correct the entity with update_entity, or change the model so that it takes this content."
+
+
+def _kind(field: Mapping[str, Any] | None) -> Any:
+    return field and (field["type"], {name: _kind(inner) for name, inner in field.get("fields", {}).items()})
 
 
 def _sendable(error: Unreadable) -> str:

@@ -6,9 +6,9 @@ from contextlib import suppress
 from typing import TYPE_CHECKING, Any, Generic, Self, TypeVar, overload
 from uuid import UUID
 
-from everwas.client.calls import PAGE_SIZE, Id, Moment, OnNotice
+from everwas.client.calls import PAGE_SIZE, Id, Moment, OnNotice, listed
 from everwas.client.context import with_layer
-from everwas.client.errors import Gone
+from everwas.client.errors import Conflict, Gone
 from everwas.client.results import HistoryEntry, Page, Record, Version
 from everwas.client.synchronous.migration import migrate
 
@@ -55,9 +55,11 @@ class Model(Generic[M]):
         is_one = isinstance(contents, self._described.model)
         items = [self._described.content_of(each, n) for n, each in enumerate([contents] if is_one else contents)]
         first_refusal = next((refusal for _, refusal in items if refusal), None)
+        key = self._key if key is None else key
+        self._require_stored(listed(key))
         saved = self._store._refusing(first_refusal).put_entities(
             self.resource_name,
-            self._key if key is None else key,
+            key,
             [stored for stored, _ in items],
             schema_version_id=self.schema_version_id,
             keep_newer=True,
@@ -86,6 +88,8 @@ class Model(Generic[M]):
 
     def find(self, **key: Any) -> Record[M] | None:
         found = self._store.find_entity(self.resource_name, self._described.storable(key))
+        if found is None:
+            self._require_stored(key)
         return self._record(found) if found else None
 
     def page(
@@ -181,6 +185,18 @@ class Model(Generic[M]):
         """An id from a request must not reach an entity of another type. A deleted one has none."""
         with suppress(Gone):
             self._store.get_entity(entity_id, resource_name=self.resource_name, include_archived=True)
+
+    def _require_stored(self, key: Iterable[str]) -> None:
+        """A key finds only what is stored, so it would miss a record that gets that key from `upgrade`."""
+        for name in {path.split("/")[1] if path.startswith("/") else path for path in key} - self._shapes.migrated_keys:
+            if earlier := self._shapes.without_key(name):
+                for version in self._listing(outdated=True, matching=self._shapes.lacking(name)):
+                    if version.schema_version_id in earlier:
+                        raise Conflict(
+                            f"Outdated records of {self.resource_name} get the key {name} only from upgrade, so it "
+                            "cannot find them; run the model's migrate first."
+                        )
+                self._shapes.migrated_keys.add(name)
 
     def _listing(self, **options: Any) -> "Listing[Version]":
         values = {name: options[name] for name in ("at_least", "below", "containing") if name in options}
