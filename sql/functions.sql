@@ -67,12 +67,14 @@
 --                     export, restore
 -- joint/upgrade     going from one format to the next
 -- activity          personal activity
---                     activity_entries, activity_observers, activity_periods, activity_report, activity_status,
---                     activity_timesheet, activity_unwatched_days, add_category, add_presence_rule,
---                     add_privacy_rule, assign_category, export_categories, export_events, matching_buckets,
---                     note_pull, preview_assignment, preview_category, pull_start, record_events,
---                     refresh_activity, remove_category, remove_entry, remove_presence_rule,
---                     remove_privacy_rule, rename_device, search_activity, set_categories
+--                     activity_entries, activity_notes, activity_observers, activity_overlaps, activity_periods,
+--                     activity_report, activity_rules, activity_status, activity_timesheet,
+--                     activity_unwatched_days, add_category, add_entry, add_presence_rule, add_privacy_rule,
+--                     assign_category, export_categories, export_events, matching_buckets, note_pull,
+--                     preview_assignment, preview_category, preview_change, private_mentions, pull_start,
+--                     record_events, refresh_activity, remove_category, remove_entry, remove_presence_rule,
+--                     remove_privacy_rule, remove_private_mentions, rename_device, search_activity,
+--                     set_categories, stray_buckets
 
 SET LOCAL check_function_bodies = off;
 SET LOCAL client_min_messages = warning;
@@ -638,17 +640,18 @@ DECLARE
         WHEN 'no_such_device' THEN '{"status": 404, "rule": null, "constraint": null, "subject": null, "detail": "No observer has the device %1$s; activity_observers(), or everwas devices, lists those that do."}'
         WHEN 'blank_argument' THEN '{"status": 400, "rule": null, "constraint": null, "subject": null, "detail": "The argument %1$s must not be empty."}'
         WHEN 'bad_rank' THEN '{"status": 400, "rule": null, "constraint": null, "subject": null, "detail": "A rule''s priority and position must be whole numbers."}'
-        WHEN 'bad_rule_fields' THEN '{"status": 400, "rule": null, "constraint": null, "subject": null, "detail": "A rule must be tried on at least one of app, title, url, tab and domain, and on nothing else."}'
+        WHEN 'bad_rule_fields' THEN '{"status": 400, "rule": null, "constraint": null, "subject": null, "detail": "A rule must be tried on at least one of app, title, url, tab, domain, package and classname, and on nothing else."}'
         WHEN 'bad_categories' THEN '{"status": 400, "rule": null, "constraint": null, "subject": null, "detail": "This is neither an export of ActivityWatch''s categories, which its settings page makes, nor its settings with classes, nor an array of rules."}'
         WHEN 'bad_category_entry' THEN '{"status": 400, "rule": null, "constraint": null, "subject": null, "detail": "Category %1$s needs a list of names and a rule of the type regex or none; or else a name and a pattern, as add_category stores them."}'
         WHEN 'too_many_categories' THEN '{"status": 413, "rule": null, "constraint": null, "subject": null, "detail": "At most 2000 categories can be set at once."}'
         WHEN 'no_such_category' THEN '{"status": 404, "rule": null, "constraint": null, "subject": null, "detail": "No rule has the category %1$s; everwas category list shows those that there are."}'
         WHEN 'no_such_presence_rule' THEN '{"status": 404, "rule": null, "constraint": null, "subject": null, "detail": "No presence rule has the pattern %1$s; everwas active list shows those that there are."}'
         WHEN 'unusable_presence_rule' THEN '{"status": 409, "rule": null, "constraint": null, "subject": null, "detail": "The presence rule %1$s is ignored, because its pattern is unusable; correct or delete it."}'
-        WHEN 'endless_assignment' THEN '{"status": 400, "rule": null, "constraint": null, "subject": null, "detail": "An assignment needs a start and an end, within the years 0001 to 9999."}'
+        WHEN 'endless_assignment' THEN '{"status": 400, "rule": null, "constraint": null, "subject": null, "detail": "An assignment or an entry needs a start and an end, within the years 0001 to 9999."}'
         WHEN 'no_such_entry' THEN '{"status": 404, "rule": null, "constraint": null, "subject": null, "detail": "No entry by hand or assignment has the id %1$s; activity_entries(), or everwas entries, lists them."}'
         WHEN 'ambiguous_entry' THEN '{"status": 400, "rule": null, "constraint": null, "subject": null, "detail": "Several entries have that short id; give a whole one: %1$s."}'
         WHEN 'bad_rounding' THEN '{"status": 400, "rule": null, "constraint": null, "subject": null, "detail": "A report can be rounded to between 1 second and 24 hours."}'
+        WHEN 'bad_change' THEN '{"status": 400, "rule": null, "constraint": null, "subject": null, "detail": "The call of %1$s cannot be previewed; name a routine that preview_change lists, and give an object with its arguments."}'
         WHEN 'not_a_table' THEN '{"status": 400, "rule": null, "constraint": null, "subject": null, "detail": "%1$s is not an ordinary, lasting table of yours; track a table that CREATE TABLE made, outside the schemas of Everwas."}'
         WHEN 'table_is_unlogged' THEN '{"status": 400, "rule": null, "constraint": null, "subject": null, "detail": "The table %1$s is unlogged, so a crash would empty it behind its history''s back; run ALTER TABLE %1$s SET LOGGED."}'
         WHEN 'table_is_partition' THEN '{"status": 400, "rule": null, "constraint": null, "subject": null, "detail": "The table %1$s is a partition; track its partitioned table, which takes in every partition."}'
@@ -7880,6 +7883,14 @@ BEGIN
 END
 $body$;
 
+-- ==== store/delete/row_types
+-- The values that pass between the batches of forgetting.
+
+CREATE TYPE forgetting AS (
+    last_key sort_key, observations_deleted bigint, contents_deleted bigint, restricted bigint, just_kept uuid[],
+    is_done boolean
+);
+
 -- ==== store/delete/delete
 -- The way out for every entity.
 
@@ -7967,11 +7978,6 @@ $body$;
 -- ==== store/delete/forget
 -- Deleting the observations of a range, in batches.
 
-CREATE TYPE forgetting AS (
-    last_key sort_key, observations_deleted bigint, contents_deleted bigint, restricted bigint, just_kept uuid[],
-    is_done boolean
-);
-
 CREATE OR REPLACE PROCEDURE everwas.forget(
     from_at timestamptz,
     to_at timestamptz,
@@ -8016,71 +8022,7 @@ BEGIN
 END
 $body$;
 COMMENT ON ROUTINE everwas.forget(timestamptz, timestamptz, text, jsonb, jsonpath, uuid, uuid, integer, boolean, bigint, bigint, bigint, jsonb, uuid[]) IS
-    '`forget` deletes the observations that `list_observations` would return for the same arguments. It also deletes their contents, unless something else refers to them. Because it commits as it goes, it takes its context as the argument `context`.';
-
--- It goes from the newest observation back, because references lead back too. That keeps most plans to one batch.
-CREATE OR REPLACE FUNCTION everwas_internal.forget_batch(
-    from_at timestamptz,
-    to_at timestamptz,
-    resource_name text,
-    containing jsonb,
-    matching jsonpath,
-    referring_to uuid,
-    observer_id uuid,
-    batch_size integer,
-    run forgetting,
-    observer_ids uuid[] DEFAULT NULL
-) RETURNS forgetting
-LANGUAGE plpgsql VOLATILE SECURITY DEFINER
-SET search_path = everwas_internal, pg_catalog, pg_temp
-SET timezone = 'UTC'
-SET datestyle = 'ISO, YMD'
-SET standard_conforming_strings = on
-SET plan_cache_mode = force_generic_plan
-SET enable_seqscan = off
-SET enable_bitmapscan = off
-SET max_parallel_workers_per_gather = 0
-SET jit = off
-SET work_mem = '32MB'
-AS $body$
-#variable_conflict use_variable
-BEGIN
-PERFORM check_rights('everwas_internal.forget_batch(timestamptz, timestamptz, text, jsonb, jsonpath, uuid, uuid, integer, forgetting, uuid[])');
-PERFORM check_no_row_is_hidden();
-DECLARE
-    v_wanted selection;
-    v_size integer;
-    v_keys sort_key[];
-    v_plan record;
-BEGIN
-    PERFORM take_writer_lock();
-    v_wanted := require_selection(from_at, to_at, resource_name, containing, matching, referring_to, observer_id,
-                                  observer_ids);
-    v_size := require_batch_size(batch_size);
-    v_keys := ARRAY(SELECT ROW(lower(o.fact_range), o.entity_id)::sort_key
-                    FROM find_observations(v_wanted, run.last_key, true, v_size) o);
-    SELECT * INTO v_plan FROM plan_forgetting(ARRAY(SELECT k.entity_id FROM unnest(v_keys) k), v_wanted);
-    PERFORM delete_entities(nullif(v_plan.observations || v_plan.contents, '{}'));
-
-    run.last_key := v_keys[cardinality(v_keys)];
-    run.observations_deleted := coalesce(run.observations_deleted, 0) + cardinality(v_plan.observations);
-    run.contents_deleted := coalesce(run.contents_deleted, 0) + cardinality(v_plan.contents);
-    run.restricted := coalesce(run.restricted, 0) + v_plan.restricted;
-    run.just_kept := v_plan.kept;
-    run.is_done := cardinality(v_keys) < v_size;
-    RAISE NOTICE 'forget: % observations and % contents deleted', run.observations_deleted, run.contents_deleted;
-    IF run.is_done AND run.restricted > 0 THEN
-        PERFORM warn_of_problem(problem('left_restricted', run.restricted::text));
-    END IF;
-    RETURN run;
-EXCEPTION WHEN data_exception OR undefined_object OR feature_not_supported OR statement_too_complex THEN
-    IF matching IS NULL THEN
-        RAISE;
-    END IF;
-    PERFORM raise_problem(problem('bad_matching', NULL::text));
-END;
-END
-$body$;
+    '`forget` deletes the observations that `list_observations` would return for the same arguments. It also deletes their contents, unless something else refers to them. Because it commits as it goes, it takes its context as the argument `context`. Unless you choose by type or content, it keeps the imported away records and the assignments that decide hours outside the range.';
 
 CREATE OR REPLACE FUNCTION everwas_internal.forget_dry_run(
     from_at timestamptz,
@@ -8156,6 +8098,73 @@ END;
 END
 $body$;
 
+-- ==== store/delete/forgetting_batches
+-- Forgetting, a batch at a time.
+
+-- It goes from the newest observation back, because references lead back too. That keeps most plans to one batch.
+CREATE OR REPLACE FUNCTION everwas_internal.forget_batch(
+    from_at timestamptz,
+    to_at timestamptz,
+    resource_name text,
+    containing jsonb,
+    matching jsonpath,
+    referring_to uuid,
+    observer_id uuid,
+    batch_size integer,
+    run forgetting,
+    observer_ids uuid[] DEFAULT NULL
+) RETURNS forgetting
+LANGUAGE plpgsql VOLATILE SECURITY DEFINER
+SET search_path = everwas_internal, pg_catalog, pg_temp
+SET timezone = 'UTC'
+SET datestyle = 'ISO, YMD'
+SET standard_conforming_strings = on
+SET plan_cache_mode = force_generic_plan
+SET enable_seqscan = off
+SET enable_bitmapscan = off
+SET max_parallel_workers_per_gather = 0
+SET jit = off
+SET work_mem = '32MB'
+AS $body$
+#variable_conflict use_variable
+BEGIN
+PERFORM check_rights('everwas_internal.forget_batch(timestamptz, timestamptz, text, jsonb, jsonpath, uuid, uuid, integer, forgetting, uuid[])');
+PERFORM check_no_row_is_hidden();
+DECLARE
+    v_wanted selection;
+    v_size integer;
+    v_keys sort_key[];
+    v_plan record;
+BEGIN
+    PERFORM take_writer_lock();
+    v_wanted := require_selection(from_at, to_at, resource_name, containing, matching, referring_to, observer_id,
+                                  observer_ids);
+    v_size := require_batch_size(batch_size);
+    v_keys := ARRAY(SELECT ROW(lower(o.fact_range), o.entity_id)::sort_key
+                    FROM find_observations(v_wanted, run.last_key, true, v_size) o);
+    SELECT * INTO v_plan FROM plan_forgetting(ARRAY(SELECT k.entity_id FROM unnest(v_keys) k), v_wanted);
+    PERFORM delete_entities(nullif(v_plan.observations || v_plan.contents, '{}'));
+
+    run.last_key := v_keys[cardinality(v_keys)];
+    run.observations_deleted := coalesce(run.observations_deleted, 0) + cardinality(v_plan.observations);
+    run.contents_deleted := coalesce(run.contents_deleted, 0) + cardinality(v_plan.contents);
+    run.restricted := coalesce(run.restricted, 0) + v_plan.restricted;
+    run.just_kept := v_plan.kept;
+    run.is_done := cardinality(v_keys) < v_size;
+    RAISE NOTICE 'forget: % observations and % contents deleted', run.observations_deleted, run.contents_deleted;
+    IF run.is_done AND run.restricted > 0 THEN
+        PERFORM warn_of_problem(problem('left_restricted', run.restricted::text));
+    END IF;
+    RETURN run;
+EXCEPTION WHEN data_exception OR undefined_object OR feature_not_supported OR statement_too_complex THEN
+    IF matching IS NULL THEN
+        RAISE;
+    END IF;
+    PERFORM raise_problem(problem('bad_matching', NULL::text));
+END;
+END
+$body$;
+
 -- ==== store/delete/forgetting_plan
 -- Which contents go with the observations that forget deletes.
 
@@ -8184,7 +8193,8 @@ BEGIN
     SELECT coalesce(array_agg(o.id) FILTER (WHERE NOT o.is_restricted), '{}'),
            array_agg(o.id) FILTER (WHERE o.is_restricted)
     INTO observations, v_restricted
-    FROM (SELECT id, EXISTS (SELECT FROM restraining_versions(id)) AS is_restricted FROM unnest(batch) id OFFSET 0) o;
+    FROM (SELECT id, EXISTS (SELECT FROM restraining_versions(id)) AS is_restricted FROM unnest(batch) id
+          WHERE NOT is_spared(id, wanted) OFFSET 0) o;
 
     -- A content that another observation has too will have its turn with that one, or stay with it.
     SELECT coalesce(array_agg(c.id) FILTER (WHERE c.is_held IS NULL), '{}'),
@@ -8308,8 +8318,19 @@ BEGIN
                   AND (v_filters.matching IS NULL OR observed.content @@ v_filters.matching)
                   AND (v_filters.referring_to IS NULL OR (SELECT true FROM references_of(observed.version_id) r
                                                               WHERE r.target_entity_id = v_filters.referring_to LIMIT 1))
-              FROM version_by_id(o.content_version_id) observed)));
+              FROM version_by_id(o.content_version_id) observed)))
+       AND NOT is_spared(v_observation_id, wanted);
 END
+$body$;
+
+CREATE FUNCTION everwas_internal.is_spared(
+    id uuid,
+    wanted selection
+) RETURNS boolean
+LANGUAGE sql STABLE AS $body$
+SELECT num_nonnulls(wanted.schema_id, (wanted.filters).containing, (wanted.filters).matching,
+                    (wanted.filters).referring_to) = 0
+   AND (bears_on_other_hours(id, tstzrange(wanted.from_at, wanted.to_at)))
 $body$;
 
 -- ==== store/delete/one_entity
@@ -18692,14 +18713,14 @@ VALUES
     ('forget', to_regprocedure('everwas.forget(timestamptz, timestamptz, text, jsonb, jsonpath, uuid, uuid, integer, boolean, bigint, bigint, bigint, jsonb, uuid[])'),
      'everwas_admin', true,
      NULL),
-    ('forget_batch', to_regprocedure('everwas_internal.forget_batch(timestamptz, timestamptz, text, jsonb, jsonpath, uuid, uuid, integer, forgetting, uuid[])'),
-     'everwas_admin', true,
-     'forget'),
     ('forget_dry_run', to_regprocedure('everwas_internal.forget_dry_run(timestamptz, timestamptz, text, jsonb, jsonpath, uuid, uuid, integer, uuid[])'),
      'everwas_admin', false,
      'forget'),
     ('count_live', to_regprocedure('everwas_internal.count_live(uuid[])'),
      'everwas_admin', false,
+     'forget'),
+    ('forget_batch', to_regprocedure('everwas_internal.forget_batch(timestamptz, timestamptz, text, jsonb, jsonpath, uuid, uuid, integer, forgetting, uuid[])'),
+     'everwas_admin', true,
      'forget'),
     ('define_index', to_regprocedure('everwas.define_index(text, text[], boolean)'),
      'everwas_writer', true,
@@ -19052,13 +19073,22 @@ VALUES
     ('activity_entries', to_regprocedure('everwas.activity_entries(timestamptz, timestamptz, boolean)'),
      'everwas_reader', false,
      NULL),
+    ('activity_notes', to_regprocedure('everwas.activity_notes(timestamptz, timestamptz, text, text, text, time, text, text)'),
+     'everwas_reader', false,
+     NULL),
     ('activity_observers', to_regprocedure('everwas.activity_observers()'),
+     'everwas_reader', false,
+     NULL),
+    ('activity_overlaps', to_regprocedure('everwas.activity_overlaps(timestamptz, timestamptz, text, text)'),
      'everwas_reader', false,
      NULL),
     ('activity_periods', to_regprocedure('everwas.activity_periods(timestamptz, timestamptz, text, text)'),
      'everwas_reader', false,
      NULL),
     ('activity_report', to_regprocedure('everwas.activity_report(timestamptz, timestamptz, text, text, text, time, text, text)'),
+     'everwas_reader', false,
+     NULL),
+    ('activity_rules', to_regprocedure('everwas.activity_rules()'),
      'everwas_reader', false,
      NULL),
     ('activity_status', to_regprocedure('everwas.activity_status()'),
@@ -19073,6 +19103,9 @@ VALUES
     ('add_category', to_regprocedure('everwas.add_category(text, text, boolean, integer, integer, text[])'),
      'everwas_writer', true,
      NULL),
+    ('add_entry', to_regprocedure('everwas.add_entry(timestamptz, timestamptz, text, text, text)'),
+     'everwas_writer', true,
+     NULL),
     ('add_presence_rule', to_regprocedure('everwas.add_presence_rule(text, boolean)'),
      'everwas_writer', true,
      NULL),
@@ -19081,9 +19114,6 @@ VALUES
      NULL),
     ('count_private', to_regprocedure('everwas_internal.count_private(text, text)'),
      'everwas_admin', false,
-     'add_privacy_rule'),
-    ('privacy_batch', to_regprocedure('everwas_internal.privacy_batch(text, text, integer, applying)'),
-     'everwas_admin', true,
      'add_privacy_rule'),
     ('assign_category', to_regprocedure('everwas.assign_category(timestamptz, timestamptz, text, text, text)'),
      'everwas_writer', true,
@@ -19106,6 +19136,15 @@ VALUES
     ('preview_category', to_regprocedure('everwas.preview_category(timestamptz, timestamptz, text, text, boolean, integer, integer, text[], text)'),
      'everwas_reader', false,
      NULL),
+    ('preview_change', to_regprocedure('everwas.preview_change(text, jsonb, timestamptz, timestamptz)'),
+     'everwas_writer', true,
+     NULL),
+    ('privacy_batch', to_regprocedure('everwas_internal.privacy_batch(text, text, integer, applying)'),
+     'everwas_admin', true,
+     'add_privacy_rule'),
+    ('private_mentions', to_regprocedure('everwas.private_mentions(text)'),
+     'everwas_reader', false,
+     NULL),
     ('pull_start', to_regprocedure('everwas.pull_start(text)'),
      'everwas_reader', false,
      NULL),
@@ -19118,26 +19157,47 @@ VALUES
     ('refresh_batch', to_regprocedure('everwas_internal.refresh_batch(integer, refreshing)'),
      'everwas_admin', true,
      'refresh_activity'),
-    ('remove_category', to_regprocedure('everwas.remove_category(text)'),
+    ('remove_category', to_regprocedure('everwas.remove_category(text, text)'),
      'everwas_writer', true,
      NULL),
+    ('category_rules_to_remove', to_regprocedure('everwas_internal.category_rules_to_remove(text, text)'),
+     'everwas_admin', true,
+     'remove_category'),
     ('remove_entry', to_regprocedure('everwas.remove_entry(text)'),
      'everwas_writer', true,
      NULL),
+    ('entry_to_remove', to_regprocedure('everwas_internal.entry_to_remove(text)'),
+     'everwas_admin', true,
+     'remove_entry'),
     ('remove_presence_rule', to_regprocedure('everwas.remove_presence_rule(text)'),
      'everwas_writer', true,
      NULL),
+    ('presence_rules_to_remove', to_regprocedure('everwas_internal.presence_rules_to_remove(text)'),
+     'everwas_admin', true,
+     'remove_presence_rule'),
     ('remove_privacy_rule', to_regprocedure('everwas.remove_privacy_rule(text)'),
+     'everwas_admin', true,
+     NULL),
+    ('delete_privacy_rules', to_regprocedure('everwas_internal.delete_privacy_rules(text)'),
+     'everwas_admin', true,
+     'add_privacy_rule'),
+    ('remove_private_mentions', to_regprocedure('everwas.remove_private_mentions(text)'),
+     'everwas_admin', true,
+     NULL),
+    ('rename_device', to_regprocedure('everwas.rename_device(text, text, text, text)'),
      'everwas_writer', true,
      NULL),
-    ('rename_device', to_regprocedure('everwas.rename_device(text, text, text)'),
-     'everwas_writer', true,
-     NULL),
-    ('search_activity', to_regprocedure('everwas.search_activity(text, timestamptz, timestamptz, integer, text, boolean, text, text)'),
+    ('search_activity', to_regprocedure('everwas.search_activity(text, timestamptz, timestamptz, integer, text, boolean, text, text, text)'),
      'everwas_reader', false,
      NULL),
     ('set_categories', to_regprocedure('everwas.set_categories(jsonb, boolean)'),
      'everwas_writer', true,
+     NULL),
+    ('save_categories', to_regprocedure('everwas_internal.save_categories(jsonb, boolean)'),
+     'everwas_admin', true,
+     'set_categories'),
+    ('stray_buckets', to_regprocedure('everwas.stray_buckets()'),
+     'everwas_reader', false,
      NULL)
 $body$;
 
@@ -21983,10 +22043,15 @@ CREATE TYPE observer AS (observer_id uuid, version_id uuid, bucket text, host te
 -- An observation, or the part of it that counts.
 CREATE TYPE stretch AS (observer_id uuid, observation_id uuid, start_at timestamptz, end_at timestamptz, content jsonb);
 
+-- The url of a hidden window is its tab's, which only the rules may see. Only an entry by hand has an own_category.
 CREATE TYPE doing AS (
     device text COLLATE "C", start_at timestamptz, end_at timestamptz, app text COLLATE "C", title text COLLATE "C",
-    url text COLLATE "C", observation_id uuid, browser text COLLATE "C"
+    url text COLLATE "C", observation_id uuid, browser text COLLATE "C", is_hidden boolean, extra jsonb,
+    tab_marks jsonb, own_category text
 );
+
+-- The empty text is no category.
+CREATE TYPE category_times AS (category text, times tstzmultirange);
 
 -- Without a device it is for all of them.
 CREATE TYPE assignment AS (observation_id uuid, during tstzrange, category text, device text, note text);
@@ -22058,6 +22123,70 @@ BEGIN
 END
 $body$;
 
+-- ==== activity/activity_notes
+-- What the person wrote about the rows of a report.
+
+CREATE OR REPLACE FUNCTION everwas.activity_notes(
+    from_at timestamptz,
+    to_at timestamptz,
+    group_by text DEFAULT NULL,
+    bucket text DEFAULT NULL,
+    time_zone text DEFAULT 'UTC',
+    day_start time DEFAULT '00:00',
+    device text DEFAULT NULL,
+    category text DEFAULT NULL
+) RETURNS TABLE (bucket_start timestamptz, key text, notes text[])
+LANGUAGE plpgsql STABLE SECURITY DEFINER
+SET search_path = everwas_internal, pg_catalog, pg_temp
+SET timezone = 'UTC'
+SET datestyle = 'ISO, YMD'
+SET standard_conforming_strings = on
+SET plan_cache_mode = force_generic_plan
+SET enable_seqscan = off
+SET enable_bitmapscan = off
+SET max_parallel_workers_per_gather = 0
+SET jit = off
+SET work_mem = '32MB'
+SET client_min_messages = error
+AS $body$
+#variable_conflict use_variable
+-- Part of Everwas: an upgrade replaces this routine.
+DECLARE
+    v_starts timestamptz[];
+BEGIN
+    PERFORM check_gate(), check_range(from_at, to_at), require_device(device);
+    IF group_by NOT IN ('app', 'title', 'domain', 'category', 'device') THEN
+        PERFORM raise_problem(problem('bad_group_by', NULL::text));
+    END IF;
+    v_starts := bucket_starts(from_at, to_at, bucket, coalesce(time_zone, 'UTC'), coalesce(day_start, '00:00'));
+    RETURN QUERY
+    WITH buckets AS MATERIALIZED (
+        SELECT v_starts AS starts
+    ), noted AS MATERIALIZED (
+        SELECT e.*, coalesce(e.label, e.note) AS note_text FROM entries(from_at, to_at) e
+        WHERE coalesce(e.label, e.note) <> ''
+    ), periods AS MATERIALIZED (
+        SELECT p.*, tstzrange(p.start_at, p.end_at) AS during
+        FROM unnest((SELECT range_agg(n.during * tstzrange(from_at, to_at)) FROM noted n)) r,
+             categorized_doings(lower(r), upper(r), device, true, true) p
+        WHERE is_in_category(p.category, category)
+    ), spread AS (
+        SELECT n.note_text, p.start_at, CASE group_by WHEN 'app' THEN p.app WHEN 'title' THEN p.title WHEN 'domain' THEN domain_of(p.url)
+                                                      WHEN 'category' THEN p.category WHEN 'device' THEN p.device END AS key,
+               generate_series(width_bucket(p.start_at, (SELECT b.starts FROM buckets b)),
+                               width_bucket(p.end_at - interval '1 microsecond', (SELECT b.starts FROM buckets b))) AS no
+        FROM noted n JOIN periods p ON p.during && n.during AND CASE n.kind
+            WHEN 'entry' THEN p.observation_id = n.entry_id
+            ELSE coalesce(p.category, '') = n.category AND p.device = coalesce(n.device, p.device) END
+    )
+    SELECT v_starts[s.no], s.key, array_agg(s.note_text ORDER BY s.first_at, s.note_text)
+    FROM (SELECT s.no, s.key, s.note_text, min(s.start_at) AS first_at FROM spread s GROUP BY 1, 2, 3) s
+    GROUP BY s.no, s.key ORDER BY s.no, s.key;
+END
+$body$;
+COMMENT ON ROUTINE everwas.activity_notes(timestamptz, timestamptz, text, text, text, time, text, text) IS
+    '`activity_notes` takes the arguments of `activity_report`. For each of that report''s rows that has any, it gives the labels of the entries by hand and the notes of the assignments that count in it, with the earliest first.';
+
 -- ==== activity/activity_observers
 -- Listing the buckets.
 
@@ -22085,6 +22214,49 @@ END
 $body$;
 COMMENT ON ROUTINE everwas.activity_observers() IS
     '`activity_observers` lists the ActivityWatch buckets that the store knows. Each row has the bucket''s device, the name and host that it came with, the type of its events, and the starts of its first and last events.';
+
+-- ==== activity/activity_overlaps
+-- The time that two categories would both bill.
+
+CREATE OR REPLACE FUNCTION everwas.activity_overlaps(
+    from_at timestamptz,
+    to_at timestamptz,
+    device text DEFAULT NULL,
+    category text DEFAULT NULL
+) RETURNS TABLE (own_category text, other_category text, start_at timestamptz, end_at timestamptz)
+LANGUAGE plpgsql STABLE SECURITY DEFINER
+SET search_path = everwas_internal, pg_catalog, pg_temp
+SET timezone = 'UTC'
+SET datestyle = 'ISO, YMD'
+SET standard_conforming_strings = on
+SET plan_cache_mode = force_generic_plan
+SET enable_seqscan = off
+SET enable_bitmapscan = off
+SET max_parallel_workers_per_gather = 0
+SET jit = off
+SET work_mem = '32MB'
+AS $body$
+#variable_conflict use_variable
+-- Part of Everwas: an upgrade replaces this routine.
+DECLARE
+    v_within tstzmultirange;
+    v_all category_times[];
+    v_own category_times[];
+BEGIN
+    PERFORM check_gate(), check_range(from_at, to_at), require_device(device);
+    v_within := (SELECT coalesce(range_agg(r), '{}') FROM unsummarized(
+        from_at, to_at, ARRAY(SELECT s FROM sound_summaries(from_at, to_at) s WHERE NOT s.has_overlaps)) r);
+    v_all := times_of_categories(v_within, NULL);
+    v_own := CASE WHEN device IS NULL THEN v_all ELSE times_of_categories(v_within, device) END;
+    RETURN QUERY
+    SELECT a.category, b.category, lower(shared), upper(shared)
+    FROM unnest(v_own) a, unnest(v_all) b, unnest(a.times * b.times) shared
+    WHERE '' NOT IN (a.category, b.category) AND a.category <> b.category AND is_in_category(a.category, category)
+    ORDER BY 3, a.category COLLATE "C", b.category COLLATE "C";
+END
+$body$;
+COMMENT ON ROUTINE everwas.activity_overlaps(timestamptz, timestamptz, text, text) IS
+    '`activity_overlaps` lists the stretches in which time that a report counts for one category also counts for another, on any device. `device` and `category` choose the report''s own time, as in `activity_report`. If both categories are in that report, a stretch is listed for each.';
 
 -- ==== activity/activity_periods
 -- The timeline.
@@ -22279,6 +22451,35 @@ BEGIN
 END
 $body$;
 
+-- ==== activity/activity_rules
+-- Listing the rules for categories.
+
+CREATE OR REPLACE FUNCTION everwas.activity_rules() RETURNS TABLE (name text, pattern text, fields text[], priority numeric, "position" numeric)
+LANGUAGE plpgsql STABLE SECURITY DEFINER
+SET search_path = everwas_internal, pg_catalog, pg_temp
+SET timezone = 'UTC'
+SET datestyle = 'ISO, YMD'
+SET standard_conforming_strings = on
+SET plan_cache_mode = force_generic_plan
+SET enable_seqscan = off
+SET enable_bitmapscan = off
+SET max_parallel_workers_per_gather = 0
+SET jit = off
+SET work_mem = '32MB'
+AS $body$
+#variable_conflict use_variable
+-- Part of Everwas: an upgrade replaces this routine.
+BEGIN
+    PERFORM check_gate();
+    RETURN QUERY
+    SELECT r.name, r.content ->> 'pattern', ARRAY(SELECT jsonb_path_query(r.fields, '$[*]') #>> '{}'), r.priority,
+           r.position
+    FROM ranked_category_rules(NULL) r WHERE r.name IS NOT NULL ORDER BY r.place;
+END
+$body$;
+COMMENT ON ROUTINE everwas.activity_rules() IS
+    '`activity_rules` lists the rules for categories, with their defaults filled in. Of those that match, the first wins.';
+
 -- ==== activity/activity_status
 -- Whether events still arrive.
 
@@ -22450,13 +22651,119 @@ BEGIN
 PERFORM check_rights('everwas.add_category(text, text, boolean, integer, integer, text[])');
 BEGIN
     PERFORM take_writer_lock();
-    RETURN ensure_rule('{"resourceName": "activity-categories", "displayName": "Categories", "description": "A rule that puts activity into a category.", "fields": {"name": {"type": "string", "nullable": false, "required": true}, "pattern": {"type": "string", "nullable": false, "required": true}, "ignoreCase": {"type": "boolean", "nullable": false, "required": false}, "priority": {"type": "integer", "nullable": false, "required": false}, "position": {"type": "integer", "nullable": false, "required": false}, "fields": {"type": "array", "nullable": false, "required": false, "items": {"type": "string", "nullable": false, "enum": ["app", "title", "url", "tab", "domain"]}}}}',
-                       require_category_rule(name, pattern, ignore_case, priority, "position", fields));
+    RETURN ensure_rule('{"resourceName": "activity-categories", "displayName": "Categories", "description": "A rule that puts activity into a category.", "fields": {"name": {"type": "string", "nullable": false, "required": true}, "pattern": {"type": "string", "nullable": false, "required": true}, "ignoreCase": {"type": "boolean", "nullable": false, "required": false}, "priority": {"type": "integer", "nullable": false, "required": false}, "position": {"type": "integer", "nullable": false, "required": false}, "fields": {"type": "array", "nullable": false, "required": false, "items": {"type": "string", "nullable": false, "enum": ["app", "title", "url", "tab", "domain", "package", "classname"]}}}}',
+                       require_category_rule(known_spelling(name), pattern, ignore_case, priority, "position", fields));
 END;
 END
 $body$;
 COMMENT ON ROUTINE everwas.add_category(text, text, boolean, integer, integer, text[]) IS
-    '`add_category` checks and saves a rule for a category, unless an equal one is there, and returns its entity''s id. A category can have several rules. If several rules match, the highest `priority` wins, and then the highest `position`. The default priority is 10 for each level of the name. `fields` has any of `app`, `title`, `url`, `tab` and `domain`, and by default the first four. To pass `position` by name, put it in double quotes.';
+    '`add_category` checks and saves a rule for a category, unless an equal one is there, and returns its entity''s id. A category can have several rules. If several rules match, the highest `priority` wins, and then the highest `position`. The default priority is 10 for each level of the name. `fields` has any of `app`, `title`, `url`, `tab`, `domain`, `package` and `classname`, and by default the first four. To pass `position` by name, put it in double quotes.';
+
+-- ==== activity/add_entry
+-- Entering time that no watcher recorded.
+
+CREATE OR REPLACE FUNCTION everwas.add_entry(
+    from_at timestamptz,
+    to_at timestamptz,
+    label text,
+    device text DEFAULT NULL,
+    category text DEFAULT NULL
+) RETURNS text
+LANGUAGE plpgsql VOLATILE SECURITY DEFINER
+SET search_path = everwas_internal, pg_catalog, pg_temp
+SET timezone = 'UTC'
+SET datestyle = 'ISO, YMD'
+SET standard_conforming_strings = on
+SET plan_cache_mode = force_generic_plan
+SET enable_seqscan = off
+SET enable_bitmapscan = off
+SET max_parallel_workers_per_gather = 0
+SET jit = off
+SET work_mem = '32MB'
+AS $body$
+#variable_conflict use_variable
+-- Part of Everwas: an upgrade replaces this routine.
+BEGIN
+PERFORM check_rights('everwas.add_entry(timestamptz, timestamptz, text, text, text)');
+DECLARE
+    v_host constant text := coalesce(device, 'unknown');
+    v_generation integer := 0;
+    v_id uuid;
+    v_recorded everwas.recorded_event;
+BEGIN
+    PERFORM take_writer_lock(), check_assignment(from_at, to_at, coalesce(category, ''), NULL);
+    IF label IS NULL THEN PERFORM raise_problem(problem('null_argument', 'label'::text)); END IF;
+    IF btrim(device) = '' THEN
+        PERFORM raise_problem(problem('blank_argument', 'device'::text));
+    END IF;
+    -- An entry that was imported has the importer's id.
+    SELECT o.entity_id INTO v_id FROM everwas.current_observations o, version_by_id(o.content_version_id) c
+    WHERE o.content_schema_id = (SELECT t.entity_id FROM everwas.entities t WHERE t.resource_name = 'stopwatch') AND lower(o.fact_range) = from_at
+      AND c.content ->> 'label' = label
+      AND (SELECT r.target_entity_id FROM reference_at(o.version_id, '/content/observerVersionId') r) IN (SELECT * FROM observers_like('everwas-by-hand', v_host))
+    ORDER BY o.entity_id LIMIT 1;
+    WHILE v_id IS NULL OR is_spent_id(v_id) LOOP
+        v_id := hand_id(v_host, from_at, label, v_generation);
+        v_generation := v_generation + 1;
+    END LOOP;
+
+    SELECT * INTO v_recorded FROM everwas.record_events(
+        jsonb_build_object('bucket', 'everwas-by-hand', 'host', v_host, 'type', '{"resourceName": "stopwatch", "displayName": "stopwatch", "description": "A timer started by hand.", "fields": {"label": {"type": "string", "nullable": true, "required": false}, "running": {"type": "boolean", "nullable": true, "required": false}, "extra": {"type": "json", "nullable": true, "required": false}}}'::jsonb),
+        jsonb_build_array(jsonb_build_object(
+            'startAt', format_time(from_at), 'endAt', format_time(to_at),
+            'content', jsonb_build_object('label', label, 'running', false),
+            'ids', ARRAY[make_id(from_at), make_id(from_at), v_id, make_id(from_at)])),
+        correct_ends => true);
+    IF give_own_category(v_id, known_spelling(category)) AND v_recorded.outcome = 'already_there' THEN
+        RETURN 'moved';
+    END IF;
+    RETURN CASE WHEN v_recorded.is_hidden THEN 'hidden' ELSE v_recorded.outcome END;
+END;
+END
+$body$;
+COMMENT ON ROUTINE everwas.add_entry(timestamptz, timestamptz, text, text, text) IS
+    '`add_entry` saves an entry by hand, on the device `unknown` unless you name one. With `category`, the entry has that category whatever the rules and assignments say. The same start and label again correct the entry''s end or its category. The result is `added`, `grown`, `shrunk`, `moved` or `already_there`; or `hidden` or `skipped`, if a privacy rule matches the label.';
+
+-- Whether the entry with this id was deleted, or has lost its content.
+CREATE OR REPLACE FUNCTION everwas_internal.is_spent_id(
+    id uuid
+) RETURNS boolean
+LANGUAGE plpgsql STABLE SECURITY INVOKER
+AS $body$
+#variable_conflict use_variable
+BEGIN
+    RETURN EXISTS (
+        SELECT FROM entity_by_id(id) e LEFT JOIN version_by_id(e.current_version_id) v ON true
+        WHERE NOT EXISTS (SELECT FROM version_by_id((v.content ->> 'contentVersionId')::uuid)));
+END
+$body$;
+
+-- Returns whether that has changed the entry.
+CREATE OR REPLACE FUNCTION everwas_internal.give_own_category(
+    entry_id uuid,
+    category text
+) RETURNS boolean
+LANGUAGE plpgsql VOLATILE STRICT SECURITY INVOKER
+AS $body$
+#variable_conflict use_variable
+DECLARE
+    v_entry record;
+BEGIN
+    SELECT v.version_id, v.content, c.content AS seen INTO v_entry
+    FROM entity_by_id(entry_id) e, version_by_id(e.current_version_id) v,
+         version_by_id((v.content ->> 'contentVersionId')::uuid) c
+    WHERE c.content #>> '{extra,everwasCategory}' IS DISTINCT FROM category;
+    IF NOT FOUND THEN
+        RETURN false;
+    END IF;
+    PERFORM everwas.update_entity(v_entry.version_id,
+                                  v_entry.content || jsonb_build_object('contentVersionId', c.version_id))
+    FROM everwas.create_entity('stopwatch', v_entry.seen || jsonb_build_object(
+        'extra', coalesce(nullif(v_entry.seen -> 'extra', 'null'), '{}')
+                 || jsonb_build_object('everwasCategory', category))) c;
+    RETURN true;
+END
+$body$;
 
 -- ==== activity/add_presence_rule
 -- Adding a rule for windows that count though the keyboard is idle.
@@ -22494,8 +22801,6 @@ COMMENT ON ROUTINE everwas.add_presence_rule(text, boolean) IS
 -- ==== activity/add_privacy_rule
 -- Adding a privacy rule, and applying it to what is stored, in batches.
 
-CREATE TYPE applying AS (schema_id uuid, last_id uuid, matched bigint, restricted bigint, is_done boolean);
-
 CREATE OR REPLACE PROCEDURE everwas.add_privacy_rule(
     pattern text,
     action text DEFAULT 'hide',
@@ -22525,21 +22830,6 @@ END
 $body$;
 COMMENT ON ROUTINE everwas.add_privacy_rule(text, text, boolean, bigint, integer, jsonb) IS
     '`add_privacy_rule` checks and saves a privacy rule, whose action is `hide` or `skip`, and applies it to what is stored. The pattern `(?incognito)` matches private tabs.';
-
-CREATE OR REPLACE FUNCTION everwas_internal.require_privacy_rule(
-    pattern text,
-    action text
-) RETURNS matcher
-LANGUAGE plpgsql STABLE SECURITY INVOKER
-AS $body$
-#variable_conflict use_variable
-BEGIN
-    IF action NOT IN ('hide', 'skip') THEN
-        PERFORM raise_problem(problem('bad_action', NULL::text));
-    END IF;
-    RETURN require_matcher(pattern);
-END
-$body$;
 
 CREATE OR REPLACE FUNCTION everwas_internal.count_private(
     pattern text,
@@ -22571,102 +22861,6 @@ END;
 END
 $body$;
 
-CREATE FUNCTION everwas_internal.has_private_version(
-    id uuid,
-    wanted matcher
-) RETURNS SETOF boolean
-LANGUAGE sql STABLE AS $body$
-SELECT true FROM everwas.versions v WHERE v.entity_id = id AND is_private(v.content, wanted) LIMIT 1
-$body$;
-
--- The first call saves the rule, so that nothing more arrives. Each later one takes the next contents of a type.
-CREATE OR REPLACE FUNCTION everwas_internal.privacy_batch(
-    pattern text,
-    action text,
-    batch_size integer,
-    run applying
-) RETURNS applying
-LANGUAGE plpgsql VOLATILE SECURITY DEFINER
-SET search_path = everwas_internal, pg_catalog, pg_temp
-SET timezone = 'UTC'
-SET datestyle = 'ISO, YMD'
-SET standard_conforming_strings = on
-SET plan_cache_mode = force_generic_plan
-SET enable_seqscan = off
-SET enable_bitmapscan = off
-SET max_parallel_workers_per_gather = 0
-SET jit = off
-SET work_mem = '32MB'
-SET enable_sort = off
-SET enable_incremental_sort = off
-AS $body$
-#variable_conflict use_variable
-BEGIN
-PERFORM check_rights('everwas_internal.privacy_batch(text, text, integer, applying)');
-PERFORM check_no_row_is_hidden();
-DECLARE
-    v_matcher matcher;
-    v_ids uuid[];
-    v_private uuid[];
-    v_tabs_id uuid;
-    v_periods tstzmultirange;
-BEGIN
-    PERFORM take_writer_lock();
-    v_matcher := require_privacy_rule(pattern, action);
-    action := coalesce(action, 'hide');
-    batch_size := require_batch_size(batch_size);
-    v_tabs_id := (SELECT t.entity_id FROM everwas.entities t WHERE t.resource_name = 'browser-tabs');
-    IF run.schema_id IS NULL THEN
-        PERFORM read_privacy_rules();
-        PERFORM ensure_rule('{"resourceName": "activity-privacy-rules", "displayName": "Privacy rules", "description": "A rule that keeps text, or whole events, out of the store.", "fields": {"pattern": {"type": "string", "nullable": false, "required": true}, "action": {"type": "string", "nullable": false, "required": true, "enum": ["hide", "skip"]}}}',
-                            jsonb_build_object('pattern', pattern, 'action', action));
-        run := ROW('00000000-0000-0000-0000-000000000000'::uuid, NULL, 0, 0, false)::applying;
-    ELSE
-        v_ids := ARRAY(SELECT e.entity_id FROM entities_of_type(run.schema_id, run.last_id) e LIMIT batch_size);
-        v_private := ARRAY(SELECT id FROM unnest(v_ids) id, has_private_version(id, v_matcher));
-        run.last_id := v_ids[batch_size];
-        run.matched := run.matched + cardinality(v_private);
-        v_periods := CASE WHEN run.schema_id = v_tabs_id THEN periods_of_tabs(v_ids, v_matcher) END;
-        IF v_private <> '{}' THEN
-            run.restricted := run.restricted
-                + remove_private(v_private, CASE action WHEN 'skip' THEN v_matcher END, hides_all => false);
-        END IF;
-        run.restricted := run.restricted + coalesce(hide_private_windows(v_periods), 0);
-        RAISE NOTICE 'add_privacy_rule: % events matched', run.matched;
-    END IF;
-
-    IF run.last_id IS NULL THEN
-        -- Tabs come last, so that no window is merely hidden for its tab's sake before the rule could skip it.
-        run.schema_id := CASE WHEN run.schema_id IS DISTINCT FROM v_tabs_id THEN (
-            SELECT t FROM event_types() t WHERE t > run.schema_id OR t = v_tabs_id
-            ORDER BY t = v_tabs_id, t LIMIT 1) END;
-        run.last_id := '00000000-0000-0000-0000-000000000000'::uuid;
-        run.is_done := run.schema_id IS NULL;
-    END IF;
-    IF run.is_done THEN
-        PERFORM warn_of_restricted(run.restricted);
-    END IF;
-    RETURN run;
-END;
-END
-$body$;
-
--- The periods of the tabs with these contents that match, or that an earlier rule has hidden.
-CREATE OR REPLACE FUNCTION everwas_internal.periods_of_tabs(
-    content_ids uuid[],
-    wanted matcher
-) RETURNS tstzmultirange
-LANGUAGE plpgsql STABLE SECURITY INVOKER
-AS $body$
-#variable_conflict use_variable
-DECLARE
-    v_by_blanks constant boolean := is_hidden_by_blanks('browser-tabs');
-BEGIN
-    RETURN (SELECT range_agg(o.fact_range) FROM observations_of(content_ids) o, version_by_id(o.content_version_id) c
-            WHERE is_hidden(c.content, v_by_blanks) OR is_private(c.content, wanted));
-END
-$body$;
-
 -- ==== activity/assign_category
 -- Saying whose a stretch of time was.
 
@@ -22695,8 +22889,15 @@ BEGIN
 PERFORM check_rights('everwas.assign_category(timestamptz, timestamptz, text, text, text)');
 DECLARE
     v_version_id uuid;
+    v_latest assignment;
 BEGIN
     PERFORM take_writer_lock(), check_assignment(from_at, to_at, category, device);
+    category := known_spelling(category);
+    SELECT * INTO v_latest FROM assignments(from_at, to_at) LIMIT 1;
+    IF (v_latest.during, v_latest.category, v_latest.device, v_latest.note)
+       IS NOT DISTINCT FROM (tstzrange(from_at, to_at), category, device, note) THEN
+        RETURN v_latest.observation_id;
+    END IF;
     PERFORM ensure_type('{"resourceName": "activity-assignments", "displayName": "Assignments", "description": "A stretch of time that has a category whatever the rules say.", "fields": {"category": {"type": "string", "nullable": false, "required": true}, "device": {"type": "string", "nullable": false, "required": false}, "note": {"type": "string", "nullable": false, "required": false}}}');
     SELECT c.version_id INTO v_version_id
     FROM everwas.create_entity('activity-assignments', jsonb_strip_nulls(
@@ -22706,7 +22907,7 @@ END;
 END
 $body$;
 COMMENT ON ROUTINE everwas.assign_category(timestamptz, timestamptz, text, text, text) IS
-    '`assign_category` gives a category to what counts in a range, on one device or on all, whatever the rules say. The empty text means no category. An assignment adds no time, and the one saved last wins. The function returns its observation''s entity id, and deleting that entity undoes it.';
+    '`assign_category` gives a category to what counts in a range, on one device or on all, whatever the rules say. The empty text means no category. An assignment adds no time, and the one saved last wins. The function returns its observation''s entity id, and deleting that entity undoes it. Repeating a call saves nothing, unless another assignment has come in between.';
 
 -- ==== activity/assignments
 -- Assignments: stretches of time that have a category whatever the rules say.
@@ -22807,21 +23008,61 @@ $body$;
 -- ==== activity/browsers
 -- Which applications are browsers, and whose tabs their windows can show.
 
--- The browser that an application's name, or that part of a bucket's, stands for, and the one that it is built on.
--- There is no row for any other name. The first that fits counts, so "Brave Browser Nightly" is not Firefox Nightly.
-CREATE FUNCTION everwas_internal.browser_named(
-    name text
-) RETURNS TABLE (browser text, built_on text)
+CREATE FUNCTION everwas_internal.known_browsers() RETURNS TABLE (browser text, built_on text, names text)
 LANGUAGE sql STABLE AS $body$
-SELECT b.browser, b.built_on FROM (VALUES
+VALUES
     ('brave', 'chrome', 'brave(browser)?'), ('edge', 'chrome', '(ms|microsoft)?edge(dev)?'),
     ('opera', 'chrome', 'opera(gx)?'), ('vivaldi', 'chrome', 'vivaldi'), ('arc', 'chrome', 'arc'),
     ('yandex', 'chrome', 'yandex(browser)?'), ('helium', 'chrome', 'helium'),
     ('zen', 'firefox', 'zen(browser)?'), ('floorp', 'firefox', 'floorp'),
     ('orion', NULL, 'orion'), ('safari', NULL, 'safari'),
     ('chrome', NULL, '(google)?chrome(dev)?|chromium'), ('firefox', NULL, 'firefox[a-z]*|librewolf|waterfox|nightly')
-) b (browser, built_on, names)
+$body$;
+
+-- The browser that an application's name, or that part of a bucket's, stands for, and the one that it is built on.
+-- There is no row for any other name. The first that fits counts, so "Brave Browser Nightly" is not Firefox Nightly.
+CREATE FUNCTION everwas_internal.browser_named(
+    name text
+) RETURNS TABLE (browser text, built_on text)
+LANGUAGE sql STABLE AS $body$
+SELECT b.browser, b.built_on FROM known_browsers() b
 WHERE name COLLATE "C" ~* ('(^|[^a-z])(' || b.names || ')($|[^a-z])') LIMIT 1
+$body$;
+
+CREATE FUNCTION everwas_internal.browser_in_bucket(
+    bucket text
+) RETURNS text
+LANGUAGE sql STABLE AS $body$
+SELECT nullif(lower(substring(split_part(bucket, '-synced-from-', 1)
+                              FROM '^aw-watcher-(?:android-)?web-([^_-]+)') COLLATE any_alphabet), 'unknown')
+$body$;
+
+-- A name that takes the same tabs as this application, and that marked_browser can find again. NULL for no browser.
+CREATE OR REPLACE FUNCTION everwas_internal.browser_standing_for(
+    app text
+) RETURNS text
+LANGUAGE plpgsql STABLE SECURITY INVOKER
+AS $body$
+#variable_conflict use_variable
+BEGIN
+    RETURN coalesce((SELECT b.browser FROM browser_named(app) b), (
+        SELECT min(n.name) FROM observers() o, browser_in_bucket(o.bucket) n (name)
+        WHERE strpos(lower(app COLLATE any_alphabet), n.name) > 0 AND NOT EXISTS (SELECT FROM browser_named(n.name))));
+END
+$body$;
+
+-- The browser of a window whose application was hidden.
+CREATE OR REPLACE FUNCTION everwas_internal.marked_browser(
+    marks jsonb
+) RETURNS text
+LANGUAGE plpgsql STABLE STRICT SECURITY INVOKER
+AS $body$
+#variable_conflict use_variable
+BEGIN
+    RETURN (SELECT b.name FROM (SELECT k.browser FROM known_browsers() k
+                                UNION ALL SELECT browser_in_bucket(o.bucket) FROM observers() o) b (name)
+            WHERE marks @> mark_of('browser', b.name) LIMIT 1);
+END
 $body$;
 
 -- For each of a device's applications, the observers whose tabs its windows can show, and until when. An application
@@ -22842,9 +23083,7 @@ BEGIN
     WITH buckets AS MATERIALIZED (
         SELECT o.observer_id, o.device <> device AS is_foreign, o.first_at, n.name, b.browser
         FROM typed_observers() o,
-             nullif(lower(substring(split_part(o.bucket, '-synced-from-', 1)
-                                    FROM '^aw-watcher-(?:android-)?web-([^_-]+)') COLLATE any_alphabet),
-                    'unknown') n (name)
+             browser_in_bucket(o.bucket) n (name)
         LEFT JOIN browser_named(n.name) b ON true
         WHERE o.resource_name = 'browser-tabs' AND o.device IN (device, 'unknown')
     ), applications AS MATERIALIZED (
@@ -22943,6 +23182,7 @@ $body$;
 -- Putting what the person was doing into categories.
 
 -- For each of these texts that a rule for its field matches: the category that wins, and its place among the rules.
+-- A hidden event's marks match a rule of the rank that it had, or else the last rule of its category.
 -- It takes one rule at a time, because PostgreSQL keeps only 32 compiled regular expressions.
 CREATE OR REPLACE FUNCTION everwas_internal.categorize(
     fields text[],
@@ -22958,7 +23198,11 @@ DECLARE
     v_matched text[];
 BEGIN
     FOR v_rule IN
-        SELECT r.*, regex_of_rule(r.content) AS regex FROM ranked_category_rules(tried_rule) r ORDER BY r.place
+        SELECT r.*, regex_of_rule(r.content) AS regex, ARRAY[
+                   rank_mark(r.name, r.priority, r.position),
+                   CASE WHEN r.place = max(r.place) OVER (PARTITION BY r.name) THEN mark_of('category', r.name) END
+               ] AS marks
+        FROM ranked_category_rules(tried_rule) r ORDER BY r.place
     LOOP
         IF v_rule.regex IS NULL OR v_rule.name IS NULL THEN
             PERFORM warn_of_problem(problem('unusable_category', v_rule.name));
@@ -22967,8 +23211,10 @@ BEGIN
         SELECT array_agg(t.field) FILTER (WHERE t.matches), array_agg(t.value) FILTER (WHERE t.matches),
                array_agg(t.field) FILTER (WHERE NOT t.matches), array_agg(t.value) FILTER (WHERE NOT t.matches)
         INTO v_fields, v_matched, fields, texts
-        FROM (SELECT u.field, u.value, v_rule.fields ? u.field
-                     AND as_read_by(v_rule.regex, u.value) COLLATE any_alphabet ~ v_rule.regex AS matches
+        FROM (SELECT u.field, u.value, CASE
+                  WHEN v_rule.fields ? u.field THEN as_read_by(v_rule.regex, u.value) COLLATE any_alphabet ~ v_rule.regex
+                  WHEN u.field IN ('marks', 'tab_marks') THEN (u.value::jsonb @> ANY (v_rule.marks)) IS TRUE
+                  ELSE false END AS matches
               FROM (SELECT unnest(fields), unnest(texts)) u (field, value) OFFSET 0) t;
         RETURN QUERY SELECT unnest(v_fields), unnest(v_matched), v_rule.place, v_rule.name;
     END LOOP;
@@ -22976,7 +23222,7 @@ END
 $body$;
 
 -- Each distinct text is matched once, however often it was on the screen. An assignment overrules the rules, and
--- splits what reaches over its start or end.
+-- splits what reaches over its start or end. An entry's own category overrules both.
 CREATE OR REPLACE FUNCTION everwas_internal.categorized_doings(
     from_at timestamptz,
     to_at timestamptz,
@@ -23006,6 +23252,10 @@ BEGIN
                , jsonb_object_agg(c.matched, c.place) FILTER (WHERE c.field = 'url') AS url
                , jsonb_object_agg(c.matched, c.place) FILTER (WHERE c.field = 'tab') AS tab
                , jsonb_object_agg(c.matched, c.place) FILTER (WHERE c.field = 'domain') AS domain
+               , jsonb_object_agg(c.matched, c.place) FILTER (WHERE c.field = 'package') AS package
+               , jsonb_object_agg(c.matched, c.place) FILTER (WHERE c.field = 'classname') AS classname
+               , jsonb_object_agg(c.matched, c.place) FILTER (WHERE c.field = 'marks') AS marks
+               , jsonb_object_agg(c.matched, c.place) FILTER (WHERE c.field = 'tab_marks') AS tab_marks
         FROM (SELECT array_agg(t.field) AS fields, array_agg(t.value) AS texts FROM (
                   SELECT DISTINCT 'app' AS field, d.app AS value FROM done d
                   UNION ALL
@@ -23016,7 +23266,13 @@ BEGIN
                   SELECT DISTINCT 'tab' AS field, CASE WHEN d.browser IS NOT NULL THEN d.url END AS value FROM done d
                   UNION ALL
                   SELECT DISTINCT 'domain' AS field, CASE WHEN v_needs_domains THEN domain_of(d.url) END AS value FROM done d
-                  ) t WHERE t.value IS NOT NULL) t,
+                  UNION ALL
+                  SELECT DISTINCT r.field, r.value FROM (SELECT * FROM done d WHERE d.extra IS NOT NULL OR d.tab_marks IS NOT NULL OFFSET 0) d, LATERAL (VALUES
+                      ('package', (d.extra ->> 'package')),
+                      ('classname', (d.extra ->> 'classname')),
+                      ('marks', (d.extra -> 'countsAs')::text),
+                      ('tab_marks', d.tab_marks::text)) r (field, value)
+              ) t WHERE t.value IS NOT NULL) t,
              categorize(t.fields, t.texts, tried_rule) c
         WHERE with_categories
     ), ruled AS NOT MATERIALIZED (
@@ -23025,20 +23281,25 @@ BEGIN
                    (SELECT w.title FROM winners w) -> d.title,
                    (SELECT w.url FROM winners w) -> CASE WHEN d.browser IS NULL THEN d.url END,
                    (SELECT w.tab FROM winners w) -> CASE WHEN d.browser IS NOT NULL THEN d.url END,
-                   (SELECT w.domain FROM winners w) -> CASE WHEN v_needs_domains THEN domain_of(d.url) END
+                   (SELECT w.domain FROM winners w) -> CASE WHEN v_needs_domains THEN domain_of(d.url) END,
+                   CASE WHEN d.extra IS NOT NULL OR d.tab_marks IS NOT NULL THEN least(
+                       (SELECT w.package FROM winners w) -> (d.extra ->> 'package'),
+                       (SELECT w.classname FROM winners w) -> (d.extra ->> 'classname'),
+                       (SELECT w.marks FROM winners w) -> (d.extra -> 'countsAs')::text,
+                       (SELECT w.tab_marks FROM winners w) -> d.tab_marks::text) END
                )::text AS category
         FROM done d
     ), shares AS MATERIALIZED (
         SELECT d.device, s.* FROM (SELECT DISTINCT d.device FROM done d) d, shares_of_time(v_assignments, d.device) s
     )
     SELECT d.device COLLATE "default", d.start_at, d.end_at,
-           d.app COLLATE "default", d.title COLLATE "default", d.url COLLATE "default", NULL::text,
-           d.category, d.observation_id
+           d.app COLLATE "default", d.title COLLATE "default", CASE WHEN NOT d.is_hidden THEN d.url END COLLATE "default", NULL::text,
+           nullif(coalesce(d.own_category, d.category), ''), d.observation_id
     FROM ruled d WHERE v_assigned = '{}' OR NOT d.during && v_assigned
     UNION ALL
     SELECT d.device COLLATE "default", lower(p.part), upper(p.part),
-           d.app COLLATE "default", d.title COLLATE "default", d.url COLLATE "default", NULL::text,
-           nullif(coalesce(p.category, d.category), ''), d.observation_id
+           d.app COLLATE "default", d.title COLLATE "default", CASE WHEN NOT d.is_hidden THEN d.url END COLLATE "default", NULL::text,
+           nullif(coalesce(d.own_category, p.category, d.category), ''), d.observation_id
     FROM ruled d, LATERAL (
         SELECT s.category,
                unnest(CASE WHEN s.times @> d.during THEN multirange(d.during) ELSE s.times * multirange(d.during) END)
@@ -23056,8 +23317,8 @@ LANGUAGE sql STABLE AS $body$
 SELECT chosen IS NULL OR starts_with(coalesce(category, '') || '/', rtrim(chosen, '/') || '/')
 $body$;
 
--- ==== activity/category_rules
--- The rules for categories: which are sound, and in which order they win.
+-- ==== activity/category_names
+-- The name of a category as it was typed, and as the store spells it.
 
 CREATE FUNCTION everwas_internal.is_category_name(
     name text
@@ -23065,6 +23326,43 @@ CREATE FUNCTION everwas_internal.is_category_name(
 LANGUAGE sql STABLE AS $body$
 SELECT (name !~ '(^|/)\s*(/|$)') IS TRUE
 $body$;
+
+CREATE FUNCTION everwas_internal.category_names() RETURNS SETOF text
+LANGUAGE sql STABLE AS $body$
+SELECT r.content ->> 'name' FROM rules_of('activity-categories') r
+UNION
+SELECT e.category FROM entries('-infinity', 'infinity') e WHERE e.category <> ''
+$body$;
+
+-- A level that differs from a known one only in its case, or in the spaces around it, is that one. Otherwise a slip
+-- would make a category that no client's timesheet has.
+CREATE OR REPLACE FUNCTION everwas_internal.known_spelling(
+    name text
+) RETURNS text
+LANGUAGE plpgsql STABLE STRICT SECURITY INVOKER
+AS $body$
+#variable_conflict use_variable
+DECLARE
+    v_known constant text[] := ARRAY(
+        SELECT DISTINCT array_to_string(l.levels[:depth], '/')
+        FROM category_names() n, string_to_array(n, '/') l (levels), generate_subscripts(l.levels, 1) depth);
+    v_level text;
+    v_spelt text;
+BEGIN
+    IF name = ANY (v_known) OR NOT is_category_name(name) THEN
+        RETURN name;
+    END IF;
+    FOREACH v_level IN ARRAY string_to_array(name, '/') LOOP
+        v_spelt := concat_ws('/', v_spelt, btrim(v_level));
+        v_spelt := coalesce((SELECT k FROM unnest(v_known) k WHERE folded(k) = folded(v_spelt)
+                             ORDER BY k <> v_spelt, k COLLATE "C" LIMIT 1), v_spelt);
+    END LOOP;
+    RETURN v_spelt;
+END
+$body$;
+
+-- ==== activity/category_rules
+-- The rules for categories: which are sound, and in which order they win.
 
 -- Why a rule's content cannot be used, or NULL.
 CREATE OR REPLACE FUNCTION everwas_internal.category_rule_problem(
@@ -23082,7 +23380,7 @@ BEGIN
              @? 'strict $[*] ? (@.type() != "number" || @ != @.floor())'
             THEN problem('bad_rank')
         WHEN rule -> 'fields' = '[]' OR jsonb_typeof(rule -> 'fields') <> 'array'
-             OR NOT rule -> 'fields' <@ '["app", "title", "url", "tab", "domain"]' THEN problem('bad_rule_fields')
+             OR NOT rule -> 'fields' <@ '["app", "title", "url", "tab", "domain", "package", "classname"]' THEN problem('bad_rule_fields')
     END;
 END
 $body$;
@@ -23098,7 +23396,7 @@ BEGIN
     RETURN jsonb_strip_nulls(rule || jsonb_build_object(
         'position', nullif(rule -> 'position', '0'),
         'fields', nullif((SELECT jsonb_agg(f.name ORDER BY f.no)
-                          FROM unnest(ARRAY['app', 'title', 'url', 'tab', 'domain']) WITH ORDINALITY f (name, no)
+                          FROM unnest(ARRAY['app', 'title', 'url', 'tab', 'domain', 'package', 'classname']) WITH ORDINALITY f (name, no)
                           WHERE rule -> 'fields' ? f.name), '["app", "title", "url", "tab"]')));
 END
 $body$;
@@ -23127,10 +23425,10 @@ $body$;
 -- The rules, and one more that is only being tried. The first place wins.
 CREATE FUNCTION everwas_internal.ranked_category_rules(
     tried_rule jsonb
-) RETURNS TABLE (place bigint, name text, fields jsonb, "position" numeric, content jsonb)
+) RETURNS TABLE (place bigint, name text, fields jsonb, priority numeric, "position" numeric, content jsonb)
 LANGUAGE sql STABLE AS $body$
 SELECT row_number() OVER (ORDER BY r.priority DESC, r.position DESC, r.name COLLATE "C" DESC),
-       r.name, coalesce(r.content -> 'fields', '["app", "title", "url", "tab"]'), r.position, r.content
+       r.name, coalesce(r.content -> 'fields', '["app", "title", "url", "tab"]'), r.priority, r.position, r.content
 FROM (SELECT r.content, r.content ->> 'name' AS name,
              CASE jsonb_typeof(r.content -> 'priority') WHEN 'number' THEN (r.content -> 'priority')::numeric
                   ELSE 10 * cardinality(string_to_array(r.content ->> 'name', '/')) END
@@ -23139,6 +23437,106 @@ FROM (SELECT r.content, r.content ->> 'name' AS name,
                   ELSE 0 END AS position
       FROM (SELECT r.content FROM rules_of('activity-categories') r
             UNION ALL SELECT tried_rule WHERE tried_rule IS NOT NULL) r) r
+$body$;
+
+-- ==== activity/category_times
+-- When each category was under way: from summaries where there are some, and from the periods elsewhere.
+
+CREATE OR REPLACE FUNCTION everwas_internal.times_of_categories(
+    within tstzmultirange,
+    of_device text
+) RETURNS category_times[]
+LANGUAGE plpgsql STABLE SECURITY INVOKER
+SET client_min_messages = error
+AS $body$
+#variable_conflict use_variable
+DECLARE
+    v_summaries constant everwas.summaries[] := ARRAY(
+        SELECT s FROM sound_summaries(lower(within), upper(within)) s WHERE within && tstzrange(s.start_at, s.end_at));
+BEGIN
+    RETURN ARRAY(
+        SELECT ROW(t.category, range_agg(t.times) * within)::category_times FROM (
+            SELECT coalesce(t.category, '') COLLATE "default", t.periods
+            FROM unnest(v_summaries) s, LATERAL (
+                SELECT * FROM everwas.summary_totals t WHERE t.summary_id = s.summary_id AND t.dimension = '' OFFSET 0) t
+            WHERE of_device IS NULL OR t.device = of_device
+            UNION ALL
+            SELECT coalesce(p.category, ''), range_agg(tstzrange(p.start_at, p.end_at))
+            FROM unnest(within) w, unsummarized(lower(w), upper(w), v_summaries) r,
+                 categorized_doings(lower(r), upper(r), of_device, true, true) p
+            GROUP BY 1
+        ) t (category, times) GROUP BY t.category ORDER BY t.category COLLATE "C");
+END
+$body$;
+
+-- ==== activity/domain_names
+-- Domain names in other alphabets, which a browser records in Punycode (RFC 3492).
+
+-- NULL if the text has no such label.
+CREATE OR REPLACE FUNCTION everwas_internal.punycode_decoded(
+    value text
+) RETURNS text
+LANGUAGE plpgsql STABLE STRICT SECURITY INVOKER
+AS $body$
+#variable_conflict use_variable
+DECLARE
+    v_label text;
+    v_decoded text := value;
+BEGIN
+    FOR v_label IN SELECT m[1] FROM regexp_matches(value COLLATE "C", 'xn--([a-z0-9-]{1,59})', 'g') m LIMIT 20 LOOP
+        v_decoded := coalesce(replace(v_decoded, 'xn--' || v_label, decoded_label(v_label)), v_decoded);
+    END LOOP;
+    RETURN nullif(v_decoded, value);
+END
+$body$;
+
+-- The plain letters come before the last hyphen. Each number after it says which other letter goes where.
+CREATE OR REPLACE FUNCTION everwas_internal.decoded_label(
+    label text
+) RETURNS text
+LANGUAGE plpgsql STABLE STRICT SECURITY INVOKER
+AS $body$
+#variable_conflict use_variable
+DECLARE
+    v_text text := coalesce(substring(label FROM '^(.*)-'), '');
+    v_letter text;
+    v_digit integer;
+    v_code numeric := 128;
+    v_place numeric := 0;
+    v_delta numeric := 0;
+    v_weight numeric := 1;
+    v_step integer := 36;
+    v_bias integer := 72;
+    v_damping integer := 700;
+    v_threshold integer;
+BEGIN
+    FOREACH v_letter IN ARRAY string_to_array(split_part(label, '-', -1), NULL) LOOP
+        v_digit := strpos('abcdefghijklmnopqrstuvwxyz0123456789', v_letter) - 1;
+        v_delta := v_delta + v_digit * v_weight;
+        v_threshold := least(greatest(v_step - v_bias, 1), 26);
+        v_weight := v_weight * (36 - v_threshold);
+        v_step := v_step + 36;
+        CONTINUE WHEN v_digit >= v_threshold;
+
+        v_code := v_code + div(v_place + v_delta, length(v_text) + 1);
+        v_place := (v_place + v_delta) % (length(v_text) + 1) + 1;
+        IF v_code > 1114111 OR v_code BETWEEN 55296 AND 57343 THEN
+            RETURN NULL;
+        END IF;
+        v_text := overlay(v_text PLACING chr(v_code::integer) FROM v_place::integer FOR 0);
+
+        v_delta := div(v_delta, v_damping);
+        v_delta := v_delta + div(v_delta, length(v_text));
+        v_bias := 0;
+        WHILE v_delta > 455 LOOP
+            v_delta := div(v_delta, 35);
+            v_bias := v_bias + 36;
+        END LOOP;
+        v_bias := v_bias + div(36 * v_delta, v_delta + 38);
+        SELECT 0, 1, 36, 2 INTO v_delta, v_weight, v_step, v_damping;
+    END LOOP;
+    RETURN CASE WHEN v_step = 36 THEN v_text END;
+END
 $body$;
 
 -- ==== activity/edits
@@ -23150,9 +23548,12 @@ $body$;
 --
 -- A recorded version's id begins with the event's start, and a correction's with the time of the correction. New data
 -- takes the ids that derive from it, so data that was hidden, redacted or deleted does not come back.
+--
+-- A file may be older than what is stored. So without is_newest, only data that the observation never had is an edit.
 CREATE OR REPLACE FUNCTION everwas_internal.followed_edits(
     events event[],
-    source jsonb
+    source jsonb,
+    is_newest boolean
 ) RETURNS event[]
 LANGUAGE plpgsql VOLATILE SECURITY INVOKER
 AS $body$
@@ -23181,6 +23582,11 @@ BEGIN
         WHERE o.rivals = 1 OR o.entity_id = ANY (v_event.ids[3] || v_event.other_ids)
         ORDER BY o.entity_id <> v_event.ids[3], o.entity_id;
         CONTINUE WHEN NOT FOUND;
+        IF NOT is_newest AND has_had(v_stored, v_event) THEN
+            v_event.other_ids := v_event.other_ids || v_stored.entity_id;
+            events[v_event.event_no] := v_event;
+            CONTINUE;
+        END IF;
         -- This very data came first under the other host, and got its ids from that.
         IF v_stored.entity_id = ANY (v_event.other_ids) THEN
             v_event.ids[2] := (SELECT v.content ->> 'contentVersionId' FROM everwas.versions v
@@ -23227,6 +23633,21 @@ BEGIN
 END
 $body$;
 
+CREATE OR REPLACE FUNCTION everwas_internal.has_had(
+    stored everwas.current_observations,
+    e event
+) RETURNS boolean
+LANGUAGE plpgsql STABLE SECURITY INVOKER
+AS $body$
+#variable_conflict use_variable
+BEGIN
+    RETURN stored.entity_id = ANY (e.ids[3] || e.other_ids) OR EXISTS (
+        SELECT FROM everwas.versions v LEFT JOIN version_by_id((v.content ->> 'contentVersionId')::uuid) c ON true
+        WHERE v.entity_id = stored.entity_id
+          AND ((v.content ->> 'contentVersionId')::uuid = e.ids[2] OR without_blanks(c.content) = without_blanks(e.given)));
+END
+$body$;
+
 -- ==== activity/entries
 -- What the person entered: entries by hand, and assignments.
 
@@ -23243,7 +23664,7 @@ DECLARE
 BEGIN
     RETURN QUERY
     SELECT o.entity_id, 'entry', coalesce(w.device, 'unknown'), o.fact_range, c.content ->> 'label',
-           NULL, NULL
+           c.content #>> '{extra,everwasCategory}', NULL
     FROM (SELECT o.*, (SELECT r.target_entity_id FROM reference_at(o.version_id, '/content/observerVersionId') r) AS observer_id
           FROM everwas.current_observations o
           WHERE o.content_schema_id = v_type_id AND o.fact_range && tstzrange(from_at, to_at) OFFSET 0) o
@@ -23260,6 +23681,42 @@ CREATE FUNCTION everwas_internal.short_id(
 ) RETURNS text
 LANGUAGE sql STABLE AS $body$
 SELECT right(id::text, 8)
+$body$;
+
+-- The id of an entry by hand derives from what it is, so that an earlier export cannot bring back one that was removed.
+-- If it is entered again after that, it takes the next generation.
+CREATE FUNCTION everwas_internal.hand_id(
+    host text,
+    start_at timestamptz,
+    label text,
+    generation integer
+) RETURNS uuid
+LANGUAGE sql STABLE AS $body$
+SELECT id_from(micros_of(start_at), ('00000000000000008' || left(encode(sha256(convert_to(
+    jsonb_build_array(host, format_time(start_at), label, generation)::text, 'UTF8')), 'hex'), 15))::uuid)
+$body$;
+
+-- Imported entries, each with the ids that add_entry may have given it.
+CREATE OR REPLACE FUNCTION everwas_internal.with_hand_ids(
+    events event[],
+    source jsonb
+) RETURNS event[]
+LANGUAGE plpgsql STABLE SECURITY INVOKER
+AS $body$
+#variable_conflict use_variable
+DECLARE
+    v_hosts constant text[] := ARRAY(
+        SELECT o.host FROM observers() o WHERE o.bucket = 'everwas-by-hand'
+          AND o.observer_id IN (SELECT * FROM observers_like(source ->> 'bucket', source ->> 'host')));
+    v_event event;
+BEGIN
+    FOREACH v_event IN ARRAY events LOOP
+        v_event.other_ids := v_event.other_ids || ARRAY(
+            SELECT hand_id(host, v_event.start_at, v_event.given ->> 'label', 0) FROM unnest(v_hosts) host);
+        events[v_event.event_no] := v_event;
+    END LOOP;
+    RETURN events;
+END
 $body$;
 
 -- ==== activity/event_types
@@ -23452,7 +23909,7 @@ $body$;
 
 -- The observation that is the same event as this one: by one of its ids, or else by its type, start and data, among
 -- those of some observers. Only another observer's is compared without what was hidden or retired; ids tell
--- an observer's own apart, where there are any.
+-- an observer's own apart, where there are any. Marks are left out, since the rules may have changed meanwhile.
 CREATE FUNCTION everwas_internal.same_event(
     e event,
     type_id uuid,
@@ -23475,7 +23932,8 @@ FROM (SELECT o.*, (SELECT r.target_entity_id FROM reference_at(o.version_id, '/c
 WHERE (observer_ids IS NULL OR o.observer_id = ANY (observer_ids))
   AND (without_blanks(c.content) = without_blanks(e.given)
        OR ((o.observer_id IS DISTINCT FROM own_observer_id OR cardinality(e.ids) = 0)
-           AND without_blanks(c.content) = without_blanks(without_retired_fields(e.content, 'business', type_id))))
+           AND without_blanks(without_marks(c.content))
+               = without_blanks(without_marks(without_retired_fields(e.content, 'business', type_id)))))
 LIMIT 1
 $body$;
 
@@ -23520,23 +23978,48 @@ AS $body$
 BEGIN
     PERFORM check_gate();
     RETURN jsonb_build_object('categories', ARRAY(
-        SELECT jsonb_build_object(
-            'name', ARRAY(SELECT replace(string_to_table(r.name, '/'), '∕', '/')),
-            'rule', jsonb_strip_nulls(jsonb_build_object(
-                'type', 'regex', 'regex', r.content -> 'pattern', 'ignore_case', r.content @> '{"ignoreCase": true}',
-                'priority', r.content -> 'priority', 'position', r.position, 'fields', r.fields,
-                -- The nearest that ActivityWatch has to a tab's address or a domain is the window's own address.
-                'select_keys', nullif(ARRAY(
-                    SELECT f FROM unnest(ARRAY['app', 'title', 'url']) f
-                    WHERE r.fields ? f OR (f = 'url' AND r.fields ?| '{tab, domain}')
-                ), ARRAY['app', 'title', 'url']))))
-        FROM ranked_category_rules(NULL) r
+        SELECT jsonb_build_object('name', n.levels, 'rule', jsonb_strip_nulls(jsonb_build_object(
+            'type', 'regex', 'regex', j.regex, 'ignore_case', c.ignores_case, 'priority', c.parts -> 0 -> 'priority',
+            -- The nearest that ActivityWatch has to a tab's address or a domain is the window's own address.
+            'select_keys', nullif(ARRAY(
+                SELECT f FROM unnest(ARRAY['app', 'title', 'url', 'package', 'classname']) f
+                WHERE c.fields ? f OR (f = 'url' AND c.fields ?| '{tab, domain}')
+            ), ARRAY['app', 'title', 'url', 'package', 'classname']))
+            || CASE WHEN c.parts -> 1 IS NULL THEN jsonb_build_object('position', c.position, 'fields', c.fields)
+                    ELSE jsonb_build_object('parts', c.parts,
+                                            'joined', jsonb_build_array(n.levels, j.regex, c.ignores_case)) END))
+        FROM (SELECT r.name, jsonb_agg(r.content ORDER BY r.place, r.content) AS parts,
+                     (array_agg(r.position ORDER BY r.place))[1] AS position,
+                     jsonb_path_query_array(jsonb_agg(r.fields), '$[*][*]') AS fields,
+                     bool_and(r.content @> '{"ignoreCase": true}') AS ignores_case
+              FROM ranked_category_rules(NULL) r GROUP BY r.name) c,
+             LATERAL (SELECT ARRAY(SELECT replace(string_to_table(c.name, '/'), '∕', '/'))) n (levels),
+             joined_pattern(c.parts, c.ignores_case) j (regex)
         -- There, the last of equal rank wins.
-        ORDER BY r.position, r.name COLLATE "C", r.content));
+        ORDER BY c.position, c.name COLLATE "C"));
 END
 $body$;
 COMMENT ON ROUTINE everwas.export_categories() IS
-    '`export_categories` gives the rules as ActivityWatch exports its categories. Each also has its `fields` and `position`, so that `set_categories` reads back the same rules.';
+    '`export_categories` gives the rules as ActivityWatch exports its categories. A category has only one rule there, so several are joined, with the rank of the highest and the fields of all. Further members let `set_categories` read back the same rules.';
+
+CREATE OR REPLACE FUNCTION everwas_internal.joined_pattern(
+    rules jsonb,
+    ignores_case boolean
+) RETURNS text
+LANGUAGE plpgsql STABLE SECURITY INVOKER
+AS $body$
+#variable_conflict use_variable
+BEGIN
+    IF rules -> 1 IS NULL THEN
+        RETURN rules -> 0 ->> 'pattern';
+    END IF;
+    RETURN (
+        SELECT string_agg(format(CASE WHEN NOT ignores_case AND regex_of_rule(r.rule) LIKE '(?i)%' THEN '(?i:%s)'
+                                      ELSE '(?:%s)' END, regexp_replace(r.rule ->> 'pattern', '^\(\?i\)', '')), '|'
+                          ORDER BY r.no)
+        FROM jsonb_array_elements(rules) WITH ORDINALITY r (rule, no));
+END
+$body$;
 
 -- ==== activity/export_events
 -- Writing the current events as ActivityWatch's export.
@@ -23713,15 +24196,47 @@ BEGIN
 END
 $body$;
 
+-- ==== activity/forgetting
+-- What `forget` leaves, so that the hours outside its range stay. It calls this, as save_rules.toml says.
+
+-- Away records, assignments and the times of skipped tabs say how other events count. The newest record of being at
+-- the keyboard may still grow, which it could not once it is deleted.
+CREATE OR REPLACE FUNCTION everwas_internal.bears_on_other_hours(
+    id uuid,
+    forgotten tstzrange
+) RETURNS boolean
+LANGUAGE plpgsql STABLE SECURITY INVOKER
+AS $body$
+#variable_conflict use_variable
+DECLARE
+    v_seen record;
+BEGIN
+    SELECT o.*, t.resource_name INTO v_seen
+    FROM (SELECT * FROM everwas.current_observations o WHERE o.entity_id = id OFFSET 0) o,
+         entity_by_id(o.content_schema_id) t
+    WHERE t.resource_name IN ('afk-status', 'activity-assignments',
+                              'activity-skipped-tabs');
+    IF NOT FOUND OR NOT forgotten @> v_seen.fact_range THEN
+        RETURN FOUND;
+    END IF;
+    RETURN isfinite(lower(forgotten)) AND EXISTS (
+        SELECT FROM version_by_id(v_seen.content_version_id) c,
+            LATERAL (SELECT * FROM observed_by((SELECT r.target_entity_id FROM reference_at(v_seen.version_id, '/content/observerVersionId') r), true) LIMIT 1) newest
+        WHERE c.content ->> 'status' = 'not-afk' AND newest.start_at = lower(v_seen.fact_range));
+END
+$body$;
+
 -- ==== activity/hiding
 -- What hiding leaves of an event, and hiding or removing events that are stored.
 
 -- An event's content without its text, but for an app that the rules do not match. `fields` are those of its type.
+-- It gains `marks`, from marks_for, if the type has room for them.
 -- NULL if the type allows no content that the rules leave alone; such an event is skipped.
 CREATE OR REPLACE FUNCTION everwas_internal.hidden(
     content jsonb,
     wanted matcher,
-    fields jsonb
+    fields jsonb,
+    marks jsonb DEFAULT NULL
 ) RETURNS jsonb
 LANGUAGE plpgsql STABLE SECURITY INVOKER
 AS $body$
@@ -23730,12 +24245,17 @@ DECLARE
     v_definition constant jsonb := jsonb_build_object('type', 'object', 'fields', fields);
     v_hidden jsonb := without_text(content - CASE WHEN wanted.incognito THEN 'incognito' ELSE '' END, v_definition,
                                    wanted);
+    v_category constant jsonb := content #> '{extra,everwasCategory}';
 BEGIN
     IF jsonb_typeof(content -> 'app') = 'string' AND is_private(content -> 'app', wanted) IS NOT TRUE THEN
         v_hidden := v_hidden || jsonb_build_object('app', content -> 'app');
     END IF;
     IF fields #>> '{extra,type}' = 'json' THEN
-        v_hidden := v_hidden || '{"extra": {"hiddenByRule": true}}'::jsonb;
+        v_hidden := v_hidden || jsonb_build_object('extra', jsonb_strip_nulls(jsonb_build_object(
+            'hiddenByRule', true,
+            'countsAs', (SELECT jsonb_agg(DISTINCT m) FROM jsonb_path_query(
+                jsonb_build_array(marks, content #> '{extra,countsAs}'), '$[*][*] ? (@.type() == "number")') m),
+            'everwasCategory', CASE WHEN NOT is_private(v_category, wanted) THEN v_category END)));
     END IF;
     IF fields @? '$.* ? (@.required == true)' THEN
         IF is_private(v_hidden, wanted) OR (examine_members(v_definition, '{1}', ARRAY[v_hidden])).faults <> '{}' THEN
@@ -23833,7 +24353,7 @@ $body$;
 
 -- Deletes contents of which some version is private, and returns how many had to stay. An observation of one goes too
 -- if `skip` matches what it saw. Any other gets a next version, with a content that is clean: a hidden one if a rule
--- matches it, or with hides_all. The caller has the whole store.
+-- matches it, or with hides_all. The contents are of one type. The caller has the whole store.
 CREATE OR REPLACE FUNCTION everwas_internal.remove_private(
     content_ids uuid[],
     skip matcher,
@@ -23844,6 +24364,12 @@ AS $body$
 #variable_conflict use_variable
 DECLARE
     v_any_rule constant matcher := (read_privacy_rules()).either;
+    v_marks constant jsonb := (
+        SELECT jsonb_object_agg(m.version_id, m.marks) FILTER (WHERE m.marks IS NOT NULL)
+        FROM (SELECT array_agg(v.version_id) AS version_ids, array_agg(v.content) AS contents
+              FROM everwas.versions v WHERE v.entity_id = ANY (content_ids)) c,
+             entity_by_id(content_ids[1]) e, entity_by_id(e.schema_id) t,
+             unnest(c.version_ids, marks_for(t.resource_name, c.contents, v_any_rule)) m (version_id, marks));
     v_row record;
     v_clean jsonb;
     v_content_version_id uuid;
@@ -23862,7 +24388,9 @@ BEGIN
              version_by_id((v.content ->> 'contentVersionId')::uuid) c
     LOOP
         v_clean := CASE WHEN hides_all OR is_private(v_row.seen, v_any_rule)
-                        THEN hidden(v_row.seen, v_any_rule, live_fields(v_row.schema_version_id)) ELSE v_row.seen END;
+                        THEN hidden(v_row.seen, v_any_rule, live_fields(v_row.schema_version_id),
+                                    v_marks -> (v_row.content ->> 'contentVersionId'))
+                        ELSE v_row.seen END;
         IF (v_clean IS NULL OR is_private(v_row.seen, skip)) AND NOT v_row.is_restricted THEN
             v_doomed := array_append(v_doomed, v_row.entity_id);
             IF v_row.is_tab THEN
@@ -23946,6 +24474,115 @@ LANGUAGE sql STABLE AS $body$
 SELECT CASE WHEN regex LIKE '%(?#backwards)' THEN reverse(value) ELSE value END
 $body$;
 
+-- ==== activity/marks
+-- What a hidden event counted as, so that removing its text changes no hours.
+--
+-- A mark is a short hash of one fact, such as the name of a category. It holds no text, means the same in every store,
+-- and counts only while some rule has that mark too.
+
+CREATE FUNCTION everwas_internal.mark_of(
+    kind text,
+    value text
+) RETURNS jsonb
+LANGUAGE sql STABLE AS $body$
+SELECT to_jsonb(('x' || left(encode(sha256(convert_to(kind || ' ' || value, 'UTF8')), 'hex'), 12))::bit(48)::bigint)
+$body$;
+
+-- Rules of one name and rank win and lose alike, whatever their patterns.
+CREATE FUNCTION everwas_internal.rank_mark(
+    name text,
+    priority numeric,
+    "position" numeric
+) RETURNS jsonb
+LANGUAGE sql STABLE AS $body$
+SELECT mark_of('rank', trim_scale(priority)::text || ' ' || trim_scale("position")::text || ' ' || name)
+$body$;
+
+-- A presence rule whose pattern was private has its mark in the place of that pattern.
+CREATE FUNCTION everwas_internal.call_mark(
+    pattern text
+) RETURNS jsonb
+LANGUAGE sql STABLE AS $body$
+SELECT coalesce(to_jsonb(substring(pattern FROM '^\(\?!\)([0-9]{1,15})$')::bigint), mark_of('call', pattern))
+$body$;
+
+-- For each of these contents of one type, the marks that stand in for what hiding takes from it.
+CREATE OR REPLACE FUNCTION everwas_internal.marks_for(
+    resource_name text,
+    contents jsonb[],
+    wanted matcher
+) RETURNS jsonb[]
+LANGUAGE plpgsql STABLE SECURITY INVOKER
+SET client_min_messages = error
+AS $body$
+#variable_conflict use_variable
+DECLARE
+    v_are_windows constant boolean := resource_name = 'app-windows';
+BEGIN
+    RETURN ARRAY(
+        WITH lost AS MATERIALIZED (
+            SELECT c.no, t.field, t.value
+            FROM unnest(contents) WITH ORDINALITY c (content, no), lost_texts(resource_name, c.content, wanted) t
+        ), texts AS MATERIALIZED (
+            SELECT DISTINCT l.field, l.value FROM lost l
+        ), winners AS (
+            SELECT l.no, min(c.place) AS place
+            FROM (SELECT array_agg(t.field) AS fields, array_agg(t.value) AS texts FROM texts t) t,
+                 categorize(t.fields, t.texts, NULL) c JOIN lost l ON (l.field, l.value) = (c.field, c.matched)
+            GROUP BY l.no
+        ), calls AS MATERIALIZED (
+            SELECT r.content ->> 'pattern' AS pattern, regex_of_rule(r.content) AS regex
+            FROM rules_of('activity-presence-rules') r WHERE v_are_windows
+        ), by_text AS MATERIALIZED (
+            SELECT t.field, t.value, call_mark(c.pattern) AS mark FROM calls c, texts t
+            WHERE t.field IN ('app', 'title') AND is_call(t.value, NULL, ARRAY[c.regex])
+            UNION ALL
+            SELECT t.field, t.value, CASE t.field WHEN 'app' THEN mark_of('browser', browser_standing_for(t.value))
+                                                  WHEN 'url' THEN mark_of('own', 'address')
+                                                  WHEN 'own_category' THEN mark_of('category', t.value) END
+            FROM texts t
+        ), marks AS (
+            SELECT w.no, unnest(ARRAY[mark_of('category', r.name), rank_mark(r.name, r.priority, r.position)]) AS mark
+            FROM winners w JOIN ranked_category_rules(NULL) r USING (place)
+            UNION ALL
+            SELECT l.no, t.mark FROM lost l JOIN by_text t USING (field, value)
+            UNION ALL
+            SELECT generate_series(1, cardinality(contents)), NULL
+        )
+        SELECT jsonb_agg(m.mark) FILTER (WHERE m.mark IS NOT NULL) FROM marks m GROUP BY m.no ORDER BY m.no);
+END
+$body$;
+
+-- The texts of an event that decide how it counts, and that hiding removes.
+CREATE FUNCTION everwas_internal.lost_texts(
+    type_name text,
+    content jsonb,
+    wanted matcher
+) RETURNS TABLE (field text, value text)
+LANGUAGE sql STABLE AS $body$
+SELECT t.field, t.value FROM (VALUES
+    ('app-windows', 'app', CASE WHEN is_private(content -> 'app', wanted) THEN content ->> 'app' END),
+    ('app-windows', 'title', content ->> 'title'),
+    ('app-windows', 'url', nullif(content ->> 'url', '')),
+    ('app-windows', 'domain', domain_of(content ->> 'url')),
+    ('app-windows', 'package', content #>> '{extra,package}'),
+    ('app-windows', 'classname', content #>> '{extra,classname}'),
+    ('browser-tabs', 'tab', nullif(content ->> 'url', '')),
+    ('browser-tabs', 'domain', domain_of(content ->> 'url')),
+    ('stopwatch', 'title', CASE WHEN content #> '{extra,everwasCategory}' IS NULL THEN content ->> 'label' END),
+    ('stopwatch', 'own_category', CASE WHEN is_private(content #> '{extra,everwasCategory}', wanted)
+                                       THEN content #>> '{extra,everwasCategory}' END)
+) t (of_type, field, value)
+WHERE t.of_type = type_name AND t.value IS NOT NULL
+$body$;
+
+CREATE FUNCTION everwas_internal.without_marks(
+    content jsonb
+) RETURNS jsonb
+LANGUAGE sql STABLE AS $body$
+SELECT CASE jsonb_typeof(content -> 'extra') WHEN 'object' THEN content #- '{extra,countsAs}' ELSE content END
+$body$;
+
 -- ==== activity/matching_buckets
 -- The other names that a bucket's events may have come under.
 
@@ -23984,6 +24621,47 @@ END
 $body$;
 COMMENT ON ROUTINE everwas.matching_buckets(text, text, text) IS
     '`matching_buckets` lists the bucket names and hosts under which the store may have, or have had, this bucket''s events. An importer works out the ids that an event would have under each of them, and sends those to `record_events` as `otherIds`.';
+
+-- ==== activity/mentions
+-- What the person typed that a privacy rule matches. It is no event, so hiding does not reach it.
+
+-- In any version. `member` is where the text is.
+CREATE OR REPLACE FUNCTION everwas_internal.mentions(
+    wanted matcher
+) RETURNS TABLE (kind text, entity_id uuid, member text, mention text)
+LANGUAGE plpgsql STABLE SECURITY INVOKER
+AS $body$
+#variable_conflict use_variable
+BEGIN
+    RETURN QUERY
+    SELECT DISTINCT k.kind, e.entity_id, k.member, v.content ->> k.member
+    FROM (VALUES ('category rule', 'activity-categories', 'pattern'),
+                 ('presence rule', 'activity-presence-rules', 'pattern'),
+                 ('note', 'activity-assignments', 'note'),
+                 ('category', 'activity-categories', 'name'),
+                 ('category', 'activity-assignments', 'category'),
+                 ('device', 'activity-observers', 'host')) k (kind, type_name, member),
+         entities_of_type((SELECT t.entity_id FROM everwas.entities t WHERE t.resource_name = k.type_name), '00000000-0000-0000-0000-000000000000'::uuid) e,
+         LATERAL (SELECT * FROM everwas.versions v WHERE v.entity_id = e.entity_id OFFSET 0) v
+    WHERE is_mention(k.member, v.content ->> k.member, wanted);
+END
+$body$;
+
+-- A pattern that was made from a title has that title with anchors and backslashes.
+CREATE OR REPLACE FUNCTION everwas_internal.is_mention(
+    member text,
+    value text,
+    wanted matcher
+) RETURNS boolean
+LANGUAGE plpgsql STABLE SECURITY INVOKER
+AS $body$
+#variable_conflict use_variable
+BEGIN
+    RETURN value <> '' AND NOT starts_with(value, '(?!)') AND is_private(jsonb_build_object(
+        'typed', value,
+        'meant', CASE member WHEN 'pattern' THEN regexp_replace(value, '^\^|\$$|\\b|\\(\W)', '\1', 'g') END), wanted);
+END
+$body$;
 
 -- ==== activity/newest_events
 -- Finding a bucket's newest event.
@@ -24278,7 +24956,7 @@ END
 $body$;
 
 -- Saves a rule unless an equal one is there, and returns its entity's id. Its type is made if there is none, and one
--- that an earlier release made gains the fields that it lacks.
+-- that an earlier release made gains the fields and choices that it lacks.
 CREATE OR REPLACE FUNCTION everwas_internal.ensure_rule(
     type_content jsonb,
     content jsonb
@@ -24299,6 +24977,8 @@ BEGIN
         PERFORM ensure_type(type_content);
     ELSIF NOT v_fields ?& ARRAY(SELECT jsonb_object_keys(content)) THEN
         PERFORM everwas.define_type(v_name, type_content -> 'fields' || v_fields);
+    ELSIF NOT v_fields #> '{fields,items,enum}' @> (content -> 'fields') THEN
+        PERFORM everwas.define_type(v_name, jsonb_set(v_fields, '{fields}', type_content #> '{fields,fields}'));
     END IF;
     RETURN (SELECT r.entity_id FROM everwas.create_entity(v_name, content) r);
 END
@@ -24340,11 +25020,13 @@ BEGIN
     v_observer_ids := ARRAY(SELECT w.observer_id FROM watched_observers() w WHERE w.device = device);
     RETURN not_away + (
         SELECT coalesce(range_agg(a.in_front * (SELECT range_agg(tstzrange(t.start_at, t.end_at))
-                                                FROM unnest(tabs_for(v_audible, device, a.app)) t)), '{}')
-        FROM (SELECT w.content ->> 'app' AS app, range_agg(tstzrange(w.start_at, w.end_at)) AS in_front
+                                                FROM unnest(tabs_for(
+                                                    v_audible, device, coalesce(a.app, marked_browser(a.marks)))) t)), '{}')
+        FROM (SELECT w.content ->> 'app' AS app, w.content #> '{extra,countsAs}' AS marks,
+                     range_agg(tstzrange(w.start_at, w.end_at)) AS in_front
               FROM unnest((SELECT range_agg(tstzrange(t.start_at, t.end_at)) FROM unnest(v_audible) t)) sound,
                    filled_observations('app-windows', lower(sound), upper(sound)) w
-              WHERE w.observer_id = ANY (v_observer_ids) GROUP BY 1) a);
+              WHERE w.observer_id = ANY (v_observer_ids) GROUP BY 1, 2) a);
 END
 $body$;
 
@@ -24418,7 +25100,7 @@ BEGIN
     PERFORM check_gate(), check_assignment(from_at, to_at, category, device);
     RETURN QUERY
     SELECT r.key, r.covered FROM everwas.activity_report(from_at, to_at, 'category', device => device) r
-    WHERE coalesce(r.key, '') <> category;
+    WHERE coalesce(r.key, '') <> (SELECT known_spelling(category));
 END
 $body$;
 COMMENT ON ROUTINE everwas.preview_assignment(timestamptz, timestamptz, text, text) IS
@@ -24456,7 +25138,7 @@ DECLARE
     v_rule jsonb;
 BEGIN
     PERFORM check_gate(), check_range(from_at, to_at);
-    v_rule := require_category_rule(name, pattern, ignore_case, priority, "position", fields);
+    v_rule := require_category_rule(known_spelling(name), pattern, ignore_case, priority, "position", fields);
     RETURN QUERY
     WITH now AS (
         SELECT p.category, p.device, CASE WHEN p.app IS NULL THEN p.observation_id END AS entry_id,
@@ -24479,6 +25161,160 @@ END
 $body$;
 COMMENT ON ROUTINE everwas.preview_category(timestamptz, timestamptz, text, text, boolean, integer, integer, text[], text) IS
     '`preview_category` says how much of the time in a range `add_category` would take from each other category, with the most first. It saves nothing.';
+
+-- ==== activity/preview_change
+-- What a change would do to the hours. It is really made, and taken back, so a preview cannot differ from the result.
+
+CREATE OR REPLACE FUNCTION everwas.preview_change(
+    routine text,
+    arguments jsonb,
+    from_at timestamptz DEFAULT '-infinity',
+    to_at timestamptz DEFAULT 'infinity'
+) RETURNS TABLE (from_category text, to_category text, moved interval)
+LANGUAGE plpgsql VOLATILE SECURITY DEFINER
+SET search_path = everwas_internal, pg_catalog, pg_temp
+SET timezone = 'UTC'
+SET datestyle = 'ISO, YMD'
+SET standard_conforming_strings = on
+SET plan_cache_mode = force_generic_plan
+SET enable_seqscan = off
+SET enable_bitmapscan = off
+SET max_parallel_workers_per_gather = 0
+SET jit = off
+SET work_mem = '32MB'
+SET client_min_messages = error
+AS $body$
+#variable_conflict use_variable
+-- Part of Everwas: an upgrade replaces this routine.
+BEGIN
+PERFORM check_rights('everwas.preview_change(text, jsonb, timestamptz, timestamptz)');
+DECLARE
+    v_changed tstzmultirange;
+    v_before category_times[];
+    v_after category_times[];
+BEGIN
+    PERFORM check_gate();
+    IF routine IS NULL THEN PERFORM raise_problem(problem('null_argument', 'routine'::text)); END IF;
+    IF arguments IS NULL THEN PERFORM raise_problem(problem('null_argument', 'arguments'::text)); END IF;
+    from_at := coalesce(from_at, '-infinity');
+    to_at := coalesce(to_at, 'infinity');
+    PERFORM check_range(from_at, to_at);
+    -- Leaving the outer block gives the lock back.
+    BEGIN
+        PERFORM take_writer_lock();
+        BEGIN
+            PERFORM make_change(routine, arguments);
+            -- A summary that is still sound stands for days that have not changed.
+            v_changed := (SELECT coalesce(range_agg(r), '{}')
+                          FROM unsummarized(from_at, to_at, ARRAY(SELECT s FROM sound_summaries(from_at, to_at) s)) r);
+            v_after := times_of_categories(v_changed, NULL);
+            RAISE SQLSTATE 'EW000';
+        EXCEPTION WHEN SQLSTATE 'EW000' THEN
+            v_before := times_of_categories(v_changed, NULL);
+        END;
+        RAISE SQLSTATE 'EW000';
+    EXCEPTION WHEN SQLSTATE 'EW000' THEN
+        NULL;
+    END;
+    RETURN QUERY
+    SELECT m.source, m.target, in_hours((SELECT sum(upper(p) - lower(p)) FROM unnest(m.times) p))
+    FROM paired_moves(times_only_in(v_before, v_after), times_only_in(v_after, v_before)) m WHERE m.times <> '{}'
+    ORDER BY 3 DESC, m.source COLLATE "C", m.target COLLATE "C";
+END;
+END
+$body$;
+COMMENT ON ROUTINE everwas.preview_change(text, jsonb, timestamptz, timestamptz) IS
+    '`preview_change` says how much of the time in a range a call would move, and between which categories, with the most first. `routine` is one of `add_category`, `remove_category`, `set_categories`, `add_presence_rule`, `remove_presence_rule`, `assign_category`, `add_entry`, `remove_entry`, `rename_device`, `remove_privacy_rule`, `remove_private_mentions`, `add_privacy_rule` and `forget`, and `arguments` is an object with its arguments by name. The empty text is the time without a category. NULL on one side means that the other category only gains or only loses. The function makes the change and takes it back, so other writers wait while it runs.';
+
+CREATE OR REPLACE FUNCTION everwas_internal.make_change(
+    routine text,
+    arguments jsonb
+) RETURNS void
+LANGUAGE plpgsql VOLATILE SECURITY INVOKER
+AS $body$
+#variable_conflict use_variable
+DECLARE
+    v_given record;
+    v_applying applying;
+    v_forgetting forgetting;
+BEGIN
+    IF routine <> ALL (ARRAY['add_category', 'remove_category', 'set_categories', 'add_presence_rule',
+                       'remove_presence_rule', 'assign_category', 'add_entry', 'remove_entry', 'rename_device',
+                       'remove_privacy_rule', 'remove_private_mentions', 'add_privacy_rule', 'forget'])
+       OR jsonb_typeof(arguments) <> 'object' THEN
+        PERFORM raise_problem(problem('bad_change', routine::text));
+    END IF;
+    SELECT string_agg(format('%I %s', a.name, a.type::regtype), ', ') AS columns,
+           string_agg(format('%1$I => a.%1$I', a.name), ', ') AS passed, array_agg(a.name) AS names
+    INTO v_given
+    FROM pg_proc p, unnest(p.proargnames, p.proargtypes::oid[]) a (name, type)
+    WHERE p.pronamespace = 'everwas'::regnamespace AND p.proname = routine AND arguments ? a.name AND a.type IS NOT NULL;
+    IF (arguments - v_given.names = '{}') IS NOT TRUE THEN
+        PERFORM raise_problem(problem('bad_change', routine::text));
+    ELSIF routine = 'add_privacy_rule' THEN
+        WHILE v_applying.is_done IS NOT TRUE LOOP
+            v_applying := privacy_batch(arguments ->> 'pattern', arguments ->> 'action', NULL, v_applying);
+        END LOOP;
+    ELSIF routine = 'forget' THEN
+        WHILE v_forgetting.is_done IS NOT TRUE LOOP
+            v_forgetting := forget_batch(a.from_at, a.to_at, a.resource_name, a.containing, a.matching, a.referring_to,
+                                         a.observer_id, NULL, v_forgetting, a.observer_ids)
+            FROM jsonb_to_record(arguments) a (from_at timestamptz, to_at timestamptz, resource_name text,
+                containing jsonb, matching jsonpath, referring_to uuid, observer_id uuid, observer_ids uuid[]);
+        END LOOP;
+    ELSE
+        EXECUTE format('SELECT count(r) FROM jsonb_to_record($1) a (%s), everwas.%I(%s) r',
+                       v_given.columns, routine, v_given.passed) USING arguments;
+    END IF;
+EXCEPTION WHEN undefined_function OR data_exception OR syntax_error THEN
+    PERFORM raise_problem(problem('bad_change', routine::text));
+END
+$body$;
+
+CREATE OR REPLACE FUNCTION everwas_internal.times_only_in(
+    these category_times[],
+    others category_times[]
+) RETURNS category_times[]
+LANGUAGE plpgsql STABLE SECURITY INVOKER
+AS $body$
+#variable_conflict use_variable
+BEGIN
+    RETURN ARRAY(
+        SELECT ROW(t.category, l.times)::category_times
+        FROM unnest(these) t LEFT JOIN unnest(others) o USING (category),
+             LATERAL (SELECT t.times - coalesce(o.times, '{}') OFFSET 0) l (times)
+        WHERE l.times <> '{}' ORDER BY t.category COLLATE "C");
+END
+$body$;
+
+-- Each lost moment goes with at most one gained one, so the moves add up to the change in each category's total.
+CREATE OR REPLACE FUNCTION everwas_internal.paired_moves(
+    lost category_times[],
+    gained category_times[]
+) RETURNS TABLE (source text, target text, times tstzmultirange)
+LANGUAGE plpgsql STABLE SECURITY INVOKER
+AS $body$
+#variable_conflict use_variable
+DECLARE
+    v_lost category_times;
+    v_gained category_times;
+    v_moved tstzmultirange;
+BEGIN
+    FOREACH v_lost IN ARRAY lost LOOP
+        FOR v_no IN 1..cardinality(gained) LOOP
+            v_gained := gained[v_no];
+            CONTINUE WHEN NOT v_lost.times && v_gained.times;
+            v_moved := v_lost.times * v_gained.times;
+            RETURN QUERY SELECT v_lost.category, v_gained.category, v_moved;
+            v_lost.times := v_lost.times - v_moved;
+            v_gained.times := v_gained.times - v_moved;
+            gained[v_no] := v_gained;
+        END LOOP;
+        RETURN QUERY SELECT v_lost.category, NULL::text, v_lost.times;
+    END LOOP;
+    RETURN QUERY SELECT NULL::text, g.category, g.times FROM unnest(gained) g;
+END
+$body$;
 
 -- ==== activity/privacy
 -- Reading the privacy rules, and what they match.
@@ -24615,10 +25451,14 @@ BEGIN
     -- A watcher's own keys are text too.
     IF content ? 'extra' THEN
         v_texts := v_texts || jsonb_path_query_array(
-            content, 'strict $.extra.** ? (@.type() == "object").keyvalue().key ? (@ != "hiddenByRule")');
+            content, 'strict $.extra.** ? (@.type() == "object").keyvalue().key'
+                     ' ? (@ != "hiddenByRule" && @ != "countsAs" && @ != "everwasCategory")');
     END IF;
     FOR v_no IN 0..jsonb_array_length(v_texts) - 1 LOOP
         v_text := v_texts ->> v_no;
+        IF strpos(v_text, 'xn--') > 0 AND is_private(to_jsonb(punycode_decoded(v_text)), wanted) THEN
+            RETURN true;
+        END IF;
         -- A URL inside a URL is encoded twice, and a query has + for a space.
         FOR v_decodings IN 0..3 LOOP
             IF as_read_by(v_regex, comparable(v_text)) COLLATE any_alphabet ~* v_regex
@@ -24635,6 +25475,150 @@ BEGIN
     RETURN false;
 END
 $body$;
+
+-- ==== activity/privacy_batches
+-- Applying a privacy rule to what is stored, a batch at a time.
+
+CREATE TYPE applying AS (schema_id uuid, last_id uuid, matched bigint, restricted bigint, is_done boolean);
+
+CREATE OR REPLACE FUNCTION everwas_internal.require_privacy_rule(
+    pattern text,
+    action text
+) RETURNS matcher
+LANGUAGE plpgsql STABLE SECURITY INVOKER
+AS $body$
+#variable_conflict use_variable
+BEGIN
+    IF action NOT IN ('hide', 'skip') THEN
+        PERFORM raise_problem(problem('bad_action', NULL::text));
+    END IF;
+    RETURN require_matcher(pattern);
+END
+$body$;
+
+CREATE FUNCTION everwas_internal.has_private_version(
+    id uuid,
+    wanted matcher
+) RETURNS SETOF boolean
+LANGUAGE sql STABLE AS $body$
+SELECT true FROM everwas.versions v WHERE v.entity_id = id AND is_private(v.content, wanted) LIMIT 1
+$body$;
+
+-- The first call saves the rule, so that nothing more arrives. Each later one takes the next contents of a type.
+CREATE OR REPLACE FUNCTION everwas_internal.privacy_batch(
+    pattern text,
+    action text,
+    batch_size integer,
+    run applying
+) RETURNS applying
+LANGUAGE plpgsql VOLATILE SECURITY DEFINER
+SET search_path = everwas_internal, pg_catalog, pg_temp
+SET timezone = 'UTC'
+SET datestyle = 'ISO, YMD'
+SET standard_conforming_strings = on
+SET plan_cache_mode = force_generic_plan
+SET enable_seqscan = off
+SET enable_bitmapscan = off
+SET max_parallel_workers_per_gather = 0
+SET jit = off
+SET work_mem = '32MB'
+SET enable_sort = off
+SET enable_incremental_sort = off
+AS $body$
+#variable_conflict use_variable
+BEGIN
+PERFORM check_rights('everwas_internal.privacy_batch(text, text, integer, applying)');
+PERFORM check_no_row_is_hidden();
+DECLARE
+    v_matcher matcher;
+    v_ids uuid[];
+    v_private uuid[];
+    v_tabs_id uuid;
+    v_periods tstzmultirange;
+BEGIN
+    PERFORM take_writer_lock();
+    v_matcher := require_privacy_rule(pattern, action);
+    action := coalesce(action, 'hide');
+    batch_size := require_batch_size(batch_size);
+    v_tabs_id := (SELECT t.entity_id FROM everwas.entities t WHERE t.resource_name = 'browser-tabs');
+    IF run.schema_id IS NULL THEN
+        PERFORM read_privacy_rules();
+        PERFORM ensure_rule('{"resourceName": "activity-privacy-rules", "displayName": "Privacy rules", "description": "A rule that keeps text, or whole events, out of the store.", "fields": {"pattern": {"type": "string", "nullable": false, "required": true}, "action": {"type": "string", "nullable": false, "required": true, "enum": ["hide", "skip"]}}}',
+                            jsonb_build_object('pattern', pattern, 'action', action));
+        run := ROW('00000000-0000-0000-0000-000000000000'::uuid, NULL, 0, 0, false)::applying;
+    ELSE
+        v_ids := ARRAY(SELECT e.entity_id FROM entities_of_type(run.schema_id, run.last_id) e LIMIT batch_size);
+        v_private := ARRAY(SELECT id FROM unnest(v_ids) id, has_private_version(id, v_matcher));
+        run.last_id := v_ids[batch_size];
+        run.matched := run.matched + cardinality(v_private);
+        v_periods := CASE WHEN run.schema_id = v_tabs_id THEN periods_of_tabs(v_ids, v_matcher) END;
+        IF v_private <> '{}' THEN
+            run.restricted := run.restricted
+                + remove_private(v_private, CASE action WHEN 'skip' THEN v_matcher END, hides_all => false);
+        END IF;
+        run.restricted := run.restricted + coalesce(hide_private_windows(v_periods), 0);
+        RAISE NOTICE 'add_privacy_rule: % events matched', run.matched;
+    END IF;
+
+    IF run.last_id IS NULL THEN
+        -- Tabs come last, so that no window is merely hidden for its tab's sake before the rule could skip it.
+        run.schema_id := CASE WHEN run.schema_id IS DISTINCT FROM v_tabs_id THEN (
+            SELECT t FROM event_types() t WHERE t > run.schema_id OR t = v_tabs_id
+            ORDER BY t = v_tabs_id, t LIMIT 1) END;
+        run.last_id := '00000000-0000-0000-0000-000000000000'::uuid;
+        run.is_done := run.schema_id IS NULL;
+    END IF;
+    IF run.is_done THEN
+        PERFORM warn_of_restricted(run.restricted);
+    END IF;
+    RETURN run;
+END;
+END
+$body$;
+
+-- The periods of the tabs with these contents that match, or that an earlier rule has hidden.
+CREATE OR REPLACE FUNCTION everwas_internal.periods_of_tabs(
+    content_ids uuid[],
+    wanted matcher
+) RETURNS tstzmultirange
+LANGUAGE plpgsql STABLE SECURITY INVOKER
+AS $body$
+#variable_conflict use_variable
+DECLARE
+    v_by_blanks constant boolean := is_hidden_by_blanks('browser-tabs');
+BEGIN
+    RETURN (SELECT range_agg(o.fact_range) FROM observations_of(content_ids) o, version_by_id(o.content_version_id) c
+            WHERE is_hidden(c.content, v_by_blanks) OR is_private(c.content, wanted));
+END
+$body$;
+
+-- ==== activity/private_mentions
+-- Listing what keeps a private text after its events are hidden.
+
+CREATE OR REPLACE FUNCTION everwas.private_mentions(
+    pattern text
+) RETURNS TABLE (kind text, mention text)
+LANGUAGE plpgsql STABLE SECURITY DEFINER
+SET search_path = everwas_internal, pg_catalog, pg_temp
+SET timezone = 'UTC'
+SET datestyle = 'ISO, YMD'
+SET standard_conforming_strings = on
+SET plan_cache_mode = force_generic_plan
+SET enable_seqscan = off
+SET enable_bitmapscan = off
+SET max_parallel_workers_per_gather = 0
+SET jit = off
+SET work_mem = '32MB'
+AS $body$
+#variable_conflict use_variable
+-- Part of Everwas: an upgrade replaces this routine.
+BEGIN
+    PERFORM check_gate();
+    RETURN QUERY SELECT DISTINCT m.kind, m.mention FROM mentions(require_matcher(pattern)) m ORDER BY 1, 2;
+END
+$body$;
+COMMENT ON ROUTINE everwas.private_mentions(text) IS
+    '`private_mentions` lists the texts outside events that a privacy rule with this pattern matches. `kind` is `category rule`, `presence rule` or `note`, or else `category` or `device` for a name.';
 
 -- ==== activity/private_saves
 -- The rule that no writer stores private text in an event's type. `judge` calls it, as save_rules.toml says.
@@ -24973,6 +25957,8 @@ BEGIN
 PERFORM check_rights('everwas.record_events(jsonb, jsonb, boolean, boolean)');
 DECLARE
     v_type_name constant text := source #>> '{type,resourceName}';
+    v_may_edit constant boolean := follow_edits IS TRUE OR (
+        v_type_name = 'stopwatch' AND source ->> 'bucket' LIKE 'aw-stopwatch%') IS TRUE;
     v_may_hide boolean;
     v_events event[];
     v_event event;
@@ -24985,7 +25971,7 @@ DECLARE
 BEGIN
     -- A window and its tab must not be recorded side by side. The first rule may come meanwhile, so ask twice.
     PERFORM check_gate();
-    PERFORM take_writer_lock(may_share => follow_edits IS NOT TRUE AND may_hide_windows(v_type_name) IS NOT TRUE);
+    PERFORM take_writer_lock(may_share => NOT v_may_edit AND may_hide_windows(v_type_name) IS NOT TRUE);
     v_may_hide := may_hide_windows(v_type_name);
     IF v_may_hide THEN
         PERFORM take_writer_lock();
@@ -25001,8 +25987,11 @@ BEGIN
     v_events := read_events(events);
     PERFORM lock_lookups(v_type_name, (SELECT jsonb_agg(e.start_at) FROM unnest(v_events) e));
     v_events := screen_events(v_events, source);
-    IF follow_edits THEN
-        v_events := followed_edits(v_events, source);
+    IF v_may_edit THEN
+        v_events := followed_edits(v_events, source, is_newest => follow_edits IS TRUE);
+    END IF;
+    IF starts_with(source ->> 'bucket', 'everwas-by-hand') AND correct_ends IS NOT TRUE THEN
+        v_events := with_hand_ids(v_events, source);
     END IF;
 
     FOREACH v_judged IN ARRAY settled_verdicts(v_events, source, correct_ends IS TRUE) LOOP
@@ -25055,7 +26044,7 @@ END;
 END
 $body$;
 COMMENT ON ROUTINE everwas.record_events(jsonb, jsonb, boolean, boolean) IS
-    '`record_events` records one bucket''s events, all or nothing, and says what became of each. An event is `added` if it is new. A copy of a stored event is `grown`, `already_there` or `shorter`, according to its length. An event is left out as `deleted` if you have deleted it, as `skipped` if a privacy rule skips it, and as `running` if it is a stopwatch that still runs. With `correct_ends`, a shorter copy of a stored event shortens it, and is reported as `shrunk`. With `follow_edits`, an event that has `ids` can edit a stored one, which is the last event with the same start that its bucket sent. It replaces that event''s end and data, and may be reported as `relabelled`.';
+    '`record_events` records one bucket''s events, all or nothing, and says what became of each. An event is `added` if it is new. A copy of a stored event is `grown`, `already_there` or `shorter`, according to its length. An event is left out as `deleted` if you have deleted it, as `skipped` if a privacy rule skips it, and as `running` if it is a stopwatch that still runs. With `correct_ends`, a shorter copy of a stored event shortens it, and is reported as `shrunk`. With `follow_edits`, an event that has `ids` can edit a stored one, which is the last event with the same start that its bucket sent. It replaces that event''s end and data, and may be reported as `relabelled`. Without it, only a stopwatch of ActivityWatch''s does that, and only with a label that it never had.';
 
 -- ==== activity/refresh_activity
 -- Making the summaries that are missing, in batches.
@@ -25224,8 +26213,24 @@ $body$;
 -- Removing a category's rules.
 
 CREATE OR REPLACE FUNCTION everwas.remove_category(
-    name text
+    name text,
+    pattern text DEFAULT NULL
 ) RETURNS integer
+LANGUAGE plpgsql VOLATILE SECURITY INVOKER
+AS $body$
+#variable_conflict use_variable
+-- Part of Everwas: an upgrade replaces this routine.
+BEGIN
+    RETURN (SELECT pg_catalog.count(everwas.delete_entity(doomed)) FROM pg_catalog.unnest(everwas_internal.category_rules_to_remove(name, pattern)) doomed);
+END
+$body$;
+COMMENT ON ROUTINE everwas.remove_category(text, text) IS
+    '`remove_category` deletes the rules of the category with this name, or only those that have `pattern`, and returns how many that was. The categories below it stay, and so do assignments. It needs the right to call `delete_entity`.';
+
+CREATE OR REPLACE FUNCTION everwas_internal.category_rules_to_remove(
+    name text,
+    pattern text
+) RETURNS uuid[]
 LANGUAGE plpgsql VOLATILE SECURITY DEFINER
 SET search_path = everwas_internal, pg_catalog, pg_temp
 SET timezone = 'UTC'
@@ -25239,25 +26244,22 @@ SET jit = off
 SET work_mem = '32MB'
 AS $body$
 #variable_conflict use_variable
--- Part of Everwas: an upgrade replaces this routine.
 BEGIN
-PERFORM check_rights('everwas.remove_category(text)');
+PERFORM check_rights('everwas_internal.category_rules_to_remove(text, text)');
 DECLARE
-    v_count integer;
+    v_ids uuid[];
 BEGIN
     PERFORM take_writer_lock();
     IF name IS NULL THEN PERFORM raise_problem(problem('null_argument', 'name'::text)); END IF;
-    SELECT count(everwas.delete_entity(r.entity_id)) INTO v_count
-    FROM rules_of('activity-categories') r WHERE r.content ->> 'name' = name;
-    IF v_count = 0 THEN
-        PERFORM raise_problem(problem('no_such_category', name::text));
+    SELECT array_agg(r.entity_id) INTO v_ids FROM rules_of('activity-categories') r
+    WHERE r.content ->> 'name' = name AND (pattern IS NULL OR r.content ->> 'pattern' = pattern);
+    IF v_ids IS NULL THEN
+        PERFORM raise_problem(problem('no_such_category', concat(name, ' and the pattern ' || pattern)::text));
     END IF;
-    RETURN v_count;
+    RETURN v_ids;
 END;
 END
 $body$;
-COMMENT ON ROUTINE everwas.remove_category(text) IS
-    '`remove_category` deletes the rules of the category with this name, and returns how many that was. The categories below it stay, and so do assignments.';
 
 -- ==== activity/remove_entry
 -- Removing an entry by hand or an assignment.
@@ -25265,6 +26267,24 @@ COMMENT ON ROUTINE everwas.remove_category(text) IS
 CREATE OR REPLACE FUNCTION everwas.remove_entry(
     id text
 ) RETURNS uuid
+LANGUAGE plpgsql VOLATILE SECURITY INVOKER
+AS $body$
+#variable_conflict use_variable
+-- Part of Everwas: an upgrade replaces this routine.
+DECLARE
+    v_ids constant pg_catalog.uuid[] := everwas_internal.entry_to_remove(id);
+BEGIN
+    PERFORM (SELECT pg_catalog.count(everwas.delete_entity(doomed)) FROM pg_catalog.unnest(v_ids) doomed);
+    RETURN v_ids[1];
+END
+$body$;
+COMMENT ON ROUTINE everwas.remove_entry(text) IS
+    '`remove_entry` deletes an entry by hand or an assignment, with its label or note, and returns its id. It takes the whole id, or the short one that `activity_entries` gives. It needs the right to call `delete_entity`.';
+
+-- The observation, and then those of its contents to which nothing else refers.
+CREATE OR REPLACE FUNCTION everwas_internal.entry_to_remove(
+    id text
+) RETURNS uuid[]
 LANGUAGE plpgsql VOLATILE SECURITY DEFINER
 SET search_path = everwas_internal, pg_catalog, pg_temp
 SET timezone = 'UTC'
@@ -25278,12 +26298,10 @@ SET jit = off
 SET work_mem = '32MB'
 AS $body$
 #variable_conflict use_variable
--- Part of Everwas: an upgrade replaces this routine.
 BEGIN
-PERFORM check_rights('everwas.remove_entry(text)');
+PERFORM check_rights('everwas_internal.entry_to_remove(text)');
 DECLARE
     v_ids uuid[];
-    v_content_ids uuid[];
 BEGIN
     PERFORM take_writer_lock();
     IF id IS NULL THEN PERFORM raise_problem(problem('null_argument', 'id'::text)); END IF;
@@ -25294,16 +26312,11 @@ BEGIN
     ELSIF cardinality(v_ids) > 1 THEN
         PERFORM raise_problem(problem('ambiguous_entry', array_to_string(v_ids, ' or ')::text));
     END IF;
-    v_content_ids := ARRAY(SELECT * FROM contents_of(v_ids));
-    PERFORM everwas.delete_entity(v_ids[1]);
-    PERFORM everwas.delete_entity(c.id) FROM unnest(v_content_ids) c (id)
-    WHERE NOT EXISTS (SELECT FROM other_referrers(c.id));
-    RETURN v_ids[1];
+    RETURN v_ids || ARRAY(SELECT c.id FROM contents_of(v_ids) c (id)
+                          WHERE NOT EXISTS (SELECT FROM other_referrers(c.id) r WHERE r.entity_id <> v_ids[1]));
 END;
 END
 $body$;
-COMMENT ON ROUTINE everwas.remove_entry(text) IS
-    '`remove_entry` deletes an entry by hand or an assignment, with its label or note, and returns its id. It takes the whole id, or the short one that `activity_entries` gives.';
 
 -- ==== activity/remove_presence_rule
 -- Removing a rule for windows that count though the keyboard is idle.
@@ -25311,6 +26324,20 @@ COMMENT ON ROUTINE everwas.remove_entry(text) IS
 CREATE OR REPLACE FUNCTION everwas.remove_presence_rule(
     pattern text
 ) RETURNS integer
+LANGUAGE plpgsql VOLATILE SECURITY INVOKER
+AS $body$
+#variable_conflict use_variable
+-- Part of Everwas: an upgrade replaces this routine.
+BEGIN
+    RETURN (SELECT pg_catalog.count(everwas.delete_entity(doomed)) FROM pg_catalog.unnest(everwas_internal.presence_rules_to_remove(pattern)) doomed);
+END
+$body$;
+COMMENT ON ROUTINE everwas.remove_presence_rule(text) IS
+    '`remove_presence_rule` deletes the presence rules that have this pattern, and returns how many that was. It needs the right to call `delete_entity`.';
+
+CREATE OR REPLACE FUNCTION everwas_internal.presence_rules_to_remove(
+    pattern text
+) RETURNS uuid[]
 LANGUAGE plpgsql VOLATILE SECURITY DEFINER
 SET search_path = everwas_internal, pg_catalog, pg_temp
 SET timezone = 'UTC'
@@ -25324,30 +26351,42 @@ SET jit = off
 SET work_mem = '32MB'
 AS $body$
 #variable_conflict use_variable
--- Part of Everwas: an upgrade replaces this routine.
 BEGIN
-PERFORM check_rights('everwas.remove_presence_rule(text)');
+PERFORM check_rights('everwas_internal.presence_rules_to_remove(text)');
 DECLARE
-    v_count integer;
+    v_ids uuid[];
 BEGIN
     PERFORM take_writer_lock();
     IF pattern IS NULL THEN PERFORM raise_problem(problem('null_argument', 'pattern'::text)); END IF;
-    SELECT count(everwas.delete_entity(r.entity_id)) INTO v_count
+    SELECT array_agg(r.entity_id) INTO v_ids
     FROM rules_of('activity-presence-rules') r WHERE r.content ->> 'pattern' = pattern;
-    IF v_count = 0 THEN
+    IF v_ids IS NULL THEN
         PERFORM raise_problem(problem('no_such_presence_rule', pattern::text));
     END IF;
-    RETURN v_count;
+    RETURN v_ids;
 END;
 END
 $body$;
-COMMENT ON ROUTINE everwas.remove_presence_rule(text) IS
-    '`remove_presence_rule` deletes the presence rules that have this pattern, and returns how many that was.';
 
 -- ==== activity/remove_privacy_rule
 -- Removing a privacy rule.
 
 CREATE OR REPLACE FUNCTION everwas.remove_privacy_rule(
+    pattern text
+) RETURNS integer
+LANGUAGE plpgsql VOLATILE SECURITY INVOKER
+AS $body$
+#variable_conflict use_variable
+-- Part of Everwas: an upgrade replaces this routine.
+BEGIN
+    RETURN everwas_internal.delete_privacy_rules(pattern);
+END
+$body$;
+COMMENT ON ROUTINE everwas.remove_privacy_rule(text) IS
+    '`remove_privacy_rule` deletes the privacy rules that have this pattern, archived ones too, and returns how many that was. What they have removed stays gone. It needs the right to call `add_privacy_rule`.';
+
+-- Its rights follow those of adding a rule, whoever an earlier release has allowed to remove one.
+CREATE OR REPLACE FUNCTION everwas_internal.delete_privacy_rules(
     pattern text
 ) RETURNS integer
 LANGUAGE plpgsql VOLATILE SECURITY DEFINER
@@ -25363,9 +26402,9 @@ SET jit = off
 SET work_mem = '32MB'
 AS $body$
 #variable_conflict use_variable
--- Part of Everwas: an upgrade replaces this routine.
 BEGIN
-PERFORM check_rights('everwas.remove_privacy_rule(text)');
+PERFORM check_rights('everwas_internal.delete_privacy_rules(text)');
+PERFORM check_no_row_is_hidden();
 DECLARE
     v_ids uuid[];
 BEGIN
@@ -25384,16 +26423,12 @@ BEGIN
 END;
 END
 $body$;
-COMMENT ON ROUTINE everwas.remove_privacy_rule(text) IS
-    '`remove_privacy_rule` deletes the privacy rules that have this pattern, archived ones too, and returns how many that was. What they have removed stays gone.';
 
--- ==== activity/rename_device
--- Renaming a device, or joining two.
+-- ==== activity/remove_private_mentions
+-- Removing a private text from rules and notes.
 
-CREATE OR REPLACE FUNCTION everwas.rename_device(
-    old_name text,
-    new_name text,
-    bucket text DEFAULT NULL
+CREATE OR REPLACE FUNCTION everwas.remove_private_mentions(
+    pattern text
 ) RETURNS integer
 LANGUAGE plpgsql VOLATILE SECURITY DEFINER
 SET search_path = everwas_internal, pg_catalog, pg_temp
@@ -25410,7 +26445,64 @@ AS $body$
 #variable_conflict use_variable
 -- Part of Everwas: an upgrade replaces this routine.
 BEGIN
-PERFORM check_rights('everwas.rename_device(text, text, text)');
+PERFORM check_rights('everwas.remove_private_mentions(text)');
+DECLARE
+    v_matcher matcher;
+    v_found record;
+    v_clean text;
+    v_count integer := 0;
+BEGIN
+    PERFORM take_writer_lock();
+    v_matcher := require_matcher(pattern);
+    FOR v_found IN
+        SELECT m.*, v.version_id, v.content, v.content ->> m.member AS current, is_archived(v.version_id)
+        FROM (SELECT DISTINCT m.kind, m.entity_id, m.member FROM mentions(v_matcher) m
+              WHERE m.member IN ('pattern', 'note')) m,
+             entity_by_id(m.entity_id) e, version_by_id(e.current_version_id) v
+    LOOP
+        v_clean := CASE WHEN NOT is_mention(v_found.member, v_found.current, v_matcher) THEN v_found.current
+                        WHEN v_found.kind = 'category rule' THEN '(?!)'
+                        WHEN v_found.kind = 'presence rule' THEN '(?!)' || call_mark(v_found.current)::text
+                        ELSE '' END;
+        IF v_clean <> v_found.current AND NOT v_found.is_archived THEN
+            PERFORM everwas.update_entity(v_found.version_id,
+                                          v_found.content || jsonb_build_object(v_found.member, v_clean));
+        END IF;
+        PERFORM everwas.redact(v_found.entity_id, jsonb_build_object(v_found.member, v_clean));
+        v_count := v_count + 1;
+    END LOOP;
+    RETURN v_count;
+END;
+END
+$body$;
+COMMENT ON ROUTINE everwas.remove_private_mentions(text) IS
+    '`remove_private_mentions` removes the patterns and notes that `private_mentions` lists, from every version, and returns how many rules and assignments had them. An assignment stays without its note. A rule stays with a pattern that matches nothing, so that hidden events still count as they did. Names stay.';
+
+-- ==== activity/rename_device
+-- Renaming a device, or joining two.
+
+CREATE OR REPLACE FUNCTION everwas.rename_device(
+    old_name text,
+    new_name text,
+    bucket text DEFAULT NULL,
+    host text DEFAULT NULL
+) RETURNS integer
+LANGUAGE plpgsql VOLATILE SECURITY DEFINER
+SET search_path = everwas_internal, pg_catalog, pg_temp
+SET timezone = 'UTC'
+SET datestyle = 'ISO, YMD'
+SET standard_conforming_strings = on
+SET plan_cache_mode = force_generic_plan
+SET enable_seqscan = off
+SET enable_bitmapscan = off
+SET max_parallel_workers_per_gather = 0
+SET jit = off
+SET work_mem = '32MB'
+AS $body$
+#variable_conflict use_variable
+-- Part of Everwas: an upgrade replaces this routine.
+BEGIN
+PERFORM check_rights('everwas.rename_device(text, text, text, text)');
 DECLARE
     v_count integer;
 BEGIN
@@ -25421,21 +26513,22 @@ BEGIN
         PERFORM raise_problem(problem('blank_argument', 'new_name'::text));
     END IF;
     SELECT count(move_observer(o.version_id, new_name)) INTO v_count
-    FROM observers() o WHERE o.device = old_name AND (bucket IS NULL OR o.bucket = bucket);
+    FROM observers() o WHERE o.device = old_name AND (bucket IS NULL OR o.bucket = bucket)
+                        AND (host IS NULL OR o.host = host);
     -- Windows can now show the tabs of the device that they have joined.
     IF v_count > 0 AND may_hide_windows('browser-tabs') THEN
         PERFORM warn_of_restricted(hide_private_windows(private_tab_periods()));
     END IF;
     IF v_count = 0 THEN
-        PERFORM raise_problem(problem('no_such_device', concat(old_name, ' and the bucket ' || bucket)::text));
+        PERFORM raise_problem(problem('no_such_device', concat(old_name, ' and the bucket ' || bucket, ' and the host ' || host)::text));
     END IF;
     PERFORM move_assignments(old_name, new_name);
     RETURN v_count;
 END;
 END
 $body$;
-COMMENT ON ROUTINE everwas.rename_device(text, text, text) IS
-    '`rename_device` moves a device''s observers to the device `new_name`, and returns how many it moved. With `bucket`, it moves only that bucket''s observers. Later imports use the new name too.';
+COMMENT ON ROUTINE everwas.rename_device(text, text, text, text) IS
+    '`rename_device` moves a device''s observers to the device `new_name`, and returns how many it moved. With `bucket`, it moves only that bucket''s observers. With `host`, it moves only those that came with that host, which parts two devices that were joined. Later imports use the new name too.';
 
 -- ==== activity/screening
 -- What recording does for privacy, before it looks for copies and after it has saved.
@@ -25453,7 +26546,7 @@ DECLARE
     v_rules privacy_rules;
     v_private integer[] := '{}';
     v_fields jsonb;
-    v_no integer;
+    v_marks jsonb[];
     v_event event;
 BEGIN
     IF v_type_name <> 'afk-status' THEN
@@ -25482,15 +26575,18 @@ BEGIN
                 FROM unnest(events) e)));
     END IF;
 
-    FOREACH v_no IN ARRAY v_private LOOP
+    IF v_private <> '{}' THEN
+        v_marks := marks_for(v_type_name, ARRAY(SELECT (events[n]).given FROM unnest(v_private) n), v_rules.either);
+    END IF;
+    FOR v_place IN 1..cardinality(v_private) LOOP
         v_fields := coalesce(v_fields, live_fields(equal_schema_version(source -> 'type', any_version => true)),
                              source #> '{type,fields}');
-        v_event := events[v_no];
+        v_event := events[v_private[v_place]];
         v_event.content := CASE WHEN is_private(v_event.given, v_rules.skip) IS NOT TRUE
-                                THEN hidden(v_event.given, v_rules.either, v_fields) END;
+                                THEN hidden(v_event.given, v_rules.either, v_fields, v_marks[v_place]) END;
         v_event.is_hidden := v_event.content IS NOT NULL;
         v_event.outcome := CASE WHEN NOT v_event.is_hidden THEN 'skipped' END;
-        events[v_no] := v_event;
+        events[v_event.event_no] := v_event;
     END LOOP;
     RETURN events;
 END
@@ -25528,6 +26624,8 @@ $body$;
 -- ==== activity/search_activity
 -- Searching the text of events.
 
+CREATE TYPE device_times AS (device text, observer_ids uuid[], times tstzmultirange);
+
 CREATE OR REPLACE FUNCTION everwas.search_activity(
     text text,
     from_at timestamptz DEFAULT '-infinity',
@@ -25536,7 +26634,8 @@ CREATE OR REPLACE FUNCTION everwas.search_activity(
     after text DEFAULT NULL,
     is_pattern boolean DEFAULT false,
     device text DEFAULT NULL,
-    exactly_in text DEFAULT NULL
+    exactly_in text DEFAULT NULL,
+    category text DEFAULT NULL
 ) RETURNS SETOF everwas.found_activity
 LANGUAGE plpgsql STABLE SECURITY DEFINER
 SET search_path = everwas_internal, pg_catalog, pg_temp
@@ -25560,9 +26659,13 @@ DECLARE
     -- As it is inside JSON text, which is the quickest thing to search.
     v_escaped text;
     v_after record;
+    v_low sort_key;
     v_high sort_key;
+    v_may_be_escaped boolean;
+    v_selected device_times[];
     v_type_ids uuid[];
     v_observer_ids uuid[];
+    v_stray_ids uuid[];
 BEGIN
     PERFORM check_gate(), check_page_size(page_size);
     from_at := coalesce(from_at, '-infinity');
@@ -25574,18 +26677,26 @@ BEGIN
     IF exactly_in NOT IN ('app', 'title', 'domain') THEN
         PERFORM raise_problem(problem('bad_exactly_in', NULL::text));
     END IF;
-    IF device IS NOT NULL THEN
+    IF num_nonnulls(device, category) > 0 THEN
         PERFORM require_device(device);
-        v_observer_ids := ARRAY(
-            SELECT o.observer_id FROM typed_observers() o
-            WHERE o.device = device
-               OR o.device = 'unknown' AND o.resource_name = 'browser-tabs');
+        v_stray_ids := ARRAY(SELECT o.observer_id FROM typed_observers() o
+                             WHERE o.device = 'unknown' AND o.resource_name = 'browser-tabs');
+        v_observer_ids := v_stray_ids || ARRAY(SELECT o.observer_id FROM observers() o WHERE o.device = device);
+        v_selected := ARRAY(
+            SELECT ROW(o.device, array_agg(o.observer_id), CASE
+                WHEN category IS NULL THEN '{(,)}' ELSE (
+                    SELECT range_agg(t.times)
+                    FROM unnest(times_of_categories(multirange(tstzrange(from_at, to_at)), o.device)) t
+                    WHERE is_in_category(nullif(t.category, ''), category)) END)::device_times
+            FROM observers() o WHERE o.device = coalesce(device, o.device) GROUP BY o.device);
     END IF;
     v_matcher := CASE WHEN is_pattern THEN require_matcher(text) END;
     text := folded(text);
     v_escaped := substr(left(to_jsonb(text)::text, -1), 2);
     v_after := read_cursor('reversed', after);
     v_type_ids := ARRAY(SELECT * FROM event_types());
+    v_may_be_escaped := text COLLATE "C" ~ '[^a-z0-9._~-]';
+    v_low := ROW(first_start_at(from_at, v_type_ids), '00000000-0000-0000-0000-000000000000'::uuid)::sort_key;
     v_high := ROW(to_at, '00000000-0000-0000-0000-000000000000'::uuid)::sort_key;
     IF after IS NOT NULL THEN
         v_high := least(v_high, ROW(v_after.last_at, v_after.last_id)::sort_key);
@@ -25595,17 +26706,25 @@ BEGIN
     WITH found AS MATERIALIZED (
         SELECT q.*, row_number() OVER () AS row_no FROM (
             SELECT o.*, upper(o.fact_range) - lower(o.fact_range) AS length, c.content
-            FROM (SELECT * FROM observations_by_start(NULL, false, ROW(from_at, '00000000-0000-0000-0000-000000000000'::uuid)::sort_key, v_high, true) o
-                  WHERE o.content_schema_id = ANY (v_type_ids)
+            FROM (SELECT * FROM observations_by_start(NULL, false, v_low, v_high, true) o
+                  WHERE o.content_schema_id = ANY (v_type_ids) AND o.fact_range && tstzrange(from_at, to_at)
                     AND (device IS NULL OR (SELECT r.target_entity_id FROM reference_at(o.version_id, '/content/observerVersionId') r) = ANY (v_observer_ids)) OFFSET 0) o,
                  version_by_id(o.content_version_id) c
-            WHERE CASE WHEN exactly_in = 'app' THEN c.content ->> 'app' = v_as_given
+            WHERE CASE WHEN (CASE
+                       WHEN exactly_in = 'app' THEN c.content ->> 'app' = v_as_given
                        WHEN exactly_in = 'title' THEN v_as_given IN (c.content ->> 'title', c.content ->> 'label')
                        WHEN exactly_in = 'domain' THEN domain_of(c.content ->> 'url') = v_as_given
                        WHEN is_pattern THEN is_private(c.content, v_matcher)
+                       WHEN v_may_be_escaped AND strpos(c.content ->> 'url', '%') > 0
+                            AND strpos(folded(percent_decoded(c.content ->> 'url')), text) > 0 THEN true
+                       WHEN strpos(c.content ->> 'url', 'xn--') > 0
+                            AND strpos(folded(punycode_decoded(c.content ->> 'url')), text) > 0 THEN true
                        WHEN strpos(folded(c.content::text) COLLATE "C", v_escaped) > 0 THEN EXISTS (
                            SELECT FROM jsonb_path_query(c.content, 'strict $.** ? (@.type() == "string")') s
-                           WHERE strpos(folded(s #>> '{}'), text) > 0) END
+                           WHERE strpos(folded(s #>> '{}'), text) > 0) END) IS NOT TRUE THEN false
+                  WHEN device IS NULL AND category IS NULL THEN true
+                  ELSE is_selected((SELECT r.target_entity_id FROM reference_at(o.version_id, '/content/observerVersionId') r),
+                                   o.fact_range, v_stray_ids, v_selected) END
             LIMIT page_size + 1
         ) q
     )
@@ -25618,16 +26737,89 @@ BEGIN
     FROM found f
     WHERE f.row_no <= page_size OR page_size IS NULL;END
 $body$;
-COMMENT ON ROUTINE everwas.search_activity(text, timestamptz, timestamptz, integer, text, boolean, text, text) IS
-    '`search_activity` lists the events that start in a range and contain some text, ignoring case, with the newest first. With `is_pattern`, it lists those that a privacy rule with this pattern would match. `device` keeps only that device''s events, and the tabs of an unknown host. `exactly_in` is `app`, `title` or `domain`, and keeps only the events in which that field equals the text, including its case.';
+COMMENT ON ROUTINE everwas.search_activity(text, timestamptz, timestamptz, integer, text, boolean, text, text, text) IS
+    '`search_activity` lists the events that overlap a range and contain some text, ignoring case, with the newest first. With `is_pattern`, it lists those that a privacy rule with this pattern would match. `device` keeps only that device''s events, and the tabs of an unknown host that its windows showed. `exactly_in` is `app`, `title` or `domain`, and keeps only the events in which that field equals the text, including its case. `category` keeps those during which their device''s time counts in that category.';
+
+-- When the earliest event began that is under way at a moment, or else that moment.
+CREATE OR REPLACE FUNCTION everwas_internal.first_start_at(
+    moment timestamptz,
+    type_ids uuid[]
+) RETURNS timestamptz
+LANGUAGE plpgsql STABLE SECURITY INVOKER
+AS $body$
+#variable_conflict use_variable
+BEGIN
+    RETURN least(moment, (
+        SELECT min(lower(o.fact_range)) FROM unnest(type_ids) t, observations_at(t, false, moment) o));
+END
+$body$;
+
+-- Whether an event falls into a selected time of its device. A stray tab's device is any whose windows could show it.
+CREATE OR REPLACE FUNCTION everwas_internal.is_selected(
+    observer_id uuid,
+    period tstzrange,
+    stray_ids uuid[],
+    selected device_times[]
+) RETURNS boolean
+LANGUAGE plpgsql STABLE SECURITY INVOKER
+SET enable_bitmapscan = on
+AS $body$
+#variable_conflict use_variable
+DECLARE
+    v_own device_times;
+    v_apps text[];
+BEGIN
+    FOREACH v_own IN ARRAY selected LOOP
+        CONTINUE WHEN (v_own.times && period) IS NOT TRUE;
+        IF observer_id = ANY (v_own.observer_ids) THEN
+            RETURN true;
+        END IF;
+        CONTINUE WHEN observer_id <> ALL (stray_ids);
+        SELECT array_agg(coalesce(c.content ->> 'app', marked_browser(c.content #> '{extra,countsAs}')))
+        INTO v_apps
+        FROM (SELECT * FROM everwas.current_observations o
+              WHERE o.content_schema_id = (SELECT t.entity_id FROM everwas.entities t WHERE t.resource_name = 'app-windows') AND o.fact_range && period
+              OFFSET 0) o, version_by_id(o.content_version_id) c
+        WHERE (SELECT r.target_entity_id FROM reference_at(o.version_id, '/content/observerVersionId') r) = ANY (v_own.observer_ids);
+        CONTINUE WHEN v_apps IS NULL;
+        IF EXISTS (SELECT FROM tab_sources(v_own.device, v_apps) s
+                   WHERE s.observer_id = observer_id AND s.serves_until > lower(period)) THEN
+            RETURN true;
+        END IF;
+    END LOOP;
+    RETURN false;
+END
+$body$;
 
 -- ==== activity/set_categories
 -- Taking many rules for categories at once, as ActivityWatch exports them or as they are stored.
+
+CREATE TYPE saved_rules AS (results everwas.imported_rule[], replaced uuid[]);
 
 CREATE OR REPLACE FUNCTION everwas.set_categories(
     rules jsonb,
     remove_others boolean DEFAULT false
 ) RETURNS SETOF everwas.imported_rule
+LANGUAGE plpgsql VOLATILE SECURITY INVOKER
+AS $body$
+#variable_conflict use_variable
+-- Part of Everwas: an upgrade replaces this routine.
+DECLARE
+    v_saved constant everwas_internal.saved_rules := everwas_internal.save_categories(rules, remove_others);
+BEGIN
+    IF v_saved.replaced IS NOT NULL THEN
+        PERFORM (SELECT pg_catalog.count(everwas.delete_entity(doomed)) FROM pg_catalog.unnest(v_saved.replaced) doomed);
+    END IF;
+    RETURN QUERY SELECT * FROM pg_catalog.unnest(v_saved.results);
+END
+$body$;
+COMMENT ON ROUTINE everwas.set_categories(jsonb, boolean) IS
+    '`set_categories` saves rules in place of those that have the same names, or with `remove_others` in place of all. It takes ActivityWatch''s export of categories, its settings, or an array of rules as they are stored. It returns a row for each rule that was given. A rule with a `problem` was left out, and its category keeps the rules that it had. To replace a rule, the caller needs the right to call `delete_entity`.';
+
+CREATE OR REPLACE FUNCTION everwas_internal.save_categories(
+    rules jsonb,
+    remove_others boolean
+) RETURNS saved_rules
 LANGUAGE plpgsql VOLATILE SECURITY DEFINER
 SET search_path = everwas_internal, pg_catalog, pg_temp
 SET timezone = 'UTC'
@@ -25641,10 +26833,10 @@ SET jit = off
 SET work_mem = '32MB'
 AS $body$
 #variable_conflict use_variable
--- Part of Everwas: an upgrade replaces this routine.
 BEGIN
-PERFORM check_rights('everwas.set_categories(jsonb, boolean)');
+PERFORM check_rights('everwas_internal.save_categories(jsonb, boolean)');
 DECLARE
+    v_replaced uuid[];
     v_given jsonb[];
     v_rule record;
     v_result everwas.imported_rule;
@@ -25657,28 +26849,26 @@ BEGIN
     LOOP
         v_result := ROW(v_rule.content ->> 'name', NULL, v_rule.problem)::everwas.imported_rule;
         IF v_rule.problem IS NULL THEN
-            v_result.entity_id := ensure_rule('{"resourceName": "activity-categories", "displayName": "Categories", "description": "A rule that puts activity into a category.", "fields": {"name": {"type": "string", "nullable": false, "required": true}, "pattern": {"type": "string", "nullable": false, "required": true}, "ignoreCase": {"type": "boolean", "nullable": false, "required": false}, "priority": {"type": "integer", "nullable": false, "required": false}, "position": {"type": "integer", "nullable": false, "required": false}, "fields": {"type": "array", "nullable": false, "required": false, "items": {"type": "string", "nullable": false, "enum": ["app", "title", "url", "tab", "domain"]}}}}',
+            v_result.entity_id := ensure_rule('{"resourceName": "activity-categories", "displayName": "Categories", "description": "A rule that puts activity into a category.", "fields": {"name": {"type": "string", "nullable": false, "required": true}, "pattern": {"type": "string", "nullable": false, "required": true}, "ignoreCase": {"type": "boolean", "nullable": false, "required": false}, "priority": {"type": "integer", "nullable": false, "required": false}, "position": {"type": "integer", "nullable": false, "required": false}, "fields": {"type": "array", "nullable": false, "required": false, "items": {"type": "string", "nullable": false, "enum": ["app", "title", "url", "tab", "domain", "package", "classname"]}}}}',
                                               plain_category_rule(v_rule.content));
         END IF;
         v_results := v_results || v_result;
     END LOOP;
 
     -- A category that only holds others replaces what an import gave it, which has a position, and nothing else.
-    PERFORM everwas.delete_entity(r.entity_id) FROM rules_of('activity-categories') r
+    SELECT array_agg(r.entity_id) INTO v_replaced FROM rules_of('activity-categories') r
     WHERE coalesce((SELECT bool_and(n.problem IS NULL AND n.entity_id <> r.entity_id) FROM unnest(v_results) n
                     WHERE n.name = r.content ->> 'name'),
                    remove_others OR (r.content ? 'position'
                                      AND r.content -> 'name' IN (SELECT g -> 'name' FROM unnest(v_given) g)));
-    RETURN QUERY SELECT * FROM unnest(v_results);
 
     IF rules ->> 'always_active_pattern' <> '' THEN
-        RETURN NEXT set_always_active(rules ->> 'always_active_pattern');
+        v_results := v_results || set_always_active(rules ->> 'always_active_pattern');
     END IF;
+    RETURN ROW(v_results, v_replaced)::saved_rules;
 END;
 END
 $body$;
-COMMENT ON ROUTINE everwas.set_categories(jsonb, boolean) IS
-    '`set_categories` saves rules in place of those that have the same names, or with `remove_others` in place of all. It takes ActivityWatch''s export of categories, its settings, or an array of rules as they are stored. It returns a row for each rule that was given. A rule with a `problem` was left out, and its category keeps the rules that it had.';
 
 -- ActivityWatch's pattern tells upper case from lower.
 CREATE OR REPLACE FUNCTION everwas_internal.set_always_active(
@@ -25706,6 +26896,7 @@ DECLARE
     v_entries constant jsonb := coalesce(
         rules -> 'categories', rules -> 'classes',
         CASE WHEN rules -> 'always_active_pattern' IS NOT NULL THEN '[]' ELSE rules END);
+    v_no integer;
     v_entry jsonb;
     v_rule jsonb;
     v_given jsonb[] := '{}';
@@ -25716,8 +26907,9 @@ BEGIN
     ELSIF jsonb_array_length(v_entries) > 2000 THEN
         PERFORM raise_problem(problem('too_many_categories', NULL::text));
     END IF;
-    FOR v_no IN 1..jsonb_array_length(v_entries) LOOP
-        v_entry := v_entries -> v_no - 1;
+    FOR v_no, v_entry IN
+        SELECT e.no, p.entry FROM jsonb_array_elements(v_entries) WITH ORDINALITY e (entry, no), separate_rules(e.entry) p
+    LOOP
         v_rule := CASE WHEN jsonb_typeof(v_entry -> 'rule') = 'object' THEN from_activitywatch(v_entry, v_no)
                        WHEN jsonb_typeof(v_entry -> 'pattern') = 'string' THEN v_entry END;
         v_rule := jsonb_strip_nulls(v_rule);
@@ -25729,6 +26921,17 @@ BEGIN
     END LOOP;
     RETURN v_given;
 END
+$body$;
+
+-- The rules that export_categories has joined into one, unless someone has edited that since; or else the entry itself.
+CREATE FUNCTION everwas_internal.separate_rules(
+    given jsonb
+) RETURNS TABLE (entry jsonb)
+LANGUAGE sql STABLE AS $body$
+SELECT jsonb_array_elements(CASE
+    WHEN jsonb_typeof(given #> '{rule,parts}') = 'array' AND given #> '{rule,joined}' = jsonb_build_array(
+        given -> 'name', given #> '{rule,regex}', given #> '{rule,ignore_case}') AND given #>> '{rule,type}' = 'regex'
+    THEN given #> '{rule,parts}' ELSE jsonb_build_array(given) END)
 $body$;
 
 -- One of ActivityWatch's categories, or NULL if it is none. Of equal rank, the last in its file wins. Its rules see
@@ -25758,8 +26961,82 @@ BEGIN
         'priority', coalesce(v_rule -> 'priority', v_rule -> 'weight'),
         'position', coalesce(v_rule -> 'position', to_jsonb(entry_no)),
         'fields', coalesce(v_rule -> 'fields', (
-            SELECT coalesce(jsonb_agg(f), '[]') FROM unnest(ARRAY['app', 'title', 'url']) f
+            SELECT coalesce(jsonb_agg(f), '[]') FROM unnest(ARRAY['app', 'title', 'url', 'package', 'classname']) f
             WHERE (nullif(v_rule -> 'select_keys', '[]') ? f) IS NOT FALSE)));
+END
+$body$;
+
+-- ==== activity/stray_buckets
+-- The buckets of the unknown host that seem to be a device's, whose hours are then wrong.
+
+CREATE OR REPLACE FUNCTION everwas.stray_buckets() RETURNS TABLE (bucket text, device text)
+LANGUAGE plpgsql STABLE SECURITY DEFINER
+SET search_path = everwas_internal, pg_catalog, pg_temp
+SET timezone = 'UTC'
+SET datestyle = 'ISO, YMD'
+SET standard_conforming_strings = on
+SET plan_cache_mode = force_generic_plan
+SET enable_seqscan = off
+SET enable_bitmapscan = off
+SET max_parallel_workers_per_gather = 0
+SET jit = off
+SET work_mem = '32MB'
+AS $body$
+#variable_conflict use_variable
+-- Part of Everwas: an upgrade replaces this routine.
+BEGIN
+    PERFORM check_gate();
+    RETURN QUERY
+    WITH known AS MATERIALIZED (
+        SELECT * FROM everwas.activity_observers() o WHERE o.first_at IS NOT NULL
+    ), likely AS MATERIALIZED (
+        SELECT DISTINCT s.observer_id, s.bucket, s.resource_name, o.device, n.is_named
+        FROM known s, known o, LATERAL (SELECT right(s.bucket, length(o.device) + 1) = '_' || o.device) n (is_named)
+        WHERE s.device = 'unknown' AND s.resource_name <> 'stopwatch'
+          AND o.device <> 'unknown' AND (n.is_named OR (o.bucket = s.bucket AND o.first_at < s.last_at))
+    )
+    SELECT l.bucket, min(l.device) FROM likely l
+    WHERE CASE WHEN l.resource_name = 'app-windows'
+                    OR (l.is_named AND l.resource_name <> 'browser-tabs') THEN true
+               ELSE l.device = device_in_use_during(l.observer_id, l.resource_name = 'browser-tabs') END
+    GROUP BY l.observer_id, l.bucket HAVING count(DISTINCT l.device) = 1 ORDER BY 1;
+END
+$body$;
+COMMENT ON ROUTINE everwas.stray_buckets() IS
+    '`stray_buckets` lists the buckets of the host `unknown` that seem to belong to a device, each with that device. The bucket''s name must end with the device''s, or be that of one of the device''s own buckets. Tabs must also coincide with that device''s windows, and with those of no other.';
+
+-- The one device whose windows account for an observer's first and last events, as far as any windows do.
+CREATE OR REPLACE FUNCTION everwas_internal.device_in_use_during(
+    observer_id uuid,
+    are_tabs boolean
+) RETURNS text
+LANGUAGE plpgsql STABLE SECURITY INVOKER
+SET enable_bitmapscan = on
+AS $body$
+#variable_conflict use_variable
+DECLARE
+    v_type_id constant uuid := (SELECT t.entity_id FROM everwas.entities t WHERE t.resource_name = 'app-windows');
+BEGIN
+    RETURN (
+        WITH met AS MATERIALIZED (
+            SELECT b.device, w.app, array_agg(e.version_id) AS event_ids
+            FROM unnest(ARRAY[false, true]) d (descending),
+                 LATERAL (SELECT * FROM observed_by(observer_id, d.descending) LIMIT 100) e,
+                 LATERAL (SELECT * FROM everwas.current_observations o WHERE o.version_id = e.version_id OFFSET 0) t,
+                 LATERAL (SELECT (SELECT r.target_entity_id FROM reference_at(o.version_id, '/content/observerVersionId') r) AS observer_id, c.content ->> 'app' AS app
+                          FROM everwas.current_observations o, version_by_id(o.content_version_id) c
+                          WHERE o.content_schema_id = v_type_id AND o.fact_range && t.fact_range OFFSET 0) w,
+                 observers() b
+            WHERE b.observer_id = w.observer_id GROUP BY 1, 2
+        ), shown AS MATERIALIZED (
+            SELECT DISTINCT m.device, unnest(m.event_ids) AS event_id FROM met m
+            WHERE NOT are_tabs
+               OR EXISTS (SELECT FROM tab_sources(m.device, ARRAY[m.app]) s WHERE s.observer_id = observer_id)
+        )
+        SELECT min(d.device) FROM (
+            SELECT s.device FROM shown s GROUP BY s.device
+            HAVING count(*) = (SELECT count(DISTINCT a.event_id) FROM shown a)) d
+        HAVING count(*) = 1);
 END
 $body$;
 
@@ -25891,11 +27168,13 @@ BEGIN
                 v_part.start_at := v_covered_to;
                 v_part.end_at := v_tab.start_at;
                 v_part.url := NULL;
+                v_part.tab_marks := NULL;
                 RETURN NEXT v_part;
             END IF;
             v_part.start_at := greatest(v_tab.start_at, v_window.start_at);
             v_part.end_at := least(v_tab.end_at, v_window.end_at);
             v_part.url := nullif(v_tab.content ->> 'url', '');
+            v_part.tab_marks := v_tab.content #> '{extra,countsAs}';
             RETURN NEXT v_part;
             v_covered_to := greatest(v_covered_to, v_part.end_at);
         END LOOP;
@@ -25930,6 +27209,12 @@ BEGIN
         RETURN NULL;
     END IF;
     pattern := without_case_flags(nullif(regexp_replace(pattern, '^\(\?i\)', ''), ''));
+    -- To Python, a{,2} is a{0,2}. To PostgreSQL it is plain text.
+    IF pattern LIKE '%{,%' THEN
+        SELECT string_agg(coalesce('{0' || m.found[2], m.found[1]), '' ORDER BY m.no) COLLATE "default" INTO pattern
+        FROM regexp_matches(pattern COLLATE "C", '(\[(?:\[:[a-z]+:\]|\\.|[^]\\])*\]|\\.|\{(,[0-9]*\})|.)', 'g')
+             WITH ORDINALITY m (found, no);
+    END IF;
     RETURN as_regex(pattern, may_look_around => true, longest => length(pattern));
 END
 $body$;
@@ -26082,6 +27367,9 @@ DECLARE
         SELECT s FROM filled_observations('afk-status', from_at, to_at) s
         WHERE s.content ->> 'status' = 'not-afk');
     v_calls constant text[] := presence_regexes();
+    v_call_marks constant jsonb[] := ARRAY(
+        SELECT call_mark(r.content ->> 'pattern') FROM rules_of('activity-presence-rules') r);
+    v_address_mark constant jsonb := mark_of('own', 'address');
     v_window stretch;
     v_observer_id uuid;
     v_away_ids uuid[];
@@ -26117,8 +27405,14 @@ BEGIN
             v_browsers := v_browsers || jsonb_build_object(
                 v_doing.app, (SELECT s.app FROM tab_sources(v_doing.device, ARRAY[v_doing.app]) s LIMIT 1));
         END IF;
-        v_doing.browser := CASE WHEN v_doing.url IS NULL AND NOT is_hidden(v_window.content, v_by_blanks)
-                                THEN v_browsers ->> v_doing.app END;
+        v_doing.browser := CASE WHEN v_doing.url IS NULL THEN v_browsers ->> v_doing.app END;
+        v_doing.extra := v_window.content -> 'extra';
+        v_doing.is_hidden := is_hidden(v_window.content, v_by_blanks);
+        IF v_doing.extra ? 'countsAs' THEN
+            v_doing.browser := CASE WHEN v_doing.extra -> 'countsAs' @> v_address_mark THEN NULL
+                                    WHEN v_doing.app IS NULL THEN marked_browser(v_doing.extra -> 'countsAs')
+                                    ELSE v_doing.browser END;
+        END IF;
 
         -- Windows come nearly in order, so this moves little.
         WHILE v_ends[v_first - 1] > v_window.start_at LOOP
@@ -26129,7 +27423,8 @@ BEGIN
         END LOOP;
         IF v_calls <> '{}'
            AND (v_starts[v_first] <= v_window.start_at AND v_window.end_at <= v_ends[v_first]) IS NOT TRUE
-           AND is_call(v_doing.app, v_doing.title, v_calls) THEN
+           AND (is_call(v_doing.app, v_doing.title, v_calls)
+                OR v_doing.extra -> 'countsAs' @> ANY (v_call_marks)) THEN
             v_doing.start_at := v_window.start_at;
             v_doing.end_at := v_window.end_at;
             RETURN NEXT v_doing;
@@ -26166,7 +27461,7 @@ FROM (SELECT w.device, w.browser, array_agg(ROW(w.*)::doing ORDER BY w.start_at)
          b.device, b.browser)) p
 UNION ALL
 SELECT coalesce(o.device, 'unknown'), s.start_at, s.end_at, NULL, s.content ->> 'label', NULL,
-       s.observation_id, NULL
+       s.observation_id, NULL, false, s.content -> 'extra', NULL, s.content #>> '{extra,everwasCategory}'
 FROM filled_observations('stopwatch', from_at, to_at, longest_gap => '0') s
 LEFT JOIN observers() o USING (observer_id)
 WHERE of_device IS NULL OR coalesce(o.device, 'unknown') = of_device

@@ -25,9 +25,11 @@ def test_a_pull_gives_what_the_export_gives_and_then_only_what_is_new(store, loa
     assert pull(store, activitywatch.url).total == Counts(already_there=2)
 
     activitywatch.feed(bucket([]) | {"heartbeats": [events[-1] | {"duration": 50}]})
-    activitywatch.feed(bucket([event(n, 1, app="Later") for n in range(300, 450)] + [event(-9, 1, app="Behind")]))
+    activitywatch.feed(bucket([event(n, 1, app="Later") for n in range(300, 450)]))
     assert pull(store, activitywatch.url).total == Counts(added=150, grown=1, already_there=1)
-    assert pull(store, activitywatch.url, everything=True).total == Counts(added=1, already_there=401)
+    activitywatch.feed(bucket([event(-9, 1, app="Behind")]))
+    assert pull(store, activitywatch.url).total.added == 1
+    assert pull(store, activitywatch.url, everything=True).total == Counts(already_there=402)
     assert load(json.dumps(activitywatch.ask("export"))).total == Counts(already_there=402)
 
 
@@ -64,7 +66,7 @@ def test_an_event_that_was_dated_ahead_is_no_cursor_even_once_its_time_has_come(
 
 def test_a_follower_reads_a_bucket_again_only_when_it_has_gained_older_events(store, activitywatch):
     def follow():
-        return pull(store, activitywatch.url, looks_behind=True).total
+        return pull(store, activitywatch.url).total
 
     store.add_privacy_rule("skipped", "skip")
     activitywatch.feed(bucket([event(n, app="kept" if n % 2 else "skipped") for n in range(100, 250)]))
@@ -75,7 +77,7 @@ def test_a_follower_reads_a_bucket_again_only_when_it_has_gained_older_events(st
     assert follow() == Counts(added=1, already_there=2)
 
     add(activitywatch, event(5, app="synced"), event(301, app="new"))
-    assert pull(store, activitywatch.url).total.added == 1
+    assert pull(store, activitywatch.url, looks_behind=False).total.added == 1
     assert follow().added == 1
     activitywatch.ask(
         f"buckets/windows/events/{activitywatch.ask('buckets/windows/events')[-1]['id']}", method="DELETE"

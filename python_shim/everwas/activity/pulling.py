@@ -41,7 +41,7 @@ def pull(
     on_refusal: Callable[[Refusal], None] | None = None,
     report: ImportReport | None = None,
     on_notice: OnNotice | None = None,
-    looks_behind: bool = False,
+    looks_behind: bool = True,
 ) -> ImportReport:
     """Import what a server's export would give.
 

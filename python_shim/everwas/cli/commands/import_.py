@@ -146,7 +146,7 @@ def _follow(
             report = ImportReport()
             try:
                 with connect(target) as store:
-                    pulling(store, everything=everything, report=report, looks_behind=True)
+                    pulling(store, everything=everything, report=report)
                 everything, trouble = False, None
             except (Error, psycopg.Error) as error:
                 if trouble != (trouble := error.detail if isinstance(error, Error) else f"{cause_of(error)}."):
