@@ -5310,7 +5310,7 @@ $body$;
 -- ==== tables/log/states
 -- What a row was, by the log. Its content has a value for each column's number.
 
-CREATE AGGREGATE merged (jsonb) (SFUNC = jsonb_concat, STYPE = jsonb);
+CREATE AGGREGATE everwas_internal.merged (jsonb) (SFUNC = jsonb_concat, STYPE = jsonb);
 
 -- The last entry of a row, or of a table's truncations, that was recorded by then.
 CREATE FUNCTION everwas_internal.last_entry(
@@ -5463,7 +5463,8 @@ DECLARE
 BEGIN
     v_ids := ARRAY(
         SELECT DISTINCT e.row_id
-        FROM (SELECT DISTINCT t.xid, t.began FROM later_transactions(v_tick >> 16, NULL) t) t, LATERAL (
+        FROM (SELECT DISTINCT t.xid, t.began FROM later_transactions(v_tick >> 16, NULL) t) t,
+        LATERAL (
             SELECT e.row_id FROM everwas.table_log e
             WHERE (SELECT z.tick FROM everwas.table_log z WHERE z.xid = t.xid AND z.began = t.began
                    ORDER BY z.tick DESC LIMIT 1) > v_tick
@@ -5948,7 +5949,8 @@ BEGIN
 END
 $body$;
 
--- A history's shape today. A change that no writer has noted is dated by the tick. Without a table, its relation is NULL.
+-- A history's shape today. A change that no writer has noted is dated by the tick.
+-- Without a table, its relation is NULL.
 CREATE OR REPLACE FUNCTION everwas_internal.shape_of(
     history everwas.table_histories,
     relation oid DEFAULT NULL,
@@ -6241,8 +6243,8 @@ LANGUAGE plpgsql STABLE SECURITY INVOKER
 AS $body$
 #variable_conflict use_variable
 BEGIN
-    IF row_security_active(relation) AND pg_has_role((SELECT c.relowner FROM pg_class c WHERE c.oid = relation), 'USAGE')
-    THEN
+    IF row_security_active(relation)
+       AND pg_has_role((SELECT c.relowner FROM pg_class c WHERE c.oid = relation), 'USAGE') THEN
         PERFORM raise_problem(problem('table_hides_rows', relation::text));
     ELSIF NOT is_readable(relation) THEN
         PERFORM raise_problem(problem('table_of_other_owner', relation::text));
@@ -6438,7 +6440,8 @@ DECLARE
 BEGIN
     WITH logged AS (
         SELECT c, size_sql(c) AS size, CASE WHEN with_hashes
-            THEN format('jsonb_build_object(''h'', sha256(%s))', bytes_sql(c, 't')) ELSE $$'{}'::jsonb$$ END AS mask
+            THEN format('jsonb_build_object(''h'', sha256(%s))', bytes_sql(c, 't'))
+            ELSE $$'{}'::jsonb$$ END AS mask
         FROM unnest(shape.columns) c WHERE is_logged(c)
     )
     SELECT string_agg(l.size, ' + '), object_sql(array_agg(CASE
@@ -9689,14 +9692,14 @@ BEGIN
              LATERAL (SELECT * FROM feed_rows(r.first_seq, r.last_seq, r.place, v_wanted.low, v_wanted.high, descending)
                       OFFSET 0) f
              LEFT JOIN LATERAL (SELECT * FROM call_of(f.row_seq) OFFSET 0) c ON true
-        WHERE is_logged(f, v_wanted) AND (v_wanted.context IS NULL OR c.context @> v_wanted.context)
+        WHERE passes_log_filter(f, v_wanted) AND (v_wanted.context IS NULL OR c.context @> v_wanted.context)
         LIMIT page_size;
         RETURN;
     END IF;
 
     after := CASE WHEN descending THEN v_wanted.high + 1 ELSE v_wanted.low - 1 END;
     WHILE page_size IS DISTINCT FROM 0 AND after >= v_wanted.low - 1 LOOP
-        SELECT (array_agg(f) FILTER (WHERE is_logged(f, v_wanted)))[:coalesce(page_size, 200)],
+        SELECT (array_agg(f) FILTER (WHERE passes_log_filter(f, v_wanted)))[:coalesce(page_size, 200)],
                CASE WHEN descending THEN min(f.seq) ELSE max(f.seq) END
         INTO v_rows, after FROM read_feed(after, 200, descending) f;
         page_size := page_size - coalesce(cardinality(v_rows), 0);
@@ -9709,7 +9712,7 @@ $body$;
 COMMENT ON ROUTINE everwas.audit_log(bigint, integer, boolean, text, uuid, jsonb, timestamptz, timestamptz) IS
     '`audit_log` gives the same rows as `changes`, and adds who made each change and why. With `descending`, the newest rows come first, starting before the `seq` that you pass as `after`. You can filter by a type, by an entity, by an object that the call''s context contains, and by the time from `from_at` up to `to_at`. The filter by type finds only rows of entities that still exist, so it leaves out deletions and retirements.';
 
-CREATE OR REPLACE FUNCTION everwas_internal.is_logged(
+CREATE OR REPLACE FUNCTION everwas_internal.passes_log_filter(
     change feed_row,
     wanted log_filter
 ) RETURNS boolean
@@ -11599,8 +11602,8 @@ LANGUAGE plpgsql STABLE SECURITY INVOKER
 AS $body$
 #variable_conflict use_variable
 DECLARE
-    v_no integer := greatest(('x' || left(encode(sha256(convert_to(resource_name, 'UTF8')), 'hex'), 8))::bit(32)::integer
-                             & 2147483647, 1);
+    v_no integer := greatest(1, 2147483647 & (
+        'x' || left(encode(sha256(convert_to(resource_name, 'UTF8')), 'hex'), 8))::bit(32)::integer);
 BEGIN
     WHILE EXISTS (SELECT FROM history_by_no(v_no)) LOOP
         v_no := v_no % 2147483647 + 1;
@@ -11710,34 +11713,35 @@ DECLARE
     v_ignored constant table_column[] := (SELECT array_agg(c) FROM unnest(shape.columns) c WHERE c.is_ignored);
 BEGIN
     RETURN format($sql$
-            IF TG_OP = 'UPDATE' THEN
-                IF NOT (%1$s) THEN%2$s
-                    IF v_after = '{}' THEN
-                        RETURN NULL;
-                    ELSIF is_whole_at(v_tick) THEN
-                        v_operation := 'w';
-                        v_seen := %3$s;
-                    ELSE
-                        v_operation := 'u';%4$s
-                    END IF;%5$s
-                END IF;
-            ELSIF TG_OP = 'INSERT' THEN
-                v_operation := 'i';
-                v_after := %3$s;%5$s
-            ELSE
-                v_operation := 'd';
-                v_before := %6$s;%7$s
-            END IF;$sql$,
+        IF TG_OP = 'UPDATE' THEN
+            IF NOT (%1$s) THEN%2$s
+                IF v_after = '{}' THEN
+                    RETURN NULL;
+                ELSIF is_whole_at(v_tick) THEN
+                    v_operation := 'w';
+                    v_seen := %3$s;
+                ELSE
+                    v_operation := 'u';%4$s
+                END IF;%5$s
+            END IF;
+        ELSIF TG_OP = 'INSERT' THEN
+            v_operation := 'i';
+            v_after := %3$s;%5$s
+        ELSE
+            v_operation := 'd';
+            v_before := %6$s;%7$s
+        END IF;$sql$,
         (SELECT string_agg(has_changed_sql(c), ' OR ') FROM unnest(key_columns(shape)) c),
         $sql$
-                    v_before := '{}';
-                    v_after := '{}';$sql$ || coalesce((
+                v_before := '{}';
+                v_after := '{}';$sql$ || coalesce((
             SELECT string_agg(format($sql$
-                    IF %s THEN
-                        v_before := v_before || jsonb_build_object(%s);
-                        v_after := v_after || jsonb_build_object(%s);
-                    END IF;$sql$, has_changed_sql(c), pair_sql(c, 'OLD'), pair_sql(c, 'NEW')), '')
-            FROM unnest(shape.columns) c WHERE is_logged(c) AND c.is_ignored IS NOT TRUE AND c.no <> ALL (shape.key)), ''),
+                IF %s THEN
+                    v_before := v_before || jsonb_build_object(%s);
+                    v_after := v_after || jsonb_build_object(%s);
+                END IF;$sql$, has_changed_sql(c), pair_sql(c, 'OLD'), pair_sql(c, 'NEW')), '')
+            FROM unnest(shape.columns) c
+            WHERE is_logged(c) AND c.is_ignored IS NOT TRUE AND c.no <> ALL (shape.key)), ''),
         whole_row_sql(shape.columns, 'NEW'),
         CASE WHEN v_ignored IS NOT NULL THEN format(' v_seen := %s;', whole_row_sql(v_ignored, 'NEW')) END,
         identity_sql(shape, 'NEW'), whole_row_sql(shape.columns, 'OLD'), identity_sql(shape, 'OLD'));
@@ -11795,30 +11799,31 @@ BEGIN
     ELSIF current_setting('everwas.nested_%1$s', true) <> '' THEN
         v_is_overtaken := is_overtaken_row(%1$s, TG_RELID, NEW.ctid, NEW.xmax <> 0);
     END IF;
-    IF v_plan.fits AND NOT v_is_overtaken THEN%5$s
+    <<compiled>>
+    BEGIN
+        EXIT compiled WHEN v_is_overtaken OR NOT v_plan.fits;%5$s
         v_tick := CASE WHEN pg_trigger_depth() > 1 THEN nested_tick(%1$s, TG_OP = 'INSERT') ELSE next_tick() END;
-        BEGIN%6$s
-            v_context := current_context();
-        EXCEPTION WHEN program_limit_exceeded THEN
-            v_id := NULL;
-        END;%7$s
-    END IF;
+        v_context := current_context();%6$s
+    EXCEPTION WHEN program_limit_exceeded THEN
+        v_id := NULL;
+    END;
     IF v_id IS NULL THEN
         PERFORM save_change(v_plan, TG_OP, OLD, NEW, v_is_overtaken);
     ELSE
         INSERT INTO everwas.table_log (row_id, tick, beat, xid, began, operation, saved_by, context, key, before, after, seen)
         VALUES (v_id, v_tick, (v_tick) >> 16, pg_current_xact_id()::text::bigint, now(), v_operation, caller_role(),
-                v_context, v_key, v_before, v_after, v_seen);
+                v_context,
+                v_key, v_before, v_after, v_seen);
     END IF;
     RETURN NULL;
 END$sql$,
         shape.table_no,
         CASE WHEN shape.partitions IS NULL THEN 'TG_RELID' ELSE 'pg_partition_root(TG_RELID)::oid' END,
         shape.relation, format('%I.%I', shape.schema_name, shape.table_name),
-        ' IF coalesce(' || any_copies_sql(shape, 'OLD', 'NEW') || format(', noted_copies(%s)) IS NULL THEN', shape.table_no),
+        ' EXIT compiled WHEN coalesce(' || any_copies_sql(shape, 'OLD', 'NEW')
+            || format(', noted_copies(%s)) IS NOT NULL;', shape.table_no),
         CASE WHEN NOT EXISTS (SELECT FROM unnest(key_columns(shape)) c WHERE c.dropped IS NOT NULL)
-             THEN entry_sql(shape) END,
-        CASE WHEN any_copies_sql(shape, 'OLD', 'NEW') IS NOT NULL THEN ' END IF;' END);
+             THEN entry_sql(shape) END);
 END
 $body$;
 
@@ -12132,7 +12137,7 @@ END
 $body$;
 
 -- ==== tables/capture/saving
--- Saving the changes that a table's compiled code leaves aside: all of them after an ALTER, and otherwise the rare ones.
+-- Saving the changes that a table's compiled code leaves aside: all after an ALTER, and otherwise the rare ones.
 
 CREATE OR REPLACE FUNCTION everwas_internal.without_hashes(
     content jsonb
@@ -12298,7 +12303,8 @@ DECLARE
 BEGIN
     EXECUTE format($sql$
         INSERT INTO everwas.table_log (row_id, tick, beat, xid, began, operation, saved_by, context, key, before, after, seen)
-        SELECT q.row_id, q.tick, q.tick >> 16, $3, now(), q.operation, $4, $5, q.key, q.before, q.after, NULL
+        SELECT q.row_id, q.tick, q.tick >> 16, $3, now(), q.operation, $4, $5,
+               q.key, q.before, q.after, NULL
         FROM (SELECT q.*, $2 + row_number() OVER () AS tick FROM (%s) q (row_id, operation, key, before, after)) q
         $sql$, query)
     USING parameter, v_tick, pg_current_xact_id()::text::bigint, caller_role(), current_context();
@@ -12346,8 +12352,9 @@ BEGIN
     IF plan.copies_sql IS NOT NULL THEN
         v_shape := with_copies(v_shape, note_copies(plan, copies_in(v_shape, v_rows))::integer[], 0);
     END IF;
-    PERFORM append_entries(format($$SELECT r.row_id, 'e'::"char", r.key, r.content, NULL::jsonb FROM (%s) r$$,
-                                  rows_sql(v_shape, v_rows)));
+    PERFORM append_entries(format(
+        $$SELECT r.row_id, 'e'::"char", r.key, r.content, NULL::jsonb FROM (%s) r$$,
+        rows_sql(v_shape, v_rows)));
 END
 $body$;
 
@@ -12381,8 +12388,8 @@ CREATE TYPE tracking_wish AS (
     replicated boolean
 );
 
--- How far catch_up has come. `began` is a tick, and `key` describes the key's columns. `busy_keys` has arrays of the keys
--- of rows that writers had locked.
+-- How far catch_up has come. `began` is a tick, and `key` describes the key's columns. `busy_keys` has arrays of
+-- the keys of rows that writers had locked.
 CREATE TYPE catching_up AS (
     relation regclass, table_no integer, batch_size integer, began bigint, key text[], last_key jsonb,
     is_at_end boolean, busy_keys jsonb, is_done boolean, compared bigint, saved bigint
@@ -12438,7 +12445,7 @@ COMMENT ON ROUTINE everwas.catch_up(regclass, integer, bigint) IS
     '`catch_up` saves every row of a tracked table that differs from its history. It commits after each batch of `batch_size` rows, by default 1,000, so call it outside a transaction. If it is interrupted, call it again.';
 
 -- The table's shape, which then stays as it is until this transaction ends. Other jobs on its history wait.
-CREATE OR REPLACE FUNCTION everwas_internal.held_shape(
+CREATE OR REPLACE FUNCTION everwas_internal.shape_for_batch(
     tracked regclass
 ) RETURNS table_shape
 LANGUAGE plpgsql VOLATILE SECURITY INVOKER
@@ -12489,7 +12496,7 @@ DECLARE
     v_shape table_shape;
 BEGIN
     IF tracked IS NULL THEN PERFORM raise_problem(problem('null_argument', 'tracked'::text)); END IF;
-    v_shape := held_shape(tracked);
+    v_shape := shape_for_batch(tracked);
     RETURN ROW(tracked, v_shape.table_no, require_batch_size(batch_size), next_tick(), NULL, NULL, NULL, '[]', false, 0, 0)::catching_up;
 END;
 END
@@ -12510,7 +12517,8 @@ BEGIN
 END
 $body$;
 
--- The next keys in the order of their index.
+-- The next keys in the order of their index: first those that differ only in the last column, and so on.
+-- A comparison of whole rows could not name each column's operator.
 CREATE OR REPLACE FUNCTION everwas_internal.keys_after(
     shape table_shape,
     last_key jsonb,
@@ -12521,17 +12529,21 @@ AS $body$
 #variable_conflict use_variable
 DECLARE
     v_columns constant table_column[] := key_columns(shape);
-    v_order constant text := (SELECT string_agg(column_sql(c, 't'), ', ') FROM unnest(v_columns) c);
-    v_keys jsonb;
+    v_keys jsonb := '[]';
+    v_more jsonb;
 BEGIN
-    EXECUTE format('SELECT jsonb_agg(%s) FROM (SELECT %s FROM %s t WHERE %s ORDER BY %2$s LIMIT $2) t',
-        named_key_sql(shape), v_order, table_sql(shape), CASE WHEN last_key IS NULL THEN 'true' ELSE (
-            SELECT format('(%s) %s (SELECT %s FROM %s)',
-                          string_agg(format('t.%I::%s', c.name, format_type(c.base, -1)), ', '),
-                          CASE WHEN count(*) = 1 THEN index_operator(shape.relation, min(c.attnum), 5) ELSE '>' END,
-                          string_agg(format('k.%I', c.name), ', '), typed_values_sql(v_columns, '$1'))
-            FROM unnest(v_columns) c) END)
-    INTO v_keys USING jsonb_build_array(last_key), most;
+    FOR v_no IN REVERSE CASE WHEN last_key IS NULL THEN 1 ELSE cardinality(v_columns) END..1 LOOP
+        EXECUTE format(
+            'SELECT jsonb_agg(%s) FROM %s, LATERAL (SELECT t.* FROM %s t WHERE %s ORDER BY %s LIMIT $2) t',
+            named_key_sql(shape), typed_values_sql(v_columns, '$1'), table_sql(shape),
+            CASE WHEN last_key IS NULL THEN 'true' ELSE concat(
+                (SELECT string_agg(comparison_sql(shape, c, 3) || ' AND ', '') FROM unnest(v_columns[:v_no - 1]) c),
+                comparison_sql(shape, v_columns[v_no], 5)) END,
+            (SELECT string_agg(format('t.%I::%s USING %s', c.name, format_type(c.base, -1),
+                                      index_operator(shape.relation, c.attnum, 1)), ', ') FROM unnest(v_columns) c))
+        INTO v_more USING jsonb_build_array(coalesce(last_key, '{}')), most - jsonb_array_length(v_keys);
+        v_keys := v_keys || coalesce(v_more, '[]');
+    END LOOP;
     RETURN v_keys;
 END
 $body$;
@@ -12601,7 +12613,7 @@ DECLARE
     v_keys jsonb;
     v_batch record;
 BEGIN
-    v_shape := held_shape(run.relation);
+    v_shape := shape_for_batch(run.relation);
     v_key := ARRAY(SELECT concat_ws(' ', c.no, c.name, c.type) FROM unnest(key_columns(v_shape)) c);
     IF run.key IS DISTINCT FROM v_key THEN
         SELECT v_key, NULL, false, '[]' INTO run.key, run.last_key, run.is_at_end, run.busy_keys;
@@ -12614,7 +12626,7 @@ BEGIN
             WHEN jsonb_array_length(v_batch.busy_keys) = 1 THEN jsonb_build_array(v_batch.busy_keys)
             ELSE jsonb_build_array(jsonb_build_array(v_batch.busy_keys -> 0), v_batch.busy_keys - 0) END;
     ELSE
-        v_keys := coalesce(keys_after(v_shape, run.last_key, run.batch_size), '[]');
+        v_keys := keys_after(v_shape, run.last_key, run.batch_size);
         v_batch := save_keyed_rows(v_shape, v_keys, 'FOR SHARE SKIP LOCKED');
         run.busy_keys := run.busy_keys || coalesce(nullif(jsonb_build_array(v_batch.busy_keys), '[[]]'), '[]');
         run.last_key := v_keys -> -1;
@@ -12699,7 +12711,7 @@ PERFORM check_no_row_is_hidden();
 DECLARE
     v_shape table_shape;
 BEGIN
-    v_shape := held_shape(run.relation);
+    v_shape := shape_for_batch(run.relation);
     EXECUTE format('LOCK TABLE %s IN SHARE MODE', run.relation);
     RETURN run.saved + save_gone_rows(v_shape, format('SELECT * FROM unnest(%L::uuid[], %L::bigint[])', ids, ticks));
 EXCEPTION WHEN lock_not_available THEN
@@ -12767,8 +12779,8 @@ BEGIN
         PERFORM raise_problem(problem('not_a_table', tracked::text));
     ELSIF v_class.relispartition THEN
         PERFORM raise_problem(problem('table_is_partition', tracked::text));
-    ELSIF v_class.relkind = 'r' AND EXISTS (SELECT FROM pg_inherits i WHERE i.inhrelid = tracked OR i.inhparent = tracked)
-    THEN
+    ELSIF v_class.relkind = 'r'
+          AND EXISTS (SELECT FROM pg_inherits i WHERE i.inhrelid = tracked OR i.inhparent = tracked) THEN
         PERFORM raise_problem(problem('table_inherits', tracked::text));
     END IF;
     PERFORM raise_problem(problem('table_is_unlogged', p.oid::regclass::text))
@@ -13089,7 +13101,8 @@ BEGIN
 
         v_merged := followed_column(v_old, v_new, false, false, tick);
         v_merged.is_watched := v_old.is_watched;
-        v_merged := with_secret(v_merged, coalesce(v_old.secret, nullif(nullif(v_new.secret, 'unmatched'), 'copied')), tick);
+        v_merged := with_secret(
+            v_merged, coalesce(v_old.secret, nullif(nullif(v_new.secret, 'unmatched'), 'copied')), tick);
         shape.unmatched := nullif(array_remove(shape.unmatched, v_old.no), '{}');
         shape.key := array_replace(shape.key, v_new.no, v_old.no);
         shape.behind := tick;
@@ -13115,12 +13128,12 @@ AS $body$
 BEGIN
     IF set_config('everwas.writing', 'on', true) IS NULL THEN END IF;
     UPDATE everwas.table_log e SET
-        before = CASE WHEN e.before ? no THEN e.before - no || jsonb_build_object(new_no, e.before -> no)
-                     ELSE e.before END,
-        after = CASE WHEN e.after ? no THEN e.after - no || jsonb_build_object(new_no, e.after -> no)
-                     ELSE e.after END,
-        seen = CASE WHEN e.seen ? no THEN e.seen - no || jsonb_build_object(new_no, e.seen -> no)
-                     ELSE e.seen END
+        before = CASE WHEN e.before ? no
+            THEN e.before - no || jsonb_build_object(new_no, e.before -> no) ELSE e.before END,
+        after = CASE WHEN e.after ? no
+            THEN e.after - no || jsonb_build_object(new_no, e.after -> no) ELSE e.after END,
+        seen = CASE WHEN e.seen ? no
+            THEN e.seen - no || jsonb_build_object(new_no, e.seen -> no) ELSE e.seen END
     WHERE e.row_id > table_id(table_no, 2) AND e.row_id <= last_row_id(table_no) AND e.tick >= since
       AND e.operation IN ('i', 'u', 'w', 'f', 'b', 'd', 'k', 'e', 'g') AND (e.before ? no OR e.after ? no OR e.seen ? no);
     IF set_config('everwas.writing', '', true) IS NULL THEN END IF;
@@ -13298,8 +13311,8 @@ DECLARE
     v_wish constant tracking_wish := ROW(NULL, NULL, NULL, NULL, NULL, NULL, later IS TRUE, NULL)::tracking_wish;
     v_schema constant oid := to_regnamespace(quote_ident(schema_name));
     v_tables constant oid[] := ARRAY(
-        SELECT c.oid FROM pg_class c WHERE c.relnamespace = v_schema AND c.relkind IN ('r', 'p') AND NOT c.relispartition
-        ORDER BY c.relname);
+        SELECT c.oid FROM pg_class c
+        WHERE c.relnamespace = v_schema AND c.relkind IN ('r', 'p') AND NOT c.relispartition ORDER BY c.relname);
     v_spared constant oid[] := ARRAY(
         SELECT coalesce(to_regclass(format('%I.%I', schema_name, name)), 0) FROM unnest(except_tables) name
         WHERE name IS NOT NULL);
@@ -13422,7 +13435,7 @@ END
 $body$;
 
 -- ==== tables/tracking/trails
--- Bringing an existing audit trail along. It is first copied with its caller's settings, so it means what it does there.
+-- Bringing an existing audit trail along. It is first copied with its caller's settings, to keep its meaning.
 
 CREATE OR REPLACE FUNCTION everwas_internal.copy_trail(
     tracked regclass,
@@ -13553,7 +13566,7 @@ BEGIN
     v_selected := v_selected || format('%s::pg_catalog.bool AS "everwas is_deleted"',
                                        coalesce('h.' || quote_ident(v_own.name), 'NULL'));
 
-    v_stray := (SELECT c.name FROM unnest(v_trails) c WHERE c.name <> ALL (v_used) LIMIT 1);
+    v_stray := (SELECT c.name FROM unnest(v_trails) c EXCEPT SELECT unnest(v_used) LIMIT 1);
     IF v_stray IS NOT NULL THEN
         PERFORM raise_problem(problem('bad_trail', format('its column %s is none of the table''s; leave it out of a view, or rename it.', v_stray)::text));
     END IF;
@@ -13615,7 +13628,10 @@ SET enable_seqscan = on
 AS $body$
 #variable_conflict use_variable
 DECLARE
-    v_saved record;
+    v_count bigint;
+    v_first_at timestamptz;
+    v_last_tick bigint;
+    v_slack bigint;
 BEGIN
     EXECUTE format($sql$
         WITH states AS (
@@ -13627,27 +13643,26 @@ BEGIN
             WHERE (s.is_deleted AND s.was_deleted) IS NOT TRUE
         ), saved AS (
             INSERT INTO everwas.table_log (row_id, tick, beat, xid, began, operation, saved_by, context, key, before, after, seen, is_dated)
-            SELECT n.row_id, n.tick, n.tick >> 16, -$1, n.at, c.operation, caller_role(), n.context, n.key,
-                   c.before, c.after, c.seen, true
+            SELECT n.row_id, n.tick, n.tick >> 16, -$1, n.at, c.operation, caller_role(),
+                   n.context, n.key, c.before, c.after, c.seen, true
             FROM (SELECT n.*, n.place + max(tick_of(n.at) - n.place) OVER (ORDER BY n.place) AS tick FROM numbered n) n,
                  change_between(CASE WHEN NOT n.was_deleted THEN n.earlier WHEN n.is_deleted THEN n.content END,
                                 CASE WHEN NOT n.is_deleted THEN n.content END, $2, n.no %% 32 = 0) c
             RETURNING tick, began
         )
-        SELECT count(*), min(s.began) AS first_at, max(s.tick) AS last_tick, max(s.tick - tick_of(s.began)) AS slack
-        FROM saved s$sql$,
+        SELECT count(*), min(s.began), max(s.tick), max(s.tick - tick_of(s.began)) FROM saved s$sql$,
         rows_sql(trail_shape(shape), 'pg_temp.everwas_trail t', with_hashes => true, more =>
             ', t."everwas recorded_at" AS at, t."everwas ordinal" AS ordinal, '
             'nullif(t."everwas context", ''null'') AS context, t."everwas is_deleted" IS TRUE AS is_deleted'))
-    INTO v_saved USING shape.table_no, (legend_of(shape)).ignored;
-    PERFORM pass_tick(v_saved.last_tick);
+    INTO v_count, v_first_at, v_last_tick, v_slack USING shape.table_no, (legend_of(shape)).ignored;
+    PERFORM pass_tick(v_last_tick);
     IF set_config('everwas.writing', 'on', true) IS NULL THEN END IF;
     UPDATE everwas.table_histories h
-    SET known_since = v_saved.first_at, slack = coalesce(v_saved.slack, 0), found_xid = pg_current_xact_id()::text::bigint,
+    SET known_since = v_first_at, slack = coalesce(v_slack, 0), found_xid = pg_current_xact_id()::text::bigint,
         found_began = now()
     WHERE h.table_no = shape.table_no;
     IF set_config('everwas.writing', '', true) IS NULL THEN END IF;
-    RETURN v_saved.count;
+    RETURN v_count;
 END
 $body$;
 
@@ -15809,7 +15824,7 @@ BEGIN
 END
 $body$;
 
-CREATE AGGREGATE as_one_change (row_change) (SFUNC = followed_by, STYPE = row_change);
+CREATE AGGREGATE everwas_internal.as_one_change (row_change) (SFUNC = followed_by, STYPE = row_change);
 
 CREATE OR REPLACE FUNCTION everwas_internal.masked_in(
     content jsonb

@@ -106,3 +106,22 @@ BEGIN
     END LOOP;
     RETURN numbers(v_all);
 END $$;
+
+-- A row's changes, as in `update {"n": 1} {"n": 2}`.
+CREATE FUNCTION story_of(tracked regclass, key jsonb) RETURNS text[] LANGUAGE plpgsql AS $$
+BEGIN
+    RETURN ARRAY(SELECT concat_ws(' ', c.operation, c.before, c.after) FROM everwas.table_changes(tracked, key) c);
+END $$;
+
+CREATE FUNCTION last_change(tracked regclass, key jsonb) RETURNS text
+RETURN (SELECT s[cardinality(s)] FROM story_of(tracked, key) s);
+
+CREATE FUNCTION matches_its_history(tracked regclass, description text) RETURNS text
+RETURN bag_eq(format($$SELECT t::text FROM everwas.table_as_of(NULL::%s, 'infinity') t$$, tracked),
+              format('SELECT t::text FROM %s t', tracked), description);
+
+CREATE FUNCTION refuses_saying(statement text, words text) RETURNS text
+RETURN alike(problem_of(statement) ->> 'detail', '%' || words || '%', statement);
+
+-- Evaluates an expression whose result is no line of a test.
+CREATE PROCEDURE run(expression text) LANGUAGE plpgsql AS $$ BEGIN EXECUTE 'SELECT ' || expression; END $$;

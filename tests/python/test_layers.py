@@ -17,7 +17,7 @@ CODE = {name: re.sub(r"(?m)^ *--.*", "", text) for name, text in zip(_PARTS[1:-2
 DEFINED = [
     (schema, name, file)
     for file, code in CODE.items()
-    for schema, name in re.findall(r"(?m)^CREATE (?:OR REPLACE )?(?:FUNCTION|PROCEDURE) (\w+)\.(\w+)", code)
+    for schema, name in re.findall(r"(?m)^CREATE (?:OR REPLACE )?(?:FUNCTION|PROCEDURE|AGGREGATE) (\w+)\.(\w+)", code)
 ]
 HELPERS = {name: file for schema, name, file in DEFINED if schema == "everwas_internal"}
 PUBLIC = {name: file for schema, name, file in DEFINED if schema == "everwas"}
@@ -75,8 +75,15 @@ def test_an_application_calls_exactly_the_helpers_on_its_list(application):
     assert {folder_of(file) for file in writing} & {application, *layer["may_read"]} == set()
 
 
+def test_the_store_and_the_tables_do_not_know_each_other():
+    parts = {(caller.partition("/")[0], home.partition("/")[0]) for caller, _, home in CALLS}
+    assert parts & {("store", "tables"), ("tables", "store")} == set()
+    assert [file for file in files_with(r"everwas\.(table_\w+|kept_rows)\b") if file.startswith("store/")] == []
+    assert [file for file in files_with(r"everwas\.(entities|versions|calls)\b") if file.startswith("tables/")] == []
+
+
 def test_only_the_locks_know_the_writers_mode():
-    mode = r"\bturn\.(j2|is_)|everwas\.turn|is_parallel|transaction_isolation|\.feed_seq\b|seq < 0|'(serial|parallel)'"
+    mode = r"\bturn\.(j2|is_)|everwas\.turn|is_parallel|\.feed_seq\b|seq < 0|'(serial|parallel)'"
     knowing = {file.parent for file in PROCEDURES.rglob("*.j2") if re.search(mode, file.read_text())}
     assert knowing == {PROCEDURES / "store/locks"}
 

@@ -12,9 +12,8 @@ CHECK = """
              AND p.proname <> 'typed_rows',
          public.plpgsql_check_function_tb(
              p.oid, (SELECT coalesce(min(tgrelid), 0) FROM pg_trigger WHERE tgfoid = p.oid), fatal_errors => false,
-             anyelememttype => 'public.policies', oldtable => CASE proname WHEN 'track_rows' THEN 'old_rows' END,
-             newtable => CASE proname WHEN 'track_rows' THEN 'new_rows' END) c
-    WHERE p.pronamespace IN ('everwas'::regnamespace, 'everwas_internal'::regnamespace)
+             anyelememttype => 'public.policies') c
+    WHERE p.pronamespace::regnamespace::text ~ '^everwas'
       AND c.level <> 'warning extra'
       AND c.message <> 'cannot determinate a result of dynamic SQL'
       -- It takes a literal such as '{}' for text.
@@ -28,7 +27,7 @@ def test_every_routine_passes(monkeypatch):
     assert installed, "plpgsql_check is not installed (Debian: apt install postgresql-15-plpgsql-check)"
     monkeypatch.setenv("EVERWAS_PG_BIN", f"/usr/lib/postgresql/{installed[-1].parts[4]}/bin")
     with temporary_cluster(fsync="off") as cluster, connect(cluster.installed()) as db:
-        db.execute(f"{POLICIES}; SELECT everwas.set_writers('parallel'), everwas.track_table('policies')")
+        db.execute(f"{POLICIES}; SELECT everwas.track_table('policies')")
         db.execute("CREATE EXTENSION plpgsql_check; SET search_path = everwas_internal")
         assert db.execute(CHECK).fetchall() == []
         sql_functions = db.execute("""

@@ -1,8 +1,10 @@
 """Every value of a tracked table comes back as it was, whatever the settings of its writer and its reader."""
 
+import pytest
+
 from tests.support.cluster import value
-from tests.support.plain_sql import one
-from tests.support.tables import as_of, new_role, now, past, rows_of, versions
+from tests.support.plain_sql import call, one
+from tests.support.tables import as_of, new_role, now, rows_of, versions
 
 TYPES = """
     CREATE TYPE mood AS ENUM ('sad', 'NULL', 'a "b", c\\d'); CREATE TYPE pair AS (a integer, b text);
@@ -56,6 +58,27 @@ ODD_SETTINGS = """
     SET standard_conforming_strings = off"""
 
 
+@pytest.mark.parametrize("is_renamed", [False, True])
+def test_each_type_alone_is_saved_whatever_the_settings_and_only_when_it_changes(tables, is_renamed):
+    tables.execute(TYPES)
+    for no, (name, values) in enumerate(VALUES.items()):
+        written = [v[0] if isinstance(v, tuple) else v for v in values]
+        tables.execute(f"""
+            CREATE TABLE t{no} (id integer PRIMARY KEY, {"old" if is_renamed else "v"} {name});
+            CREATE TABLE given{no} (id serial, v {name}); INSERT INTO t{no} VALUES (1);
+            SELECT everwas.track_table('t{no}');
+            {f"ALTER TABLE t{no} RENAME old TO v" if is_renamed else ""}""")
+        tables.cursor().executemany(f"INSERT INTO given{no} (v) VALUES (%s)", [[text] for text in written])
+        tables.execute(ODD_SETTINGS)
+        for row in range(len(written)):
+            tables.execute(
+                f"UPDATE t{no} SET v = (SELECT v FROM given{no} WHERE id = {row + 1}); UPDATE t{no} SET v = v"
+            )
+        tables.execute("RESET ALL")
+        saved = [change.after["v"] for change in call(tables, "table_changes", f"t{no}", operation="update")]
+        assert saved == [v[1] if isinstance(v, tuple) else v for v in values], name
+
+
 def test_values_are_kept_in_their_forms_and_come_back_the_same(tables):
     db, columns = tables, ", ".join(f'"{name}" {name}' for name in VALUES)
     db.execute(
@@ -65,14 +88,15 @@ def test_values_are_kept_in_their_forms_and_come_back_the_same(tables):
     for name, values in VALUES.items():
         for written, kept in (v if isinstance(v, tuple) else (v, v) for v in values):
             db.execute(f'INSERT INTO given ("{name}") VALUES (%s)', [written])
-            expected.append({"_id": len(expected) + 1, name: kept})
+            expected.append({"id": len(expected) + 1, name: kept})
 
     db.execute(f"SELECT everwas.track_table('t'); {ODD_SETTINGS}; INSERT INTO t TABLE given")
     db.execute("CREATE TABLE read AS SELECT * FROM everwas.table_as_of(NULL::t, 'infinity'); DELETE FROM t")
     db.execute("""
-        SELECT count(*) FROM everwas.versions v, everwas.revert_entity(v.version_id)
-        WHERE v.category = 'business' AND v.ordinal = 1; RESET ALL""")
-    assert [past(db, row["_id"], table="t")[0] for row in expected] == expected
+        SELECT count(*) FROM everwas.table_changes('t', operation => 'insert') c, everwas.revert_entity(c.version_id);
+        RESET ALL""")
+    inserted = [change.after for change in call(db, "table_changes", "t")[: len(expected)]]
+    assert inserted == [dict.fromkeys(VALUES) | row for row in expected]
     texts = [db.execute(f"SELECT x::text FROM {name} x ORDER BY id").fetchall() for name in ("given", "read", "t")]
     assert texts[0] == texts[1] == texts[2]
 

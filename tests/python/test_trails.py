@@ -21,14 +21,16 @@ def test_a_trail_becomes_the_earlier_versions(tables):
     db = tables
     db.execute(f"{POLICIES}; {TRAIL}")
     with with_context(db, user="dba"):
-        assert one(db, "track_table", "policies", history="trail") == 9
-    assert [past(db, key, "premium") for key in (1, 2, 3, 4)] == [[5, 6, 7, 10], [20], [1, "archived"], [1, "archived"]]
+        assert one(db, "track_table", "policies", history="trail") == 8
+    assert [past(db, key, "premium") for key in (1, 2, 3, 4)] == [[5, 6, 7, 10], [20], ["archived"], [1, "archived"]]
     contexts = [entry.context and entry.context["user"] for entry in call(db, "history", entity(db, 1))]
     assert contexts == [None, "ann", "bo", "dba"]
     assert as_of(db, "2020-01-20") == [(1, None, 5), (4, None, 1)]
-    assert len(call(db, "audit_log", from_at="2020-01-10", to_at="2020-01-20")) == 3
+    assert len(call(db, "table_changes", from_at="2020-01-10", to_at="2020-01-20")) == 2
     one(db, "revert_entity", versions(db, 1)[0].version_id)
     assert rows_of(db)[0] == (1, "Ann", 5)
+    assert one(db, "track_table", "policies", history="trail") == 0
+    db.execute("INSERT INTO trail (id, recorded_at) VALUES (9, '2019-01-01')")
     with refused(400, says="exists already"):
         one(db, "track_table", "policies", history="trail")
 
@@ -49,7 +51,7 @@ def test_a_trail_that_ends_at_the_rows_needs_no_more_versions(tables):
     [
         ("ALTER TABLE trail DROP id", "lacks the column id"),
         ("ALTER TABLE trail DROP recorded_at", "recorded_at as a timestamptz"),
-        ("ALTER TABLE trail ALTER recorded_at TYPE timestamp", "use AT TIME ZONE"),
+        ("ALTER TABLE trail ALTER recorded_at TYPE timestamp", "recorded_at as a timestamptz"),
         ("ALTER TABLE trail RENAME context TO contxt", "contxt"),
         ("ALTER TABLE trail DROP ordinal", "key [1] has two rows"),
         ("UPDATE trail SET ordinal = 1", "key [1] has two rows"),
@@ -65,13 +67,14 @@ def test_a_bad_trail_is_refused_by_its_column_or_row(tables, damage, says):
     tables.execute(f"{POLICIES}; {TRAIL}; {damage}")
     with refused(400, says=says):
         one(tables, "track_table", "policies", history="trail")
-    assert value(tables, "SELECT count(*) FROM everwas.entities") == 0
+    assert value(tables, "SELECT count(*) FROM everwas.table_histories") == 0
 
 
-@pytest.mark.parametrize(("history", "hour"), [("local", 12), ("copied", 11)])
-def test_a_view_is_read_in_utc_and_a_copy_of_it_in_the_callers_zone(tables, history, hour):
-    tables.execute(f"""{POLICIES}; SET timezone = 'Europe/Berlin';
-        CREATE VIEW local AS SELECT 1 AS id, timestamp '2020-01-01 12:00'::timestamptz AS recorded_at;
-        CREATE TEMP TABLE copied AS TABLE local""")
-    one(tables, "track_table", "policies", history=history)
-    assert versions(tables, 1)[0].recorded_at == datetime(2020, 1, 1, hour, tzinfo=UTC)
+def test_a_view_means_what_it_means_to_its_caller(tables):
+    tables.execute(f"""{POLICIES}; SET timezone = 'Europe/Berlin'; SET datestyle = 'SQL, DMY';
+        CREATE TABLE log AS SELECT '02/01/2020 12:00' AS at;
+        CREATE FUNCTION logged_at() RETURNS timestamptz LANGUAGE sql AS 'SELECT at::timestamptz FROM log';
+        CREATE VIEW local AS SELECT 1 AS id, logged_at() AS recorded_at""")
+    one(tables, "track_table", "policies", history="local")
+    tables.execute("RESET ALL")
+    assert versions(tables, 1)[0].recorded_at == datetime(2020, 1, 2, 11, tzinfo=UTC)

@@ -22,11 +22,15 @@ def versions(db, key, table="policies"):
 
 def past(db, key, field=None, table="policies"):
     """Each version's content or one field of it, and 'archived' for one that is."""
-    archived = {version_id for (version_id,) in db.execute("SELECT * FROM everwas.archived_versions")}
+    archived = {change.version_id for change in changes_of(db, key, table) if change.after is None}
     return [
         "archived" if v.version_id in archived else v.content.get(field) if field else v.content
         for v in versions(db, key, table)
     ]
+
+
+def changes_of(db, key, table="policies"):
+    return call(db, "table_changes", table, Jsonb(key))
 
 
 def now(db):
