@@ -12,7 +12,7 @@ TABLE = "/types/instruments"
 VIEWS = {
     "the first page": "",
     "sorted by an indexed field": "?sort=due&descending=1",
-    "one record by its key": f"?field=serial&value={contents(SMALL - 1, SMALL)[0]['serial']}",
+    "one record by its key": f"?field=serial&test=is+exactly&value={contents(SMALL - 1, SMALL)[0]['serial']}",
     "a range of prices": "?field=price&test=at+least&value=100&field=price&test=below&value=200",
 }
 READING_ALL = {"sorted without an index": "?sort=price", "a text that no field has": "?field=&test=contains&value=none"}

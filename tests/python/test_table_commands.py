@@ -2,7 +2,8 @@
 
 import asyncio
 import json
-from datetime import date
+from contextlib import closing
+from datetime import date, datetime
 from decimal import Decimal
 from uuid import UUID
 
@@ -13,7 +14,8 @@ from psycopg.rows import dict_row
 import everwas
 from tests.support.cluster import connect, value
 from tests.support.data import everwas_command
-from tests.support.tables import POLICIES, now, past
+from tests.support.tables import POLICIES, now, rows_of
+from tests.support.web_shop import job
 
 
 def test_the_methods(store, tables):
@@ -21,7 +23,6 @@ def test_the_methods(store, tables):
     with store.context(actor="u1"):
         assert store.track_table("policies", "covers", excluded="premium") == 2
     tables.execute("ALTER TABLE policies RENAME holder TO name")
-    store.track_table("policies", renamed={"holder": "name"})
     before = now(tables)
     tables.execute("DELETE FROM policies WHERE id = 1")
 
@@ -35,12 +36,12 @@ def test_the_methods(store, tables):
         {"id": 1, "name": "Ann", "premium": None},
         {"id": 2, "name": "Bo", "premium": None},
     ]
-    assert store.table_as_of("policies", "-infinity") == []
+    with pytest.raises(everwas.Gone):
+        store.table_as_of("policies", "-infinity")
     assert store.track_table("policies", excluded=[]) == 1
     store.untrack_table("policies")
     assert store.list_tables()[0].tracked is None
-    with pytest.raises(everwas.Invalid, match="not a tracked table"):
-        store.table_as_of("policies", before)
+    assert len(store.table_as_of("policies", before)) == 2
 
 
 @pytest.mark.parametrize("name", ["point", '"50% of; ""A"" %s"'])
@@ -81,24 +82,26 @@ def test_the_commands(dsn, db, store):
     db.execute(f"{POLICIES}; ALTER TABLE policies ADD secret text DEFAULT 's'")
     db.execute("CREATE VIEW trail AS SELECT 1 AS id, 'Al' AS holder, timestamptz '2020-01-01Z' AS recorded_at")
     options = ["--name", "covers", "--exclude", "secret", "--exclude", "premium", "--history", "trail"]
-    assert run("track", "policies", "--parallel-writers", *options).endswith("is tracked. Versions saved: 3.\n")
+    assert run("track", "policies", *options).endswith("is tracked. Changes saved: 3.\n")
     db.execute("ALTER TABLE policies RENAME holder TO name")
-    run("track", "policies", "--renamed", '{"holder": "name"}')
     assert store.list_tables()[0] == everwas.ListedTable(
         "covers", "public.policies", ["id"], ["premium", "secret"], {"holder": "name"}
     )
     assert json.loads(run("track", "policies", "--exclude-nothing", "--json")) == {"versionsSaved": 2}
-    assert past(db, 1, "holder")[:2] == ["Al", "Ann"]
-    assert "Tracked: the table public.policies, as covers.\n" in run("stats")
+    assert [each.content["name"] for each in store.list_versions(store.row_entity("policies", 1))][:2] == ["Al", "Ann"]
+    assert "Tracked: the table public.policies, as covers. Changes: 5.\n" in run("stats")
     run("untrack", "policies")
-    assert "No longer tracked: covers.\n" in run("stats")
+    assert "No longer tracked: covers. Changes: 5.\n" in run("stats")
     assert value(db, "SELECT count(*) FROM pg_trigger WHERE tgrelid = 'policies'::regclass") == 0
 
 
 @pytest.mark.parametrize(
     "arguments, said",
     [
-        (["policies"], "add --parallel-writers, which switches the whole store"),
+        ([], "either a TABLE or --schema"),
+        (["--schema", "nope"], "nope"),
+        (["--schema", "public", "--mask", "holder"], "belong to one table"),
+        (["policies", "--mask", "nope"], "nope is no column"),
         (["polices", "--parallel-writers"], 'relation "polices" does not exist'),
         (["policies", "--parallel-writers", "--exclude", "id"], "take it out of --exclude"),
         (["policies", "--parallel-writers", "--name", "No Name"], "pass a --name that starts"),
@@ -110,3 +113,94 @@ def test_a_refusal_names_the_option_and_changes_nothing(dsn, db, store, argument
     db.execute(POLICIES)
     assert said in everwas_command(dsn, "track", *arguments, status=1).stderr
     assert (store.stats()["writers"], store.list_tables()) == ("serial", [])
+
+
+def lines_of(dsn, *arguments, **options):
+    return [json.loads(line) for line in everwas_command(dsn, *arguments, "--json", **options).stdout.splitlines()]
+
+
+def test_a_schema_is_tracked_and_caught_up_and_health_says_so(dsn, tables):
+    tables.execute(f"{POLICIES}; CREATE TABLE keyless (n integer)")
+    everwas_command(dsn, "track", "--schema", "public", "--except", "keyless", "--later")
+    assert [each["checkName"] for each in lines_of(dsn, "health", status=1)] == ["not_caught_up"]
+
+    outcomes = lines_of(dsn, "track", "--schema", "public", "--batch-size", "1", status=1)
+    assert {each["tableName"]: (each["outcome"], each["versionsSaved"]) for each in outcomes} == {
+        "public.keyless": ("refused", None),
+        "public.policies": ("unchanged", 2),
+    }
+    assert everwas_command(dsn, "health").stdout == "The store is healthy.\n"
+
+
+def test_changes_are_listed_filtered_and_resumed(dsn, policies):
+    job(policies, '{"job": "a"}', "UPDATE policies SET premium = 11, holder = E'\\033[2J' WHERE id = 1")
+    job(policies, '{"job": "b"}', "DELETE FROM policies WHERE id = 2")
+
+    def operations(*options):
+        return [each["operation"] for each in lines_of(dsn, "changes", *options)]
+
+    every = lines_of(dsn, "changes", "--tables")
+    assert [each["operation"] for each in every] == ["found", "found", "update", "delete"]
+    assert operations("--table", "policies", "--key", "2", "--descending") == ["delete", "found"]
+    assert operations("--transaction", every[2]["transactionId"]) == ["update"]
+    assert operations("--from", every[2]["recordedAt"], "--column", "premium") == ["update", "delete"]
+    assert operations("--after", every[1]["next"], "--operation", "delete") == ["delete"]
+    assert operations("--follow", "--context", '{"job": "b"}', "--limit", "1") == ["delete"]
+    shown = everwas_command(dsn, "changes", "--context", '{"job": "a"}').stdout
+    assert "premium: 10 → 11" in shown and every[2]["transactionId"] in shown and "\033" not in shown
+    for options, said in [(["--table", "polices"], "polices"), (["--table", "policies", "--column", "nope"], "nope")]:
+        assert said in everwas_command(dsn, "changes", *options, status=1).stderr
+
+
+def test_a_follower_gets_what_comes_later_and_resumes(store, policies):
+    with closing(store.follow_tables(poll_seconds=0.01)) as follower:
+        first, _ = next(follower), next(follower)
+        policies.execute("DELETE FROM policies WHERE id = 1")
+        assert next(follower).operation == "delete"
+    with closing(store.follow_tables(first.next)) as follower:
+        assert [next(follower).operation for _ in range(2)] == ["found", "delete"]
+    assert [each.operation for each in store.table_feed(page_size=1)] == ["found", "found", "delete"]
+
+
+def test_prune_shows_what_would_go_and_asks(dsn, store, policies):
+    policies.execute("DELETE FROM policies WHERE id = 2")
+    before, count = now(policies).isoformat(), store.table_changes().count()
+    would_go = store.prune(datetime.fromisoformat(before), dry_run=True)
+    assert f"  public.policies: {would_go}\n" in everwas_command(dsn, "prune", before, "--dry-run").stdout
+    assert "--yes" in everwas_command(dsn, "prune", before, status=1).stderr
+    assert store.table_changes().count() == count
+    assert lines_of(dsn, "prune", before, "--table", "policies", "--yes") == [{"changesRemoved": would_go}]
+    assert store.row_entity("policies", 2) is None
+
+
+def test_a_transaction_is_undone_with_what_its_rows_lack(dsn, store, policies):
+    policies.execute("ALTER TABLE policies ALTER holder SET NOT NULL")
+    store.track_table("policies", masked=["holder"])
+    policies.execute("DELETE FROM policies WHERE id = 2")
+    [deletion] = store.table_changes(operation="delete")
+    undo = ["undo", "--transaction", deletion.transaction_id, "--yes"]
+    refusal = everwas_command(dsn, *undo, status=1).stderr
+    assert "holder" in refusal and "--fill" in refusal
+    assert 'public.policies {"id":2}' in everwas_command(dsn, *undo, "--fill", '{"policies": {"holder": "?"}}').stdout
+    assert rows_of(policies)[1] == (2, "?", 20)
+
+
+def test_a_row_is_read_reverted_redacted_and_erased_by_its_id(dsn, store, policies):
+    def run(*arguments):
+        return everwas_command(dsn, *map(str, arguments)).stdout
+
+    job(policies, '{"actor": "u17"}', "UPDATE policies SET premium = 11 WHERE id = 1")
+    row_id = store.row_entity("policies", 1)
+    assert "~ /premium  10 → 11" in run("history", row_id)
+    assert "has that content again" in run("revert", store.history(row_id)[0].version_id)
+    assert rows_of(policies)[0] == (1, "Ann", 10)
+
+    contexts = ["redact-contexts", '{"actor": "u17"}', '{"actor": "erased"}']
+    assert "into 1 contexts" in run(*contexts, "--dry-run") and "u17" in run("history", row_id)
+    run(*contexts, "--yes")
+    policies.execute("DELETE FROM policies WHERE id = 1")
+    run("redact", row_id, '{"holder": "erased"}', "--yes")
+    shown = run("get", row_id) + run("history", row_id)
+    assert "deleted the row" in shown and "Redacted" in shown and "Ann" not in shown and "u17" not in shown
+    run("delete", row_id)
+    assert store.row_entity("policies", 1) is None

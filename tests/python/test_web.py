@@ -1,5 +1,6 @@
 """The web page, in a real browser, on data that is full of markup."""
 
+import re
 from datetime import date, timedelta
 
 import httpx2
@@ -47,7 +48,7 @@ def test_markup_stays_text_on_every_view_and_nothing_leaves_the_machine(store, w
 
 def test_records(store, browser, address):
     page = opened(browser, address)
-    assert " import http" in page.inner_text("main")
+    assert " import http" in page.inner_text("main") and " track TABLE" in page.inner_text("main")
     site, tools = keyed_store(store)
     gone = thing(store, name="x")
     store.delete_entity(gone.entity_id)
@@ -141,7 +142,7 @@ def test_a_stopped_database_gets_a_plain_page_until_it_is_back(own_cluster):
         known = client(address)
         assert known.get("/types").status_code == 200
         own_cluster.server.stop()
-        assert "does not answer" in known.get("/types").text
+        assert re.search("does not answer.*everwas --db .* server start", known.get("/types").text)
         own_cluster.server.start()
         assert known.get("/types").status_code == 200
 

@@ -22,7 +22,22 @@ TABLE = """
     SELECT everwas.track_table('"Odd"', 'odd-table', excluded => '{secret}');
     ALTER TABLE "Odd" DROP doc;
     UPDATE "Odd" SET amounts = '{2}';
-    SELECT everwas.untrack_table('"Odd"')"""
+    SELECT everwas.untrack_table('"Odd"');
+
+    CREATE TYPE mood AS ENUM ('calm', '<b>');
+    CREATE DOMAIN firm AS mood NOT NULL;
+    CREATE TYPE pair AS (a integer, b text);
+    CREATE TABLE "50% {of}" (k firm, tags text[], doc jsonb, "a/b~c" json, spot point, p pair, bits bit(2), raw bytea,
+                            at timestamptz, span tstzrange, f float8, PRIMARY KEY (k, tags, doc, at));
+    INSERT INTO "50% {of}" VALUES
+        ('calm', '{a,"b c"}', '{"a": 1.0}', '[1]', '(1,2)', '(1,x)', '01', 'x', now(), '[2026-01-01,)', 'NaN'),
+        ('<b>', '{}', '"s"', 'null', NULL, '(,)', NULL, NULL, 'infinity', 'empty', 1e-30);
+    CREATE TABLE tree (id numeric PRIMARY KEY, parent numeric REFERENCES tree, k firm, tags text[], doc jsonb,
+                       at timestamptz, FOREIGN KEY (k, tags, doc, at) REFERENCES "50% {of}") PARTITION BY HASH (id);
+    CREATE TABLE branch PARTITION OF tree FOR VALUES WITH (MODULUS 1, REMAINDER 0);
+    SELECT everwas.track_table('"50% {of}"', 'odd-types'), everwas.track_table('tree');
+    INSERT INTO tree SELECT row_number() OVER (), 1, k, tags, doc, at FROM "50% {of}";
+    UPDATE tree SET parent = NULL WHERE id = 1"""
 
 
 def odd_store(store, db):
@@ -38,7 +53,6 @@ def odd_store(store, db):
     odd = store.create_entity("odd", content | {"inner": dict.fromkeys(NAMES, " "), "was": 1})
     store.define_type("odd", fields | {"owner": field("reference"), "was": field("string", format="date-time")})
     store.update_entity(odd.version_id, dict(zip(NAMES, values[::-1], strict=True)) | {"owner": odd.version_id})
-    store.set_writers("parallel")
     db.execute(TABLE)
 
 
@@ -46,7 +60,7 @@ def test_every_link_leads_somewhere(dsn, store, db):
     odd_store(store, db)
     with serving(dsn) as address, closing(client(address)) as web:
         waiting, seen = ["/types", "/changes", "/types/odd?field=&test=contains&value=1"], set()
-        for name in ("odd", "odd-table"):
+        for name in ("odd", "odd-types", "tree"):
             pointers = set(re.findall(r'<option value="(/.*?)"', web.get(f"/types/{name}").text))
             waiting += [str(httpx2.URL(f"/types/{name}/commonest", params={"by": html.unescape(p)})) for p in pointers]
         while waiting:
@@ -58,7 +72,7 @@ def test_every_link_leads_somewhere(dsn, store, db):
             # A value that was counted must find its records.
             assert not ("by=" in path and "Nothing found" in answer.text), path
             # The links of a table that is sorted or filtered would never end.
-            if "?" not in path or "/commonest" in path:
+            if "?" not in path or "/commonest" in path or re.search(r"/row\?key=[^&]*$", path):
                 waiting += map(html.unescape, re.findall(r'href="(/(?:types|entities|changes).*?)"', answer.text))
     assert len(seen) > 100
 

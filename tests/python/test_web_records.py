@@ -2,6 +2,7 @@
 
 import json
 import re
+from urllib.parse import urlencode
 
 import pytest
 from hypothesis import given
@@ -9,7 +10,7 @@ from hypothesis import strategies as st
 
 import everwas
 from everwas.web.differences import edits
-from tests.support.browser import chromium, followed, opened, serving, visit
+from tests.support.browser import chromium, downloaded, followed, opened, serving, texts, visit
 from tests.support.data import field, observed_things
 from tests.support.shop import NOTE, shop
 
@@ -45,10 +46,6 @@ def filled(cluster, template):
 def page(filled):
     with serving(filled.dsn, "--time-zone", "Asia/Kolkata") as address, chromium() as browser:
         yield opened(browser, address)
-
-
-def texts(page, selector):
-    return page.locator(selector).all_inner_texts()
 
 
 def show_at(page, typed):
@@ -112,6 +109,23 @@ def test_referrers_are_those_of_the_time_that_their_heading_names(page, filled):
     assert (page.inner_text(".referrers h2"), texts(page, ".referrers bdi")) == ("Referred to at that time by", ["A-1"])
     visit(page, page.get_attribute(".referrers p a", "href"))
     assert (texts(page, ".entities td:first-child"), texts(page, ".conditions bdi")) == (["A-2"], ["C1 · Acme Tools"])
+
+
+def test_an_earlier_version_lists_the_referrers_of_its_time(page, filled):
+    visit(page, f"/entities/{filled.old_acme.version_id}")
+    assert (page.inner_text(".referrers h2"), texts(page, ".referrers bdi")) == ("Referred to at that time by", [])
+
+
+def test_changes_are_filtered_by_actor_context_and_time_and_download(page, filled):
+    headings = ".changes li > p:first-child"
+    visit(page, "/changes").fill("[name=actor]", "u17")
+    assert texts(followed(page, "button"), headings) == ["Changed orders › A-1"]
+    lines = downloaded(page)
+    assert [(line["field"], line["actor"]) for line in lines] == [(f, "u17") for f in ("/customer", "/lines", "/note")]
+    assert texts(followed(visit(page, "/changes"), "a.tag:has-text('reason')"), headings) == ["Changed orders › A-1"]
+    moment = filled.acme.recorded_at.isoformat()
+    visit(page, f"/changes?{urlencode({'from': moment, 'to': moment})}")
+    assert texts(page, headings) == ["Changed customers › C1 · Acme Tools"]
 
 
 def test_a_deleted_record_shows_what_still_refers_to_it(page, filled):

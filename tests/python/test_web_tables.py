@@ -1,17 +1,12 @@
 """A type's records as a table, in a real browser: finding, counting, paging and downloading them."""
 
-import csv
-from urllib.parse import urlencode
-
 import pytest
 from psycopg.conninfo import make_conninfo
 
 import everwas
-from tests.support.browser import chromium, followed, opened, serving, settled, visit
-from tests.support.cluster import connect
+from tests.support.browser import chromium, column, downloaded, followed, opened, serving, settled, table, visit
 from tests.support.data import field
-from tests.support.shop import ORDER_FIELDS, shop
-from tests.support.tables import POLICIES
+from tests.support.shop import NOTE, ORDER_FIELDS, shop
 
 pytestmark = pytest.mark.slow
 
@@ -22,7 +17,7 @@ PARTS = 1130
 def filled(cluster, template):
     """One store for all these tests, since they only read. The page has only a reader's rights."""
     dsn = cluster.database(f"TEMPLATE {template}")
-    with everwas.connect(dsn) as store, connect(dsn) as db:
+    with everwas.connect(dsn) as store:
         made = shop(store)
         store.define_type("parts", {"serial": field("string"), "size": field("integer"), "@old": field("string")})
         store.define_index("parts", ["/serial"], is_unique=True)
@@ -31,11 +26,9 @@ def filled(cluster, template):
         store.define_type("parts", {"serial": field("string"), "size": field("integer")})
         store.archive_entity(made.globex.entity_id)
         store.redact(made.globex.entity_id, {"email": "erased"})
-        store.set_writers("parallel")
-        db.execute(f"{POLICIES}, (3, 'Zoe', 9.50); SELECT everwas.track_table('policies')")
-        db.execute("ALTER TABLE policies RENAME holder TO insured")
-        db.execute("""SELECT everwas.track_table('policies', renamed => '{"holder": "insured"}')""")
-        db.execute("INSERT INTO policies VALUES (4, 'Cy', 199); DELETE FROM policies WHERE id = 2")
+        store.define_type("visits", {"city": field("string"), "comment": field("string")})
+        for city in ["Oslo", None, "oslo", "Oslo", "Bergen"]:
+            store.create_entity("visits", {"city": city, "comment": NOTE})
     made.dsn = dsn
     yield made
     cluster.drop(dsn)
@@ -45,22 +38,6 @@ def filled(cluster, template):
 def page(filled):
     with serving(make_conninfo(filled.dsn, options="-c role=everwas_reader")) as address, chromium() as browser:
         yield opened(browser, address)
-
-
-def table(name, *conditions, **more):
-    pairs = [pair for each in conditions for pair in zip(("field", "test", "value"), each, strict=True)]
-    return f"/types/{name}?{urlencode([*pairs, *more.items()])}"
-
-
-def column(page, no=1):
-    return page.locator(f".entities td:nth-child({no})").all_inner_texts()
-
-
-def downloaded(page):
-    with page.expect_download() as download:
-        page.click("a:text-is('CSV')")
-    with download.value.path().open(encoding="utf-8-sig", newline="") as file:
-        return list(csv.DictReader(file))
 
 
 def test_keys_come_first_every_field_can_be_filtered_and_references_have_names(page):
@@ -110,6 +87,10 @@ def test_keys_come_first_every_field_can_be_filtered_and_references_have_names(p
         (("/due", "is", "2026-03"), "A-1"),
         (("/due", "above", "2026-03"), "A-2"),
         (("/placed", "is", "2026-02-28"), "A-1"),
+        (("/placed", "is", "2026-03-01 00"), "A-2"),
+        (("/placed", "above", "2026-02-28 22:30"), "A-2"),
+        (("/order_reference", "is exactly", "A-2"), "A-2"),
+        (("/order_reference", "is exactly", "a-2"), ""),
         (("/placed", "at least", "2026-03-01 00:30"), "A-2"),
     ],
 )
@@ -180,16 +161,25 @@ def test_archived_and_redacted_records_are_marked(page):
     assert followed(page, ".choice a:text-is('All')").inner_text(".count") == "2 records"
 
 
-def test_a_tracked_table_is_shown_by_its_columns_of_today(page):
-    assert "Tracks the table public.policies, by id" in visit(page, "/types").inner_text(".entries")
-    visit(page, table("policies", sort="insured", descending=1))
-    assert page.locator(".entities th").all_inner_texts() == ["id", "insured", "premium", "Saved"]
-    assert (column(page, 2), column(page, 3)) == (["Zoe", "Cy", "Ann"], ["9.50", "199", "10"])
-    assert [(row["id"], row["insured"]) for row in downloaded(page)] == [("3", "Zoe"), ("4", "Cy"), ("1", "Ann")]
-    assert column(visit(page, table("policies", ("/insured", "is", "ann")))) == ["1"]
-    assert column(visit(page, table("policies", ("/premium", "at least", "10"), sort="_id"))) == ["1", "4"]
-    followed(visit(page, table("policies", show="archived")), ".entities td a")
-    assert page.inner_text("h1 bdi") == "2 · Bo" and "deleted from its table" in page.inner_text(".note")
+def test_a_count_is_that_of_its_link(page):
+    counted = visit(page, table("visits", by="/city")).locator(".commonest li").all_inner_texts()
+    assert sorted(counted) == ["Bergen 1", "Oslo 2", "empty 1", "oslo 1"]
+    for no, each in enumerate(counted, 1):
+        followed(visit(page, table("visits", by="/city")), f".commonest li:nth-child({no}) a")
+        assert page.inner_text(".count").split()[0] == each.split()[1]
+
+
+def test_blanks_come_last_in_both_directions_and_a_comment_is_no_name(page):
+    for more in ({}, {"descending": 1}):
+        cities = [row["city"] for row in downloaded(visit(page, table("visits", sort="city", **more)))]
+        assert cities[-1] == "" and (cities[0] == "Bergen") == (not more)
+        assert column(page)[:4] == cities[:4]
+    assert followed(page, ".entities td a").inner_text("h1 bdi") == cities[0]
+
+
+def test_a_bookmark_with_an_unknown_field_has_a_way_back(page):
+    assert "cannot be sorted by town" in visit(page, table("visits", sort="town")).inner_text("[role=alert]")
+    assert len(column(followed(page, "[role=alert] a"))) == 5
 
 
 def test_the_rows_do_not_wait_for_their_count(page):

@@ -1,9 +1,11 @@
 """`everwas serve` as a process, and Debian's Chromium to look at it."""
 
+import csv
 import os
 import shutil
 import subprocess
 from contextlib import contextmanager
+from urllib.parse import urlencode
 
 import httpx2
 from playwright.sync_api import sync_playwright
@@ -57,6 +59,26 @@ def followed(page, selector):
     with page.expect_navigation():
         page.click(selector)
     return settled(page)
+
+
+def texts(page, selector):
+    return [text.strip() for text in page.locator(selector).all_inner_texts()]
+
+
+def table(name, *conditions, **more):
+    pairs = [pair for each in conditions for pair in zip(("field", "test", "value"), each, strict=True)]
+    return f"/types/{name}?{urlencode([*pairs, *more.items()])}"
+
+
+def column(page, no=1):
+    return texts(page, f".entities td:nth-child({no})")
+
+
+def downloaded(page):
+    with page.expect_download() as download:
+        page.click("a:text-is('CSV')")
+    with download.value.path().open(encoding="utf-8-sig", newline="") as file:
+        return list(csv.DictReader(file))
 
 
 def ranking(page, heading):

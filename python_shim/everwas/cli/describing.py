@@ -34,5 +34,5 @@ def described_change(change: TableChange) -> str:
     sides = [side for side in (change.before, change.after) if side is not None]
     columns = dict.fromkeys(name for side in sides for name in side if name not in (change.key or {}))
     values = ", ".join(f"{name}: {' → '.join(shortened(side.get(name)) for side in sides)}" for name in columns)
-    facts = [f"{change.operation:6}", change.version_id and str(change.version_id), row_named(change), values]
+    facts = [f"{change.operation:6}", str(change.version_id or ""), row_named(change), values]
     return visible("  ".join(filter(None, facts)))

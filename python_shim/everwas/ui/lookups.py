@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from uuid import UUID
 
 from everwas.client import Store, activity_types
-from everwas.client.errors import Conflict, Invalid
+from everwas.client.errors import Invalid
 from everwas.client.results import AuditEntry, TableChange, Version
 
 
@@ -14,9 +14,9 @@ def find_version(store: Store, any_id: UUID) -> Version:
     return store.get_entity(any_id, include_archived=True) if is_entity else store.get_version(any_id)
 
 
-def is_row(version: Version) -> bool:
-    """Whether it is a tracked table's."""
-    return version.category == "business" and version.schema_version_id is None
+def is_row_id(any_id: UUID) -> bool:
+    """Whether it is of a tracked table's row, or of one of its versions."""
+    return any_id.version == 8
 
 
 def last_change_of(store: Store, row_id: UUID) -> TableChange:
@@ -32,19 +32,16 @@ def history_name(store: Store, table: str | None, resource_name: str | None) -> 
 
 
 def is_archived(store: Store, version: Version) -> bool:
-    if is_row(version):
+    if is_row_id(version.entity_id):
         [own] = (entry for entry in store.history(version.entity_id) if entry.version_id == version.version_id)
         return any(change["path"] == "" and "after" not in change for change in own.changes or [])
     return bool(store.archived_among([version.version_id]))
 
 
 def redactions_of(store: Store, entity_id: UUID) -> Sequence[AuditEntry | TableChange]:
-    try:
-        return [entry for entry in store.audit_log(entity_id=entity_id) if entry.kind == "redacted"]
-    except Conflict as error:
-        if error.rule != "TABLE-1":
-            raise
-    return list(store.table_changes(entity_id=entity_id, operation="redact"))
+    if is_row_id(entity_id):
+        return list(store.table_changes(entity_id=entity_id, operation="redact"))
+    return [entry for entry in store.audit_log(entity_id=entity_id) if entry.kind == "redacted"]
 
 
 def find_type(store: Store, resource_name: str) -> Version | None:

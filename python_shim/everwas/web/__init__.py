@@ -40,8 +40,8 @@ def serve(
     with _listener(port) as listener, environment_for(target), site:
         parts = (activity, records, entity, changes)
         routes = [
-            *(site.route(path, view, edits=True) for path, view in activity.FORMS.items()),
-            *(site.route(path, view, "POST") for path, view in activity.WRITES.items()),
+            *(site.route(path, view, edits=True) for path, view in (activity.FORMS | changes.FORMS).items()),
+            *(site.route(path, view, "POST") for path, view in (activity.WRITES | changes.WRITES).items()),
             *(site.route(path, view) for part in parts for path, view in part.VIEWS.items()),
         ]
         static = Mount("/static", StaticFiles(directory=Path(__file__).with_name("static")))

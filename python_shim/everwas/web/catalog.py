@@ -3,25 +3,24 @@
 import re
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
-from functools import cached_property, partial
+from functools import partial
 from typing import Any
 from uuid import UUID
 
 from psycopg import sql
 from starlette.responses import Response
 
-from everwas import ListedTable, NotFound
-from everwas.client import adapters
+from everwas import NotFound
 from everwas.ui.lookups import find_type
 from everwas.web import differences, times
 from everwas.web.record_types import RecordType
-from everwas.web.showing import Room, cut, plain
+from everwas.web.showing import BETWEEN_PARTS, Room, cut, plain
 from everwas.web.site import Visit
+from everwas.web.tables.catalog import Tables
 
-BETWEEN_PARTS = " · "
 _ID = re.compile(r"[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}", re.IGNORECASE)
 _CATEGORIES = {"entity_schema": "type", "input_set": "input set"}
-_LONGEST_PART, _DEEPEST_NAME, _ROWS_AT_ONCE = 100, 2, 200
+_LONGEST_PART, _LONGEST_STAND_IN, _DEEPEST_NAME, _ROWS_AT_ONCE = 100, 60, 2, 200
 _NAMED = sql.SQL("""
     SELECT i.id, e.entity_id, v.ordinal, e.category, v.schema_version_id, v.content, e.deleted_at,
            nullif(e.current_version_id, v.version_id),
@@ -55,29 +54,21 @@ class Named:
 class Catalog:
     def __init__(self, visit: Visit) -> None:
         self.visit, self.store, self.clock = visit, visit.store, visit.clock
+        self.tables = Tables(visit)
         self._types: dict[UUID, RecordType] = {}
         self._stored: dict[UUID, tuple[Any, ...] | None] = {}
 
-    def page(self, template: str, **values: Any) -> Response:
-        helpers = {"edits": differences.edits, "when": lambda moment: times.shown(self.clock, moment)}
-        return self.visit.page(template, catalog=self, room=Room(), **helpers, **values)
-
-    def rows(self, query: sql.SQL | sql.Composed) -> list[tuple[Any, ...]]:
-        with self.visit.connection.cursor(binary=True) as cursor:
-            adapters.register(cursor.adapters, decimals=True)
-            return cursor.execute(query).fetchall()
+    def page(self, template: str, status: int = 200, /, **values: Any) -> Response:
+        helpers = {"edits": differences.edits, "when": partial(times.shown, self.clock)}
+        return self.visit.page(template, status, catalog=self, room=Room(), **helpers, **values)
 
     def batches(self, query: sql.SQL | sql.Composed) -> Iterator[list[tuple[Any, ...]]]:
         """For more rows than the memory should hold."""
         # The transaction's end closes it. An abandoned cursor of psycopg's would do so later, in another request's.
         self.visit.connection.execute(sql.SQL("DECLARE batches NO SCROLL CURSOR FOR {}").format(query))
-        while batch := self.rows(sql.SQL("FETCH {} FROM batches").format(_ROWS_AT_ONCE)):
+        while batch := self.visit.rows(sql.SQL("FETCH {} FROM batches").format(_ROWS_AT_ONCE)):
             yield batch
             self._stored.clear()
-
-    @cached_property
-    def tables(self) -> dict[str, ListedTable]:
-        return {table.resource_name: table for table in self.store.list_tables()}
 
     def type_named(self, resource_name: str) -> RecordType:
         if (schema := find_type(self.store, resource_name)) is None:
@@ -88,7 +79,7 @@ class Catalog:
         if schema_version_id not in self._types:
             versions = list(self.store.list_versions(self.store.entity_id_of(schema_version_id)))
             name = versions[-1].content["resourceName"]
-            found = RecordType(versions, self.store.list_indexes(name), self.tables.get(name))
+            found = RecordType(versions, self.store.list_indexes(name))
             self._types |= {version.version_id: found for version in versions}
         return self._types[schema_version_id]
 
@@ -97,13 +88,12 @@ class Catalog:
         if schema_version_id is None:
             return content
         of_type = self.type_of(schema_version_id)
-        content = of_type.in_todays_names(content, schema_version_id)
         return {field.label: content[field.name] for field in of_type.columns if field.name in content}
 
     def look_up(self, values: Iterable[Any]) -> None:
         """Fetch at once what `named` would fetch one by one."""
         if ids := {each for each in map(as_id, values) if each and each not in self._stored}:
-            found = self.rows(_NAMED.format(list(map(str, ids))))
+            found = self.visit.rows(_NAMED.format(list(map(str, ids))))
             self._stored |= dict.fromkeys(ids) | {row[0]: row[1:] for row in found}
 
     def named(self, value: Any, depth: int = 0) -> Named | None:
@@ -138,10 +128,9 @@ class Catalog:
         if schema_version_id is None:
             return str(content["resourceName"])
         of_type = self.type_of(schema_version_id)
-        values = (
-            field.value_in(of_type.in_todays_names(content, schema_version_id)) for field in of_type.naming_fields
-        )
-        if parts := [text for value in values if (text := part(value))]:
+        texts = ((field, part(field.value_in(content))) for field in of_type.naming_fields)
+        # A long text is a comment, and no name.
+        if parts := [t for field, t in texts if t and (len(t) <= _LONGEST_STAND_IN or field not in of_type.stand_ins)]:
             return BETWEEN_PARTS.join(parts)
         others = [each for each in self.members(content, schema_version_id).items() if each[1] not in (None, "")]
         return ", ".join(f"{cut(label, 30)}: {part(value)}" for label, value in others[:2]) or "an empty record"

@@ -8,10 +8,11 @@ from starlette.responses import Response
 
 from everwas import Invalid, Page
 from everwas.client.exact_json import json_text
-from everwas.ui.lookups import find_version, is_archived, redactions_of
+from everwas.ui.lookups import find_version, is_archived, is_row_id, redactions_of
 from everwas.web import times
 from everwas.web.catalog import Catalog
 from everwas.web.site import Visit
+from everwas.web.tables import row_page
 
 _PAGE_SIZE = 25
 
@@ -30,6 +31,8 @@ def _referrers(visit: Visit, entity_id: UUID, at: datetime | None) -> Page[tuple
 
 def entity(visit: Visit, any_id: UUID) -> Response:
     """By a version's id, it is shown as that version has it."""
+    if is_row_id(any_id):
+        return row_page.by_id(visit, any_id)
     catalog, store = Catalog(visit), visit.store
     entity_id = store.entity_id_of(any_id)
     history = store.history(entity_id)[::-1]
@@ -47,13 +50,16 @@ def entity(visit: Visit, any_id: UUID) -> Response:
             f"This record was first saved later, at {times.shown(visit.clock, history[-1].recorded_at)}.",
         )
     version = store.get_entity(entity_id, as_of=at, include_archived=True) if at else find_version(store, any_id)
+    is_current = version.version_id == history[0].version_id
+    at = at or (None if is_current else version.recorded_at)
     skipped = max(int(visit.asked("skip") or 0), 0)
-    response = catalog.page(
+    return catalog.page(
         "entity.html",
+        400 if mistake else 200,
         version=version,
         at=at,
         mistake=mistake,
-        is_current=version.version_id == history[0].version_id,
+        is_current=is_current,
         history=history[skipped : skipped + _PAGE_SIZE],
         saved_at=times.shown_apart(visit.clock, (entry.recorded_at for entry in history)),
         newer=max(skipped - _PAGE_SIZE, 0) if skipped else None,
@@ -63,8 +69,6 @@ def entity(visit: Visit, any_id: UUID) -> Response:
         references=store.list_references(version.version_id),
         referrers=_referrers(visit, entity_id, at),
     )
-    response.status_code = 400 if mistake else 200
-    return response
 
 
 def content(visit: Visit, any_id: UUID) -> Response:

@@ -1,4 +1,4 @@
-"""The records of a table that pass its conditions: a page of them, their counts, or all in batches."""
+"""The records of a declared type that pass its conditions: a page of them, their counts, or all in batches."""
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
@@ -10,7 +10,8 @@ from psycopg import sql
 
 from everwas.client.exact_json import json_text
 from everwas.web.catalog import Catalog
-from everwas.web.conditions import Condition, Test, as_test
+from everwas.web.conditions import Condition, all_of, as_test
+from everwas.web.field_places import places_of
 from everwas.web.record_types import Field, RecordType
 
 STATES = {"current": "Not archived", "archived": "Archived", "all": "All"}
@@ -24,7 +25,7 @@ _LISTED = sql.SQL("""
         SELECT l.* FROM (SELECT v.next FROM v LIMIT 1) last,
                         everwas.list_entities({arguments}, after => last.next) l
         WHERE last.next IS NOT NULL)
-    SELECT {columns} FROM v WHERE {passes} {order}""")
+    SELECT {columns} FROM v WHERE {passes}""")
 # Where no index narrows the search, the planner counts these tables far sooner than a list can be read.
 _COUNTED = sql.SQL("""
     SELECT count(*) FILTER (WHERE a.version_id IS NULL), count(a.version_id)
@@ -37,7 +38,7 @@ _COMMONEST = sql.SQL("""
     SELECT x.value, count(*) FROM ({}) v LEFT JOIN LATERAL ({}) x (value) ON true
     GROUP BY x.value ORDER BY count(*) DESC, x.value LIMIT {}""")
 _VALUES = sql.SQL("""
-    SELECT DISTINCT x FROM jsonb_path_query(v.content, {}::jsonpath) x
+    SELECT DISTINCT {} FROM jsonb_path_query(v.content, {}::jsonpath) x
     WHERE jsonb_typeof(x) IN ('string', 'number', 'boolean') AND x <> '""'::jsonb""")
 _TARGETS = sql.SQL("""
     SELECT DISTINCT r.target_entity_id FROM everwas.version_references r
@@ -64,26 +65,25 @@ class Selection:
         descending: bool,
     ) -> None:
         self._catalog, self._type, self._state, self._sort, self._descending = catalog, of_type, state, sort, descending
-        self._tests = [self._by_key(each) or as_test(catalog, of_type, each) for each in conditions]
-        # Compiling a query takes longer than most of these do.
-        catalog.visit.connection.execute("SET LOCAL jit = off")
+        places = places_of(catalog, of_type)
+        self._tests = [as_test(catalog.clock, places, each) for each in conditions]
 
     def page(self, skipped: int, size: int) -> list[Row]:
-        query = self._listed(self._columns(), skipped + size) + sql.SQL(" OFFSET {} LIMIT {}").format(skipped, size)
-        return self._rows(self._catalog.rows(query))
+        query = self._sorted(skipped + size) + sql.SQL(" OFFSET {} LIMIT {}").format(skipped, size)
+        return [Row(*row) for row in self._catalog.visit.rows(query)]
 
     def batches(self) -> Iterator[list[Row]]:
-        return map(self._rows, self._catalog.batches(self._listed(self._columns(), None)))
+        return ([Row(*row) for row in batch] for batch in self._catalog.batches(self._sorted(None)))
 
     def counts(self) -> tuple[int, int | None]:
         """How many records there are, and how many archived ones are left out, if that is known."""
         if self._shortcuts():
-            [(count,)] = self._catalog.rows(
-                sql.SQL("SELECT count(*) FROM ({}) v").format(self._listed(sql.SQL(""), None, in_order=False))
+            [(count,)] = self._catalog.visit.rows(
+                sql.SQL("SELECT count(*) FROM ({}) v").format(self._listed(sql.SQL("")))
             )
             return count, None
-        passes = _all_of([test.as_sql() for test in self._tests])
-        [(current, archived)] = self._catalog.rows(_COUNTED.format(self._type.schema.entity_id, passes))
+        passes = all_of([test.as_sql() for test in self._tests])
+        [(current, archived)] = self._catalog.visit.rows(_COUNTED.format(self._type.schema.entity_id, passes))
         counts = {"current": (current, archived), "archived": (archived, None), "all": (current + archived, None)}
         return counts[self._state]
 
@@ -92,20 +92,14 @@ class Selection:
         if place.kind == "reference":
             values = _TARGETS.format(place.reference_paths)
         else:
-            values = sql.SQL(" UNION ").join(_VALUES.format(path) for path in place.jsonpaths)
-        listed = self._listed(sql.SQL("v.version_id, v.content"), None, in_order=False)
-        return self._catalog.rows(_COMMONEST.format(listed, values, most))
-
-    def _by_key(self, condition: Condition) -> Test | None:
-        """A unique key that is spelt exactly finds its one record, through the index."""
-        place = self._type.fields.get(condition.field)
-        if not place or place.kind != "string" or len(place.steps) > 1 or self._type.table:
-            return None
-        if (condition.test, self._state) != ("is", "current") or [condition.field] not in self._type.keys:
-            return None
-        if not self._catalog.store.find_entity(self._type.name, key := {place.name: condition.value}):
-            return None
-        return Test(f"exists($.{json_text(place.name)} ? (@ == {json_text(condition.value)}))", {"containing": key})
+            # As "is exactly" compares them, so that each count is that of its link.
+            is_free = place.kind in ("json", "object")
+            value = (
+                "x #>> '{}'" if is_free else "to_jsonb((x #>> '{}')::timestamptz)" if place.kind == "date-time" else "x"
+            )
+            values = _VALUES.format(sql.SQL(value), place.jsonpath)
+        listed = self._listed(sql.SQL("v.version_id, v.content"))
+        return self._catalog.visit.rows(_COMMONEST.format(listed, values, most))
 
     def _is_indexed(self, pointers: Sequence[str]) -> bool:
         return self._state == "current" and any(index.paths[0] in pointers for index in self._type.indexes)
@@ -118,28 +112,24 @@ class Selection:
             shortcuts["containing"] = json_text(given)
         return shortcuts
 
-    def _columns(self) -> sql.Composed:
+    def _sorted(self, wanted: int | None) -> sql.Composed:
         is_archived = sql.SQL("false") if self._state == "current" else _IS_ARCHIVED
-        return sql.SQL("v.entity_id, v.schema_version_id, v.recorded_at, v.content, {}").format(is_archived)
+        columns = sql.SQL("v.entity_id, v.schema_version_id, v.recorded_at, v.content, {}").format(is_archived)
+        if not (self._sort and self._descending):
+            return self._listed(columns, wanted, self._sort)
+        # The store's descending order begins with the blanks.
+        has_value = f'exists({self._sort.jsonpath.removesuffix(".**")} ? (@.type() != "null"))'
+        return sql.SQL("({}) UNION ALL ({})").format(
+            self._listed(columns, wanted, self._sort, has_value), self._listed(columns, wanted, None, f"!({has_value})")
+        )
 
-    def _rows(self, found: list[tuple[Any, ...]]) -> list[Row]:
-        return [
-            Row(entity_id, schema_id, recorded_at, self._type.in_todays_names(content, schema_id), is_archived)
-            for entity_id, schema_id, recorded_at, content, is_archived in found
-        ]
-
-    def _listed(self, columns: sql.Composable, wanted: int | None, *, in_order: bool = True) -> sql.Composed:
-        paths = [test.predicate for test in self._tests if isinstance(test.predicate, str)]
+    def _listed(
+        self, columns: sql.Composable, wanted: int | None = None, sort: Field | None = None, *more_paths: str
+    ) -> sql.Composed:
+        paths = [*more_paths, *(test.predicate for test in self._tests if isinstance(test.predicate, str))]
         others: list[sql.Composable] = [test.predicate for test in self._tests if not isinstance(test.predicate, str)]
         others += [_IS_ARCHIVED] * (self._state == "archived")
         page_size = wanted if wanted and wanted <= _LARGEST_PAGE and not others else None
-        sort, order = self._sort if in_order else None, sql.Composed([])
-        if sort and sort.former_names:
-            # The store sorts by one name, and a renamed column has several.
-            values = sql.SQL(", ").join(sql.SQL("v.content -> {}").format(n) for n in (sort.name, *sort.former_names))
-            direction = sql.SQL("DESC" if self._descending else "ASC")
-            order = sql.SQL("ORDER BY coalesce({0}) {1}, v.entity_id {1}").format(values, direction)
-            sort = page_size = None
         # Without an index, each page would sort the whole type again.
         if not sort or self._is_indexed([sort.pointer]):
             page_size = page_size or _LARGEST_PAGE
@@ -153,8 +143,4 @@ class Selection:
             **self._shortcuts(),
         }
         given = sql.SQL(", ").join(sql.SQL("{} => {}").format(sql.Identifier(n), v) for n, v in arguments.items())
-        return _LISTED.format(arguments=given, columns=columns, passes=_all_of(others), order=order)
-
-
-def _all_of(predicates: Sequence[sql.Composable]) -> sql.Composed:
-    return sql.SQL(" AND ").join([sql.SQL("true"), *predicates])
+        return _LISTED.format(arguments=given, columns=columns, passes=all_of(others))

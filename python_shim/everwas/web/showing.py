@@ -12,6 +12,7 @@ from everwas.ui.clock import show_duration, show_hours
 from everwas.ui.moves import named_ends
 from everwas.web.record_types import steps_of
 
+BETWEEN_PARTS = " · "
 _WEB_ADDRESS = re.compile(r"https?://[^\s<>\"]{1,1000}", re.IGNORECASE)
 
 

@@ -9,12 +9,14 @@ from typing import Any, Self
 from urllib.parse import urlencode
 
 import psycopg
+from psycopg import sql
 from psycopg_pool import ConnectionPool
 from starlette.requests import Request
 from starlette.responses import HTMLResponse, Response
 from starlette.routing import Route
 
 from everwas import Error, Store, Unavailable
+from everwas.client import adapters
 from everwas.client.errors import cause_of
 from everwas.ui.clock import Clock
 from everwas.web.downloads import Download
@@ -22,6 +24,8 @@ from everwas.web.refresher import Refresher
 from everwas.web.showing import TEMPLATES
 
 _CONNECTIONS, _CONNECTING_SECONDS = 16, 3
+# Compiling a query takes longer than most of these do.
+_SETTINGS = "SELECT set_config('statement_timeout', %s, true), set_config('jit', 'off', true)"
 
 
 @dataclass(frozen=True)
@@ -37,6 +41,11 @@ class Visit:
 
     def asked(self, name: str) -> str | None:
         return self.request.query_params.get(name) or None
+
+    def rows(self, query: sql.SQL | sql.Composed) -> list[tuple[Any, ...]]:
+        with self.connection.cursor(binary=True) as cursor:
+            adapters.register(cursor.adapters, decimals=True)
+            return cursor.execute(query).fetchall()
 
     def link(self, path: str | None = None, **changes: object) -> str:
         """This address with some changes, from its first page. None removes a parameter."""
@@ -102,7 +111,7 @@ class Site:
 
         def answer(request: Request) -> Response:
             if (edits or writes) and not self._editable:
-                return _problem(request, 403, "This page only reads", "To change categories, start it with --edit.")
+                return _problem(request, 403, "This page only reads", "To change anything, start it with --edit.")
             try:
                 return self._run(view, request, writes, edits)
             except (Error, psycopg.Error, OverflowError, ValueError) as error:
@@ -132,8 +141,7 @@ class Site:
             try:
                 mode = "READ COMMITTED" if writes else "REPEATABLE READ, READ ONLY"
                 connection.execute(f"SET TRANSACTION ISOLATION LEVEL {mode}")
-                limit = str(math.ceil(1000 * self._timeout))
-                connection.execute("SELECT set_config('statement_timeout', %s, true)", [limit])
+                connection.execute(_SETTINGS, [str(math.ceil(1000 * self._timeout))])
                 yield connection
             finally:
                 self._busy.discard(connection)
@@ -144,10 +152,12 @@ class Site:
             advice = "Ask for less, or start everwas serve with a longer --timeout."
             return 504, "That took too long", f"The question got no answer within {self._timeout:g} seconds. {advice}"
         if isinstance(error, psycopg.OperationalError) or (isinstance(error, Unavailable) and not error.rule):
-            advice = "Start it, and reload this page. For a store in a folder: everwas server start."
+            advice = f"Start it, and reload this page. For a store in a folder: {self._program} server start."
             return 503, "The database does not answer", advice
         if isinstance(error, Error):
             return error.status, heading, error.detail
         if isinstance(error, psycopg.errors.InsufficientPrivilege):
             return 403, f"Your database role may not {'change' if writes else 'see'} this", f"{cause_of(error)}."
+        if isinstance(error, psycopg.IntegrityError):
+            return 409, heading, f"{cause_of(error)}."
         return 400, heading, "The address has a value that cannot be used."

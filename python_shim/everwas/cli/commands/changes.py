@@ -108,7 +108,8 @@ def _passing(store: Store, feed: Iterator[TableChange], filters: dict[str, Any])
 
     @functools.lru_cache(1)
     def passing_in(transaction_id: str) -> set[tuple[object, ...]]:
-        return set(map(identity, store.table_changes(**filters | {"transaction_id": transaction_id})))
+        narrowed: dict[str, Any] = {**filters, "transaction_id": transaction_id}
+        return set(map(identity, store.table_changes(**narrowed)))
 
     # A mistaken filter is refused now, and not when the first change comes.
     store.table_changes(**filters, page_size=1).page()

@@ -12,7 +12,7 @@ from everwas.cli.confirming import SHOWN_MATCHES, DryRun, Yes, confirm_change
 from everwas.cli.describing import row_named
 from everwas.cli.output import complain, print_json, print_lines, shortened
 from everwas.cli.waiting import writing
-from everwas.ui.lookups import is_row, last_change_of
+from everwas.ui.lookups import is_row_id, last_change_of
 
 _OUTCOMES = {
     "reverted": "reverted to before those calls",
@@ -76,10 +76,9 @@ def _first_of(causes: list[str]) -> list[str]:
 
 def _described(store: Store, undone: list[UndoneEntity], verb: str) -> list[str]:
     lines = []
-    # A row's id is a UUID of version 8.
     for kind, of_rows, outcomes in [("Entities", False, _OUTCOMES), ("Rows", True, _OUTCOMES_OF_ROWS)]:
         for outcome, words in outcomes.items():
-            ids = [e.entity_id for e in undone if e.outcome == outcome and (e.entity_id.version == 8) == of_rows]
+            ids = [e.entity_id for e in undone if e.outcome == outcome and is_row_id(e.entity_id) == of_rows]
             if ids:
                 lines.append(f"{kind} that {verb} {words}: {len(ids):,}")
             lines += [f"  {entity_id}  {_named(store, entity_id)}" for entity_id in ids[:SHOWN_MATCHES]]
@@ -89,5 +88,6 @@ def _described(store: Store, undone: list[UndoneEntity], verb: str) -> list[str]
 
 
 def _named(store: Store, entity_id: UUID) -> str:
-    version = store.get_entity(entity_id, include_archived=True)
-    return row_named(last_change_of(store, entity_id)) if is_row(version) else shortened(version.content)
+    if is_row_id(entity_id):
+        return row_named(last_change_of(store, entity_id))
+    return shortened(store.get_entity(entity_id, include_archived=True).content)

@@ -19,7 +19,7 @@ def home(visit: Visit) -> Response:
     if latest := Selection.of(visit).latest_day():
         week = Period.around(min(latest, visit.clock.today()), "week")
         return RedirectResponse(f"/activity?period={week.name}", 303)
-    if any(visit.store.list_entities("entity_schema")):
+    if any(visit.store.list_entities("entity_schema")) or visit.store.list_tables():
         return RedirectResponse("/types", 303)
     # An empty store stays at this address, so that reloading leads to whatever has come in since.
     return overview(visit)
