@@ -185,7 +185,12 @@ def test_a_record_is_archived_redacted_and_brought_back(store, old):
 def test_a_model_does_not_reach_another_types_entity(db, store, old):
     claims, record = store.model("claims", Claim), old.find(number="P1")
     before = rows(db)
-    for call in (claims.archive, lambda entity_id: claims.redact(entity_id, {"number": ""})):
+    for call in (
+        claims.archive,
+        claims.history,
+        claims.delete,
+        lambda entity_id: claims.redact(entity_id, {"number": ""}),
+    ):
         with pytest.raises(everwas.NotFound):
             call(record.entity_id)
     with pytest.raises(everwas.NotFound):

@@ -68,6 +68,9 @@ class Writer:
         self.picked.append(self.random.choice(again if again and self.chance(0.7) else options))
         return self.picked[-1]
 
+    def of_type(self):
+        return {"resource_name": self.type_name()} if self.is_alone and self.chance(0.1) else {}
+
     def pace(self):
         """A procedure's options. The model lets others in only where one batch is enough."""
         return {"batch_size": self.random.randint(1, 3), "dry_run": self.chance(0.3)} if self.is_alone else {}

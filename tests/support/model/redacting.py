@@ -23,8 +23,9 @@ def some_redaction(writer):
     }
 
 
-@routine(some_redaction, endings=3, records=0.5, types=0.5, tables=3)
-def redact(model, entity_id, replacements):
+@routine(lambda writer: some_redaction(writer) | writer.of_type(), endings=3, records=0.5, types=0.5, tables=3)
+def redact(model, entity_id, replacements, resource_name=None):
+    model.check_type_of(entity_id, resource_name)
     head = model.require_business(entity_id)
     choices = replacements if isinstance(replacements, list) else [replacements]
     before, rejections = model.chain(entity_id), []

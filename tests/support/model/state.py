@@ -80,6 +80,12 @@ class Model:
         self.rank += not self.is_unordered
         self.feed[kind, entity, detail] = Change(self.context, self.rank, self.call)
 
+    def check_type_of(self, entity, name):
+        if name and entity in self.chains:
+            head = self.head(entity)
+            if self.require_type(name) != (head["category"] == "business" and self.type_of(head)):
+                raise Rejected(404)
+
     def row_of(self, version_id):
         return "archived" if version_id in self.archived else "saved", self.entity_of(version_id), version_id
 

@@ -21,11 +21,12 @@ def some_archiving(writer):
     entity = writer.entity("business")
     chain = writer.model.chains.get(entity)
     named = {"previous_version_id": writer.random.choice(chain[-2:])} if chain and writer.chance(0.3) else {}
-    return {"entity_id": entity} | named
+    return {"entity_id": entity} | named | writer.of_type()
 
 
 @routine(some_archiving, endings=6, records=1, types=1, activity=1, tables=0.7)
-def archive_entity(model, entity_id, previous_version_id=None):
+def archive_entity(model, entity_id, previous_version_id=None, resource_name=None):
+    model.check_type_of(entity_id, resource_name)
     head = model.require_business(entity_id)
     if model.is_archived(entity_id):
         return [as_row(head)]

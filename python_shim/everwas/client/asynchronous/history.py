@@ -10,9 +10,9 @@ from everwas.client.results import AuditEntry, Difference, HistoryEntry
 
 
 class AsyncHistory(AsyncRunner):
-    async def history(self, entity_id: Id) -> list[HistoryEntry]:
+    async def history(self, entity_id: Id, *, resource_name: str | None = None) -> list[HistoryEntry]:
         """Who saved each version, why, and what it changed. A deleted entity has one entry, for its deletion."""
-        return await self._run(many("history", HistoryEntry, entity_id=entity_id))
+        return await self._run(many("history", HistoryEntry, entity_id=entity_id, resource_name=resource_name))
 
     async def diff(self, from_version_id: Id, to_version_id: Id) -> list[Difference]:
         """Where the contents of two versions differ."""

@@ -137,14 +137,12 @@ class AsyncModel(Generic[M]):
         return await self._listing(**options).count()
 
     async def history(self, entity_id: Id) -> "builtins.list[HistoryEntry]":
-        await self._require_own(entity_id)
-        return await self._store.history(entity_id)
+        return await self._store.history(entity_id, resource_name=self.resource_name)
 
     async def archive(self, record: Record[M] | Id) -> None:
         """End a record, or the entity with this id, and keep its history. A record must still be the current one."""
         ids = (record.entity_id, record.version_id) if isinstance(record, Record) else (record, None)
-        await self._require_own(ids[0])
-        await self._store.archive_entity(*ids)
+        await self._store.archive_entity(*ids, resource_name=self.resource_name)
 
     async def revert(self, earlier: Record[M] | Id) -> Record[M]:
         """Save a record, or the version with this id, again as its entity's next version."""
@@ -160,8 +158,9 @@ class AsyncModel(Generic[M]):
 
     async def redact(self, entity_id: Id, replacements: Mapping[str, Any] | Sequence[Mapping[str, Any]]) -> int:
         """Overwrite fields, by the names that they were stored under, in every version. Return how many changed."""
-        await self._require_own(entity_id)
-        return await self._store.redact(entity_id, self._described.storable(replacements))
+        return await self._store.redact(
+            entity_id, self._described.storable(replacements), resource_name=self.resource_name
+        )
 
     async def migrate(
         self,
@@ -179,13 +178,10 @@ class AsyncModel(Generic[M]):
             return await async_migrate(self._store, self._shapes, batch_size, dry_run, on_notice)
 
     async def delete(self, entity_id: Id) -> None:
-        await self._require_own(entity_id)
-        await self._store.delete_entity(entity_id)
-
-    async def _require_own(self, entity_id: Id) -> None:
-        """An id from a request must not reach an entity of another type. A deleted one has none."""
+        # This raises for an entity of another type. A deleted one has none.
         with suppress(Gone):
             await self._store.get_entity(entity_id, resource_name=self.resource_name, include_archived=True)
+        await self._store.delete_entity(entity_id)
 
     async def _require_stored(self, key: Iterable[str]) -> None:
         """A key finds only what is stored, so it would miss a record that gets that key from `upgrade`."""

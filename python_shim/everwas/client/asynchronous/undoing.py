@@ -14,11 +14,12 @@ Fill = Mapping[str, Mapping[str, Any]]
 
 
 class AsyncUndoing(AsyncRunner):
-    async def archive_entity(self, entity_id: Id, previous_version_id: Id | None = None) -> Version:
+    async def archive_entity(
+        self, entity_id: Id, previous_version_id: Id | None = None, *, resource_name: str | None = None
+    ) -> Version:
         """End a business entity and keep its history. Any next version brings it back."""
-        return await self._write(
-            one("archive_entity", Version, entity_id=entity_id, previous_version_id=previous_version_id)
-        )
+        ids = {"entity_id": entity_id, "previous_version_id": previous_version_id}
+        return await self._write(one("archive_entity", Version, **ids, resource_name=resource_name))
 
     async def archived_among(self, version_ids: Iterable[Id]) -> set[UUID]:
         """Those of these versions that archived their entities."""
@@ -46,9 +47,17 @@ class AsyncUndoing(AsyncRunner):
         call = many("undo", UndoneEntity, **job, dry_run=dry_run, fill=json_text(fill))
         return await self._write(replace(call, on_warning=on_warning))
 
-    async def redact(self, entity_id: Id, replacements: Mapping[str, Any] | Sequence[Mapping[str, Any]]) -> int:
+    async def redact(
+        self,
+        entity_id: Id,
+        replacements: Mapping[str, Any] | Sequence[Mapping[str, Any]],
+        *,
+        resource_name: str | None = None,
+    ) -> int:
         """Overwrite top-level fields in every version of a business entity, and return how many versions changed."""
-        call: Call[int] = scalar("redact", entity_id=entity_id, replacements=json_text(replacements))
+        call: Call[int] = scalar(
+            "redact", entity_id=entity_id, replacements=json_text(replacements), resource_name=resource_name
+        )
         # Like a deletion, it must not go ahead once its caller has died.
         return await self._write(replace(call, needs_transaction=True))
 

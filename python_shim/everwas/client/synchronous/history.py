@@ -11,9 +11,9 @@ from everwas.client.synchronous.runner import Runner
 
 
 class History(Runner):
-    def history(self, entity_id: Id) -> list[HistoryEntry]:
+    def history(self, entity_id: Id, *, resource_name: str | None = None) -> list[HistoryEntry]:
         """Who saved each version, why, and what it changed. A deleted entity has one entry, for its deletion."""
-        return self._run(many("history", HistoryEntry, entity_id=entity_id))
+        return self._run(many("history", HistoryEntry, entity_id=entity_id, resource_name=resource_name))
 
     def diff(self, from_version_id: Id, to_version_id: Id) -> list[Difference]:
         """Where the contents of two versions differ."""

@@ -2,13 +2,12 @@
 """A type whose content is a class of the application's."""
 
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from contextlib import suppress
 from typing import TYPE_CHECKING, Any, Generic, Self, TypeVar, overload
 from uuid import UUID
 
 from everwas.client.calls import PAGE_SIZE, Id, Moment, OnNotice, listed
 from everwas.client.context import with_layer
-from everwas.client.errors import Conflict, Gone
+from everwas.client.errors import Conflict
 from everwas.client.results import HistoryEntry, Page, Record, Version
 from everwas.client.synchronous.migration import migrate
 
@@ -138,14 +137,12 @@ class Model(Generic[M]):
         return self._listing(**options).count()
 
     def history(self, entity_id: Id) -> "builtins.list[HistoryEntry]":
-        self._require_own(entity_id)
-        return self._store.history(entity_id)
+        return self._store.history(entity_id, resource_name=self.resource_name)
 
     def archive(self, record: Record[M] | Id) -> None:
         """End a record, or the entity with this id, and keep its history. A record must still be the current one."""
         ids = (record.entity_id, record.version_id) if isinstance(record, Record) else (record, None)
-        self._require_own(ids[0])
-        self._store.archive_entity(*ids)
+        self._store.archive_entity(*ids, resource_name=self.resource_name)
 
     def revert(self, earlier: Record[M] | Id) -> Record[M]:
         """Save a record, or the version with this id, again as its entity's next version."""
@@ -159,8 +156,7 @@ class Model(Generic[M]):
 
     def redact(self, entity_id: Id, replacements: Mapping[str, Any] | Sequence[Mapping[str, Any]]) -> int:
         """Overwrite fields, by the names that they were stored under, in every version. Return how many changed."""
-        self._require_own(entity_id)
-        return self._store.redact(entity_id, self._described.storable(replacements))
+        return self._store.redact(entity_id, self._described.storable(replacements), resource_name=self.resource_name)
 
     def migrate(
         self,
@@ -178,13 +174,7 @@ class Model(Generic[M]):
             return migrate(self._store, self._shapes, batch_size, dry_run, on_notice)
 
     def delete(self, entity_id: Id) -> None:
-        self._require_own(entity_id)
-        self._store.delete_entity(entity_id)
-
-    def _require_own(self, entity_id: Id) -> None:
-        """An id from a request must not reach an entity of another type. A deleted one has none."""
-        with suppress(Gone):
-            self._store.get_entity(entity_id, resource_name=self.resource_name, include_archived=True)
+        self._store.delete_entity(entity_id, resource_name=self.resource_name)
 
     def _require_stored(self, key: Iterable[str]) -> None:
         """A key finds only what is stored, so it would miss a record that gets that key from `upgrade`."""

@@ -15,9 +15,12 @@ Fill = Mapping[str, Mapping[str, Any]]
 
 
 class Undoing(Runner):
-    def archive_entity(self, entity_id: Id, previous_version_id: Id | None = None) -> Version:
+    def archive_entity(
+        self, entity_id: Id, previous_version_id: Id | None = None, *, resource_name: str | None = None
+    ) -> Version:
         """End a business entity and keep its history. Any next version brings it back."""
-        return self._write(one("archive_entity", Version, entity_id=entity_id, previous_version_id=previous_version_id))
+        ids = {"entity_id": entity_id, "previous_version_id": previous_version_id}
+        return self._write(one("archive_entity", Version, **ids, resource_name=resource_name))
 
     def archived_among(self, version_ids: Iterable[Id]) -> set[UUID]:
         """Those of these versions that archived their entities."""
@@ -45,9 +48,17 @@ class Undoing(Runner):
         call = many("undo", UndoneEntity, **job, dry_run=dry_run, fill=json_text(fill))
         return self._write(replace(call, on_warning=on_warning))
 
-    def redact(self, entity_id: Id, replacements: Mapping[str, Any] | Sequence[Mapping[str, Any]]) -> int:
+    def redact(
+        self,
+        entity_id: Id,
+        replacements: Mapping[str, Any] | Sequence[Mapping[str, Any]],
+        *,
+        resource_name: str | None = None,
+    ) -> int:
         """Overwrite top-level fields in every version of a business entity, and return how many versions changed."""
-        call: Call[int] = scalar("redact", entity_id=entity_id, replacements=json_text(replacements))
+        call: Call[int] = scalar(
+            "redact", entity_id=entity_id, replacements=json_text(replacements), resource_name=resource_name
+        )
         # Like a deletion, it must not go ahead once its caller has died.
         return self._write(replace(call, needs_transaction=True))
 
