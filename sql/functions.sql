@@ -595,6 +595,8 @@ DECLARE
         WHEN 'no_such_version' THEN '{"status": 404, "rule": null, "constraint": null, "subject": null, "detail": "No version has the id %1$s; check that it is a version id and not an entity id."}'
         WHEN 'no_such_id' THEN '{"status": 404, "rule": null, "constraint": null, "subject": null, "detail": "No entity or version has the id %1$s."}'
         WHEN 'no_such_type' THEN '{"status": 404, "rule": null, "constraint": null, "subject": null, "detail": "No type has the resource name %1$s; list the entity_schema entities to see those that exist."}'
+        WHEN 'bad_upgraded' THEN '{"status": 400, "rule": null, "constraint": null, "subject": null, "detail": "The argument upgraded must be an object with stored, content and schemaVersionId, and is not for a table''s row."}'
+        WHEN 'redacted_since_read' THEN '{"status": 409, "rule": null, "constraint": null, "subject": null, "detail": "That version has lost some of its content since you read it, so nothing was saved; read it again."}'
         WHEN 'of_other_type' THEN '{"status": 404, "rule": null, "constraint": null, "subject": null, "detail": "The entity %1$s is not of that type."}'
         WHEN 'not_yet_saved' THEN '{"status": 404, "rule": null, "constraint": null, "subject": null, "detail": "The entity %1$s was not yet saved at that time; ask for a later one."}'
         WHEN 'entity_archived' THEN '{"status": 410, "rule": "ARCHIVE-1", "constraint": null, "subject": null, "detail": "The entity %1$s is archived; pass include_archived to read it, or save a next version to bring it back."}'
@@ -1346,6 +1348,26 @@ BEGIN
     IF to_at IS NULL THEN PERFORM raise_problem(problem('null_argument', 'to_at'::text)); END IF;
     IF from_at >= to_at THEN
         PERFORM raise_problem(problem('empty_range', NULL::text));
+    END IF;
+END
+$body$;
+
+-- An id from a request must not reach an entity of another type. NULL stands for any type, and what is deleted has none.
+CREATE OR REPLACE FUNCTION everwas_internal.check_type_of(
+    entity_id uuid,
+    resource_name text
+) RETURNS void
+LANGUAGE plpgsql STABLE SECURITY INVOKER
+AS $body$
+#variable_conflict use_variable
+BEGIN
+    IF resource_name IS NULL THEN
+        RETURN;
+    END IF;
+    PERFORM check_gate();
+    IF is_log_id(entity_id) OR (SELECT e.deleted_at IS NULL AND e.schema_id IS DISTINCT FROM require_type(resource_name)
+                                FROM require_entity(entity_id, may_be_deleted => true) e) THEN
+        PERFORM raise_problem(problem('of_other_type', entity_id::text));
     END IF;
 END
 $body$;
@@ -10481,7 +10503,8 @@ $body$;
 
 CREATE OR REPLACE FUNCTION everwas.archive_entity(
     entity_id uuid,
-    previous_version_id uuid DEFAULT NULL
+    previous_version_id uuid DEFAULT NULL,
+    resource_name text DEFAULT NULL
 ) RETURNS SETOF everwas.version
 LANGUAGE plpgsql VOLATILE SECURITY DEFINER
 SET search_path = everwas_internal, pg_catalog, pg_temp
@@ -10498,13 +10521,14 @@ AS $body$
 #variable_conflict use_variable
 -- Part of Everwas: an upgrade replaces this routine.
 BEGIN
-PERFORM check_rights('everwas.archive_entity(uuid, uuid)');
+PERFORM check_rights('everwas.archive_entity(uuid, uuid, text)');
 DECLARE
     v_entity everwas.entities;
     v_item item;
 BEGIN
     PERFORM take_writer_lock(may_share => true);
     PERFORM lock_found(ARRAY[entity_id], NULL);
+    PERFORM check_type_of(entity_id, resource_name);
     v_entity := require_business_entity(entity_id);
     IF v_entity.current_ordinal > 0 AND previous_version_id <> v_entity.current_version_id THEN
         PERFORM raise_problem(problem('stale_previous', v_entity.current_version_id::text));
@@ -10517,8 +10541,8 @@ BEGIN
 END;
 END
 $body$;
-COMMENT ON ROUTINE everwas.archive_entity(uuid, uuid) IS
-    '`archive_entity` ends a business entity and keeps its history. It saves a next version that is marked as archived, and returns that version. If you pass `previous_version_id`, that must still be the current version. For an entity that is archived already, the call saves nothing.';
+COMMENT ON ROUTINE everwas.archive_entity(uuid, uuid, text) IS
+    '`archive_entity` ends a business entity and keeps its history. It saves a next version that is marked as archived, and returns that version. If you pass `previous_version_id`, that must still be the current version. For an entity that is archived already, the call saves nothing. With `resource_name`, it raises 404 for an entity of another type.';
 
 -- ==== store/undo/next_items
 -- The items that end an entity, or bring an earlier version of it back.
@@ -10552,7 +10576,9 @@ $body$;
 -- Bringing an earlier version of an entity back.
 
 CREATE OR REPLACE FUNCTION everwas_internal.revert_to_version(
-    version_id uuid
+    version_id uuid,
+    resource_name text,
+    upgraded jsonb
 ) RETURNS everwas.version
 LANGUAGE plpgsql VOLATILE SECURITY DEFINER
 SET search_path = everwas_internal, pg_catalog, pg_temp
@@ -10568,7 +10594,7 @@ SET work_mem = '32MB'
 AS $body$
 #variable_conflict use_variable
 BEGIN
-PERFORM check_rights('everwas_internal.revert_to_version(uuid)');
+PERFORM check_rights('everwas_internal.revert_to_version(uuid, text, jsonb)');
 DECLARE
     v_entity everwas.entities;
     v_item item;
@@ -10577,7 +10603,16 @@ BEGIN
     PERFORM lock_for_next_version(version_id, NULL);
     PERFORM lock_found(ARRAY[(require_version(version_id, 'version_id')).entity_id], NULL);
     v_entity := require_entity((require_version(version_id, 'version_id')).entity_id);
-    IF v_entity.current_ordinal > 0 OR NOT is_archived(version_id) THEN
+    PERFORM check_type_of(v_entity.entity_id, resource_name);
+    IF upgraded IS NOT NULL AND NOT is_archived(version_id) THEN
+        IF (is_id(upgraded ->> 'schemaVersionId') AND upgraded ?& '{stored, content}') IS NOT TRUE THEN
+            PERFORM raise_problem(problem('bad_upgraded', NULL::text));
+        ELSIF upgraded -> 'stored' <> (require_version(version_id, 'version_id')).content THEN
+            PERFORM raise_problem(problem('redacted_since_read', NULL::text));
+        END IF;
+        RETURN everwas.update_entity(v_entity.current_version_id, upgraded -> 'content', keep_newer => true,
+                                     schema_version_id => (upgraded ->> 'schemaVersionId')::uuid);
+    ELSIF v_entity.current_ordinal > 0 OR NOT is_archived(version_id) THEN
         v_item := item_like(v_entity.current_version_id, version_id, is_archived(version_id));
         PERFORM save_items(ARRAY[v_item]);
     END IF;
@@ -18497,7 +18532,8 @@ COMMENT ON ROUTINE everwas.get_version(uuid) IS
 -- One entity's changes, with who made them and why.
 
 CREATE OR REPLACE FUNCTION everwas.history(
-    entity_id uuid
+    entity_id uuid,
+    resource_name text DEFAULT NULL
 ) RETURNS SETOF everwas.history_entry
 LANGUAGE plpgsql STABLE SECURITY DEFINER
 SET search_path = everwas_internal, pg_catalog, pg_temp
@@ -18514,7 +18550,7 @@ AS $body$
 #variable_conflict use_variable
 -- Part of Everwas: an upgrade replaces this routine.
 BEGIN
-    PERFORM check_gate();
+    PERFORM check_gate(), check_type_of(entity_id, resource_name);
     IF is_log_id(entity_id) THEN
         RETURN QUERY SELECT * FROM row_history(entity_id);
     ELSE
@@ -18522,8 +18558,8 @@ BEGIN
     END IF;
 END
 $body$;
-COMMENT ON ROUTINE everwas.history(uuid) IS
-    '`history` lists an entity''s versions, each with who saved it, why, and what it changed. For a deleted entity it returns one row, which describes the deletion. A tracked row whose past was erased is 410.';
+COMMENT ON ROUTINE everwas.history(uuid, text) IS
+    '`history` lists an entity''s versions, each with who saved it, why, and what it changed. For a deleted entity it returns one row, which describes the deletion. A tracked row whose past was erased is 410. With `resource_name`, it raises 404 for an entity of another type.';
 
 -- ==== joint/reading/list_versions
 -- Reading an entity's whole chain.
@@ -18791,10 +18827,10 @@ VALUES
     ('finish_retirement', to_regprocedure('everwas_internal.finish_retirement(text, text)'),
      'everwas_admin', true,
      'retire_field'),
-    ('archive_entity', to_regprocedure('everwas.archive_entity(uuid, uuid)'),
+    ('archive_entity', to_regprocedure('everwas.archive_entity(uuid, uuid, text)'),
      'everwas_writer', true,
      NULL),
-    ('revert_to_version', to_regprocedure('everwas_internal.revert_to_version(uuid)'),
+    ('revert_to_version', to_regprocedure('everwas_internal.revert_to_version(uuid, text, jsonb)'),
      'everwas_admin', true,
      'revert_entity'),
     ('undo_entities', to_regprocedure('everwas_internal.undo_entities(jsonb, boolean, boolean)'),
@@ -19013,7 +19049,7 @@ VALUES
     ('get_version', to_regprocedure('everwas.get_version(uuid)'),
      'everwas_reader', false,
      NULL),
-    ('history', to_regprocedure('everwas.history(uuid)'),
+    ('history', to_regprocedure('everwas.history(uuid, text)'),
      'everwas_reader', false,
      NULL),
     ('list_versions', to_regprocedure('everwas.list_versions(uuid)'),
@@ -19031,10 +19067,10 @@ VALUES
     ('rebuild_batch', to_regprocedure('everwas_internal.rebuild_batch(integer, rebuilding)'),
      'everwas_admin', true,
      'rebuild'),
-    ('revert_entity', to_regprocedure('everwas.revert_entity(uuid, jsonb)'),
+    ('revert_entity', to_regprocedure('everwas.revert_entity(uuid, jsonb, text, jsonb)'),
      'everwas_writer', true,
      NULL),
-    ('begin_reverting', to_regprocedure('everwas_internal.begin_reverting(uuid, jsonb)'),
+    ('begin_reverting', to_regprocedure('everwas_internal.begin_reverting(uuid, jsonb, text, jsonb)'),
      'everwas_admin', true,
      'revert_entity'),
     ('last_version_of', to_regprocedure('everwas_internal.last_version_of(uuid)'),
@@ -19049,7 +19085,7 @@ VALUES
     ('delete_entity', to_regprocedure('everwas.delete_entity(uuid)'),
      'everwas_writer', true,
      NULL),
-    ('redact', to_regprocedure('everwas.redact(uuid, jsonb)'),
+    ('redact', to_regprocedure('everwas.redact(uuid, jsonb, text)'),
      'everwas_admin', true,
      NULL),
     ('redact_contexts', to_regprocedure('everwas.redact_contexts(jsonb, jsonb)'),
@@ -19931,7 +19967,9 @@ $body$;
 
 CREATE OR REPLACE FUNCTION everwas.revert_entity(
     version_id uuid,
-    fill jsonb DEFAULT NULL
+    fill jsonb DEFAULT NULL,
+    resource_name text DEFAULT NULL,
+    upgraded jsonb DEFAULT NULL
 ) RETURNS SETOF everwas.version
 LANGUAGE plpgsql VOLATILE SECURITY INVOKER
 AS $body$
@@ -19940,8 +19978,8 @@ AS $body$
 DECLARE
     v_row_id pg_catalog.uuid;
 BEGIN
-    IF NOT everwas_internal.begin_reverting(version_id, fill) THEN
-        RETURN NEXT everwas_internal.revert_to_version(version_id);
+    IF NOT everwas_internal.begin_reverting(version_id, fill, resource_name, upgraded) THEN
+        RETURN NEXT everwas_internal.revert_to_version(version_id, resource_name, upgraded);
         RETURN;
     END IF;
     LOOP
@@ -19951,13 +19989,15 @@ BEGIN
     RETURN QUERY SELECT * FROM everwas.get_version(everwas_internal.last_version_of(v_row_id));
 END
 $body$;
-COMMENT ON ROUTINE everwas.revert_entity(uuid, jsonb) IS
-    '`revert_entity` saves the content of an earlier version again, as its entity''s next version. If that version''s Schema version is closed, the type''s current one is used. Reverting to an archived version archives the entity. For a row of a tracked table, the call runs a statement on the table with your rights, and `fill` is as for `undo`.';
+COMMENT ON ROUTINE everwas.revert_entity(uuid, jsonb, text, jsonb) IS
+    '`revert_entity` saves the content of an earlier version again, as its entity''s next version. If that version''s Schema version is closed, the type''s current one is used. Reverting to an archived version archives the entity. For a row of a tracked table, the call runs a statement on the table with your rights, and `fill` is as for `undo`. With `resource_name`, it raises 404 for an entity of another type. To save the content in a later shape, pass `upgraded`, an object with the `stored` content as you read it, the new `content` and its `schemaVersionId`. The call is refused if the version has been redacted since you read it.';
 
 -- Returns whether the version is a row's.
 CREATE OR REPLACE FUNCTION everwas_internal.begin_reverting(
     version_id uuid,
-    fill jsonb
+    fill jsonb,
+    resource_name text,
+    upgraded jsonb
 ) RETURNS boolean
 LANGUAGE plpgsql VOLATILE SECURITY DEFINER
 SET search_path = everwas_internal, pg_catalog, pg_temp
@@ -19973,11 +20013,17 @@ SET work_mem = '32MB'
 AS $body$
 #variable_conflict use_variable
 BEGIN
-PERFORM check_rights('everwas_internal.begin_reverting(uuid, jsonb)');
+PERFORM check_rights('everwas_internal.begin_reverting(uuid, jsonb, text, jsonb)');
 BEGIN
     PERFORM check_gate();
     PERFORM check_fill(fill);
-    RETURN (get_byte(uuid_send(version_id), 6) >> 4 = 8) IS TRUE;
+    IF is_log_id(version_id) IS NOT TRUE THEN
+        RETURN false;
+    ELSIF upgraded IS NOT NULL THEN
+        PERFORM raise_problem(problem('bad_upgraded', NULL::text));
+    END IF;
+    PERFORM check_type_of(version_id, resource_name);
+    RETURN true;
 END;
 END
 $body$;
@@ -20199,7 +20245,8 @@ $body$;
 
 CREATE OR REPLACE FUNCTION everwas.redact(
     entity_id uuid,
-    replacements jsonb
+    replacements jsonb,
+    resource_name text DEFAULT NULL
 ) RETURNS bigint
 LANGUAGE plpgsql VOLATILE SECURITY DEFINER
 SET search_path = everwas_internal, pg_catalog, pg_temp
@@ -20223,8 +20270,9 @@ AS $body$
 #variable_conflict use_variable
 -- Part of Everwas: an upgrade replaces this routine.
 BEGIN
-PERFORM check_rights('everwas.redact(uuid, jsonb)');
+PERFORM check_rights('everwas.redact(uuid, jsonb, text)');
 BEGIN
+    PERFORM check_type_of(entity_id, resource_name);
     IF is_log_id(entity_id) IS NOT TRUE THEN
         RETURN redact_versions(entity_id, replacements);
     END IF;
@@ -20235,8 +20283,8 @@ BEGIN
 END;
 END
 $body$;
-COMMENT ON ROUTINE everwas.redact(uuid, jsonb) IS
-    '`redact` overwrites top-level fields in every version of one business entity or one row of a tracked table, and returns how many versions changed. The entity must be archived, or its current version must have the new values already. If you pass an array of replacements, then in each version a field takes the first of its replacements that fits that version.';
+COMMENT ON ROUTINE everwas.redact(uuid, jsonb, text) IS
+    '`redact` overwrites top-level fields in every version of one business entity or one row of a tracked table, and returns how many versions changed. The entity must be archived, or its current version must have the new values already. If you pass an array of replacements, then in each version a field takes the first of its replacements that fits that version. With `resource_name`, it raises 404 for an entity of another type.';
 
 -- ==== joint/erasing/redact_contexts
 -- Overwriting members of every context that names something.

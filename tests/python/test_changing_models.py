@@ -295,3 +295,21 @@ def test_a_key_that_has_changed_misses_no_outdated_record(store, old, name, kind
     assert (new.put(model(**{name: kind(1)})).outcome, new.find(**{name: kind(9)})) == ("unchanged", None)
     later = store.model("policies", create_model("Later", __base__=model, note=(str, "")), unique=[name], upgrade=dict)
     assert later.find(**{name: kind(9)}) is None
+
+
+def test_reverting_does_not_bring_back_what_is_redacted_meanwhile(store, old):
+    first, erasures = old.find(number="P1"), [{"number": "erased"}]
+    old.archive(first)
+
+    def upgrade(content):
+        while erasures:
+            store.redact(first.entity_id, erasures.pop())
+        return {"number": content["number"], "cents": content.pop("euros") * 100}
+
+    new = in_cents(store, upgrade)
+    with pytest.raises(everwas.Conflict, match="since you read it"):
+        new.revert(first)
+    assert {version.content["number"] for version in store.list_versions(first.entity_id)} == {"erased"}
+    assert new.revert(first).content == Cents(number="erased", cents=100)
+    with pytest.raises(everwas.Invalid, match="must be an object with stored"):
+        store.revert_entity(first.version_id, upgraded={"content": {}})

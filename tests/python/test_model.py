@@ -25,6 +25,7 @@ UNMODELLED_ROUTINES = {
 UNMODELLED_ARGUMENTS = {
     "context": "stands in for the setting, which every transaction here has",
     "history": "brings times and contexts from before the store, and only to a type that no one else can see yet",
+    "upgraded": "is saved by update_entity",
     "matching": "is a jsonpath, which PostgreSQL evaluates",
 }
 OUTCOMES = ["new", "retry", "left out", "unchanged", "grown", "reverted", "archived", "left"]

@@ -38,10 +38,16 @@ def archive_entity(model, entity_id, previous_version_id=None, resource_name=Non
 
 
 @routine(
-    lambda writer: {"version_id": writer.earlier_version()}, endings=4, records=1, types=1.5, activity=0.5, tables=5
+    lambda writer: {"version_id": writer.earlier_version()} | writer.of_type(),
+    endings=4,
+    records=1,
+    types=1.5,
+    activity=0.5,
+    tables=5,
 )
-def revert_entity(model, version_id):
+def revert_entity(model, version_id, resource_name=None):
     wanted = model.require_version(version_id)
+    model.check_type_of(wanted["entityId"], resource_name)
     head, archives = model.head(wanted["entityId"]), version_id in model.archived
     if _is_row(model, head) and not (archives and model.is_archived(head["entityId"])):
         model.is_unordered, model.call = True, None

@@ -147,14 +147,11 @@ class AsyncModel(Generic[M]):
     async def revert(self, earlier: Record[M] | Id) -> Record[M]:
         """Save a record, or the version with this id, again as its entity's next version."""
         version = await self._store.get_version(earlier.version_id if isinstance(earlier, Record) else earlier)
-        current = await self._store.get_entity(
-            version.entity_id, resource_name=self.resource_name, include_archived=True
+        upgraded, refusal = self._shapes.upgraded(version)
+        saved = await self._store._refusing(refusal).revert_entity(
+            version.version_id, resource_name=self.resource_name, upgraded=upgraded
         )
-        [wanted] = await self._records([version], include_archived=True)
-        # The store knows nothing of `upgrade`, and would save the earlier shape as it is.
-        if self._shapes.upgrades(version) and not wanted.is_archived:
-            return await self.update(current.version_id, wanted.content)
-        return self._record(await self._store.revert_entity(version.version_id), is_archived=wanted.is_archived)
+        return (await self._records([saved], include_archived=True))[0]
 
     async def redact(self, entity_id: Id, replacements: Mapping[str, Any] | Sequence[Mapping[str, Any]]) -> int:
         """Overwrite fields, by the names that they were stored under, in every version. Return how many changed."""

@@ -26,9 +26,17 @@ class AsyncUndoing(AsyncRunner):
         query = "SELECT version_id FROM everwas.archived_versions WHERE version_id = ANY (%s::pg_catalog.uuid[])"
         return await self._run(Call(query, [list(map(str, listed(version_ids)))], lambda rows: {r[0] for r in rows}))
 
-    async def revert_entity(self, version_id: Id, *, fill: Fill | None = None) -> Version:
+    async def revert_entity(
+        self,
+        version_id: Id,
+        *,
+        fill: Fill | None = None,
+        resource_name: str | None = None,
+        upgraded: Mapping[str, Any] | None = None,
+    ) -> Version:
         """Save that version's content again, as its entity's next version, or write it to its row."""
-        return await self._write(one("revert_entity", Version, version_id=version_id, fill=json_text(fill)))
+        options = {"fill": json_text(fill), "resource_name": resource_name, "upgraded": json_text(upgraded)}
+        return await self._write(one("revert_entity", Version, version_id=version_id, **options))
 
     async def undo(
         self,

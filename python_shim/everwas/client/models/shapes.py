@@ -1,5 +1,6 @@
 """What a model makes of content that was saved under another Schema version than its own."""
 
+import copy
 import inspect
 import json
 from collections.abc import Callable, Mapping, Sequence
@@ -52,8 +53,14 @@ class Shapes(Generic[M]):
         self.migrated_keys: set[str] = set()
         self._ordinals: dict[UUID | None, int] = {each.version_id: n for n, each in enumerate(earlier, start=1)}
 
-    def upgrades(self, version: Version) -> bool:
-        return self.has_upgrade and version.schema_version_id in self._ordinals
+    def upgraded(self, version: Version) -> tuple[dict[str, Any] | None, Invalid | None]:
+        """That argument of `revert_entity` for a version of an earlier shape, and why it would not read back."""
+        if version.schema_version_id not in self._ordinals:
+            return None, None
+        # `upgrade` may change the dict that it is given.
+        stored = copy.deepcopy(version.content)
+        content, refusal = self.described.content_of(self.instance_of(version))
+        return {"stored": stored, "content": content, "schemaVersionId": self.schema_version_id}, refusal
 
     def without_key(self, name: str) -> set[UUID | None]:
         """The earlier Schema versions whose records get this field, or its type, only from `upgrade`."""

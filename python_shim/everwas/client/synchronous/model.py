@@ -2,12 +2,13 @@
 """A type whose content is a class of the application's."""
 
 from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import suppress
 from typing import TYPE_CHECKING, Any, Generic, Self, TypeVar, overload
 from uuid import UUID
 
 from everwas.client.calls import PAGE_SIZE, Id, Moment, OnNotice, listed
 from everwas.client.context import with_layer
-from everwas.client.errors import Conflict
+from everwas.client.errors import Conflict, Gone
 from everwas.client.results import HistoryEntry, Page, Record, Version
 from everwas.client.synchronous.migration import migrate
 
@@ -147,12 +148,11 @@ class Model(Generic[M]):
     def revert(self, earlier: Record[M] | Id) -> Record[M]:
         """Save a record, or the version with this id, again as its entity's next version."""
         version = self._store.get_version(earlier.version_id if isinstance(earlier, Record) else earlier)
-        current = self._store.get_entity(version.entity_id, resource_name=self.resource_name, include_archived=True)
-        [wanted] = self._records([version], include_archived=True)
-        # The store knows nothing of `upgrade`, and would save the earlier shape as it is.
-        if self._shapes.upgrades(version) and not wanted.is_archived:
-            return self.update(current.version_id, wanted.content)
-        return self._record(self._store.revert_entity(version.version_id), is_archived=wanted.is_archived)
+        upgraded, refusal = self._shapes.upgraded(version)
+        saved = self._store._refusing(refusal).revert_entity(
+            version.version_id, resource_name=self.resource_name, upgraded=upgraded
+        )
+        return self._records([saved], include_archived=True)[0]
 
     def redact(self, entity_id: Id, replacements: Mapping[str, Any] | Sequence[Mapping[str, Any]]) -> int:
         """Overwrite fields, by the names that they were stored under, in every version. Return how many changed."""
@@ -174,7 +174,10 @@ class Model(Generic[M]):
             return migrate(self._store, self._shapes, batch_size, dry_run, on_notice)
 
     def delete(self, entity_id: Id) -> None:
-        self._store.delete_entity(entity_id, resource_name=self.resource_name)
+        # This raises for an entity of another type. A deleted one has none.
+        with suppress(Gone):
+            self._store.get_entity(entity_id, resource_name=self.resource_name, include_archived=True)
+        self._store.delete_entity(entity_id)
 
     def _require_stored(self, key: Iterable[str]) -> None:
         """A key finds only what is stored, so it would miss a record that gets that key from `upgrade`."""

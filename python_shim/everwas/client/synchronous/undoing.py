@@ -27,9 +27,17 @@ class Undoing(Runner):
         query = "SELECT version_id FROM everwas.archived_versions WHERE version_id = ANY (%s::pg_catalog.uuid[])"
         return self._run(Call(query, [list(map(str, listed(version_ids)))], lambda rows: {r[0] for r in rows}))
 
-    def revert_entity(self, version_id: Id, *, fill: Fill | None = None) -> Version:
+    def revert_entity(
+        self,
+        version_id: Id,
+        *,
+        fill: Fill | None = None,
+        resource_name: str | None = None,
+        upgraded: Mapping[str, Any] | None = None,
+    ) -> Version:
         """Save that version's content again, as its entity's next version, or write it to its row."""
-        return self._write(one("revert_entity", Version, version_id=version_id, fill=json_text(fill)))
+        options = {"fill": json_text(fill), "resource_name": resource_name, "upgraded": json_text(upgraded)}
+        return self._write(one("revert_entity", Version, version_id=version_id, **options))
 
     def undo(
         self,
