@@ -300,7 +300,19 @@ LANGUAGE sql STABLE AS $body$
 SELECT object ?& names AND object - names = '{}'
 $body$;
 
--- For the types string, boolean, integer and number.
+CREATE OR REPLACE FUNCTION everwas_internal.first_missing(
+    object jsonb,
+    names text[]
+) RETURNS text
+LANGUAGE plpgsql STABLE SECURITY INVOKER
+AS $body$
+#variable_conflict use_variable
+BEGIN
+    RETURN (SELECT r.name FROM (SELECT unnest(names) AS name) r WHERE NOT object ? r.name LIMIT 1);
+END
+$body$;
+
+-- For any type of a field but reference and json.
 CREATE FUNCTION everwas_internal.is_of_type(
     value jsonb,
     type text
@@ -1323,14 +1335,11 @@ CREATE OR REPLACE FUNCTION everwas_internal.require_schema_version(
 LANGUAGE plpgsql STABLE SECURITY INVOKER
 AS $body$
 #variable_conflict use_variable
-DECLARE
-    v_type everwas.entities;
 BEGIN
-    SELECT * INTO v_type FROM entity_by_id(schema_id);
     IF schema_version_id IS NULL THEN
-        RETURN v_type.current_version_id;
-    ELSIF NOT EXISTS (SELECT FROM version_by_id(schema_version_id) s WHERE s.entity_id = schema_id) THEN
-        PERFORM raise_problem(problem('schema_of_other_type', coalesce(v_type.resource_name, 'the entity')::text));
+        RETURN (SELECT t.current_version_id FROM entity_by_id(schema_id) t);
+    ELSIF NOT EXISTS (SELECT FROM schema_by_id(schema_version_id) s WHERE s.entity_id = schema_id) THEN
+        PERFORM raise_problem(problem('schema_of_other_type', coalesce((SELECT t.resource_name FROM entity_by_id(schema_id) t), 'the entity')::text));
     END IF;
     RETURN schema_version_id;
 END
@@ -1725,6 +1734,14 @@ LANGUAGE sql STABLE AS $body$
 SELECT * FROM everwas.versions v WHERE v.version_id = id OFFSET 0
 $body$;
 
+-- A Schema version has an index of its own, on whose pages no other writer inserts.
+CREATE FUNCTION everwas_internal.schema_by_id(
+    id uuid
+) RETURNS SETOF everwas.versions
+LANGUAGE sql STABLE AS $body$
+SELECT * FROM everwas.versions v WHERE (CASE WHEN v.category = 'entity_schema' THEN v.version_id END) = id OFFSET 0
+$body$;
+
 CREATE FUNCTION everwas_internal.entity_by_id(
     id uuid
 ) RETURNS SETOF everwas.entities
@@ -1886,10 +1903,11 @@ $body$;
 -- A version on its way through the rules, in its stored form. Arrays of these are indexed by item_no, from 1.
 -- One that is not well formed has only its number and, if that could be read, its version id.
 -- Keys and restraints are judged as they stand after the item numbered judged_after, which by default is this one.
+-- One that is_presumed_new is judged without a look for its ids and keys, which is left to the unique indexes.
 CREATE TYPE item AS (
     item_no integer, is_well_formed boolean, entity_id uuid, version_id uuid, previous_version_id uuid, category text,
     schema_version_id uuid, content jsonb, start_at timestamptz, end_at timestamptz, archives boolean,
-    judged_after integer
+    judged_after integer, is_presumed_new boolean
 );
 
 -- Where an item goes. prior_no is the item before it in its entity's chain, if that is in the batch.
@@ -1913,13 +1931,13 @@ CREATE TYPE resolved_reference AS (
 -- An item's values for the first `width` paths of an index. is_unique: no other entity may have them.
 CREATE TYPE item_key AS (item_no integer, index_id bigint, width integer, key jsonb, is_unique boolean);
 
--- What examining the content of some items gives.
-CREATE TYPE findings AS (faults item_fault[], refs item_reference[]);
+-- What examining the content of some items gives. type_ids has each business item's type, by item_no.
+CREATE TYPE findings AS (faults item_fault[], refs item_reference[], type_ids uuid[]);
 
 -- excuses are the faults that leave an item out instead of refusing it.
 CREATE TYPE judgement AS (
-    items item[], placements placement[], refs resolved_reference[], keys item_key[], faults item_fault[],
-    excuses item_fault[]
+    items item[], placements placement[], type_ids uuid[], refs resolved_reference[], keys item_key[],
+    faults item_fault[], excuses item_fault[]
 );
 
 -- ==== store/rules/archived
@@ -1992,14 +2010,7 @@ $body$;
 -- ==== store/rules/business
 -- The rules for business content: it must fit the Schema version that it names.
 
--- The same for a list of objects or arrays inside content. A path starts at its container.
-CREATE TYPE container_fault AS (container_no integer, kind text, path text, subject text);
-
-CREATE TYPE container_reference AS (container_no integer, path text, target_id uuid, constraints jsonb);
-
-CREATE TYPE container_findings AS (faults container_fault[], refs container_reference[]);
-
--- Examines the items that name one Schema version.
+-- Examines the items that name one Schema version. type_ids has only their one type.
 CREATE OR REPLACE FUNCTION everwas_internal.examine_business(
     items item[],
     item_nos integer[],
@@ -2011,9 +2022,11 @@ LANGUAGE plpgsql STABLE SECURITY INVOKER
 AS $body$
 #variable_conflict use_variable
 DECLARE
-    v_schema item;
+    v_type_id uuid;
+    v_schema jsonb;
     -- The items after this one can see the Schema version.
-    v_schema_no integer := 0;
+    v_schema_no integer;
+    v_no integer;
     v_contents jsonb[];
     v_found container_findings;
     v_fault container_fault;
@@ -2021,25 +2034,30 @@ DECLARE
     v_faults item_fault[];
     v_refs item_reference[];
 BEGIN
-    SELECT v.entity_id, v.category, v.content INTO v_schema.entity_id, v_schema.category, v_schema.content
-    FROM version_by_id(schema_version_id) v;
+    SELECT s.entity_id, s.content INTO v_type_id, v_schema FROM schema_by_id(schema_version_id) s;
     IF NOT FOUND THEN
         v_schema_no := (positions -> schema_version_id::text)::integer;
-        v_schema := items[v_schema_no];
+        IF (items[v_schema_no]).category = 'entity_schema' THEN
+            v_type_id := (items[v_schema_no]).entity_id;
+            v_schema := (items[v_schema_no]).content;
+        ELSE
+            v_schema_no := cardinality(items) + 1;
+        END IF;
+        SELECT array_agg(ROW(n, 'unknown_schema', '/schemaVersionId', NULL::text)::item_fault) FILTER (WHERE n < v_schema_no),
+               array_agg(n) FILTER (WHERE n > v_schema_no)
+        INTO v_faults, item_nos FROM unnest(item_nos) n;
+        IF item_nos IS NULL THEN
+            RETURN ROW(v_faults, NULL, NULL)::findings;
+        END IF;
     END IF;
-    IF v_schema.category IS DISTINCT FROM 'entity_schema' THEN
-        v_schema_no := cardinality(items) + 1;
-    ELSIF without_retired THEN
-        v_schema.content := without_retired_fields(v_schema.content, 'entity_schema', v_schema.entity_id);
+    IF without_retired THEN
+        v_schema := without_retired_fields(v_schema, 'entity_schema', v_type_id);
     END IF;
+    FOREACH v_no IN ARRAY item_nos LOOP
+        v_contents := array_append(v_contents, (items[v_no]).content);
+    END LOOP;
 
-    SELECT array_agg(ROW(n, 'unknown_schema', '/schemaVersionId', NULL::text)::item_fault) FILTER (WHERE n < v_schema_no),
-           array_agg(n) FILTER (WHERE n > v_schema_no),
-           array_agg((items[n]).content) FILTER (WHERE n > v_schema_no)
-    INTO v_faults, item_nos, v_contents
-    FROM unnest(item_nos) n;
-
-    v_found := examine_members(v_schema.content || '{"type": "object"}', item_nos, v_contents);
+    v_found := examine_members(v_schema || '{"type": "object"}', item_nos, v_contents);
     FOREACH v_fault IN ARRAY v_found.faults LOOP
         v_faults := array_append(v_faults,
             ROW(item_nos[v_fault.container_no], v_fault.kind, '/content' || v_fault.path, v_fault.subject)::item_fault);
@@ -2048,16 +2066,82 @@ BEGIN
         v_refs := array_append(v_refs,
             ROW(item_nos[v_ref.container_no], '/content' || v_ref.path, v_ref.target_id, v_ref.constraints)::item_reference);
     END LOOP;
-    RETURN ROW(v_faults, v_refs)::findings;
+    RETURN ROW(v_faults, v_refs, ARRAY[v_type_id])::findings;
 END
 $body$;
 
--- Examines, in one query, the members of all the objects (or arrays) that share a definition, and
--- calls itself for each nested definition. So the recursion follows the type, and not the data.
+-- ==== store/rules/business_members
+-- The rules for the members of the objects and arrays in business content. Such an object or array is a container.
+
+-- A path starts at its container.
+CREATE TYPE container_fault AS (container_no integer, kind text, path text, subject text);
+
+CREATE TYPE container_reference AS (container_no integer, path text, target_id uuid, constraints jsonb);
+
+CREATE TYPE container_findings AS (faults container_fault[], refs container_reference[]);
+
+-- A member that is not simply in order. Its outcome is `nested`, `reference` or the kind of a fault.
+CREATE TYPE notable_member AS (container_no integer, name text, value jsonb, outcome text);
+
+CREATE OR REPLACE FUNCTION everwas_internal.notable_fields(
+    fields jsonb,
+    constraints jsonb,
+    objects jsonb[]
+) RETURNS notable_member[]
+LANGUAGE plpgsql STABLE SECURITY INVOKER
+AS $body$
+#variable_conflict use_variable
+BEGIN
+    RETURN ARRAY(
+    SELECT ROW(j.container_no, j.name, j.value, j.outcome)::notable_member
+    FROM (SELECT m.container_no, m.name, m.value, CASE
+              WHEN m.type IS NULL THEN 'undeclared_field'
+              WHEN m.value = 'null' THEN CASE WHEN m.nullable <> 'true' THEN 'null_field' END
+              WHEN m.type = 'reference' THEN m.type
+              WHEN m.type = 'json' THEN NULL
+              WHEN NOT is_of_type(m.value, m.type) THEN 'wrong_type'
+              ELSE coalesce('breaks_' || broken_constraint(m.constraints, m.value),
+                            CASE WHEN m.type = 'object' OR m.type = 'array' THEN 'nested' END)
+          END AS outcome
+          FROM (SELECT o.n AS container_no, (o.member).key AS name, (o.member).value,
+                       fields #>> ARRAY[(o.member).key, 'type'] AS type,
+                       fields #> ARRAY[(o.member).key, 'nullable'] AS nullable, constraints -> (o.member).key AS constraints
+                FROM (SELECT n, jsonb_each(objects[n]) AS member FROM generate_subscripts(objects, 1) n) o OFFSET 0) m OFFSET 0) j
+    WHERE j.outcome IS NOT NULL);
+END
+$body$;
+
+CREATE OR REPLACE FUNCTION everwas_internal.notable_elements(
+    definition jsonb,
+    constraints jsonb,
+    arrays jsonb[]
+) RETURNS notable_member[]
+LANGUAGE plpgsql STABLE SECURITY INVOKER
+AS $body$
+#variable_conflict use_variable
+BEGIN
+    RETURN ARRAY(
+    SELECT ROW(j.container_no, j.name, j.value, j.outcome)::notable_member
+    FROM (SELECT m.container_no, m.name, m.value, CASE
+              WHEN m.type IS NULL THEN 'undeclared_field'
+              WHEN m.value = 'null' THEN CASE WHEN m.nullable <> 'true' THEN 'null_field' END
+              WHEN m.type = 'reference' THEN m.type
+              WHEN m.type = 'json' THEN NULL
+              WHEN NOT is_of_type(m.value, m.type) THEN 'wrong_type'
+              ELSE coalesce('breaks_' || broken_constraint(m.constraints, m.value),
+                            CASE WHEN m.type = 'object' OR m.type = 'array' THEN 'nested' END)
+          END AS outcome
+          FROM (SELECT n AS container_no, generate_series(0, jsonb_array_length(arrays[n]) - 1)::text AS name,
+                       jsonb_array_elements(arrays[n]) AS value, definition ->> 'type' AS type,
+                       definition -> 'nullable' AS nullable, constraints AS constraints
+                FROM generate_subscripts(arrays, 1) n OFFSET 0) m OFFSET 0) j
+    WHERE j.outcome IS NOT NULL);
+END
+$body$;
+
+-- Examines together the members of all the containers that share a definition, and calls itself for each nested
+-- definition. So the recursion follows the type, and not the data. item_nos has the item of each container.
 -- The definition may be a faulty one from an earlier item, so nothing here trusts it.
---
--- item_nos has the item of each container. Paths grow on the way back, and each item keeps one
--- fault, so that a long name above many small values is not multiplied.
 CREATE OR REPLACE FUNCTION everwas_internal.examine_members(
     definition jsonb,
     item_nos integer[],
@@ -2068,124 +2152,111 @@ AS $body$
 #variable_conflict use_variable
 DECLARE
     v_is_object constant boolean := definition ->> 'type' = 'object';
-    v_fields constant jsonb := definition -> 'fields';
-    v_items constant jsonb := definition -> 'items';
-    v_constraint_keys constant text[] := ARRAY['enum', 'minLength', 'maxLength', 'pattern', 'format', 'minimum', 'maximum', 'exclusiveMinimum', 'exclusiveMaximum', 'multipleOf', 'minItems', 'maxItems', 'uniqueItems', 'to', 'onDelete'];
-    v_required text[];
-    -- For each field that has any, or for an array's elements.
+    -- An object's definitions by name, or the one of an array's elements. Their constraints are kept likewise.
+    v_inner constant jsonb := definition -> CASE WHEN v_is_object THEN 'fields' ELSE 'items' END;
     v_constraints jsonb;
-    v_faults container_fault[] := '{}';
-    v_refs container_reference[] := '{}';
-    v_has_fault boolean[];
+    v_required text[];
+    v_members notable_member[];
+    v_member notable_member;
+    v_place text[] := '{}';
+    v_has_nested boolean;
     v_group record;
+    v_parent_nos integer[];
+    v_names text[];
     v_found container_findings;
     v_fault container_fault;
     v_ref container_reference;
-    v_parent_nos integer[];
-    v_names text[];
+    v_has_fault boolean[];
+    v_faults container_fault[] := '{}';
+    v_refs container_reference[] := '{}';
 BEGIN
-    SELECT array_agg(f.key) FILTER (WHERE f.value -> 'required' = 'true'),
-           jsonb_object_agg(f.key, constraints_of(f.value))
-               FILTER (WHERE jsonb_typeof(f.value) = 'object' AND f.value ?| v_constraint_keys)
-    INTO v_required, v_constraints
-    FROM jsonb_each(CASE jsonb_typeof(v_fields) WHEN 'object' THEN v_fields END) f;
-    IF NOT v_is_object AND jsonb_typeof(v_items) = 'object' AND v_items ?| v_constraint_keys THEN
-        v_constraints := constraints_of(v_items);
+    IF v_is_object THEN
+        SELECT array_agg(f.key) FILTER (WHERE f.value -> 'required' = 'true'),
+               jsonb_object_agg(f.key, constraints_of(f.value))
+                   FILTER (WHERE jsonb_typeof(f.value) = 'object' AND f.value ?| ARRAY['enum', 'minLength', 'maxLength', 'pattern', 'format', 'minimum', 'maximum', 'exclusiveMinimum', 'exclusiveMaximum', 'multipleOf', 'minItems', 'maxItems', 'uniqueItems', 'to', 'onDelete'])
+        INTO v_required, v_constraints FROM jsonb_each(CASE jsonb_typeof(v_inner) WHEN 'object' THEN v_inner END) f;
+        v_members := notable_fields(v_inner, v_constraints, containers);
+    ELSE
+        IF jsonb_typeof(v_inner) = 'object' AND v_inner ?| ARRAY['enum', 'minLength', 'maxLength', 'pattern', 'format', 'minimum', 'maximum', 'exclusiveMinimum', 'exclusiveMaximum', 'multipleOf', 'minItems', 'maxItems', 'uniqueItems', 'to', 'onDelete'] THEN
+            v_constraints := constraints_of(v_inner);
+        END IF;
+        v_members := notable_elements(v_inner, v_constraints, containers);
     END IF;
 
-    FOR v_group IN
-        WITH parents AS NOT MATERIALIZED (
-            SELECT generate_subscripts(containers, 1) AS parent_no, unnest(item_nos) AS item_no,
-                   unnest(containers) AS value
-        ), members AS (
-            SELECT o.parent_no, o.item_no, (o.member).key AS name, (o.member).value,
-                   v_fields #>> ARRAY[(o.member).key, 'type'] AS type,
-                   v_fields #> ARRAY[(o.member).key, 'nullable'] AS nullable,
-                   v_constraints -> (o.member).key AS constraints
-            FROM (SELECT p.parent_no, p.item_no, jsonb_each(p.value) AS member FROM parents p WHERE v_is_object) o
-            UNION ALL
-            SELECT p.parent_no, p.item_no, generate_series(0, jsonb_array_length(p.value) - 1)::text,
-                   jsonb_array_elements(p.value), v_items ->> 'type', v_items -> 'nullable', v_constraints
-            FROM parents p WHERE NOT v_is_object
-            OFFSET 0
-        ), typed AS (
-            SELECT m.parent_no, m.item_no, m.name, m.value, m.type, m.constraints, CASE
-                WHEN m.type IS NULL THEN 'undeclared_field'
-                WHEN m.value = 'null' THEN CASE WHEN m.nullable <> 'true' THEN 'null_field' END
-                WHEN m.type = jsonb_typeof(m.value) THEN CASE WHEN m.type IN ('object', 'array') THEN 'nested' END
-                WHEN m.type = 'json' THEN NULL
-                WHEN m.type = 'integer' AND is_of_type(m.value, 'integer') THEN NULL
-                WHEN m.type <> 'reference' THEN 'wrong_type'
-                WHEN NOT is_id(m.value #>> '{}') THEN 'bad_reference'
-                WHEN NOT is_v7((m.value #>> '{}')::uuid) THEN 'bad_reference'
-                ELSE 'reference'
-            END AS outcome
-            FROM members m
-            UNION ALL
+    FOREACH v_member IN ARRAY v_members LOOP
+        IF v_member.outcome = 'nested' THEN
+            v_has_nested := true;
+        ELSIF v_member.outcome = 'reference' AND is_reference(v_member.value) THEN
+            v_ref := ROW(v_member.container_no, child_path('', v_member.name), (v_member.value #>> '{}')::uuid, CASE WHEN v_is_object THEN v_constraints -> v_member.name ELSE v_constraints END)::container_reference;
+            IF octet_length(v_ref.path) <= 1992 THEN
+                v_refs := array_append(v_refs, v_ref);
+            ELSE
+                IF v_has_fault[item_nos[v_ref.container_no]] IS NULL THEN
+                    v_has_fault[item_nos[v_ref.container_no]] := true;
+                    v_faults := array_append(v_faults, ROW(v_ref.container_no, 'path_too_long', v_ref.path, NULL)::container_fault);
+                END IF;
+            END IF;
+        ELSE
+            v_place := CASE WHEN v_is_object THEN ARRAY[v_member.name] ELSE '{}' END;
+            IF v_has_fault[item_nos[v_member.container_no]] IS NULL THEN
+                v_has_fault[item_nos[v_member.container_no]] := true;
+                v_faults := array_append(v_faults, ROW(v_member.container_no, coalesce(nullif(v_member.outcome, 'reference'), 'bad_reference'), child_path('', v_member.name), left(coalesce(v_constraints #>> (v_place || substring(v_member.outcome, '^breaks_(.*)')), v_inner #>> (v_place || '{type}')), 200))::container_fault);
+            END IF;
+        END IF;
+    END LOOP;
+
+    IF v_required IS NOT NULL THEN
+        FOR v_no IN 1..cardinality(containers) LOOP
             -- A member takes 8 bytes or more, so a small object is cheap however many fields are required.
-            SELECT p.parent_no, p.item_no, NULL, NULL, NULL, NULL, 'omitted_field'
-            FROM parents p
-            WHERE cardinality(v_required) > 0
-              AND CASE WHEN pg_column_size(p.value) < 8 * cardinality(v_required) THEN true
-                       ELSE NOT p.value ?& v_required END
-            OFFSET 0
-        ), judged AS (
-            SELECT t.*,
-                   CASE WHEN t.constraints IS NOT NULL AND t.value <> 'null'
-                       AND coalesce(t.outcome, 'nested') = 'nested'
-                        THEN broken_constraint(t.constraints, t.value) END AS broken
-            FROM typed t OFFSET 0
-        )
-        -- One group for each nested definition, and one for all that was found at this level.
-        SELECT j.broken IS NULL AND j.outcome = 'nested' AS is_nested,
-               CASE WHEN j.broken IS NULL AND j.outcome = 'nested' AND v_is_object THEN j.name END AS field,
-               array_agg(j.parent_no) AS parent_nos, array_agg(j.name) AS names, array_agg(j.item_no) AS item_nos,
-               array_agg(j.value) FILTER (WHERE j.outcome = 'nested') AS containers,
-               array_agg(ROW(j.parent_no, coalesce('breaks_' || j.broken, j.outcome), child_path('', j.name), left(coalesce(j.constraints ->> j.broken, j.type), 200))::container_fault)
-                   FILTER (WHERE j.broken IS NOT NULL OR j.outcome NOT IN ('nested', 'reference')) AS faults,
-               array_agg(ROW(j.parent_no, child_path('', j.name), (j.value #>> '{}')::uuid, j.constraints)::container_reference) FILTER (WHERE j.outcome = 'reference') AS refs
-        FROM judged j WHERE j.outcome IS NOT NULL OR j.broken IS NOT NULL GROUP BY 1, 2
-    LOOP
-        IF v_group.is_nested THEN
+            CONTINUE WHEN pg_column_size(containers[v_no]) >= 8 * cardinality(v_required)
+                AND containers[v_no] ?& v_required;
+            IF v_has_fault[item_nos[v_no]] IS NULL THEN
+                v_has_fault[item_nos[v_no]] := true;
+                v_faults := array_append(v_faults, ROW(v_no, 'omitted_field', child_path('', first_missing(containers[v_no], v_required)), NULL)::container_fault);
+            END IF;
+        END LOOP;
+    END IF;
+
+    IF v_has_nested THEN
+        FOR v_group IN
+            SELECT CASE WHEN v_is_object THEN m.name END AS field, array_agg(m.container_no) AS parent_nos,
+                   array_agg(m.name) AS names, array_agg(m.value) AS containers
+            FROM unnest(v_members) m WHERE m.outcome = 'nested' GROUP BY 1
+        LOOP
             v_parent_nos := v_group.parent_nos;
             v_names := v_group.names;
-            v_found := examine_members(CASE WHEN v_is_object THEN v_fields -> v_group.field ELSE v_items END,
-                                       v_group.item_nos, v_group.containers);
-        ELSE
-            v_found := ROW(coalesce(v_group.faults, '{}'), coalesce(v_group.refs, '{}'))::container_findings;
-        END IF;
-
-        FOREACH v_fault IN ARRAY v_found.faults LOOP
-            IF v_group.is_nested THEN
-                v_fault.path := child_path('', v_names[v_fault.container_no]) || v_fault.path;
-                v_fault.container_no := v_parent_nos[v_fault.container_no];
-            END IF;
-            CONTINUE WHEN v_has_fault[item_nos[v_fault.container_no]];
-            v_has_fault[item_nos[v_fault.container_no]] := true;
-            -- An omitted field is named only now, for one container of each item.
-            IF v_fault.path IS NULL THEN
-                v_fault.path := (SELECT child_path('', r.name) FROM (SELECT unnest(v_required) AS name) r
-                                 WHERE NOT containers[v_fault.container_no] ? r.name LIMIT 1);
-            END IF;
-            v_faults := array_append(v_faults, v_fault);
-        END LOOP;
-
-        FOREACH v_ref IN ARRAY v_found.refs LOOP
-            IF v_group.is_nested THEN
+            v_found := examine_members(CASE WHEN v_is_object THEN v_inner -> v_group.field ELSE v_inner END,
+                                       ARRAY(SELECT item_nos[n] FROM unnest(v_parent_nos) n), v_group.containers);
+            -- Paths grow on the way back.
+            FOREACH v_fault IN ARRAY v_found.faults LOOP
+                IF v_has_fault[item_nos[v_parent_nos[v_fault.container_no]]] IS NULL THEN
+                    v_has_fault[item_nos[v_parent_nos[v_fault.container_no]]] := true;
+                    v_faults := array_append(v_faults, ROW(v_parent_nos[v_fault.container_no], v_fault.kind, child_path('', v_names[v_fault.container_no]) || v_fault.path, v_fault.subject)::container_fault);
+                END IF;
+            END LOOP;
+            FOREACH v_ref IN ARRAY v_found.refs LOOP
                 v_ref.path := child_path('', v_names[v_ref.container_no]) || v_ref.path;
                 v_ref.container_no := v_parent_nos[v_ref.container_no];
-            END IF;
-            IF octet_length('/content' || v_ref.path) <= 2000 THEN
-                v_refs := array_append(v_refs, v_ref);
-            ELSIF v_has_fault[item_nos[v_ref.container_no]] IS NULL THEN
-                v_has_fault[item_nos[v_ref.container_no]] := true;
-                v_faults := array_append(v_faults,
-                    ROW(v_ref.container_no, 'path_too_long', v_ref.path, NULL)::container_fault);
-            END IF;
+                IF octet_length(v_ref.path) <= 1992 THEN
+                    v_refs := array_append(v_refs, v_ref);
+                ELSE
+                    IF v_has_fault[item_nos[v_ref.container_no]] IS NULL THEN
+                        v_has_fault[item_nos[v_ref.container_no]] := true;
+                        v_faults := array_append(v_faults, ROW(v_ref.container_no, 'path_too_long', v_ref.path, NULL)::container_fault);
+                    END IF;
+                END IF;
+            END LOOP;
         END LOOP;
-    END LOOP;
+    END IF;
     RETURN ROW(v_faults, v_refs)::container_findings;
 END
+$body$;
+
+CREATE FUNCTION everwas_internal.is_reference(
+    value jsonb
+) RETURNS boolean
+LANGUAGE sql STABLE AS $body$
+SELECT CASE WHEN is_id(value #>> '{}') THEN is_v7((value #>> '{}')::uuid) ELSE false END
 $body$;
 
 -- ==== store/rules/chains
@@ -2203,58 +2274,86 @@ CREATE OR REPLACE FUNCTION everwas_internal.place_items(
 LANGUAGE plpgsql STABLE SECURITY INVOKER
 AS $body$
 #variable_conflict use_variable
+DECLARE
+    v_row record;
+    v_entity_id uuid;
+    v_entity_exists boolean := false;
+    -- The end of this entity's chain so far, and its item if it is one.
+    v_head uuid;
+    v_ordinal integer := 0;
+    v_head_no integer;
+    v_is_known boolean;
+    v_is_new boolean;
+    v_kind text;
 BEGIN
-    WITH repeated AS (
-        SELECT i.*, CASE WHEN (positions -> i.version_id::text)::integer < i.item_no
-                         THEN items[(positions -> i.version_id::text)::integer] END AS twin
-        FROM unnest(items) i OFFSET 0
-    ), looked_up AS (
-        SELECT i.item_no, i.entity_id, i.previous_version_id, s.recorded_at AS first_recorded_at,
-               e.current_version_id, abs(e.current_ordinal) AS current_ordinal,
-               s.version_id IS NOT NULL OR (i.twin).item_no IS NOT NULL AS is_known,
-               is_left_out[i.item_no] IS TRUE AS is_left_out,
-               CASE
-                   WHEN e.deleted_at IS NOT NULL THEN 'entity_deleted'
-                   WHEN s.version_id IS NULL AND (SELECT true FROM tombstone_by_id(i.version_id)) THEN
-                       'version_deleted'
-                   WHEN s.version_id IS NOT NULL THEN CASE
-                       WHEN (i.entity_id, i.previous_version_id, i.category, i.schema_version_id) IS DISTINCT FROM
-                            (s.entity_id, s.previous_version_id, s.category,
-                             s.schema_version_id)
-                         OR (i.content <> s.content
-                             AND NOT is_same_content(items[i.item_no], s.content))
-                       THEN 'version_differs' END
-                   WHEN (i.twin).item_no IS NOT NULL THEN CASE
-                       WHEN (i.entity_id, i.previous_version_id, i.category, i.schema_version_id) IS DISTINCT FROM
-                            ((i.twin).entity_id, (i.twin).previous_version_id, (i.twin).category,
-                             (i.twin).schema_version_id)
-                         OR (i.content <> (i.twin).content
-                             AND NOT is_same_content(items[i.item_no], (i.twin).content))
-                       THEN 'version_differs' END
-               END AS fault
-        FROM repeated i
-        LEFT JOIN version_by_id(i.version_id) s ON true
-        LEFT JOIN entity_by_id(i.entity_id) e ON true
-        OFFSET 0
-    ), chained AS (
-        SELECT l.*, max(l.item_no) FILTER (WHERE NOT (l.is_known OR l.is_left_out)) OVER earlier AS prior_no,
-                    count(*) FILTER (WHERE NOT (l.is_known OR l.is_left_out)) OVER earlier AS prior_count
-        FROM looked_up l
-        WINDOW earlier AS (PARTITION BY l.entity_id ORDER BY l.item_no ROWS BETWEEN UNBOUNDED PRECEDING AND 1 PRECEDING)
-    ), headed AS (
-        SELECT c.*, coalesce((items[c.prior_no]).version_id, c.current_version_id) AS head FROM chained c
-        ORDER BY c.item_no
-    )
-    SELECT array_agg(ROW(h.item_no, h.is_known AND h.fault IS NULL, NOT (h.is_known OR h.is_left_out), h.first_recorded_at, coalesce(h.current_ordinal, 0) + h.prior_count + 1, h.prior_no, h.current_version_id IS NOT NULL)::placement),
-           array_agg(CASE
-               WHEN h.fault IS NOT NULL THEN ROW(h.item_no, h.fault, NULL, NULL)::item_fault
-               WHEN h.previous_version_id IS NULL
-                   OR entity_of(h.previous_version_id, h.item_no, items, positions) = h.entity_id THEN
-                   ROW(h.item_no, 'stale_previous', '/previousVersionId', h.head::text)::item_fault
-               ELSE ROW(h.item_no, 'wrong_previous', '/previousVersionId', NULL::text)::item_fault
-           END) FILTER (WHERE h.fault IS NOT NULL OR (NOT h.is_known AND h.previous_version_id IS DISTINCT FROM h.head))
-    INTO placements, faults
-    FROM headed h;
+    placements := array_fill(NULL::placement, ARRAY[cardinality(items)]);
+    FOR v_row IN
+        SELECT i.*, s.recorded_at, s AS stored, e.current_version_id, e.current_ordinal, e.deleted_at,
+               CASE WHEN s.version_id IS NULL AND i.is_presumed_new IS NULL
+                    THEN (SELECT true FROM tombstone_by_id(i.version_id)) END AS has_tombstone
+        FROM (SELECT i.item_no, i.entity_id, i.version_id, i.previous_version_id, i.is_presumed_new,
+                     (positions -> i.version_id::text)::integer AS first_no
+              FROM unnest(items) i ORDER BY i.entity_id, i.item_no) i
+        LEFT JOIN version_by_id(CASE WHEN i.is_presumed_new IS NULL THEN i.version_id END) s ON true
+        LEFT JOIN entity_by_id(CASE WHEN i.is_presumed_new IS NULL OR NOT positions ? i.previous_version_id::text
+                                    THEN i.entity_id END) e ON true
+        ORDER BY i.entity_id, i.item_no
+    LOOP
+        IF v_row.entity_id IS DISTINCT FROM v_entity_id THEN
+            v_entity_id := v_row.entity_id;
+            v_head := v_row.current_version_id;
+            v_entity_exists := v_head IS NOT NULL;
+            v_ordinal := coalesce(abs(v_row.current_ordinal), 0);
+            v_head_no := NULL;
+        END IF;
+        v_is_known := v_row.recorded_at IS NOT NULL OR (v_row.first_no < v_row.item_no) IS TRUE;
+        v_is_new := NOT v_is_known AND is_left_out[v_row.item_no] IS NULL;
+        v_kind := NULL;
+        IF v_row.deleted_at IS NOT NULL OR v_row.has_tombstone THEN
+            v_kind := CASE WHEN v_row.deleted_at IS NULL THEN 'version_deleted'
+                           ELSE 'entity_deleted' END;
+        ELSIF v_is_known THEN
+            IF NOT is_repeat(items[v_row.item_no], v_row.stored, items[v_row.first_no]) THEN
+                v_kind := 'version_differs';
+            END IF;
+        ELSIF v_row.previous_version_id IS DISTINCT FROM v_head THEN
+            faults := array_append(faults, CASE
+                WHEN v_row.previous_version_id IS NULL
+                    OR entity_of(v_row.previous_version_id, v_row.item_no, items, positions) = v_entity_id
+                THEN ROW(v_row.item_no, 'stale_previous', '/previousVersionId', v_head::text)::item_fault
+                ELSE ROW(v_row.item_no, 'wrong_previous', '/previousVersionId', NULL::text)::item_fault END);
+        END IF;
+        IF v_kind IS NOT NULL THEN
+            faults := array_append(faults, ROW(v_row.item_no, v_kind, NULL, NULL)::item_fault);
+        END IF;
+        placements[v_row.item_no] := ROW(v_row.item_no, v_is_known AND v_kind IS NULL, v_is_new, v_row.recorded_at, v_ordinal + 1, v_head_no, v_entity_exists)::placement;
+        IF v_is_new THEN
+            v_head := v_row.version_id;
+            v_ordinal := v_ordinal + 1;
+            v_head_no := v_row.item_no;
+        END IF;
+    END LOOP;
+END
+$body$;
+
+-- Whether an item has the same value as the stored version with its id, or else as the first item with that id.
+CREATE OR REPLACE FUNCTION everwas_internal.is_repeat(
+    arrived item,
+    stored everwas.versions,
+    twin item
+) RETURNS boolean
+LANGUAGE plpgsql STABLE SECURITY INVOKER
+AS $body$
+#variable_conflict use_variable
+BEGIN
+    IF stored.version_id IS NOT NULL THEN
+        RETURN (arrived.entity_id, arrived.previous_version_id, arrived.category, arrived.schema_version_id) IS NOT DISTINCT FROM
+            (stored.entity_id, stored.previous_version_id, stored.category, stored.schema_version_id)
+            AND (arrived.content = stored.content OR is_same_content(arrived, stored.content));
+    END IF;
+    RETURN (arrived.entity_id, arrived.previous_version_id, arrived.category, arrived.schema_version_id) IS NOT DISTINCT FROM
+        (twin.entity_id, twin.previous_version_id, twin.category, twin.schema_version_id)
+        AND (arrived.content = twin.content OR is_same_content(arrived, twin.content));
 END
 $body$;
 
@@ -2590,28 +2689,37 @@ LANGUAGE plpgsql STABLE SECURITY INVOKER
 AS $body$
 #variable_conflict use_variable
 DECLARE
+    v_groups item_group[] := '{}';
     v_group item_group;
+    v_no integer;
+    v_type_ids uuid[] := array_fill(NULL::uuid, ARRAY[coalesce(cardinality(items), 0)]);
     v_found findings;
     v_fault item_fault;
     v_ref item_reference;
     v_faults item_fault[];
     v_refs item_reference[];
 BEGIN
-    -- Not FOR over the query: a cursor flattens its arrays, and then each subscript is a search.
-    FOREACH v_group IN ARRAY ARRAY(
-        SELECT ROW((items[n]).category, (items[n]).schema_version_id, array_agg(n))::item_group
-        FROM generate_series(1, cardinality(items)) n
-        WHERE (items[n]).is_well_formed AND (placements[n]).is_retry IS NOT TRUE
-        GROUP BY (items[n]).category, (items[n]).schema_version_id)
-    LOOP
+    IF cardinality(items) > 1 THEN
+        v_groups := ARRAY(
+            SELECT ROW((items[n]).category, (items[n]).schema_version_id, array_agg(n))::item_group
+            FROM generate_series(1, cardinality(items)) n WHERE (items[n]).is_well_formed AND (placements[n]).is_retry IS NOT TRUE
+            GROUP BY (items[n]).category, (items[n]).schema_version_id);
+    -- One item is its own group, which saves a query.
+    ELSIF (items[1]).is_well_formed AND (placements[1]).is_retry IS NOT TRUE THEN
+        v_groups := ARRAY[ROW((items[1]).category, (items[1]).schema_version_id, '{1}')::item_group];
+    END IF;
+    FOREACH v_group IN ARRAY v_groups LOOP
         CASE v_group.category
             WHEN 'business' THEN
                 v_found := examine_business(
                     items, v_group.item_nos, v_group.schema_version_id, positions, without_retired);
+                FOREACH v_no IN ARRAY v_group.item_nos LOOP
+                    v_type_ids[v_no] := v_found.type_ids[1];
+                END LOOP;
             WHEN 'observation' THEN v_found := examine_observation(items, v_group.item_nos);
             WHEN 'input_set' THEN v_found := examine_input_set(items, v_group.item_nos);
             WHEN 'entity_schema' THEN
-                v_found := ROW(examine_entity_schema(items, v_group.item_nos), NULL)::findings;
+                v_found := ROW(examine_entity_schema(items, v_group.item_nos), NULL, NULL)::findings;
         END CASE;
         -- One by one is done in place, where || would copy all that is there each time.
         FOREACH v_fault IN ARRAY coalesce(v_found.faults, '{}') LOOP
@@ -2621,7 +2729,7 @@ BEGIN
             v_refs := array_append(v_refs, v_ref);
         END LOOP;
     END LOOP;
-    RETURN ROW(v_faults, v_refs)::findings;
+    RETURN ROW(v_faults, v_refs, v_type_ids)::findings;
 END
 $body$;
 
@@ -2675,7 +2783,7 @@ BEGIN
             v_faults := array_append(v_faults, ROW(v_no, 'bad_time_zone', '/content/timeZone', NULL::text)::item_fault);
         END IF;
     END LOOP;
-    RETURN ROW(v_faults, v_refs)::findings;
+    RETURN ROW(v_faults, v_refs, NULL)::findings;
 END
 $body$;
 
@@ -2826,6 +2934,21 @@ UNION ALL
 SELECT v.entity_id, v.category, v.schema_version_id, v.content FROM everwas.versions v WHERE v.version_id = id
 UNION ALL
 SELECT t.entity_id, NULL, NULL, NULL FROM everwas.version_tombstones t WHERE t.version_id = id
+LIMIT 1
+$body$;
+
+-- Likewise for a Schema version.
+CREATE FUNCTION everwas_internal.known_schema(
+    id uuid,
+    seen_by integer,
+    items item[],
+    positions jsonb
+) RETURNS TABLE (entity_id uuid, content jsonb)
+LANGUAGE sql STABLE AS $body$
+SELECT (items[p.item_no]).entity_id, (items[p.item_no]).content
+FROM (SELECT (positions -> id::text)::integer AS item_no OFFSET 0) p WHERE p.item_no < seen_by
+UNION ALL
+SELECT s.entity_id, s.content FROM schema_by_id(id) s
 LIMIT 1
 $body$;
 
@@ -3066,7 +3189,7 @@ BEGIN
         FROM (SELECT (items[n]).schema_version_id, array_agg(n) AS item_nos, max(n) AS last_no
               FROM unnest(item_nos) n
               WHERE (items[n]).category = 'business' AND (items[n]).archives IS NOT TRUE GROUP BY 1) g,
-             known_version(g.schema_version_id, g.last_no, items, positions) s,
+             known_schema(g.schema_version_id, g.last_no, items, positions) s,
              LATERAL (SELECT x AS type_index FROM everwas.type_indexes x
                       WHERE x.schema_id = s.entity_id AND x.index_id = coalesce(only_index_id, x.index_id) OFFSET 0) x);
 END
@@ -3112,7 +3235,8 @@ BEGIN
         FROM (
             SELECT k.item_no, k.index_id, k.width, coalesce(
                 (items[lag(k.item_no) OVER same_key]).version_id,
-                (SELECT s.version_id FROM key_holder(k.index_id, k.key) s)) AS version_id
+                (SELECT s.version_id FROM key_holder(k.index_id, k.key) s
+                 WHERE (items[k.item_no]).is_presumed_new IS NOT TRUE)) AS version_id
             FROM unnest(keys) k WHERE k.is_unique
             -- The hash spares the sort nearly all comparing of keys, which is slow.
             WINDOW same_key AS (PARTITION BY jsonb_hash(k.key), k.index_id, k.key ORDER BY k.item_no) OFFSET 0
@@ -3180,7 +3304,7 @@ CREATE FUNCTION everwas_internal.observation_rows(
 ) RETURNS TABLE (item_no integer, entity_id uuid, version_id uuid, content_schema_id uuid, fact_range tstzrange, content_version_id uuid)
 LANGUAGE sql STABLE AS $body$
 SELECT r.item_no, (items[r.item_no]).entity_id, (items[r.item_no]).version_id,
-       (SELECT s.entity_id FROM version_by_id(r.target_schema_version_id) s),
+       (SELECT s.entity_id FROM schema_by_id(r.target_schema_version_id) s),
        fact_range((items[r.item_no]).start_at, (items[r.item_no]).end_at), r.target_version_id
 FROM unnest(refs) r
 WHERE r.path = '/content/contentVersionId' AND (items[r.item_no]).category = 'observation'
@@ -3302,8 +3426,8 @@ AS $body$
 BEGIN
     RETURN ARRAY(
         SELECT ROW(i.item_no, i.is_well_formed, i.entity_id, i.version_id, i.previous_version_id, i.category, i.schema_version_id, CASE WHEN i.category = 'business' THEN without_retired_fields(i.content, i.category, (
-                SELECT s.entity_id FROM known_version(i.schema_version_id, i.item_no, items, positions) s))
-                ELSE i.content END, i.start_at, i.end_at, i.archives, i.judged_after)::item
+                SELECT s.entity_id FROM known_schema(i.schema_version_id, i.item_no, items, positions) s))
+                ELSE i.content END, i.start_at, i.end_at, i.archives, i.judged_after, i.is_presumed_new)::item
         FROM unnest(items) i);
 END
 $body$;
@@ -3332,6 +3456,9 @@ DECLARE
 BEGIN
     IF pg_column_size(versions) > 83886080 THEN
         RETURN true;
+    -- A number takes 10 bytes or more, and has under 150,000 digits.
+    ELSIF pg_column_size(versions) < 690 THEN
+        RETURN false;
     END IF;
     -- The walks stop at a depth that the stack can bear. Whatever is deeper is refused for its depth.
     v_numbers := jsonb_path_query_array(coalesce(versions, '[]'), 'strict $.**{0 to 1000} ? (@.type() == "number")');
@@ -3381,8 +3508,8 @@ AS $body$
 #variable_conflict use_variable
 BEGIN
     RETURN coalesce(
-        (SELECT ROW(item_no, 'missing_member', child_path(path, n), NULL::text)::item_fault FROM unnest(names) n
-         WHERE NOT object ? n LIMIT 1),
+        (SELECT ROW(item_no, 'missing_member', child_path(path, n), NULL::text)::item_fault
+         FROM first_missing(object, names) n WHERE n IS NOT NULL),
         (SELECT ROW(item_no, 'extra_member', child_path(path, k), NULL::text)::item_fault FROM jsonb_object_keys(object - names) k
          LIMIT 1));
 END
@@ -3509,7 +3636,7 @@ BEGIN
         END IF;
     END IF;
 
-    parsed := ROW(item_no, true, v_entity_id::uuid, parsed.version_id, v_previous_id::uuid, v_category, v_schema_id::uuid, v_content, parsed.start_at, parsed.end_at, NULL, NULL)::item;
+    parsed := ROW(item_no, true, v_entity_id::uuid, parsed.version_id, v_previous_id::uuid, v_category, v_schema_id::uuid, v_content, parsed.start_at, parsed.end_at, NULL, NULL, NULL)::item;
     IF NOT is_v7(parsed.entity_id) THEN
         fault := ROW(item_no, 'entity_not_v7', '/entityId', NULL::text)::item_fault;
     ELSIF NOT is_v7(parsed.version_id) THEN
@@ -3564,7 +3691,7 @@ AS $body$
 #variable_conflict use_variable
 BEGIN
     RETURN without_unfinished_retirements(ARRAY(
-        SELECT ROW(i.no, true, v.entity_id, v.version_id, NULL, v.category, v.schema_version_id, v.content, NULL, NULL, NULL, NULL)::item
+        SELECT ROW(i.no, true, v.entity_id, v.version_id, NULL, v.category, v.schema_version_id, v.content, NULL, NULL, NULL, NULL, NULL)::item
         FROM unnest(version_ids) WITH ORDINALITY i (id, no), version_by_id(i.id) v));
 END
 $body$;
@@ -3710,8 +3837,7 @@ AS $body$
 BEGIN
     recorded_at := clock_timestamp();
     IF current_setting('everwas.turn', true) IN ('shared', 'whole') THEN
-        -- Logical replication carries the rows, but not the sequences.
-        IF (SELECT * FROM last_used_block()) > coalesce(pg_sequence_last_value('everwas.provisional_blocks'), 0) THEN
+        IF sequences_are_behind() THEN
             PERFORM catch_up_sequences(NULL);
         END IF;
         base_seq := nextval('everwas.provisional_blocks') * 67108864 + -4611686018427387904;
@@ -3781,7 +3907,7 @@ SET search_path = everwas_internal, pg_catalog, pg_temp
 AS $body$
 #variable_conflict use_variable
 BEGIN
-    INSERT INTO everwas.last_jobs (job, first_seq) VALUES (TG_NAME, NEW.first_seq);
+    INSERT INTO everwas.last_jobs (job, first_seq, row_place) VALUES (TG_NAME, NEW.first_seq, NEW.ctid);
     RETURN NULL;
 END
 $body$;
@@ -3952,13 +4078,13 @@ CREATE FUNCTION everwas_internal.latest_change(
     now timestamptz
 ) RETURNS TABLE (seq bigint, recorded_at timestamptz)
 LANGUAGE sql STABLE AS $body$
-SELECT greatest(max(l.seq), (extract(epoch FROM now) * 1000000)::bigint), greatest(max(l.recorded_at), now)
-FROM ((SELECT v.seq, v.recorded_at FROM everwas.versions v ORDER BY v.seq DESC LIMIT 1)
-      UNION ALL
-      (SELECT r.seq, r.recorded_at FROM everwas.removals r ORDER BY r.seq DESC LIMIT 1)
-      UNION ALL
-      SELECT pg_sequence_last_value('everwas.last_feed_seq'),
-             'epoch'::timestamptz + pg_sequence_last_value('everwas.last_recorded_microsecond') * interval '1 us') l
+SELECT greatest(v.seq, r.seq, pg_sequence_last_value('everwas.last_feed_seq'),
+                (extract(epoch FROM now) * 1000000)::bigint),
+       greatest(v.recorded_at, r.recorded_at, now,
+                'epoch'::timestamptz + pg_sequence_last_value('everwas.last_recorded_microsecond') * interval '1 us')
+FROM (SELECT) one
+LEFT JOIN (SELECT v.seq, v.recorded_at FROM everwas.versions v ORDER BY v.seq DESC LIMIT 1) v ON true
+LEFT JOIN (SELECT r.seq, r.recorded_at FROM everwas.removals r ORDER BY r.seq DESC LIMIT 1) r ON true
 $body$;
 
 -- The later of this time and the last that was given here, which no later save then goes below.
@@ -3985,6 +4111,22 @@ CREATE FUNCTION everwas_internal.last_used_block() RETURNS SETOF bigint
 LANGUAGE sql STABLE AS $body$
 SELECT (c.first_seq - -4611686018427387904) / 67108864
 FROM everwas.calls c WHERE c.first_seq < 0 ORDER BY c.first_seq DESC LIMIT 1
+$body$;
+
+-- Logical replication carries the rows, but not the sequences. Every writer inserts on the page that shows it, so one
+-- whose reads can conflict looks only if nobody has saved on this server in the last second.
+CREATE OR REPLACE FUNCTION everwas_internal.sequences_are_behind() RETURNS boolean
+LANGUAGE plpgsql VOLATILE SECURITY INVOKER
+AS $body$
+#variable_conflict use_variable
+BEGIN
+    IF reads_can_conflict()
+        AND pg_sequence_last_value('everwas.last_recorded_microsecond') > micros_of(clock_timestamp()) - 1000000
+        AND pg_sequence_last_value('everwas.provisional_blocks') IS NOT NULL THEN
+        RETURN false;
+    END IF;
+    RETURN (SELECT * FROM last_used_block()) > coalesce(pg_sequence_last_value('everwas.provisional_blocks'), 0);
+END
 $body$;
 
 -- Parallel writers go by the sequences alone, so these must be past whatever came in by another way.
@@ -4025,6 +4167,9 @@ BEGIN
         PERFORM lock_type_name(e.resource_name), lock_type_for_change(e.resource_name) FROM entity_by_id(entity_id) e;
         PERFORM claim(ARRAY[entity_id]);
         PERFORM FROM everwas.versions v WHERE v.entity_id = entity_id ORDER BY v.ordinal FOR UPDATE;
+        IF current_setting('transaction_isolation') IN ('repeatable read', 'serializable') THEN
+            PERFORM resume_foreign_keys();
+        END IF;
         -- Foreign keys notice a new referrer that an old snapshot misses, but this setting switches them off.
         IF current_setting('session_replication_role') = 'replica' THEN
             PERFORM require_fresh_snapshot();
@@ -4042,8 +4187,11 @@ CREATE TYPE feed_row AS (
 );
 
 -- Gives a parallel writer's call the next place in the feed. One that came by logical replication has its place.
+-- row_place is where its row was inserted, which spares a SERIALIZABLE writer the read of the index. The `+ 0` keeps
+-- the planner off it.
 CREATE OR REPLACE FUNCTION everwas_internal.place_at_end(
-    first_seq bigint
+    first_seq bigint,
+    row_place tid DEFAULT NULL
 ) RETURNS void
 LANGUAGE plpgsql VOLATILE SECURITY INVOKER
 AS $body$
@@ -4054,7 +4202,10 @@ BEGIN
     SET feed_seq = setval('everwas.last_feed_seq', (c.last_seq - c.first_seq) + 1 + greatest(
         pg_sequence_last_value('everwas.last_feed_seq'), (extract(epoch FROM clock_timestamp()) * 1000000)::bigint
     )) - (c.last_seq - c.first_seq)
-    WHERE c.first_seq = first_seq AND c.feed_seq IS NULL;
+    WHERE c.ctid = coalesce(
+        (SELECT r.ctid FROM everwas.calls r WHERE r.ctid = row_place AND r.first_seq + 0 = first_seq),
+        (SELECT r.ctid FROM everwas.calls r WHERE r.first_seq = first_seq))
+      AND c.feed_seq IS NULL;
 END
 $body$;
 
@@ -4080,7 +4231,7 @@ DECLARE
 BEGIN
     DELETE FROM everwas.last_jobs j WHERE j.ctid = NEW.ctid;
     IF set_config('everwas.writing', 'on', true) IS NULL THEN END IF;
-    IF place_at_end(NEW.first_seq) IS NULL THEN END IF;
+    IF place_at_end(NEW.first_seq, NEW.row_place) IS NULL THEN END IF;
     IF current_setting('transaction_isolation') IN ('repeatable read', 'serializable') THEN
         PERFORM setval('everwas.earlier_committer', s.last_value) FROM everwas.last_committer s
             WHERE s.last_value <> v_own;
@@ -4491,7 +4642,8 @@ BEGIN
     -- It counts, where EXISTS would stop before all is locked.
     RETURN (SELECT count(*) = 0 FROM unnest(version_ids) id
             WHERE id IS NOT NULL
-              AND (SELECT true FROM everwas.versions v WHERE v.version_id = id FOR KEY SHARE) IS NULL);
+              AND coalesce((SELECT true FROM everwas.versions v WHERE (CASE WHEN v.category = 'entity_schema' THEN v.version_id END) = id FOR KEY SHARE),
+                           (SELECT true FROM everwas.versions v WHERE v.version_id = id FOR KEY SHARE)) IS NULL);
 END
 $body$;
 
@@ -4577,9 +4729,12 @@ BEGIN
         PERFORM claim(ARRAY(
             SELECT claim_on(k.index_id::text, k.key) FROM unnest(keys) k
             WHERE k.is_unique AND ((items[k.item_no]).previous_version_id IS NULL
+                OR (items[k.item_no]).previous_version_id IN (SELECT i.version_id FROM unnest(items) i
+                                                              WHERE i.is_presumed_new)
                 OR (SELECT v_own_ids ? h.entity_id::text FROM key_holder(k.index_id, k.key) h) IS NOT TRUE)));
         v_holders := ARRAY(SELECT h.version_id FROM unnest(keys) k, key_holder(k.index_id, k.key) h
-                           WHERE k.is_unique AND NOT v_own_ids ? h.entity_id::text);
+                           WHERE k.is_unique AND (items[k.item_no]).is_presumed_new IS NULL
+                             AND NOT v_own_ids ? h.entity_id::text);
         IF v_holders <> '{}' THEN
             -- A holder may be giving its key up.
             PERFORM FROM everwas.index_keys k WHERE k.version_id = ANY (v_holders) FOR KEY SHARE;
@@ -4590,7 +4745,7 @@ BEGIN
 END
 $body$;
 
--- After writing: the two ways to have been overtaken that no constraint notices.
+-- After writing by an old snapshot: the two ways to have been overtaken that no constraint notices.
 CREATE OR REPLACE FUNCTION everwas_internal.confirm_written(
     judged judgement,
     accepted integer
@@ -4599,13 +4754,9 @@ LANGUAGE plpgsql VOLATILE SECURITY INVOKER
 AS $body$
 #variable_conflict use_variable
 DECLARE
-    v_items item[];
+    v_items constant item[] := judged.items;
     v_probes tid[];
 BEGIN
-    IF NOT (current_setting('everwas.turn', true) = 'shared' AND current_setting('transaction_isolation') IN ('repeatable read', 'serializable')) THEN
-        RETURN;
-    END IF;
-    v_items := judged.items;
     -- A retry writes nothing, but must not be confirmed once its entity is gone.
     PERFORM FROM everwas.versions v WHERE v.version_id = ANY (ARRAY(
         SELECT (v_items[p.item_no]).version_id FROM unnest(judged.placements[:accepted]) p WHERE NOT p.is_new))
@@ -4617,10 +4768,49 @@ BEGIN
         INSERT INTO everwas.version_tombstones AS t (version_id, entity_id)
         SELECT (v_items[p.item_no]).version_id, (v_items[p.item_no]).entity_id
         FROM unnest(judged.placements[:accepted]) p WHERE p.is_new
-        ON CONFLICT DO NOTHING RETURNING t.ctid)
+        RETURNING t.ctid)
     SELECT array_agg(m.ctid) INTO v_probes FROM made m;
     DELETE FROM everwas.version_tombstones t WHERE t.ctid = ANY (v_probes);
     IF set_config('everwas.writing', '', true) IS NULL THEN END IF;
+END
+$body$;
+
+-- ==== store/locks/serializable
+-- Keeping SERIALIZABLE writers who have nothing in common from failing each other.
+--
+-- PostgreSQL remembers each index page that such a transaction has read, and sees a conflict in every later insert
+-- there. New ids rise with time, so all writers insert on an index's last page, and none of them may read it.
+
+CREATE FUNCTION everwas_internal.reads_can_conflict() RETURNS boolean
+LANGUAGE sql STABLE AS $body$
+SELECT current_setting('transaction_isolation') = 'serializable' AND current_setting('everwas.turn', true) = 'shared'
+$body$;
+
+-- These foreign keys read that page. At commit this is harmless, since whoever inserts there afterwards commits later.
+CREATE OR REPLACE FUNCTION everwas_internal.defer_foreign_keys() RETURNS void
+LANGUAGE plpgsql VOLATILE SECURITY INVOKER
+AS $body$
+#variable_conflict use_variable
+BEGIN
+    SET CONSTRAINTS everwas.fk_versions_entities_entity_id, everwas.fk_versions_versions_previous_version_id,
+        everwas.fk_versions_versions_schema_version_id, everwas.fk_version_tombstones_entities_entity_id,
+        everwas.fk_version_references_versions_version_id, everwas.fk_version_references_entities_target_entity_id,
+        everwas.fk_current_observations_entities_entity_id, everwas.fk_current_observations_versions_version_id
+        DEFERRED;
+END
+$body$;
+
+-- For a deletion, which relies on them to notice a referrer that its snapshot misses.
+CREATE OR REPLACE FUNCTION everwas_internal.resume_foreign_keys() RETURNS void
+LANGUAGE plpgsql VOLATILE SECURITY INVOKER
+AS $body$
+#variable_conflict use_variable
+BEGIN
+    SET CONSTRAINTS everwas.fk_versions_entities_entity_id, everwas.fk_versions_versions_previous_version_id,
+        everwas.fk_versions_versions_schema_version_id, everwas.fk_version_tombstones_entities_entity_id,
+        everwas.fk_version_references_versions_version_id, everwas.fk_version_references_entities_target_entity_id,
+        everwas.fk_current_observations_entities_entity_id, everwas.fk_current_observations_versions_version_id
+        IMMEDIATE;
 END
 $body$;
 
@@ -4694,9 +4884,9 @@ $body$;
 -- ==== store/locks/turns
 -- Whose turn it is. A writer has the whole store, or in parallel mode may share it with others.
 
-CREATE FUNCTION everwas_internal.writer_mode() RETURNS TABLE (mode text, notifies boolean)
+CREATE FUNCTION everwas_internal.writer_mode() RETURNS TABLE (mode text, notifies boolean, turn bigint)
 LANGUAGE sql STABLE AS $body$
-SELECT CASE WHEN w.is_parallel THEN 'parallel' ELSE 'serial' END, w.notifies
+SELECT CASE WHEN w.is_parallel THEN 'parallel' ELSE 'serial' END, w.notifies, w.turn
 FROM everwas.writer_turn w ORDER BY w.turn DESC LIMIT 1
 $body$;
 
@@ -4712,13 +4902,14 @@ AS $body$
 DECLARE
     v_turn text;
     v_notifies text;
+    v_turn_no bigint;
 BEGIN
     IF check_gate(is_remedy) IS NULL THEN END IF;
     LOCK TABLE everwas.writer_turn IN ROW SHARE MODE;
     SELECT set_config('everwas.turn',
                       CASE WHEN m.mode = 'serial' THEN m.mode WHEN may_share THEN 'shared' ELSE 'whole' END, true),
-           set_config('everwas.notifies', m.notifies::text, true)
-    INTO v_turn, v_notifies FROM writer_mode() m;
+           set_config('everwas.notifies', m.notifies::text, true), m.turn
+    INTO v_turn, v_notifies, v_turn_no FROM writer_mode() m;
 
     IF v_turn = 'shared' THEN
         IF pg_advisory_xact_lock_shared(28559150731977075) IS NULL THEN END IF;
@@ -4728,8 +4919,8 @@ BEGIN
         END IF;
         RETURN;
     END IF;
-    PERFORM pg_advisory_xact_lock(28559150731977075);
-    UPDATE everwas.writer_turn w SET turn = w.turn + 1 WHERE w.turn = (SELECT max(l.turn) FROM everwas.writer_turn l);
+    IF pg_advisory_xact_lock(28559150731977075) IS NULL THEN END IF;
+    UPDATE everwas.writer_turn w SET turn = w.turn + 1 WHERE w.turn >= v_turn_no;
     IF v_turn = 'whole' THEN
         PERFORM require_fresh_snapshot();
     END IF;
@@ -6865,13 +7056,18 @@ AS $body$
 #variable_conflict use_variable
 -- Part of Everwas: an upgrade replaces this routine.
 BEGIN
-PERFORM check_rights('everwas.create_entity(text, jsonb, uuid, uuid, uuid)');
+IF check_rights('everwas.create_entity(text, jsonb, uuid, uuid, uuid)') IS NULL THEN END IF;
+DECLARE
+    v_type everwas.entities;
 BEGIN
-    PERFORM take_writer_lock(may_share => true);
+    IF take_writer_lock(may_share => true) IS NULL THEN END IF;
     IF resource_name IS NULL THEN PERFORM raise_problem(problem('null_argument', 'resource_name'::text)); END IF;
-    PERFORM lock_current_type(resource_name);
-    RETURN NEXT save_one(entity_id, version_id, NULL, 'business', require_type(resource_name), content,
-                         schema_version_id);
+    IF lock_current_type(resource_name) IS NULL THEN END IF;
+    SELECT * INTO v_type FROM everwas.entities t WHERE t.resource_name = resource_name;
+    IF NOT FOUND THEN
+        PERFORM require_type(resource_name);
+    END IF;
+    RETURN NEXT save_one(entity_id, version_id, NULL, 'business', v_type, content, schema_version_id);
 END;
 END
 $body$;
@@ -6892,42 +7088,37 @@ LANGUAGE plpgsql STABLE SECURITY INVOKER
 AS $body$
 #variable_conflict use_variable
 DECLARE
-    v_judged record;
-    v_faults item_fault[];
-    v_excuses item_fault[] := '{}';
-    v_assumed item_fault[];
+    v_judged judgement := judge(items, read_faults, '{}');
+    v_excuses item_fault[];
 BEGIN
-    LOOP
-        v_judged := judge(items, v_excuses);
-        v_faults := '{}'::item_fault[] || read_faults || v_judged.faults;
-        EXIT WHEN NOT skip_deleted OR cardinality(v_faults) = 0;
-        v_assumed := v_excuses;
+    WHILE skip_deleted AND cardinality(v_judged.faults) > 0 LOOP
         v_excuses := find_excuses(v_judged.items, v_judged.placements, v_judged.refs);
-        EXIT WHEN v_excuses = v_assumed;
+        EXIT WHEN v_excuses = v_judged.excuses;
+        v_judged := judge(items, read_faults, v_excuses);
     END LOOP;
-    RETURN ROW(v_judged.items, v_judged.placements, v_judged.refs, v_judged.keys, v_faults, v_excuses)::judgement;
+    RETURN v_judged;
 END
 $body$;
 
 -- Applies every rule that depends on the store, as if the items with an excuse were left out.
 CREATE OR REPLACE FUNCTION everwas_internal.judge(
-    arrived item[],
-    excuses item_fault[],
-    OUT items item[],
-    OUT placements placement[],
-    OUT refs resolved_reference[],
-    OUT keys item_key[],
-    OUT faults item_fault[]
-) RETURNS record
+    items item[],
+    faults item_fault[],
+    excuses item_fault[]
+) RETURNS judgement
 LANGUAGE plpgsql STABLE SECURITY INVOKER
 AS $body$
 #variable_conflict use_variable
 DECLARE
+    v_placements placement[];
+    v_refs resolved_reference[];
+    v_keys item_key[];
     v_is_left_out boolean[];
     v_excuse item_fault;
     v_placed record;
     v_resolved record;
-    v_positions jsonb;
+    v_item item;
+    v_positions jsonb := '{}';
     v_has_types boolean;
     v_has_successors boolean;
     v_has_retired boolean;
@@ -6941,56 +7132,62 @@ BEGIN
         v_is_left_out[v_excuse.item_no] := true;
     END LOOP;
 
+    FOREACH v_item IN ARRAY items LOOP
+        IF v_item.previous_version_id IS NOT NULL THEN
+            v_has_successors := true;
+            v_archives := v_archives OR v_item.archives;
+        END IF;
+        v_has_types := v_has_types OR v_item.category = 'entity_schema';
+    END LOOP;
     -- Items find each other through this map, not by joins, whose plans could be quadratic.
     -- Of equal keys the last stays, so going backwards keeps each id's first item.
-    SELECT jsonb_object_agg((arrived[n]).version_id, n) FILTER (WHERE v_is_left_out[n] IS NULL),
-           bool_or((arrived[n]).category = 'entity_schema'),
-           bool_or((arrived[n]).previous_version_id IS NOT NULL), bool_or((arrived[n]).archives),
-           EXISTS (SELECT FROM everwas.retired_fields), EXISTS (SELECT FROM everwas.type_indexes),
+    IF cardinality(items) > 1 THEN
+        SELECT jsonb_object_agg((items[n]).version_id, n) INTO v_positions
+        FROM generate_series(cardinality(items), 1, -1) n WHERE v_is_left_out[n] IS NULL;
+    END IF;
+    SELECT EXISTS (SELECT FROM everwas.retired_fields), EXISTS (SELECT FROM everwas.type_indexes),
            EXISTS (SELECT FROM everwas.closed_versions),
            EXISTS (SELECT FROM everwas.entities t WHERE t.resource_name = 'activity-privacy-rules')
-    INTO v_positions, v_has_types, v_has_successors, v_archives, v_has_retired, v_has_indexes, v_has_closed,
-         v_has_applications
-    FROM generate_series(cardinality(arrived), 1, -1) n;
+    INTO v_has_retired, v_has_indexes, v_has_closed, v_has_applications;
 
-    items := arrived;
     IF v_has_retired THEN
-        items := drop_retired_fields(arrived, v_positions);
+        items := drop_retired_fields(items, v_positions);
     END IF;
     v_placed := place_items(items, v_positions, v_is_left_out);
-    placements := v_placed.placements;
-    v_found := examine_content(items, v_positions, placements, v_has_retired);
-    faults := v_placed.faults || v_found.faults;
+    v_placements := v_placed.placements;
+    v_found := examine_content(items, v_positions, v_placements, v_has_retired);
+    faults := '{}'::item_fault[] || faults || v_placed.faults || v_found.faults;
     IF v_found.refs IS NOT NULL THEN
         v_resolved := resolve_references(v_found.refs, items, v_positions);
-        refs := v_resolved.refs;
+        v_refs := v_resolved.refs;
         faults := faults || v_resolved.faults;
-        IF (v_archives OR EXISTS (SELECT FROM everwas.archived_versions)) AND has_restraints(refs) THEN
-            faults := faults || check_restrained_targets(items, placements, refs);
+        IF (v_archives OR EXISTS (SELECT FROM everwas.archived_versions)) AND has_restraints(v_refs) THEN
+            faults := faults || check_restrained_targets(items, v_placements, v_refs);
         END IF;
     END IF;
     IF v_archives THEN
         faults := faults || check_archiving(items);
     END IF;
     IF v_has_closed THEN
-        faults := faults || check_open(items, placements);
+        faults := faults || check_open(items, v_placements);
     END IF;
     IF v_has_successors THEN
-        faults := faults || check_succession(items, v_positions, placements);
+        faults := faults || check_succession(items, v_positions, v_placements);
     END IF;
     IF v_has_types THEN
-        faults := faults || check_types(items, placements);
+        faults := faults || check_types(items, v_placements);
     END IF;
     IF v_has_applications OR v_has_types THEN
-        faults := faults || check_privacy(items, v_positions, placements);
+        faults := faults || check_privacy(items, v_positions, v_placements);
     END IF;
     IF v_has_indexes THEN
-        keys := nullif(keys_of(items, ARRAY(SELECT p.item_no FROM unnest(placements) p WHERE p.is_new), v_positions),
-                       '{}');
+        v_keys := nullif(keys_of(items, ARRAY(SELECT p.item_no FROM unnest(v_placements) p WHERE p.is_new),
+                                 v_positions), '{}');
     END IF;
-    IF keys IS NOT NULL THEN
-        faults := faults || check_keys(keys, items, v_positions);
+    IF v_keys IS NOT NULL THEN
+        faults := faults || check_keys(v_keys, items, v_positions);
     END IF;
+    RETURN ROW(items, v_placements, v_found.type_ids, v_refs, v_keys, faults, excuses)::judgement;
 END
 $body$;
 
@@ -7191,7 +7388,7 @@ AS $body$
 #variable_conflict use_variable
 -- Part of Everwas: an upgrade replaces this routine.
 BEGIN
-PERFORM check_rights('everwas.observe(uuid, uuid, timestamptz, timestamptz, text, uuid, uuid, uuid)');
+IF check_rights('everwas.observe(uuid, uuid, timestamptz, timestamptz, text, uuid, uuid, uuid)') IS NULL THEN END IF;
 BEGIN
     PERFORM take_writer_lock(may_share => true);
     RETURN NEXT save_one(entity_id, version_id, NULL, 'observation', NULL, jsonb_build_object(
@@ -7207,8 +7404,11 @@ COMMENT ON ROUTINE everwas.observe(uuid, uuid, timestamptz, timestamptz, text, u
 -- ==== store/save/save
 -- The way in for every version: read, lock, judge, write.
 
--- The caller holds the writer lock, and has checked the array's size. Where it made the versions from a list of its
--- own, callers_nos has their numbers in that list, for a problem's index.
+-- What a save has done. The items before the problem's were accepted, and the new ones have the time recorded_at.
+CREATE TYPE saving AS (judged judgement, accepted integer, recorded_at timestamptz, problem jsonb);
+
+-- Returns the receipts. The caller holds the writer lock, and has checked the array's size. Where it made the versions
+-- from a list of its own, callers_nos has their numbers in that list, for a problem's index.
 CREATE OR REPLACE FUNCTION everwas_internal.save(
     versions jsonb,
     atomic boolean,
@@ -7219,13 +7419,40 @@ LANGUAGE plpgsql VOLATILE SECURITY INVOKER
 AS $body$
 #variable_conflict use_variable
 DECLARE
-    v_read record;
+    v_read constant judgement := require_items(versions, callers_nos);
+    v_saved constant saving := save_items(v_read.items, v_read.faults, atomic, skip_deleted, callers_nos);
+    v_items constant item[] := (v_saved.judged).items;
+    v_recorded_at constant text := format_time(v_saved.recorded_at);
+    v_placed placement;
+    v_receipts jsonb[] := '{}';
 BEGIN
-    v_read := read_items(versions, stop_at_malformed => true);
-    IF NOT (v_read.items[cardinality(v_read.items)]).is_well_formed THEN
+    FOREACH v_placed IN ARRAY (v_saved.judged).placements[:v_saved.accepted] LOOP
+        v_receipts := array_append(v_receipts, jsonb_build_object(
+            'versionId', (v_items[v_placed.item_no]).version_id::text,
+            'recordedAt', CASE WHEN v_placed.is_new OR v_placed.is_retry
+                               THEN coalesce(format_time(v_placed.first_recorded_at), v_recorded_at) END,
+            'created', v_placed.is_new,
+            'skipped', NOT (v_placed.is_new OR v_placed.is_retry)));
+    END LOOP;
+    RETURN jsonb_build_object('problem', v_saved.problem, 'versions', v_receipts);
+END
+$body$;
+
+-- The items, and the faults that reading them has shown. One that is not well formed is refused at once.
+CREATE OR REPLACE FUNCTION everwas_internal.require_items(
+    versions jsonb,
+    callers_nos integer[]
+) RETURNS judgement
+LANGUAGE plpgsql STABLE SECURITY INVOKER
+AS $body$
+#variable_conflict use_variable
+DECLARE
+    v_read constant record := read_items(versions, stop_at_malformed => true);
+BEGIN
+    IF v_read.faults IS NOT NULL AND NOT (v_read.items[cardinality(v_read.items)]).is_well_formed THEN
         PERFORM raise_problem(item_problem(v_read.faults[cardinality(v_read.faults)], v_read.items, callers_nos));
     END IF;
-    RETURN save_items(v_read.items, v_read.faults, atomic, skip_deleted, callers_nos);
+    RETURN ROW(v_read.items, NULL, NULL, NULL, NULL, v_read.faults, NULL)::judgement;
 END
 $body$;
 
@@ -7240,49 +7467,51 @@ CREATE OR REPLACE FUNCTION everwas_internal.save_items(
     skip_deleted boolean DEFAULT false,
     callers_nos integer[] DEFAULT NULL,
     names_entity boolean DEFAULT false
-) RETURNS jsonb
+) RETURNS saving
 LANGUAGE plpgsql VOLATILE SECURITY INVOKER
 AS $body$
 #variable_conflict use_variable
 DECLARE
+    v_saved saving;
     v_judged judgement;
-    v_items item[];
     v_earlier judgement;
     v_rejected item_fault;
-    v_problem jsonb;
-    v_count integer;
-    v_recorded_at text;
-    v_placed placement;
-    v_receipts jsonb[] := '{}';
+    v_count integer := cardinality(items);
 BEGIN
-    PERFORM lock_items(items);
+    IF reads_can_conflict() THEN
+        v_saved := save_if_new(items, read_faults);
+        IF v_saved.accepted IS NOT NULL THEN
+            RETURN v_saved;
+        END IF;
+    END IF;
+    IF lock_items(items) IS NULL THEN END IF;
     LOOP
         v_judged := settled_judgement(items, read_faults, skip_deleted);
         EXIT WHEN lock_grounds(v_judged, v_earlier);
         v_earlier := v_judged;
     END LOOP;
-    v_items := v_judged.items;
 
     IF cardinality(v_judged.faults) > 0 THEN
         SELECT f.* INTO v_rejected FROM first_faults(v_judged.faults) f
         WHERE (f.item_no, f.kind) NOT IN (SELECT e.item_no, e.kind FROM unnest(v_judged.excuses) e)
         ORDER BY f.item_no LIMIT 1;
-    END IF;
-    IF v_rejected.kind IS NOT NULL THEN
-        v_problem := CASE WHEN names_entity THEN entity_problem(v_rejected, v_items[v_rejected.item_no])
-                          ELSE item_problem(v_rejected, v_items, callers_nos) END;
-        IF atomic THEN
-            PERFORM raise_problem(v_problem);
+        IF FOUND THEN
+            v_saved.problem := CASE WHEN names_entity THEN entity_problem(v_rejected, items[v_rejected.item_no])
+                                    ELSE item_problem(v_rejected, items, callers_nos) END;
+            IF atomic THEN
+                PERFORM raise_problem(v_saved.problem);
+            END IF;
+            PERFORM warn_of_problem(v_saved.problem);
+            v_count := v_rejected.item_no - 1;
         END IF;
-        PERFORM warn_of_problem(v_problem);
     END IF;
 
-    v_count := coalesce(v_rejected.item_no - 1, cardinality(v_items));
     IF current_setting('everwas.turn', true) = 'shared' AND current_setting('transaction_isolation') IN ('repeatable read', 'serializable') THEN
         DECLARE
             v_schema text;
         BEGIN
-            v_recorded_at := format_time(write_items(v_items, v_judged.placements, v_judged.refs, v_judged.keys, v_count));
+            v_saved.recorded_at := write_items(v_judged.items, v_judged.placements, v_judged.type_ids, v_judged.refs, v_judged.keys, v_count);
+            PERFORM confirm_written(v_judged, v_count);
         EXCEPTION WHEN unique_violation THEN
             GET STACKED DIAGNOSTICS v_schema = SCHEMA_NAME;
             IF v_schema = 'everwas' THEN
@@ -7291,30 +7520,57 @@ BEGIN
             RAISE;
         END;
     ELSE
-        v_recorded_at := format_time(write_items(v_items, v_judged.placements, v_judged.refs, v_judged.keys, v_count));
+        v_saved.recorded_at := write_items(v_judged.items, v_judged.placements, v_judged.type_ids, v_judged.refs, v_judged.keys, v_count);
     END IF;
-    PERFORM confirm_written(v_judged, v_count);
-
-    FOREACH v_placed IN ARRAY v_judged.placements[:v_count] LOOP
-        v_receipts := array_append(v_receipts, jsonb_build_object(
-            'versionId', (v_items[v_placed.item_no]).version_id::text,
-            'recordedAt', CASE WHEN v_placed.is_new OR v_placed.is_retry
-                               THEN coalesce(format_time(v_placed.first_recorded_at), v_recorded_at) END,
-            'created', v_placed.is_new,
-            'skipped', NOT (v_placed.is_new OR v_placed.is_retry)));
-    END LOOP;
-    RETURN jsonb_build_object('problem', v_problem, 'versions', v_receipts);
+    RETURN ROW(v_judged, v_count, v_saved.recorded_at, v_saved.problem)::saving;
 END
 $body$;
 
--- Saves one version and returns it as stored. Ids that are not given are those of the version's
--- first save, or else new. Business content gets its Schema version in the same way.
+-- Saves the items if all are new and in order, and otherwise returns NULL, having done nothing. It does not look their
+-- ids and keys up, but lets the unique indexes object. A type that is sent again is looked up as usual.
+CREATE OR REPLACE FUNCTION everwas_internal.save_if_new(
+    items item[],
+    read_faults item_fault[]
+) RETURNS saving
+LANGUAGE plpgsql VOLATILE SECURITY INVOKER
+AS $body$
+#variable_conflict use_variable
+DECLARE
+    v_count constant integer := cardinality(items);
+    v_item item;
+    v_judged judgement;
+    v_recorded_at timestamptz;
+BEGIN
+    FOR v_no IN 1..v_count LOOP
+        v_item := items[v_no];
+        v_item.is_presumed_new := nullif(v_item.category <> 'entity_schema', false);
+        items[v_no] := v_item;
+    END LOOP;
+    PERFORM lock_items(items);
+    v_judged := judge(items, read_faults, '{}');
+    IF NOT lock_grounds(v_judged, NULL) THEN
+        RAISE unique_violation;
+    END IF;
+    PERFORM defer_foreign_keys();
+    v_recorded_at := write_items(v_judged.items, v_judged.placements, v_judged.type_ids, v_judged.refs, v_judged.keys, v_count);
+    PERFORM confirm_written(v_judged, v_count);
+    RETURN ROW(v_judged, v_count, v_recorded_at, NULL)::saving;
+EXCEPTION WHEN unique_violation THEN
+    RETURN NULL;
+END
+$body$;
+
+-- ==== store/save/save_one
+-- Saving one version for a caller who may leave its ids to the store.
+
+-- Returns the version as stored. Ids that are not given are those of the version's first save, or else new. Business
+-- content, whose type is given, gets its Schema version in the same way.
 CREATE OR REPLACE FUNCTION everwas_internal.save_one(
     entity_id uuid,
     version_id uuid,
     previous_version_id uuid,
     category text,
-    schema_id uuid,
+    type everwas.entities,
     content jsonb,
     schema_version_id uuid DEFAULT NULL
 ) RETURNS everwas.version
@@ -7322,26 +7578,58 @@ LANGUAGE plpgsql VOLATILE SECURITY INVOKER
 AS $body$
 #variable_conflict use_variable
 DECLARE
+    v_version_id constant uuid := coalesce(version_id, make_id());
     v_first everwas.versions;
     v_versions jsonb;
+    v_read judgement;
+    v_saved saving;
 BEGIN
+    IF schema_version_id IS NOT NULL THEN
+        IF require_schema_version(type.entity_id, schema_version_id) IS NULL THEN END IF;
+    END IF;
     IF version_id IS NOT NULL THEN
         PERFORM claim(ARRAY[entity_id, version_id]);
-        SELECT * INTO v_first FROM version_by_id(version_id);
-        schema_version_id := coalesce(
-            schema_version_id,
-            (SELECT s.version_id FROM version_by_id(v_first.schema_version_id) s WHERE s.entity_id = schema_id));
+        IF reads_can_conflict() THEN
+            v_versions := jsonb_build_array(version_json(
+                coalesce(entity_id, make_id()), v_version_id, previous_version_id, category,
+                coalesce(schema_version_id, type.current_version_id), content));
+            IF check_submission(v_versions) IS NULL THEN END IF;
+            v_read := require_items(v_versions, NULL);
+            v_saved := save_if_new(v_read.items, v_read.faults);
+        END IF;
+        IF v_saved.accepted IS NULL THEN
+            SELECT * INTO v_first FROM version_by_id(version_id);
+            entity_id := coalesce(entity_id, v_first.entity_id);
+        END IF;
+        IF v_first.schema_version_id IS NOT NULL AND schema_version_id IS NULL THEN
+            schema_version_id := (
+                SELECT s.version_id FROM schema_by_id(v_first.schema_version_id) s WHERE s.entity_id = type.entity_id);
+        END IF;
     END IF;
-    IF coalesce(schema_id, schema_version_id) IS NOT NULL THEN
-        schema_version_id := require_schema_version(schema_id, schema_version_id);
+    IF v_saved.accepted IS NULL THEN
+        v_versions := jsonb_build_array(version_json(
+            coalesce(entity_id, make_id()), v_version_id, previous_version_id, category,
+            coalesce(schema_version_id, type.current_version_id), content));
+        IF check_submission(v_versions) IS NULL THEN END IF;
+        v_read := require_items(v_versions, NULL);
+        v_saved := save_items(v_read.items, v_read.faults);
     END IF;
-    version_id := coalesce(version_id, make_id());
-    entity_id := coalesce(entity_id, v_first.entity_id, make_id());
-    v_versions := jsonb_build_array(version_json(entity_id, version_id, previous_version_id, category,
-                                                 schema_version_id, content));
-    PERFORM check_submission(v_versions);
-    PERFORM save(v_versions, atomic => true, skip_deleted => false);
-    RETURN require_version(version_id, 'version_id');
+    IF v_saved.recorded_at IS NULL THEN
+        RETURN require_version(v_version_id, 'version_id');
+    END IF;
+    RETURN as_version((v_saved.judged).items[1], v_saved.recorded_at);
+END
+$body$;
+
+CREATE OR REPLACE FUNCTION everwas_internal.as_version(
+    saved item,
+    recorded_at timestamptz
+) RETURNS everwas.version
+LANGUAGE plpgsql STABLE SECURITY INVOKER
+AS $body$
+#variable_conflict use_variable
+BEGIN
+    RETURN ROW(saved.entity_id, saved.version_id, saved.previous_version_id, saved.category, saved.schema_version_id, recorded_at, saved.content)::everwas.version;
 END
 $body$;
 
@@ -7368,12 +7656,12 @@ AS $body$
 #variable_conflict use_variable
 -- Part of Everwas: an upgrade replaces this routine.
 BEGIN
-PERFORM check_rights('everwas.submit(jsonb, boolean, boolean)');
+IF check_rights('everwas.submit(jsonb, boolean, boolean)') IS NULL THEN END IF;
 BEGIN
-    PERFORM take_writer_lock(may_share => true);
+    IF take_writer_lock(may_share => true) IS NULL THEN END IF;
     -- An argument that comes from a table may be compressed, which would hide its size.
     versions := versions #> '{}';
-    PERFORM check_submission(versions);
+    IF check_submission(versions) IS NULL THEN END IF;
     RETURN save(versions, atomic IS TRUE, skip_deleted IS TRUE);
 END;
 END
@@ -7406,26 +7694,30 @@ AS $body$
 #variable_conflict use_variable
 -- Part of Everwas: an upgrade replaces this routine.
 BEGIN
-PERFORM check_rights('everwas.update_entity(uuid, jsonb, uuid, uuid, boolean)');
+IF check_rights('everwas.update_entity(uuid, jsonb, uuid, uuid, boolean)') IS NULL THEN END IF;
 DECLARE
-    v_previous everwas.version;
-    v_entity everwas.entities;
+    v_previous record;
     v_kept record;
 BEGIN
-    PERFORM take_writer_lock(may_share => true);
-    PERFORM lock_for_next_version(previous_version_id, version_id);
-    v_previous := require_version(previous_version_id, 'previous_version_id');
-    v_entity := require_entity(v_previous.entity_id);
+    IF take_writer_lock(may_share => true) IS NULL THEN END IF;
+    IF lock_for_next_version(previous_version_id, version_id) IS NULL THEN END IF;
+    SELECT v.entity_id, v.category, v.schema_version_id, CASE WHEN keep_newer THEN v.content END AS content, t AS type
+    INTO v_previous
+    FROM version_by_id(previous_version_id) v
+    LEFT JOIN schema_by_id(v.schema_version_id) s ON true LEFT JOIN entity_by_id(s.entity_id) t ON true;
+    IF NOT FOUND THEN
+        PERFORM require_version(previous_version_id, 'previous_version_id');
+    END IF;
     IF keep_newer AND schema_version_id <> v_previous.schema_version_id THEN
         PERFORM check_submission(jsonb_build_array(content));
         v_kept := with_newer_fields(
-            ROW(1, NULL, NULL, NULL, NULL, NULL, schema_version_id, content, NULL, NULL, NULL, NULL)::item,
-            ROW(NULL, NULL, NULL, NULL, NULL, NULL, v_previous.schema_version_id, v_previous.content, NULL, NULL, NULL, NULL)::item);
+            ROW(1, NULL, NULL, NULL, NULL, NULL, schema_version_id, content, NULL, NULL, NULL, NULL, NULL)::item,
+            ROW(NULL, NULL, NULL, NULL, NULL, NULL, v_previous.schema_version_id, v_previous.content, NULL, NULL, NULL, NULL, NULL)::item);
         PERFORM raise_problem(v_kept.refusal) WHERE v_kept.refusal IS NOT NULL;
         content := (v_kept.given).content;
         schema_version_id := (v_kept.given).schema_version_id;
     END IF;
-    RETURN NEXT save_one(v_entity.entity_id, version_id, previous_version_id, v_entity.category, v_entity.schema_id,
+    RETURN NEXT save_one(v_previous.entity_id, version_id, previous_version_id, v_previous.category, v_previous.type,
                          content, schema_version_id);
 END;
 END
@@ -7441,6 +7733,7 @@ COMMENT ON ROUTINE everwas.update_entity(uuid, jsonb, uuid, uuid, boolean) IS
 CREATE OR REPLACE FUNCTION everwas_internal.write_items(
     items item[],
     placements placement[],
+    type_ids uuid[],
     refs resolved_reference[],
     keys item_key[],
     accepted integer
@@ -7454,36 +7747,34 @@ DECLARE
     v_new_heads integer[];
     v_next_heads integer[];
     v_superseded integer[];
-    v_types jsonb;
-    v_replaced uuid[];
+    v_placed placement;
     v_archiving integer[];
     v_observes boolean;
     v_restrains constant boolean := has_restraints(refs);
     v_change record;
 BEGIN
-    WITH saved AS (
-        SELECT p.item_no, p.prior_no, p.entity_exists FROM unnest(placements) p WHERE p.is_new AND p.item_no <= accepted
-    ), marked AS (
-        SELECT s.*, s.item_no IN (SELECT l.prior_no FROM saved l WHERE l.prior_no IS NOT NULL) AS is_superseded
-        FROM saved s OFFSET 0
-    )
-    SELECT array_agg(m.item_no),
-           array_agg(m.item_no) FILTER (WHERE NOT m.is_superseded AND NOT m.entity_exists),
-           array_agg(m.item_no) FILTER (WHERE NOT m.is_superseded AND m.entity_exists),
-           array_agg(m.item_no) FILTER (WHERE m.is_superseded),
-           (SELECT jsonb_object_agg(t.id, t.entity_id) FROM (
-                SELECT (items[s.item_no]).version_id, (items[s.item_no]).entity_id
-                FROM saved s WHERE (items[s.item_no]).category = 'entity_schema'
-                UNION ALL
-                SELECT v.version_id, v.entity_id
-                FROM (SELECT DISTINCT (items[s.item_no]).schema_version_id AS id FROM saved s) d, version_by_id(d.id) v
-            ) t (id, entity_id)),
-           array_agg(m.item_no) FILTER (WHERE (items[m.item_no]).archives),
-           bool_or((items[m.item_no]).category = 'observation')
-    INTO v_new, v_new_heads, v_next_heads, v_superseded, v_types, v_archiving, v_observes
-    FROM marked m;
+    FOREACH v_placed IN ARRAY placements LOOP
+        EXIT WHEN v_placed.item_no > accepted;
+        CONTINUE WHEN NOT v_placed.is_new;
+        v_new := array_append(v_new, v_placed.item_no);
+        IF v_placed.entity_exists THEN
+            v_next_heads := array_append(v_next_heads, v_placed.item_no);
+            v_observes := v_observes OR (items[v_placed.item_no]).category = 'observation';
+        ELSE
+            v_new_heads := array_append(v_new_heads, v_placed.item_no);
+        END IF;
+        IF v_placed.prior_no IS NOT NULL THEN
+            v_superseded := array_append(v_superseded, v_placed.prior_no);
+        END IF;
+        IF (items[v_placed.item_no]).archives THEN
+            v_archiving := array_append(v_archiving, v_placed.item_no);
+        END IF;
+    END LOOP;
     IF v_new IS NULL THEN
         RETURN NULL;
+    ELSIF v_superseded IS NOT NULL THEN
+        v_new_heads := (SELECT array_agg(n) FROM (SELECT unnest(v_new_heads) EXCEPT SELECT unnest(v_superseded)) h (n));
+        v_next_heads := (SELECT array_agg(n) FROM (SELECT unnest(v_next_heads) EXCEPT SELECT unnest(v_superseded)) h (n));
     END IF;
 
     IF v_restrains THEN
@@ -7493,8 +7784,7 @@ BEGIN
     v_change := announce_change(v_new[cardinality(v_new)]);
     IF v_new_heads IS NOT NULL THEN
         INSERT INTO everwas.entities (entity_id, category, schema_id, resource_name, current_version_id, current_ordinal)
-        SELECT (items[n]).entity_id, (items[n]).category,
-               CASE (items[n]).category WHEN 'business' THEN (v_types ->> (items[n]).schema_version_id::text)::uuid END,
+        SELECT (items[n]).entity_id, (items[n]).category, type_ids[n],
                CASE (items[n]).category WHEN 'entity_schema' THEN (items[n]).content ->> 'resourceName' END,
                (items[n]).version_id, CASE WHEN (items[n]).archives THEN -1 ELSE 1 END * (placements[n]).ordinal
         FROM unnest(v_new_heads) n;
@@ -7527,21 +7817,23 @@ BEGIN
 
     IF v_next_heads IS NOT NULL THEN
         INSERT INTO everwas.entities (entity_id, category, schema_id, resource_name, current_version_id, current_ordinal)
-        SELECT (items[n]).entity_id, (items[n]).category,
-               CASE (items[n]).category WHEN 'business' THEN (v_types ->> (items[n]).schema_version_id::text)::uuid END,
+        SELECT (items[n]).entity_id, (items[n]).category, type_ids[n],
                CASE (items[n]).category WHEN 'entity_schema' THEN (items[n]).content ->> 'resourceName' END,
                (items[n]).version_id, CASE WHEN (items[n]).archives THEN -1 ELSE 1 END * (placements[n]).ordinal
         FROM unnest(v_next_heads) n
         ON CONFLICT ON CONSTRAINT pk_entities DO UPDATE
         SET current_version_id = excluded.current_version_id, current_ordinal = excluded.current_ordinal;
 
-        v_replaced := ARRAY(SELECT (items[n]).previous_version_id FROM unnest(v_new) n
-                            WHERE (items[n]).category = 'business');
-        DELETE FROM everwas.index_keys k WHERE k.version_id = ANY (v_replaced);
-        DELETE FROM everwas.restraints r WHERE r.version_id = ANY (v_replaced);
+        -- A type that has an index gives each item a key, unless it archives.
+        IF keys IS NOT NULL OR v_archiving IS NOT NULL THEN
+            DELETE FROM everwas.index_keys k WHERE k.version_id = ANY (ARRAY(SELECT (items[n]).previous_version_id FROM unnest(v_new) n));
+        END IF;
+        IF EXISTS (SELECT FROM everwas.restraints) THEN
+            DELETE FROM everwas.restraints r WHERE r.version_id = ANY (ARRAY(SELECT (items[n]).previous_version_id FROM unnest(v_new) n));
+        END IF;
     END IF;
 
-    IF v_next_heads IS NOT NULL AND v_observes THEN
+    IF v_observes THEN
         INSERT INTO everwas.superseded_observations (entity_id, version_id, content_schema_id, fact_range, content_version_id, superseded_at)
         SELECT entity_id, version_id, content_schema_id, fact_range, content_version_id, v_change.recorded_at
         FROM unnest(v_next_heads) n,
@@ -7593,7 +7885,7 @@ AS $body$
 #variable_conflict use_variable
 -- Part of Everwas: an upgrade replaces this routine.
 BEGIN
-PERFORM check_rights('everwas.close_schema_versions(text)');
+IF check_rights('everwas.close_schema_versions(text)') IS NULL THEN END IF;
 BEGIN
     PERFORM take_writer_lock();
     IF resource_name IS NULL THEN PERFORM raise_problem(problem('null_argument', 'resource_name'::text)); END IF;
@@ -7648,7 +7940,7 @@ AS $body$
 #variable_conflict use_variable
 -- Part of Everwas: an upgrade replaces this routine.
 BEGIN
-PERFORM check_rights('everwas.define_type(text, jsonb, text, text, boolean)');
+IF check_rights('everwas.define_type(text, jsonb, text, text, boolean)') IS NULL THEN END IF;
 DECLARE
     v_current everwas.versions;
     v_given jsonb;
@@ -8153,7 +8445,7 @@ SET work_mem = '32MB'
 AS $body$
 #variable_conflict use_variable
 BEGIN
-PERFORM check_rights('everwas_internal.forget_batch(timestamptz, timestamptz, text, jsonb, jsonpath, uuid, uuid, integer, forgetting, uuid[])');
+IF check_rights('everwas_internal.forget_batch(timestamptz, timestamptz, text, jsonb, jsonpath, uuid, uuid, integer, forgetting, uuid[])') IS NULL THEN END IF;
 PERFORM check_no_row_is_hidden();
 DECLARE
     v_wanted selection;
@@ -8387,6 +8679,7 @@ BEGIN
             v_schema text;
         BEGIN
             PERFORM delete_entities(ARRAY[entity_id]);
+            
         EXCEPTION WHEN foreign_key_violation THEN
             GET STACKED DIAGNOSTICS v_schema = SCHEMA_NAME;
             IF v_schema = 'everwas' THEN
@@ -8423,7 +8716,7 @@ AS $body$
 #variable_conflict use_variable
 -- Part of Everwas: an upgrade replaces this routine.
 BEGIN
-PERFORM check_rights('everwas.define_index(text, text[], boolean)');
+IF check_rights('everwas.define_index(text, text[], boolean)') IS NULL THEN END IF;
 DECLARE
     v_schema_id uuid;
     v_problem jsonb;
@@ -8492,7 +8785,7 @@ AS $body$
 #variable_conflict use_variable
 -- Part of Everwas: an upgrade replaces this routine.
 BEGIN
-PERFORM check_rights('everwas.drop_index(text, text[])');
+IF check_rights('everwas.drop_index(text, text[])') IS NULL THEN END IF;
 BEGIN
     PERFORM take_writer_lock();
     IF resource_name IS NULL THEN PERFORM raise_problem(problem('null_argument', 'resource_name'::text)); END IF;
@@ -8782,7 +9075,7 @@ AS $body$
 #variable_conflict use_variable
 -- Part of Everwas: an upgrade replaces this routine.
 BEGIN
-PERFORM check_rights('everwas.put_entities(text, text[], jsonb, uuid, boolean, boolean)');
+IF check_rights('everwas.put_entities(text, text[], jsonb, uuid, boolean, boolean)') IS NULL THEN END IF;
 DECLARE
     v_schema_id uuid;
     v_index everwas.type_indexes;
@@ -8822,7 +9115,7 @@ BEGIN
     v_has_retired := EXISTS (SELECT FROM everwas.retired_fields f WHERE f.schema_id = v_schema_id);
     v_items := ARRAY(
         SELECT ROW(c.no, true, NULL, NULL, NULL, 'business', schema_version_id, CASE WHEN v_has_retired THEN without_retired_fields(c.content, 'business', v_schema_id)
-                            ELSE c.content END, NULL, NULL, NULL, NULL)::item
+                            ELSE c.content END, NULL, NULL, NULL, NULL, NULL)::item
         FROM jsonb_array_elements(contents) WITH ORDINALITY c (content, no));
     v_keys := keys_of(v_items, ARRAY(SELECT generate_subscripts(v_items, 1)), NULL, v_index.index_id);
     PERFORM lock_keys(v_keys);
@@ -10341,7 +10634,7 @@ SET enable_incremental_sort = off
 AS $body$
 #variable_conflict use_variable
 BEGIN
-PERFORM check_rights('everwas_internal.retire_batch(text, text, integer, retiring)');
+IF check_rights('everwas_internal.retire_batch(text, text, integer, retiring)') IS NULL THEN END IF;
 PERFORM check_no_row_is_hidden();
 DECLARE
     v_checked retiring;
@@ -10457,7 +10750,7 @@ SET work_mem = '32MB'
 AS $body$
 #variable_conflict use_variable
 BEGIN
-PERFORM check_rights('everwas_internal.finish_retirement(text, text)');
+IF check_rights('everwas_internal.finish_retirement(text, text)') IS NULL THEN END IF;
 PERFORM check_no_row_is_hidden();
 DECLARE
     v_run retiring;
@@ -10521,7 +10814,7 @@ AS $body$
 #variable_conflict use_variable
 -- Part of Everwas: an upgrade replaces this routine.
 BEGIN
-PERFORM check_rights('everwas.archive_entity(uuid, uuid, text)');
+IF check_rights('everwas.archive_entity(uuid, uuid, text)') IS NULL THEN END IF;
 DECLARE
     v_entity everwas.entities;
     v_item item;
@@ -10594,7 +10887,7 @@ SET work_mem = '32MB'
 AS $body$
 #variable_conflict use_variable
 BEGIN
-PERFORM check_rights('everwas_internal.revert_to_version(uuid, text, jsonb)');
+IF check_rights('everwas_internal.revert_to_version(uuid, text, jsonb)') IS NULL THEN END IF;
 DECLARE
     v_entity everwas.entities;
     v_item item;
@@ -10651,7 +10944,7 @@ SET work_mem = '32MB'
 AS $body$
 #variable_conflict use_variable
 BEGIN
-PERFORM check_rights('everwas_internal.undo_entities(jsonb, boolean, boolean)');
+IF check_rights('everwas_internal.undo_entities(jsonb, boolean, boolean)') IS NULL THEN END IF;
 DECLARE
     v_plan undoing[];
     v_locked uuid[];
@@ -10952,7 +11245,7 @@ AS $body$
 #variable_conflict use_variable
 -- Part of Everwas: an upgrade replaces this routine.
 BEGIN
-PERFORM check_rights('everwas.redact_context(bigint, jsonb)');
+IF check_rights('everwas.redact_context(bigint, jsonb)') IS NULL THEN END IF;
 DECLARE
     v_call everwas.calls;
 BEGIN
@@ -10995,7 +11288,7 @@ AS $body$
 #variable_conflict use_variable
 -- Part of Everwas: an upgrade replaces this routine.
 BEGIN
-PERFORM check_rights('everwas.migrate_entities(uuid, jsonb)');
+IF check_rights('everwas.migrate_entities(uuid, jsonb)') IS NULL THEN END IF;
 DECLARE
     v_read record;
     v_items item[];
@@ -11225,7 +11518,7 @@ SET work_mem = '32MB'
 AS $body$
 #variable_conflict use_variable
 BEGIN
-PERFORM check_rights('everwas_internal.try_batch(uuid, jsonb, jsonb)');
+IF check_rights('everwas_internal.try_batch(uuid, jsonb, jsonb)') IS NULL THEN END IF;
 PERFORM check_no_row_is_hidden();
 BEGIN
     RETURN everwas.try_migration(schema_version_id, contents, tally);
@@ -11252,7 +11545,7 @@ SET work_mem = '32MB'
 AS $body$
 #variable_conflict use_variable
 BEGIN
-PERFORM check_rights('everwas_internal.migrate_batch(uuid, jsonb, bigint)');
+IF check_rights('everwas_internal.migrate_batch(uuid, jsonb, bigint)') IS NULL THEN END IF;
 PERFORM check_no_row_is_hidden();
 BEGIN
     so_far := so_far + everwas.migrate_entities(schema_version_id, contents);
@@ -11309,7 +11602,7 @@ BEGIN
           AND v.schema_version_id <> schema_version_id
     LOOP
         v_no := v_no + 1;
-        v_item := ROW(v_no, true, v_row.entity_id, new_ids[v_no], v_row.version_id, 'business', schema_version_id, v_row.content, NULL, NULL, NULL, NULL)::item;
+        v_item := ROW(v_no, true, v_row.entity_id, new_ids[v_no], v_row.version_id, 'business', schema_version_id, v_row.content, NULL, NULL, NULL, NULL, NULL)::item;
         IF v_row.error IS NOT NULL OR jsonb_typeof(v_row.content) IS DISTINCT FROM 'object' THEN
             faults := array_append(faults, ROW(v_no, 'transform_failed', NULL, coalesce(v_row.error, 'it returned no JSON object.')::text)::item_fault);
             v_item.content := '{}';
@@ -11367,7 +11660,7 @@ AS $body$
 #variable_conflict use_variable
 -- Part of Everwas: an upgrade replaces this routine.
 BEGIN
-PERFORM check_rights('everwas.try_migration(uuid, jsonb, jsonb)');
+IF check_rights('everwas.try_migration(uuid, jsonb, jsonb)') IS NULL THEN END IF;
 DECLARE
     v_refused constant bigint :=
         CASE WHEN is_count(tally -> 'refused') THEN (tally -> 'refused')::bigint ELSE 0 END;
@@ -11502,7 +11795,7 @@ AS $body$
 #variable_conflict use_variable
 -- Part of Everwas: an upgrade replaces this routine.
 BEGIN
-PERFORM check_rights('everwas.set_writers(text, boolean)');
+IF check_rights('everwas.set_writers(text, boolean)') IS NULL THEN END IF;
 BEGIN
     PERFORM check_gate();
     PERFORM change_writer_settings(mode, notify);
@@ -12525,7 +12818,7 @@ SET work_mem = '32MB'
 AS $body$
 #variable_conflict use_variable
 BEGIN
-PERFORM check_rights('everwas_internal.begin_catching_up(regclass, integer)');
+IF check_rights('everwas_internal.begin_catching_up(regclass, integer)') IS NULL THEN END IF;
 PERFORM check_no_row_is_hidden();
 DECLARE
     v_shape table_shape;
@@ -12640,7 +12933,7 @@ SET lock_timeout = '100ms'
 AS $body$
 #variable_conflict use_variable
 BEGIN
-PERFORM check_rights('everwas_internal.catch_up_batch(catching_up)');
+IF check_rights('everwas_internal.catch_up_batch(catching_up)') IS NULL THEN END IF;
 PERFORM check_no_row_is_hidden();
 DECLARE
     v_shape table_shape;
@@ -12701,7 +12994,7 @@ SET quote_all_identifiers = off
 AS $body$
 #variable_conflict use_variable
 BEGIN
-PERFORM check_rights('everwas_internal.gone_batches(catching_up)');
+IF check_rights('everwas_internal.gone_batches(catching_up)') IS NULL THEN END IF;
 PERFORM check_no_row_is_hidden();
 BEGIN
     RETURN QUERY
@@ -12741,7 +13034,7 @@ SET lock_timeout = '100ms'
 AS $body$
 #variable_conflict use_variable
 BEGIN
-PERFORM check_rights('everwas_internal.save_gone_batch(catching_up, uuid[], bigint[])');
+IF check_rights('everwas_internal.save_gone_batch(catching_up, uuid[], bigint[])') IS NULL THEN END IF;
 PERFORM check_no_row_is_hidden();
 DECLARE
     v_shape table_shape;
@@ -12773,7 +13066,7 @@ SET work_mem = '32MB'
 AS $body$
 #variable_conflict use_variable
 BEGIN
-PERFORM check_rights('everwas_internal.finish_catching_up(catching_up)');
+IF check_rights('everwas_internal.finish_catching_up(catching_up)') IS NULL THEN END IF;
 PERFORM check_no_row_is_hidden();
 BEGIN
     PERFORM record_catching_up(run.table_no, run.began);
@@ -13341,7 +13634,7 @@ AS $body$
 #variable_conflict use_variable
 -- Part of Everwas: an upgrade replaces this routine.
 BEGIN
-PERFORM check_rights('everwas.track_schema(text, text[], boolean)');
+IF check_rights('everwas.track_schema(text, text[], boolean)') IS NULL THEN END IF;
 DECLARE
     v_wish constant tracking_wish := ROW(NULL, NULL, NULL, NULL, NULL, NULL, later IS TRUE, NULL)::tracking_wish;
     v_schema constant oid := to_regnamespace(quote_ident(schema_name));
@@ -13448,7 +13741,7 @@ SET quote_all_identifiers = off
 AS $body$
 #variable_conflict use_variable
 BEGIN
-PERFORM check_rights('everwas_internal.track(regclass, text, text[], jsonb, boolean, text[], text[], text[], boolean, boolean)');
+IF check_rights('everwas_internal.track(regclass, text, text[], jsonb, boolean, text[], text[], text[], boolean, boolean)') IS NULL THEN END IF;
 PERFORM check_no_row_is_hidden();
 DECLARE
     v_wish constant tracking_wish := ROW(resource_name, excluded, masked, ignored, unmasked, renamed, later, replicated)::tracking_wish;
@@ -13743,7 +14036,7 @@ AS $body$
 #variable_conflict use_variable
 -- Part of Everwas: an upgrade replaces this routine.
 BEGIN
-PERFORM check_rights('everwas.untrack_table(regclass, text)');
+IF check_rights('everwas.untrack_table(regclass, text)') IS NULL THEN END IF;
 DECLARE
     v_history everwas.table_histories;
     v_trigger record;
@@ -16248,7 +16541,7 @@ SET quote_all_identifiers = off
 AS $body$
 #variable_conflict use_variable
 BEGIN
-PERFORM check_rights('everwas_internal.judge_rows(row_change[])');
+IF check_rights('everwas_internal.judge_rows(row_change[])') IS NULL THEN END IF;
 PERFORM check_no_row_is_hidden();
 DECLARE
     v_no integer;
@@ -16306,7 +16599,7 @@ SET quote_all_identifiers = off
 AS $body$
 #variable_conflict use_variable
 BEGIN
-PERFORM check_rights('everwas_internal.judge_version(row_change)');
+IF check_rights('everwas_internal.judge_version(row_change)') IS NULL THEN END IF;
 DECLARE
     v_shape constant table_shape := held_shape(r.table_no);
     v_kinds constant column_kinds := kinds_of(v_shape);
@@ -16556,7 +16849,7 @@ SET quote_all_identifiers = off
 AS $body$
 #variable_conflict use_variable
 BEGIN
-PERFORM check_rights('everwas_internal.disturbed_rows(table_plan[])');
+IF check_rights('everwas_internal.disturbed_rows(table_plan[])') IS NULL THEN END IF;
 PERFORM check_no_row_is_hidden();
 DECLARE
     v_part table_plan;
@@ -17398,7 +17691,7 @@ SET quote_all_identifiers = off
 AS $body$
 #variable_conflict use_variable
 BEGIN
-PERFORM check_rights('everwas_internal.advance_sequences(table_plan[])');
+IF check_rights('everwas_internal.advance_sequences(table_plan[])') IS NULL THEN END IF;
 DECLARE
     v_own record;
     v_next numeric;
@@ -17900,7 +18193,7 @@ SET enable_incremental_sort = off
 AS $body$
 #variable_conflict use_variable
 BEGIN
-PERFORM check_rights('everwas_internal.prune_batch(timestamptz, text, integer, boolean, pruning)');
+IF check_rights('everwas_internal.prune_batch(timestamptz, text, integer, boolean, pruning)') IS NULL THEN END IF;
 PERFORM check_no_row_is_hidden();
 DECLARE
     v_table_no integer;
@@ -18093,7 +18386,7 @@ SET work_mem = '32MB'
 AS $body$
 #variable_conflict use_variable
 BEGIN
-PERFORM check_rights('everwas_internal.retire_column(integer, text, integer, column_sweep)');
+IF check_rights('everwas_internal.retire_column(integer, text, integer, column_sweep)') IS NULL THEN END IF;
 PERFORM check_no_row_is_hidden();
 DECLARE
     v_history everwas.table_histories;
@@ -19644,7 +19937,7 @@ SET work_mem = '32MB'
 AS $body$
 #variable_conflict use_variable
 BEGIN
-PERFORM check_rights('everwas_internal.rebuild_batch(integer, rebuilding)');
+IF check_rights('everwas_internal.rebuild_batch(integer, rebuilding)') IS NULL THEN END IF;
 PERFORM check_no_row_is_hidden();
 DECLARE
     v_first_id constant uuid := coalesce(run.next_id, '00000000-0000-0000-0000-000000000000'::uuid);
@@ -20013,7 +20306,7 @@ SET work_mem = '32MB'
 AS $body$
 #variable_conflict use_variable
 BEGIN
-PERFORM check_rights('everwas_internal.begin_reverting(uuid, jsonb, text, jsonb)');
+IF check_rights('everwas_internal.begin_reverting(uuid, jsonb, text, jsonb)') IS NULL THEN END IF;
 BEGIN
     PERFORM check_gate();
     PERFORM check_fill(fill);
@@ -20105,7 +20398,7 @@ SET work_mem = '32MB'
 AS $body$
 #variable_conflict use_variable
 BEGIN
-PERFORM check_rights('everwas_internal.begin_undoing(jsonb, text, jsonb)');
+IF check_rights('everwas_internal.begin_undoing(jsonb, text, jsonb)') IS NULL THEN END IF;
 BEGIN
     PERFORM check_gate();
     IF num_nonnulls(context_containing, transaction_id) <> 1 THEN
@@ -20140,7 +20433,7 @@ AS $body$
 #variable_conflict use_variable
 -- Part of Everwas: an upgrade replaces this routine.
 BEGIN
-PERFORM check_rights('everwas.delete_entity(uuid)');
+IF check_rights('everwas.delete_entity(uuid)') IS NULL THEN END IF;
 BEGIN
     IF is_log_id(entity_id) IS NOT TRUE THEN
         IF delete_stored_entity(entity_id) IS NULL THEN END IF;
@@ -20270,7 +20563,7 @@ AS $body$
 #variable_conflict use_variable
 -- Part of Everwas: an upgrade replaces this routine.
 BEGIN
-PERFORM check_rights('everwas.redact(uuid, jsonb, text)');
+IF check_rights('everwas.redact(uuid, jsonb, text)') IS NULL THEN END IF;
 BEGIN
     PERFORM check_type_of(entity_id, resource_name);
     IF is_log_id(entity_id) IS NOT TRUE THEN
@@ -20308,7 +20601,7 @@ AS $body$
 #variable_conflict use_variable
 -- Part of Everwas: an upgrade replaces this routine.
 BEGIN
-PERFORM check_rights('everwas.redact_contexts(jsonb, jsonb)');
+IF check_rights('everwas.redact_contexts(jsonb, jsonb)') IS NULL THEN END IF;
 DECLARE
     v_count bigint;
 BEGIN
@@ -21766,7 +22059,7 @@ SET work_mem = '32MB'
 AS $body$
 #variable_conflict use_variable
 BEGIN
-PERFORM check_rights('everwas_internal.begin_restore(regclass)');
+IF check_rights('everwas_internal.begin_restore(regclass)') IS NULL THEN END IF;
 PERFORM check_no_row_is_hidden();
 BEGIN
     PERFORM lock_writer_settings();
@@ -21811,7 +22104,7 @@ SET work_mem = '32MB'
 AS $body$
 #variable_conflict use_variable
 BEGIN
-PERFORM check_rights('everwas_internal.stage_records(text[], bigint)');
+IF check_rights('everwas_internal.stage_records(text[], bigint)') IS NULL THEN END IF;
 PERFORM check_no_row_is_hidden();
 DECLARE
     v_line text;
@@ -21859,7 +22152,7 @@ SET work_mem = '32MB'
 AS $body$
 #variable_conflict use_variable
 BEGIN
-PERFORM check_rights('everwas_internal.restore_staged()');
+IF check_rights('everwas_internal.restore_staged()') IS NULL THEN END IF;
 PERFORM check_no_row_is_hidden();
 DECLARE
     v_counts jsonb;
@@ -22711,7 +23004,7 @@ AS $body$
 #variable_conflict use_variable
 -- Part of Everwas: an upgrade replaces this routine.
 BEGIN
-PERFORM check_rights('everwas.add_category(text, text, boolean, integer, integer, text[])');
+IF check_rights('everwas.add_category(text, text, boolean, integer, integer, text[])') IS NULL THEN END IF;
 BEGIN
     PERFORM take_writer_lock();
     RETURN ensure_rule('{"resourceName": "activity-categories", "displayName": "Categories", "description": "A rule that puts activity into a category.", "fields": {"name": {"type": "string", "nullable": false, "required": true}, "pattern": {"type": "string", "nullable": false, "required": true}, "ignoreCase": {"type": "boolean", "nullable": false, "required": false}, "priority": {"type": "integer", "nullable": false, "required": false}, "position": {"type": "integer", "nullable": false, "required": false}, "fields": {"type": "array", "nullable": false, "required": false, "items": {"type": "string", "nullable": false, "enum": ["app", "title", "url", "tab", "domain", "package", "classname"]}}}}',
@@ -22747,7 +23040,7 @@ AS $body$
 #variable_conflict use_variable
 -- Part of Everwas: an upgrade replaces this routine.
 BEGIN
-PERFORM check_rights('everwas.add_entry(timestamptz, timestamptz, text, text, text)');
+IF check_rights('everwas.add_entry(timestamptz, timestamptz, text, text, text)') IS NULL THEN END IF;
 DECLARE
     v_host constant text := coalesce(device, 'unknown');
     v_generation integer := 0;
@@ -22850,7 +23143,7 @@ AS $body$
 #variable_conflict use_variable
 -- Part of Everwas: an upgrade replaces this routine.
 BEGIN
-PERFORM check_rights('everwas.add_presence_rule(text, boolean)');
+IF check_rights('everwas.add_presence_rule(text, boolean)') IS NULL THEN END IF;
 BEGIN
     PERFORM take_writer_lock(), require_pattern(pattern);
     RETURN ensure_rule('{"resourceName": "activity-presence-rules", "displayName": "Presence rules", "description": "A rule for windows that count though the keyboard is idle.", "fields": {"pattern": {"type": "string", "nullable": false, "required": true}, "ignoreCase": {"type": "boolean", "nullable": false, "required": false}}}',
@@ -22949,7 +23242,7 @@ AS $body$
 #variable_conflict use_variable
 -- Part of Everwas: an upgrade replaces this routine.
 BEGIN
-PERFORM check_rights('everwas.assign_category(timestamptz, timestamptz, text, text, text)');
+IF check_rights('everwas.assign_category(timestamptz, timestamptz, text, text, text)') IS NULL THEN END IF;
 DECLARE
     v_version_id uuid;
     v_latest assignment;
@@ -24783,7 +25076,7 @@ AS $body$
 #variable_conflict use_variable
 -- Part of Everwas: an upgrade replaces this routine.
 BEGIN
-PERFORM check_rights('everwas.note_pull(text, boolean, jsonb)');
+IF check_rights('everwas.note_pull(text, boolean, jsonb)') IS NULL THEN END IF;
 DECLARE
     v_now constant text := format_time(clock_timestamp());
 BEGIN
@@ -25250,7 +25543,7 @@ AS $body$
 #variable_conflict use_variable
 -- Part of Everwas: an upgrade replaces this routine.
 BEGIN
-PERFORM check_rights('everwas.preview_change(text, jsonb, timestamptz, timestamptz)');
+IF check_rights('everwas.preview_change(text, jsonb, timestamptz, timestamptz)') IS NULL THEN END IF;
 DECLARE
     v_changed tstzmultirange;
     v_before category_times[];
@@ -25590,7 +25883,7 @@ SET enable_incremental_sort = off
 AS $body$
 #variable_conflict use_variable
 BEGIN
-PERFORM check_rights('everwas_internal.privacy_batch(text, text, integer, applying)');
+IF check_rights('everwas_internal.privacy_batch(text, text, integer, applying)') IS NULL THEN END IF;
 PERFORM check_no_row_is_hidden();
 DECLARE
     v_matcher matcher;
@@ -26017,7 +26310,7 @@ AS $body$
 #variable_conflict use_variable
 -- Part of Everwas: an upgrade replaces this routine.
 BEGIN
-PERFORM check_rights('everwas.record_events(jsonb, jsonb, boolean, boolean)');
+IF check_rights('everwas.record_events(jsonb, jsonb, boolean, boolean)') IS NULL THEN END IF;
 DECLARE
     v_type_name constant text := source #>> '{type,resourceName}';
     v_may_edit constant boolean := follow_edits IS TRUE OR (
@@ -26150,7 +26443,7 @@ SET work_mem = '32MB'
 AS $body$
 #variable_conflict use_variable
 BEGIN
-PERFORM check_rights('everwas_internal.refresh_batch(integer, refreshing)');
+IF check_rights('everwas_internal.refresh_batch(integer, refreshing)') IS NULL THEN END IF;
 DECLARE
     v_from_at constant timestamptz := coalesce(run.reached_at, '-infinity');
     v_missing tstzrange;
@@ -26308,7 +26601,7 @@ SET work_mem = '32MB'
 AS $body$
 #variable_conflict use_variable
 BEGIN
-PERFORM check_rights('everwas_internal.category_rules_to_remove(text, text)');
+IF check_rights('everwas_internal.category_rules_to_remove(text, text)') IS NULL THEN END IF;
 DECLARE
     v_ids uuid[];
 BEGIN
@@ -26362,7 +26655,7 @@ SET work_mem = '32MB'
 AS $body$
 #variable_conflict use_variable
 BEGIN
-PERFORM check_rights('everwas_internal.entry_to_remove(text)');
+IF check_rights('everwas_internal.entry_to_remove(text)') IS NULL THEN END IF;
 DECLARE
     v_ids uuid[];
 BEGIN
@@ -26415,7 +26708,7 @@ SET work_mem = '32MB'
 AS $body$
 #variable_conflict use_variable
 BEGIN
-PERFORM check_rights('everwas_internal.presence_rules_to_remove(text)');
+IF check_rights('everwas_internal.presence_rules_to_remove(text)') IS NULL THEN END IF;
 DECLARE
     v_ids uuid[];
 BEGIN
@@ -26466,7 +26759,7 @@ SET work_mem = '32MB'
 AS $body$
 #variable_conflict use_variable
 BEGIN
-PERFORM check_rights('everwas_internal.delete_privacy_rules(text)');
+IF check_rights('everwas_internal.delete_privacy_rules(text)') IS NULL THEN END IF;
 PERFORM check_no_row_is_hidden();
 DECLARE
     v_ids uuid[];
@@ -26508,7 +26801,7 @@ AS $body$
 #variable_conflict use_variable
 -- Part of Everwas: an upgrade replaces this routine.
 BEGIN
-PERFORM check_rights('everwas.remove_private_mentions(text)');
+IF check_rights('everwas.remove_private_mentions(text)') IS NULL THEN END IF;
 DECLARE
     v_matcher matcher;
     v_found record;
@@ -26565,7 +26858,7 @@ AS $body$
 #variable_conflict use_variable
 -- Part of Everwas: an upgrade replaces this routine.
 BEGIN
-PERFORM check_rights('everwas.rename_device(text, text, text, text)');
+IF check_rights('everwas.rename_device(text, text, text, text)') IS NULL THEN END IF;
 DECLARE
     v_count integer;
 BEGIN
@@ -26897,7 +27190,7 @@ SET work_mem = '32MB'
 AS $body$
 #variable_conflict use_variable
 BEGIN
-PERFORM check_rights('everwas_internal.save_categories(jsonb, boolean)');
+IF check_rights('everwas_internal.save_categories(jsonb, boolean)') IS NULL THEN END IF;
 DECLARE
     v_replaced uuid[];
     v_given jsonb[];

@@ -58,6 +58,9 @@ CREATE INDEX ix_versions_previous_version_id ON everwas.versions (previous_versi
     WHERE previous_version_id IS NOT NULL;
 CREATE INDEX ix_versions_schema_version_id_version_id ON everwas.versions (schema_version_id, version_id)
     WHERE schema_version_id IS NOT NULL;
+-- With these, a SERIALIZABLE writer of the entity store reads no index page on which other writers insert.
+CREATE INDEX ix_versions_version_id ON everwas.versions ((CASE WHEN category = 'entity_schema' THEN version_id END))
+    WHERE (CASE WHEN category = 'entity_schema' THEN version_id END) IS NOT NULL;
 
 CREATE TABLE everwas.version_tombstones (
     version_id uuid CONSTRAINT pk_version_tombstones PRIMARY KEY,
@@ -224,7 +227,8 @@ CREATE UNLOGGED TABLE everwas.thinned_calls (
 -- What a committing transaction does last. No row outlives that commit.
 CREATE UNLOGGED TABLE everwas.last_jobs (
     job text NOT NULL,
-    first_seq bigint NOT NULL
+    first_seq bigint NOT NULL,
+    row_place tid
 ) WITH (vacuum_truncate = off);
 
 -- The versions that end an entity, until its next one. This table is public.

@@ -95,6 +95,19 @@ CREATE TYPE everwas.finding AS (check_name text, subject text, detail text);
 
 GRANT USAGE ON SCHEMA everwas TO pg_monitor;
 
+-- With these, a SERIALIZABLE writer of the entity store reads no index page on which other writers insert.
+CREATE INDEX ix_versions_version_id ON everwas.versions ((CASE WHEN category = 'entity_schema' THEN version_id END))
+    WHERE (CASE WHEN category = 'entity_schema' THEN version_id END) IS NOT NULL;
+ALTER TABLE everwas.last_jobs ADD row_place tid;
+ALTER TABLE everwas.versions ALTER CONSTRAINT fk_versions_entities_entity_id DEFERRABLE,
+    ALTER CONSTRAINT fk_versions_versions_previous_version_id DEFERRABLE,
+    ALTER CONSTRAINT fk_versions_versions_schema_version_id DEFERRABLE;
+ALTER TABLE everwas.version_tombstones ALTER CONSTRAINT fk_version_tombstones_entities_entity_id DEFERRABLE;
+ALTER TABLE everwas.version_references ALTER CONSTRAINT fk_version_references_versions_version_id DEFERRABLE,
+    ALTER CONSTRAINT fk_version_references_entities_target_entity_id DEFERRABLE;
+ALTER TABLE everwas.current_observations ALTER CONSTRAINT fk_current_observations_entities_entity_id DEFERRABLE,
+    ALTER CONSTRAINT fk_current_observations_versions_version_id DEFERRABLE;
+
 -- The routines give each of these its number and its shape, and switch its triggers, in this same transaction.
 INSERT INTO everwas.table_histories (table_no, resource_name, shape, unmoved)
 SELECT -row_number() OVER (), e.resource_name, '{}',

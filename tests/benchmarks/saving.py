@@ -3,7 +3,7 @@
 import orjson
 
 import everwas
-from tests.benchmarks import workload
+from tests.benchmarks import singles, workload
 from tests.benchmarks.measure import mebibytes, new_store, payloads, print_rates, released_store, submit_all, take_turns
 from tests.benchmarks.peers import EventSourcing, Floor, MessageDb
 
@@ -79,3 +79,6 @@ def run(cluster):
         ROUNDS,
     )
     print_rates(rates, {"submit": "message-db", "format 2": "submit"})
+
+    print("\nOne entity a commit. The floor writes the same rows with no rule.")
+    singles.run(cluster)

@@ -20,7 +20,7 @@ def names(changes):
     return [change.content and change.content["name"] for change in changes if change.category != "entity_schema"]
 
 
-# Under SERIALIZABLE, PostgreSQL may refuse either of two transactions that touch the same index page.
+# These look up keys and entities on the same index pages, which SERIALIZABLE takes for a conflict.
 @pytest.mark.parametrize("isolation", ISOLATIONS[:2])
 def test_writers_of_different_entities_never_wait(dsn, db, store, isolation):
     site, (first, *_) = keyed_store(store)
