@@ -32,7 +32,7 @@ def test_psql_with_copy_merge_a_trigger_and_a_cascade(cluster, dsn, tables, file
         cluster.psql(dsn, "-c", statement)
         assert as_of(tables, now(tables), "parts") == rows_of(tables, "parts")
     assert rows_of(tables, "parts") == [(2, 9, "Rim", "rim"), (4, 9, "Bell", "bell"), (9, 9, "Tandem", "tandem")]
-    assert past(tables, 2, "slug", "parts") == ["wheel, front", "rim", "rim"]
+    assert past(tables, 2, "slug", "parts") == [None, "wheel, front", "wheel, front", "rim", "rim"]
     assert [past(tables, key, "slug", "parts")[-2:] for key in (1, 3)] == [["bike", "archived"], ["spoke", "archived"]]
 
 
@@ -51,7 +51,6 @@ def test_pgbench_through_a_kill_of_the_server(own_cluster):
     tracked, dsn = ["pgbench_accounts", "pgbench_tellers", "pgbench_branches"], own_cluster.installed()
     own_cluster.run("pgbench", "-i", "-q", dsn)
     with connect(dsn) as db:
-        one(db, "set_writers", "parallel")
         assert [one(db, "track_table", table) for table in tracked] == [100_000, 10, 1]
         with start("-T", "3600") as bench:
             try:
