@@ -68,9 +68,7 @@ def format_2(cluster, release_of):
         # The referee reads these.
         db.execute("""
             CREATE TABLE everwas.archived_versions (version_id uuid);
-            CREATE TABLE everwas.closed_versions (version_id uuid);
-            CREATE TABLE everwas.table_types (schema_id uuid, excluded text[], renamed jsonb);
-            CREATE TABLE everwas.row_keys (entity_id uuid, key text)""")
+            CREATE TABLE everwas.closed_versions (version_id uuid)""")
     return conninfo_to_dict(dsn)["dbname"]
 
 

@@ -20,16 +20,17 @@ UNMODELLED_ROUTINES = {
     "note_pull": "writes only a note, which is no part of the store's history",
     "preview_change": "takes back all that it writes",
     "new_id": "writes nothing",
-    "track_rows": "is the trigger behind the model's statements",
-}
+    "table_feed": "writes nothing",
+} | dict.fromkeys(["track_table", "track_schema", "untrack_table", "catch_up", "prune"], "is in test_table_model.py")
 UNMODELLED_ARGUMENTS = {
     "context": "stands in for the setting, which every transaction here has",
-    "history": "brings times and contexts from before the store, and only to a type that no one else can see yet",
     "upgraded": "is saved by update_entity",
+    "transaction_id": "is a tracked table's, and test_table_undoing.py has it",
+    "fill": "is a tracked table's, and test_table_undoing.py has it",
     "matching": "is a jsonpath, which PostgreSQL evaluates",
 }
 OUTCOMES = ["new", "retry", "left out", "unchanged", "grown", "reverted", "archived", "left"]
-RULES = ["UNIQUE-1", "REFERENCE-1", "REFERENCE-2", "SCHEMA-15", "SCHEMA-16", "TABLE-1"]
+RULES = ["UNIQUE-1", "REFERENCE-1", "REFERENCE-2", "SCHEMA-15", "SCHEMA-16"]
 MAY_WRITE = """
     SELECT proname,
            ARRAY(SELECT name FROM unnest(proargnames, proargmodes) a (name, mode) WHERE coalesce(mode, 'i') = 'i')
@@ -39,9 +40,8 @@ MAY_WRITE = """
 def test_the_model_has_every_routine_that_writes_with_all_its_arguments(db):
     """The random tests call all that the model has, and each fails unless every one of those succeeded in it."""
     stored = dict(db.execute(MAY_WRITE).fetchall())
-    routines = {name: routine for name, routine in ROUTINES.items() if not routine.sql}
-    assert set(stored) == {*routines, *UNMODELLED_ROUTINES}, "see tests/support/model/__init__.py"
-    for name, routine in routines.items():
+    assert set(stored) == {*ROUTINES, *UNMODELLED_ROUTINES}, "see tests/support/model/__init__.py"
+    for name, routine in ROUTINES.items():
         _, *modelled = inspect.signature(routine.apply).parameters
         assert set(stored[name]) - set(UNMODELLED_ARGUMENTS) == set(modelled), name
 

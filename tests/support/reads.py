@@ -9,7 +9,6 @@ import pytest
 from tests.support.data import at
 from tests.support.model.migrating import outdated
 from tests.support.model.shortcuts import as_row
-from tests.support.table_checks import check_tables
 from tests.support.transactions import sent
 
 
@@ -45,7 +44,6 @@ def check_reads(referee, past, random):
     )
     for check in (_entities, _referrers, _observations, _history, _audit_log, _trace):
         check(model, asked, random)
-    check_tables(referee.db, model, as_of or "infinity", heads)
     for schema in model.current("entity_schema"):
         _type(model, asked, db, schema["content"]["resourceName"], schema["entityId"])
 
@@ -139,7 +137,7 @@ def _history(model, asked, _):
             if (earlier in model.archived) != (later in model.archived):
                 assert paths == [""]
             else:
-                one, other = (model.in_todays_names(v, v["content"]) for v in map(model.versions.get, (earlier, later)))
+                one, other = (model.versions[own]["content"] for own in (earlier, later))
                 assert bool(paths) == (one != other)
 
 

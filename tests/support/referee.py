@@ -8,10 +8,7 @@ from psycopg.types.string import TextLoader
 from tests.support.cluster import connect
 from tests.support.model import ROUTINES, Call, Model
 from tests.support.model.migrating import CREATE_TRANSFORMS
-from tests.support.model.statements import CREATE_CAP
-from tests.support.model.tables import CREATE_TABLES
 from tests.support.serial_order import Search
-from tests.support.table_checks import TABLE_PARTS, check_tables, expected_faults
 from tests.support.transactions import MEMBERS, VERSION_JSON, WITNESS, Session, Transaction
 
 _TABLES = "SELECT oid::regclass::text FROM pg_class WHERE relnamespace = 'everwas'::regnamespace AND relkind = 'r'"
@@ -42,7 +39,7 @@ _PARTS = {
         "SELECT is_parallel, to_jsonb(w) -> 'notifies' IS DISTINCT FROM 'false' FROM everwas.writer_turn w",
         lambda m: [(m.settings["mode"] == "parallel", m.settings["notify"])],
     ),
-} | TABLE_PARTS
+}
 _FEED = """
     SELECT seq, kind, entity_id,
            coalesce(version_id::text, path, CASE kind WHEN 'redacted' THEN rank() OVER alike END::text), context
@@ -59,7 +56,7 @@ class Referee:
     def __init__(self, dsn):
         self.dsn, self.model, self.feed, self.seen, self.succeeded = dsn, Model(), [], Counter(), Counter()
         self.connect()
-        self.db.execute((WITNESS + CREATE_TRANSFORMS + CREATE_CAP + CREATE_TABLES).encode())
+        self.db.execute((WITNESS + CREATE_TRANSFORMS).encode())
 
     def connect(self):
         self.db, self.session = connect(self.dsn), Session(self.dsn)
@@ -70,15 +67,12 @@ class Referee:
         self.session.db.close()
 
     def verify(self):
-        faults = self.db.execute("SELECT check_name, entity_id, detail FROM everwas.verify()").fetchall()
-        assert Counter(fault[:2] for fault in faults) == Counter(expected_faults(self.model)), faults
-        check_tables(self.db, self.model)
+        assert self.db.execute("SELECT * FROM everwas.verify()").fetchall() == []
 
     def start_afresh(self):
         self.verify()
         tables = {table for (table,) in self.db.execute(_TABLES)} - _NOT_DATA
         deletions = "".join(f"DELETE FROM {table};" for table in tables)
-        self.db.execute(CREATE_TABLES.encode())
         self.db.execute(f"SET session_replication_role = replica; {deletions} RESET session_replication_role")
         settings, self.model, self.feed = self.model.settings, Model(), []
         self.model.settings = settings
@@ -93,12 +87,7 @@ class Referee:
 
     def keep_mode(self, mode):
         if self.model.settings["mode"] != mode:
-            self.untrack()
             self.run(Call("set_writers", mode=mode))
-
-    def untrack(self):
-        if tracked := [name for name, table in self.model.tables.items() if table.type_name]:
-            self.run(*(Call("untrack_table", tracked=name) for name in tracked))
 
     def judge(self, transactions):
         """Takes all that has run since the last time, once it has ended."""
@@ -138,8 +127,7 @@ class Referee:
         assert len(places) == len(set(places.values())) == len(feed)
         for seq, kind, entity, detail, context in (row for row in feed if row[0] > last_seq):
             rank, label = model.feed[kind, entity, detail].rank, context["label"]
-            # A column's names may be retired in any order.
-            assert rank >= ranks.get(label, 0) or kind == "retired", feed
+            assert rank >= ranks.get(label, 0), feed
             ranks[label] = rank
             # An archived version is not judged again, so its targets may be long gone.
             if kind == "saved":

@@ -28,20 +28,16 @@ def round_numbers(referee, least, *outcomes):
 
 
 def next_round(referee, writer, mode, isolations, most_calls):
-    """One transaction for each of these isolation levels, all on one topic. That of tables needs parallel writers."""
+    """One transaction for each of these isolation levels, all on one topic."""
     # However rare a routine is, a short run must reach it.
     unreached = {t: [name for name in referee.unreached() if writer.weights(t).get(name)] for t in writer.topics}
     [topic] = writer.random.choices(writer.topics, [1 + len(names) for names in unreached.values()])
     lacking = unreached[topic]
     firsts = writer.random.sample(lacking, min(len(isolations) // 2, len(lacking))) + [None] * len(isolations)
-    referee.keep_mode("parallel" if topic == "tables" else mode)
+    referee.keep_mode(mode)
     _furnish(referee, writer, topic)
     if makers := [_MAKERS[name] for name in firsts if name in _MAKERS]:
         referee.run(*makers)
-    if topic == "tables":
-        _furnish_tables(referee, writer)
-    elif writer.chance(0.3):
-        referee.untrack()
     favourites = _deploy(referee, writer) if topic == "types" and writer.chance(0.3) else []
     writer.turn_to(referee.model, topic, favourites)
     return [
@@ -54,7 +50,6 @@ def _furnish(referee, writer, topic):
     """Most calls need a type, a key and some entities to be more than a refusal."""
     model = referee.model
     if len(model.chains) > _MOST_ENTITIES or sum(map(len, model.retired.values())) > 1:
-        referee.untrack()
         referee.run(*(Call("delete_entity", entity_id=entity) for entity in reversed(model.chains)))
         model = referee.model
     if topic != "activity" and not model.unique_paths(model.type_named("a")):
@@ -65,15 +60,6 @@ def _furnish(referee, writer, topic):
             Call("create_entity", resource_name="a", content={"title": "a", "count": 2}),
             Call("create_entity", resource_name="a", content={"title": "b", "count": 3}),
         )
-
-
-def _furnish_tables(referee, writer):
-    for name, table in referee.model.tables.items():
-        calls = [] if table.rows else [Call("insert_rows", table=name, keys=["1", "2"], values={"count": "2"})]
-        if not table.type_name and writer.chance(0.8):
-            calls.append(Call("track_table", tracked=name, excluded=("secret",) if "secret" in table.columns else ()))
-        if calls:
-            referee.run(*calls)
 
 
 def _deploy(referee, writer):

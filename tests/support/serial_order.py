@@ -6,7 +6,6 @@ The feed cannot give that order: a transaction that wrote nothing has no place i
   that returned an entity which it had changed, however old the other's snapshot was.
 - A raised problem takes back its call's locks. So it needs a place of its own, where the model refuses too, after the
   calls that its transaction had made before. So does a call that found nothing to do without taking a lock.
-- A snapshot that misses an untrack_table may go on refusing what a tracked table forbids. That needs no place.
 - A procedure takes a place for each of its commits.
 - What got no answer may have happened or not, and a procedure in part.
 """
@@ -45,22 +44,13 @@ def _returned(attempt):
     return {row.get("entity_id") for row in attempt.result} if isinstance(attempt.result, list) else set()
 
 
-def _is_stale_refusal(transaction, attempt, everyone):
-    may_be = attempt.problem and (attempt.problem.get("rule") == "TABLE-1" or attempt.call.name == "set_writers")
-    beside = (other for other in everyone if other is not transaction and other.ended > transaction.began)
-    untracking = (a for other in beside for a in other.attempts if a.call.name == "untrack_table")
-    return may_be and transaction.isolation != "read committed" and any(a.ended < attempt.ended for a in untracking)
-
-
-def pieces_of(transaction, everyone):
+def pieces_of(transaction):
     if transaction.is_procedure:
         return [Piece(transaction, transaction.attempts, transaction.began, transaction.ended)][
             : len(transaction.attempts)
         ]
     pieces, kept = [], []
     for attempt in transaction.attempts:
-        if _is_stale_refusal(transaction, attempt, everyone):
-            continue
         if attempt.problem or attempt.was_idle:
             pieces.append(Piece(transaction, [*kept, attempt], transaction.began, attempt.ended, is_kept=False))
         elif not attempt.is_undone:
@@ -74,9 +64,7 @@ class Search:
     """`differences` takes a model, and says how it differs from the store as it is now."""
 
     def __init__(self, transactions, differences):
-        self.pieces = sorted(
-            (p for t in transactions for p in pieces_of(t, transactions)), key=lambda piece: piece.ended
-        )
+        self.pieces = sorted((p for t in transactions for p in pieces_of(t)), key=lambda piece: piece.ended)
         self.earlier = {p: {q for q in self.pieces if q is not p and q.precedes(p)} for p in self.pieces}
         self.differences, self.tried, self.depth, self.obstacles = differences, {}, -1, []
         self.transactions = transactions

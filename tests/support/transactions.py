@@ -13,7 +13,6 @@ from psycopg.types.string import TextLoader
 
 from tests.support.cluster import connect
 from tests.support.concurrency import ISOLATIONS
-from tests.support.model.statements import ERRORS
 
 MEMBERS = ["entityId", "versionId", "previousVersionId", "category", "schemaVersionId", "content"]
 VERSION_JSON = """json_build_array(v.entity_id, v.version_id, v.previous_version_id, v.category, v.schema_version_id,
@@ -63,8 +62,7 @@ class Attempt:
 
     def __repr__(self):
         undone = ", undone" if self.is_undone else ""
-        written = "".join(f"\n        wrote {version}" for version in self.written if self.call.routine.sql)
-        return f"[{self.began}..{self.ended}{undone}] {self.call}\n        -> {self.problem or self.result}{written}"
+        return f"[{self.began}..{self.ended}{undone}] {self.call}\n        -> {self.problem or self.result}"
 
 
 class Transaction:
@@ -93,15 +91,13 @@ def some_transaction(writer, isolation, most_calls, first_routine=None):
         return Transaction(first, isolation=isolation, job=writer.job())
     more = (writer.call() for _ in range(writer.random.randrange(most_calls)))
     calls = [first, *(call for call in more if not call.routine.is_procedure)]
-    # A replica's writes pass a table's triggers by.
-    openings = _OPENINGS[:1] if writer.may_meet_tracking() else _OPENINGS
     return Transaction(
         *calls,
         isolation=isolation,
         job=writer.job(),
         undoes={n for n in range(len(calls)) if writer.chance(0.1)} if writer.chance(0.6) else None,
         commits=writer.chance(0.93),
-        opening=writer.random.choice(openings) if writer.chance(0.15) else "SELECT",
+        opening=writer.random.choice(_OPENINGS) if writer.chance(0.15) else "SELECT",
     )
 
 
@@ -171,9 +167,7 @@ class Session:
         try:
             cursor = self.db.execute(*_query(call))
         except psycopg.Error as error:
-            if error.sqlstate in ERRORS:
-                attempt.problem = {"status": error.sqlstate, "detail": str(error)}
-            elif (error.sqlstate or "").startswith("PT"):
+            if (error.sqlstate or "").startswith("PT"):
                 attempt.problem = json.loads(error.diag.message_detail)
             else:
                 error.add_note(repr(transaction))
@@ -197,8 +191,6 @@ class Session:
 
 
 def _query(call):
-    if call.routine.sql:
-        return call.routine.sql(**call.arguments), None
     verb = "CALL" if call.routine.is_procedure else "SELECT * FROM"
     names = ", ".join(f'"{name}" => %s' for name in call.arguments)
     return f"{verb} everwas.{call.name}({names})", list(map(sent, call.arguments.values()))

@@ -8,7 +8,6 @@ from tests.support.model.activity import WINDOWS
 from tests.support.model.private_text import EVENT_TYPES
 from tests.support.model.saving import new_version, submit
 from tests.support.model.shortcuts import observation
-from tests.support.model.tables import TABLES
 
 V4 = "0190abcd-0000-4000-8000-000000000001"
 _TAB = {"title": field("string"), "to/~": field("reference")}
@@ -101,23 +100,7 @@ class Writer:
         """Transactions that are near in time often share one. Beside others, a job ends with its round."""
         return (1 + self.round // 3 if self.is_alone else 2 * self.round) + self.random.randrange(2)
 
-    def may_meet_tracking(self):
-        return self.topic == "tables" or any(table.type_name for table in self.model.tables.values())
-
-    def table(self):
-        return self.pick(["stock", *TABLES])
-
-    def row_key(self, table, is_new=False):
-        keys = [key for key in "12345" if (key in self.model.tables[table].rows) != is_new]
-        return self.pick(keys if keys and self.chance(0.85) else "12345")
-
-    def record_that_holds_a_row(self):
-        chain = self.model.chains.get(self.entity("business"), [V4])
-        return {"title": self.random.choice("abcd"), "count": self.random.randint(2, 4), "held": chain[-1]}
-
     def type_name(self):
-        if self.topic == "tables":
-            return self.table()
         return WINDOWS if self.topic == "activity" else self.pick("aaaabc" if self.is_alone else "aaaaaaab")
 
     def fields(self, name=None):
@@ -132,8 +115,6 @@ class Writer:
     def entity(self, category=None):
         heads = self.model.current(None if self.slips(0.1) else category)
         heads = [head for head in heads if self._is_on_topic(head)]
-        if self.topic == "tables" and self.chance(0.4):
-            heads = [head for head in heads if head["versionId"] in self.model.archived] or heads
         if heads and not self.slips(0.1):
             return self.pick([head["entityId"] for head in heads])
         return self.random.choice([*list(self.model.tombstones.values())[-3:], self._fresh()])
@@ -147,8 +128,6 @@ class Writer:
     def record(self, name, needs=()):
         """Content for a type: often one that it has, or nearly."""
         type_id = self.model.type_named(name)
-        if name in TABLES:
-            return self._row_content(type_id, {"_id": self.row_key(name), "shelf": "1", "count": "2"})
         fields = self.model.head(type_id)["content"]["fields"] if type_id else FIELDS
         if (entities := [head["entityId"] for head in self.model.current_of(type_id)]) and self.chance(0.6):
             content = self.model.head(self.pick(entities))["content"]
@@ -162,7 +141,7 @@ class Writer:
     def correction(self):
         """A version's id, and content to follow it."""
         heads = [head for head in self.model.current() if self._may_correct(head)]
-        if self.topic in ("endings", "types", "tables"):
+        if self.topic in ("endings", "types"):
             heads = [head for head in heads if head["category"] == "business"]
         if not heads or self.slips(0.05):
             return self.random.choice([*list(self.model.tombstones)[-3:], self._fresh()]), {}
@@ -171,8 +150,6 @@ class Writer:
         if self.topic == "activity":
             change = {"endAt": self.time(self.random.randint(3, 6))}, {"title": self.random.choice(["bank", "other"])}
             return head["versionId"], head["content"] | change[head["category"] == "business"]
-        if self.topic == "tables":
-            return head["versionId"], self._row_content(self.model.type_of(head), head["content"] | {"count": "3"})
         if head["category"] == "business":
             return head["versionId"], self.record(self._type_name_of(head))
         return head["versionId"], self._content(head["category"], head)[1]
@@ -214,19 +191,11 @@ class Writer:
         is_window = version["category"] == "business" and self._type_name_of(version) == WINDOWS
         return is_window or (version["category"] == "observation" and self._is_activity(version))
 
-    def _is_of_table(self, version):
-        return self.model.type_of(version) in self.model.kept
-
     def _is_on_topic(self, head):
-        """Other topics only refer to rows."""
-        return (self._is_activity(head), self._is_of_table(head)) == (self.topic == "activity", self.topic == "tables")
+        return self._is_activity(head) == (self.topic == "activity")
 
     def _may_correct(self, head):
         return self._is_event(head) if self.topic == "activity" else self._is_on_topic(head)
-
-    def _row_content(self, type_id, values):
-        fields = self.model.head(type_id)["content"]["fields"] if type_id else {}
-        return {n: (str if fields[n]["type"] == "string" else int)(value) for n, value in values.items() if n in fields}
 
     def _fresh(self):
         self.count += 1
@@ -237,9 +206,7 @@ class Writer:
         good = [
             version
             for version in self.model.versions.values()
-            if category in (None, version["category"])
-            and (self._is_event(version) or not self._is_activity(version))
-            and (version["category"] == "business" or not self._is_of_table(version))
+            if category in (None, version["category"]) and (self._is_event(version) or not self._is_activity(version))
         ]
         if good and not self.slips(0.15):
             entity = self.pick([version["entityId"] for version in good])
@@ -287,7 +254,7 @@ class Writer:
             version = copy.deepcopy(random.choice(self.sent[-30:]))
             random.shuffle(version["content"].get("members", []))
         else:
-            heads = [head for head in model.current() if not (self._is_activity(head) or self._is_of_table(head))]
+            heads = [head for head in model.current() if not self._is_activity(head)]
             head = None
             if heads and self.chance(0.4):
                 head = model.head(self.pick([head["entityId"] for head in heads]))

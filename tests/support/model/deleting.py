@@ -13,25 +13,20 @@ def remove(model, entity):
         model.archived, model.closed = model.archived - {own}, model.closed - {own}
     model.retired.pop(entity, None)
     model.finished.pop(entity, None)
-    model.kept.pop(entity, None)
-    model.row_keys.pop(entity, None)
     model.indexes = {index: is_unique for index, is_unique in model.indexes.items() if index[0] != entity}
     model.feed = {row: place for row, place in model.feed.items() if row[1] != entity}
     model.announce("deleted", entity)
 
 
-@routine(lambda writer: {"entity_id": writer.entity()}, records=5, activity=4, endings=2, types=1, tables=3)
+@routine(lambda writer: {"entity_id": writer.entity()}, records=5, activity=4, endings=2, types=1)
 def delete_entity(model, entity_id):
     model.require_entity(entity_id)
     if entity_id not in model.chains:
         return
-    model.require_untracked(entity_id)
     if model.current_of(entity_id, include_archived=True):
         raise Rejected(409, "HISTORY-9")
     if model.restrainers(entity_id):
         raise Rejected(409, "REFERENCE-2")
-    if not model.is_archived(entity_id):
-        model.require_untracked(model.type_of(model.head(entity_id)))
     remove(model, entity_id)
 
 
@@ -82,7 +77,7 @@ def forget(
     keepers = {entity: model.restrainers(entity) for entity in doomed} | {
         entity: {model.entity_of(own) for own, _, _, target in references if target == entity} for entity in contents
     }
-    going = set(keepers) - {head["entityId"] for head in model.live() if model.table_of(model.type_of(head))}
+    going = set(keepers)
     while held := {entity for entity in going if keepers[entity] - going}:
         going -= held
     for entity in [] if dry_run else going:

@@ -72,7 +72,7 @@ def _refused_counts(count, rejections):
     return range(1 + sum(rejection.rules != {"UNIQUE-1"} for rejection in rejections[1:]), count + 1)
 
 
-@routine(lambda writer: {"resource_name": writer.type_name()}, types=1, endings=0.3, records=0.3, tables=0.5)
+@routine(lambda writer: {"resource_name": writer.type_name()}, types=1, endings=0.3, records=0.3)
 def close_schema_versions(model, resource_name):
     model.closed |= set(model.chains[model.require_type(resource_name)][:-1])
 

@@ -3,14 +3,13 @@
 from tests.support.model.content import walk
 from tests.support.model.outcomes import Rejected
 from tests.support.model.registry import routine
-from tests.support.model.tables import fields_of_column
 
 
 def some_redaction(writer):
     entity = writer.entity("business")
     chain = writer.model.chain(entity) if entity in writer.model.chains else [{"content": {}}]
     held, now = sorted({name for version in chain for name in version["content"]}), chain[-1]["content"]
-    values = ["9" if writer.topic == "tables" else "x", 3, None]
+    values = ["x", 3, None]
 
     def replacement():
         names = [writer.random.choice(held if held and not writer.slips(0.1) else ["title", "link", "other"])]
@@ -23,7 +22,7 @@ def some_redaction(writer):
     }
 
 
-@routine(lambda writer: some_redaction(writer) | writer.of_type(), endings=3, records=0.5, types=0.5, tables=3)
+@routine(lambda writer: some_redaction(writer) | writer.of_type(), endings=3, records=0.5, types=0.5)
 def redact(model, entity_id, replacements, resource_name=None):
     model.check_type_of(entity_id, resource_name)
     head = model.require_business(entity_id)
@@ -44,25 +43,20 @@ def redact(model, entity_id, replacements, resource_name=None):
 
 
 def _overwrite(model, entity, name, values):
-    type_id = model.type_of(model.head(entity))
-    fields = fields_of_column(model, type_id, name)
-    holders = [(version, field) for version in model.chain(entity) for field in fields & set(version["content"])]
-    paths = (path for version, _ in holders for path, _ in model.findings(version))
-    is_column = type_id in model.kept and any(name in s["content"]["fields"] for s in model.chain(type_id))
-    if not (holders or (is_column and None in values)) or any(
-        f"{path}/".startswith(f"/content/{name}/") for path in paths
-    ):
+    holders = [version for version in model.chain(entity) if name in version["content"]]
+    paths = (path for version in holders for path, _ in model.findings(version))
+    if not holders or any(f"{path}/".startswith(f"/content/{name}/") for path in paths):
         raise Rejected(400)
     members, rejections = [], []
-    for version, field in holders:
+    for version in holders:
         try:
-            members.append(_first_fitting(model, version, field, values))
+            members.append(_first_fitting(model, version, name, values))
         except Rejected as rejection:
             rejections.append(rejection)
     if rejections:
         raise Rejected(400, *(rule for rejection in rejections for rule in rejection.rules))
-    for (version, field), member in zip(holders, members, strict=True):
-        others = {other: value for other, value in version["content"].items() if other != field}
+    for version, member in zip(holders, members, strict=True):
+        others = {other: value for other, value in version["content"].items() if other != name}
         model.versions[version["versionId"]] = version | {"content": others | member}
 
 
@@ -70,8 +64,6 @@ def _first_fitting(model, version, name, values):
     fields = model.stripped(model.versions[version["schemaVersionId"]])["content"]["fields"]
     definition, faults = {"type": "object", "fields": {n: d for n, d in fields.items() if n == name}}, []
     for value in values:
-        if value is None and model.type_of(version) in model.kept:
-            return {}
         member = model.without_retired(model.type_of(version), {name: value})
         found = list(walk(definition, member, "/content"))
         if any(path != "fault" for path, _ in found):

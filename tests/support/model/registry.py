@@ -14,7 +14,6 @@ class Routine:
     weights: dict
     is_unordered: bool
     may_idle: bool
-    sql: Callable | None = None
 
     @property
     def is_procedure(self):
@@ -35,16 +34,6 @@ def routine(some_arguments, is_unordered=False, may_idle=False, **weights):
 
     def register(apply):
         ROUTINES[apply.__name__] = Routine(apply, some_arguments, weights, is_unordered, may_idle)
-        return apply
-
-    return register
-
-
-def statement(some_arguments, sql, **weights):
-    """Registers the model of a statement on a table, as `routine` does. `sql` takes its arguments, and writes it."""
-
-    def register(apply):
-        ROUTINES[apply.__name__] = Routine(apply, some_arguments, weights, is_unordered=True, may_idle=False, sql=sql)
         return apply
 
     return register

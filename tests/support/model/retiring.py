@@ -3,41 +3,23 @@
 from tests.support.model.content import can_hold, names_of, undeclared, without
 from tests.support.model.outcomes import Rejected
 from tests.support.model.registry import routine
-from tests.support.model.tables import fields_of_column
 
 RETIRABLE = ["/held", "/title", "/link", "/page", "/page/title", "/tabs/*/to~1~0", "/any/*/title", "/tabs/*"]
 
 
 def some_field(writer):
-    paths = {"activity": ["/title"], "tables": ["/note", "/secret", "/label1", "/label2", "/_id"]}
+    paths = ["/title"] if writer.topic == "activity" else RETIRABLE
     return {
         "resource_name": writer.type_name(),
-        "path": writer.random.choice(paths.get(writer.topic, RETIRABLE)),
+        "path": writer.random.choice(paths),
     } | writer.pace()
 
 
-@routine(some_field, records=1, types=0.3, activity=0.2, tables=0.7)
+@routine(some_field, records=1, types=0.3, activity=0.2)
 def retire_field(model, resource_name, path, batch_size=None, dry_run=False):
-    type_id, changed = _require_retirable(model, resource_name, path), 0
-    paths = _under_each_name(model, type_id, path)
     if dry_run:
-        return {"versions_changed": sum(len(_rewritten(model, type_id, names_of(each))) for each in paths)}
-    for each in paths:
-        if type_id in model.kept:
-            model = yield
-        changed += yield from _retire(model, resource_name, each)
-    return {"versions_changed": changed}
-
-
-def _under_each_name(model, type_id, path):
-    if type_id not in model.kept:
-        return [path]
-    declared = [schema["content"]["fields"] for schema in model.chain(type_id)]
-    fields = {path[1:]} | fields_of_column(model, type_id, path[1:]) & set().union(*declared)
-    return [f"/{field}" for field in sorted(fields, key=lambda field: (field not in declared[-1], field))]
-
-
-def _retire(model, resource_name, path):
+        type_id = _require_retirable(model, resource_name, path)
+        return {"versions_changed": len(_rewritten(model, type_id, names_of(path)))}
     type_id, changed = None, None
     while True:
         earlier, type_id = type_id, _require_retirable(model, resource_name, path)
@@ -49,7 +31,7 @@ def _retire(model, resource_name, path):
             model.versions |= changed
         else:
             _finish(model, type_id, path)
-            return len(changed)
+            return {"versions_changed": len(changed)}
         model = yield
 
 
@@ -65,10 +47,6 @@ def _record(model, type_id, path):
     if path in model.retired.get(type_id, {}):
         return
     model.retired[type_id] = model.retired.get(type_id, {}) | {path: names_of(path)}
-    table = model.table_of(type_id)
-    columns = model.tables[table].columns if table else model.head(type_id)["content"]["fields"]
-    if type_id in model.kept and path[1:] in columns:
-        model.kept[type_id] = model.kept[type_id]._replace(excluded=model.kept[type_id].excluded | {path[1:]})
     for paths in [paths for owner, paths in model.indexes if owner == type_id]:
         if any(f"{indexed}/".startswith(f"{path}/") for indexed in paths):
             del model.indexes[type_id, paths]

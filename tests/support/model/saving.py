@@ -69,8 +69,6 @@ def save(model, version, left_out=(), is_checked_later=False):
         if _comparable(model, version) != _comparable(model, model.versions[own]):
             raise Rejected(409, "VERSION-7")
         return model.versions[own]
-    if category in ("business", "entity_schema"):
-        model.require_untracked(model.entity_of(schema or previous))
     if entity and not is_v7(entity):
         raise Rejected(400, "ENTITY-2")
     if not all(is_v7(value) for value in (own, previous, schema) if value):

@@ -28,13 +28,11 @@ def _save_one(model, category, content, type_id=None, schema=None, entity=None, 
 
 
 def some_creation(writer):
-    if writer.topic == "tables" and writer.chance(0.5):
-        return {"resource_name": "a", "content": writer.record_that_holds_a_row()}
     name = writer.type_name()
     return {"resource_name": name, "content": writer.record(name)} | writer.own_ids() | writer.own_schema(name)
 
 
-@routine(some_creation, records=4, endings=3, types=3, tables=2)
+@routine(some_creation, records=4, endings=3, types=3)
 def create_entity(model, resource_name, content, version_id=None, entity_id=None, schema_version_id=None):
     type_id = model.require_type(resource_name)
     return _save_one(model, "business", content, type_id, schema_version_id, entity_id, version_id)
@@ -50,7 +48,7 @@ def some_update(writer):
     )
 
 
-@routine(some_update, records=5, activity=3, endings=6, types=6, tables=1)
+@routine(some_update, records=5, activity=3, endings=6, types=6)
 def update_entity(model, previous_version_id, content, version_id=None, schema_version_id=None, keep_newer=False):
     previous = model.require_version(previous_version_id)
     type_id = model.type_of(previous) if previous["category"] == "business" else None

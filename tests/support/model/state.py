@@ -6,7 +6,6 @@ from collections import namedtuple
 
 from tests.support.model.content import period, undeclared, walk, without
 from tests.support.model.outcomes import Rejected, Undecided, Unwritten
-from tests.support.model.tables import TABLES
 
 TARGETS = {"observerVersionId": "business", "contentVersionId": "business", "inputSetVersionId": "input_set"}
 # `rank` orders one transaction's rows. `call` is None where a routine may count as several calls.
@@ -20,8 +19,6 @@ class Model:
         self.versions, self.chains, self.tombstones, self.observed_type = {}, {}, {}, {}
         self.retired, self.finished, self.indexes, self.settings = {}, {}, {}, {"mode": "serial", "notify": True}
         self.archived, self.closed = frozenset(), frozenset()
-        # The tables by their names, what each of their types keeps, and the key of each entity that has been a row.
-        self.tables, self.kept, self.row_keys = dict(TABLES), {}, {}
         # The Change of each row, which is a kind, an entity, and a version, a path or the number of a redaction.
         self.feed = {}
         # The row at each seq. The store makes those up, so the referee fills this in after each round.
@@ -36,8 +33,7 @@ class Model:
     def facts(self):
         contexts = {row: change.context for row, change in self.feed.items()}
         marks = self.retired, self.finished, self.archived, self.closed
-        tables = self.tables, self.kept, self.row_keys
-        return self.versions, self.tombstones, marks, self.indexes, self.settings, tables, contexts
+        return self.versions, self.tombstones, marks, self.indexes, self.settings, contexts
 
     def begin_call(self, context=None, written=None, choices=(), is_unordered=False):
         """`written` has the versions that the store saved in this call, or is None if it refused."""
@@ -129,18 +125,6 @@ class Model:
     def type_named(self, name):
         schemas = (version for version in self.versions.values() if version["category"] == "entity_schema")
         return next((schema["entityId"] for schema in schemas if schema["content"]["resourceName"] == name), None)
-
-    def table_of(self, type_id):
-        tracked = ((name, table.type_name) for name, table in self.tables.items() if table.type_name)
-        return next((name for name, type_name in tracked if self.type_named(type_name) == type_id), None)
-
-    def in_todays_names(self, version, fields):
-        kept = self.kept.get(self.type_of(version))
-        return {kept.names.get(name, name): value for name, value in fields.items()} if kept else fields
-
-    def require_untracked(self, type_id):
-        if self.table_of(type_id):
-            raise Rejected(409, "TABLE-1")
 
     def require_type(self, name):
         if type_id := self.type_named(name):

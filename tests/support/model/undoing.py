@@ -4,17 +4,12 @@ from tests.support.model.outcomes import Rejected
 from tests.support.model.registry import routine
 from tests.support.model.saving import archive, check_among_others, check_unrestrained, save, successor
 from tests.support.model.shortcuts import as_row
-from tests.support.model.tracking import revert_row
 
 
 def _reverted(model, wanted, is_checked_later=False):
     version = successor(model.head(wanted["entityId"]), wanted["content"])
     version["schemaVersionId"] = model.open_schema(wanted["schemaVersionId"])
     return save(model, model.stripped(version), is_checked_later=is_checked_later)
-
-
-def _is_row(model, head):
-    return head["category"] == "business" and model.table_of(model.type_of(head))
 
 
 def some_archiving(writer):
@@ -24,7 +19,7 @@ def some_archiving(writer):
     return {"entity_id": entity} | named | writer.of_type()
 
 
-@routine(some_archiving, endings=6, records=1, types=1, activity=1, tables=0.7)
+@routine(some_archiving, endings=6, records=1, types=1, activity=1)
 def archive_entity(model, entity_id, previous_version_id=None, resource_name=None):
     model.check_type_of(entity_id, resource_name)
     head = model.require_business(entity_id)
@@ -32,7 +27,6 @@ def archive_entity(model, entity_id, previous_version_id=None, resource_name=Non
         return [as_row(head)]
     if previous_version_id not in (None, head["versionId"]):
         raise Rejected(409, "VERSION-6")
-    model.require_untracked(model.type_of(head))
     check_unrestrained(model, head)
     return [as_row(archive(model, head))]
 
@@ -42,33 +36,24 @@ def archive_entity(model, entity_id, previous_version_id=None, resource_name=Non
     endings=4,
     records=1,
     types=1.5,
-    activity=0.5,
-    tables=5,
+    activity=0.5
 )
 def revert_entity(model, version_id, resource_name=None):
     wanted = model.require_version(version_id)
     model.check_type_of(wanted["entityId"], resource_name)
-    head, archives = model.head(wanted["entityId"]), version_id in model.archived
-    if _is_row(model, head) and not (archives and model.is_archived(head["entityId"])):
-        model.is_unordered, model.call = True, None
-        for ended in revert_row(model, head, None if archives else wanted):
-            check_unrestrained(model, ended)
-        return [as_row(model.head(head["entityId"]))]
-    if archives:
+    if version_id in model.archived:
         return archive_entity(model, wanted["entityId"])
     return [as_row(_reverted(model, wanted))]
 
 
 def some_undoing(writer):
     jobs = [change.context["job"] for row, change in writer.model.feed.items() if row[0] != "deleted"]
-    # While a table is tracked, undo does not hold off a job's further saves.
-    may_be_running = writer.is_alone or not writer.may_meet_tracking()
-    job = writer.job() if may_be_running and writer.chance(0.4) else writer.random.choice(jobs[-8:] or [0])
+    job = writer.job() if writer.chance(0.4) else writer.random.choice(jobs[-8:] or [0])
     wanted = {} if writer.slips(0.05) else {"job": job}
     return {"context_containing": wanted, "dry_run": writer.is_alone and writer.chance(0.2)}
 
 
-@routine(some_undoing, is_unordered=True, endings=4, records=0.5, types=1, activity=0.5, tables=4)
+@routine(some_undoing, is_unordered=True, endings=4, records=0.5, types=1, activity=0.5)
 def undo(model, context_containing, dry_run=False):
     if not context_containing:
         raise Rejected(400)
@@ -82,12 +67,7 @@ def undo(model, context_containing, dry_run=False):
         rows.append({"entity_id": entity, "outcome": "left" if is_left else "reverted" if first else "archived"})
         if not is_left:
             wanted[entity] = chain[first - 1] if first else None
-    trial = model.trial()
-    # A dry run tries no statement on a table, and takes it that the rows come back.
-    for entity in [entity for entity in wanted if dry_run and _is_row(model, model.head(entity))]:
-        if _substance(model, model.versions.get(wanted.pop(entity))):
-            trial.archived -= {model.chains[entity][-1]}
-    if rejections := _take_back(trial, wanted):
+    if rejections := _take_back(model.trial(), wanted):
         raise model.either(rejections)
     if not dry_run:
         _take_back(model, wanted)
@@ -111,9 +91,7 @@ def _take_back(model, wanted):
         if _substance(model, head) == _substance(model, version):
             continue
         try:
-            if _is_row(model, head):
-                checks += [(check_unrestrained, ended) for ended in revert_row(model, head, version)]
-            elif not version:
+            if not version:
                 checks.append((check_unrestrained, archive(model, head)))
             else:
                 checks.append((check_among_others, _reverted(model, version, is_checked_later=True)))

@@ -1,6 +1,5 @@
 """The routines that change no version."""
 
-from tests.support.model.outcomes import Rejected
 from tests.support.model.registry import routine
 
 
@@ -8,14 +7,12 @@ def some_settings(writer):
     return {"mode": writer.random.choice(["serial", "parallel"]), "notify": writer.random.choice([None, True, False])}
 
 
-@routine(some_settings, may_idle=True, records=0.4, activity=0.4, tables=0.3)
+@routine(some_settings, may_idle=True, records=0.4, activity=0.4)
 def set_writers(model, mode, notify=None):
-    if mode == "serial" and any(table.type_name for table in model.tables.values()):
-        raise Rejected(400)
     model.settings = {"mode": mode, "notify": model.settings["notify"] if notify is None else notify}
 
 
-@routine(lambda writer: {"batch_size": writer.random.choice([5, 1000])}, records=0.3, activity=0.3, tables=0.3)
+@routine(lambda writer: {"batch_size": writer.random.choice([5, 1000])}, records=0.3, activity=0.3)
 def rebuild(model, batch_size=None):
     """Whatever others write between its batches, it finds nothing to mend."""
     yield from ()
