@@ -21,7 +21,10 @@ UNMODELLED_ROUTINES = {
     "preview_change": "takes back all that it writes",
     "new_id": "writes nothing",
     "table_feed": "writes nothing",
-} | dict.fromkeys(["track_table", "track_schema", "untrack_table", "catch_up", "prune"], "is in test_table_model.py")
+} | dict.fromkeys(
+    ["track_table", "track_schema", "untrack_table", "catch_up", "prune", "redact_contexts"],
+    "is in test_table_model.py",
+)
 UNMODELLED_ARGUMENTS = {
     "context": "stands in for the setting, which every transaction here has",
     "upgraded": "is saved by update_entity",

@@ -30,6 +30,7 @@ def check_changes(run, table):
         times = {(row.transaction_id, row.recorded_at) for row in own if row.operation != "found"}
         assert len(times) <= 1
         assert all(run.moments[step - 1] < time < run.moments[step] for _, time in times)
+    assert all((row.context["actor"] == "erased") == (row.context["step"] in run.erased_steps) for row in rows)
     found = [
         (row.context["step"], row.key["id"], row.operation, None if row.operation == "found" else row.before, row.after)
         for row in rows
@@ -99,7 +100,7 @@ class Follower:
 
 
 @pytest.mark.soaked
-@pytest.mark.parametrize("seed", range(30 if SOAK else 2))
+@pytest.mark.parametrize("seed", range(30 if SOAK else 1))
 def test_the_log_says_what_the_model_does(db, seed):
     run = Run(db, Random(seed))
     follower = Follower(run)

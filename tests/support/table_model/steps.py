@@ -19,6 +19,7 @@ class Run:
 
     def __init__(self, db, random):
         self.db, self.random, self.number, self.moments, self.done = db, random, 0, {}, Counter()
+        self.erased_steps = set()
         self.tables = {"stock": Table("stock"), "wares": Table("wares", {"shelf": "a"})}
         db.execute(CREATE_TABLES)
         call(db, "track_schema", "public")
@@ -26,7 +27,9 @@ class Run:
 
     def step(self):
         self.number += 1
-        self.db.execute("SELECT set_config('everwas.context', %s::text, false)", [Jsonb({"step": self.number})])
+        self.db.execute(
+            "SELECT set_config('everwas.context', %s::text, false)", [Jsonb({"step": self.number, "actor": "ann"})]
+        )
         [step] = self.random.choices(list(STEPS), STEPS.values())
         if step(self, self.some_table()) is not False:
             self.done[step.__name__] += 1
@@ -211,6 +214,12 @@ def erase(run, table):
     return table.erase(key)
 
 
+def redact_context(run, _):
+    step = run.random.randrange(run.number)
+    one(run.db, "redact_contexts", {"step": step}, {"actor": "erased"})
+    run.erased_steps.add(step)
+
+
 def prune(run, table):
     last_step, name = max(run.number - run.random.randint(3, 25), 0), run.random.choice([table.name, None])
     run.db.execute("CALL everwas.prune(%s, %s, %s)", [run.moments[last_step], name, run.random.choice([2, 1000])])
@@ -219,4 +228,4 @@ def prune(run, table):
 
 
 STEPS = {transaction: 20, write_untracked: 1.5, rewrite_values: 1, replace_partition: 1, list_column: 1, retire: 0.7}
-STEPS |= {redact: 2, erase: 1.5, prune: 1.5}
+STEPS |= {redact: 2, redact_context: 1, erase: 1.5, prune: 1.5}
