@@ -118,6 +118,15 @@ def test_a_late_commit_that_was_pruned_unread_is_missed(dsn, policies, follower)
         follower.read()
 
 
+def test_a_follower_learns_of_rewritten_values_also_in_rows_that_are_updated_before_catching_up(policies):
+    policies.execute("INSERT INTO policies SELECT n, 'Cy', 1 FROM generate_series(3, 300) n")
+    policies.execute("ALTER TABLE policies ALTER premium TYPE numeric USING premium * 100")
+    policies.execute("UPDATE policies SET holder = 'Di'")
+    policies.execute("CALL everwas.catch_up('policies')")
+    premiums = {row.key["id"]: row.after["premium"] for row in call(policies, "table_feed") if "premium" in row.after}
+    assert premiums == dict(policies.execute("SELECT id, premium FROM policies").fetchall())
+
+
 @pytest.mark.slow
 @pytest.mark.parametrize("isolation", ISOLATIONS[:2])
 def test_a_follower_on_a_standby_misses_no_open_transaction(own_cluster, isolation):
