@@ -507,7 +507,7 @@ DECLARE
         WHEN 'entity_deleted' THEN '{"status": 409, "rule": "HISTORY-7", "constraint": null, "subject": null, "detail": "The entity was deleted and takes no more versions; use a new entity id."}'
         WHEN 'version_deleted' THEN '{"status": 409, "rule": "VERSION-9", "constraint": null, "subject": null, "detail": "The version id was deleted and cannot be used again; use a new one."}'
         WHEN 'version_differs' THEN '{"status": 409, "rule": "VERSION-7", "constraint": null, "subject": null, "detail": "The version id is saved already with another value; save a change as a next version with a new id."}'
-        WHEN 'table_owns' THEN '{"status": 409, "rule": "TABLE-1", "constraint": null, "subject": null, "detail": "The type %1$s tracks a table, and only that table changes it; write to the table, or call untrack_table first."}'
+        WHEN 'table_owns' THEN '{"status": 409, "rule": "TABLE-1", "constraint": null, "subject": null, "detail": "The entity is a row of a tracked table, and only that table changes it; write to the table."}'
         WHEN 'entity_not_v7' THEN '{"status": 400, "rule": "ENTITY-2", "constraint": null, "subject": null, "detail": "The entityId must be a UUIDv7; everwas.new_id() makes one."}'
         WHEN 'version_not_v7' THEN '{"status": 400, "rule": "VERSION-12", "constraint": null, "subject": null, "detail": "%2$s must be a UUIDv7; everwas.new_id() makes one."}'
         WHEN 'schema_misplaced' THEN '{"status": 400, "rule": "VERSION-3", "constraint": null, "subject": null, "detail": "A business version must have a schemaVersionId, and any other must have null there."}'
@@ -3638,7 +3638,8 @@ BEGIN
 
     parsed := ROW(item_no, true, v_entity_id::uuid, parsed.version_id, v_previous_id::uuid, v_category, v_schema_id::uuid, v_content, parsed.start_at, parsed.end_at, NULL, NULL, NULL)::item;
     IF NOT is_v7(parsed.entity_id) THEN
-        fault := ROW(item_no, 'entity_not_v7', '/entityId', NULL::text)::item_fault;
+        fault := CASE WHEN is_log_id(parsed.entity_id) THEN ROW(item_no, 'table_owns', '/entityId', NULL::text)::item_fault
+                      ELSE ROW(item_no, 'entity_not_v7', '/entityId', NULL::text)::item_fault END;
     ELSIF NOT is_v7(parsed.version_id) THEN
         fault := ROW(item_no, 'version_not_v7', '/versionId', NULL::text)::item_fault;
     ELSIF NOT is_v7(parsed.previous_version_id) THEN
@@ -6317,13 +6318,19 @@ SET timezone = 'UTC'
 SET datestyle = 'ISO, YMD'
 AS $body$
 #variable_conflict use_variable
+DECLARE
+    v_holders constant oid[] := relation || ARRAY(SELECT p.partition FROM partitions_of(relation) p);
 BEGIN
     RETURN ARRAY(
         SELECT c FROM pg_attribute a, typed_column(
             a.attname::text COLLATE "default", a.attnum, a.atttypid, a.atttypmod,
             coalesce(nullif(a.attgenerated::text, ''), nullif(a.attidentity::text, '')),
             concat(CASE WHEN a.atthasmissing THEN 'm' END, a.xmin, '/', a.xmax),
-            CASE WHEN a.atthasmissing THEN (format('%s', a.attmissingval)::text[])[1] END) c
+            -- Only a table that has rows of its own keeps the default of a new column.
+            (SELECT (format('%s', m.attmissingval)::text[])[1]
+             FROM unnest(v_holders) h,
+                  LATERAL (SELECT * FROM pg_attribute m WHERE m.attrelid = h AND m.attname = a.attname OFFSET 0) m
+             WHERE m.atthasmissing LIMIT 1)) c
         WHERE a.attrelid = relation AND a.attnum > 0 AND NOT a.attisdropped ORDER BY a.attnum);
 END
 $body$;
@@ -13197,7 +13204,8 @@ $body$;
 -- Finding and saving the rows that differ from their history.
 
 -- A query of row_id, key, content and `before` for the rows of a source that differ, and then the columns in `more`.
--- `before` has the history's values that differ, or is NULL if that lacks the row.
+-- `before` has the history's values that differ, or is NULL if that lacks the row. While it is behind, an update that
+-- saved the whole row may have brought in values that no change shows, so such a row counts as lacking too.
 CREATE OR REPLACE FUNCTION everwas_internal.differing_rows_sql(
     shape table_shape,
     source text,
@@ -13206,14 +13214,41 @@ CREATE OR REPLACE FUNCTION everwas_internal.differing_rows_sql(
 LANGUAGE plpgsql STABLE SECURITY INVOKER
 AS $body$
 #variable_conflict use_variable
+DECLARE
+    v_behind constant bigint := (
+        SELECT CASE WHEN h.caught_up IS NULL THEN 0 ELSE shape.behind END FROM history_by_no(shape.table_no) h
+        WHERE is_behind(h, shape));
 BEGIN
     RETURN format($sql$
         SELECT * FROM (
-            SELECT r.*, CASE WHEN l.is_whole THEN CASE WHEN l.content::text = r.content::text THEN '{}'
-                                                       ELSE outdated_values(l.content, r.content, %L) END END AS before
+            SELECT r.*, CASE WHEN l.is_whole AND NOT was_saved_whole(r.row_id, %L) THEN CASE
+                WHEN l.content::text = r.content::text THEN '{}'
+                ELSE outdated_values(l.content, r.content, %L) END END AS before
             FROM (%s OFFSET 0) r LEFT JOIN live_content(r.row_id, NULL, 4611686018427387904, %s) l ON true OFFSET 0) r
         WHERE r.before IS DISTINCT FROM '{}'$sql$,
-        legend_of(shape), rows_sql(shape, source, more), truncated_at(shape.table_no, NULL, 4611686018427387904));
+        v_behind, legend_of(shape), rows_sql(shape, source, more),
+        truncated_at(shape.table_no, NULL, 4611686018427387904));
+END
+$body$;
+
+-- Whether an update has saved the whole row since a tick, and nothing has shown all of it after that.
+-- A writer that was open when the shape was taken in has left a note with an earlier tick.
+CREATE OR REPLACE FUNCTION everwas_internal.was_saved_whole(
+    id uuid,
+    since bigint
+) RETURNS boolean
+LANGUAGE plpgsql STABLE SECURITY INVOKER
+AS $body$
+#variable_conflict use_variable
+BEGIN
+    IF since IS NULL THEN
+        RETURN false;
+    END IF;
+    RETURN (SELECT e.operation = 'w' AND NOT e.is_dated AND e.tick > least(since, (
+                SELECT min(n.tick) FROM everwas.table_notes n
+                WHERE n.table_no = table_no_of(id) AND n.shape IS NOT NULL))
+            FROM everwas.table_log e WHERE e.row_id = id AND e.operation NOT IN ('u', 'r')
+            ORDER BY e.tick DESC LIMIT 1) IS TRUE;
 END
 $body$;
 
@@ -14072,11 +14107,13 @@ COMMENT ON ROUTINE everwas.untrack_table(regclass, text) IS
 -- ==== tables/reading/row_types
 -- The row types that the reads of the log share.
 
--- What it takes to show a table's entries. `shadowed` maps a dropped column's number to that of a later one of its name.
+-- What it takes to show a table's entries. `shadowed` maps a dropped column's number to that of a later namesake.
 CREATE TYPE reading AS (
     table_no integer, resource_name text, table_name text, counted_no integer, legend legend, shadowed jsonb,
     columns table_column[]
 );
+
+CREATE TYPE placed_entry AS (place bigint, entry everwas.table_log, next text);
 
 -- ==== tables/reading/as_of_sql
 -- A table's past from its present: the rows that have not changed since, and the past of those that have.
@@ -14220,7 +14257,8 @@ BEGIN
         RETURN format('everwas_internal.ignored_value(%s, %s, %s, %L)::%s', shape.table_no, key_sql(shape, 't'), c.no,
                       moment, c.plain_type);
     END IF;
-    RETURN format('(SELECT p.%I FROM everwas.table_as_of(NULL::%s, %L, %s) p)', c.name, shape.relation::regclass, moment,
+    RETURN format('(SELECT p.%I FROM everwas.table_as_of(NULL::%s, %L, %s) p)',
+                  c.name, shape.relation::regclass, moment,
                   object_sql(ARRAY(SELECT format('%1$L, t.%1$I', k.name) FROM unnest(key_columns(shape)) k)));
 END
 $body$;
@@ -14872,7 +14910,8 @@ BEGIN
         v_ordinal := v_ordinal + 1;
         v_changes := CASE
             WHEN v_entry.operation IN ('u', 'w') THEN updated_fields(v_entry, v_reading)
-            WHEN v_entry.operation NOT IN ('i', 'u', 'w', 'f', 'b') THEN listed_differences(entry_content(v_entry, v_reading), NULL)
+            WHEN v_entry.operation NOT IN ('i', 'u', 'w', 'f', 'b') THEN
+                listed_differences(entry_content(v_entry, v_reading), NULL)
             ELSE listed_differences(
                 CASE WHEN v_ordinal = 1 THEN '{}'
                      WHEN v_previous.operation IN ('i', 'u', 'w', 'f', 'b') THEN entry_content(v_previous, v_reading) END,
@@ -15029,7 +15068,7 @@ BEGIN
 END
 $body$;
 
--- Shows what a cursor gives: a place, an entry and a `next`.
+-- Shows the placed_entry rows that a cursor gives.
 CREATE OR REPLACE FUNCTION everwas_internal.shown_changes(
     entries refcursor
 ) RETURNS SETOF everwas.table_change
@@ -15037,7 +15076,7 @@ LANGUAGE plpgsql STABLE SECURITY INVOKER
 AS $body$
 #variable_conflict use_variable
 DECLARE
-    v_found record;
+    v_found placed_entry;
     v_table_no integer;
     v_table_nos integer[] := '{}';
     v_readings reading[] := '{}';
@@ -15358,8 +15397,8 @@ BEGIN
     IF wanted.table_no IS NOT NULL THEN
         v_places := entries_of_table(wanted.table_no);
     END IF;
-    IF (cardinality(v_places) <= 5000) IS NOT TRUE AND wanted.context IS NOT NULL AND wanted.from_at IS NULL
-    THEN
+    IF (cardinality(v_places) <= 5000) IS NOT TRUE
+       AND wanted.context IS NOT NULL AND wanted.from_at IS NULL THEN
         v_places := ARRAY(SELECT e.ctid FROM everwas.table_log e WHERE e.context @> wanted.context
                           LIMIT 5001);
     END IF;
@@ -15441,24 +15480,27 @@ BEGIN
                OR tstzrange(wanted.from_at, wanted.to_at) @> CASE WHEN e.is_dated THEN e.began WHEN (e.xid = (SELECT pg_current_xact_id_if_assigned()::text::bigint) AND e.began = now()) IS TRUE THEN time_of(e.tick)
                            ELSE time_of(t.place) END)
           AND (t.place, e.xid, e.began, e.tick) > (wanted.last_place, wanted.last_xid, wanted.last_began, wanted.last_tick)
-        ORDER BY t.place ASC, e.xid ASC, e.began ASC, e.tick ASC LIMIT most;
+        ORDER BY t.place ASC, e.xid ASC, e.began ASC, e.tick ASC
+        LIMIT most;
         RETURN;
     END IF;
 
     v_range := wanted_places(wanted);
     IF wanted.xid IS NULL THEN
-        v_beat := greatest(v_range.low, wanted.last_place) >> 16;
+        v_beat := greatest(v_range.low, wanted.last_place)
+                  >> 16;
     END IF;
     LOOP
         IF v_beat IS NOT NULL THEN
-            SELECT * INTO v_beat, v_transactions FROM next_transactions(v_beat, v_size, false);
+            SELECT * INTO v_beat, v_transactions
+            FROM next_transactions(v_beat, v_size, false);
         END IF;
         RETURN QUERY
         SELECT t.place, f.e FROM unnest(v_transactions) t, LATERAL (
             SELECT e FROM everwas.table_log e
             WHERE e.xid = t.xid AND e.began = t.began
-              AND e.tick > CASE WHEN (t.xid, t.began) = (wanted.last_xid, wanted.last_began) THEN wanted.last_tick
-                                ELSE -4611686018427387904 END
+              AND e.tick > CASE WHEN (t.xid, t.began) = (wanted.last_xid, wanted.last_began)
+                                THEN wanted.last_tick ELSE -4611686018427387904 END
               AND e.operation = ANY (wanted.operations) AND (wanted.table_no IS NULL OR table_no_of(e.row_id) = wanted.table_no)
               AND (wanted.context IS NULL OR e.context @> wanted.context)
               AND (wanted.columns IS NULL OR has_column(e, wanted.columns))
@@ -15538,24 +15580,27 @@ BEGIN
                OR tstzrange(wanted.from_at, wanted.to_at) @> CASE WHEN e.is_dated THEN e.began WHEN (e.xid = (SELECT pg_current_xact_id_if_assigned()::text::bigint) AND e.began = now()) IS TRUE THEN time_of(e.tick)
                            ELSE time_of(t.place) END)
           AND (t.place, e.xid, e.began, e.tick) < (wanted.last_place, wanted.last_xid, wanted.last_began, wanted.last_tick)
-        ORDER BY t.place DESC, e.xid DESC, e.began DESC, e.tick DESC LIMIT most;
+        ORDER BY t.place DESC, e.xid DESC, e.began DESC, e.tick DESC
+        LIMIT most;
         RETURN;
     END IF;
 
     v_range := wanted_places(wanted);
     IF wanted.xid IS NULL THEN
-        v_beat := least(v_range.high, wanted.last_place) >> 16;
+        v_beat := least(v_range.high, wanted.last_place)
+                  >> 16;
     END IF;
     LOOP
         IF v_beat IS NOT NULL THEN
-            SELECT * INTO v_beat, v_transactions FROM next_transactions(v_beat, v_size, true);
+            SELECT * INTO v_beat, v_transactions
+            FROM next_transactions(v_beat, v_size, true);
         END IF;
         RETURN QUERY
         SELECT t.place, f.e FROM unnest(v_transactions) t, LATERAL (
             SELECT e FROM everwas.table_log e
             WHERE e.xid = t.xid AND e.began = t.began
-              AND e.tick < CASE WHEN (t.xid, t.began) = (wanted.last_xid, wanted.last_began) THEN wanted.last_tick
-                                ELSE 4611686018427387904 END
+              AND e.tick < CASE WHEN (t.xid, t.began) = (wanted.last_xid, wanted.last_began)
+                                THEN wanted.last_tick ELSE 4611686018427387904 END
               AND e.operation = ANY (wanted.operations) AND (wanted.table_no IS NULL OR table_no_of(e.row_id) = wanted.table_no)
               AND (wanted.context IS NULL OR e.context @> wanted.context)
               AND (wanted.columns IS NULL OR has_column(e, wanted.columns))
@@ -15751,7 +15796,7 @@ CREATE OR REPLACE FUNCTION everwas_internal.unread_entries(
     known feed_position,
     present feed_position,
     most integer
-) RETURNS TABLE (place bigint, entry everwas.table_log, next text)
+) RETURNS SETOF placed_entry
 LANGUAGE plpgsql STABLE SECURITY INVOKER
 AS $body$
 #variable_conflict use_variable
@@ -20468,8 +20513,8 @@ CREATE FUNCTION everwas_internal.fields_named(
     field text
 ) RETURNS SETOF text
 LANGUAGE sql STABLE AS $body$
-SELECT DISTINCT field_of(name)
-FROM unnest(columns_named(shape, column_of(field))) c, unnest(c.former_names || c.name) name
+SELECT DISTINCT field_of(n.name)
+FROM unnest(columns_named(shape, column_of(field))) c, unnest(c.former_names || c.name) n (name)
 $body$;
 
 CREATE OR REPLACE FUNCTION everwas_internal.delete_kept_entities(

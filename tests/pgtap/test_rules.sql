@@ -148,6 +148,8 @@ SELECT gives('a retry under a closed Schema version', 'retry', a_version(52, 52,
 CREATE TABLE shelves (id integer PRIMARY KEY);
 DO $$ BEGIN PERFORM everwas.track_table('shelves'); END $$;
 SELECT gives('13 for the name of a tracked table', '409 SCHEMA-5', a_type(20, 20, NULL, 'shelves'));
+INSERT INTO shelves VALUES (1);
+SELECT gives('a version of a tracked row', '409 TABLE-1', a_thing(20, 20) || jsonb_build_object('entityId', everwas.row_entity('shelves', '1')));
 
 SELECT * FROM finish();
 ROLLBACK;

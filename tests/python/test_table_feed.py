@@ -1,9 +1,10 @@
 """Following tracked tables, beside open transactions, pruning and restores."""
 
 import pytest
+from psycopg.types.json import Jsonb
 
 from tests.support.cluster import connect, standby_of, temporary_cluster, value, wait_until
-from tests.support.concurrency import ISOLATIONS
+from tests.support.concurrency import ISOLATIONS, in_background
 from tests.support.plain_sql import call, one, refused
 from tests.support.tables import POLICIES, now
 
@@ -118,11 +119,14 @@ def test_a_late_commit_that_was_pruned_unread_is_missed(dsn, policies, follower)
         follower.read()
 
 
-def test_a_follower_learns_of_rewritten_values_also_in_rows_that_are_updated_before_catching_up(policies):
+def test_a_follower_learns_of_rewritten_values_also_in_rows_that_are_being_updated(dsn, policies):
     policies.execute("INSERT INTO policies SELECT n, 'Cy', 1 FROM generate_series(3, 300) n")
     policies.execute("ALTER TABLE policies ALTER premium TYPE numeric USING premium * 100")
-    policies.execute("UPDATE policies SET holder = 'Di'")
-    policies.execute("CALL everwas.catch_up('policies')")
+    with connect(dsn, autocommit=False) as writer:
+        writer.execute("UPDATE policies SET holder = 'Di' WHERE id > 2")
+        catching_up = in_background(policies.execute, "CALL everwas.catch_up('policies')")
+        wait_until(lambda: call(writer, "table_changes", "policies", Jsonb(1))[1:])
+    catching_up.result()
     premiums = {row.key["id"]: row.after["premium"] for row in call(policies, "table_feed") if "premium" in row.after}
     assert premiums == dict(policies.execute("SELECT id, premium FROM policies").fetchall())
 

@@ -177,17 +177,22 @@ def test_two_tenants(tenants):
     assert garage.execute("UPDATE invoices SET total = total + 1").rowcount == 2
     assert garage.execute("DELETE FROM invoices WHERE id = 2").rowcount == 0
     assert [row[0] for row in rows_of(garage, "invoices")] == [1, 4]
+    before = now(owner)
     owner.execute("UPDATE invoices SET tenant = 'garage', total = 93 WHERE id = 3")
 
     assert [seen(bakery, key) for key in range(1, 6)] == [[10, 10], [20], [30], [], []]
     assert [seen(garage, key) for key in range(1, 6)] == [[91, 92], [], [93], [94, 95], []]
+    assert garage.execute("SELECT id FROM invoices_as_of(now()) ORDER BY id").fetchall() == [(1,), (3,), (4,)]
+    assert bakery.execute("SELECT id FROM invoices_as_of(%s) ORDER BY id", [before]).fetchall() == [(2,), (3,)]
     theirs = entity(owner, 2, "invoices")
     for statement in [
         "INSERT INTO invoices VALUES (5, 'bakery', 1)",
         "UPDATE invoices SET tenant = 'bakery'",
         "TRUNCATE invoices",
         "SET ROLE bakery",
-        "TABLE everwas.versions",
+        "TABLE everwas.table_log",
+        "SELECT * FROM everwas.table_changes()",
+        "SELECT everwas.as_of_sql('invoices', now())",
         "SELECT * FROM everwas.table_as_of(NULL::invoices, now())",
         f"SELECT * FROM everwas.history('{theirs}')",
         f"SELECT everwas.delete_entity('{theirs}')",

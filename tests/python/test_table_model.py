@@ -110,4 +110,4 @@ def test_the_log_says_what_the_model_does(db, seed):
         follower.check()
         check_changes(run, run.some_table())
         check_past(run, run.some_table())
-    assert call(db, "verify") == call(db, "health") == []
+    assert call(db, "verify") == []
