@@ -96,7 +96,7 @@ def test_the_tutorial_for_a_self_tracker(dsn, store, new_database, activitywatch
     environment = os.environ | {"EVERWAS_DB": dsn, "TZ": "UTC", "PATH": f"{ROOT}/.venv/bin:{os.environ['PATH']}"}
     command = ["sh", "-ec", f"day={week.first}\n" + script.replace("http://localhost:5600", activitywatch.url)]
     printed = subprocess.check_output(command, env=environment, cwd=tmp_path, text=True)
-    assert "Acme workshop\nNothing found.\n" in printed and "hours moved to Clients/Lighthouse" in printed
+    assert "Acme workshop\nNothing found.\n" in printed and " to Clients/Lighthouse\n" in printed
     hours = list(csv.DictReader((tmp_path / "hours.csv").read_text().splitlines()))
     assert {row["category"] for row in hours} == {"Clients/Acme", "Clients/Lighthouse"}
     assert {float(row["hours"]) % 0.25 for row in hours} == {0}
