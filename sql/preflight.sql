@@ -62,6 +62,17 @@ BEGIN
         v_needs_routines := EXISTS (SELECT FROM everwas_internal.rights_faults());
     END IF;
 
+    IF v_needs_routines AND NOT (SELECT r.rolsuper OR r.rolcreaterole FROM pg_roles r WHERE r.rolname = current_user)
+        AND (pg_has_role(to_regrole('everwas_writer'), to_regrole('everwas_reader'), 'MEMBER')
+             AND pg_has_role(to_regrole('everwas_admin'), to_regrole('everwas_writer'), 'MEMBER')) IS NOT TRUE THEN
+        RAISE insufficient_privilege USING MESSAGE = format(
+            'Everwas needs three roles that you may not create. Ask an administrator to run: '
+            'CREATE ROLE everwas_reader NOLOGIN; CREATE ROLE everwas_writer NOLOGIN; '
+            'CREATE ROLE everwas_admin NOLOGIN; '
+            'GRANT everwas_reader TO everwas_writer; GRANT everwas_writer TO everwas_admin; '
+            'GRANT everwas_reader, everwas_writer, everwas_admin TO %I WITH ADMIN OPTION;', current_user);
+    END IF;
+
     SELECT string_agg(DISTINCT pg_describe_object(d.classid, d.objid, 0), ', ') INTO v_in_the_way
     FROM (SELECT tableoid, oid FROM pg_proc WHERE pronamespace = to_regnamespace('everwas_internal')
           UNION ALL

@@ -1,9 +1,11 @@
 """What each role may do, read from the catalog so that nothing new is missed."""
 
+import re
 from uuid import uuid4
 
 import psycopg
 import pytest
+from psycopg.conninfo import make_conninfo
 
 import everwas
 from tests.support.cluster import ROOT, connect, value
@@ -314,3 +316,15 @@ def test_a_job_that_must_reach_every_row_refuses_a_forced_policy(cluster, new_da
                 job()
         assert rows(db) == before
         assert thing(store, name="shown").content == {"name": "shown"}
+
+
+def test_the_statements_for_an_administrator_let_the_owner_install_and_grant_the_roles(own_cluster):
+    own_cluster.execute("CREATE ROLE keeper; CREATE ROLE clerk")
+    dsn = own_cluster.database("OWNER keeper")
+    as_owner = make_conninfo(dsn, options="-c role=keeper")
+    refusal = own_cluster.install(as_owner, check=False).stderr
+    own_cluster.execute(re.search("administrator to run: (.*)", refusal)[1])
+    own_cluster.install(as_owner)
+    with connect(as_owner) as owner:
+        owner.execute("GRANT everwas_reader, everwas_writer, everwas_admin TO clerk")
+        assert value(owner, "SELECT pg_has_role('clerk', 'everwas_admin', 'MEMBER')")
