@@ -8,7 +8,7 @@ from tests.support.model.shortcuts import as_row
 
 def _reverted(model, wanted, is_checked_later=False):
     version = successor(model.head(wanted["entityId"]), wanted["content"])
-    version["schemaVersionId"] = model.open_schema(wanted["schemaVersionId"])
+    version["schemaVersionId"] = wanted["schemaVersionId"]
     return save(model, model.stripped(version), is_checked_later=is_checked_later)
 
 
@@ -64,6 +64,8 @@ def undo(model, context_containing, dry_run=False):
             continue
         first = theirs.index(True)
         is_left = not all(theirs[first:]) or model.head(entity)["category"] != "business"
+        if first and chain[first - 1] not in model.archived:
+            is_left |= model.versions[chain[first - 1]]["schemaVersionId"] in model.closed
         rows.append({"entity_id": entity, "outcome": "left" if is_left else "reverted" if first else "archived"})
         if not is_left:
             wanted[entity] = chain[first - 1] if first else None
