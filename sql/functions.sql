@@ -300,7 +300,7 @@ LANGUAGE sql STABLE AS $body$
 SELECT object ?& names AND object - names = '{}'
 $body$;
 
-CREATE OR REPLACE FUNCTION everwas_internal.first_missing(
+CREATE OR REPLACE FUNCTION everwas_internal.absent_member(
     object jsonb,
     names text[]
 ) RETURNS text
@@ -520,7 +520,7 @@ DECLARE
         WHEN 'unusable_constraint' THEN '{"status": 400, "rule": "SCHEMA-12", "constraint": null, "subject": null, "detail": "%2$s must be %1$s."}'
         WHEN 'definition_nesting' THEN '{"status": 400, "rule": "SCHEMA-14", "constraint": null, "subject": null, "detail": "The definition at %2$s must have fields (an object) exactly when its type is object, and items exactly when its type is array."}'
         WHEN 'unknown_schema' THEN '{"status": 400, "rule": "SCHEMA-3", "constraint": null, "subject": null, "detail": "The schemaVersionId is not a saved, undeleted Schema version; name one of a type that exists."}'
-        WHEN 'closed_schema' THEN '{"status": 409, "rule": "SCHEMA-16", "constraint": null, "subject": null, "detail": "The Schema version is closed, because the type has moved on; save under its current one."}'
+        WHEN 'closed_schema' THEN '{"status": 409, "rule": "SCHEMA-16", "constraint": null, "subject": null, "detail": "The Schema version is closed, because the type has moved on; convert the content, and save it under the current one."}'
         WHEN 'undeclared_field' THEN '{"status": 400, "rule": "SCHEMA-12", "constraint": null, "subject": null, "detail": "The Schema version does not declare %2$s; remove it, or declare it in a next Schema version."}'
         WHEN 'omitted_field' THEN '{"status": 400, "rule": "SCHEMA-11", "constraint": null, "subject": null, "detail": "The required field %2$s is omitted; give it a value."}'
         WHEN 'null_field' THEN '{"status": 400, "rule": "SCHEMA-11", "constraint": null, "subject": null, "detail": "%2$s is null but not nullable; give it a value."}'
@@ -2212,7 +2212,7 @@ BEGIN
                 AND containers[v_no] ?& v_required;
             IF v_has_fault[item_nos[v_no]] IS NULL THEN
                 v_has_fault[item_nos[v_no]] := true;
-                v_faults := array_append(v_faults, ROW(v_no, 'omitted_field', child_path('', first_missing(containers[v_no], v_required)), NULL)::container_fault);
+                v_faults := array_append(v_faults, ROW(v_no, 'omitted_field', child_path('', absent_member(containers[v_no], v_required)), NULL)::container_fault);
             END IF;
         END LOOP;
     END IF;
@@ -3509,7 +3509,7 @@ AS $body$
 BEGIN
     RETURN coalesce(
         (SELECT ROW(item_no, 'missing_member', child_path(path, n), NULL::text)::item_fault
-         FROM first_missing(object, names) n WHERE n IS NOT NULL),
+         FROM absent_member(object, names) n WHERE n IS NOT NULL),
         (SELECT ROW(item_no, 'extra_member', child_path(path, k), NULL::text)::item_fault FROM jsonb_object_keys(object - names) k
          LIMIT 1));
 END
@@ -8249,6 +8249,11 @@ BEGIN
         DELETE FROM everwas.versions v WHERE v.entity_id = ANY (entity_ids) RETURNING v.version_id, v.entity_id
     )
     INSERT INTO everwas.version_tombstones (version_id, entity_id) SELECT d.version_id, d.entity_id FROM deleted d;
+    WITH earlier AS (DELETE FROM everwas.removals r WHERE r.entity_id = ANY (entity_ids) RETURNING r.seq)
+    SELECT v_seqs || array_agg(r.seq) INTO v_seqs FROM earlier r;
+    INSERT INTO everwas.removals (seq, entity_id, recorded_at, schema_id)
+    SELECT v_change.base_seq + d.place, d.id, v_change.recorded_at, (SELECT e.schema_id FROM entity_by_id(d.id) e)
+    FROM unnest(entity_ids) WITH ORDINALITY d (id, place);
     UPDATE everwas.entities e
     SET category = NULL, schema_id = NULL, resource_name = NULL, current_version_id = NULL, current_ordinal = NULL,
         deleted_at = v_change.recorded_at
@@ -8257,11 +8262,6 @@ BEGIN
     -- The names of a type's indexed and retired fields are part of its content.
     DELETE FROM everwas.type_indexes x WHERE x.schema_id = ANY (entity_ids);
     DELETE FROM everwas.retired_fields f WHERE f.schema_id = ANY (entity_ids);
-    WITH earlier AS (DELETE FROM everwas.removals r WHERE r.entity_id = ANY (entity_ids) RETURNING r.seq)
-    SELECT v_seqs || array_agg(r.seq) INTO v_seqs FROM earlier r;
-    INSERT INTO everwas.removals (seq, entity_id, recorded_at)
-    SELECT v_change.base_seq + d.place, d.id, v_change.recorded_at
-    FROM unnest(entity_ids) WITH ORDINALITY d (id, place);
 
     PERFORM note_deleted_rows(v_seqs);
     IF set_config('everwas.writing', '', true) IS NULL THEN END IF;
@@ -10032,7 +10032,7 @@ BEGIN
 END
 $body$;
 COMMENT ON ROUTINE everwas.audit_log(bigint, integer, boolean, text, uuid, jsonb, timestamptz, timestamptz) IS
-    '`audit_log` gives the same rows as `changes`, and adds who made each change and why. With `descending`, the newest rows come first, starting before the `seq` that you pass as `after`. You can filter by a type, by an entity, by an object that the call''s context contains, and by the time from `from_at` up to `to_at`. The filter by type finds only rows of entities that still exist, so it leaves out deletions and retirements.';
+    '`audit_log` gives the same rows as `changes`, and adds who made each change and why. With `descending`, the newest rows come first, starting before the `seq` that you pass as `after`. You can filter by a type, by an entity, by an object that the call''s context contains, and by the time from `from_at` up to `to_at`.';
 
 CREATE OR REPLACE FUNCTION everwas_internal.passes_log_filter(
     change feed_row,
@@ -10046,7 +10046,10 @@ BEGIN
         RETURN false;
     END IF;
     RETURN wanted.schema_id IS NULL
-        OR EXISTS (SELECT FROM entity_by_id(change.entity_id) e WHERE e.schema_id = wanted.schema_id);
+        OR EXISTS (SELECT FROM entity_by_id(change.entity_id) e WHERE e.schema_id = wanted.schema_id)
+        OR (change.kind = 'retired' AND change.entity_id = wanted.schema_id)
+        OR (change.kind = 'deleted'
+            AND (SELECT r.schema_id FROM everwas.removals r WHERE r.seq = change.row_seq) = wanted.schema_id);
 END
 $body$;
 
@@ -10083,6 +10086,10 @@ CREATE FUNCTION everwas_internal.seqs_of_type(
 ) RETURNS SETOF bigint
 LANGUAGE sql STABLE AS $body$
 SELECT s FROM entities_of_type(id, '00000000-0000-0000-0000-000000000000'::uuid) e, seqs_of_entity(e.entity_id) s
+UNION ALL
+SELECT r.seq FROM everwas.removals r WHERE r.schema_id = id
+UNION ALL
+SELECT r.seq FROM everwas.removals r WHERE r.entity_id = id
 $body$;
 
 -- A seq below which no row was recorded at this time or later. The store gives no row a seq below its time in
@@ -10862,8 +10869,7 @@ DECLARE
 BEGIN
     SELECT * INTO v_wanted FROM version_by_id(CASE WHEN archives THEN current_id ELSE wanted_id END);
     v_item := (read_item(version_json(
-        v_wanted.entity_id, make_id(), current_id, v_wanted.category,
-        CASE WHEN archives THEN v_wanted.schema_version_id ELSE open_schema_version(v_wanted.schema_version_id) END,
+        v_wanted.entity_id, make_id(), current_id, v_wanted.category, v_wanted.schema_version_id,
         CASE v_wanted.category
             WHEN 'entity_schema' THEN without_retired_fields(v_wanted.content, v_wanted.category, v_wanted.entity_id)
             ELSE v_wanted.content END), 1)).parsed;
@@ -11004,7 +11010,9 @@ BEGIN
         LEFT JOIN LATERAL (SELECT * FROM everwas.versions w
                            WHERE w.entity_id = s.entity_id AND w.ordinal = s.first_ordinal - 1 OFFSET 0) w ON true
         CROSS JOIN LATERAL (
-            SELECT e.category <> 'business' OR abs(e.current_ordinal) >= s.first_ordinal + s.versions AS is_left,
+            -- Content of a closed Schema version may mean something else under the current one.
+            SELECT e.category <> 'business' OR abs(e.current_ordinal) >= s.first_ordinal + s.versions
+                   OR (is_closed(w.schema_version_id) AND NOT is_archived(w.version_id)) AS is_left,
                    s.first_ordinal = 1 OR is_archived(w.version_id) AS archives OFFSET 0) j);
 END
 $body$;
@@ -20328,7 +20336,7 @@ BEGIN
 END
 $body$;
 COMMENT ON ROUTINE everwas.revert_entity(uuid, jsonb, text, jsonb) IS
-    '`revert_entity` saves the content of an earlier version again, as its entity''s next version. If that version''s Schema version is closed, the type''s current one is used. Reverting to an archived version archives the entity. For a row of a tracked table, the call runs a statement on the table with your rights, and `fill` is as for `undo`. With `resource_name`, it raises 404 for an entity of another type. To save the content in a later shape, pass `upgraded`, an object with the `stored` content as you read it, the new `content` and its `schemaVersionId`. The call is refused if the version has been redacted since you read it.';
+    '`revert_entity` saves the content of an earlier version again, as its entity''s next version. If that version''s Schema version is closed, the call is refused. Reverting to an archived version archives the entity. For a row of a tracked table, the call runs a statement on the table with your rights, and `fill` is as for `undo`. With `resource_name`, it raises 404 for an entity of another type. To save the content in a later shape, pass `upgraded`, an object with the `stored` content as you read it, the new `content` and its `schemaVersionId`. The call is refused if the version has been redacted since you read it.';
 
 -- Returns whether the version is a row's.
 CREATE OR REPLACE FUNCTION everwas_internal.begin_reverting(
@@ -20894,9 +20902,10 @@ BEGIN
     SELECT (SELECT t.entity_id FROM entity_by_id((s.record ->> 'entityId')::uuid) t WHERE t.category = 'entity_schema'),
            s.record ->> 'path', nullif(parse_pointer(s.record ->> 'path', 'path'), '{}')
     FROM everwas.staged_records s WHERE s.record ->> 'record' = 'retirement';
+    INSERT INTO everwas.removals (seq, entity_id, recorded_at, schema_id)
+    SELECT (s.record -> 'seq')::bigint, (s.record ->> 'entityId')::uuid, parse_time(s.record ->> 'recordedAt'), (s.record ->> 'schemaId')::uuid
+    FROM everwas.staged_records s WHERE s.record ->> 'record' = 'deletion';
     INSERT INTO everwas.removals (seq, entity_id, recorded_at, path)
-    SELECT (s.record -> 'seq')::bigint, (s.record ->> 'entityId')::uuid, parse_time(s.record ->> 'recordedAt'), NULL FROM everwas.staged_records s WHERE s.record ->> 'record' = 'deletion'
-    UNION ALL
     SELECT (s.record -> 'seq')::bigint, (s.record ->> 'entityId')::uuid, parse_time(s.record ->> 'recordedAt'), s.record ->> 'path'
     FROM everwas.staged_records s WHERE s.record ->> 'record' = 'retirement' AND s.record ->> 'seq' IS NOT NULL
     UNION ALL
@@ -21019,6 +21028,7 @@ LANGUAGE sql STABLE AS $body$
 SELECT jsonb_build_object(
     'record', 'deletion', 'entityId', d.entity_id, 'recordedAt', format_time(r.recorded_at),
     'seq', feed_seq_of(r.seq), 'versionIds', d.version_ids)
+    || jsonb_strip_nulls(jsonb_build_object('schemaId', r.schema_id))
 FROM (SELECT t.entity_id, array_agg(t.version_id ORDER BY t.version_id) AS version_ids
       FROM everwas.version_tombstones t GROUP BY t.entity_id) d
 LEFT JOIN LATERAL (SELECT * FROM everwas.removals r WHERE r.entity_id = d.entity_id AND r.path IS NULL OFFSET 0) r
@@ -21106,7 +21116,7 @@ BEGIN
         FROM unnest(CASE line ->> 'record'
                 WHEN 'version' THEN '{entityId, versionId, previousVersionId, schemaVersionId, contentSchemaId, '
                                     'category, content, ordinal, recordedAt, seq, archived, closed}'::text[]
-                WHEN 'deletion' THEN '{entityId, versionIds, recordedAt, seq}'
+                WHEN 'deletion' THEN '{entityId, versionIds, schemaId, recordedAt, seq}'
                 WHEN 'retirement' THEN '{entityId, path, recordedAt, seq}'
                 WHEN 'redaction' THEN '{entityId, recordedAt, seq}'
                 WHEN 'index' THEN '{entityId, paths, isUnique}'
@@ -21115,7 +21125,8 @@ BEGIN
              END) m (name),
              LATERAL (SELECT line ->> m.name) v (value)
         WHERE CASE
-            WHEN m.name IN ('previousVersionId', 'schemaVersionId', 'contentSchemaId') THEN NOT is_id(v.value)
+            WHEN m.name IN ('previousVersionId', 'schemaVersionId', 'contentSchemaId', 'schemaId') THEN
+                NOT is_id(v.value)
             WHEN m.name IN ('recordedAt', 'seq') AND line ->> 'record' = 'retirement' AND line ->> 'seq' IS NULL THEN
                 false
             WHEN m.name = 'context' THEN jsonb_typeof(line -> m.name) NOT IN ('object', 'null')

@@ -134,10 +134,13 @@ CREATE TABLE everwas.removals (
     entity_id uuid NOT NULL,
     recorded_at timestamptz NOT NULL,
     path text COLLATE "C",
+    -- A deleted business entity's type, so that the audit log of that type can list the deletion.
+    schema_id uuid,
     CONSTRAINT ck_removals_seq CHECK (seq <> 0 AND seq <= 1000000000000000000)
 );
 CREATE UNIQUE INDEX ux_removals_entity_id_path
     ON everwas.removals (entity_id, path, (CASE path WHEN '' THEN seq END)) NULLS NOT DISTINCT;
+CREATE INDEX ix_removals_schema_id ON everwas.removals (schema_id) WHERE schema_id IS NOT NULL;
 
 -- One row, which every writer changes, so that a writer with an old snapshot fails with 40001.
 -- The key finds the live row at once, however many dead ones a long transaction holds back.

@@ -95,6 +95,10 @@ CREATE TYPE everwas.finding AS (check_name text, subject text, detail text);
 
 GRANT USAGE ON SCHEMA everwas TO pg_monitor;
 
+-- A deleted business entity's type, so that the audit log of that type can list the deletion.
+ALTER TABLE everwas.removals ADD schema_id uuid;
+CREATE INDEX ix_removals_schema_id ON everwas.removals (schema_id) WHERE schema_id IS NOT NULL;
+
 -- With these, a SERIALIZABLE writer of the entity store reads no index page on which other writers insert.
 CREATE INDEX ix_versions_version_id ON everwas.versions ((CASE WHEN category = 'entity_schema' THEN version_id END))
     WHERE (CASE WHEN category = 'entity_schema' THEN version_id END) IS NOT NULL;

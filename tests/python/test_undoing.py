@@ -1,7 +1,10 @@
 """Finding what the calls with a context saved, and taking it back."""
 
 import pytest
+from psycopg.types.json import Jsonb
 
+import everwas
+from tests.support.cluster import connect
 from tests.support.data import field, keyed_store, rows, thing
 from tests.support.plain_sql import call, one, refused, with_context
 
@@ -69,16 +72,36 @@ def test_one_refusal_undoes_nothing_and_names_its_entity(db, store, dry_run):
     assert rows(db) == before
 
 
-def test_content_of_a_closed_schema_version_comes_back_under_the_current_one(db, store):
-    first = thing(store, name="first", any=1)
+def test_content_from_before_a_migration_is_never_saved_under_the_new_schema_version(db, store):
+    store.define_type("prices", {"amount": field("number", description="euros")})
+    euros, ended = (store.create_entity("prices", {"amount": 5}) for _ in range(2))
+    cents = store.define_type("prices", {"amount": field("number", description="cents")})
     with store.context(**JOB):
-        store.update_entity(first.version_id, {})
+        store.archive_entity(ended.entity_id)
+    with with_context(db, **JOB):
+        call(db, "migrate_entities", cents, Jsonb([{"versionId": str(euros.version_id), "content": {"amount": 500}}]))
+    before = rows(db)
+    assert outcomes(db) == {euros.entity_id: "left", ended.entity_id: "left"}
+    with refused(409, says="convert the content"):
+        call(db, "revert_entity", euros.version_id)
+    assert rows(db) == before
+
+
+def test_the_audit_log_of_a_type_has_its_deletions_and_retirements_also_after_a_restore(db, store, new_database):
+    store.define_type("others", {})
+    other, doomed = store.create_entity("others", {}), thing(store)
+    kept = thing(store)
+    store.delete_entity(other.entity_id)
+    store.delete_entity(doomed.entity_id)
     store.retire_field("things", "/any")
-    current = store.define_type("things", {"name": field("string"), "more": field("string")})
-    call(db, "close_schema_versions", "things")
-    outcomes(db)
-    now = store.get_entity(first.entity_id)
-    assert (now.schema_version_id, now.content) == (current, {"name": "first"})
+    type_id = store.get_version(kept.schema_version_id).entity_id
+    expected = [("saved", kept.entity_id), ("deleted", doomed.entity_id), ("retired", type_id)]
+    with connect(new_database()) as restored:
+        everwas.Store(restored).restore(store.export())
+        for connection in (db, restored):
+            found = call(connection, "audit_log", resource_name="things")
+            assert [(row.kind, row.entity_id) for row in found] == expected
+    assert one(db, "audit_log", resource_name="things", entity_id=doomed.entity_id).kind == "deleted"
 
 
 @pytest.mark.parametrize("given", ["{}", "[]", '"job"', None])
