@@ -118,5 +118,9 @@ SELECT -row_number() OVER (), e.resource_name, '{}',
        jsonb_build_object('entityId', t.schema_id, 'keyColumns', t.key_columns, 'excluded', t.excluded,
                           'renamed', t.renamed)
 FROM everwas.table_types t JOIN everwas.entities e ON e.entity_id = t.schema_id;
-DROP TABLE everwas.table_types CASCADE;
-DROP TABLE everwas.row_keys CASCADE;
+
+-- Format 3's routines hold on to its tables. A user's view on one stops the upgrade, and is not dropped.
+SET LOCAL client_min_messages = warning;
+DROP SCHEMA IF EXISTS everwas_internal CASCADE;
+DROP TABLE everwas.table_types;
+DROP TABLE everwas.row_keys;

@@ -21,22 +21,29 @@ def tracked_by_format_3(cluster, count):
     return dsn
 
 
-def own_mebibytes(process):
-    memory = process.memory_info()
-    return (memory.rss - memory.shared) / 2**20
+def watch(postmaster, installer):
+    """The most processor time and the most memory of its own, in MiB, that any server process reaches meanwhile."""
+    earlier, seconds, peak = postmaster.children(), 0, 0
+    while installer.poll() is None:
+        with suppress(psutil.NoSuchProcess):
+            for process in set(postmaster.children()) - set(earlier):
+                memory = process.memory_info()
+                peak = max(peak, (memory.rss - memory.shared) / 2**20)
+                seconds = max(seconds, sum(process.cpu_times()[:2]))
+        time.sleep(0.1)
+    assert installer.returncode == 0, installer.stderr.read()
+    return seconds, peak
 
 
 def run(cluster):
     for count in (int(SCALE * 100_000), int(SCALE * 1_000_000)):
         dsn = tracked_by_format_3(cluster, count)
-        postmaster, peak, start = cluster.postmaster(), 0, time.perf_counter()
-        installer = start_installer(cluster, "psql", dsn)
-        while installer.poll() is None:
-            with suppress(psutil.NoSuchProcess):
-                peak = max(peak, *map(own_mebibytes, postmaster.children()))
-            time.sleep(0.1)
-        seconds = time.perf_counter() - start
-        assert installer.returncode == 0, installer.stderr.read()
+        start = time.perf_counter()
+        worked, peak = watch(cluster.postmaster(), start_installer(cluster, "psql", dsn))
+        print(
+            f"{count:>9,} rows: {time.perf_counter() - start:.0f} s, "
+            f"{worked / count * 1e6:.0f} µs of processor time a row, {peak:.0f} MiB",
+            flush=True,
+        )
         with connect(dsn) as db:
-            assert value(db, "SELECT (everwas.stats() -> 'tableChanges')::bigint") == count + count // 10
-        print(f"{count:>9,} rows: {seconds:.1f} s, {seconds / count * 1e6:.0f} µs a row, {peak:.0f} MiB", flush=True)
+            assert value(db, "SELECT everwas.stats() -> 'tableChanges'") == {"accounts": count + count // 10}

@@ -16,7 +16,7 @@ from tests.support.data import damage
 from tests.support.installers import INSTALLERS, dump, refusal
 from tests.support.plain_sql import call
 from tests.support.releases import run_released
-from tests.support.tables import as_of, now, rows_of
+from tests.support.tables import as_of, entity, now, rows_of
 from tests.support.tables_of_format_3 import NAMES, lived_in, told_by_format_3, told_by_the_log
 
 CHANGES = """SELECT resource_name, key, entity_id, version_id, operation, before, after, transaction_id, recorded_at,
@@ -79,6 +79,7 @@ def test_every_version_keeps_its_values_time_role_and_context(old_dsn, old, told
 
 def test_the_tables_go_on_with_their_lists_and_traces(cluster, old_dsn, old):
     cluster.install(old_dsn)
+    assert call(old, "health") == []
     old.execute("""
         ALTER TABLE people RENAME pw TO password;
         UPDATE people SET password = 'hunter3', phone = '555-3', extra = '{"ssn": "ssn-3"}', fee = 7 WHERE id = 1""")
@@ -95,22 +96,19 @@ def test_the_tables_go_on_with_their_lists_and_traces(cluster, old_dsn, old):
         (None, False, ["mail"]),
     ]
     assert not any(secret in "".join(exported(old)) for secret in ["hunter", "555-", "ssn-", "bo@private", "erased@"])
-    assert (call(old, "verify"), call(old, "health")) == ([], [])
+    assert call(old, "verify") == []
 
     assert [u.outcome for u in call(old, "undo", json.dumps({"job": "start"}))] == []
     [kept] = call(old, "list_entities", None, None, None, None, None, json.dumps({"_id": 1}))
     with pytest.raises(psycopg.Error) as refused:
         old.execute("SELECT everwas.update_entity(%s, '{}')", [kept.version_id])
     assert refused.value.sqlstate == "PT409"
-    old.execute(
-        "UPDATE people SET email = NULL; SELECT everwas.redact(everwas.row_entity('people', '1'), %s)".replace(
-            "%s", """'{"email": null}'"""
-        )
-    )
+    old.execute("UPDATE people SET email = NULL")
+    call(old, "redact", entity(old, 1, "people"), {"email": None})
     assert "ann@a" not in "".join(exported(old))
 
 
-def test_an_export_restores_to_the_same_result(cluster, old_dsn, old, db, new_database, release_of):
+def test_an_export_restores_to_the_same_result(cluster, old_dsn, old, dsn, db, new_database, release_of):
     everwas.Store(db).restore(run_released(release_of(3), "-m", "everwas", "--db", old_dsn, "export").splitlines())
     cluster.install(old_dsn)
     unmoved = "SELECT * FROM everwas.changes() WHERE kind <> 'moved'"
@@ -118,7 +116,7 @@ def test_an_export_restores_to_the_same_result(cluster, old_dsn, old, db, new_da
         assert db.execute(query).fetchall() == old.execute(query).fetchall() != []
 
     tables = dump(cluster, old_dsn, "--table=people", "--table=prices")
-    cluster.psql(db.info.dsn, input="\n".join(line for line in tables.splitlines() if "TRIGGER" not in line))
+    cluster.psql(dsn, input="\n".join(line for line in tables.splitlines() if "TRIGGER" not in line))
     assert [value(db, "SELECT everwas.track_table(%s)", table) for table in ("people", "prices")] == [0, 0]
     db.execute("UPDATE people SET pw = 'hunter3', phone = '555-3'")
     assert (db.execute(CHANGES).fetchall(), call(db, "verify")) == (old.execute(CHANGES).fetchall(), [])
@@ -162,7 +160,7 @@ def test_the_state_of_the_triggers_is_carried_over(cluster, old_dsn, old):
         ALTER TABLE people DISABLE TRIGGER USER, DROP pw;
         UPDATE people SET fee = 0""")
     cluster.install(old_dsn)
-    assert [(finding.check_name, finding.subject) for finding in call(old, "health")] == [("behind", "people")]
+    assert [(finding.check_name, finding.subject) for finding in call(old, "health")] == [("behind", "public.people")]
     old.execute("CALL everwas.catch_up('people')")
     old.execute("SET session_replication_role = replica; UPDATE prices SET price = 4; RESET ALL")
     assert (call(old, "health"), call(old, "verify")) == ([], [])

@@ -67,14 +67,18 @@ def lived_in(cluster, release):
 
 
 def _histories(db, rows):
-    """For each table, its rows' histories in a fixed order. Fields have today's names, and numbers their spelling."""
+    """For each table, its rows' histories in a fixed order. Fields have today's names, and numbers their spelling.
+
+    A delete in format 3 repeated the row's last version, even with a column that had been dropped since.
+    """
     found = defaultdict(list)
     for name, entity_id in rows:
         versions = db.execute(
-            """SELECT h.recorded_at, h.saved_by, h.context, h.changes @? '$[*] ? (@.path == "" && !exists(@.after))',
-                      (SELECT jsonb_object_agg(replace(replace(key, 'email', 'mail'), 'mail', 'email'), value)
-                       FROM jsonb_each(v.content))::text
-               FROM everwas.history(%(id)s) h JOIN everwas.list_versions(%(id)s) v USING (version_id)
+            """SELECT h.recorded_at, h.saved_by, h.context, is_delete, (
+                   SELECT jsonb_object_agg(CASE key WHEN 'mail' THEN 'email' ELSE key END, value)
+                   FROM jsonb_each(v.content) WHERE NOT (is_delete AND key = 'old'))::text
+               FROM everwas.history(%(id)s) h JOIN everwas.list_versions(%(id)s) v USING (version_id),
+                    jsonb_path_exists(h.changes, '$[*] ? (@.path == "" && !exists(@.after))') is_delete
                ORDER BY h.ordinal""",
             {"id": entity_id},
         )
