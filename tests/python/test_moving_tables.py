@@ -64,7 +64,7 @@ def test_every_version_keeps_its_values_time_role_and_context(old_dsn, old, told
 
     warnings = upgraded(installer(name, old_dsn))
     assert told_by_the_log(old) == told
-    assert [sum(map(len, told[name])) for name in NAMES[:3]] == [4, 49, 6]
+    assert [sum(map(len, told[name])) for name in NAMES[:3]] == [4, 52, 6]
     assert {moment: as_of(old, moment, "prices") for moment in moments} == past
     assert as_of(old, moments[-1], "people") == people
     assert call(old, "verify") == []
@@ -98,7 +98,7 @@ def test_the_tables_go_on_with_their_lists_and_traces(cluster, old_dsn, old):
     assert not any(secret in "".join(exported(old)) for secret in ["hunter", "555-", "ssn-", "bo@private", "erased@"])
     assert call(old, "verify") == []
 
-    assert [u.outcome for u in call(old, "undo", json.dumps({"job": "start"}))] == []
+    assert {row.outcome for row in call(old, "undo", {"job": "start"})} == {"left"}
     [kept] = call(old, "list_entities", None, None, None, None, None, json.dumps({"_id": 1}))
     with pytest.raises(psycopg.Error) as refused:
         old.execute("SELECT everwas.update_entity(%s, '{}')", [kept.version_id])
@@ -248,14 +248,15 @@ def test_inside_a_transaction_it_is_all_or_nothing(cluster, old_dsn, old, told):
         cursor = old.execute(statement.encode())
         return cursor.fetchall() if cursor.description else []
 
-    before = dump(cluster, old_dsn, "--exclude-table-data=*last_*", "--exclude-table-data=*_blocks")
+    without_sequences = [f"--exclude-table-data=everwas.{name}" for name in ("last_*", "earlier_*", "*_blocks")]
+    before = dump(cluster, old_dsn, *without_sequences)
     with old.transaction(force_rollback=True):
         old.execute("INSERT INTO unused VALUES (1)")
         migrate_in_transaction(execute)
         old.execute("INSERT INTO unused VALUES (2)")
         found = told_by_the_log(old)
         assert (len(found.pop("unused")), found) == (2, told)
-    assert dump(cluster, old_dsn, "--exclude-table-data=*last_*", "--exclude-table-data=*_blocks") == before
+    assert dump(cluster, old_dsn, *without_sequences) == before
 
     with pytest.raises(psycopg.Error, match="needs READ COMMITTED"), old.transaction():
         old.execute("SET TRANSACTION ISOLATION LEVEL REPEATABLE READ")

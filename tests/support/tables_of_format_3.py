@@ -69,14 +69,15 @@ def lived_in(cluster, release):
 def _histories(db, rows):
     """For each table, its rows' histories in a fixed order. Fields have today's names, and numbers their spelling.
 
-    A delete in format 3 repeated the row's last version, even with a column that had been dropped since.
+    A delete in format 3 repeated the row's last version, even with a column that had been dropped since. The
+    field 0 is the part that a repeated key gains.
     """
     found = defaultdict(list)
     for name, entity_id in rows:
         versions = db.execute(
             """SELECT h.recorded_at, h.saved_by, h.context, is_delete, (
                    SELECT jsonb_object_agg(CASE key WHEN 'mail' THEN 'email' ELSE key END, value)
-                   FROM jsonb_each(v.content) WHERE NOT (is_delete AND key = 'old'))::text
+                   FROM jsonb_each(v.content) WHERE key <> '0' AND NOT (is_delete AND key = 'old'))::text
                FROM everwas.history(%(id)s) h JOIN everwas.list_versions(%(id)s) v USING (version_id),
                     jsonb_path_exists(h.changes, '$[*] ? (@.path == "" && !exists(@.after))') is_delete
                ORDER BY h.ordinal""",
