@@ -21571,34 +21571,57 @@ BEGIN
 END
 $body$;
 
--- A version's content as the log keeps a row's, and how many of its fields that has taken.
-CREATE FUNCTION everwas_internal.numbered(
-    content jsonb,
-    fields jsonb
-) RETURNS TABLE (content jsonb, taken bigint)
-LANGUAGE sql STABLE AS $body$
-SELECT coalesce(jsonb_object_agg(f.key, CASE
-           WHEN jsonb_typeof(f.held) = 'object' OR (f.held IS NOT NULL AND f.holds_jsonb)
-           THEN jsonb_build_object('j', f.held) ELSE f.held END), '{}'), count(f.held)
-FROM (SELECT f.key, content -> (f.value ->> 0), (f.value -> 1)::boolean FROM jsonb_each(fields) f OFFSET 0)
-    f (key, held, holds_jsonb)
+-- A version's content as the log keeps a row's, and how many of its fields that has taken. It is not written into its
+-- callers, because jsonb_each keeps a little memory for each call until its statement ends.
+CREATE OR REPLACE FUNCTION everwas_internal.numbered(
+    stored jsonb,
+    fields jsonb,
+    OUT content jsonb,
+    OUT taken bigint
+) RETURNS record
+LANGUAGE plpgsql STABLE SECURITY INVOKER
+AS $body$
+#variable_conflict use_variable
+BEGIN
+    SELECT coalesce(jsonb_object_agg(f.key, CASE
+               WHEN jsonb_typeof(f.held) = 'object' OR (f.held IS NOT NULL AND f.holds_jsonb)
+               THEN jsonb_build_object('j', f.held) ELSE f.held END), '{}'), count(f.held)
+    INTO content, taken
+    FROM (SELECT f.key, stored -> (f.value ->> 0), (f.value -> 1)::boolean FROM jsonb_each(fields) f OFFSET 0)
+        f (key, held, holds_jsonb);
+END
 $body$;
 
--- The row that each entity becomes. While a type had no table, several entities may have come to one key. All but one of
--- them get an id that no key has.
+-- The values that an update has changed. A column that is new was NULL before.
+CREATE OR REPLACE FUNCTION everwas_internal.changed_values(
+    earlier jsonb,
+    later jsonb,
+    OUT before jsonb,
+    OUT after jsonb
+) RETURNS record
+LANGUAGE plpgsql STABLE STRICT SECURITY INVOKER
+AS $body$
+#variable_conflict use_variable
+BEGIN
+    SELECT coalesce(jsonb_object_agg(c.key, earlier -> c.key), '{}'), coalesce(jsonb_object_agg(c.key, c.value), '{}')
+    INTO before, after FROM jsonb_each(later) c WHERE is_other_value(c.value, coalesce(earlier -> c.key, 'null'));
+END
+$body$;
+
+-- The row that each entity becomes. While a type had no table, several entities may have come to one key. All but one
+-- of them get their id as a further part of it, under a number that no column has.
 CREATE FUNCTION everwas_internal.former_rows(
     type former_type
 ) RETURNS TABLE (entity_id uuid, row_id uuid, key jsonb)
 LANGUAGE sql STABLE AS $body$
 SELECT r.entity_id, r.row_id, CASE WHEN key_of(r.row_id, NULL, type.counted_no) IS NULL THEN r.key END
-FROM (SELECT r.entity_id, r.key,
-             CASE row_number() OVER (PARTITION BY r.row_id ORDER BY r.is_live DESC, r.entity_id DESC)
-                 WHEN 1 THEN r.row_id ELSE hashed_id(type.table_no, to_jsonb(r.entity_id)) END AS row_id
-      FROM (SELECT e.entity_id, e.current_ordinal > 0 AS is_live, k.content AS key,
-                   row_id_of(type.table_no, type.counted_no, k.content) AS row_id
-            FROM entities_of_type(type.type_id, '00000000-0000-0000-0000-000000000000'::uuid) e, version_by_id(e.current_version_id) v,
-                 numbered(v.content, type.key_fields -> v.schema_version_id::text) k OFFSET 0) r) r
-OFFSET 0
+FROM (SELECT r.entity_id, r.key, row_id_of(type.table_no, type.counted_no, r.key) AS row_id FROM (
+    SELECT e.entity_id, CASE row_number() OVER w WHEN 1 THEN k.content
+                             ELSE k.content || jsonb_build_object('0', e.entity_id) END AS key
+    FROM entities_of_type(type.type_id, '00000000-0000-0000-0000-000000000000'::uuid) e, version_by_id(e.current_version_id) v,
+         numbered(v.content, type.key_fields -> v.schema_version_id::text) k
+    WINDOW w AS (PARTITION BY k.content::text COLLATE "C" ORDER BY e.current_ordinal < 0, e.entity_id DESC)
+    OFFSET 0) r OFFSET 0) r
 $body$;
 
 CREATE FUNCTION everwas_internal.former_versions(
@@ -21621,6 +21644,8 @@ CREATE OR REPLACE FUNCTION everwas_internal.copy_versions(
     type former_type
 ) RETURNS void
 LANGUAGE plpgsql VOLATILE SECURITY INVOKER
+SET work_mem = '8MB'
+SET enable_memoize = off
 AS $body$
 #variable_conflict use_variable
 DECLARE
@@ -21636,22 +21661,18 @@ BEGIN
         WHERE is_referred_to(r.entity_id) OR r.entity_id IN (SELECT unnest(v_held))
     ), entries (row_id, key, ordinal, at, saved_by, context, operation, before, after, seen) AS (
         SELECT r.row_id, r.key, v.ordinal, v.recorded_at, v.saved_by, v.context, v.operation,
-               CASE WHEN v.is_archived THEN v.content WHEN v.is_update THEN coalesce(d.before, '{}') END,
-               CASE WHEN v.is_update THEN coalesce(d.after, '{}') WHEN NOT v.is_archived THEN v.content END,
+               CASE WHEN v.is_archived THEN v.content ELSE d.before END,
+               CASE WHEN NOT v.is_archived THEN coalesce(d.after, v.content) END,
                CASE v.operation WHEN 'w' THEN v.content END
         FROM rows r, LATERAL (
             SELECT v.*, lag(v.content) OVER w AS earlier,
-                   (NOT v.is_archived AND NOT lag(v.is_archived) OVER w) IS TRUE AS is_update,
                    CASE WHEN v.is_archived THEN 'd'
                         WHEN lag(v.is_archived) OVER w IS NOT FALSE THEN 'i'
                         WHEN v.ordinal % 32 = 0
                           OR v.schema_version_id <> lag(v.schema_version_id) OVER w THEN 'w'
                         ELSE 'u' END AS operation
             FROM former_versions(type, r.entity_id) v WINDOW w AS (ORDER BY v.ordinal)
-        ) v, LATERAL (
-            SELECT jsonb_object_agg(c.key, v.earlier -> c.key), jsonb_object_agg(c.key, c.value)
-            FROM jsonb_each(v.content) c
-            WHERE v.is_update AND is_other_value(c.value, coalesce(v.earlier -> c.key, 'null'))) d (before, after)
+        ) v, changed_values(CASE WHEN v.operation IN ('u', 'w') THEN v.earlier END, v.content) d
         UNION ALL
         SELECT r.row_id, r.key, NULL, m.recorded_at, c.saved_by, c.context,
                CASE m.path WHEN '' THEN 'r' ELSE 'y' END, NULL, NULL,
@@ -21714,6 +21735,8 @@ CREATE OR REPLACE FUNCTION everwas_internal.is_copied_whole(
     type former_type
 ) RETURNS boolean
 LANGUAGE plpgsql STABLE SECURITY INVOKER
+SET work_mem = '8MB'
+SET enable_memoize = off
 AS $body$
 #variable_conflict use_variable
 BEGIN
@@ -21912,7 +21935,7 @@ BEGIN
     PERFORM warn_of_moving();
     -- If the clock has gone back, new changes must still come after all that is to be copied.
     PERFORM pass_tick(tick_of(l.recorded_at + interval '1 minute'))
-    FROM latest_change('-infinity') l WHERE l.recorded_at > clock_timestamp();
+    FROM latest_change(now()) l WHERE l.recorded_at > clock_timestamp();
     FOR v_table IN
         SELECT coalesce(h.resource_name, t.resource_name) AS resource_name, h.table_no, t.relation, t.is_on, t.is_always,
                t.is_first AND pg_has_role(t.owner, 'USAGE') AND h.table_no IS NOT NULL AS can_go_on
