@@ -5990,7 +5990,7 @@ $body$;
 -- A table's triggers are the only record of its history, because they alone follow a rename, a dump and DROP TABLE.
 CREATE FUNCTION everwas_internal.tracked_tables() RETURNS TABLE (relation oid, table_no integer)
 LANGUAGE sql STABLE AS $body$
-SELECT DISTINCT t.tgrelid, substr(p.proname, 6)::integer
+SELECT DISTINCT t.tgrelid, substring(p.proname FROM '^save_([0-9]+)$')::integer
 FROM pg_depend d JOIN pg_proc p ON p.oid = d.objid,
      LATERAL (SELECT u.objid FROM pg_depend u WHERE u.refclassid = 'pg_proc'::regclass AND u.refobjid = p.oid
                 AND u.classid = 'pg_trigger'::regclass OFFSET 0) u
@@ -11066,7 +11066,7 @@ BEGIN
             (SELECT r.entity_id FROM everwas.removals r WHERE r.seq BETWEEN c.first_seq AND c.last_seq
              ORDER BY r.seq LIMIT 1)) AS entity_id
     )
-    SELECT count(*), array_agg(DISTINCT c.entity_id) FILTER (WHERE c.entity_id IS NOT NULL)
+    SELECT count(*), array_agg(DISTINCT c.entity_id) FILTER (WHERE EXISTS (SELECT FROM entity_by_id(c.entity_id)))
     INTO v_count, v_entity_ids FROM changed c;
     IF set_config('everwas.writing', '', true) IS NULL THEN END IF;
     PERFORM announce_redactions(v_entity_ids);
@@ -17825,7 +17825,10 @@ BEGIN
     GROUP BY table_no_of(e.row_id);
     FOR v_history IN SELECT * FROM everwas.table_histories h WHERE h.unmoved IS NULL ORDER BY h.resource_name LOOP
         RETURN QUERY SELECT * FROM entry_faults(v_history, shape_of(v_history));
-        RETURN QUERY SELECT * FROM row_faults(v_history, shape_of(v_history));
+        -- A row that cannot be read back cannot be compared.
+        IF NOT FOUND THEN
+            RETURN QUERY SELECT * FROM row_faults(v_history, shape_of(v_history));
+        END IF;
     END LOOP;
 END
 $body$;
@@ -17875,31 +17878,30 @@ CREATE OR REPLACE FUNCTION everwas_internal.row_faults(
 LANGUAGE plpgsql STABLE SECURITY INVOKER
 AS $body$
 #variable_conflict use_variable
+DECLARE
+    v_table constant text := shape.relation::regclass;
+    v_obstacles constant text[] := ARRAY(
+        SELECT c FROM failed_checks(history, shape.relation) c
+        WHERE c IN ('not_caught_up', 'key_lost', 'unreadable',
+                    'triggers_off', 'inherited'));
 BEGIN
-    RETURN;
+    RETURN QUERY SELECT 'tracked_table', NULL::uuid, NULL::uuid, (finding(c, v_table)).detail
+    FROM unnest(v_obstacles) c;
+    IF v_table IS NULL OR NOT v_obstacles <@ ARRAY['triggers_off', 'inherited'] THEN
+        RETURN;
+    END IF;
+    RETURN QUERY EXECUTE format($sql$
+        SELECT 'tracked_table', d.row_id, NULL::uuid, problem(d.kind, $2) ->> 'detail'
+        FROM (SELECT r.row_id, CASE WHEN r.before IS NULL THEN 'row_not_logged' ELSE 'row_differs' END
+              FROM (%s) r
+              UNION ALL SELECT g.row_id, 'row_not_in_table' FROM gone_rows($1) g) d (row_id, kind)$sql$,
+        differing_rows_sql(shape, table_sql(shape) || ' t'))
+    USING shape, v_table;
 END
 $body$;
 
 -- ==== tables/upkeep/erasing_rows
 -- Erasing one row's past, or some of its values. No writer locks an entry, so none waits for this.
-
-CREATE OR REPLACE FUNCTION everwas_internal.require_row_history(
-    row_id uuid
-) RETURNS everwas.table_histories
-LANGUAGE plpgsql STABLE SECURITY INVOKER
-AS $body$
-#variable_conflict use_variable
-DECLARE
-    v_history everwas.table_histories;
-BEGIN
-    SELECT * INTO v_history FROM history_by_no(table_no_of(row_id)) h
-    WHERE row_id > table_id(h.table_no, 2) AND row_id <= last_row_id(h.table_no);
-    IF NOT FOUND THEN
-        PERFORM raise_problem(problem('no_such_entity', row_id::text));
-    END IF;
-    RETURN v_history;
-END
-$body$;
 
 -- A row's content today, if it is in a table that is tracked. Otherwise no statement could change that content.
 CREATE FUNCTION everwas_internal.tracked_content(
@@ -17920,14 +17922,17 @@ LANGUAGE plpgsql VOLATILE SECURITY INVOKER
 AS $body$
 #variable_conflict use_variable
 DECLARE
-    v_history constant everwas.table_histories := require_row_history(row_id);
+    v_history everwas.table_histories;
     v_row record;
 BEGIN
+    SELECT * INTO v_history FROM history_by_no(table_no_of(row_id));
+    IF NOT FOUND OR is_version_id(row_id) THEN
+        PERFORM require_row(row_id);
+    END IF;
     PERFORM lock_entries(ARRAY[row_id]);
     -- One snapshot, so that a row which takes the key meanwhile keeps its past.
     SELECT array_agg(e.ctid) AS places, EXISTS (SELECT FROM tracked_content(v_history, row_id)) AS is_live,
-           (SELECT version_id_of(l.row_id, l.xid, l.tick)
-            FROM last_entry(row_id, NULL, 4611686018427387904) l) AS last_id,
+           version_of_entry(entry_as_of(row_id, NULL, 4611686018427387904)) AS last_id,
            array_agg((SELECT CASE WHEN k.operation = 'k' THEN k.ctid END FROM everwas.table_log k
                       WHERE e.operation = 'i' AND k.xid = e.xid AND k.began = e.began
                         AND k.tick < e.tick ORDER BY k.tick DESC LIMIT 1)) AS old_keys
@@ -17955,7 +17960,7 @@ LANGUAGE plpgsql VOLATILE SECURITY INVOKER
 AS $body$
 #variable_conflict use_variable
 DECLARE
-    v_history constant everwas.table_histories := require_row_history(row_id);
+    v_history constant everwas.table_histories := require_row(row_id);
     v_shape constant table_shape := shape_of(v_history);
     v_last everwas.table_log;
     v_current jsonb;
@@ -17965,9 +17970,6 @@ DECLARE
 BEGIN
     PERFORM lock_entries(ARRAY[row_id]);
     SELECT * INTO v_last FROM last_entry(row_id, NULL, 4611686018427387904);
-    IF NOT FOUND THEN
-        PERFORM raise_problem(problem('no_such_entity', row_id::text));
-    END IF;
     v_current := (SELECT (legend_of(v_shape)).blank || c FROM tracked_content(v_history, row_id) c);
     FOR v_named IN
         SELECT n.name, n.candidates, c AS held
@@ -18057,10 +18059,9 @@ CREATE FUNCTION everwas_internal.values_in_versions(
 ) RETURNS SETOF jsonb
 LANGUAGE sql STABLE AS $body$
 SELECT merged(values_at(e.content, nos)) OVER (PARTITION BY e.last_whole ORDER BY e.tick)
-FROM (SELECT e.tick, CASE WHEN e.operation IN ('d', 'k', 'e', 'g') THEN e.before
-                          ELSE coalesce(e.after, '{}') || coalesce(e.seen, '{}') END AS content,
+FROM (SELECT e.tick, coalesce(e.after || coalesce(e.seen, '{}'), e.before) AS content,
              max(e.tick) FILTER (WHERE e.operation <> 'u') OVER (ORDER BY e.tick) AS last_whole
-      FROM everwas.table_log e WHERE e.row_id = id AND e.operation IN ('i', 'u', 'w', 'f', 'b', 'd', 'k', 'e', 'g')) e
+      FROM row_entries(id) e) e
 $body$;
 
 -- Returns how many entries have changed.
@@ -18165,9 +18166,10 @@ DECLARE
 BEGIN
     RETURN QUERY SELECT c.name FROM (VALUES
         ('triggers_off', NOT has_its_triggers(relation, history.table_no)),
-        ('not_caught_up', history.caught_up IS NULL),
+        ('not_caught_up', history.known_since IS NULL),
         ('key_lost', v_shape.is_keyless),
-        ('behind', history.caught_up IS NOT NULL AND is_behind(history, v_shape) AND NOT v_shape.is_keyless),
+        ('behind', history.known_since IS NOT NULL AND is_behind(history, v_shape)
+            AND NOT v_shape.is_keyless),
         ('columns_unmatched', v_shape.unmatched IS NOT NULL),
         ('slow_trigger', NOT is_compiled_for(history.table_no, relation)),
         -- A subscriber that also gets the log has the changes from there.
@@ -18367,13 +18369,15 @@ BEGIN
 END
 $body$;
 
--- Tells readers and followers what is gone. A table gets its trace once, however often the call is repeated.
+-- Tells readers and followers what is gone. `last` has the latest transactions that have lost a change, each as its
+-- place, xid, beginning and last lost tick. A table gets its trace once, however often the call is repeated.
 CREATE OR REPLACE FUNCTION everwas_internal.note_pruning(
     entries old_entry[],
     before timestamptz
 ) RETURNS void
 LANGUAGE plpgsql VOLATILE SECURITY INVOKER
 SET enable_sort = on
+SET lock_timeout = '100ms'
 AS $body$
 #variable_conflict use_variable
 DECLARE
@@ -18382,21 +18386,20 @@ DECLARE
 BEGIN
     IF set_config('everwas.writing', 'on', true) IS NULL THEN END IF;
     FOR v_table IN
-        SELECT t.table_no, jsonb_agg(jsonb_build_array((SELECT z.tick FROM everwas.table_log z WHERE z.xid = t.xid AND z.began = t.began
-                                                        ORDER BY z.tick DESC LIMIT 1),
-                                                       t.xid, tick_of(t.began), t.tick)) AS transactions
-        FROM (SELECT table_no_of(e.row_id) AS table_no, e.xid, e.began, max(e.tick) AS tick FROM unnest(entries) e
-              WHERE e.operation <> 'b' GROUP BY 1, 2, 3) t
+        SELECT t.table_no, jsonb_agg(jsonb_build_array(
+            (SELECT z.tick FROM everwas.table_log z WHERE z.xid = t.xid AND z.began = t.began
+             ORDER BY z.tick DESC LIMIT 1), t.xid, tick_of(t.began), t.last_tick)) AS transactions
+        FROM (SELECT table_no_of(e.row_id) AS table_no, e.xid, e.began, max(e.tick) AS last_tick FROM unnest(entries) e
+              WHERE e.operation <> 'b' GROUP BY 1, e.xid, e.began) t
         GROUP BY t.table_no ORDER BY t.table_no
     LOOP
-        SELECT * INTO v_history FROM everwas.table_histories h WHERE h.table_no = v_table.table_no FOR UPDATE NOWAIT;
+        SELECT * INTO v_history FROM everwas.table_histories h WHERE h.table_no = v_table.table_no FOR NO KEY UPDATE;
         UPDATE everwas.table_histories h
         SET pruned_before = greatest(h.pruned_before, before),
             pruned = jsonb_build_object('xid', pg_current_xact_id()::text::bigint, 'tick', next_tick(), 'last', ARRAY(
-                SELECT * FROM (
-                    SELECT DISTINCT ON (t - 3) t
-                    FROM jsonb_array_elements(coalesce(h.pruned -> 'last', '[]') || v_table.transactions) t
-                    ORDER BY t - 3 DESC, t DESC) t LIMIT 100))
+                SELECT DISTINCT ON ((t -> 0)::bigint, (t -> 1)::bigint) t
+                FROM jsonb_array_elements(coalesce(h.pruned -> 'last', '[]') || v_table.transactions) t
+                ORDER BY (t -> 0)::bigint DESC, (t -> 1)::bigint DESC, (t -> 3)::bigint DESC LIMIT 100))
         WHERE h.table_no = v_table.table_no;
         IF (v_history.pruned_before >= before) IS NOT TRUE THEN
             PERFORM leave_trace(table_id(v_table.table_no, 0), 'p', NULL,
@@ -20910,7 +20913,7 @@ BEGIN
     FROM everwas.staged_records s WHERE s.record ->> 'record' = 'retirement' AND s.record ->> 'seq' IS NOT NULL
     UNION ALL
     SELECT (s.record -> 'seq')::bigint,
-           (SELECT e.entity_id FROM entity_by_id((s.record ->> 'entityId')::uuid) e WHERE e.category = 'business'),
+           (SELECT e.entity_id FROM entity_by_id((s.record ->> 'entityId')::uuid) e),
            parse_time(s.record ->> 'recordedAt'), ''
     FROM everwas.staged_records s WHERE s.record ->> 'record' = 'redaction'
     UNION ALL
@@ -21139,8 +21142,9 @@ BEGIN
             WHEN m.name = 'lastSeq' THEN NOT line @? '$.lastSeq ? (@ >= $.firstSeq && @ <= 1000000000000000000)'
             WHEN m.name = 'entityId' AND line ->> 'record' IN ('retirement', 'index', 'redaction') THEN NOT EXISTS (
                 SELECT FROM everwas.staged_records s
-                WHERE s.record -> 'entityId' = line -> 'entityId' AND s.record ->> 'category'
-                      = CASE line ->> 'record' WHEN 'redaction' THEN 'business' ELSE 'entity_schema' END)
+                WHERE s.record -> 'entityId' = line -> 'entityId' AND CASE line ->> 'record'
+                    WHEN 'redaction' THEN s.record ->> 'record' IN ('version', 'deletion')
+                    ELSE s.record ->> 'category' = 'entity_schema' END)
             WHEN m.name IN ('entityId', 'versionId') THEN NOT is_id(v.value)
             WHEN m.name = 'versionIds' THEN NOT is_id_array(line -> m.name)
             WHEN m.name = 'recordedAt' THEN parse_time(v.value) IS NULL

@@ -1,6 +1,5 @@
 """What is removed is gone from every table, cursor and export, and after a scrub from every file."""
 
-from contextlib import contextmanager
 from itertools import chain
 from types import SimpleNamespace
 
@@ -21,22 +20,17 @@ HOLDS_NO_USER_TEXT = {
     "everwas.staged_records.record": "is empty once a restore has returned",
     "everwas.summary_sources.resource_name": "the names of activity's own types",
     "everwas.summary_totals.dimension": "one of four words",
+    "everwas.table_histories.pruned": "numbers",
+    "everwas.table_histories.resource_name": "a table's name",
+    "everwas.table_histories.retiring": "columns' names",
+    "everwas.table_histories.shape": "a table's definition",
+    "everwas.table_histories.unmoved": "is empty once an upgrade has ended",
+    "everwas.table_log.saved_by": "a role's name",
+    "everwas.table_notes.mark": "a hash of a table's definition",
+    "everwas.table_notes.shape": "a table's definition",
     "everwas.time_zones.name": "the server's zones",
     "everwas.versions.category": "one of four words",
 }
-
-
-@contextmanager
-def writers(store, mode):
-    """Serial ones need the tables untracked meanwhile."""
-    names = [table.tracked for table in store.list_tables()] if mode == "serial" else []
-    for name in names:
-        store.untrack_table(name)
-    store.set_writers(mode)
-    yield
-    store.set_writers("parallel")
-    for name in names:
-        store.track_table(name)
 
 
 @pytest.fixture(scope="module", params=["serial", "parallel"])
@@ -47,10 +41,8 @@ def found(request, tmp_path_factory):
         with everwas.connect(folder) as store, connect(dsn := Server(folder).start()) as db:
             runs = [means(store, name.replace("_", "-"), canaries.of(name)) for name, means in REMOVALS.items()]
             table_runs = [means(db, name, canaries.of(name)) for name, means in TABLE_REMOVALS.items()]
-            with writers(store, request.param):
-                for run in runs:
-                    next(run)
-            for run in table_runs:
+            store.set_writers(request.param)
+            for run in runs + table_runs:
                 next(run)
             store.refresh_activity()
             db.execute("ANALYZE")
@@ -58,11 +50,9 @@ def found(request, tmp_path_factory):
             found = SimpleNamespace(planted=set(canaries.places.values()), columns=text_columns(dsn))
             found.before = canaries.search(chain(tables(dsn), cursors(dsn), export(dsn)))
             found.in_files_before = canaries.search(files(folder))
-            with writers(store, request.param):
-                assert list(chain(*runs)) == []
-            assert list(chain(*table_runs)) == []
+            assert list(chain(*runs, *table_runs)) == []
             # The planner's samples of the user's own tables last until then.
-            db.execute(f"ANALYZE {', '.join(table.tracked for table in store.list_tables())}".encode())
+            db.execute(f"ANALYZE {', '.join(table.tracked for table in store.list_tables() if table.tracked)}".encode())
             found.after = canaries.search(chain(tables(dsn), cursors(dsn), export(dsn)))
             found.faults = store.verify()
         scrub(folder)

@@ -17,6 +17,7 @@ from tests.support.cluster import EVERWAS, Cluster, connect, crash, value, wait_
 from tests.support.data import ALWAYS, SOAK, everwas_command, thing
 
 VERSIONS = 3000
+LOG_JOBS = ["pruning", "retiring a column"]
 # Prints each version id once the store has confirmed it.
 SAVER = """
 import everwas, json, sys
@@ -25,6 +26,16 @@ with everwas.connect(sys.argv[1]) as store:
     for first in range(0, len(lines), 50):
         print(*(receipt.version_id for receipt in store.submit(lines[first : first + 50])), flush=True)
 """
+LEDGER = [
+    "CREATE TABLE ledger (id integer PRIMARY KEY, n integer, note text); SELECT everwas.track_table('ledger')",
+    "INSERT INTO ledger SELECT id, 0, 'note ' || id FROM generate_series(1, 600) id",
+    *(f"UPDATE ledger SET n = n + 1 WHERE id % {n} = 0" for n in range(1, 12)),
+    "DELETE FROM ledger WHERE id % 7 = 0",
+]
+# Only a trace has the time of the job that left it.
+LOG = """
+    SELECT row_id, operation, before, after, seen, CASE WHEN operation NOT IN ('p', 'y') THEN (tick, xid, began)::text END
+    FROM everwas.table_log ORDER BY row_id, tick"""
 
 
 def state(dsn):
@@ -33,22 +44,31 @@ def state(dsn):
         assert everwas.Store(db).verify() == []
         if rows := table_job.state(db):
             return rows
+        if value(db, "SELECT to_regclass('ledger')"):
+            return db.execute(LOG).fetchall(), everwas.Store(db).health()
         digest = "SELECT md5(string_agg(version_id || content::text, '' ORDER BY version_id)) FROM everwas.versions"
         return value(db, digest), everwas.Store(db).stats()["unfinishedRetirements"]
 
 
 @pytest.mark.soaked
-@pytest.mark.parametrize("job", ["saving", "importing", "restoring", "retiring", "migrating", "tracking"])
+@pytest.mark.parametrize("job", ["saving", "importing", "restoring", "retiring", "migrating", "tracking", *LOG_JOBS])
 @pytest.mark.slow
 def test_a_job_survives_crashes(own_cluster, tmp_path, job):
     lines, events, export = tmp_path / "versions", tmp_path / "events", tmp_path / "export"
     workload.write_lines(lines, VERSIONS)
     workload.write_activitywatch(events, VERSIONS)
-    template = own_cluster.installed(name="prepared")
+    template, before = own_cluster.installed(name="prepared"), None
     if job in ("restoring", "retiring"):
         source = template if job == "retiring" else own_cluster.installed()
         everwas_command(source, "import", lines)
         everwas_command(source, "export", export)
+    if job in LOG_JOBS:
+        with connect(template) as db:
+            for statement in LEDGER:
+                db.execute(statement.encode())
+            before = value(db, "SELECT clock_timestamp()").isoformat()
+            db.execute("UPDATE ledger SET n = 0 WHERE id % 2 = 0; ALTER TABLE ledger DROP note")
+            db.execute("SELECT everwas.track_table('ledger')")
 
     def new_database():
         return own_cluster.database("" if job == "migrating" else "TEMPLATE prepared")
@@ -60,6 +80,8 @@ def test_a_job_survives_crashes(own_cluster, tmp_path, job):
             "restoring": ["restore", export],
             "retiring": ["retire-field", "key-events", "/code", "--yes", "--batch-size", "50"],
             "migrating": ["migrate"],
+            "pruning": ["prune", before, "--yes", "--batch-size", "20"],
+            "retiring a column": ["retire-field", "ledger", "/note", "--yes", "--batch-size", "20"],
         }
         programs = {"saving": ["-c", SAVER, dsn, lines], "tracking": [table_job.__file__, dsn]}
         command = [sys.executable, *programs[job]] if job in programs else [*EVERWAS, "--db", dsn, *arguments[job]]
@@ -95,9 +117,8 @@ def test_a_job_survives_crashes(own_cluster, tmp_path, job):
             wait_until(lambda db=db: not is_connected(db), "the job's last statement to end")
             if job in ("saving", "tracking"):
                 confirmed = list({word for word in (tmp_path / "output").read_text().split() if len(word) == 36})
-                assert value(
-                    db, "SELECT count(*) FROM everwas.versions WHERE version_id = ANY (%s::uuid[])", confirmed
-                ) == len(confirmed)
+                found = "SELECT count(*) FROM unnest(%s::uuid[]) id, everwas.get_version(id)"
+                assert value(db, found, confirmed) == len(confirmed)
         is_done = job != "migrating" and state(dsn) == expected
         if job == "restoring" and not is_done:
             assert state(dsn) == (None, [])

@@ -9,8 +9,7 @@ import psycopg
 
 ROW = "everwas.row_entity('stock', '{}')".format
 STEPS = [
-    """SELECT everwas.set_writers('parallel');
-       CREATE TABLE stock (id integer PRIMARY KEY, count integer, note text, secret text);
+    """CREATE TABLE stock (id integer PRIMARY KEY, count integer, note text, secret text);
        INSERT INTO stock SELECT n, n % 7, 'note ' || n, 'secret' FROM generate_series(1, 500) n;
        SELECT everwas.track_table('stock', excluded => '{secret}')""",
     *(f"UPDATE stock SET count = count + 1 WHERE id = {n % 5 + 1}" for n in range(20)),
@@ -38,8 +37,8 @@ def state(db):
     assert db.execute(f"{differs} AND (step > 20 OR step IN (0, (SELECT max(step) FROM steps)))").fetchall() == []
     return db.execute("""
         SELECT count(*), md5(string_agg(line, '' ORDER BY line))
-        FROM everwas.audit_log() a LEFT JOIN everwas.versions v USING (version_id),
-             concat(a.kind, a.context, v.ordinal, v.content) line""").fetchone()
+        FROM everwas.table_changes() c, concat(c.operation, c.key, c.context, c.before, c.after - 'versionId') line
+        """).fetchone()
 
 
 if __name__ == "__main__":

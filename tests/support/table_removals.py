@@ -7,7 +7,7 @@ from psycopg.types.json import Jsonb
 
 from tests.support.plain_sql import call, one, with_context
 from tests.support.removals import BALLAST
-from tests.support.tables import entity, versions
+from tests.support.tables import entity, now, versions
 
 TABLE_REMOVALS = {}
 
@@ -39,7 +39,6 @@ def plant_row(db, table, canary, key="row", context="kept context"):
     _set_row(db, table, canary, "first", "name")
     one(db, "track_table", table, excluded=["secret"], history="trail")
     db.execute(f"DROP TABLE trail; ALTER TABLE {table} RENAME name TO label")
-    one(db, "track_table", table, renamed={"name": "label"})
     with with_context(db, job=table, who=canary(context)):
         _set_row(db, table, canary, "second")
     db.execute(f"DELETE FROM {table} WHERE id = %s", [key])
@@ -67,8 +66,7 @@ def redact_a_row(db, table, canary):
     with with_context(db, erasing=table):
         db.execute(f"UPDATE {table} SET label = id, long = NULL, tags = NULL, meta = NULL, secret = NULL")
     one(db, "redact", entity(db, "row", table), {"label": "row", "long": None, "tags": None, "meta": None})
-    for row in call(db, "audit_log", context_containing={"job": table}):
-        one(db, "redact_context", row.seq, {"who": None})
+    one(db, "redact_contexts", {"job": table}, {"who": None})
     # Neither may bring the old values back.
     call(db, "undo", {"erasing": table})
     one(db, "revert_entity", versions(db, "row", table)[0].version_id)
@@ -86,18 +84,18 @@ def retire_columns(db, table, canary):
 
 
 @removal
-def delete_a_tables_type(db, table, canary):
-    key, left_out, former, today = map(canary, ["key's name", "left-out name", "former name", "name of today"])
-    db.execute(f"""
-        CREATE TABLE {table} ("{key}" text PRIMARY KEY, "{left_out}" text, "{former}" text);
-        INSERT INTO {table} VALUES ('{canary("key")}', '{canary("excluded value")}', '{canary("value")}')""")
-    one(db, "track_table", table, excluded=[left_out])
-    db.execute(f'ALTER TABLE {table} RENAME "{former}" TO "{today}"')
-    one(db, "track_table", table, renamed={former: today})
-    [row] = call(db, "list_entities", resource_name=table.replace("_", "-"))
+def prune_a_table(db, table, canary):
+    plant_row(db, table, canary, canary("key"), "context")
+    db.execute(f"UPDATE {table} SET label = %s WHERE id = 'neighbour'", [canary("text of a row that stays")])
+    yield
+    db.execute(f"DELETE FROM {table} WHERE id <> 'neighbour'; UPDATE {table} SET label = NULL")
+    db.execute("CALL everwas.prune(%s, %s, batch_size => 2)", [now(db), table.replace("_", "-")])
+
+
+@removal
+def delete_a_dropped_tables_rows(db, table, canary):
+    plant_row(db, table, canary, canary("key"), "context")
+    row = entity(db, canary("key"), table)
     yield
     db.execute(f"DROP TABLE {table}")
-    for entity_id in (row.entity_id, one(db, "get_version", row.schema_version_id).entity_id):
-        one(db, "delete_entity", entity_id)
-    # The names of a dropped table's columns are PostgreSQL's own to clear. Since 18 they also name constraints.
-    db.execute("VACUUM (FULL, ANALYZE) pg_attribute, pg_constraint")
+    one(db, "delete_entity", row)
