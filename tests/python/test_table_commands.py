@@ -103,7 +103,7 @@ def test_the_commands(dsn, db, store):
         (["--schema", "public", "--mask", "holder"], "belong to one table"),
         (["policies", "--mask", "nope"], "nope is no column"),
         (["polices", "--parallel-writers"], 'relation "polices" does not exist'),
-        (["policies", "--parallel-writers", "--exclude", "id"], "take it out of --exclude"),
+        (["policies", "--parallel-writers", "--exclude", "id"], "column id is part of the key"),
         (["policies", "--parallel-writers", "--name", "No Name"], "pass a --name that starts"),
         (["policies", "--parallel-writers", "--history", "policies"], "it needs recorded_at"),
         (["policies", "--exclude", "holder", "--exclude-nothing"], "either --exclude or --exclude-nothing"),
@@ -130,6 +130,14 @@ def test_a_schema_is_tracked_and_caught_up_and_health_says_so(dsn, tables):
         "public.policies": ("unchanged", 2),
     }
     assert everwas_command(dsn, "health").stdout == "The store is healthy.\n"
+
+
+def test_health_names_the_command_that_mends_a_dropped_table(dsn, policies):
+    policies.execute("DROP TABLE policies")
+    assert "run everwas untrack --name policies" in " ".join(everwas_command(dsn, "health", status=1).stdout.split())
+    assert len(lines_of(dsn, "changes", "--name", "policies")) == 2
+    everwas_command(dsn, "untrack", "--name", "policies")
+    assert lines_of(dsn, "health") == []
 
 
 def test_changes_are_listed_filtered_and_resumed(dsn, policies):

@@ -128,8 +128,9 @@ TimeZone = Annotated[
 ]
 AsOf = Annotated[str | None, typer.Option(metavar="TIME", help="Answer from what the store held at that time.")]
 TypeName = Annotated[str, typer.Argument(metavar="TYPE", help="A type's resource name.")]
-TABLE_HELP = "A table's name as SQL spells it, such as shop.orders."
-Table = Annotated[str, typer.Argument(metavar="TABLE", help=TABLE_HELP)]
+Table = Annotated[
+    str | None, typer.Argument(metavar="TABLE", help="A table's name as SQL spells it, such as shop.orders.")
+]
 OfTable = Annotated[str | None, typer.Option("--table", metavar="TABLE", help="Only this tracked table.")]
 OfHistory = Annotated[
     str | None, typer.Option("--name", metavar="NAME", help="Only the history of this name, as of a dropped table.")

@@ -26,8 +26,11 @@ _WORDS = {
     "argument text": "argument TEXT",
     "activity_observers(), or everwas devices,": "everwas devices",
     "list the entity_schema entities": "run everwas list --category entity_schema",
-    "run SELECT everwas.set_writers('parallel') first": "add --parallel-writers, which switches the whole store",
-    "call track_table with renamed": "run everwas track with --renamed",
+    "call track_table with replicated => true": "run everwas track with --replicated",
+    "call catch_up": "run everwas track",
+    "run CALL everwas.catch_up": "run everwas track",
+    "catch_up saves": "everwas track saves",
+    "call retire_field": "run everwas retire-field",
     "call track_table": "run everwas track",
     "call untrack_table": "run everwas untrack",
     "track_table": "everwas track",
@@ -35,17 +38,30 @@ _WORDS = {
     "pass a resource_name": "pass a --name",
     "another resource_name": "another --name",
     "a new resource_name": "a new --name",
-    "take it out of excluded": "take it out of --exclude",
+    "pass tracked or resource_name": "pass --table or --name",
+    "list_tables shows": "everwas stats shows",
+    "; list_columns shows those that it has": "; correct it, and mind its case",
+    "except_tables": "--except",
+    "transaction_id is none that table_changes": "--transaction is none that everwas changes",
+    "fill must": "--fill must",
+    "fill names": "--fill names",
+    "in fill": "in --fill",
     "renamed must be": "--renamed must be",
     "and history is taken": "and --history is taken",
 }
 _PATTERN = re.compile("|".join(rf"(?<![\w/]){re.escape(words)}(?!\w)" for words in _WORDS))
+_BY_NAME = re.compile(r"(?:call untrack_table\(|resource_name => )(?:resource_name => )?'([a-z0-9-]+)'\)?")
 
 
-def for_the_command_line(error: Error, typed: Sequence[str]) -> Error:
+def in_its_words(text: str, typed: Sequence[str] = ()) -> str:
     def replaced(found: re.Match[str]) -> str:
         # A refusal may quote what was typed.
         return found[0] if any(found[0] in argument for argument in typed) else _WORDS[found[0]]
 
+    text = _BY_NAME.sub(lambda found: f"{'run everwas untrack ' * found[0].startswith('call')}--name {found[1]}", text)
+    return _PATTERN.sub(replaced, text)
+
+
+def for_the_command_line(error: Error, typed: Sequence[str]) -> Error:
     # A problem with a rule is about content, whose fields can have any names.
-    return error if error.rule else reworded(error, _PATTERN.sub(replaced, error.detail))
+    return error if error.rule else reworded(error, in_its_words(error.detail, typed))

@@ -6,6 +6,7 @@ import itertools
 import sys
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
+from datetime import datetime
 from typing import Annotated, Any
 from uuid import UUID
 
@@ -101,7 +102,7 @@ def _of_declared_types(store: Store, after: str, follow: bool, limit: int | None
 
 
 def _passing(store: Store, feed: Iterator[TableChange], filters: dict[str, Any]) -> Iterator[TableChange]:
-    """The feed has no filters, so `table_changes` says which changes of each transaction pass."""
+    """The feed has no filters. For those that a change does not answer itself, `table_changes` is asked."""
 
     def identity(change: TableChange) -> tuple[object, ...]:
         return change.resource_name, change.entity_id, change.version_id, change.operation
@@ -113,10 +114,14 @@ def _passing(store: Store, feed: Iterator[TableChange], filters: dict[str, Any])
 
     # A mistaken filter is refused now, and not when the first change comes.
     store.table_changes(**filters, page_size=1).page()
-    plain = {name: filters[name] for name in ("resource_name", "transaction_id") if name in filters}
+    plain = {name: filters[name] for name in ("resource_name", "transaction_id", "operation") if name in filters}
+    start = filters.get("from_at")
     for change in feed:
-        is_candidate = all(getattr(change, name) == given for name, given in plain.items())
-        if is_candidate and identity(change) in passing_in(change.transaction_id):
+        if any(getattr(change, name) != given for name, given in plain.items()):
+            continue
+        if isinstance(start, datetime) and change.recorded_at < start:
+            continue
+        if plain == filters or identity(change) in passing_in(change.transaction_id):
             yield change
 
 

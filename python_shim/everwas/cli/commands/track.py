@@ -33,7 +33,7 @@ def _columns(help: str) -> Any:
 
 def track(
     context: typer.Context,
-    table: Annotated[str | None, typer.Argument(metavar="TABLE", help=o.TABLE_HELP)] = None,
+    table: o.Table = None,
     name: Annotated[str | None, typer.Option(help="The history's name. By default the table's, with - for _.")] = None,
     exclude: Annotated[list[str] | None, _columns("Save nothing of this column.")] = None,
     exclude_nothing: Annotated[bool, typer.Option("--exclude-nothing", help="Exclude no column any more.")] = False,

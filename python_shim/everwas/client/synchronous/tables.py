@@ -69,9 +69,10 @@ class Tables(Runner):
         call = many("track_schema", TrackingOutcome, **arguments)
         return self._write(replace(call, needs_transaction=True, on_warning=on_warning))
 
-    def untrack_table(self, tracked: str) -> None:
-        """Stop saving a table's changes, and keep its history."""
-        self._write(replace(void("untrack_table", tracked=tracked), needs_transaction=True))
+    def untrack_table(self, tracked: str | None = None, resource_name: str | None = None) -> None:
+        """Stop saving a table's changes, and keep its history. `resource_name` names a table that was dropped."""
+        call = void("untrack_table", tracked=tracked, resource_name=resource_name)
+        self._write(replace(call, needs_transaction=True))
 
     def catch_up(self, tracked: str, batch_size: int | None = None, *, on_notice: OnNotice | None = None) -> int:
         """Save every row that differs from its history, in batches and beside writers, and return how many did."""
