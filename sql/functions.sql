@@ -17788,8 +17788,7 @@ AS $body$
 BEGIN
     RETURN (
         SELECT jsonb_build_object(
-            'trackedTables', coalesce(jsonb_object_agg(h.resource_name, t.relation::regclass::text)
-                                          FILTER (WHERE t.relation IS NOT NULL), '{}'),
+            'trackedTables', coalesce(jsonb_object_agg(h.resource_name, t.relation::regclass::text), '{}'),
             'tableChanges', coalesce(jsonb_object_agg(h.resource_name, coalesce(c.changes, 0)), '{}'),
             'redactions', coalesce(sum(c.redactions), 0),
             'unfinishedRetirements', ARRAY(

@@ -27,12 +27,13 @@ TABLE = """
     CREATE TYPE mood AS ENUM ('calm', '<b>');
     CREATE DOMAIN firm AS mood NOT NULL;
     CREATE TYPE pair AS (a integer, b text);
-    CREATE TABLE "50% {of}" (k firm, tags text[], doc jsonb, "a/b~c" json, spot point, p pair, bits bit(2), raw bytea,
-                            at timestamptz, span tstzrange, f float8, PRIMARY KEY (k, tags, doc, at));
+    CREATE TABLE "50% {of}" (k mood, tags text[], doc jsonb, "a/b~c" json, spot point, p pair, bits bit(2), raw bytea,
+                            at timestamptz, span tstzrange, f float8, sure firm DEFAULT 'calm',
+                            PRIMARY KEY (k, tags, doc, at));
     INSERT INTO "50% {of}" VALUES
         ('calm', '{a,"b c"}', '{"a": 1.0}', '[1]', '(1,2)', '(1,x)', '01', 'x', now(), '[2026-01-01,)', 'NaN'),
         ('<b>', '{}', '"s"', 'null', NULL, '(,)', NULL, NULL, 'infinity', 'empty', 1e-30);
-    CREATE TABLE tree (id numeric PRIMARY KEY, parent numeric REFERENCES tree, k firm, tags text[], doc jsonb,
+    CREATE TABLE tree (id numeric PRIMARY KEY, parent numeric REFERENCES tree, k mood, tags text[], doc jsonb,
                        at timestamptz, FOREIGN KEY (k, tags, doc, at) REFERENCES "50% {of}") PARTITION BY HASH (id);
     CREATE TABLE branch PARTITION OF tree FOR VALUES WITH (MODULUS 1, REMAINDER 0);
     SELECT everwas.track_table('"50% {of}"', 'odd-types'), everwas.track_table('tree');
