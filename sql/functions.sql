@@ -7409,7 +7409,7 @@ COMMENT ON ROUTINE everwas.observe(uuid, uuid, timestamptz, timestamptz, text, u
     '`observe` saves the observation that an observer saw some content from `start_at` to `end_at`. Either time may be NULL. If you pass your own ids, repeating the call is a harmless retry.';
 
 -- ==== store/save/save
--- The way in for every version: read, lock, judge, write.
+-- Saving versions: read, lock, judge, write.
 
 -- What a save has done. The items before the problem's were accepted, and the new ones have the time recorded_at.
 CREATE TYPE saving AS (judged judgement, accepted integer, recorded_at timestamptz, problem jsonb);
