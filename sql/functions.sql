@@ -11862,7 +11862,8 @@ COMMENT ON ROUTINE everwas.writers() IS
 -- still right. `new_mark` is set if the shape differs from the compiled one in any way. `row_sql` reads one row, and is
 -- NULL if nothing can be saved.
 CREATE TYPE writing_plan AS (
-    fits boolean, new_mark text, table_no integer, ignored text[], row_sql text, copies_sql text, shape table_shape
+    is_unchanged boolean, fits boolean, new_mark text, table_no integer, ignored text[], row_sql text, copies_sql text,
+    shape table_shape
 );
 
 CREATE TYPE logged_row AS (row_id uuid, key jsonb, content jsonb);
@@ -11997,6 +11998,10 @@ BEGIN
         WHEN c.base = ANY ('{int2, int4, int8, bool, uuid, date, timestamp, timestamptz, bytea}'::regtype[])
             THEN '%s IS DISTINCT FROM %s'
         WHEN c.base = ANY ('{text, varchar}'::regtype[]) THEN '%s IS DISTINCT FROM %s COLLATE "C"'
+        WHEN c.base = 'bpchar'::regtype
+            THEN '%1$s IS DISTINCT FROM %2$s COLLATE "C" OR (octet_length(%1$s) <> octet_length(%2$s)) IS TRUE'
+        WHEN c.base = 'numeric'::regtype THEN '%1$s IS DISTINCT FROM %2$s OR (scale(%1$s) <> scale(%2$s)) IS TRUE'
+        WHEN c.base = ANY ('{float4, float8}'::regtype[]) THEN 'float8send(%s) IS DISTINCT FROM float8send(%s)'
         ELSE 'NOT record_image_eq(ROW (%s), ROW (%s))' END, column_sql(c, 'OLD'), column_sql(c, 'NEW'));
 END
 $body$;
@@ -12105,7 +12110,9 @@ BEGIN
 END
 $body$;
 
+-- Each expression costs a transaction's first write about a microsecond, so an ordinary write passes one test.
 -- The table is a constant in two of the calls of plan_writing: by its OID, and by its name for after a restore.
+-- A context that may be malformed is left to save_change, which says what is wrong with it.
 CREATE OR REPLACE FUNCTION everwas_internal.trigger_sql(
     shape table_shape
 ) RETURNS text
@@ -12116,9 +12123,11 @@ BEGIN
     RETURN format($sql$
 DECLARE
     v_plan writing_plan;
-    v_is_overtaken boolean := false;
+    v_is_overtaken boolean;
     v_id uuid;
     v_tick bigint;
+    v_xid bigint;
+    v_role text;
     v_operation "char";
     v_context jsonb;
     v_key jsonb;
@@ -12126,43 +12135,53 @@ DECLARE
     v_after jsonb;
     v_seen jsonb;
 BEGIN
-    IF %2$s = '%3$s'::oid THEN
-        v_plan := plan_writing(everwas_triggers.shape_%1$s(), '%3$s'::oid);
-    ELSIF %2$s = to_regclass(%4$L) THEN
-        v_plan := plan_writing(everwas_triggers.shape_%1$s(), %4$L::regclass);
-    ELSE
-        v_plan := plan_writing(everwas_triggers.shape_%1$s(), %2$s);
-    END IF;
-    IF v_plan.new_mark <> coalesce(current_setting('everwas.shape_%1$s', true), '') THEN
-        PERFORM note_shape(v_plan);
-    END IF;
-    IF TG_OP = 'TRUNCATE' THEN
-        PERFORM save_truncation(v_plan);
-        RETURN NULL;
-    ELSIF current_setting('everwas.nested_%1$s', true) <> '' THEN
-        v_is_overtaken := is_overtaken_row(%1$s, TG_RELID, NEW.ctid, NEW.xmax <> 0);
-    END IF;
     <<compiled>>
     BEGIN
-        EXIT compiled WHEN v_is_overtaken OR NOT v_plan.fits;%5$s
-        v_tick := CASE WHEN pg_trigger_depth() > 1 THEN nested_tick(%1$s, TG_OP = 'INSERT') ELSE next_tick() END;
-        v_context := current_context();%6$s
-    EXCEPTION WHEN program_limit_exceeded THEN
-        v_id := NULL;
-    END;
-    IF v_id IS NULL THEN
-        PERFORM save_change(v_plan, TG_OP, OLD, NEW, v_is_overtaken);
-    ELSE
+        IF %2$s = %3$s AND (plan_writing(everwas_triggers.shape_%1$s(), %3$s)).is_unchanged
+           AND TG_OP <> 'TRUNCATE' AND pg_trigger_depth() = 1
+           AND coalesce(current_setting('everwas.nested_%1$s', true), '') = '' THEN
+            v_tick := next_tick();
+        ELSE
+            IF %2$s = %3$s THEN
+                v_plan := plan_writing(everwas_triggers.shape_%1$s(), %3$s);
+            ELSIF %2$s = to_regclass(%4$L) THEN
+                v_plan := plan_writing(everwas_triggers.shape_%1$s(), %4$L::regclass);
+            ELSE
+                v_plan := plan_writing(everwas_triggers.shape_%1$s(), %2$s);
+            END IF;
+            IF v_plan.new_mark <> coalesce(current_setting('everwas.shape_%1$s', true), '') THEN
+                PERFORM note_shape(v_plan);
+            END IF;
+            IF TG_OP = 'TRUNCATE' THEN
+                PERFORM save_truncation(v_plan);
+                RETURN NULL;
+            ELSIF current_setting('everwas.nested_%1$s', true) <> '' THEN
+                v_is_overtaken := is_overtaken_row(%1$s, TG_RELID, NEW.ctid, NEW.xmax <> 0);
+            END IF;
+            EXIT compiled WHEN v_is_overtaken OR NOT v_plan.fits;
+            v_tick := CASE WHEN pg_trigger_depth() > 1 THEN nested_tick(%1$s, TG_OP = 'INSERT') ELSE next_tick() END;
+        END IF;%5$s
+        BEGIN
+            v_context := nullif(current_setting('everwas.context', true), '')::jsonb;%6$s
+        EXCEPTION WHEN data_exception OR program_limit_exceeded THEN
+            EXIT compiled;
+        END;
+        EXIT compiled WHEN v_id IS NULL OR jsonb_typeof(v_context) <> 'object'
+                           OR octet_length(current_setting('everwas.context', true)) > 4096;
+        v_xid := pg_current_xact_id()::text::bigint;
+        v_role := caller_role();
         INSERT INTO everwas.table_log (row_id, tick, beat, xid, began, operation, saved_by, context, key, before, after, seen)
-        VALUES (v_id, v_tick, (v_tick) >> 16, pg_current_xact_id()::text::bigint, now(), v_operation, caller_role(),
-                v_context,
-                v_key, v_before, v_after, v_seen);
-    END IF;
+        VALUES (v_id, v_tick, v_tick >> 16, v_xid, now(), v_operation, v_role, v_context, v_key,
+                v_before, v_after, v_seen);
+        RETURN NULL;
+    END;
+    PERFORM save_change(coalesce(v_plan, plan_writing(everwas_triggers.shape_%1$s(), %3$s)), TG_OP, OLD, NEW,
+                        v_is_overtaken IS TRUE);
     RETURN NULL;
 END$sql$,
         shape.table_no,
         CASE WHEN shape.partitions IS NULL THEN 'TG_RELID' ELSE 'pg_partition_root(TG_RELID)::oid' END,
-        shape.relation, format('%I.%I', shape.schema_name, shape.table_name),
+        format('%L::oid', shape.relation), format('%I.%I', shape.schema_name, shape.table_name),
         ' EXIT compiled WHEN coalesce(' || any_copies_sql(shape, 'OLD', 'NEW')
             || format(', noted_copies(%s)) IS NOT NULL;', shape.table_no),
         CASE WHEN NOT EXISTS (SELECT FROM unnest(key_columns(shape)) c WHERE c.dropped IS NOT NULL)
@@ -12356,14 +12375,17 @@ AS $body$
 #variable_conflict use_variable
 DECLARE
     v_known constant table_shape := stored_shape(compiled -> 'shape');
-    v_seen constant table_shape := observed_shape(relation);
+    v_seen table_shape;
     v_shape table_shape := v_known;
-    v_plan writing_plan := ROW(false, NULL, v_known.table_no, NULL, NULL, NULL, NULL)::writing_plan;
+    v_plan writing_plan := ROW(NULL, false, NULL, v_known.table_no, NULL, NULL, NULL, NULL)::writing_plan;
 BEGIN
-    -- A dump of the table that is restored beside it has its triggers too.
-    IF table_of(v_known.table_no, v_known.relation) <> relation THEN
+    -- After a restore, the OID may be nobody's. A dump of the table that is restored beside it has its triggers too.
+    IF pg_describe_object('pg_class'::regclass, relation, 0) IS NULL
+       OR table_of(v_known.table_no, v_known.relation) <> relation THEN
         RETURN v_plan;
-    ELSIF v_seen.mark <> v_known.mark THEN
+    END IF;
+    v_seen := observed_shape(relation);
+    IF v_seen.mark <> v_known.mark THEN
         -- Reading the notes would let SERIALIZABLE writers fail each other. But after a restore, only they can tell
         -- a renamed column from a new one.
         IF NOT current_setting('transaction_isolation') = 'serializable' OR NOT (is_same_table(v_known, v_seen) OR has_same_names(v_known, v_seen)) THEN
@@ -12374,7 +12396,8 @@ BEGIN
     END IF;
     v_plan.shape := v_shape;
     IF NOT EXISTS (SELECT FROM unnest(key_columns(v_shape)) c WHERE c.dropped IS NOT NULL) THEN
-        v_plan.fits := v_plan.new_mark IS NULL OR is_written_alike(v_known, v_shape);
+        v_plan.is_unchanged := v_plan.new_mark IS NULL;
+        v_plan.fits := v_plan.is_unchanged OR is_written_alike(v_known, v_shape);
         v_plan.ignored := (legend_of(v_shape)).ignored;
         v_plan.row_sql := rows_sql(v_shape, '(SELECT ($1).*) t', with_hashes => true);
         v_plan.copies_sql := any_copies_sql(v_shape, '($1)', '($2)');
