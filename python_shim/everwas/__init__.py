@@ -26,6 +26,7 @@ from everwas.client.asynchronous.model import AsyncModel
 from everwas.client.batch import Batch, Draft
 from everwas.client.context import context
 from everwas.client.errors import Conflict, Error, Gone, Invalid, NotFound, TooLarge, Unavailable
+from everwas.client.past import as_of
 from everwas.client.results import (
     AuditEntry,
     Change,
@@ -131,6 +132,7 @@ __all__ = [
     "UnwatchedDay",
     "Version",
     "Writer",
+    "as_of",
     "connect",
     "connect_async",
     "context",

@@ -1,6 +1,8 @@
 """Tracked tables with SQLAlchemy: the context for an engine, and operations for Alembic's migrations."""
 
-from collections.abc import Iterable, Mapping, Sequence
+import logging
+from collections.abc import Iterable, Mapping
+from functools import partial
 from typing import TYPE_CHECKING, Any
 
 import psycopg
@@ -9,6 +11,8 @@ from sqlalchemy import Engine, event
 
 from everwas.client import migration_sql
 from everwas.client.asynchronous.context_cursor import AsyncContextCursor
+from everwas.client.connectors.other_drivers import DRIVERS, send_context
+from everwas.client.connectors.sqlalchemy_past import is_in_autocommit, rows_of
 from everwas.client.errors import Invalid
 from everwas.client.synchronous.context_cursor import ContextCursor
 from everwas.embedded.install import migrate_in_transaction
@@ -17,13 +21,17 @@ if TYPE_CHECKING:
     from alembic.runtime.migration import MigrationContext
     from sqlalchemy.ext.asyncio import AsyncEngine
 
-__all__ = ["include_name", "install_store", "record_context", "track_table", "untrack_table"]
+__all__ = ["include_name", "install_store", "record_context", "track_schema", "track_table", "untrack_table"]
 
 
 def record_context(engine: "Engine | AsyncEngine") -> None:
     """Make `everwas.context` cover the statements that this engine sends."""
     _check_driver(engine.driver)
-    event.listen(engine if isinstance(engine, Engine) else engine.sync_engine, "checkout", _on_checkout)
+    own = engine if isinstance(engine, Engine) else engine.sync_engine
+    if engine.driver == "psycopg":
+        event.listen(own, "checkout", _on_checkout)
+    else:
+        send_context(own)
 
 
 def _on_checkout(_connection: Any, record: Any, _proxy: Any) -> None:
@@ -34,28 +42,31 @@ def _on_checkout(_connection: Any, record: Any, _proxy: Any) -> None:
 
 
 def _check_driver(name: str) -> None:
-    if name != "psycopg":
+    if name not in ("psycopg", *DRIVERS):
         raise Invalid(
-            f"Everwas needs psycopg 3, and this engine uses {name}; begin its URL with postgresql+psycopg://."
+            f"Everwas needs psycopg, psycopg2 or asyncpg, and this engine uses {name}; "
+            "begin its URL with postgresql+psycopg://."
         )
 
 
 def install_store() -> None:
-    """In a migration: install or upgrade the store, and give it the parallel writers that tracking needs."""
+    """In a migration: install or upgrade the store, and give it parallel writers."""
     migration = _running_migration()
     if migration.as_sql or (connection := migration.connection) is None:
         migration.impl.static_output(migration_sql.INSTALL_BY_HAND)
     else:
         _check_driver(connection.dialect.driver)
-        if getattr(connection.connection.driver_connection, "autocommit", False):
+        if is_in_autocommit(connection):
             raise Invalid("install_store needs a transaction; call it outside autocommit_block and AUTOCOMMIT.")
-
-        def execute(statement: str) -> Sequence[Any]:
-            result = connection.exec_driver_sql(statement, execution_options={"no_parameters": True})
-            return result.all() if result.returns_rows else []
-
-        migrate_in_transaction(execute)
+        migrate_in_transaction(partial(_run_script, connection))
     _execute(migration_sql.PARALLEL_WRITERS)
+
+
+def _run_script(connection: Any, script: str) -> Any:
+    # SQLAlchemy prepares all that it gives asyncpg, and a file of many statements cannot be prepared.
+    if connection.dialect.driver == "asyncpg" and script.rstrip().endswith(";"):
+        return connection.connection.dbapi_connection.run_async(lambda driver: driver.execute(script))
+    return rows_of(connection, script)
 
 
 def track_table(
@@ -66,9 +77,26 @@ def track_table(
     excluded: Iterable[str] | None = None,
     renamed: Mapping[str, str] | None = None,
     history: str | None = None,
+    masked: Iterable[str] | None = None,
+    ignored: Iterable[str] | None = None,
+    unmasked: Iterable[str] | None = None,
+    later: bool = False,
 ) -> None:
     """In a migration: start to track a table, or save what has changed with its columns."""
-    _execute(migration_sql.track(_spelt(schema, table_name), resource_name, excluded, renamed, history))
+    lists = {"excluded": excluded, "masked": masked, "ignored": ignored, "unmasked": unmasked}
+    _execute(migration_sql.track(_spelt(schema, table_name), resource_name, renamed, history, later, **lists))
+
+
+def track_schema(schema: str = "public", except_tables: Iterable[str] = (), *, later: bool = False) -> None:
+    """In a migration: track every table of a schema but Alembic's own. It logs why it leaves any other out."""
+    migration = _running_migration()
+    statement = migration_sql.track_schema(schema, except_tables, migration.version_table, later)
+    if migration.as_sql or migration.connection is None:
+        _execute(statement)
+        return
+    for table_name, outcome, reason in rows_of(migration.connection, statement):
+        if outcome == "refused":
+            logging.getLogger("alembic.everwas").warning("%s is not tracked: %s", table_name, reason)
 
 
 def untrack_table(table_name: str, *, schema: str | None = None) -> None:
@@ -78,7 +106,7 @@ def untrack_table(table_name: str, *, schema: str | None = None) -> None:
 
 def include_name(name: str | None, type_: str, parent_names: Mapping[Any, str | None]) -> bool:
     """For Alembic's option of this name. With `include_schemas`, autogenerate would else drop the store's tables."""
-    return not (type_ == "schema" and name in ("everwas", "everwas_internal"))
+    return not (type_ == "schema" and name in ("everwas", "everwas_internal", "everwas_triggers"))
 
 
 def _spelt(schema: str | None, table_name: str) -> str:

@@ -1,36 +1,18 @@
 """Tracked tables with the real Django. The project is in tests/support/django_project."""
 
-import json
-import os
 import shutil
-import subprocess
-import sys
 
 import pytest
 from psycopg.conninfo import make_conninfo
 
 import everwas
-from tests.support.cluster import ROOT, connect, value
+from tests.support.cluster import connect, value
+from tests.support.django_projects import PROJECT, manage
 from tests.support.plain_sql import call
 from tests.support.pooler import pgbouncer
-from tests.support.tables import new_role, now, past
+from tests.support.tables import new_role, now
 
 pytestmark = pytest.mark.slow
-
-PROJECT = ROOT / "tests/support/django_project"
-
-
-def manage(dsn, *arguments, status=0, project=PROJECT, **options):
-    environment = os.environ | {"DSN": dsn, "OPTIONS": json.dumps(options), "DJANGO_SETTINGS_MODULE": "settings"}
-    done = subprocess.run(
-        [sys.executable, "-m", "django", *arguments],
-        cwd=project,
-        env=environment,
-        capture_output=True,
-        text=True,
-    )
-    assert done.returncode == status, done.stdout + done.stderr
-    return done.stdout + done.stderr
 
 
 def test_the_projects_own_tests_pass_in_a_fresh_database(new_database):
@@ -51,15 +33,12 @@ def test_later_migrations_and_their_reverses(new_database):
         db.execute("UPDATE covers SET premium = 10.5")
         assert migrate("0007") == ("public.covers", ["code"])
         assert "No changes detected" in manage(dsn, "makemigrations", "--check", "--dry-run")
-        assert past(db, 1, table="covers") == [
-            {"_id": 1, "holder": "Ann", "premium": 10, "note": "n"},
-            {"_id": 1, "holder": "Ann", "premium": 10, "note": "n", "region": "EU"},
-            {"_id": 1, "name": "Ann", "premium": 10, "note": "n", "region": "EU"},
-            {"_id": 1, "name": "Ann", "premium": 10.5, "note": "n", "region": "EU"},
-            {"_id": 1, "name": "Ann", "premium": 10.5, "region": "EU"},
+        assert [(each.before, each.after) for each in everwas.Store(db).table_changes("covers")] == [
+            (None, {"id": 1, "name": "Ann", "premium": 10, "note": "n", "owner_id": None}),
+            ({"premium": 10}, {"premium": 10.5}),
         ]
         [row] = everwas.Store(db).table_as_of("covers", at_first)
-        assert row == {"id": 1, "name": "Ann", "premium": 10, "code": None, "owner_id": None, "region": None}
+        assert row == {"id": 1, "name": "Ann", "premium": 10, "code": None, "owner_id": None, "region": "EU"}
         assert call(db, "verify") == []
 
         assert migrate("0005") == ("public.covers", ["code", "owner_id"])
@@ -67,10 +46,10 @@ def test_later_migrations_and_their_reverses(new_database):
         assert everwas.Store(db).table_as_of("policies_policy", at_first)[0]["holder"] == "Ann"
         assert call(db, "verify") == []
         assert migrate("zero") == (None, ["pin"])
-        assert value(db, "SELECT count(*) FROM pg_trigger WHERE tgname LIKE 'everwas%'") == 0
+        assert value(db, "SELECT count(*) FROM pg_trigger WHERE tgname LIKE '%everwas%'") == 0
         assert migrate("0007") == ("public.covers", ["code"])
-        assert (past(db, 1, table="covers")[-1], call(db, "verify")) == ("archived", [])
-        assert value(db, "SELECT count(*) FROM everwas.versions WHERE content::text LIKE '%secret%'") == 0
+        assert (list(everwas.Store(db).table_changes("covers"))[-1].after, call(db, "verify")) == (None, [])
+        assert value(db, "SELECT count(*) FROM everwas.table_log l WHERE l::text LIKE '%secret%'") == 0
 
 
 def test_squashed_migrations_keep_their_exclusions(new_database, tmp_path):
@@ -117,7 +96,7 @@ def test_a_refusal_takes_the_whole_migration_back(new_database):
     with connect(dsn := new_database("")) as db:
         manage(dsn, "migrate", "auth")
         db.execute("ALTER TABLE auth_user RENAME password TO hash")
-        assert "The excluded name password is no column" in manage(dsn, "migrate", status=1)
+        assert "The name password is no column" in manage(dsn, "migrate", status=1)
         assert value(db, "SELECT num_nulls(to_regnamespace('everwas'), to_regclass('policies_policy'))") == 2
 
 
@@ -133,3 +112,20 @@ def test_the_printed_sql_runs_and_printing_installs_nothing(cluster, new_databas
 
 def test_another_kind_of_database_is_skipped(dsn):
     assert "0007_tracked_again... OK" in manage(dsn, "migrate", "--database", "lite")
+
+
+FOLLOWING = """
+import everwas
+from django.db import connection
+store = everwas.Store(connection)
+store.define_type("things", {"name": {"type": "string"}})
+print(next(store.follow_changes()).seq)
+"""
+
+
+def test_an_assumed_role_and_repeatable_read(db, new_database):
+    owner = new_role(db)
+    login = new_role(db, f"LOGIN NOINHERIT IN ROLE {owner}")
+    dsn = make_conninfo(new_database(f"OWNER {owner}"), user=login)
+    manage(dsn, "migrate", assume_role=owner, isolation_level=3)
+    assert manage(dsn, "shell", "-v0", "-c", FOLLOWING, assume_role=owner) == "1\n"

@@ -2,7 +2,7 @@
 
 import asyncio
 import io
-from contextlib import suppress
+from contextlib import nullcontext, suppress
 
 import psycopg
 import pytest
@@ -11,13 +11,16 @@ from alembic import op
 from alembic.autogenerate import compare_metadata
 from alembic.operations import Operations
 from alembic.runtime.migration import MigrationContext
+from fastapi import Depends, FastAPI
+from httpx2 import ASGITransport, AsyncClient
 from psycopg.sql import SQL
 from sqlalchemy.ext.asyncio import AsyncSession, create_async_engine
 from sqlalchemy.orm import DeclarativeBase, Mapped, Session, mapped_column
 
 import everwas
-from everwas.sqlalchemy import include_name, install_store, record_context, track_table, untrack_table
+from everwas.sqlalchemy import include_name, install_store, record_context, track_schema, track_table, untrack_table
 from tests.support.cluster import connect, value
+from tests.support.engines import DRIVERS, engine_for, with_connection
 from tests.support.plain_sql import call
 from tests.support.pooler import pgbouncer
 from tests.support.tables import entity, past
@@ -77,7 +80,7 @@ def test_migrations_and_autogenerate(new_database):
         migrate(connection, install_store, lambda: rename("holder", "name"))
         migrate(connection, lambda: rename("name", "holder"))
         assert call(db, "history", entity(db, 1))[0].context == {"actor": "deploy"}
-        assert (past(db, 1, "holder"), call(db, "verify")) == (["Ann", None, "Ann"], [])
+        assert (past(db, 1, "holder"), call(db, "verify")) == (["Ann"], [])
         assert changes() == changes(include_schemas=True, include_name=include_name) == []
         assert changes(include_schemas=True) != []
         connection.rollback()
@@ -85,14 +88,19 @@ def test_migrations_and_autogenerate(new_database):
         assert [(each.tracked, each.excluded) for each in call(db, "list_tables")] == [(None, ["premium"])]
 
 
-def test_an_asynchronous_engine_migrates_too(new_database):
-    async def run():
-        async with engine_of(dsn, create_async_engine).connect() as connection:
-            await connection.run_sync(migrate, first_migration)
+@pytest.mark.parametrize("driver, is_async", [("psycopg", True), ("psycopg2", False), ("asyncpg", True)])
+def test_other_drivers_migrate_too(new_database, caplog, driver, is_async):
+    def more_tables():
+        for table in ["alembic_version (v text PRIMARY KEY)", "keyless (a int)", "kept (id int PRIMARY KEY)"]:
+            op.execute(f"CREATE TABLE {table}")
+        op.execute("CREATE TABLE cache (id int PRIMARY KEY)")
+        track_schema(except_tables=["cache"])
 
     with connect(dsn := new_database("")) as db:
-        asyncio.run(run())
+        with_connection(engine_for(dsn, driver, is_async), migrate, first_migration, more_tables)
         assert past(db, 1, "holder") == ["Ann"]
+        assert [each.tracked for each in call(db, "list_tables")] == ["public.kept", "public.policies"]
+    assert "keyless is not tracked" in caplog.text
 
 
 def test_installing_leaves_the_migrations_settings_as_they_were(new_database):
@@ -130,7 +138,8 @@ def test_odd_names_and_a_trail_in_a_migration_that_runs_again(cluster, dsn, tabl
     else:
         with engine_of(dsn).connect() as connection:
             migrate(connection, steps)
-    assert past(tables, 1, table=f'"My shop"."{name}"') == [{"_id": 1}, "archived"]
+    saved = [(each.before, each.after) for each in everwas.Store(tables).table_changes(resource_name="odd")]
+    assert saved == [(None, {"id": 1}), ({"id": 1}, None)]
     assert call(tables, "list_tables")[0].excluded == [name]
 
 
@@ -222,6 +231,57 @@ def test_tasks_that_share_a_pool_keep_their_own_contexts(dsn, policies, isolatio
     asyncio.run(main())
     recorded = [call(policies, "history", entity(policies, n))[0].context for n in range(3, 20)]
     assert recorded == [{"actor": n} if n % 2 else None for n in range(3, 20)]
+
+
+@pytest.mark.parametrize("isolation", ["AUTOCOMMIT", "READ COMMITTED"])
+@pytest.mark.parametrize("driver", DRIVERS)
+def test_every_driver_sends_the_context_and_puts_it_back(dsn, policies, server_folder, driver, isolation):
+    def work(connection):
+        with everwas.context(actor="o'hara 100%s"), Session(connection) as session:
+            session.add_all([Policy(id=3), Policy(id=4)])
+            session.flush()
+            session.execute(sa.update(Policy), [{"id": 1, "premium": 1}, {"id": 2, "premium": 1}])
+            session.commit()
+            assert connection.execute(sa.update(Policy).values(premium=2)).rowcount == 4
+            savepoint = nullcontext if isolation == "AUTOCOMMIT" else connection.begin_nested
+            with pytest.raises(sa.exc.IntegrityError), savepoint():
+                connection.execute(sa.insert(Policy).values(id=1))
+            with pytest.raises(sa.exc.DBAPIError), savepoint():
+                connection.execute(sa.update(Policy).values(holder=object()))
+        connection.execute(sa.update(Policy).values(premium=3))
+        connection.commit()
+
+    with pgbouncer(dsn, server_folder, "default_pool_size = 1") as pooled:
+        record_context(engine := engine_for(pooled, driver, isolation_level=isolation))
+        with_connection(engine, work)
+    assert contexts(policies) == [{"actor": "o'hara 100%s"}] * 2 + [None]
+    assert call(policies, "history", entity(policies, 4))[0].context == {"actor": "o'hara 100%s"}
+
+
+@pytest.mark.parametrize("driver", DRIVERS)
+def test_requests_to_fastapi_keep_their_own_contexts(dsn, policies, driver):
+    async def who(user: str):
+        async with everwas.context(actor=user):
+            yield
+
+    def add(key: int):
+        with Session(engine) as session, session.begin():
+            session.add(Policy(id=key))
+
+    async def add_later(key: int):
+        async with AsyncSession(engine) as session, session.begin():
+            session.add(Policy(id=key))
+
+    async def main():
+        async with AsyncClient(transport=ASGITransport(app), base_url="http://test") as client:
+            await asyncio.gather(*(client.post(f"/{key}?user=u{key}") for key in range(3, 9)))
+
+    record_context(engine := engine_for(dsn, driver))
+    app = FastAPI(dependencies=[Depends(who)])
+    app.post("/{key}")(everwas.context(view="add")(add_later if driver == "asyncpg" else add))
+    asyncio.run(main())
+    recorded = [call(policies, "history", entity(policies, key))[0].context for key in range(3, 9)]
+    assert recorded == [{"actor": f"u{key}", "view": "add"} for key in range(3, 9)]
 
 
 def test_a_context_that_is_too_large_refuses_the_write(dsn, policies):

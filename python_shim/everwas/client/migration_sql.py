@@ -13,22 +13,25 @@ INSTALL_BY_HAND = "-- Install the store first, with sql/install.sql or everwas m
 def track(
     table: str,
     resource_name: str | None = None,
-    excluded: Iterable[str] | None = None,
     renamed: Mapping[str, str] | None = None,
     history: str | None = None,
+    later: bool = False,
+    **lists: Iterable[str] | None,
 ) -> str:
     """`table` and `history` are names as SQL spells them."""
-    columns = None if excluded is None else listed(excluded)
-    given = {"resource_name": resource_name, "excluded": columns, "renamed": json_text(renamed or None)}
+    given: dict[str, object] = {name: listed(columns) for name, columns in lists.items() if columns is not None}
+    given |= {"resource_name": resource_name, "renamed": json_text(renamed or None), "history": history}
+    given["later"] = later or None
     arguments = [sql.quote(table), *(f"{name} => {sql.quote(v)}" for name, v in given.items() if v is not None)]
-    if history is not None:
-        # Reversing a migration keeps the type, which has the trail already when the migration runs again.
-        own_name = f"(SELECT translate(lower(relname), '_', '-') FROM pg_class WHERE oid = to_regclass({arguments[0]}))"
-        arguments.append(f"""history => CASE WHEN NOT EXISTS (
-            SELECT FROM everwas.list_tables() t
-            WHERE t.tracked IS NULL AND t.resource_name = {sql.quote(resource_name) if resource_name else own_name})
-            THEN {sql.quote(history)}::regclass END""")
     return f"SELECT everwas.track_table({', '.join(arguments)})"
+
+
+def track_schema(schema: str, except_tables: Iterable[str], own_table: str, later: bool) -> str:
+    """`own_table` is where the migrations keep their state. It is left out if it is in that schema."""
+    name, others = sql.quote(schema), sql.quote(listed(except_tables))
+    return f"""SELECT * FROM everwas.track_schema({name}, {others}::text[] || ARRAY(
+        SELECT tablename::text FROM pg_catalog.pg_tables
+        WHERE schemaname = {name} AND tablename = {sql.quote(own_table)}), later => {later})"""
 
 
 def untrack(table: str) -> str:

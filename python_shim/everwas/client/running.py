@@ -3,7 +3,7 @@
 import logging
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, contextmanager, nullcontext
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 import psycopg
@@ -29,6 +29,7 @@ class Address:
     """Where a store opens connections of its own."""
 
     dsn: str
+    role: str | None = field(default=None, kw_only=True)
 
     def environment(self) -> AbstractContextManager[None]:
         """Surrounds each connecting."""

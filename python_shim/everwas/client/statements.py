@@ -17,10 +17,14 @@ _START = re.compile(
 
 
 def may_write(statement: Any, connection: AnyConnection) -> bool:
-    """Reads are left alone to keep them quick, and the rest because some of it cannot run inside a transaction."""
     if isinstance(statement, Composable):
         statement = statement.as_string(connection)
     elif isinstance(statement, bytes):
         statement = statement.decode(connection.info.encoding)
-    start = _START.match(statement) if isinstance(statement, str) else None
-    return start is not None and not (start["may_commit"] and commits_by_itself(connection))
+    return isinstance(statement, str) and text_may_write(statement, commits_by_itself(connection))
+
+
+def text_may_write(statement: str, is_alone: bool) -> bool:
+    """Reads are left alone to keep them quick, and the rest because some of it cannot run inside a transaction."""
+    start = _START.match(statement)
+    return start is not None and not (start["may_commit"] and is_alone)

@@ -1,21 +1,23 @@
-"""Making `everwas.context` cover the statements on each of Django's connections to PostgreSQL."""
+"""Making `everwas.context` and `everwas.as_of` cover the statements on each of Django's connections to PostgreSQL."""
 
+from collections.abc import Sequence
 from typing import Any
 
-from django.conf import settings
-from django.db import connections
-from django.db.backends.signals import connection_created
-
+from everwas.client.connectors.django import follow_as_of, on_each_connection
 from everwas.client.synchronous.context_cursor import ContextCursor
 
 
 def record_context() -> None:
-    connection_created.connect(_on_connection)
-    for connection in connections.all(initialized_only=True) if settings.configured else []:
-        if connection.connection is not None:
-            _on_connection(connection)
+    on_each_connection(_on_connection)
+    follow_as_of()
 
 
 def _on_connection(connection: Any, **_: Any) -> None:
     if connection.vendor == "postgresql":
         ContextCursor.use_on(connection.connection)
+
+
+def rows_of(connection: Any, statement: str, arguments: Sequence[Any] | None = None) -> list[Any]:
+    with connection.cursor() as cursor:
+        cursor.execute(statement, arguments)
+        return list(cursor) if cursor.description else []

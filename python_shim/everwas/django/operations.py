@@ -1,7 +1,8 @@
 """Operations for a project's migrations. Like Django's own for PostgreSQL, they skip every other database."""
 
-from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, field, replace
+from functools import partial
 from typing import Any
 
 from django.db import router
@@ -10,7 +11,8 @@ from django.db.migrations.operations.base import Operation
 from psycopg import sql
 
 from everwas.client import migration_sql
-from everwas.client.calls import json_text, listed
+from everwas.client.calls import listed
+from everwas.django.connections import rows_of
 from everwas.embedded.install import migrate_in_transaction
 
 # A model's state remembers its tracking in this option. Django ignores those that begin with an underscore.
@@ -18,7 +20,7 @@ _OPTION = "_everwas_tracking"
 
 
 class InstallStore(Operation):  # type: ignore[misc]
-    """Install or upgrade the store, and give it the parallel writers that tracking needs."""
+    """Install or upgrade the store, and give it parallel writers."""
 
     atomic = True
 
@@ -33,15 +35,10 @@ class InstallStore(Operation):  # type: ignore[misc]
         if connection.vendor != "postgresql" or not router.allow_migrate(connection.alias, app_label):
             return
 
-        def execute(statement: str) -> Sequence[Any]:
-            with connection.cursor() as cursor:
-                cursor.execute(statement)
-                return list(cursor) if cursor.description else []
-
         if schema_editor.collect_sql:
             schema_editor.collected_sql.append(migration_sql.INSTALL_BY_HAND)
         else:
-            migrate_in_transaction(execute)
+            migrate_in_transaction(partial(rows_of, connection))
         schema_editor.execute(migration_sql.PARALLEL_WRITERS, None)
 
     def database_backwards(self, app_label: str, schema_editor: Any, from_state: Any, to_state: Any) -> None:
@@ -54,8 +51,8 @@ class _Tracking:
 
     is_tracked: bool = False
     resource_name: str | None = None
-    excluded: tuple[str, ...] = ()
-    """These outlive the tracking, as they do in the store. Some may be no column."""
+    lists: Mapping[str, list[str]] = field(default_factory=dict)
+    """These outlive the tracking, as they do in the store. A name may be one that its column no longer has."""
 
 
 class _TableOperation(Operation):  # type: ignore[misc]
@@ -66,8 +63,8 @@ class _TableOperation(Operation):  # type: ignore[misc]
     def _parts(self, app_label: str) -> tuple[str, str, str]:
         """The app, the model, and its many-to-many field if the table is that field's."""
         app, _, rest = (self.model if "." in self.model else f"{app_label}.{self.model}").partition(".")
-        name, _, field = rest.partition(".")
-        return app, name.lower(), field
+        name, _, relation = rest.partition(".")
+        return app, name.lower(), relation
 
     def _model_state(self, app_label: str, state: Any) -> Any:
         if (found := state.models.get(self._parts(app_label)[:2])) is None:
@@ -87,12 +84,12 @@ class _TableOperation(Operation):  # type: ignore[misc]
 
     def _table(self, app_label: str, schema_editor: Any, state: Any) -> str | None:
         """The table's name, if this database has it. That includes the table of a model that is not managed."""
-        app, name, field = self._parts(app_label)
+        app, name, relation = self._parts(app_label)
         model = state.apps.get_model(app, name)
         if model._meta.swapped:
             raise LookupError(f"The model {self.model} is swapped out; track {model._meta.swapped} instead.")
-        if field:
-            model = model._meta.get_field(field).remote_field.through
+        if relation:
+            model = model._meta.get_field(relation).remote_field.through
         connection = schema_editor.connection
         is_here = connection.vendor == "postgresql" and router.allow_migrate_model(connection.alias, model)
         return model._meta.db_table if is_here else None
@@ -108,60 +105,58 @@ class TrackTable(_TableOperation):
         excluded: Iterable[str] | None = None,
         renamed: Mapping[str, str] | None = None,
         history: str | None = None,
+        masked: Iterable[str] | None = None,
+        ignored: Iterable[str] | None = None,
+        unmasked: Iterable[str] | None = None,
+        later: bool = False,
     ) -> None:
         # No argument is keyword-only, because squashmigrations would leave such a one out without a word.
         super().__init__(model)
-        self.resource_name, self.renamed, self.history = resource_name, renamed or {}, history
-        self.excluded = None if excluded is None else listed(excluded)
+        self.resource_name, self.renamed, self.history, self.later = resource_name, renamed, history, later
+        given = {"excluded": excluded, "masked": masked, "ignored": ignored}
+        self.lists = {name: listed(columns) for name, columns in given.items() if columns is not None}
+        self.unmasked = None if unmasked is None else listed(unmasked)
 
     def describe(self) -> str:
         return f"Track the table of {self.model}"
 
     def state_forwards(self, app_label: str, state: Any) -> None:
         earlier = self._tracking(app_label, state)
-        kept = [self.renamed.get(name, name) for name in earlier.excluded]
-        # A new column may have taken the name of a secret.
-        kept += [name for name in earlier.excluded if name in self.renamed and name not in self.renamed.values()]
-        excluded = tuple(kept if self.excluded is None else self.excluded)
-        self._remember(app_label, state, _Tracking(True, self.resource_name or earlier.resource_name, excluded))
+        name = self.resource_name or earlier.resource_name
+        self._remember(app_label, state, _Tracking(True, name, {**earlier.lists, **self.lists}))
 
     def database_forwards(self, app_label: str, schema_editor: Any, from_state: Any, to_state: Any) -> None:
         if table := self._table(app_label, schema_editor, to_state):
-            arguments = self.resource_name, self.excluded, self.renamed, self.history
-            schema_editor.execute(migration_sql.track(schema_editor.quote_name(table), *arguments), None)
+            name, lists = schema_editor.quote_name(table), {**self.lists, "unmasked": self.unmasked}
+            statement = migration_sql.track(name, self.resource_name, self.renamed, self.history, self.later, **lists)
+            schema_editor.execute(statement, None)
 
     def database_backwards(self, app_label: str, schema_editor: Any, from_state: Any, to_state: Any) -> None:
         if not (table := self._table(app_label, schema_editor, from_state)):
             return
-        if (earlier := self._tracking(app_label, to_state)).is_tracked:
-            if earlier.excluded and schema_editor.connection.in_atomic_block:
-                schema_editor.execute(_pausing(schema_editor.quote_name(table)), None)
-            # The columns change back only after this operation, so it waits for the end of its migration.
-            schema_editor.deferred_sql.append(self._going_back(schema_editor, table, earlier))
-        else:
+        if not (earlier := self._tracking(app_label, to_state)).is_tracked:
             schema_editor.execute(migration_sql.untrack(schema_editor.quote_name(table)), None)
-
-    def _going_back(self, schema_editor: Any, table: str, earlier: _Tracking) -> Any:
-        """By then the table may have another name or no triggers, and an excluded column may not exist."""
-        return Statement(
-            """SELECT everwas.track_table(%(table)s, renamed => %(renamed)s, excluded => CASE WHEN %(excludes)s THEN
-                   ARRAY(SELECT attname::text FROM pg_attribute
-                         WHERE attrelid = %(table)s::regclass AND attname = ANY (%(excluded)s)) END)
-               FROM everwas.list_tables() t WHERE t.tracked::regclass = %(table)s::regclass""",
-            table=Table(table, lambda name: sql.quote(schema_editor.quote_name(name))),
-            renamed=sql.quote(json_text({new: old for old, new in self.renamed.items()} or None)),
-            excludes=self.excluded is not None,
-            excluded=sql.quote(list(earlier.excluded)),
-        )
+            return
+        # The rest of the reverse may write rows, so the earlier secrets come back now, and this one's go at the end.
+        lists = {name: earlier.lists.get(name, []) for name in self.lists}
+        both = {name: columns + self.lists[name] for name, columns in lists.items()}
+        schema_editor.execute(_tracking_again(schema_editor, table, both, later=True), None)
+        schema_editor.deferred_sql.append(_tracking_again(schema_editor, table, lists, later=self.later))
 
 
-def _pausing(table: str) -> str:
-    """Until the exclusions are back, a step that writes rows could save a secret. `track_table` ends the pause."""
-    body = f"""DECLARE v_statement text; BEGIN
-        FOR v_statement IN SELECT format('ALTER TABLE %s DISABLE TRIGGER %I', tgrelid::regclass, tgname) FROM pg_trigger
-            WHERE tgrelid = {sql.quote(table)}::regclass AND tgfoid = 'everwas.track_rows'::regproc AND tgenabled = 'O'
-        LOOP EXECUTE v_statement; END LOOP; END"""
-    return f"DO {sql.quote(body)}"
+def _tracking_again(schema_editor: Any, table: str, lists: Mapping[str, list[str]], later: bool) -> Any:
+    """When it runs, the table may have another name or no triggers, and a listed name may be no column's."""
+    arguments, taken = "", []
+    for name in filter(lists.__contains__, ("excluded", "masked", "ignored")):
+        names = sql.quote([column for column in lists[name] if column not in taken]).replace("%", "%%")
+        arguments += f""", {name} => ARRAY(SELECT DISTINCT column_name FROM everwas.list_columns(%(table)s)
+                                           WHERE former_names || column_name && {names}::text[])"""
+        taken += lists[name]
+    return Statement(
+        f"""SELECT everwas.track_table(%(table)s, later => {later}{arguments})
+            FROM everwas.list_tables() t WHERE t.tracked::regclass = %(table)s::regclass""",
+        table=Table(table, lambda name: sql.quote(schema_editor.quote_name(name))),
+    )
 
 
 class UntrackTable(_TableOperation):
@@ -171,7 +166,7 @@ class UntrackTable(_TableOperation):
         return f"Stop tracking the table of {self.model}"
 
     def state_forwards(self, app_label: str, state: Any) -> None:
-        self._remember(app_label, state, _Tracking(excluded=self._tracking(app_label, state).excluded))
+        self._remember(app_label, state, replace(self._tracking(app_label, state), is_tracked=False))
 
     def database_forwards(self, app_label: str, schema_editor: Any, from_state: Any, to_state: Any) -> None:
         if table := self._table(app_label, schema_editor, to_state):
@@ -180,8 +175,6 @@ class UntrackTable(_TableOperation):
     def database_backwards(self, app_label: str, schema_editor: Any, from_state: Any, to_state: Any) -> None:
         if table := self._table(app_label, schema_editor, from_state):
             earlier = self._tracking(app_label, to_state)
-            with schema_editor.connection.cursor() as cursor:
-                columns = schema_editor.connection.introspection.get_table_description(cursor, table)
-            excluded = [column.name for column in columns if column.name in earlier.excluded] or None
-            statement = migration_sql.track(schema_editor.quote_name(table), earlier.resource_name, excluded)
+            statement = migration_sql.track(schema_editor.quote_name(table), earlier.resource_name, later=True)
             schema_editor.execute(statement, None)
+            schema_editor.execute(_tracking_again(schema_editor, table, earlier.lists, later=False), None)

@@ -2,7 +2,7 @@
 
 import glob
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import AbstractContextManager, contextmanager, nullcontext
+from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -126,6 +126,17 @@ def _upgrading(execute: Execute, sql: Path, commits: bool = True) -> Iterator[No
             _run(execute, conversion)
     with transaction():
         execute("SELECT everwas_internal.finish_upgrade()")
+
+
+def migrate_by(execute: Execute) -> None:
+    """Install or upgrade on an application's own connection, which is in autocommit."""
+    try:
+        with _upgrading(execute, store_format.RELEASE / "sql"):
+            _apply(execute, _steps(store_format.RELEASE / "sql"))
+    except Exception:
+        with suppress(Exception):
+            execute("ROLLBACK")
+        raise
 
 
 def migrate_in_transaction(execute: Execute) -> None:

@@ -4,15 +4,15 @@ import os
 from abc import ABC, abstractmethod
 from collections.abc import AsyncIterator
 from contextlib import AbstractAsyncContextManager, AsyncExitStack, asynccontextmanager
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 from weakref import WeakKeyDictionary
 
 from psycopg import AsyncConnection, OperationalError
 from psycopg_pool import AsyncConnectionPool
 
+from everwas.client.connectors import connector_for
 from everwas.client.errors import Unavailable
-from everwas.client.frameworks import async_driver_connection, async_flush, behind_proxy, check_framework
 from everwas.client.running import OWN_CONNECTION, Address, address_of
 from everwas.client.twins import AsyncLock, AsyncRLock, async_call
 
@@ -29,7 +29,10 @@ def turn_on(shared: Any) -> AsyncRLock:
 
 async def async_connect(address: Address) -> AsyncConnection[Any]:
     with address.environment():
-        return await AsyncConnection.connect(address.dsn, **OWN_CONNECTION)
+        connection = await AsyncConnection.connect(address.dsn, **OWN_CONNECTION)
+    if address.role:
+        await connection.execute("SELECT pg_catalog.set_config('role', %s, false)", [address.role])
+    return connection
 
 
 class AsyncSource(ABC):
@@ -88,29 +91,29 @@ class AsyncFramework(AsyncSource):
     is_lent = True
 
     def __init__(self, given: Any) -> None:
-        check_framework(given)
-        self._given = given
+        self._connector = connector_for(given)
 
     @asynccontextmanager
     async def for_call(self) -> AsyncIterator[AsyncConnection[Any]]:
         # Two objects of the framework's can have one connection.
-        async with turn_on(behind_proxy(self._given)), self.for_job() as connection, turn_on(connection):
+        async with turn_on(self._connector.own()), self.for_job() as connection, turn_on(connection):
             yield connection
 
     @asynccontextmanager
     async def for_job(self) -> AsyncIterator[AsyncConnection[Any]]:
-        given = behind_proxy(self._given)
         async with AsyncExitStack() as stack:
             # A session cannot be asked for its connection while it is still getting one.
-            async with turn_on(given):
-                connection = await stack.enter_async_context(async_driver_connection(given))
+            async with turn_on(self._connector.own()):
+                connection = await stack.enter_async_context(self._connector.async_driver())
             yield connection
 
     async def before_write(self) -> None:
-        given = behind_proxy(self._given)
-        if hasattr(given, "autoflush"):
+        if self._connector.holds_writes_back:
             async with self.for_call():
-                await async_flush(given)
+                await self._connector.async_flush()
+
+    async def address(self) -> Address:
+        return replace(await super().address(), role=self._connector.role())
 
 
 def source_of(given: Any) -> AsyncSource:

@@ -14,6 +14,7 @@ from everwas.client import adapters, context, store_format
 from everwas.client.asynchronous.connections import AsyncFramework, source_of, turn_on
 from everwas.client.calls import Call, Row, T, statement
 from everwas.client.errors import Invalid, translated
+from everwas.client.past.blocks import refuse_write
 from everwas.client.running import commits_by_itself, forwarding_notices, is_in_pipeline, is_in_transaction
 from everwas.client.twins import async_call_early
 
@@ -71,6 +72,7 @@ class AsyncRunner:
         return call.decode(rows)
 
     async def _write(self, call: Call[T]) -> T:
+        refuse_write()
         if members := context.current():
             call = replace(call, context=members, needs_transaction=True)
         with translated():

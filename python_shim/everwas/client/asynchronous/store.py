@@ -1,7 +1,6 @@
 """The client, put together."""
 
 from collections.abc import AsyncGenerator, AsyncIterator, Callable, Iterable, Sequence
-from contextlib import AbstractContextManager
 from typing import Any, Self
 
 from psycopg import AsyncConnection
@@ -22,6 +21,7 @@ from everwas.client.asynchronous.tables import AsyncTables
 from everwas.client.asynchronous.undoing import AsyncUndoing
 from everwas.client.asynchronous.upkeep import AsyncUpkeep
 from everwas.client.asynchronous.writes import AsyncWrites
+from everwas.client.blocks import Block
 from everwas.client.calls import T
 from everwas.client.errors import Unavailable, translated
 from everwas.client.results import Change, TableChange
@@ -61,7 +61,7 @@ class AsyncStore(
         await self._check_format()
         return await async_define_model(self._exact_twin(self._source), resource_name, model, unique, indexes, upgrade)
 
-    def context(self, **members: Any) -> AbstractContextManager[None]:
+    def context(self, **members: Any) -> Block:
         """Record these members, and those of outer blocks, with what this thread or task writes inside the block."""
         return context.context(**members)
 

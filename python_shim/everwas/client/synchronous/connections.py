@@ -5,15 +5,15 @@ import os
 from abc import ABC, abstractmethod
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, ExitStack, contextmanager
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 from weakref import WeakKeyDictionary
 
 from psycopg import Connection, OperationalError
 from psycopg_pool import ConnectionPool
 
+from everwas.client.connectors import connector_for
 from everwas.client.errors import Unavailable
-from everwas.client.frameworks import behind_proxy, check_framework, driver_connection, flush
 from everwas.client.running import OWN_CONNECTION, Address, address_of
 from everwas.client.twins import Lock, RLock, call
 
@@ -30,7 +30,10 @@ def turn_on(shared: Any) -> RLock:
 
 def connect(address: Address) -> Connection[Any]:
     with address.environment():
-        return Connection.connect(address.dsn, **OWN_CONNECTION)
+        connection = Connection.connect(address.dsn, **OWN_CONNECTION)
+    if address.role:
+        connection.execute("SELECT pg_catalog.set_config('role', %s, false)", [address.role])
+    return connection
 
 
 class Source(ABC):
@@ -89,29 +92,29 @@ class Framework(Source):
     is_lent = True
 
     def __init__(self, given: Any) -> None:
-        check_framework(given)
-        self._given = given
+        self._connector = connector_for(given)
 
     @contextmanager
     def for_call(self) -> Iterator[Connection[Any]]:
         # Two objects of the framework's can have one connection.
-        with turn_on(behind_proxy(self._given)), self.for_job() as connection, turn_on(connection):
+        with turn_on(self._connector.own()), self.for_job() as connection, turn_on(connection):
             yield connection
 
     @contextmanager
     def for_job(self) -> Iterator[Connection[Any]]:
-        given = behind_proxy(self._given)
         with ExitStack() as stack:
             # A session cannot be asked for its connection while it is still getting one.
-            with turn_on(given):
-                connection = stack.enter_context(driver_connection(given))
+            with turn_on(self._connector.own()):
+                connection = stack.enter_context(self._connector.driver())
             yield connection
 
     def before_write(self) -> None:
-        given = behind_proxy(self._given)
-        if hasattr(given, "autoflush"):
+        if self._connector.holds_writes_back:
             with self.for_call():
-                flush(given)
+                self._connector.flush()
+
+    def address(self) -> Address:
+        return replace(super().address(), role=self._connector.role())
 
 
 def source_of(given: Any) -> Source:

@@ -1,22 +1,24 @@
 # Generated from ../asynchronous by `make generate`; do not edit.
-"""Sending the context along with an application's own statements, such as those of its ORM.
+"""Sending the context along with an application's own statements on psycopg, such as those of its ORM.
 
 The context is set for one statement, inside its transaction, and put back afterwards. Nothing is remembered about a
 connection, so no savepoint, pool or pooler can pass it on to another statement.
 """
 
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from functools import cache
 from typing import Any, Self
 
-from psycopg import Connection, Cursor
+from psycopg import ClientCursor, Connection, Cursor, DatabaseError, Pipeline
 from psycopg.pq import TransactionStatus
-from psycopg.rows import tuple_row
 
 from everwas.client import context
-from everwas.client.running import commits_by_itself
+from everwas.client.past.blocks import refuse_write
+from everwas.client.running import commits_by_itself, is_in_pipeline
 from everwas.client.statements import may_write
+
+_FAILED = (TransactionStatus.INERROR, TransactionStatus.UNKNOWN)
 
 
 class ContextCursor(Cursor[Any]):
@@ -26,17 +28,31 @@ class ContextCursor(Cursor[Any]):
         theirs: type = connection.cursor_factory
         connection.cursor_factory = _with_ours(theirs)
 
-    def execute(self, query: Any, *arguments: Any, **options: Any) -> Self:
-        with _with_context(self.connection, query):
-            return super().execute(query, *arguments, **options)
+    def execute(self, query: Any, params: Any = None, **options: Any) -> Self:
+        connection = self.connection
+        if not (members := _context_for(query, connection)):
+            return super().execute(query, params, **options)
+        can_join = not is_in_pipeline(connection)
+        if can_join and isinstance(self, ClientCursor):
+            # One text, and so one round trip. In autocommit it is also one transaction.
+            statements = [self.mogrify(context.SET, [members]), self.mogrify(query, params)]
+            statements += [] if commits_by_itself(connection) else [context.PUT_BACK]
+            super().execute("\n;".join(statements), **options)
+            self.nextset()
+            return self
+        # Only a text without parameters can be several statements, which a pipeline would refuse.
+        with _with_context(connection, members, pipelined=can_join and bool(params) and Pipeline.is_supported()):
+            return super().execute(query, params, **options)
 
     def executemany(self, query: Any, *arguments: Any, **options: Any) -> None:
-        with _with_context(self.connection, query):
+        with _with_context(self.connection, _context_for(query, self.connection)):
             super().executemany(query, *arguments, **options)
 
     @contextmanager
     def copy(self, statement: Any, *arguments: Any, **options: Any) -> Iterator[Any]:
-        with _with_context(self.connection, statement), super().copy(statement, *arguments, **options) as copy:
+        refuse_write()
+        members = _context_for(statement, self.connection)
+        with _with_context(self.connection, members), super().copy(statement, *arguments, **options) as copy:
             yield copy
 
 
@@ -45,27 +61,33 @@ def _with_ours(theirs: type) -> type:
     return theirs if issubclass(theirs, ContextCursor) else type(theirs.__name__, (ContextCursor, theirs), {})
 
 
+def _context_for(statement: Any, connection: Connection[Any]) -> str | None:
+    return context.current() if may_write(statement, connection) else None
+
+
 @contextmanager
-def _with_context(connection: Connection[Any], statement: Any) -> Iterator[None]:
-    members = may_write(statement, connection) and context.current()
+def _with_context(connection: Connection[Any], members: str | None, pipelined: bool = False) -> Iterator[None]:
     if not members:
         yield
     elif commits_by_itself(connection):
-        with connection.transaction():
-            _swap(connection, members)
+        # In autocommit, all that a pipeline sends is one transaction.
+        with connection.pipeline() if pipelined else connection.transaction():
+            _send(connection, context.SET, members)
             yield
     else:
-        outer = _swap(connection, members)
-        try:
-            yield
-        finally:
-            # After an error of the server's, the rollback puts it back.
-            if connection.pgconn.transaction_status not in (TransactionStatus.INERROR, TransactionStatus.UNKNOWN):
-                _swap(connection, outer)
+        with connection.pipeline() if pipelined else nullcontext():
+            _send(connection, context.SET, members)
+            has_failed_there = False
+            try:
+                yield
+            except DatabaseError as error:
+                has_failed_there = error.sqlstate is not None
+                raise
+            finally:
+                # After an error of the server's, the rollback puts it back.
+                if not has_failed_there and connection.pgconn.transaction_status not in _FAILED:
+                    _send(connection, context.PUT_BACK)
 
 
-def _swap(connection: Connection[Any], members: str) -> str:
-    with Cursor(connection, row_factory=tuple_row) as cursor:
-        cursor.execute(context.SWAP, [members], prepare=False)
-        [(outer, _)] = cursor.fetchall()
-    return outer or ""
+def _send(connection: Connection[Any], statement: Any, *arguments: str) -> None:
+    Cursor(connection).execute(statement, arguments, prepare=False)

@@ -14,6 +14,7 @@ from psycopg.rows import scalar_row, tuple_row
 from everwas.client import adapters, context, store_format
 from everwas.client.calls import Call, Row, T, statement
 from everwas.client.errors import Invalid, translated
+from everwas.client.past.blocks import refuse_write
 from everwas.client.running import commits_by_itself, forwarding_notices, is_in_pipeline, is_in_transaction
 from everwas.client.synchronous.connections import Framework, source_of, turn_on
 from everwas.client.twins import call_early
@@ -72,6 +73,7 @@ class Runner:
         return call.decode(rows)
 
     def _write(self, call: Call[T]) -> T:
+        refuse_write()
         if members := context.current():
             call = replace(call, context=members, needs_transaction=True)
         with translated():

@@ -2,12 +2,12 @@
 """The client, put together."""
 
 from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
-from contextlib import AbstractContextManager
 from typing import Any, Self
 
 from psycopg import Connection
 
 from everwas.client import context
+from everwas.client.blocks import Block
 from everwas.client.calls import T
 from everwas.client.errors import Unavailable, translated
 from everwas.client.results import Change, TableChange
@@ -62,7 +62,7 @@ class Store(
         self._check_format()
         return define_model(self._exact_twin(self._source), resource_name, model, unique, indexes, upgrade)
 
-    def context(self, **members: Any) -> AbstractContextManager[None]:
+    def context(self, **members: Any) -> Block:
         """Record these members, and those of outer blocks, with what this thread or task writes inside the block."""
         return context.context(**members)
 

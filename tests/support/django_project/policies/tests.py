@@ -3,6 +3,7 @@
 import asyncio
 from contextlib import suppress
 from decimal import Decimal
+from uuid import UUID
 
 from asgiref.sync import sync_to_async
 from django.contrib.auth.models import Group, User
@@ -19,6 +20,13 @@ store = everwas.Store(connection)
 
 def history(key, table="covers"):
     return store.history(store.row_entity(table, int(key)))
+
+
+def context_of(reply):
+    """Without the request's id, which is another each time."""
+    context = history(reply.content)[0].context
+    UUID(context.pop("request"))
+    return context
 
 
 def past(key, field, table="covers"):
@@ -68,7 +76,7 @@ class Cases:
 
     def test_the_history_names_the_signed_in_user(self):
         def added(path):
-            return history(self.client.post(path).content)[0].context
+            return context_of(self.client.post(path))
 
         User.objects.create_user("bo")
         self.assertEqual(added("/add/A"), {"view": "add"})
@@ -86,7 +94,7 @@ class Cases:
             await client.aforce_login(await User.objects.acreate(username=name))
         for view in ("add", "later"):
             replies = await asyncio.gather(*(client.post(f"/{view}/A") for client in clients.values()))
-            contexts = [(await sync_to_async(history)(reply.content))[0].context for reply in replies]
+            contexts = [await sync_to_async(context_of)(reply) for reply in replies]
             self.assertEqual(contexts, [{"actor": name, "view": view} for name in clients])
 
     def test_a_context_ends_with_its_block(self):

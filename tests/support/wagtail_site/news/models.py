@@ -1,0 +1,5 @@
+from wagtail.models import Page
+
+
+class NewsPage(Page):
+    pass
