@@ -707,7 +707,7 @@ DECLARE
         WHEN 'bad_fill' THEN '{"status": 400, "rule": null, "constraint": null, "subject": null, "detail": "fill must be a JSON object that has, for each table''s name, an object of values by column."}'
         WHEN 'fill_without_table' THEN '{"status": 400, "rule": null, "constraint": null, "subject": null, "detail": "fill names %1$s, which is no table; correct it, and mind its case."}'
         WHEN 'value_is_missing' THEN '{"status": 400, "rule": null, "constraint": null, "subject": null, "detail": "A deleted row of %1$s needs a value for the column %2$s, which its history lacks, so nothing was changed; give one in fill, by table and column."}'
-        WHEN 'row_was_skipped' THEN '{"status": 409, "rule": null, "constraint": null, "subject": null, "detail": "A statement on %1$s did not reach every row, so nothing was changed; a trigger skipped a row, or changed it first."}'
+        WHEN 'row_was_skipped' THEN '{"status": 409, "rule": null, "constraint": null, "subject": null, "detail": "A statement on %1$s did not reach every row, so nothing was changed; a trigger skipped a row, or a trigger or a foreign key changed it too."}'
         WHEN 'version_without_table' THEN '{"status": 409, "rule": null, "constraint": null, "subject": null, "detail": "The table %1$s is gone or no longer tracked, so its rows cannot be reverted; call track_table on it first."}'
         WHEN 'version_of_other_key' THEN '{"status": 409, "rule": null, "constraint": null, "subject": null, "detail": "The key of %1$s has changed since that version, so nothing was changed; write its values with SQL."}'
         WHEN 'version_of_other_type' THEN '{"status": 409, "rule": null, "constraint": null, "subject": null, "detail": "The column %2$s of %1$s has changed its type since that version, so nothing was changed; write its values with SQL."}'
@@ -14759,7 +14759,7 @@ AS $body$
 #variable_conflict use_variable
 BEGIN
     RETURN format('SELECT r.* FROM everwas_internal.past_inputs(%L, %L, %L, %L) i, '
-                  'everwas_internal.typed_rows(NULL::%1$s, i, false) r', tracked, moment, containing, only_changed);
+                  'everwas_internal.typed_rows(NULL::%1$s, i) r', tracked, moment, containing, only_changed);
 END
 $body$;
 
@@ -15981,11 +15981,10 @@ BEGIN
 END
 $body$;
 
--- The rows of row_inputs. A value that its column cannot hold is NULL with a warning, or with is_strict an error.
+-- The rows of row_inputs. A value that its column cannot hold is NULL with a warning.
 CREATE OR REPLACE FUNCTION everwas_internal.typed_rows(
     sample anyelement,
-    inputs jsonb,
-    is_strict boolean
+    inputs jsonb
 ) RETURNS SETOF anyelement
 LANGUAGE plpgsql STABLE SECURITY INVOKER
 SET intervalstyle = postgres
@@ -16028,9 +16027,6 @@ BEGIN
                         v_names[v_no], CASE WHEN v_is_json[v_no] THEN v_texts[v_no]::pg_catalog.jsonb
                                             ELSE pg_catalog.to_jsonb(v_texts[v_no]) END);
                 EXCEPTION WHEN data_exception OR integrity_constraint_violation OR program_limit_exceeded THEN
-                    IF is_strict THEN
-                        RAISE;
-                    END IF;
                     v_texts[v_no] := NULL;
                     v_lost[v_no] := v_names[v_no];
                 END;
@@ -16362,7 +16358,6 @@ $body$;
 -- A version as what is to come back. Until it has caught up, a history may lack the value of a column that was added,
 -- or have it in the old type. So the next change of such a column says what it was.
 CREATE OR REPLACE FUNCTION everwas_internal.row_as_version(
-    row_id uuid,
     version_id uuid
 ) RETURNS row_change
 LANGUAGE plpgsql STABLE SECURITY DEFINER
@@ -16379,22 +16374,20 @@ SET work_mem = '32MB'
 AS $body$
 #variable_conflict use_variable
 DECLARE
-    v_no constant integer := table_no_of(row_id);
-    v_tick constant bigint := tick_in(version_id);
+    v_entry constant everwas.table_log := require_entry(version_id);
+    v_id constant uuid := v_entry.row_id;
+    v_no constant integer := table_no_of(v_id);
+    v_tick constant bigint := v_entry.tick;
     v_change row_change;
     v_doubtful text[];
     v_next jsonb;
 BEGIN
-    SELECT row_id, v_no, e.key, c.content, v_tick, (
-               SELECT array_agg(l.ctid) FROM everwas.table_log l WHERE l.row_id = row_id AND l.tick <= v_tick)
-    INTO v_change.row_id, v_change.table_no, v_change.key, v_change.before, v_change.first_tick, v_change.places
-    FROM last_entry(row_id, NULL, v_tick) e
-    LEFT JOIN live_content(row_id, NULL, v_tick, truncated_at(v_no, NULL, v_tick)) c ON true;
+    v_change := ROW(v_id, v_no, v_entry.key, (SELECT c.content FROM live_content(v_id, NULL, v_tick, truncated_at(v_no, NULL, v_tick)) c), NULL, v_tick, NULL, ARRAY(SELECT l.ctid FROM everwas.table_log l WHERE l.row_id = v_id AND l.tick <= v_tick), NULL, NULL, NULL, NULL, NULL, NULL, NULL)::row_change;
     SELECT coalesce(array_agg(c.no::text) FILTER (WHERE is_behind(h, s) AND c.no <> ALL (s.key)), '{}'),
            coalesce(jsonb_object_agg(c.no, n.value) FILTER (WHERE n.value IS NOT NULL), '{}') INTO v_doubtful, v_next
     FROM history_by_no(v_no) h, shape_of(h) s, unnest(s.columns) c LEFT JOIN LATERAL (
         SELECT CASE l.operation WHEN 'f' THEN l.after ELSE l.before END -> c.no::text
-        FROM everwas.table_log l WHERE l.row_id = row_id AND l.tick > v_tick AND l.before ? c.no::text
+        FROM everwas.table_log l WHERE l.row_id = v_id AND l.tick > v_tick AND l.before ? c.no::text
         ORDER BY l.tick LIMIT 1) n (value) ON true
     WHERE is_logged(c) AND (c.added > v_tick) IS NOT TRUE AND (c.retyped <= v_tick OR NOT v_change.before ? c.no::text);
     v_change.before := v_change.before - v_doubtful || v_next;
@@ -16854,7 +16847,7 @@ END
 $body$;
 
 -- ==== tables/undoing/side_effects
--- What the tables' own triggers have made of the rows that were taken back.
+-- What the tables' own triggers and foreign keys have made of the rows that were taken back.
 
 CREATE OR REPLACE FUNCTION everwas_internal.has_own_triggers(
     shape table_shape
@@ -16871,8 +16864,25 @@ BEGIN
 END
 $body$;
 
--- The change that a row still needs, if any. It has no verb if the row is missing, or has come back. `stamped` are the
--- columns in which a trigger may note each write's time, or count it. Such a value is not meant to come back.
+-- A foreign key's action on one parent reaches a row that has just gone back to another, if both have had the same values.
+CREATE OR REPLACE FUNCTION everwas_internal.may_be_disturbed(
+    plan table_plan[]
+) RETURNS boolean
+LANGUAGE plpgsql STABLE SECURITY INVOKER
+AS $body$
+#variable_conflict use_variable
+BEGIN
+    RETURN EXISTS (SELECT FROM unnest(plan) p WHERE has_own_triggers(p.shape)) OR EXISTS (
+        SELECT FROM unnest(plan) p, foreign_keys_to(p.shape) f
+        WHERE (f.acts_on_delete OR f.acts_on_update)
+          AND EXISTS (SELECT FROM unnest(p.rows) r WHERE r.verb <> 'INSERT')
+          AND f.child_root IN (SELECT (c.shape).relation FROM unnest(plan) c
+                               WHERE EXISTS (SELECT FROM unnest(c.rows) r WHERE r.verb <> 'DELETE')));
+END
+$body$;
+
+-- The change that a row still needs, if any. `stamped` are the columns in which a trigger may note each write's
+-- time, or count it. Such a value is not meant to come back.
 CREATE OR REPLACE FUNCTION everwas_internal.still_needed(
     r row_change,
     live jsonb,
@@ -16885,9 +16895,8 @@ AS $body$
 DECLARE
     v_wanted jsonb := (coalesce(r.after, '{}') || r.before) - ignored;
 BEGIN
-    r.verb := NULL;
     IF (r.before IS NULL) <> (live IS NULL) THEN
-        RETURN r;
+        PERFORM raise_problem(problem('row_was_skipped', (SELECT table_of(h) FROM history_by_no(r.table_no) h)::regclass::text));
     ELSIF ((live || v_wanted)::text <> live::text) IS NOT TRUE THEN
         RETURN NULL;
     END IF;
@@ -16926,7 +16935,6 @@ AS $body$
 #variable_conflict use_variable
 BEGIN
 IF check_rights('everwas_internal.disturbed_rows(table_plan[])') IS NULL THEN END IF;
-PERFORM check_no_row_is_hidden();
 DECLARE
     v_part table_plan;
     v_rows row_change[];
@@ -16935,7 +16943,7 @@ DECLARE
     v_ignored text[];
     v_next table_plan[];
 BEGIN
-    IF NOT EXISTS (SELECT FROM unnest(plan) p WHERE has_own_triggers(p.shape)) THEN
+    IF NOT may_be_disturbed(plan) THEN
         RETURN NULL;
     END IF;
     FOREACH v_part IN ARRAY plan LOOP
@@ -17006,7 +17014,6 @@ AS $body$
 BEGIN
 PERFORM check_no_row_is_hidden();
 BEGIN
-    PERFORM refuse_missed_row((p.shape).relation, false) FROM unnest(disturbed) p, unnest(p.rows) r WHERE r.verb IS NULL;
     RETURN ARRAY(SELECT ROW(r.row_id, NULL, 'left_to_trigger', l.names ->> (numbers_in(r.before))[1])::row_tie
                  FROM unnest(disturbed) p, legend_of(p.shape) l, unnest(p.rows) r);
 END;
@@ -17126,7 +17133,8 @@ BEGIN
 END
 $body$;
 
--- One for each row, from the last change back. A row that is to go waits for all that changed since it came.
+-- One for each row, from the last change back. A row that is to go waits for all that changed since it came. A row that
+-- refers to other columns than a key is inserted last, since a parent that is to go may still have those values.
 CREATE OR REPLACE FUNCTION everwas_internal.row_statements(
     plan table_plan[],
     fill jsonb
@@ -17144,12 +17152,16 @@ SET jit = off
 SET work_mem = '32MB'
 AS $body$
 #variable_conflict use_variable
+DECLARE
+    v_last constant oid[] := ARRAY(
+        SELECT f.child_root FROM unnest(plan) p, foreign_keys_to(p.shape) f
+        WHERE NOT numbers_of(p.shape, f.parent_names) @> (p.shape).key::text[]);
 BEGIN
     RETURN ARRAY(
         SELECT ROW(s.sql, ARRAY[jsonb_build_array(r.input)], '{1}', ARRAY[(b.shape).relation], values_at(r.input, b.nos))::callers_statement
         FROM batches_of(plan, fill) b, statement_sql(b.shape, b.verb, b.nos, 1, 1) s (sql),
              unnest(b.inputs, b.turns) r (input, turn)
-        ORDER BY r.turn DESC);
+        ORDER BY b.verb = 'INSERT' AND (b.shape).relation = ANY (v_last), r.turn DESC);
 END
 $body$;
 
@@ -17235,12 +17247,11 @@ BEGIN
         v_plan := everwas_internal.with_tied_rows_left(
             v_judged, pg_catalog.array_cat(v_kept, everwas_internal.ties_to_children(v_judged)));
         BEGIN
-            PERFORM everwas_internal.write_rows(v_plan, fill);
-            v_disturbed := everwas_internal.disturbed_rows(v_plan);
+            v_disturbed := everwas_internal.write_rows(v_plan, fill, rechecks => true);
             -- One total may feed another, so each table gets a round, and no more, since two may feed each other.
             FOR v_round IN 1..pg_catalog.cardinality(v_plan) LOOP
                 EXIT WHEN v_disturbed IS NULL OR NOT everwas_internal.may_set_totals(v_plan);
-                PERFORM everwas_internal.write_rows(v_disturbed, NULL);
+                PERFORM everwas_internal.write_rows(v_disturbed, NULL, rechecks => false);
                 v_disturbed := everwas_internal.disturbed_rows(v_plan);
             END LOOP;
             IF v_disturbed IS NULL THEN
@@ -17324,7 +17335,7 @@ DECLARE
     v_plan constant everwas_internal.table_plan[] := everwas_internal.judge_version(wanted);
 BEGIN
     BEGIN
-        PERFORM everwas_internal.write_rows(v_plan, fill);
+        PERFORM everwas_internal.write_rows(v_plan, fill, rechecks => false);
     EXCEPTION WHEN SQLSTATE 'PT409' OR insufficient_privilege THEN
         IF pg_catalog.array_eq(everwas_internal.judge_version(wanted), v_plan) THEN
             RAISE;
@@ -17522,7 +17533,8 @@ BEGIN
 END
 $body$;
 
--- From the rows that are to refer to a parent again, to that parent if it has yet to get those values back.
+-- For the rows that are to refer to a parent again. Such a row depends on the parent that is to get those values back.
+-- If there is none, it keeps the parent that has them now.
 CREATE OR REPLACE FUNCTION everwas_internal.ties_to_parents(
     plan table_plan[]
 ) RETURNS SETOF row_tie
@@ -17531,19 +17543,27 @@ AS $body$
 #variable_conflict use_variable
 BEGIN
     RETURN QUERY
-    SELECT t.row_id, t.other, 'left_parent'::text, (p.shape).relation::regclass::text
-    FROM unnest(plan) p, foreign_keys_to(p.shape) f, unnest(plan) c,
+    SELECT t.* FROM unnest(plan) p, foreign_keys_to(p.shape) f, unnest(plan) c,
          numbers_of(p.shape, f.parent_names) pn (nos), numbers_of(c.shape, f.child_names) cn (nos), LATERAL (
         WITH children AS MATERIALIZED (
             SELECT r.row_id, v.* FROM unnest(c.rows) r, LATERAL (
                 SELECT array_agg(n.place), jsonb_agg((r.key || r.before) -> n.no)
                 FROM unnest(cn.nos) WITH ORDINALITY n (no, place) WHERE (r.key || r.before) ? n.no) v (places, wanted)
             WHERE (c.shape).relation = f.child_root AND r.verb IS NOT NULL AND r.before ?| cn.nos
+        ), pairs AS (
+            SELECT h.row_id, o.parent, o.comes, bool_or(o.comes) OVER (PARTITION BY h.row_id) AS has_parent
+            FROM children h JOIN (
+                SELECT r.row_id, v.comes, s.places,
+                       (SELECT jsonb_agg((r.key || v.content) -> pn.nos[n]) FROM unnest(s.places) n)
+                FROM (SELECT DISTINCT h.places FROM children h) s, unnest(p.rows) r,
+                     LATERAL (VALUES (true, r.before), (false, r.after)) v (comes, content)
+                WHERE v.content IS NOT NULL AND (r.before ?| pn.nos OR r.verb = 'DELETE') OFFSET 0
+            ) o (parent, comes, places, wanted) USING (places, wanted) WHERE NOT h.wanted @> '[null]'
         )
-        SELECT h.row_id, o.row_id FROM children h JOIN (
-            SELECT r.row_id, s.places, (SELECT jsonb_agg((r.key || r.before) -> pn.nos[n]) FROM unnest(s.places) n)
-            FROM (SELECT DISTINCT h.places FROM children h) s, unnest(p.rows) r WHERE r.before ?| pn.nos OFFSET 0
-        ) o (row_id, places, wanted) USING (places, wanted) OFFSET 0) t (row_id, other);
+        SELECT a.row_id, a.parent, 'left_parent'::text, (p.shape).relation::regclass::text FROM pairs a WHERE a.comes
+        UNION ALL
+        SELECT a.parent, NULL, 'left_referred_to', f.child::text FROM pairs a WHERE NOT a.has_parent OFFSET 0) t
+    WHERE (c.shape).relation = f.child_root;
 END
 $body$;
 
@@ -17595,12 +17615,12 @@ DECLARE
     v_left uuid[];
     v_causes jsonb;
 BEGIN
-    ties := ties || ARRAY(SELECT t FROM unnest(plan) p, ties_of_keys(p.rows) t);
+    ties := ties || ARRAY(SELECT t FROM unnest(plan) p, ties_of_keys(p.rows) t
+                          UNION ALL SELECT t FROM ties_to_parents(plan) t);
     v_left := ARRAY(SELECT r.row_id FROM unnest(plan) p, unnest(p.rows) r WHERE r.cause IS NOT NULL);
     IF v_left = '{}' AND NOT EXISTS (SELECT FROM unnest(ties) t WHERE t.other IS NULL) THEN
         RETURN plan;
     END IF;
-    ties := ties || ARRAY(SELECT t FROM ties_to_parents(plan) t);
     WITH RECURSIVE kept (row_id) AS (
         SELECT unnest(v_left) UNION SELECT t.row_id FROM unnest(ties) t WHERE t.other IS NULL
         UNION SELECT t.row_id FROM kept k JOIN unnest(ties) t ON t.other = k.row_id
@@ -17619,10 +17639,12 @@ $body$;
 -- ==== tables/undoing/writing
 -- Carrying a plan out with the caller's rights, so that a table's grants, policies, triggers and constraints all apply.
 
+-- Tries one statement for all the rows, and then one for each. With `rechecks`, it returns what is still not back.
 CREATE OR REPLACE FUNCTION everwas_internal.write_rows(
     plan table_plan[],
-    fill jsonb
-) RETURNS void
+    fill jsonb,
+    rechecks boolean
+) RETURNS table_plan[]
 LANGUAGE plpgsql VOLATILE SECURITY INVOKER
 AS $body$
 #variable_conflict use_variable
@@ -17634,16 +17656,18 @@ DECLARE
     v_type pg_catalog.text;
 BEGIN
     IF v_whole.sql IS NULL THEN
-        RETURN;
+        RETURN NULL;
     END IF;
     BEGIN
         EXECUTE v_whole.sql INTO v_counts USING v_whole.inputs;
         PERFORM everwas_internal.require_reached(v_whole, v_counts);
+        RETURN CASE WHEN rechecks THEN everwas_internal.disturbed_rows(plan) END;
     EXCEPTION WHEN not_null_violation THEN
         RAISE;
     WHEN integrity_constraint_violation OR insufficient_privilege OR raise_exception OR SQLSTATE 'PT409'
          OR triggered_data_change_violation OR feature_not_supported THEN
         PERFORM everwas_internal.run_in_any_order(everwas_internal.row_statements(plan, fill));
+        RETURN CASE WHEN rechecks THEN everwas_internal.disturbed_rows(plan) END;
     END;
 EXCEPTION WHEN not_null_violation THEN
     GET STACKED DIAGNOSTICS v_table = TABLE_NAME, v_column = COLUMN_NAME, v_type = PG_DATATYPE_NAME;
@@ -19315,19 +19339,19 @@ VALUES
     ('table_feed', to_regprocedure('everwas.table_feed(text, integer)'),
      'everwas_reader', false,
      NULL),
-    ('typed_rows', to_regprocedure('everwas_internal.typed_rows(anyelement, jsonb, boolean)'),
+    ('typed_rows', to_regprocedure('everwas_internal.typed_rows(anyelement, jsonb)'),
      'everwas_admin', false,
-     'table_as_of as_of_sql revert_entity undo'),
+     'table_as_of as_of_sql'),
     ('warn_of_lost_values', to_regprocedure('everwas_internal.warn_of_lost_values(regtype, text[])'),
      'everwas_admin', false,
-     'table_as_of as_of_sql revert_entity undo'),
+     'table_as_of as_of_sql'),
     ('require_filled', to_regprocedure('everwas_internal.require_filled(table_plan[], text, text, text)'),
      'everwas_admin', false,
      'undo revert_entity'),
     ('rows_of_job', to_regprocedure('everwas_internal.rows_of_job(jsonb, text)'),
      'everwas_admin', false,
      'table_changes'),
-    ('row_as_version', to_regprocedure('everwas_internal.row_as_version(uuid, uuid)'),
+    ('row_as_version', to_regprocedure('everwas_internal.row_as_version(uuid)'),
      'everwas_admin', false,
      'table_changes'),
     ('judge_rows', to_regprocedure('everwas_internal.judge_rows(row_change[])'),
@@ -19338,7 +19362,7 @@ VALUES
      'revert_entity'),
     ('disturbed_rows', to_regprocedure('everwas_internal.disturbed_rows(table_plan[])'),
      'everwas_admin', true,
-     'undo'),
+     'undo revert_entity'),
     ('may_set_totals', to_regprocedure('everwas_internal.may_set_totals(table_plan[])'),
      'everwas_admin', false,
      'undo'),
@@ -19378,7 +19402,7 @@ VALUES
     ('with_tied_rows_left', to_regprocedure('everwas_internal.with_tied_rows_left(table_plan[], row_tie[])'),
      'everwas_admin', false,
      'undo'),
-    ('write_rows', to_regprocedure('everwas_internal.write_rows(table_plan[], jsonb)'),
+    ('write_rows', to_regprocedure('everwas_internal.write_rows(table_plan[], jsonb, boolean)'),
      'everwas_admin', false,
      'undo revert_entity'),
     ('run_in_any_order', to_regprocedure('everwas_internal.run_in_any_order(callers_statement[])'),
@@ -19446,7 +19470,7 @@ VALUES
      'revert_entity'),
     ('last_version_of', to_regprocedure('everwas_internal.last_version_of(uuid)'),
      'everwas_admin', false,
-     'revert_entity'),
+     'table_changes'),
     ('undo', to_regprocedure('everwas.undo(jsonb, boolean, text, jsonb)'),
      'everwas_writer', true,
      NULL),
@@ -20347,17 +20371,17 @@ AS $body$
 #variable_conflict use_variable
 -- Part of Everwas: an upgrade replaces this routine.
 DECLARE
-    v_row_id pg_catalog.uuid;
+    v_wanted everwas_internal.row_change;
 BEGIN
     IF NOT everwas_internal.begin_reverting(version_id, fill, resource_name, upgraded) THEN
         RETURN NEXT everwas_internal.revert_to_version(version_id, resource_name, upgraded);
         RETURN;
     END IF;
     LOOP
-        v_row_id := everwas.entity_id_of(version_id);
-        EXIT WHEN everwas_internal.revert_row(everwas_internal.row_as_version(v_row_id, version_id), fill);
+        v_wanted := everwas_internal.row_as_version(version_id);
+        EXIT WHEN everwas_internal.revert_row(v_wanted, fill);
     END LOOP;
-    RETURN QUERY SELECT * FROM everwas.get_version(everwas_internal.last_version_of(v_row_id));
+    RETURN NEXT everwas_internal.last_version_of(v_wanted.row_id);
 END
 $body$;
 COMMENT ON ROUTINE everwas.revert_entity(uuid, jsonb, text, jsonb) IS
@@ -20401,7 +20425,7 @@ $body$;
 
 CREATE OR REPLACE FUNCTION everwas_internal.last_version_of(
     row_id uuid
-) RETURNS uuid
+) RETURNS everwas.version
 LANGUAGE plpgsql STABLE SECURITY DEFINER
 SET search_path = everwas_internal, pg_catalog, pg_temp
 SET timezone = 'UTC'
@@ -20416,7 +20440,7 @@ SET work_mem = '32MB'
 AS $body$
 #variable_conflict use_variable
 BEGIN
-    RETURN (SELECT version_id_of(e.row_id, e.xid, e.tick) FROM last_entry(row_id, NULL, 4611686018427387904) e);
+    RETURN row_version(version_of_entry(entry_as_of(row_id, NULL, 4611686018427387904)));
 END
 $body$;
 

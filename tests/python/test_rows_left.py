@@ -38,8 +38,8 @@ def test_only_the_jobs_columns_are_set_under_todays_names(policies):
     db, role = policies, new_role(policies, "IN ROLE everwas_writer")
     by_mistake(db, "UPDATE policies SET holder = 'x'")
     db.execute(f"""
-        ALTER TABLE policies ALTER premium TYPE integer USING premium * 100; ALTER TABLE policies RENAME holder TO name;
-        UPDATE policies SET premium = 5 WHERE id = 2;
+        ALTER TABLE policies ALTER premium TYPE integer USING premium * 100;
+        UPDATE policies SET premium = 5 WHERE id = 2; ALTER TABLE policies RENAME holder TO name;
         CREATE FUNCTION fail() RETURNS trigger LANGUAGE plpgsql AS 'BEGIN RAISE division_by_zero; END';
         CREATE TRIGGER fail AFTER UPDATE OF premium ON policies EXECUTE FUNCTION fail();
         SELECT everwas.track_table('policies'); GRANT SELECT (id), UPDATE (name) ON policies TO {role}; SET ROLE {role}""")
@@ -158,6 +158,35 @@ def test_a_row_that_is_left_keeps_its_parents_and_holds_back_its_children(polici
     db.execute("UPDATE notes SET n = 1; INSERT INTO policies VALUES (1, 'Other')")
     assert len(undo(db)) == 6
     assert [[row[0] for row in rows_of(db, t)] for t in ("policies", "claims", "notes")] == [[1, 2, 3], [2, 3], [3]]
+
+
+CLAIMS = """
+    ALTER TABLE policies ADD UNIQUE (holder);
+    CREATE TABLE claims (id integer PRIMARY KEY, of text REFERENCES policies (holder) ON DELETE CASCADE ON UPDATE CASCADE);
+    INSERT INTO claims VALUES (1, 'Ann'), (2, 'Bo'); SELECT everwas.track_table('claims')"""
+
+
+@pytest.mark.parametrize(
+    "mistake",
+    [
+        f"{DELETE}; INSERT INTO policies VALUES (3, 'Ann')",
+        f"UPDATE claims SET of = 'Bo'; {DELETE}; INSERT INTO policies VALUES (3, 'Ann')",
+        "UPDATE policies SET holder = 'x' WHERE id = 1; UPDATE policies SET holder = 'Ann' WHERE id = 2",
+    ],
+)
+def test_a_child_goes_back_to_its_parent_whose_values_the_job_gave_to_another(policies, mistake):
+    policies.execute(CLAIMS)
+    by_mistake(policies, mistake)
+    assert (undo(policies), rows_of(policies), rows_of(policies, "claims")) == ([], AS_IT_WAS, [(1, "Ann"), (2, "Bo")])
+
+
+def test_a_child_that_comes_back_keeps_the_parent_that_the_job_made(policies):
+    policies.execute(CLAIMS)
+    by_mistake(policies, INSERT)
+    policies.execute("UPDATE claims SET of = 'Cy'")
+    by_mistake(policies, "DELETE FROM claims")
+    assert undo(policies) == ['{"id": 3} of policies: a row of public.claims that must stay refers to it.']
+    assert rows_of(policies, "claims") == [(1, "Cy"), (2, "Cy")]
 
 
 @pytest.mark.parametrize("hiding", ["", "GRANT SELECT ON claims TO PUBLIC; ALTER TABLE claims ENABLE ROW LEVEL SECURITY"])
@@ -292,7 +321,7 @@ def test_what_was_erased_or_pruned_does_not_come_back(policies):
     db.execute("CALL everwas.prune(%s)", [now(db)])
     by_mistake(db, "DELETE FROM policies")
     one(db, "delete_entity", entity(db, 1))
-    call(db, "redact", entity(db, 2), {"/holder": "erased"})
+    call(db, "redact", entity(db, 2), {"holder": "erased"})
     assert (undo(db), rows_of(db)) == ([], [(2, "erased", 0)])
 
 

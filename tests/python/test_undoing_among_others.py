@@ -24,7 +24,7 @@ REFERENCES = {
     "parted": "parents ON DELETE CASCADE",
     "untracked": "parents ON DELETE CASCADE ON UPDATE SET NULL",
 }
-KEYS = range(1, 9)
+KEYS, ROUNDS = range(1, 9), 12
 
 
 class Shop:
@@ -48,21 +48,28 @@ class Shop:
         rows = self.db.execute(" UNION ALL ".join(f"SELECT '{t}', to_jsonb(t) FROM {t} t" for t in REFERENCES))
         return {(t, row["id"]): {no: row[name] for no, name in self.columns[t].items()} for t, row in rows}
 
-    def some_write(self, state):
-        pick = self.random.choice
-        table = pick(["parents"] * 7 + ["child_0", *REFERENCES])
+    def some_write(self, state, tables, touched):
+        """Others like to change the rows that the job has touched, and to refer to them."""
+        pick, table = self.random.choice, self.random.choice(tables)
         present = [key for name, key in state if name == table]
-        key, free = pick(present or KEYS), pick([key for key in KEYS if key not in present] or KEYS)
-        target = pick([key for name, key in state if name == REFERENCES[table].split()[0]][-3:] or KEYS)
+        likely = [*state, *[row for row in touched if row in state] * 6]
+        key, target = (
+            pick([key for name, key in likely if name == wanted] or KEYS)
+            for wanted in (table, REFERENCES[table].split()[0])
+        )
+        free = pick([key for key in KEYS if key not in present] or KEYS)
         columns = list(self.columns[table].values())
+        if table == "by_code":
+            target = state.get(("parents", target), {}).get(5, target)
         values = {name: pick(KEYS) for name in columns} | {"id": free, "ref": target}
         if table == "parents":
-            values |= {"code": free, "ref": pick([target, "NULL", "NULL"])}
+            values |= {"code": pick(range(20)), "ref": pick([target, "NULL", "NULL"])}
         column = pick(columns)
         return pick(
             [f"INSERT INTO {table} ({', '.join(values)}) VALUES ({', '.join(map(str, values.values()))})"] * 4
             + [f"UPDATE {table} SET {column} = {values[column]} WHERE id = {key}"] * 4
             + [f"UPDATE {table} SET {columns[-1]} = {columns[-1]} + 10", f"DELETE FROM {table} WHERE id = {key}"]
+            + [f"DELETE FROM {table} WHERE id = {key}"] * (len(present) // 2)
         )
 
     def alter(self):
@@ -109,15 +116,15 @@ class Job:
             self.was_alone &= row[0] != "untracked"
 
 
-def run_job(shop, name, others):
+def run_job(shop, name, tables, turns):
+    """Each of `turns` says whether that step is someone else's."""
     job, state = Job(), shop.state()
-    for _ in range(shop.random.randrange(4, 14)):
-        is_others = shop.random.random() < others
+    for is_others in turns:
         if is_others and shop.random.random() < 0.15:
             job.spoilt.add(shop.alter())
         else:
             with suppress(psycopg.IntegrityError), with_context(shop.db, job=None if is_others else name):
-                shop.db.execute(shop.some_write(state))
+                shop.db.execute(shop.some_write(state, tables, job.found))
         before, state = state, shop.state()
         if is_others:
             job.was_alone = False
@@ -156,9 +163,11 @@ def check(job, before, after, outcomes):
 def test_undo_takes_back_the_job_and_nothing_else(tables, seed, isolation):
     db, shop, seen, warned = tables, Shop(tables, seed), Counter(), []
     db.add_notice_handler(lambda notice: warned.append(notice.sqlstate))
-    for name in range(24):
-        run_job(shop, "kept", others=0)
-        job = run_job(shop, name, others=[0, 0.4, 0.6][name % 3])
+    for name in range(ROUNDS):
+        written = ["parents", "parents", *shop.random.sample([*REFERENCES, "child_0", "untracked"], 3)]
+        run_job(shop, "kept", written, [False] * 8)
+        others = [shop.random.random() < chance for chance in [0.15] * 8 + [0.8] * 6]
+        job = run_job(shop, name, written, others if name % 4 else [False] * 10)
         before = shop.state()
         foreseen = undo(db, name, isolation, dry_run=True)
         assert shop.state() == before
@@ -174,5 +183,4 @@ def test_undo_takes_back_the_job_and_nothing_else(tables, seed, isolation):
         check(job, before, shop.state(), {rows[row_id]: outcome for row_id, outcome in result.items()})
         seen.update(result.values())
     assert seen.keys() == {"reverted", "archived", "left"}
-    for table in REFERENCES.keys() - {"untracked"}:
-        one(db, "track_table", table)
+    call(db, "track_schema", "public", ["untracked"])
