@@ -64,6 +64,22 @@ def test_the_steps_for_erasing_leave_nothing(cluster, dsn):
     assert [word in dump for word in ("Ann Example", "example.org", "erased")] == [False, False, True]
 
 
+def test_the_examples_for_production(own_cluster):
+    shop, staging = own_cluster.installed("shop"), own_cluster.database(name="staging")
+    check_sql(own_cluster, shop, "docs/production.md")
+    dump = own_cluster.run("pg_dump", "-d", shop, "--data-only").stdout
+    assert [word in dump for word in ("Example", "customer 1", "r-17")] == [False, False, True]
+
+    [(copying, _)] = blocks("docs/production.md", "sh")
+    environment = environment_of(own_cluster)
+    environment["PATH"] += f":{ROOT}/.venv/bin"
+    subprocess.run(["sh", "-ec", copying], env=environment, check=True, capture_output=True)
+    with everwas.connect(staging) as copy:
+        assert list(copy.table_changes()) == []
+        assert [copy.catch_up(table) for table in ("customers", "orders")] == [1, 0]
+        assert copy.health() == copy.verify() == []
+
+
 def test_the_tutorial_for_an_application(cluster, dsn, tmp_path):
     page = "docs/tutorial-application.md"
     (declared, _), (served, _), (tried, shown), (tests, _), (changed, _), (migration, migrated) = blocks(page, "python")

@@ -108,6 +108,18 @@ def test_the_tables_go_on_with_their_lists_and_traces(cluster, old_dsn, old):
     assert "ann@a" not in "".join(exported(old))
 
 
+def test_erasure_reaches_a_row_that_stays_in_the_entity_store(cluster, old_dsn, old):
+    cluster.install(old_dsn)
+    [(row_id, kept_id)] = old.execute("TABLE everwas.kept_rows")
+    assert "ann@a" in str(call(old, "list_versions", kept_id))
+    old.execute("CALL everwas.retire_field('people', '/email')")
+    assert "ann@a" not in "".join(exported(old))
+    old.execute("DELETE FROM people WHERE id = 1")
+    call(old, "delete_entity", row_id)
+    assert value(old, "SELECT count(*) FROM everwas.versions WHERE entity_id = %s", kept_id) == 0
+    assert old.execute("TABLE everwas.kept_rows").fetchall() == call(old, "verify") == []
+
+
 def test_an_export_restores_to_the_same_result(cluster, old_dsn, old, dsn, db, new_database, release_of):
     everwas.Store(db).restore(run_released(release_of(3), "-m", "everwas", "--db", old_dsn, "export").splitlines())
     cluster.install(old_dsn)

@@ -62,8 +62,9 @@ def plant_record(store, name, canary, fields=FIELDS):
     kept = store.update_entity(newer.version_id, latest, schema_version_id=old_schema, keep_newer=True)
     store.define_type(name, fields | {"newer": field("string"), "newest": field("string")})
     store.migrate_type(name)
+    migrated = store.get_entity(first.entity_id)
     store.archive_entity(first.entity_id)
-    reverted = store.revert_entity(kept.version_id)
+    reverted = store.revert_entity(migrated.version_id)
     with store.context(job=name):
         store.update_entity(reverted.version_id, contents(canary, "undone"))
     store.undo({"job": name})
