@@ -13662,9 +13662,12 @@ AS $body$
 #variable_conflict use_variable
 DECLARE
     v_xid constant bigint := pg_current_xact_id()::text::bigint;
+    v_place constant bigint := (SELECT (SELECT z.tick FROM everwas.table_log z WHERE z.xid = t.xid AND z.began = t.began
+                                        ORDER BY z.tick DESC LIMIT 1)
+                                FROM (VALUES (v_xid, now())) t (xid, began));
 BEGIN
     IF set_config('everwas.writing', 'on', true) IS NULL THEN END IF;
-    UPDATE everwas.table_histories h SET known_since = time_of(next_tick()), found_xid = v_xid, found_began = now()
+    UPDATE everwas.table_histories h SET known_since = time_of(v_place), found_xid = v_xid, found_began = now()
     WHERE h.table_no = table_no AND h.known_since IS NULL AND has_entries(table_no);
     IF set_config('everwas.writing', '', true) IS NULL THEN END IF;
 END

@@ -1,9 +1,11 @@
 """Who may write and track a table, and how tracking outlives dumps, other owners and other sessions' changes."""
 
+from datetime import timedelta
+
 import psycopg
 import pytest
 
-from tests.support.cluster import ROOT, connect, value
+from tests.support.cluster import ROOT, connect, temporary_cluster, value, wait_until
 from tests.support.concurrency import ISOLATIONS
 from tests.support.installers import dump
 from tests.support.plain_sql import call, one, refused, with_context
@@ -23,6 +25,13 @@ def test_a_writer_needs_only_the_tables_rights_and_is_recorded(policies):
         as_of(policies, now(policies))
     policies.execute("SET ROLE everwas_reader")
     assert [(c.saved_by, c.context) for c in changes_of(policies, 3)] == [(role, {"actor": "ann"})]
+
+
+def test_the_past_begins_at_the_time_of_the_rows_that_were_found(policies):
+    (found,) = changes_of(policies, 1)
+    assert as_of(policies, found.recorded_at) == rows_of(policies)
+    with refused(410):
+        as_of(policies, found.recorded_at - timedelta(microseconds=1))
 
 
 def test_another_role_cannot_put_the_trigger_on_a_table_of_its_own(policies):
@@ -124,6 +133,24 @@ def test_a_value_too_large_for_jsonb_is_saved_as_masked(tables):
     tables.execute("INSERT INTO t VALUES (1, 1, convert_to(repeat(repeat('x', 1000), 135000), 'UTF8'))")
     assert changes_of(tables, 1, "t")[0].after == {"id": 1, "n": 1, "data": "***"}
     tables.execute("DROP TABLE t")
+
+
+def test_a_subscriber_saves_what_arrives_once_it_is_told_to():
+    with temporary_cluster(fsync="off", wal_level="logical") as server:
+        source, target = server.database(), server.installed()
+        with connect(source) as publisher, connect(target) as db:
+            publisher.execute(f"{POLICIES}; CREATE PUBLICATION shop FOR TABLE policies")
+            publisher.execute("SELECT pg_create_logical_replication_slot('shop', 'pgoutput')")
+            db.execute(f"{POLICIES}; SELECT everwas.track_table('policies')")
+            options = "create_slot = false, copy_data = false, enabled = false"
+            db.execute(f"CREATE SUBSCRIPTION shop CONNECTION $${source}$$ PUBLICATION shop WITH ({options})")
+            assert checks(db) == {"not_replicated"}
+            one(db, "track_table", "policies", replicated=True)
+            db.execute("ALTER SUBSCRIPTION shop ENABLE")
+            publisher.execute("UPDATE policies SET premium = 1; TRUNCATE policies; INSERT INTO policies VALUES (1)")
+            wait_until(lambda: rows_of(db) == [(1, None, None)], "the subscriber")
+            assert [c.operation for c in changes_of(db, 1)] == ["found", "update", "delete", "insert"]
+            assert (checks(db), call(db, "verify")) == (set(), [])
 
 
 def test_writes_keep_their_order_when_the_clock_has_gone_back(policies):
