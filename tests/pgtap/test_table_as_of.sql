@@ -91,10 +91,18 @@ ALTER TABLE large ADD PRIMARY KEY (id);
 DO $$ BEGIN PERFORM everwas.track_table('large', later => true); END $$;
 SELECT refuses('* FROM everwas.table_as_of(NULL::large, clock_timestamp())', 410);
 
+CREATE DOMAIN tag AS text CHECK (current_user = coalesce(nullif(current_setting('role'), 'none'), session_user));
+CREATE TABLE tagged (id integer PRIMARY KEY, tags tag[]);
+CREATE INDEX ON tagged (tags);
+DO $$ BEGIN PERFORM everwas.track_table('tagged'); END $$;
+INSERT INTO tagged VALUES (1, '{a}'), (2, '{b}');
+
 ALTER TABLE items ENABLE ROW LEVEL SECURITY;
 CREATE ROLE clerk IN ROLE everwas_reader;
 GRANT SELECT ON items, events, times TO clerk;
 SET LOCAL ROLE clerk;
+SELECT results_eq($$SELECT id FROM everwas.table_as_of(NULL::tagged, clock_timestamp(), '{"tags": ["b"]}')$$, 'VALUES (2)',
+                  'a domain''s check runs as the caller');
 SELECT is(rows_at('typed', 'size', 'events'), '7 ', 'a reader who may read the table has both ways');
 SELECT refuses($$everwas.as_of_sql('items', t('first'))$$, 409);
 SELECT is((SELECT count(*) FROM everwas.table_as_of(NULL::items, t('first'), '{"shop": "shop 1"}')), 2::bigint,
