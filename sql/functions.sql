@@ -13236,11 +13236,13 @@ $body$;
 
 -- A query of row_id, key, content and `before` for the rows of a source that differ, and then the columns in `more`.
 -- `before` has the history's values that differ, or is NULL if that lacks the row. While it is behind, an update that
--- saved the whole row may have brought in values that no change shows, so such a row counts as lacking too.
+-- saved the whole row may have brought in values that no change shows, so such a row counts as lacking too,
+-- unless the query is only for a check.
 CREATE OR REPLACE FUNCTION everwas_internal.differing_rows_sql(
     shape table_shape,
     source text,
-    more text DEFAULT ''
+    more text DEFAULT '',
+    is_check boolean DEFAULT false
 ) RETURNS text
 LANGUAGE plpgsql STABLE SECURITY INVOKER
 AS $body$
@@ -13248,7 +13250,7 @@ AS $body$
 DECLARE
     v_behind constant bigint := (
         SELECT CASE WHEN h.caught_up IS NULL THEN 0 ELSE shape.behind END FROM history_by_no(shape.table_no) h
-        WHERE is_behind(h, shape));
+        WHERE is_behind(h, shape) AND NOT is_check);
 BEGIN
     RETURN format($sql$
         SELECT * FROM (
@@ -14324,7 +14326,8 @@ BEGIN
                               jsonb_build_object('no', column_no)) k,
              row_id_of(table_no, (h.shape ->> 'counted_no')::integer, key) id,
              live_content(id, NULL, last_tick_at(h, moment), -4611686018427387904) c
-        WHERE k ->> 'secret' IS NULL AND c.content -> column_no::text IS DISTINCT FROM '{}'::jsonb);
+        WHERE k ->> 'secret' IS NULL AND k ->> 'retired' IS NULL
+          AND c.content -> column_no::text IS DISTINCT FROM '{}'::jsonb);
 END
 $body$;
 
@@ -14600,6 +14603,15 @@ SELECT is_integer(c) OR c.base IN ('text'::regtype, 'varchar'::regtype, 'uuid'::
                                    'date'::regtype, 'timestamp'::regtype, 'timestamptz'::regtype)
 $body$;
 
+-- Whether reading a value could run the check of a domain inside it, which must not have the store's rights.
+CREATE FUNCTION everwas_internal.may_hold_domains(
+    c table_column
+) RETURNS boolean
+LANGUAGE sql STABLE AS $body$
+SELECT c.base >= 16384 AND (c.element IS NOT NULL OR (SELECT t.typtype NOT IN ('b', 'e') OR t.typelem <> 0
+                                                      FROM pg_type t WHERE t.oid = c.base))
+$body$;
+
 -- A FROM item k with a caller's values in their columns' types. NULL if a column cannot hold its value.
 CREATE OR REPLACE FUNCTION everwas_internal.given_values_sql(
     columns table_column[],
@@ -14609,15 +14621,16 @@ LANGUAGE plpgsql STABLE SECURITY INVOKER
 AS $body$
 #variable_conflict use_variable
 DECLARE
-    v_values jsonb;
+    v_plain constant table_column[] := ARRAY(
+        SELECT jsonb_populate_record(c, '{"secret": null, "retired": null}') FROM unnest(columns) c
+        WHERE NOT may_hold_domains(c));
+    v_values constant jsonb := CASE WHEN v_plain = '{}' THEN '{}' ELSE as_logged(v_plain, containing) END;
 BEGIN
-    FOR v_no IN 1..cardinality(columns) LOOP
-        columns[v_no] := jsonb_populate_record(columns[v_no], '{"secret": null, "retired": null}');
-    END LOOP;
-    v_values := as_logged(columns, containing);
-    RETURN (SELECT '(SELECT ' || string_agg(format('%L::%s AS %I', input_text(v_values -> c.no::text, c), c.plain_type,
-                                                   c.name), ', ') || ') k'
-            FROM unnest(columns) c WHERE v_values IS NOT NULL);
+    RETURN (
+        SELECT '(SELECT ' || string_agg(format('%s AS %I', CASE WHEN may_hold_domains(c)
+            THEN format('(SELECT * FROM pg_catalog.jsonb_to_record(%L) v (%I %s))', containing, c.name, c.plain_type)
+            ELSE format('%L::%s', input_text(v_values -> c.no::text, c), c.plain_type) END, c.name), ', ') || ') k'
+        FROM unnest(columns) c WHERE v_values IS NOT NULL);
 END
 $body$;
 
@@ -14635,7 +14648,7 @@ DECLARE
     v_id uuid;
     v_columns table_column[];
 BEGIN
-    IF containing ?& ARRAY(SELECT c.name FROM unnest(key_columns(shape)) c) THEN
+    IF (SELECT every(containing ? c.name AND NOT may_hold_domains(c)) FROM unnest(key_columns(shape)) c) THEN
         v_id := row_id_by_key(shape, containing);
         IF EXISTS (SELECT FROM last_entry(v_id, moment, last_tick_at(history, moment))) THEN
             RETURN ARRAY[v_id];
@@ -14647,7 +14660,7 @@ BEGIN
     v_columns := ARRAY(
         SELECT c FROM unnest(shape.columns) c
         WHERE is_logged(c) AND c.secret IS NULL AND c.retired IS NULL AND c.is_ignored IS NOT TRUE
-          AND containing -> c.name <> 'null'
+          AND containing -> c.name <> 'null' AND NOT may_hold_domains(c)
           AND (has_one_spelling(c) OR index_operator(shape.relation, c.attnum, 3) IS NOT NULL));
     IF v_columns = '{}' OR NOT is_readable(shape.relation) OR NOT is_in_step(history, shape) THEN
         RETURN NULL;
@@ -17944,7 +17957,7 @@ BEGIN
         FROM (SELECT r.row_id, CASE WHEN r.before IS NULL THEN 'row_not_logged' ELSE 'row_differs' END
               FROM (%s) r
               UNION ALL SELECT g.row_id, 'row_not_in_table' FROM gone_rows($1) g) d (row_id, kind)$sql$,
-        differing_rows_sql(shape, table_sql(shape) || ' t'))
+        differing_rows_sql(shape, table_sql(shape) || ' t', is_check => true))
     USING shape, v_table;
 END
 $body$;

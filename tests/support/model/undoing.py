@@ -36,7 +36,7 @@ def archive_entity(model, entity_id, previous_version_id=None, resource_name=Non
     endings=4,
     records=1,
     types=1.5,
-    activity=0.5
+    activity=0.5,
 )
 def revert_entity(model, version_id, resource_name=None):
     wanted = model.require_version(version_id)

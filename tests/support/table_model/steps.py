@@ -185,7 +185,7 @@ def list_column(run, table):
     if not (own := run.some_column(table, None)):
         return False
     table.columns[own].list = name = run.random.choice(["excluded", "masked", "ignored"])
-    return one(run.db, "track_table", table.name, **{name: table.listed(name)})
+    return one(run.db, "track_table", table.name, later=True, **{name: table.listed(name)})
 
 
 def retire(run, table):
