@@ -25,7 +25,7 @@ class Schema:
         self._comments: list[str] = []
         for statement in re.sub(r"--.*", self._marked, steps).split(";"):
             # Only the comment right above a statement is about it.
-            self._apply(statement.strip().rpartition("\n\n")[2])
+            self._apply(statement.strip().rpartition("\n\n")[2].lstrip())
 
     def _marked(self, comment: re.Match[str]) -> str:
         self._comments.append(comment[0])
@@ -40,7 +40,7 @@ class Schema:
             closing = statement[made.end() + len(",".join(parts)) :]
             self.tables[made[2]] = Table(made[0], [part.strip() for part in parts], closing)
         elif index := match(r"CREATE (?:UNIQUE )?INDEX \w+\s+ON everwas\.(\w+)"):
-            self.tables[index[2]].indexes.append(statement)
+            self.tables[index[2]].indexes.append(re.sub(r"\n +(?=CREATE)", "\n", statement).replace(" " * 8, " " * 4))
         elif match(r"CREATE (?:UNLOGGED )?SEQUENCE"):
             self.sequences.append(statement)
         elif dropped := match(r"DROP TABLE everwas\.(\w+)"):
@@ -54,6 +54,8 @@ class Schema:
                 elif verb == "DROP":
                     name = rest.removesuffix(" CASCADE")
                     table.parts = [part for part in table.parts if not re.match(rf"{_COMMENTS}{name} ", part)]
+                elif changed := re.fullmatch(r"(CONSTRAINT \w+) (DEFERRABLE)", rest):
+                    table.parts = [f"{part} {changed[2]}" if changed[1] in part else part for part in table.parts]
 
     def __str__(self) -> str:
         blocks = []

@@ -21632,7 +21632,8 @@ BEGIN
     RETURN (
         SELECT ROW(v_id, history.table_no, v_shape.counted_no, jsonb_object_agg(s.id, s.fields), jsonb_object_agg(s.id, values_at(s.fields, v_shape.key::text[])), EXISTS (SELECT FROM everwas.retired_fields f WHERE f.schema_id = v_id))::former_type
         FROM (SELECT f.schema_version_id,
-                     jsonb_object_agg(f.no, jsonb_build_array(f.field, f.definition @> '{"type": "json", "nullable": true}'))
+                     jsonb_object_agg(f.no, jsonb_build_array(
+                         f.field, f.definition @> '{"type": "json", "nullable": true}'))
               FROM former_fields(history.unmoved) f GROUP BY 1) s (id, fields));
 END
 $body$;
@@ -21856,16 +21857,18 @@ CREATE FUNCTION everwas_internal.is_table_record(
     line jsonb
 ) RETURNS boolean
 LANGUAGE sql STABLE AS $body$
-SELECT (is_list_of(line -> 'keyColumns', 'string') AND (line -> 'excluded' = '[]' OR is_list_of(line -> 'excluded', 'string'))
+SELECT (is_list_of(line -> 'keyColumns', 'string')
+        AND (line -> 'excluded' = '[]' OR is_list_of(line -> 'excluded', 'string'))
         AND jsonb_typeof(line -> 'renamed') = 'object'
-        AND NOT line -> 'renamed' @? 'strict $.* ? (@.type() != "object" || exists(@.* ? (@.type() != "string")))') IS TRUE
+        AND NOT line -> 'renamed' @? 'strict $.* ? (@.type() != "object" || exists(@.* ? (@.type() != "string")))'
+       ) IS TRUE
 $body$;
 
 -- ==== joint/moving/shapes
 -- The shape of a history that format 3 kept as a type.
 --
--- `unmoved` has the type's entityId, and its keyColumns, excluded and renamed. The last gives, by the ordinal of a Schema
--- version, its fields that have another name today.
+-- `unmoved` has the type's entityId, and its keyColumns, excluded and renamed. The last gives, by the ordinal of a
+-- Schema version, its fields that have another name today.
 
 -- Each field of each Schema version, with the number of its column. A renamed field displaces one that had its new name
 -- before, which is then of another column. `during` has the ticks at which the Schema version was the current one.
@@ -21975,7 +21978,7 @@ END
 $body$;
 
 -- ==== joint/moving/switching
--- Switching format 3's tracked tables to the log, in the first transaction of the upgrade. The installer has locked them.
+-- Switching format 3's tracked tables to the log, in the upgrade's first transaction. The installer has locked them.
 
 CREATE OR REPLACE FUNCTION everwas_internal.switch_tables() RETURNS void
 LANGUAGE plpgsql VOLATILE SECURITY INVOKER
@@ -22003,7 +22006,7 @@ BEGIN
     PERFORM pass_tick(tick_of(l.recorded_at + interval '1 minute'))
     FROM latest_change(now()) l WHERE l.recorded_at > clock_timestamp();
     FOR v_table IN
-        SELECT coalesce(h.resource_name, t.resource_name) AS resource_name, h.table_no, t.relation, t.is_on, t.is_always,
+        SELECT coalesce(h.resource_name, t.resource_name) AS resource_name, t.relation, t.is_on, t.is_always,
                t.is_first AND pg_has_role(t.owner, 'USAGE') AND h.table_no IS NOT NULL AS can_go_on
         FROM everwas.table_histories h FULL JOIN former_triggers() t USING (resource_name)
         ORDER BY 1, t.is_first DESC
@@ -22031,8 +22034,8 @@ $body$;
 
 CREATE FUNCTION everwas_internal.former_triggers() RETURNS TABLE (relation regclass, owner oid, resource_name text, is_on boolean, is_always boolean, is_first boolean)
 LANGUAGE sql STABLE AS $body$
-SELECT t.tgrelid, c.relowner, n.name, count(*) FILTER (WHERE t.tgenabled IN ('O', 'A')) >= 5, bool_or(t.tgenabled = 'A'),
-       t.tgrelid = min(t.tgrelid) OVER (PARTITION BY n.name)
+SELECT t.tgrelid, c.relowner, n.name, count(*) FILTER (WHERE t.tgenabled IN ('O', 'A')) >= 5,
+       bool_or(t.tgenabled = 'A'), t.tgrelid = min(t.tgrelid) OVER (PARTITION BY n.name)
 FROM pg_trigger t JOIN pg_class c ON c.oid = t.tgrelid,
      LATERAL (SELECT split_part(encode(t.tgargs, 'escape'), chr(92), 1) COLLATE "default") n (name)
 WHERE t.tgfoid = to_regproc('everwas.track_rows') GROUP BY t.tgrelid, c.relowner, n.name

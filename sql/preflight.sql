@@ -113,6 +113,16 @@ DECLARE
     v_timeout constant text := current_setting('lock_timeout');
     v_last_try constant timestamptz := clock_timestamp() + coalesce(nullif(v_timeout::interval, '0'), '5 min');
     v_tables regclass[];
+    v_own constant regclass[] := ARRAY(
+        SELECT c.oid FROM pg_class c WHERE c.relnamespace = to_regnamespace('everwas') AND c.relkind = 'r'
+          AND c.relname = ANY (ARRAY['format_steps', 'entities', 'versions', 'version_tombstones',
+                               'current_observations', 'version_references', 'superseded_observations',
+                               'retired_fields', 'removals', 'writer_turn', 'time_zones', 'staged_records', 'calls',
+                               'claims', 'type_indexes', 'index_keys', 'restraints', 'thinned_calls', 'last_jobs',
+                               'archived_versions', 'closed_versions', 'summaries', 'summary_totals',
+                               'summary_sources', 'outdated_summaries', 'notes', 'table_histories', 'table_log',
+                               'table_notes', 'kept_rows', 'table_types', 'row_keys'])
+        ORDER BY c.relname <> 'format_steps', c.oid);
     v_table regclass;
     v_until timestamptz;
     v_name text;
@@ -130,7 +140,7 @@ BEGIN
         EXIT WHEN v_tables = '{}';
         v_until := clock_timestamp() + v_patience;
         BEGIN
-            FOREACH v_table IN ARRAY v_tables || 'everwas.format_steps'::regclass LOOP
+            FOREACH v_table IN ARRAY v_tables || v_own LOOP
                 PERFORM set_config('lock_timeout', greatest(
                     ceil(extract(epoch FROM v_until - clock_timestamp()) * 1000), 1)::text, true);
                 -- Format 3's triggers are dropped, which readers must wait for too.

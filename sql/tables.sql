@@ -39,10 +39,10 @@ CREATE INDEX ix_entities_live_schema_id_entity_id
 
 CREATE TABLE everwas.versions (
     version_id uuid CONSTRAINT pk_versions PRIMARY KEY,
-    entity_id uuid NOT NULL CONSTRAINT fk_versions_entities_entity_id REFERENCES everwas.entities,
+    entity_id uuid NOT NULL CONSTRAINT fk_versions_entities_entity_id REFERENCES everwas.entities DEFERRABLE,
     ordinal integer NOT NULL,
-    previous_version_id uuid CONSTRAINT fk_versions_versions_previous_version_id REFERENCES everwas.versions,
-    schema_version_id uuid CONSTRAINT fk_versions_versions_schema_version_id REFERENCES everwas.versions,
+    previous_version_id uuid CONSTRAINT fk_versions_versions_previous_version_id REFERENCES everwas.versions DEFERRABLE,
+    schema_version_id uuid CONSTRAINT fk_versions_versions_schema_version_id REFERENCES everwas.versions DEFERRABLE,
     category text NOT NULL,
     recorded_at timestamptz NOT NULL,
     content jsonb NOT NULL,
@@ -58,20 +58,20 @@ CREATE INDEX ix_versions_previous_version_id ON everwas.versions (previous_versi
     WHERE previous_version_id IS NOT NULL;
 CREATE INDEX ix_versions_schema_version_id_version_id ON everwas.versions (schema_version_id, version_id)
     WHERE schema_version_id IS NOT NULL;
--- With these, a SERIALIZABLE writer of the entity store reads no index page on which other writers insert.
+-- With it, a SERIALIZABLE writer looks for a type on no index page where other writers insert.
 CREATE INDEX ix_versions_version_id ON everwas.versions ((CASE WHEN category = 'entity_schema' THEN version_id END))
     WHERE (CASE WHEN category = 'entity_schema' THEN version_id END) IS NOT NULL;
 
 CREATE TABLE everwas.version_tombstones (
     version_id uuid CONSTRAINT pk_version_tombstones PRIMARY KEY,
-    entity_id uuid NOT NULL CONSTRAINT fk_version_tombstones_entities_entity_id REFERENCES everwas.entities
+    entity_id uuid NOT NULL CONSTRAINT fk_version_tombstones_entities_entity_id REFERENCES everwas.entities DEFERRABLE
 );
 CREATE INDEX ix_version_tombstones_entity_id ON everwas.version_tombstones (entity_id);
 
 CREATE TABLE everwas.current_observations (
     entity_id uuid CONSTRAINT pk_current_observations PRIMARY KEY
-        CONSTRAINT fk_current_observations_entities_entity_id REFERENCES everwas.entities,
-    version_id uuid NOT NULL CONSTRAINT fk_current_observations_versions_version_id REFERENCES everwas.versions,
+        CONSTRAINT fk_current_observations_entities_entity_id REFERENCES everwas.entities DEFERRABLE,
+    version_id uuid NOT NULL CONSTRAINT fk_current_observations_versions_version_id REFERENCES everwas.versions DEFERRABLE,
     content_schema_id uuid NOT NULL,
     fact_range tstzrange,
     content_version_id uuid
@@ -90,11 +90,11 @@ CREATE INDEX ix_current_observations_start_entity_id ON everwas.current_observat
 
 CREATE TABLE everwas.version_references (
     version_id uuid CONSTRAINT fk_version_references_versions_version_id
-        REFERENCES everwas.versions ON DELETE CASCADE,
+        REFERENCES everwas.versions ON DELETE CASCADE DEFERRABLE,
     path text COLLATE "C",
     target_version_id uuid NOT NULL,
     target_entity_id uuid NOT NULL
-        CONSTRAINT fk_version_references_entities_target_entity_id REFERENCES everwas.entities,
+        CONSTRAINT fk_version_references_entities_target_entity_id REFERENCES everwas.entities DEFERRABLE,
     CONSTRAINT pk_version_references PRIMARY KEY (version_id, path)
 );
 CREATE INDEX ix_version_references_target_entity_id_version_id
@@ -231,6 +231,7 @@ CREATE UNLOGGED TABLE everwas.thinned_calls (
 CREATE UNLOGGED TABLE everwas.last_jobs (
     job text NOT NULL,
     first_seq bigint NOT NULL,
+    -- With these, a SERIALIZABLE writer of the entity store reads no index page on which other writers insert.
     row_place tid
 ) WITH (vacuum_truncate = off);
 

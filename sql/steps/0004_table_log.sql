@@ -1,4 +1,4 @@
--- Step 4: tracked tables get a log of their own. 0004_table_log_convert.sql moves their history out of the entity store.
+-- Step 4: tracked tables get a log of their own. 0004_table_log_convert.sql moves their history into it.
 
 INSERT INTO everwas.format_steps (step, breaking, converts_data)
 VALUES (4, false, EXISTS (SELECT FROM everwas.table_types));
@@ -99,9 +99,20 @@ GRANT USAGE ON SCHEMA everwas TO pg_monitor;
 ALTER TABLE everwas.removals ADD schema_id uuid;
 CREATE INDEX ix_removals_schema_id ON everwas.removals (schema_id) WHERE schema_id IS NOT NULL;
 
+-- Building this index would hold up the writers of tracked tables, so where there are any, the conversion does it.
+DO $$
+BEGIN
+    IF EXISTS (SELECT FROM everwas.table_types) THEN
+        RETURN;
+    END IF;
+
+    -- With it, a SERIALIZABLE writer looks for a type on no index page where other writers insert.
+    CREATE INDEX ix_versions_version_id ON everwas.versions ((CASE WHEN category = 'entity_schema' THEN version_id END))
+        WHERE (CASE WHEN category = 'entity_schema' THEN version_id END) IS NOT NULL;
+END
+$$;
+
 -- With these, a SERIALIZABLE writer of the entity store reads no index page on which other writers insert.
-CREATE INDEX ix_versions_version_id ON everwas.versions ((CASE WHEN category = 'entity_schema' THEN version_id END))
-    WHERE (CASE WHEN category = 'entity_schema' THEN version_id END) IS NOT NULL;
 ALTER TABLE everwas.last_jobs ADD row_place tid;
 ALTER TABLE everwas.versions ALTER CONSTRAINT fk_versions_entities_entity_id DEFERRABLE,
     ALTER CONSTRAINT fk_versions_versions_previous_version_id DEFERRABLE,

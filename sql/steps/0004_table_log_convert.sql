@@ -8,6 +8,12 @@ BEGIN
             SET TRANSACTION ISOLATION LEVEL READ COMMITTED;
         END IF;
         PERFORM everwas_internal.begin_conversion_batch();
+        IF pg_catalog.to_regclass('everwas.ix_versions_version_id') IS NULL THEN
+            CREATE INDEX ix_versions_version_id
+                ON everwas.versions ((CASE WHEN category = 'entity_schema' THEN version_id END))
+                WHERE (CASE WHEN category = 'entity_schema' THEN version_id END) IS NOT NULL;
+            CONTINUE;
+        END IF;
         EXIT WHEN NOT everwas_internal.move_history_batch();
     END LOOP;
 END

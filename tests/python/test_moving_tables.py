@@ -6,7 +6,7 @@ from itertools import count
 
 import psycopg
 import pytest
-from psycopg.conninfo import conninfo_to_dict
+from psycopg.conninfo import conninfo_to_dict, make_conninfo
 
 import everwas
 from everwas.embedded.install import migrate_in_transaction
@@ -127,6 +127,9 @@ def test_an_export_restores_to_the_same_result(cluster, old_dsn, old, dsn, db, n
     for query in (CHANGES, unmoved, "TABLE everwas.kept_rows"):
         assert db.execute(query).fetchall() == old.execute(query).fetchall() != []
 
+    own_schema = ["--schema-only", "--schema=everwas"]
+    assert dump(cluster, old_dsn, *own_schema) == dump(cluster, dsn, *own_schema)
+
     tables = dump(cluster, old_dsn, "--table=people", "--table=prices")
     cluster.psql(dsn, input="\n".join(line for line in tables.splitlines() if "TRIGGER" not in line))
     assert [value(db, "SELECT everwas.track_table(%s)", table) for table in ("people", "prices")] == [0, 0]
@@ -213,6 +216,14 @@ def test_a_killed_conversion_is_finished_and_can_be_exported(old_dsn, old, told,
     assert call(old, "verify") == call(db, "verify") == []
 
 
+def test_an_upgrade_keeps_to_lock_timeout(old_dsn, old, installer):
+    with old.transaction():
+        old.execute("TABLE prices")
+        impatient = make_conninfo(old_dsn, options="-c lock_timeout=100")
+        assert "keeps using public.prices" in refusal(installer("yoyo", impatient))
+    assert value(old, "SELECT everwas.format_version()") == 3
+
+
 def test_an_upgrade_under_load_fails_no_writer_and_loses_no_write(old_dsn, old, installer):
     old.execute("INSERT INTO unused SELECT generate_series(1, 3000)")
     is_done, commits = threading.Event(), [0, 0]
@@ -245,9 +256,10 @@ def test_an_upgrade_under_load_fails_no_writer_and_loses_no_write(old_dsn, old, 
     assert (as_of(old, now(old), "unused"), call(old, "verify")) == (rows_of(old, "unused"), [])
 
 
-def test_an_upgrade_gives_way_to_a_writer_who_holds_one_table_and_wants_another(old_dsn, old, installer):
+@pytest.mark.parametrize("held", ["UPDATE prices SET price = 4", "TABLE all_versions"])
+def test_an_upgrade_gives_way_to_a_writer_who_holds_one_table_and_wants_another(old_dsn, old, installer, held):
     with old.transaction():
-        old.execute("UPDATE prices SET price = 4")
+        old.execute(held)
         process = installer("psql", old_dsn)
         waiting(old_dsn)
         old.execute("UPDATE people SET fee = 0")

@@ -35,4 +35,6 @@ def restore(
         refresh_reports(store)
         store.trim_log()
     sentence = "Restored {version} versions, {deletion} deletions and {retirement} retirements.".format(**counts)
+    if "history" in counts:
+        sentence += f" Tables whose history is restored: {counts['history']}. Run everwas track to continue it."
     print_result(counts, as_json, sentence)
