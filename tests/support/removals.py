@@ -133,13 +133,13 @@ def retire_field(store, name, canary):
     # Without its secret, this key is the same as the record's.
     store.create_entity(name, {"meta": {"secret": canary("equal key"), "n": 1}, "page": kept, "tabs": [kept]})
     plant_archived(store, name, canary)
-    first, *_ = store.list_versions(record.entity_id)
+    *_, earlier, _ = store.list_versions(record.entity_id)
     yield
     for path in ["/serial", "/long", "/meta/secret", "/page/title", "/tabs/*/title"]:
         store.retire_field(name, path, batch_size=2)
     store.retire_field(name, "/text")
     store.update_entity(record.version_id, contents(canary, "late"))
-    store.revert_entity(first.version_id)
+    store.revert_entity(earlier.version_id)
 
 
 _ERASED = {"serial": "erased", "text": None, "long": None, "meta": None, "page": None, "tabs": []}
