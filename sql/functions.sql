@@ -6350,6 +6350,8 @@ DECLARE
     v_attnums integer[];
     v_types oid[];
 BEGIN
+    -- This waits for an ALTER, so that the names hold.
+    EXECUTE format('SELECT (NULL::%s).*', relation::regclass);
     SELECT array_agg((pg_identify_object_as_address('pg_class'::regclass, relation, n)).object_names[3]), array_agg(n)
     INTO v_names, v_attnums FROM generate_series(1, width) n
     WHERE has_column_privilege(relation, n::smallint, 'SELECT') IS NOT NULL;
@@ -16164,7 +16166,8 @@ BEGIN
         RETURN '{}';
     END IF;
     SELECT merged(fill -> name) INTO v_given
-    FROM history_by_no(shape.table_no) h, unnest(h.resource_name || names_in_fill(shape.relation)) name WHERE fill ? name;
+    FROM history_by_no(shape.table_no) h, unnest(h.resource_name || names_in_fill(shape.relation)) name
+    WHERE fill ? name;
     PERFORM raise_problem(problem('not_a_column', name, shape.relation::regclass::text))
     FROM jsonb_object_keys(v_given) name WHERE columns_in(shape, ARRAY[name]) = '{}';
     RETURN (
@@ -16333,11 +16336,14 @@ BEGIN
     RETURN ARRAY(
         SELECT as_one_change(s.change) FROM (
             SELECT * FROM (
-                SELECT e.row_id, e.tick, ROW(e.row_id, table_no_of(e.row_id), e.key, e.before, e.after, e.tick, e.tick, ARRAY[e.ctid], CASE WHEN e.operation = 'k' OR e.operation = 'd'
-                                          AND table_no_of(e.row_id) = ANY ((SELECT partitioned_histories())::integer[])
-                                     THEN inserted_after(e.row_id, e.xid, e.began, e.tick) END, NULL, e.operation = 'i' AND NOT EXISTS (
-                        SELECT FROM everwas.table_log b WHERE b.row_id = e.row_id AND b.tick < e.tick OFFSET 0), NULL, NULL, NULL, NULL)::row_change
-                FROM everwas.table_log e WHERE e.ctid = ANY (places) AND e.operation IN ('i', 'u', 'w', 'd', 'k', 'e')
+                SELECT e.row_id, e.tick, ROW(e.row_id, table_no_of(e.row_id), e.key, e.before, e.after, e.tick, e.tick, ARRAY[e.ctid], m.ids, NULL, e.operation = 'i' AND NOT EXISTS (
+                        SELECT FROM everwas.table_log b WHERE b.row_id = e.row_id AND b.tick < e.tick OFFSET 0), NULL, CASE WHEN e.operation = 'k' AND m.ids IS NULL
+                                  THEN 'left_unknown' END, NULL, NULL)::row_change
+                FROM everwas.table_log e, LATERAL (
+                    SELECT CASE WHEN e.operation = 'k' OR e.operation = 'd'
+                                     AND table_no_of(e.row_id) = ANY ((SELECT partitioned_histories())::integer[])
+                                THEN inserted_after(e) END OFFSET 0) m (ids)
+                WHERE e.ctid = ANY (places) AND e.operation IN ('i', 'u', 'w', 'd', 'k', 'e')
                 UNION ALL
                 SELECT c.row_id, c.last_tick, c FROM everwas.table_log e, ended_by(e) c
                 WHERE e.ctid = ANY (places) AND e.operation = 't'
@@ -16355,19 +16361,19 @@ BEGIN
 END
 $body$;
 
+-- The row that a delete has moved to. A new key has the very next tick, unless its row was erased.
 CREATE OR REPLACE FUNCTION everwas_internal.inserted_after(
-    row_id uuid,
-    xid bigint,
-    began timestamptz,
-    tick bigint
+    e everwas.table_log
 ) RETURNS uuid[]
 LANGUAGE plpgsql STABLE SECURITY INVOKER
 AS $body$
 #variable_conflict use_variable
 BEGIN
-    RETURN (SELECT CASE WHEN n.operation = 'i' AND n.row_id <> row_id
-                             AND table_no_of(n.row_id) = table_no_of(row_id) THEN ARRAY[n.row_id] END
-            FROM everwas.table_log n WHERE n.xid = xid AND n.began = began AND n.tick > tick ORDER BY n.tick LIMIT 1);
+    RETURN (SELECT CASE WHEN n.operation = 'i' AND n.row_id <> e.row_id
+                             AND table_no_of(n.row_id) = table_no_of(e.row_id)
+                             AND (n.tick = e.tick + 1 OR e.operation = 'd') THEN ARRAY[n.row_id] END
+            FROM everwas.table_log n WHERE n.xid = e.xid AND n.began = e.began AND n.tick > e.tick
+            ORDER BY n.tick LIMIT 1);
 END
 $body$;
 
@@ -16532,7 +16538,7 @@ DECLARE
     v_changed jsonb;
     v_column text;
 BEGIN
-    r.holds_secret := live -> 'secret';
+    r.holds_secret := (live -> 'secret')::boolean;
     IF r.cause IS NOT NULL THEN
         RETURN r;
     ELSIF (r.after IS NULL) <> (live IS NULL) THEN
@@ -16644,7 +16650,8 @@ BEGIN
             v_kinds := kinds_of(v_shape);
             v_live := live_values(v_shape, v_rows, ARRAY(
                 SELECT jsonb_object_keys(r.after) FROM unnest(v_rows) r
-                UNION SELECT 'secret' FROM unnest(v_rows) r WHERE r.moved_to IS NOT NULL), locking_for(v_shape, v_rows));
+                UNION SELECT 'secret' FROM unnest(v_rows) r WHERE r.moved_to IS NOT NULL
+            ), locking_for(v_shape, v_rows));
             v_outdated := outdated_rows(v_rows);
             FOR v_at IN 1..cardinality(v_rows) LOOP
                 v_rows[v_at] := CASE WHEN v_rows[v_at].row_id = ANY (v_outdated)
@@ -16723,7 +16730,7 @@ $body$;
 -- ==== tables/undoing/live_rows
 -- Finding the table's own rows for those of the log.
 
--- A query that has these columns' values by name, in their types. `source` reads objects that have them as the log does.
+-- A query of these columns' values by name, in their types. `source` reads objects that have them as the log does.
 CREATE OR REPLACE FUNCTION everwas_internal.logged_values_sql(
     columns table_column[],
     source text
@@ -16775,7 +16782,8 @@ BEGIN
         'SELECT ARRAY(SELECT (SELECT %s FROM (%s) k, %s t WHERE %s AND %s %s) FROM unnest($1) u (key))',
         object_sql(v_pairs), logged_values_sql(key_columns(shape), 'jsonb_to_record(u.key)'), table_sql(shape),
         same_key_sql(shape),
-        CASE WHEN is_counted(shape) THEN 'true' ELSE format('(%s)::text = u.key::text', key_sql(shape, 't')) END, locking)
+        CASE WHEN is_counted(shape) THEN 'true' ELSE format('(%s)::text = u.key::text', key_sql(shape, 't')) END,
+        locking)
     INTO v_values USING ARRAY(SELECT CASE WHEN r.cause IS DISTINCT FROM 'left_other_key' THEN r.key END
                               FROM unnest(rows) r);
     RETURN v_values;
@@ -16805,7 +16813,8 @@ BEGIN
     IF current_setting('transaction_isolation') IN ('repeatable read', 'serializable') AND EXISTS (
         SELECT FROM pg_class c
         WHERE c.oid = ANY (v_shape.relation || numbers_in(v_shape.partitions)::oid[])
-          AND (c.relfilenode <> pg_relation_filenode(c.oid) OR c.oid = v_shape.relation AND c.relnatts <> v_shape.width))
+          AND (c.relfilenode <> pg_relation_filenode(c.oid)
+               OR c.oid = v_shape.relation AND c.relnatts <> v_shape.width))
     THEN
         RAISE serialization_failure USING MESSAGE = format(
             'The table %s was altered or truncated after this transaction''s snapshot; try again.', v_relation);
@@ -16880,7 +16889,7 @@ BEGIN
 END
 $body$;
 
--- A foreign key's action on one parent reaches a row that has just gone back to another, if both have had the same values.
+-- A foreign key's action on one parent reaches a row that has just gone back to another which has the same values.
 CREATE OR REPLACE FUNCTION everwas_internal.may_be_disturbed(
     plan table_plan[]
 ) RETURNS boolean
@@ -16919,7 +16928,9 @@ BEGIN
     r.verb := 'UPDATE';
     r.before := other_values(v_wanted, live) - ARRAY(
         SELECT n FROM unnest(stamped) c, text(c.no) n
-        WHERE NOT is_integer(c) OR v_wanted -> n < r.after -> n AND r.after -> n < live -> n);
+        WHERE CASE WHEN is_integer(c) THEN v_wanted -> n < r.after -> n AND r.after -> n < live -> n
+                   -- A local time or a date can be off by that much.
+                   ELSE (live ->> n)::timestamptz BETWEEN now() - interval '2 days' AND now() + interval '2 days' END);
     RETURN CASE WHEN r.before <> '{}' THEN r END;
 END
 $body$;
@@ -17005,8 +17016,9 @@ AS $body$
 BEGIN
 PERFORM check_no_row_is_hidden();
 BEGIN
-    RETURN NOT EXISTS (SELECT FROM unnest(plan) p
-                       WHERE has_own_triggers(p.shape) AND EXISTS (SELECT FROM unnest(p.rows) r WHERE r.cause IS NOT NULL));
+    RETURN NOT EXISTS (
+        SELECT FROM unnest(plan) p
+        WHERE has_own_triggers(p.shape) AND EXISTS (SELECT FROM unnest(p.rows) r WHERE r.cause IS NOT NULL));
 END;
 END
 $body$;
@@ -17071,7 +17083,8 @@ AS $body$
 BEGIN
     RETURN format('(SELECT * FROM everwas_internal.typed_input(%s, $1[%s]) k (%s) LIMIT %s) k',
                   quote_literal(logged_values_sql(columns, 'pg_catalog.jsonb_to_recordset($1)')), input_no,
-                  (SELECT string_agg(format('%I %s', c.name, format_type(c.base, -1)), ', ') FROM unnest(columns) c), most);
+                  (SELECT string_agg(format('%I %s', c.name, format_type(c.base, -1)), ', ') FROM unnest(columns) c),
+                  most);
 END
 $body$;
 
@@ -17117,7 +17130,8 @@ FROM unnest(plan) p, filled_values(p.shape, fill) f (filled), LATERAL (
     SELECT r.verb, ARRAY(SELECT jsonb_object_keys(v.written)), array_agg(r.key || v.written),
            array_agg(CASE r.verb WHEN 'DELETE' THEN r.first_tick ELSE r.last_tick END)
     FROM unnest(p.rows) r, LATERAL (
-        SELECT CASE r.verb WHEN 'DELETE' THEN '{}' WHEN 'INSERT' THEN f.filled || r.before ELSE r.before END) v (written)
+        SELECT CASE r.verb WHEN 'DELETE' THEN '{}' WHEN 'INSERT' THEN f.filled || r.before ELSE r.before END
+    ) v (written)
     WHERE r.verb IS NOT NULL GROUP BY 1, 2) b (verb, nos, inputs, turns)
 ORDER BY array_position('{DELETE, UPDATE, INSERT}', b.verb), b.turns[1] DESC
 $body$;
@@ -17270,13 +17284,11 @@ BEGIN
                 PERFORM everwas_internal.write_rows(v_disturbed, NULL, rechecks => false);
                 v_disturbed := everwas_internal.disturbed_rows(v_plan);
             END LOOP;
-            IF v_disturbed IS NULL THEN
-                RETURN v_plan;
-            END IF;
+            EXIT WHEN v_disturbed IS NULL;
             RAISE SQLSTATE 'PTUND';
         EXCEPTION WHEN SQLSTATE 'PTUND' THEN
             v_kept := pg_catalog.array_cat(v_kept, everwas_internal.ties_to_triggers(v_disturbed));
-        WHEN SQLSTATE 'PT409' OR insufficient_privilege THEN
+        WHEN SQLSTATE 'PT409' OR insufficient_privilege OR unique_violation THEN
             v_plan := v_judged;
             v_judged := everwas_internal.judge_rows(job);
             IF pg_catalog.array_eq(v_judged, v_plan) THEN
@@ -17284,6 +17296,7 @@ BEGIN
             END IF;
         END;
     END LOOP;
+    RETURN v_plan;
 END
 $body$;
 
@@ -17333,7 +17346,8 @@ BEGIN
     PERFORM warn_of_problem(problem(r.cause, format('%s of %s', named(r.key, l.names), (p.shape).table_name), r.about)
                             - 'path' || jsonb_build_object('entityId', r.row_id))
     FROM unnest(plan) p, legend_of(p.shape) l, unnest(p.rows) r WHERE r.cause IS NOT NULL;
-    RETURN QUERY SELECT r.row_id, CASE WHEN r.cause IS NOT NULL THEN 'left' WHEN r.is_new THEN 'archived' ELSE 'reverted' END
+    RETURN QUERY
+    SELECT r.row_id, CASE WHEN r.cause IS NOT NULL THEN 'left' WHEN r.is_new THEN 'archived' ELSE 'reverted' END
     FROM unnest(plan) p, unnest(p.rows) r;
 END;
 END
@@ -17352,7 +17366,7 @@ DECLARE
 BEGIN
     BEGIN
         PERFORM everwas_internal.write_rows(v_plan, fill, rechecks => false);
-    EXCEPTION WHEN SQLSTATE 'PT409' OR insufficient_privilege THEN
+    EXCEPTION WHEN SQLSTATE 'PT409' OR insufficient_privilege OR unique_violation THEN
         IF pg_catalog.array_eq(everwas_internal.judge_version(wanted), v_plan) THEN
             RAISE;
         END IF;
@@ -17539,8 +17553,8 @@ BEGIN
                 .object_names[1], 'USAGE')
            AND (SELECT pg_catalog.every(pg_catalog.has_column_privilege(v_query.child, n, 'SELECT'))
                 FROM pg_catalog.unnest(v_query.child_names) n) THEN
-            EXECUTE pg_catalog.format('SELECT ARRAY(SELECT ROW(t.*)::everwas_internal.row_tie FROM (%s) t (a, b, c, d))',
-                                      v_query.sql)
+            EXECUTE pg_catalog.format(
+                'SELECT ARRAY(SELECT ROW(t.*)::everwas_internal.row_tie FROM (%s) t (a, b, c, d))', v_query.sql)
             INTO v_found USING v_query.inputs;
         END IF;
         v_ties := pg_catalog.array_cat(v_ties, v_found);
@@ -17576,9 +17590,11 @@ BEGIN
                 WHERE v.content IS NOT NULL AND (r.before ?| pn.nos OR r.verb = 'DELETE') OFFSET 0
             ) o (parent, comes, places, wanted) USING (places, wanted) WHERE NOT h.wanted @> '[null]'
         )
-        SELECT a.row_id, a.parent, 'left_parent'::text, (p.shape).relation::regclass::text FROM pairs a WHERE a.comes
+        SELECT a.row_id, a.parent, 'left_parent'::text, (p.shape).relation::regclass::text
+        FROM pairs a WHERE a.comes
         UNION ALL
-        SELECT a.parent, NULL, 'left_referred_to', f.child::text FROM pairs a WHERE NOT a.has_parent OFFSET 0) t
+        SELECT a.parent, NULL, 'left_referred_to', f.child::text
+        FROM pairs a WHERE NOT a.has_parent OFFSET 0) t
     WHERE (c.shape).relation = f.child_root;
 END
 $body$;
@@ -17682,8 +17698,14 @@ BEGIN
         RAISE;
     WHEN integrity_constraint_violation OR insufficient_privilege OR raise_exception OR SQLSTATE 'PT409'
          OR triggered_data_change_violation OR feature_not_supported THEN
-        PERFORM everwas_internal.run_in_any_order(everwas_internal.row_statements(plan, fill));
-        RETURN CASE WHEN rechecks THEN everwas_internal.disturbed_rows(plan) END;
+        BEGIN
+            PERFORM everwas_internal.run_in_any_order(everwas_internal.row_statements(plan, fill));
+            RETURN CASE WHEN rechecks THEN everwas_internal.disturbed_rows(plan) END;
+        EXCEPTION WHEN SQLSTATE 'PT409' THEN
+            -- A foreign key has reached a row that was waiting. The first error says why it had to.
+            NULL;
+        END;
+        RAISE;
     END;
 EXCEPTION WHEN not_null_violation THEN
     GET STACKED DIAGNOSTICS v_table = TABLE_NAME, v_column = COLUMN_NAME, v_type = PG_DATATYPE_NAME;
@@ -17994,19 +18016,12 @@ BEGIN
     PERFORM lock_entries(ARRAY[row_id]);
     -- One snapshot, so that a row which takes the key meanwhile keeps its past.
     SELECT array_agg(e.ctid) AS places, EXISTS (SELECT FROM tracked_content(v_history, row_id)) AS is_live,
-           version_of_entry(entry_as_of(row_id, NULL, 4611686018427387904)) AS last_id,
-           array_agg((SELECT CASE WHEN k.operation = 'k' THEN k.ctid END FROM everwas.table_log k
-                      WHERE e.operation = 'i' AND k.xid = e.xid AND k.began = e.began
-                        AND k.tick < e.tick ORDER BY k.tick DESC LIMIT 1)) AS old_keys
+           version_of_entry(entry_as_of(row_id, NULL, 4611686018427387904)) AS last_id
     INTO v_row FROM everwas.table_log e WHERE e.row_id = row_id;
     IF v_row.is_live THEN
         PERFORM raise_problem(problem('row_is_live', table_of(v_history)::regclass::text));
     ELSIF v_row.places IS NOT NULL THEN
         PERFORM remove_entries(v_row.places);
-        -- A change to this key would otherwise seem to lead to its transaction's next row.
-        IF set_config('everwas.writing', 'on', true) IS NULL THEN END IF;
-        UPDATE everwas.table_log e SET operation = 'd' WHERE e.ctid = ANY (v_row.old_keys);
-        IF set_config('everwas.writing', '', true) IS NULL THEN END IF;
         PERFORM leave_trace(table_id(v_history.table_no, 0), 'x', NULL,
                             jsonb_build_object('versionId', v_row.last_id));
     END IF;

@@ -19,7 +19,9 @@ from tests.support.data import everwas_command, rows, varied_store
 from tests.support.manual import blocks, check_sql, environment_of, tidy
 
 
-@pytest.mark.parametrize("page", ["sql", "questions", "records", "ending", "changing-types", "table-history", "tables"])
+@pytest.mark.parametrize(
+    "page", ["sql", "questions", "records", "ending", "undoing", "changing-types", "table-history", "tables"]
+)
 def test_sql_examples(cluster, dsn, page):
     check_sql(cluster, dsn, f"docs/{page}.md")
 

@@ -5,6 +5,7 @@ import json
 import psycopg
 import pytest
 
+import everwas
 from tests.support.cluster import value
 from tests.support.plain_sql import call, one, refused, with_context
 from tests.support.tables import entity, new_role, now, rows_of, versions
@@ -42,7 +43,8 @@ def test_only_the_jobs_columns_are_set_under_todays_names(policies):
         UPDATE policies SET premium = 5 WHERE id = 2; ALTER TABLE policies RENAME holder TO name;
         CREATE FUNCTION fail() RETURNS trigger LANGUAGE plpgsql AS 'BEGIN RAISE division_by_zero; END';
         CREATE TRIGGER fail AFTER UPDATE OF premium ON policies EXECUTE FUNCTION fail();
-        SELECT everwas.track_table('policies'); GRANT SELECT (id), UPDATE (name) ON policies TO {role}; SET ROLE {role}""")
+        SELECT everwas.track_table('policies'); GRANT SELECT (id), UPDATE (name) ON policies TO {role};
+        SET ROLE {role}""")
     assert undo(db) == []
     db.execute("RESET ROLE")
     assert rows_of(db) == [(1, "Ann", 1000), (2, "Bo", 5)]
@@ -152,7 +154,8 @@ def test_a_row_that_is_left_keeps_its_parents_and_holds_back_its_children(polici
     db.execute(f"""
         CREATE TABLE claims (id integer PRIMARY KEY, of integer REFERENCES policies ON DELETE {action}, n integer);
         CREATE TABLE notes (id integer PRIMARY KEY, of integer REFERENCES claims ON DELETE {action}, n integer);
-        INSERT INTO claims VALUES (1, 1), (2, 2); INSERT INTO notes VALUES (1, 1); SELECT everwas.track_schema('public')""")
+        INSERT INTO claims VALUES (1, 1), (2, 2); INSERT INTO notes VALUES (1, 1);
+        SELECT everwas.track_schema('public')""")
     by_mistake(db, f"{INSERT}; INSERT INTO claims VALUES (3, 3), (4, 3); INSERT INTO notes VALUES (3, 3)")
     by_mistake(db, f"DELETE FROM notes WHERE id = 1; DELETE FROM claims WHERE id < 3; {DELETE}")
     db.execute("UPDATE notes SET n = 1; INSERT INTO policies VALUES (1, 'Other')")
@@ -162,7 +165,8 @@ def test_a_row_that_is_left_keeps_its_parents_and_holds_back_its_children(polici
 
 CLAIMS = """
     ALTER TABLE policies ADD UNIQUE (holder);
-    CREATE TABLE claims (id integer PRIMARY KEY, of text REFERENCES policies (holder) ON DELETE CASCADE ON UPDATE CASCADE);
+    CREATE TABLE claims (
+        id integer PRIMARY KEY, of text REFERENCES policies (holder) ON DELETE CASCADE ON UPDATE CASCADE);
     INSERT INTO claims VALUES (1, 'Ann'), (2, 'Bo'); SELECT everwas.track_table('claims')"""
 
 
@@ -189,7 +193,9 @@ def test_a_child_that_comes_back_keeps_the_parent_that_the_job_made(policies):
     assert rows_of(policies, "claims") == [(1, "Cy"), (2, "Cy")]
 
 
-@pytest.mark.parametrize("hiding", ["", "GRANT SELECT ON claims TO PUBLIC; ALTER TABLE claims ENABLE ROW LEVEL SECURITY"])
+@pytest.mark.parametrize(
+    "hiding", ["", "GRANT SELECT ON claims TO PUBLIC; ALTER TABLE claims ENABLE ROW LEVEL SECURITY"]
+)
 def test_a_parent_is_left_if_the_caller_cannot_read_all_its_children(policies, hiding):
     db = policies
     db.execute(f"CREATE TABLE claims (of integer REFERENCES policies ON DELETE CASCADE); {hiding}")
@@ -242,7 +248,8 @@ def test_an_ignored_column_is_never_compared(policies):
     [
         f"{MASK}; ALTER TABLE policies ALTER premium SET NOT NULL",
         f"{EXCLUDE}; ALTER TABLE policies ALTER premium SET NOT NULL",
-        "ALTER TABLE policies DROP premium, ADD premium int NOT NULL DEFAULT 0; ALTER TABLE policies ALTER premium DROP DEFAULT",
+        "ALTER TABLE policies DROP premium, ADD premium int NOT NULL DEFAULT 0;"
+        "ALTER TABLE policies ALTER premium DROP DEFAULT",
         "DELETE FROM policies; CREATE DOMAIN sum AS int NOT NULL; ALTER TABLE policies DROP premium, ADD premium sum",
     ],
 )
@@ -325,12 +332,36 @@ def test_what_was_erased_or_pruned_does_not_come_back(policies):
     assert (undo(db), rows_of(db)) == ([], [(2, "erased", 0)])
 
 
-def test_a_role_that_may_not_read_the_log_learns_nothing_of_it_from_undo(policies):
+def test_an_old_key_does_not_come_back_if_the_new_one_was_erased(policies):
+    by_mistake(policies, NEW_KEY)
+    policies.execute("DELETE FROM policies")
+    one(policies, "delete_entity", entity(policies, 3))
+    assert (len(undo(policies)), rows_of(policies)) == (1, [])
+
+
+@pytest.mark.parametrize("catches_up", [False, True])
+def test_a_version_from_after_a_change_of_type_has_the_new_units(policies, catches_up):
+    policies.execute(f"{RETYPE}; UPDATE policies SET holder = 'Al'")
+    first, later = ([versions(policies, key)[no].version_id for key in (1, 2)] for no in (0, -1))
+    if catches_up:
+        one(policies, "track_table", "policies")
+    policies.execute(f"UPDATE policies SET holder = 'x'; {DELETE}")
+    for version in first:
+        with refused(409, says="premium of public.policies has changed its type"):
+            one(policies, "revert_entity", version)
+    for version in later:
+        one(policies, "revert_entity", version)
+    assert rows_of(policies) == [(1, "Al", 1000), (2, "Al", 2000)]
+    one(policies, "track_table", "policies")
+
+
+def test_a_role_that_may_not_read_the_log_learns_nothing_of_it_from_undo(dsn, policies):
     db, role = policies, new_role(policies)
     by_mistake(db, UPDATE)
-    db.execute(f"""
-        GRANT ALL ON policies TO {role}; GRANT everwas_writer TO {role};
-        REVOKE ALL ON FUNCTION everwas.table_changes, everwas_internal.rows_of_job FROM everwas_reader; SET ROLE {role}""")
+    db.execute(f"GRANT ALL ON policies TO {role}; GRANT USAGE ON SCHEMA everwas TO {role}")
+    db.execute(f"GRANT EXECUTE ON FUNCTION everwas.undo TO {role}")
+    everwas.migrate(dsn)
+    db.execute(f"SET ROLE {role}")
     for context in (JOB, {"job": "none"}):
-        with pytest.raises(psycopg.errors.InsufficientPrivilege):
+        with pytest.raises(psycopg.errors.InsufficientPrivilege, match="rows_of_job"):
             call(db, "undo", context, True)

@@ -39,6 +39,45 @@ def test_reverting_leaves_the_columns_that_it_cannot_know(tables):
     assert rows_of(db, "t") == []
 
 
+def test_reverting_follows_renamed_columns_and_keys(policies):
+    db, first = policies, [versions(policies, key)[0].version_id for key in (1, 2)]
+    db.execute("""
+        DELETE FROM policies WHERE id = 1; ALTER TABLE policies RENAME id TO number;
+        ALTER TABLE policies RENAME holder TO name; ALTER TABLE policies ADD holder text DEFAULT 'new';
+        UPDATE policies SET name = 'Al'""")
+    assert [one(db, "revert_entity", version).content["name"] for version in first] == ["Ann", "Bo"]
+    assert rows_of(db) == [(1, "Ann", 10, "new"), (2, "Bo", 20, "new")]
+
+
+def test_a_version_with_an_earlier_primary_key_is_not_reverted(policies):
+    [first] = versions(policies, 1)
+    policies.execute("ALTER TABLE policies DROP CONSTRAINT policies_pkey, ADD PRIMARY KEY (holder)")
+    one(policies, "track_table", "policies")
+    with refused(409, says="The key of public.policies has changed"):
+        one(policies, "revert_entity", first.version_id)
+
+
+def test_odd_names_types_and_settings_change_nothing(tables):
+    db = tables
+    db.execute("""
+        CREATE TYPE mood AS ENUM ('sad', 'glad'); CREATE DOMAIN temper AS mood;
+        CREATE TABLE k ("%s" temper, t numeric, "a b" timestamptz, key money, r jsonb[], PRIMARY KEY ("%s", t, "a b"));
+        CREATE TABLE t (c jsonb PRIMARY KEY, m temper, k numeric, "1" timestamptz, u json,
+                        FOREIGN KEY (m, k, "1") REFERENCES k ON DELETE CASCADE ON UPDATE CASCADE);
+        INSERT INTO k VALUES ('sad', 1.0, now(), 5, '{1,NULL}'), ('glad', 2, now(), 6, '{"[1]"}');
+        INSERT INTO t SELECT jsonb_build_array(t), "%s", t, "a b", '[1,  2]' FROM k;
+        SELECT everwas.track_schema('public')""")
+    texts = "SELECT k::text FROM (SELECT ROW(k.*), ROW(t.*) FROM public.k k, public.t t) k ORDER BY 1"
+    before = db.execute(texts).fetchall()
+    by_mistake(db, "UPDATE k SET t = 3.00 WHERE t = 1; DELETE FROM k WHERE t = 2; UPDATE t SET u = 'null'")
+    db.execute("""
+        ALTER TYPE mood RENAME VALUE 'glad' TO 'happy'; SET timezone = 'Pacific/Apia'; SET datestyle = 'SQL, DMY';
+        SET array_nulls = off; SET standard_conforming_strings = off; SET search_path = ''""")
+    assert "left" not in dict(call(db, "undo", JOB)).values()
+    db.execute("RESET ALL; ALTER TYPE mood RENAME VALUE 'happy' TO 'glad'; SELECT everwas.track_schema('public')")
+    assert db.execute(texts).fetchall() == before
+
+
 def test_a_value_that_no_longer_fits_is_not_reverted_to_null(policies):
     policies.execute("UPDATE policies SET holder = 'A'; ALTER TABLE policies ALTER holder TYPE varchar(1)")
     with refused(409, says="The column holder of public.policies has changed its type"):

@@ -38,7 +38,8 @@ class Shop:
             db.execute(f"""CREATE TABLE {table} (
                 id integer PRIMARY KEY, ref integer REFERENCES {target}, a integer, b integer {code}) {parts}""")
         db.execute("""
-            CREATE TABLE low PARTITION OF parted FOR VALUES FROM (0) TO (5); CREATE TABLE high PARTITION OF parted DEFAULT;
+            CREATE TABLE low PARTITION OF parted FOR VALUES FROM (0) TO (5);
+            CREATE TABLE high PARTITION OF parted DEFAULT;
             INSERT INTO parents SELECT n, NULL, 0, 0, n FROM generate_series(1, 4) n;
             SELECT everwas.track_schema('public', '{untracked}')""")
         self.columns = {table: {1: "id", 2: "ref", 3: "a", 4: "b"} for table in REFERENCES}
