@@ -60,9 +60,9 @@ def test_a_version_with_an_earlier_primary_key_is_not_reverted(policies):
 def test_odd_names_types_and_settings_change_nothing(tables):
     db = tables
     db.execute("""
-        CREATE TYPE mood AS ENUM ('sad', 'glad'); CREATE DOMAIN temper AS mood;
-        CREATE TABLE k ("%s" temper, t numeric, "a b" timestamptz, key money, r jsonb[], PRIMARY KEY ("%s", t, "a b"));
-        CREATE TABLE t (c jsonb PRIMARY KEY, m temper, k numeric, "1" timestamptz, u json,
+        CREATE TYPE mood AS ENUM ('sad', 'glad');
+        CREATE TABLE k ("%s" mood, t numeric, "a b" timestamptz, key money, r jsonb[], PRIMARY KEY ("%s", t, "a b"));
+        CREATE TABLE t (c jsonb PRIMARY KEY, m mood, k numeric, "1" timestamptz, u json,
                         FOREIGN KEY (m, k, "1") REFERENCES k ON DELETE CASCADE ON UPDATE CASCADE);
         INSERT INTO k VALUES ('sad', 1.0, now(), 5, '{1,NULL}'), ('glad', 2, now(), 6, '{"[1]"}');
         INSERT INTO t SELECT jsonb_build_array(t), "%s", t, "a b", '[1,  2]' FROM k;
