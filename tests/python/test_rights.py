@@ -104,9 +104,13 @@ ADMIN_STEPS = {
 }
 OWNER = ADMIN | {"track_table", "untrack_table", "track_rows"}
 READER_STEPS = {"inputs_as_of", "typed_rows"}
-WRITER_STEPS = READER_STEPS | {"plan_reverting", "current_version_of", "begin_undoing", "carry_out", "save_undoing"}
-WRITER_STEPS |= {"statements_for", "run_in_any_order", "run_statement", "require_reached", "is_overtaken"}
-WRITER_STEPS |= {"require_no_lost_row", "revert_disturbed_rows", "next_round", "with_retired_members"}
+READER_STEPS |= {"rows_of_job", "row_as_version", "last_version_of"}
+WRITER_STEPS = READER_STEPS | {"begin_undoing", "undo_entities", "undo_rows", "take_back", "judge_rows", "outcomes_of"}
+WRITER_STEPS |= {"begin_reverting", "revert_to_version", "revert_row", "judge_version"}
+WRITER_STEPS |= {"tie_queries", "ties_to_children", "ties_to_triggers", "with_tied_rows_left"}
+WRITER_STEPS |= {"write_rows", "whole_statement", "row_statements", "typed_input", "with_retired_members"}
+WRITER_STEPS |= {"run_in_any_order", "run_statement", "require_reached", "refuse_missed_row", "require_filled"}
+WRITER_STEPS |= {"disturbed_rows", "may_set_totals", "advance_sequences"}
 WRITER_STEPS |= {"refresh_batch"}
 OURS = "IN ('everwas'::regnamespace, 'everwas_internal'::regnamespace)"
 ROLES = {
