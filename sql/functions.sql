@@ -737,7 +737,7 @@ DECLARE
         WHEN 'unfit_replacement' THEN '{"status": 400, "rule": null, "constraint": null, "subject": null, "detail": "The column %1$s cannot hold its replacement, so nothing was redacted; give null, or a value of the type %2$s."}'
         WHEN 'table_gone' THEN '{"status": 409, "rule": null, "constraint": null, "subject": null, "detail": "The table %1$s is gone, so nothing is saved; track the table that has replaced it with resource_name => ''%2$s'', or call untrack_table(resource_name => ''%2$s'')."}'
         WHEN 'table_swapped' THEN '{"status": 409, "rule": null, "constraint": null, "subject": null, "detail": "The table %1$s has taken a tracked table''s name, and is not tracked; call untrack_table(resource_name => ''%2$s''), and then track_table on it."}'
-        WHEN 'triggers_off' THEN '{"status": 409, "rule": null, "constraint": null, "subject": null, "detail": "A trigger of %1$s is missing or disabled, so changes are not saved; call track_table."}'
+        WHEN 'triggers_off' THEN '{"status": 409, "rule": null, "constraint": null, "subject": null, "detail": "A trigger of %1$s is missing or disabled, so changes are not saved; call track_table, with replicated => true if a role or the database sets session_replication_role."}'
         WHEN 'not_caught_up' THEN '{"status": 409, "rule": null, "constraint": null, "subject": null, "detail": "The history of %1$s lacks the rows from before tracking began; call catch_up."}'
         WHEN 'behind' THEN '{"status": 409, "rule": null, "constraint": null, "subject": null, "detail": "The rows of %1$s may have changed without a write, as by an ALTER TABLE; call catch_up."}'
         WHEN 'key_lost' THEN '{"status": 409, "rule": null, "constraint": null, "subject": null, "detail": "The table %1$s has lost its key, so its rows cannot be told apart; add a primary key, and call track_table."}'
@@ -6294,13 +6294,15 @@ CREATE FUNCTION everwas_internal.typed_column(
     missing text
 ) RETURNS SETOF table_column
 LANGUAGE sql STABLE AS $body$
-SELECT ROW(NULL, name, attnum, format_type(type_id, modifier), type_id, b.base, format_type(b.base, b.modifier), e.element, generated, CASE WHEN b.base >= 16384 THEN (
+-- A function that gives its row as one value is not inlined.
+SELECT (made.c).* FROM (SELECT ROW(NULL, name, attnum, format_type(type_id, modifier), type_id, b.base, format_type(b.base, b.modifier), e.element, generated, CASE WHEN b.base >= 16384 THEN (
         SELECT jsonb_object_agg(l.oid, l.enumlabel) FROM pg_enum l WHERE l.enumtypid = coalesce(e.element, b.base)
     ) END, stamp, missing, NULL, NULL, NULL, NULL, NULL, NULL, NULL, NULL, NULL, NULL, NULL)::table_column
 FROM (SELECT type_id, modifier WHERE type_id < 10000
       UNION ALL SELECT * FROM without_domains(type_id, modifier) WHERE type_id >= 10000) b (base, modifier),
      LATERAL (SELECT (SELECT (without_domains(e.oid, -1)).base FROM pg_type t JOIN pg_type e ON e.oid = t.typelem
                       WHERE t.oid = b.base AND e.typarray = t.oid AND e.typdelim = ',') OFFSET 0) e (element)
+OFFSET 0) made (c)
 $body$;
 
 CREATE OR REPLACE FUNCTION everwas_internal.columns_of(
@@ -6322,15 +6324,15 @@ DECLARE
     v_holders constant oid[] := relation || ARRAY(SELECT p.partition FROM partitions_of(relation) p);
 BEGIN
     RETURN ARRAY(
-        SELECT c FROM pg_attribute a, typed_column(
+        SELECT c FROM pg_attribute a
+        -- Only a table that has rows of its own keeps the default of a new column.
+        LEFT JOIN LATERAL (
+            SELECT (format('%s', m.attmissingval)::text[])[1] FROM unnest(v_holders) h,
+                   LATERAL (SELECT * FROM pg_attribute m WHERE m.attrelid = h AND m.attname = a.attname OFFSET 0) m
+            WHERE m.atthasmissing LIMIT 1) d (missing) ON true, typed_column(
             a.attname::text COLLATE "default", a.attnum, a.atttypid, a.atttypmod,
             coalesce(nullif(a.attgenerated::text, ''), nullif(a.attidentity::text, '')),
-            concat(CASE WHEN a.atthasmissing THEN 'm' END, a.xmin, '/', a.xmax),
-            -- Only a table that has rows of its own keeps the default of a new column.
-            (SELECT (format('%s', m.attmissingval)::text[])[1]
-             FROM unnest(v_holders) h,
-                  LATERAL (SELECT * FROM pg_attribute m WHERE m.attrelid = h AND m.attname = a.attname OFFSET 0) m
-             WHERE m.atthasmissing LIMIT 1)) c
+            concat(CASE WHEN a.atthasmissing THEN 'm' END, a.xmin, '/', a.xmax), d.missing) c
         WHERE a.attrelid = relation AND a.attnum > 0 AND NOT a.attisdropped ORDER BY a.attnum);
 END
 $body$;
@@ -18193,9 +18195,12 @@ AS $body$
 BEGIN
     RETURN QUERY
     SELECT f.* FROM (SELECT h FROM everwas.table_histories h ORDER BY h.resource_name) h, history_findings(h.h) f;
+    -- Looking for a history's own table takes time, and only a second one needs it.
     RETURN QUERY
-    SELECT f.* FROM tracked_tables() t, finding('unknown_trigger', t.relation::regclass::text) f
-    WHERE NOT EXISTS (SELECT FROM history_by_no(t.table_no) h WHERE table_of(h) = t.relation OFFSET 0);
+    SELECT (finding('unknown_trigger', t.relation::regclass::text)).*
+    FROM (SELECT t.*, count(*) OVER (PARTITION BY t.table_no) AS tables FROM tracked_tables() t) t
+    WHERE NOT EXISTS (SELECT FROM history_by_no(t.table_no) h
+                      WHERE CASE WHEN t.tables = 1 THEN true ELSE table_of(h) = t.relation END OFFSET 0);
 END
 $body$;
 
@@ -18242,13 +18247,18 @@ DECLARE
     v_tables constant oid[] := relation || numbers_in(v_shape.partitions)::oid[];
 BEGIN
     RETURN QUERY SELECT c.name FROM (VALUES
-        ('triggers_off', NOT has_its_triggers(relation, history.table_no)),
+        ('triggers_off', NOT has_its_triggers(relation, history.table_no) OR (EXISTS (
+            SELECT FROM pg_db_role_setting s WHERE 'session_replication_role=replica' = ANY (s.setconfig)
+              AND s.setdatabase IN (0, (SELECT d.oid FROM pg_database d WHERE d.datname = current_database()))
+            ) AND NOT is_replicated(relation))),
         ('not_caught_up', history.known_since IS NULL),
         ('key_lost', v_shape.is_keyless),
         ('behind', history.known_since IS NOT NULL AND is_behind(history, v_shape)
             AND NOT v_shape.is_keyless),
         ('columns_unmatched', v_shape.unmatched IS NOT NULL),
-        ('slow_trigger', NOT is_compiled_for(history.table_no, relation)),
+        ('slow_trigger', CASE WHEN v_shape.mark = history.shape ->> 'mark'
+                                       THEN noted_copies(history.table_no) IS NOT NULL
+                                       ELSE NOT is_compiled_for(history.table_no, relation) END),
         -- A subscriber that also gets the log has the changes from there.
         ('not_replicated', EXISTS (SELECT FROM pg_subscription_rel s WHERE s.srrelid = ANY (v_tables))
             AND NOT EXISTS (SELECT FROM pg_subscription_rel s WHERE s.srrelid = 'everwas.table_log'::regclass)
@@ -18629,11 +18639,20 @@ BEGIN
 END
 $body$;
 
-CREATE OR REPLACE FUNCTION everwas_internal.without_retired(
+CREATE FUNCTION everwas_internal.without_retired(
     content jsonb,
     retired legend
 ) RETURNS jsonb
-LANGUAGE plpgsql STABLE SECURITY INVOKER
+LANGUAGE sql STABLE AS $body$
+SELECT CASE WHEN retired.retired IS NULL THEN content - retired.hidden
+            ELSE without_retired_members(content, retired) END
+$body$;
+
+CREATE OR REPLACE FUNCTION everwas_internal.without_retired_members(
+    content jsonb,
+    retired legend
+) RETURNS jsonb
+LANGUAGE plpgsql STABLE STRICT SECURITY INVOKER
 AS $body$
 #variable_conflict use_variable
 DECLARE
@@ -19139,10 +19158,11 @@ AS $body$
 #variable_conflict use_variable
 BEGIN
     RETURN QUERY
-    SELECT format('The routine %s is missing', g.name) FROM granted_routines() g WHERE g.routine IS NULL
+    WITH granted AS MATERIALIZED (SELECT * FROM granted_routines())
+    SELECT format('The routine %s is missing', g.name) FROM granted g WHERE g.routine IS NULL
     UNION ALL
     SELECT format('Readers may call %s, which writes', g.routine::regproc)
-    FROM granted_routines() g WHERE g.writes AND is_open_to_readers(g.routine)
+    FROM granted g WHERE g.writes AND is_open_to_readers(g.routine)
     UNION ALL
     SELECT format('%s may write the table %s', grantee_name(w.grantee), w.written)
     FROM table_writers() w WHERE w.is_reader
@@ -20873,7 +20893,8 @@ AS $body$
 -- Part of Everwas: an upgrade replaces this routine.
 BEGIN
     RETURN QUERY SELECT f.* FROM rights_faults() r, finding('rights', 'everwas', r COLLATE "default") f;
-    IF EXISTS (SELECT FROM everwas.format_steps s WHERE s.applied_at IS NULL) THEN
+    -- A restore of the schema alone has no steps.
+    IF (SELECT every(s.applied_at IS NOT NULL) FROM everwas.format_steps s) IS NOT TRUE THEN
         RETURN NEXT finding('upgrade', 'everwas');
         RETURN;
     END IF;

@@ -34,7 +34,8 @@ LEDGER = [
 ]
 # Only a trace has the time of the job that left it.
 LOG = """
-    SELECT row_id, operation, before, after, seen, CASE WHEN operation NOT IN ('p', 'y') THEN (tick, xid, began)::text END
+    SELECT row_id, operation, before, after, seen,
+           CASE WHEN operation NOT IN ('p', 'y') THEN (tick, xid, began)::text END
     FROM everwas.table_log ORDER BY row_id, tick"""
 
 

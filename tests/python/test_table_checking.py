@@ -41,6 +41,12 @@ def failed(db):
             f"ALTER TABLE policies ADD PRIMARY KEY (id); {TRACK}",
         ),
         ("ALTER TABLE policies ADD region text", "slow_trigger", TRACK),
+        (
+            "DO $$ BEGIN EXECUTE format('ALTER DATABASE %I SET session_replication_role = replica', current_catalog); "
+            "END $$",
+            "triggers_off",
+            "SELECT everwas.track_table('policies', replicated => true)",
+        ),
         ("CREATE TABLE child () INHERITS (policies)", "inherited", "DROP TABLE child"),
         ("ALTER TABLE policies OWNER TO pg_monitor", "unreadable", "ALTER TABLE policies OWNER TO CURRENT_USER"),
         (
