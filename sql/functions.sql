@@ -22405,7 +22405,7 @@ BEGIN
         EXECUTE (SELECT format('ALTER ROUTINE %s RENAME TO %s_with_%s_arguments', v_routine, p.proname, p.pronargs)
                  FROM pg_proc p WHERE p.oid = v_routine);
     END LOOP;
-    -- Earlier forwarders go first. Else they would keep outdated routines in use, and calls would go along a chain.
+    -- The forwarders of formats 2 and 3 go first, since they hold a routine by its OID too.
     PERFORM forward_to_newest(p.oid)
     FROM pg_proc p JOIN granted_routines() g ON p.proname = format('%s_with_%s_arguments', g.name, p.pronargs)
     WHERE p.pronamespace = 'everwas'::regnamespace AND p.prosqlbody IS NOT NULL;
@@ -22434,11 +22434,10 @@ BEGIN
            CASE WHEN p.prorettype <> 'void'::regtype THEN '* FROM' END AS columns,
            (SELECT string_agg('$' || n, ', ') FROM generate_series(1, p.pronargs) n) AS passed
     INTO v_old FROM pg_proc p WHERE p.oid = forwarder;
-    -- It runs with its caller's rights, so those on the newest routine decide.
-    EXECUTE format('CREATE OR REPLACE FUNCTION everwas.%I(%s) RETURNS %s LANGUAGE sql %s SECURITY INVOKER '
-                   'BEGIN ATOMIC SELECT %s everwas.%I(%s); END',
+    -- It runs with its caller's rights, so those on the newest routine decide. A body in quotes finds that by its name.
+    EXECUTE format('CREATE OR REPLACE FUNCTION everwas.%I(%s) RETURNS %s LANGUAGE sql %s SECURITY INVOKER AS %L',
                    v_old.proname, pg_get_function_arguments(forwarder), pg_get_function_result(forwarder),
-                   v_old.volatility, v_old.columns, v_old.newest, v_old.passed);
+                   v_old.volatility, format('SELECT %s everwas.%I(%s)', v_old.columns, v_old.newest, v_old.passed));
     EXECUTE format('COMMENT ON FUNCTION %s IS %L', forwarder,
                    format('Passes calls from older views and functions on to everwas.%s.', v_old.newest));
 END
