@@ -27791,7 +27791,7 @@ $body$;
 CREATE OR REPLACE FUNCTION everwas_internal.percent_decoded(
     value text
 ) RETURNS text
-LANGUAGE plpgsql STABLE SECURITY INVOKER
+LANGUAGE plpgsql STABLE STRICT SECURITY INVOKER
 AS $body$
 #variable_conflict use_variable
 BEGIN
@@ -27918,7 +27918,7 @@ DECLARE
     v_first integer;
     v_browsers jsonb := '{}';
     v_by_blanks constant boolean := is_hidden_by_blanks('app-windows');
-    v_doing doing;
+    v_doing doing := ROW(NULL, NULL, NULL, NULL, NULL, NULL, NULL, NULL, false, NULL, NULL, NULL)::doing;
 BEGIN
     FOR v_window IN SELECT * FROM filled_observations('app-windows', from_at, to_at) LOOP
         IF v_window.observer_id IS DISTINCT FROM v_observer_id THEN
@@ -27945,9 +27945,10 @@ BEGIN
                 v_doing.app, (SELECT s.app FROM tab_sources(v_doing.device, ARRAY[v_doing.app]) s LIMIT 1));
         END IF;
         v_doing.browser := CASE WHEN v_doing.url IS NULL THEN v_browsers ->> v_doing.app END;
-        v_doing.extra := v_window.content -> 'extra';
-        v_doing.is_hidden := is_hidden(v_window.content, v_by_blanks);
-        IF v_doing.extra ? 'countsAs' THEN
+        -- Few windows have any of this, so the others pay for one test.
+        IF v_window.content ? 'extra' OR v_by_blanks OR v_doing.extra IS NOT NULL THEN
+            v_doing.extra := v_window.content -> 'extra';
+            v_doing.is_hidden := is_hidden(v_window.content, v_by_blanks);
             v_doing.browser := CASE WHEN v_doing.extra -> 'countsAs' @> v_address_mark THEN NULL
                                     WHEN v_doing.app IS NULL THEN marked_browser(v_doing.extra -> 'countsAs')
                                     ELSE v_doing.browser END;
