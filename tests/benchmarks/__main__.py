@@ -10,7 +10,7 @@ from tests.support.cluster import connect, temporary_cluster, value
 
 TABLES = ["table_writes", "table_growth", "undoing", "upkeep", "converting", "orm"]
 NAMES = [
-    "saving", "records", "changing", "activity", "costs", "importing", "memory", "scaling", "writers", "tenants",
+    "saving", "routines", "records", "changing", "activity", "costs", "importing", "memory", "scaling", "writers", "tenants",
     "browsing", "limits", "full", "tables", *TABLES,
 ]  # fmt: skip
 
