@@ -1216,11 +1216,11 @@ $body$;
 -- ==== store/lookups/row_types
 -- The row types that the lookups share.
 
--- The last four are for lists of entities. only_live: those that are archived now need not be read. needs_look: each
--- version must pass is_listed.
+-- The last three are for lists of entities. outdated: a version must name one of these earlier_schema_versions.
+-- only_live: those that are archived now need not be read. skips_archived: each version must be looked up for that.
 CREATE TYPE filters AS (
     containing jsonb, matching jsonpath, referring_to uuid, observer_ids uuid[],
-    include_archived boolean, outdated boolean, only_live boolean, needs_look boolean
+    outdated jsonb, only_live boolean, skips_archived boolean
 );
 
 -- Which observations a call is about.
@@ -1456,7 +1456,7 @@ BEGIN
     END IF;
     RETURN ROW(containing, as_predicate(matching), referring_to, CASE WHEN observer_id IS NULL THEN observer_ids
                              WHEN observer_ids IS NULL OR observer_id = ANY (observer_ids) THEN ARRAY[observer_id]
-                             ELSE '{}' END, NULL, NULL, NULL, NULL)::filters;
+                             ELSE '{}' END, NULL, NULL, NULL)::filters;
 END
 $body$;
 
@@ -1480,21 +1480,23 @@ BEGIN
 END
 $body$;
 
--- Whether a version, which was current at as_of, passes a list's filters for archived and outdated entities.
-CREATE OR REPLACE FUNCTION everwas_internal.is_listed(
-    version_id uuid,
-    schema_version_id uuid,
-    wanted filters,
+-- The Schema versions that had a later one at as_of, of one type or of all. They are the keys of an object.
+CREATE OR REPLACE FUNCTION everwas_internal.earlier_schema_versions(
+    schema_id uuid,
     as_of timestamptz
-) RETURNS boolean
+) RETURNS jsonb
 LANGUAGE plpgsql STABLE SECURITY INVOKER
 AS $body$
 #variable_conflict use_variable
 BEGIN
-    RETURN (wanted.include_archived OR NOT is_archived(version_id))
-       AND (NOT wanted.outdated OR EXISTS (
-           SELECT FROM version_by_id(schema_version_id) s, version_as_of(s.entity_id, as_of) t
-           WHERE t.ordinal > s.ordinal));
+    RETURN (
+        SELECT coalesce(jsonb_object_agg(s.version_id, true), '{}')
+        FROM (SELECT schema_id WHERE schema_id IS NOT NULL
+              UNION ALL
+              SELECT e.entity_id FROM everwas.entities e WHERE schema_id IS NULL AND e.resource_name >= '') t (id),
+             version_as_of(t.id, as_of) c,
+             LATERAL (SELECT s.version_id FROM everwas.versions s
+                      WHERE s.entity_id = t.id AND s.ordinal < c.ordinal OFFSET 0) s);
 END
 $body$;
 
@@ -3573,11 +3575,10 @@ BEGIN
         fault := ROW(item_no, 'member_not_string', '/category', NULL::text)::item_fault; RETURN;
     ELSIF NOT is_id(v_schema_id) THEN
         fault := ROW(item_no, 'member_not_id', '/schemaVersionId', NULL::text)::item_fault; RETURN;
-    ELSIF jsonb_typeof(v_content) <> 'object' THEN
-        fault := ROW(item_no, 'member_not_object', '/content', NULL::text)::item_fault; RETURN;
     END IF;
-
-    IF v_category <> 'business' THEN
+    IF jsonb_typeof(v_content) IS DISTINCT FROM 'object' THEN
+        fault := ROW(item_no, 'member_not_object', '/content', NULL::text)::item_fault; RETURN;
+    ELSIF v_category <> 'business' THEN
         v_members := CASE v_category
             WHEN 'entity_schema' THEN '{displayName, description, resourceName, fields}'::text[]
             WHEN 'observation' THEN '{observerVersionId, contentVersionId, inputSetVersionId, startAt, endAt, timeZone}'
@@ -3635,7 +3636,6 @@ BEGIN
             fault := ROW(item_no, 'member_not_object', '/content/fields', NULL::text)::item_fault; RETURN;
         END IF;
     END IF;
-
     parsed := ROW(item_no, true, v_entity_id::uuid, parsed.version_id, v_previous_id::uuid, v_category, v_schema_id::uuid, v_content, parsed.start_at, parsed.end_at, NULL, NULL, NULL)::item;
     IF NOT is_v7(parsed.entity_id) THEN
         fault := CASE WHEN is_log_id(parsed.entity_id) THEN ROW(item_no, 'table_owns', '/entityId', NULL::text)::item_fault
@@ -3646,7 +3646,106 @@ BEGIN
         fault := ROW(item_no, 'version_not_v7', '/previousVersionId', NULL::text)::item_fault;
     ELSIF NOT is_v7(parsed.schema_version_id) THEN
         fault := ROW(item_no, 'version_not_v7', '/schemaVersionId', NULL::text)::item_fault;
-    ELSIF (v_category = 'business') = (v_schema_id IS NULL) THEN
+    ELSIF (v_category = 'business') = (parsed.schema_version_id IS NULL) THEN
+        fault := ROW(item_no, 'schema_misplaced', '/schemaVersionId', NULL::text)::item_fault;
+    END IF;
+END
+$body$;
+
+-- The same for a version that the store has put together, whose members have their types already.
+CREATE OR REPLACE FUNCTION everwas_internal.read_own_item(
+    INOUT parsed item,
+    OUT fault item_fault
+) RETURNS record
+LANGUAGE plpgsql STABLE SECURITY INVOKER
+AS $body$
+#variable_conflict use_variable
+DECLARE
+    item_no constant integer := 1;
+    v_members text[];
+    v_category constant text := parsed.category;
+    v_content jsonb := parsed.content;
+    v_observer_id text;
+    v_content_id text;
+    v_input_set_id text;
+    v_start text;
+    v_end text;
+BEGIN
+    IF is_too_deep(v_content) THEN
+        fault := ROW(item_no, 'too_deep', '/content', NULL::text)::item_fault; RETURN;
+    END IF;
+    IF jsonb_typeof(v_content) IS DISTINCT FROM 'object' THEN
+        fault := ROW(item_no, 'member_not_object', '/content', NULL::text)::item_fault; RETURN;
+    ELSIF v_category <> 'business' THEN
+        v_members := CASE v_category
+            WHEN 'entity_schema' THEN '{displayName, description, resourceName, fields}'::text[]
+            WHEN 'observation' THEN '{observerVersionId, contentVersionId, inputSetVersionId, startAt, endAt, timeZone}'
+            WHEN 'input_set' THEN '{members}'
+        END;
+        IF v_members IS NULL THEN
+            fault := ROW(item_no, 'unknown_category', '/category', NULL::text)::item_fault; RETURN;
+        ELSIF NOT has_exactly(v_content, v_members) THEN
+            fault := member_fault(item_no, v_content, '/content', v_members); RETURN;
+        END IF;
+    END IF;
+
+    IF v_category = 'observation' THEN
+        v_observer_id := v_content ->> 'observerVersionId';
+        v_content_id := v_content ->> 'contentVersionId';
+        v_input_set_id := v_content ->> 'inputSetVersionId';
+        v_start := v_content ->> 'startAt';
+        v_end := v_content ->> 'endAt';
+        parsed.start_at := parse_time(v_start);
+        -- An instant has the same text twice.
+        parsed.end_at := CASE v_end WHEN v_start THEN parsed.start_at ELSE parse_time(v_end) END;
+        IF is_id(v_observer_id) IS NOT TRUE THEN
+            fault := ROW(item_no, 'member_not_id', '/content/observerVersionId', NULL::text)::item_fault; RETURN;
+        ELSIF is_id(v_content_id) IS NOT TRUE THEN
+            fault := ROW(item_no, 'member_not_id', '/content/contentVersionId', NULL::text)::item_fault; RETURN;
+        ELSIF NOT is_id(v_input_set_id) THEN
+            fault := ROW(item_no, 'member_not_id', '/content/inputSetVersionId', NULL::text)::item_fault; RETURN;
+        ELSIF v_start IS NOT NULL AND parsed.start_at IS NULL THEN
+            fault := ROW(item_no, 'member_not_time', '/content/startAt', NULL::text)::item_fault; RETURN;
+        ELSIF v_end IS NOT NULL AND parsed.end_at IS NULL THEN
+            fault := ROW(item_no, 'member_not_time', '/content/endAt', NULL::text)::item_fault; RETURN;
+        ELSIF jsonb_typeof(v_content -> 'timeZone') NOT IN ('string', 'null') THEN
+            fault := ROW(item_no, 'member_not_string', '/content/timeZone', NULL::text)::item_fault; RETURN;
+        END IF;
+        v_content := jsonb_build_object(
+            'observerVersionId', lower(v_observer_id COLLATE "C"),
+            'contentVersionId', lower(v_content_id COLLATE "C"),
+            'inputSetVersionId', lower(v_input_set_id COLLATE "C"),
+            'startAt', format_time(parsed.start_at),
+            'endAt', format_time(parsed.end_at),
+            'timeZone', v_content -> 'timeZone');
+    ELSIF v_category = 'input_set' THEN
+        IF NOT is_id_array(v_content -> 'members') THEN
+            fault := ROW(item_no, 'member_not_ids', '/content/members', NULL::text)::item_fault; RETURN;
+        END IF;
+        v_content := jsonb_build_object('members', lower(v_content ->> 'members' COLLATE "C")::jsonb);
+    ELSIF v_category = 'entity_schema' THEN
+        IF jsonb_typeof(v_content -> 'displayName') <> 'string' THEN
+            fault := ROW(item_no, 'member_not_string', '/content/displayName', NULL::text)::item_fault; RETURN;
+        ELSIF jsonb_typeof(v_content -> 'description') <> 'string' THEN
+            fault := ROW(item_no, 'member_not_string', '/content/description', NULL::text)::item_fault; RETURN;
+        ELSIF jsonb_typeof(v_content -> 'resourceName') <> 'string' THEN
+            fault := ROW(item_no, 'member_not_string', '/content/resourceName', NULL::text)::item_fault; RETURN;
+        ELSIF jsonb_typeof(v_content -> 'fields') <> 'object' THEN
+            fault := ROW(item_no, 'member_not_object', '/content/fields', NULL::text)::item_fault; RETURN;
+        END IF;
+    END IF;
+    parsed.content := v_content;
+    parsed.is_well_formed := true;
+    IF NOT is_v7(parsed.entity_id) THEN
+        fault := CASE WHEN is_log_id(parsed.entity_id) THEN ROW(item_no, 'table_owns', '/entityId', NULL::text)::item_fault
+                      ELSE ROW(item_no, 'entity_not_v7', '/entityId', NULL::text)::item_fault END;
+    ELSIF NOT is_v7(parsed.version_id) THEN
+        fault := ROW(item_no, 'version_not_v7', '/versionId', NULL::text)::item_fault;
+    ELSIF NOT is_v7(parsed.previous_version_id) THEN
+        fault := ROW(item_no, 'version_not_v7', '/previousVersionId', NULL::text)::item_fault;
+    ELSIF NOT is_v7(parsed.schema_version_id) THEN
+        fault := ROW(item_no, 'version_not_v7', '/schemaVersionId', NULL::text)::item_fault;
+    ELSIF (v_category = 'business') = (parsed.schema_version_id IS NULL) THEN
         fault := ROW(item_no, 'schema_misplaced', '/schemaVersionId', NULL::text)::item_fault;
     END IF;
 END
@@ -7430,13 +7529,20 @@ LANGUAGE plpgsql VOLATILE SECURITY INVOKER
 AS $body$
 #variable_conflict use_variable
 DECLARE
-    v_read constant judgement := require_items(versions, callers_nos);
-    v_saved constant saving := save_items(v_read.items, v_read.faults, atomic, skip_deleted, callers_nos);
-    v_items constant item[] := (v_saved.judged).items;
-    v_recorded_at constant text := format_time(v_saved.recorded_at);
+    v_read record;
+    v_items item[];
+    v_saved saving;
+    v_recorded_at text;
     v_placed placement;
     v_receipts jsonb[] := '{}';
 BEGIN
+    v_read := read_items(versions, stop_at_malformed => true);
+    v_items := v_read.items;
+    IF NOT (v_items[cardinality(v_items)]).is_well_formed THEN
+        PERFORM raise_problem(item_problem(v_read.faults[cardinality(v_read.faults)], v_items, callers_nos));
+    END IF;
+    v_saved := save_items(v_items, v_read.faults, atomic, skip_deleted, callers_nos);
+    v_recorded_at := format_time(v_saved.recorded_at);
     FOREACH v_placed IN ARRAY (v_saved.judged).placements[:v_saved.accepted] LOOP
         v_receipts := array_append(v_receipts, jsonb_build_object(
             'versionId', (v_items[v_placed.item_no]).version_id::text,
@@ -7446,24 +7552,6 @@ BEGIN
             'skipped', NOT (v_placed.is_new OR v_placed.is_retry)));
     END LOOP;
     RETURN jsonb_build_object('problem', v_saved.problem, 'versions', v_receipts);
-END
-$body$;
-
--- The items, and the faults that reading them has shown. One that is not well formed is refused at once.
-CREATE OR REPLACE FUNCTION everwas_internal.require_items(
-    versions jsonb,
-    callers_nos integer[]
-) RETURNS judgement
-LANGUAGE plpgsql STABLE SECURITY INVOKER
-AS $body$
-#variable_conflict use_variable
-DECLARE
-    v_read constant record := read_items(versions, stop_at_malformed => true);
-BEGIN
-    IF v_read.faults IS NOT NULL AND NOT (v_read.items[cardinality(v_read.items)]).is_well_formed THEN
-        PERFORM raise_problem(item_problem(v_read.faults[cardinality(v_read.faults)], v_read.items, callers_nos));
-    END IF;
-    RETURN ROW(v_read.items, NULL, NULL, NULL, NULL, v_read.faults, NULL)::judgement;
 END
 $body$;
 
@@ -7591,22 +7679,26 @@ AS $body$
 DECLARE
     v_version_id constant uuid := coalesce(version_id, make_id());
     v_first everwas.versions;
-    v_versions jsonb;
-    v_read judgement;
+    v_read record;
+    v_faults item_fault[];
     v_saved saving;
 BEGIN
     IF schema_version_id IS NOT NULL THEN
         IF require_schema_version(type.entity_id, schema_version_id) IS NULL THEN END IF;
     END IF;
+    -- An argument that comes from a table may be compressed, which would hide its size.
+    content := content #> '{}';
+    IF check_submission(jsonb_build_array(content)) IS NULL THEN END IF;
     IF version_id IS NOT NULL THEN
         PERFORM claim(ARRAY[entity_id, version_id]);
         IF reads_can_conflict() THEN
-            v_versions := jsonb_build_array(version_json(
-                coalesce(entity_id, make_id()), v_version_id, previous_version_id, category,
-                coalesce(schema_version_id, type.current_version_id), content));
-            IF check_submission(v_versions) IS NULL THEN END IF;
-            v_read := require_items(v_versions, NULL);
-            v_saved := save_if_new(v_read.items, v_read.faults);
+            v_read := read_own_item(ROW(1, NULL, coalesce(entity_id, make_id()), v_version_id, previous_version_id, category, coalesce(schema_version_id, type.current_version_id), content, NULL, NULL, NULL, NULL, NULL)::item);
+            IF (v_read.fault).kind IS NOT NULL THEN
+                PERFORM raise_problem(item_problem(v_read.fault, ARRAY[v_read.parsed]))
+                WHERE (v_read.parsed).is_well_formed IS NULL;
+                v_faults := ARRAY[v_read.fault];
+            END IF;
+            v_saved := save_if_new(ARRAY[v_read.parsed], v_faults);
         END IF;
         IF v_saved.accepted IS NULL THEN
             SELECT * INTO v_first FROM version_by_id(version_id);
@@ -7618,12 +7710,13 @@ BEGIN
         END IF;
     END IF;
     IF v_saved.accepted IS NULL THEN
-        v_versions := jsonb_build_array(version_json(
-            coalesce(entity_id, make_id()), v_version_id, previous_version_id, category,
-            coalesce(schema_version_id, type.current_version_id), content));
-        IF check_submission(v_versions) IS NULL THEN END IF;
-        v_read := require_items(v_versions, NULL);
-        v_saved := save_items(v_read.items, v_read.faults);
+        v_read := read_own_item(ROW(1, NULL, coalesce(entity_id, make_id()), v_version_id, previous_version_id, category, coalesce(schema_version_id, type.current_version_id), content, NULL, NULL, NULL, NULL, NULL)::item);
+        IF (v_read.fault).kind IS NOT NULL THEN
+            PERFORM raise_problem(item_problem(v_read.fault, ARRAY[v_read.parsed]))
+            WHERE (v_read.parsed).is_well_formed IS NULL;
+            v_faults := ARRAY[v_read.fault];
+        END IF;
+        v_saved := save_items(ARRAY[v_read.parsed], v_faults);
     END IF;
     IF v_saved.recorded_at IS NULL THEN
         RETURN require_version(v_version_id, 'version_id');
@@ -7740,7 +7833,7 @@ COMMENT ON ROUTINE everwas.update_entity(uuid, jsonb, uuid, uuid, boolean) IS
 -- Writing the accepted items, with every row that derives from them.
 
 -- Writes the new items among the first `accepted`, and returns the time of the save.
--- Existing rows change by upsert, because an UPDATE with a join could keep a plan made for empty tables.
+-- Several existing rows change by upsert, because an UPDATE with a join could keep a plan made for empty tables.
 CREATE OR REPLACE FUNCTION everwas_internal.write_items(
     items item[],
     placements placement[],
@@ -7827,13 +7920,20 @@ BEGIN
     END IF;
 
     IF v_next_heads IS NOT NULL THEN
-        INSERT INTO everwas.entities (entity_id, category, schema_id, resource_name, current_version_id, current_ordinal)
-        SELECT (items[n]).entity_id, (items[n]).category, type_ids[n],
-               CASE (items[n]).category WHEN 'entity_schema' THEN (items[n]).content ->> 'resourceName' END,
-               (items[n]).version_id, CASE WHEN (items[n]).archives THEN -1 ELSE 1 END * (placements[n]).ordinal
-        FROM unnest(v_next_heads) n
-        ON CONFLICT ON CONSTRAINT pk_entities DO UPDATE
-        SET current_version_id = excluded.current_version_id, current_ordinal = excluded.current_ordinal;
+        IF cardinality(v_next_heads) = 1 THEN
+            UPDATE everwas.entities e
+            SET current_version_id = (items[v_next_heads[1]]).version_id,
+                current_ordinal = CASE WHEN (items[v_next_heads[1]]).archives THEN -1 ELSE 1 END * (placements[v_next_heads[1]]).ordinal
+            WHERE e.entity_id = (items[v_next_heads[1]]).entity_id;
+        ELSE
+            INSERT INTO everwas.entities (entity_id, category, schema_id, resource_name, current_version_id, current_ordinal)
+            SELECT (items[n]).entity_id, (items[n]).category, type_ids[n],
+                   CASE (items[n]).category WHEN 'entity_schema' THEN (items[n]).content ->> 'resourceName' END,
+                   (items[n]).version_id, CASE WHEN (items[n]).archives THEN -1 ELSE 1 END * (placements[n]).ordinal
+            FROM unnest(v_next_heads) n
+            ON CONFLICT ON CONSTRAINT pk_entities DO UPDATE
+            SET current_version_id = excluded.current_version_id, current_ordinal = excluded.current_ordinal;
+        END IF;
 
         -- A type that has an index gives each item a key, unless it archives.
         IF keys IS NOT NULL OR v_archiving IS NOT NULL THEN
@@ -9405,11 +9505,10 @@ BEGIN
     END IF;
     v_schema_id := require_type(resource_name);
     v_filters := require_filters(containing, matching, referring_to, NULL);
-    v_filters.include_archived := include_archived IS TRUE;
-    v_filters.outdated := outdated IS TRUE;
-    v_filters.only_live := as_of IS NULL AND NOT v_filters.include_archived;
-    v_filters.needs_look := v_filters.outdated OR (as_of IS NOT NULL AND NOT v_filters.include_archived
-                                                   AND EXISTS (SELECT FROM everwas.archived_versions));
+    v_filters.outdated := CASE WHEN outdated THEN earlier_schema_versions(v_schema_id, as_of) END;
+    v_filters.only_live := as_of IS NULL AND include_archived IS NOT TRUE;
+    v_filters.skips_archived := as_of IS NOT NULL AND include_archived IS NOT TRUE
+                                AND EXISTS (SELECT FROM everwas.archived_versions);
     IF v_schema_id IS NOT NULL AND category <> 'business' THEN
         RETURN;
     ELSIF order_by IS NOT NULL OR descending
@@ -9421,7 +9520,9 @@ BEGIN
         RETURN;
     END IF;
     v_after := (read_cursor('entities', after)).last_id;
-    IF referring_to IS NOT NULL THEN
+    IF v_filters.outdated = '{}' THEN
+        RETURN;
+    ELSIF referring_to IS NOT NULL THEN
         v_referrers := ARRAY(SELECT r.version_id FROM everwas.version_references r
                              WHERE r.target_entity_id = referring_to LIMIT 2001);
     END IF;
@@ -9443,8 +9544,8 @@ BEGIN
                   AND (v_filters.matching IS NULL OR v.content @@ v_filters.matching)
                   AND (v_filters.referring_to IS NULL OR (SELECT true FROM references_of(v.version_id) r
                                                               WHERE r.target_entity_id = v_filters.referring_to LIMIT 1))
-                  AND (v_filters.needs_look IS NOT TRUE
-                       OR is_listed(v.version_id, v.schema_version_id, v_filters, as_of))
+                  AND (v_filters.outdated IS NULL OR v_filters.outdated ? v.schema_version_id::text)
+                  AND NOT (v_filters.skips_archived AND is_archived(v.version_id))
                 LIMIT page_size + 1
             ) q
         )
@@ -9463,8 +9564,8 @@ BEGIN
                   AND (v_filters.matching IS NULL OR v.content @@ v_filters.matching)
                   AND (v_filters.referring_to IS NULL OR (SELECT true FROM references_of(v.version_id) r
                                                               WHERE r.target_entity_id = v_filters.referring_to LIMIT 1))
-                  AND (v_filters.needs_look IS NOT TRUE
-                       OR is_listed(v.version_id, v.schema_version_id, v_filters, as_of))
+                  AND (v_filters.outdated IS NULL OR v_filters.outdated ? v.schema_version_id::text)
+                  AND NOT (v_filters.skips_archived AND is_archived(v.version_id))
                 LIMIT page_size + 1
             ) q
         )
@@ -9483,8 +9584,8 @@ BEGIN
                   AND (v_filters.matching IS NULL OR v.content @@ v_filters.matching)
                   AND (v_filters.referring_to IS NULL OR (SELECT true FROM references_of(v.version_id) r
                                                               WHERE r.target_entity_id = v_filters.referring_to LIMIT 1))
-                  AND (v_filters.needs_look IS NOT TRUE
-                       OR is_listed(v.version_id, v.schema_version_id, v_filters, as_of))
+                  AND (v_filters.outdated IS NULL OR v_filters.outdated ? v.schema_version_id::text)
+                  AND NOT (v_filters.skips_archived AND is_archived(v.version_id))
                 LIMIT page_size + 1
             ) q
         )
@@ -9503,8 +9604,8 @@ BEGIN
                   AND (v_filters.matching IS NULL OR v.content @@ v_filters.matching)
                   AND (v_filters.referring_to IS NULL OR (SELECT true FROM references_of(v.version_id) r
                                                               WHERE r.target_entity_id = v_filters.referring_to LIMIT 1))
-                  AND (v_filters.needs_look IS NOT TRUE
-                       OR is_listed(v.version_id, v.schema_version_id, v_filters, as_of))
+                  AND (v_filters.outdated IS NULL OR v_filters.outdated ? v.schema_version_id::text)
+                  AND NOT (v_filters.skips_archived AND is_archived(v.version_id))
                 LIMIT page_size + 1
             ) q
         )
@@ -9526,8 +9627,8 @@ BEGIN
                   AND (v_filters.matching IS NULL OR v.content @@ v_filters.matching)
                   AND (v_filters.referring_to IS NULL OR (SELECT true FROM references_of(v.version_id) r
                                                               WHERE r.target_entity_id = v_filters.referring_to LIMIT 1))
-                  AND (v_filters.needs_look IS NOT TRUE
-                       OR is_listed(v.version_id, v.schema_version_id, v_filters, as_of))
+                  AND (v_filters.outdated IS NULL OR v_filters.outdated ? v.schema_version_id::text)
+                  AND NOT (v_filters.skips_archived AND is_archived(v.version_id))
                 LIMIT page_size + 1
             ) q
         )
@@ -9548,8 +9649,8 @@ BEGIN
                   AND (v_filters.matching IS NULL OR v.content @@ v_filters.matching)
                   AND (v_filters.referring_to IS NULL OR (SELECT true FROM references_of(v.version_id) r
                                                               WHERE r.target_entity_id = v_filters.referring_to LIMIT 1))
-                  AND (v_filters.needs_look IS NOT TRUE
-                       OR is_listed(v.version_id, v.schema_version_id, v_filters, as_of))
+                  AND (v_filters.outdated IS NULL OR v_filters.outdated ? v.schema_version_id::text)
+                  AND NOT (v_filters.skips_archived AND is_archived(v.version_id))
                 LIMIT page_size + 1
             ) q
         )
@@ -9826,8 +9927,8 @@ BEGIN
               AND (wanted.matching IS NULL OR v.content @@ wanted.matching)
               AND (wanted.referring_to IS NULL OR (SELECT true FROM references_of(v.version_id) r
                                                           WHERE r.target_entity_id = wanted.referring_to LIMIT 1))
-              AND (wanted.needs_look IS NOT TRUE
-                   OR is_listed(v.version_id, v.schema_version_id, wanted, as_of))
+              AND (wanted.outdated IS NULL OR wanted.outdated ? v.schema_version_id::text)
+              AND NOT (wanted.skips_archived AND is_archived(v.version_id))
             OFFSET 0) s
         WHERE s.entity > low AND s.entity < high
         ORDER BY CASE WHEN descending THEN s.entity END DESC, s.entity LIMIT most;
@@ -9841,8 +9942,8 @@ BEGIN
           AND (wanted.matching IS NULL OR v.content @@ wanted.matching)
           AND (wanted.referring_to IS NULL OR (SELECT true FROM references_of(v.version_id) r
                                                       WHERE r.target_entity_id = wanted.referring_to LIMIT 1))
-          AND (wanted.needs_look IS NOT TRUE
-               OR is_listed(v.version_id, v.schema_version_id, wanted, as_of))
+          AND (wanted.outdated IS NULL OR wanted.outdated ? v.schema_version_id::text)
+          AND NOT (wanted.skips_archived AND is_archived(v.version_id))
         LIMIT most;
     ELSE
         RETURN QUERY
@@ -9854,8 +9955,8 @@ BEGIN
           AND (wanted.matching IS NULL OR v.content @@ wanted.matching)
           AND (wanted.referring_to IS NULL OR (SELECT true FROM references_of(v.version_id) r
                                                       WHERE r.target_entity_id = wanted.referring_to LIMIT 1))
-          AND (wanted.needs_look IS NOT TRUE
-               OR is_listed(v.version_id, v.schema_version_id, wanted, as_of))
+          AND (wanted.outdated IS NULL OR wanted.outdated ? v.schema_version_id::text)
+          AND NOT (wanted.skips_archived AND is_archived(v.version_id))
         LIMIT most;
     END IF;
 END
@@ -9892,13 +9993,13 @@ BEGIN
                 AND (k.key, k.tie_break) >= (v_low, v_low_id) AND (k.key, k.tie_break) <= (v_high, high.entity_id)
               ORDER BY k.key DESC, k.tie_break DESC OFFSET 0) k
         WHERE (k.key, k.entity_id) > (v_low, low.entity_id) AND (k.key, k.entity_id) < (v_high, high.entity_id)
-          AND (NOT (num_nonnulls(wanted.containing, wanted.matching, wanted.referring_to) > 0 OR wanted.needs_look) OR (
+          AND (NOT (num_nonnulls(wanted.containing, wanted.matching, wanted.referring_to) > 0 OR wanted.outdated IS NOT NULL) OR (
               SELECT (wanted.containing IS NULL OR v.content @> wanted.containing)
                   AND (wanted.matching IS NULL OR v.content @@ wanted.matching)
                   AND (wanted.referring_to IS NULL OR (SELECT true FROM references_of(v.version_id) r
                                                               WHERE r.target_entity_id = wanted.referring_to LIMIT 1))
-                  AND (wanted.needs_look IS NOT TRUE
-                       OR is_listed(v.version_id, v.schema_version_id, wanted, NULL))
+                  AND (wanted.outdated IS NULL OR wanted.outdated ? v.schema_version_id::text)
+                  AND NOT (wanted.skips_archived AND is_archived(v.version_id))
               FROM version_by_id(k.version_id) v))
         LIMIT most;
     ELSE
@@ -9909,13 +10010,13 @@ BEGIN
                 AND (k.key, k.tie_break) >= (v_low, v_low_id) AND (k.key, k.tie_break) <= (v_high, high.entity_id)
               ORDER BY k.key ASC, k.tie_break ASC OFFSET 0) k
         WHERE (k.key, k.entity_id) > (v_low, low.entity_id) AND (k.key, k.entity_id) < (v_high, high.entity_id)
-          AND (NOT (num_nonnulls(wanted.containing, wanted.matching, wanted.referring_to) > 0 OR wanted.needs_look) OR (
+          AND (NOT (num_nonnulls(wanted.containing, wanted.matching, wanted.referring_to) > 0 OR wanted.outdated IS NOT NULL) OR (
               SELECT (wanted.containing IS NULL OR v.content @> wanted.containing)
                   AND (wanted.matching IS NULL OR v.content @@ wanted.matching)
                   AND (wanted.referring_to IS NULL OR (SELECT true FROM references_of(v.version_id) r
                                                               WHERE r.target_entity_id = wanted.referring_to LIMIT 1))
-                  AND (wanted.needs_look IS NOT TRUE
-                       OR is_listed(v.version_id, v.schema_version_id, wanted, NULL))
+                  AND (wanted.outdated IS NULL OR wanted.outdated ? v.schema_version_id::text)
+                  AND NOT (wanted.skips_archived AND is_archived(v.version_id))
               FROM version_by_id(k.version_id) v))
         LIMIT most;
     END IF;
@@ -10872,11 +10973,9 @@ DECLARE
     v_item item;
 BEGIN
     SELECT * INTO v_wanted FROM version_by_id(CASE WHEN archives THEN current_id ELSE wanted_id END);
-    v_item := (read_item(version_json(
-        v_wanted.entity_id, make_id(), current_id, v_wanted.category, v_wanted.schema_version_id,
-        CASE v_wanted.category
+    v_item := (read_own_item(ROW(1, NULL, v_wanted.entity_id, make_id(), current_id, v_wanted.category, v_wanted.schema_version_id, CASE v_wanted.category
             WHEN 'entity_schema' THEN without_retired_fields(v_wanted.content, v_wanted.category, v_wanted.entity_id)
-            ELSE v_wanted.content END), 1)).parsed;
+            ELSE v_wanted.content END, NULL, NULL, NULL, NULL, NULL)::item)).parsed;
     v_item.archives := archives;
     RETURN v_item;
 END

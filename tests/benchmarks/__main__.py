@@ -10,8 +10,8 @@ from tests.support.cluster import connect, temporary_cluster, value
 
 TABLES = ["table_writes", "table_growth", "undoing", "upkeep", "converting", "orm"]
 NAMES = [
-    "saving", "routines", "records", "changing", "activity", "costs", "importing", "memory", "scaling", "writers", "tenants",
-    "browsing", "limits", "full", "tables", *TABLES,
+    "saving", "routines", "records", "changing", "activity", "costs", "importing", "memory", "scaling", "writers",
+    "tenants", "browsing", "limits", "full", "tables", *TABLES,
 ]  # fmt: skip
 
 

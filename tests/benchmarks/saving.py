@@ -26,14 +26,14 @@ def submitter(connection, make, **sizes):
 def run(cluster):
     floor, message_db, event_sourcing = Floor(cluster), MessageDb(cluster), EventSourcing(cluster)
     plain, shim = new_store(cluster), new_store(cluster)
-    released = new_store(cluster, released_store(cluster, 2))
+    released = new_store(cluster, released_store(cluster, 3))
 
     print("1,000 versions a transaction. The peers validate nothing and index no references.")
     rates = take_turns(
         {
             "floor": contender(workload.versions, floor.render, floor.save),
             "submit": submitter(plain, workload.versions),
-            "format 2": submitter(released, workload.versions),
+            "format 3": submitter(released, workload.versions),
             "Python shim": contender(workload.versions, list, everwas.Store(shim).submit),
             "message-db": contender(
                 workload.versions, lambda v: orjson.dumps(MessageDb.render(v)).decode(), message_db.save
@@ -43,7 +43,7 @@ def run(cluster):
         ROUNDS,
     )
     print_rates(rates, {"submit": "floor", "Python shim": "submit", "message-db": "floor", "eventsourcing": "floor"})
-    print_rates({name: rates[name] for name in ("format 2", "submit")}, {"submit": "format 2"})
+    print_rates({name: rates[name] for name in ("format 3", "submit")}, {"submit": "format 3"})
     event_sourcing.datastore.close()
     print(
         f"Space for {ROUNDS * PER_ROUND:,}: {mebibytes(plain):.1f} MiB; the floor takes "
@@ -74,11 +74,11 @@ def run(cluster):
         {
             "message-db": contender(later, lambda v: MessageDb.render(v)[0], message_db.save_one, SINGLES, 1),
             "submit": submitter(shim, later, amount=SINGLES, size=1),
-            "format 2": submitter(released, later, amount=SINGLES, size=1),
+            "format 3": submitter(released, later, amount=SINGLES, size=1),
         },
         ROUNDS,
     )
-    print_rates(rates, {"submit": "message-db", "format 2": "submit"})
+    print_rates(rates, {"submit": "message-db", "format 3": "submit"})
 
     print("\nOne entity a commit. The floor writes the same rows with no rule.")
     singles.run(cluster)

@@ -146,10 +146,13 @@ SELECT gives('a closed Schema version', '409 SCHEMA-16', a_version(20, 20, NULL,
 SELECT gives('a retry under a closed Schema version', 'retry', a_version(52, 52, NULL, 'business', 7, link(51)));
 
 CREATE TABLE shelves (id integer PRIMARY KEY);
+CREATE TABLE racks (id integer PRIMARY KEY);
 DO $$ BEGIN PERFORM everwas.track_table('shelves'); END $$;
 SELECT gives('13 for the name of a tracked table', '409 SCHEMA-5', a_type(20, 20, NULL, 'shelves'));
 INSERT INTO shelves VALUES (1);
 SELECT gives('a version of a tracked row', '409 TABLE-1', a_thing(20, 20) || jsonb_build_object('entityId', everwas.row_entity('shelves', '1')));
+
+SELECT throws_like($$SELECT everwas.track_table('racks', 'things')$$, 'A declared type has the name things;%');
 
 SELECT * FROM finish();
 ROLLBACK;
