@@ -1,10 +1,13 @@
 import pghistory
 from django.db import models
 
-EVENTS = [pghistory.InsertEvent(), pghistory.UpdateEvent(), pghistory.DeleteEvent()]
+
+def events():
+    """New ones for each model, because an event remembers its fields."""
+    return pghistory.InsertEvent(), pghistory.UpdateEvent(), pghistory.DeleteEvent()
 
 
-@pghistory.track(*EVENTS)
+@pghistory.track(*events())
 class Instrument(models.Model):
     id = models.BigAutoField(primary_key=True)
     serial = models.CharField(max_length=20, unique=True)
@@ -15,7 +18,7 @@ class Instrument(models.Model):
         constraints = (models.CheckConstraint(condition=models.Q(price__gte=0), name="price"),)
 
 
-@pghistory.track(*EVENTS)
+@pghistory.track(*events())
 class Contract(models.Model):
     id = models.BigAutoField(primary_key=True)
     reference = models.UUIDField()
