@@ -118,8 +118,8 @@ FOLLOWING = """
 import everwas
 from django.db import connection
 store = everwas.Store(connection)
-store.define_type("things", {"name": {"type": "string"}})
-print(next(store.follow_changes()).seq)
+store.define_type("things", {"name": {"type": "string", "nullable": True, "required": False}})
+print(next(store.follow_changes()).content["resourceName"])
 """
 
 
@@ -128,4 +128,4 @@ def test_an_assumed_role_and_repeatable_read(db, new_database):
     login = new_role(db, f"LOGIN NOINHERIT IN ROLE {owner}")
     dsn = make_conninfo(new_database(f"OWNER {owner}"), user=login)
     manage(dsn, "migrate", assume_role=owner, isolation_level=3)
-    assert manage(dsn, "shell", "-v0", "-c", FOLLOWING, assume_role=owner) == "1\n"
+    assert manage(dsn, "shell", "-v0", "-c", FOLLOWING, assume_role=owner) == "things\n"

@@ -63,7 +63,7 @@ def test_migrations_and_their_reverses_lose_no_history(db, new_database, monkeyp
         own.execute("UPDATE club_person SET mail = 'c@x', pin = 'secret again'")
         assert (past("club_person", "mail"), past("club_person_teams", "person_id")) == (["a@x", "b@x", "c@x"], [1])
         assert (past("club_person", "fee")[-1], next(store.table_changes("club_person")).after["note"]) == (12, "n")
-        assert ([each.check_name for each in store.health()], store.verify()) == (["table_gone"], [])
+        assert (store.health(), store.verify()) == ([], [])
         assert value(own, "SELECT count(*) FROM everwas.table_log l WHERE l::text LIKE '%secret%'") == 0
 
 

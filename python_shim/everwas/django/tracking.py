@@ -14,10 +14,10 @@ from django.db import connections
 from everwas.client import Store
 from everwas.client.connectors.django import add_wrapper
 from everwas.client.errors import Error
-from everwas.client.results import ListedColumn
+from everwas.client.results import Finding, ListedColumn
 from everwas.client.store_format import FORMAT_VERSION
 from everwas.django.connections import rows_of
-from everwas.django.setting import SECRETS, read_setting
+from everwas.django.setting import LISTS, SECRETS, read_setting
 from everwas.embedded.install import migrate_by, migrate_in_transaction
 
 _STATES = """
@@ -26,8 +26,8 @@ _STATES = """
            EXISTS (SELECT FROM pg_trigger WHERE tgrelid = c.oid AND tgname = '!everwas_rows')
     FROM unnest(%s::text[]) n (spelt) JOIN pg_class c ON c.oid = to_regclass(n.spelt)"""
 _NEW_COLUMN = re.compile(r'ALTER TABLE (".+?") (?:ADD|RENAME) COLUMN ')
-_MENDED_BY_TRACKING = {"table_swapped", "slow_trigger"}
-_MENDED_BY_CATCHING_UP = {"behind", "not_caught_up"}
+_DROPPING = re.compile(r'DROP TABLE (".+") CASCADE$')
+_MENDED = {"slow_trigger", "behind", "not_caught_up"}
 
 
 class TableState(NamedTuple):
@@ -48,32 +48,37 @@ def before_migrating(using: str, plan: Sequence[Any] = (), **_: Any) -> None:
         connection = connections[using]
         with _as_command():
             _install(connection)
-            _track(connection, tables, only_tracked=True)
-        add_wrapper(connection, _hide_new_secrets)
+            _track(connection, tables, Store(connection).health(), only_tracked=True)
+        add_wrapper(connection, _follow_migration)
 
 
-def after_migrating(using: str, verbosity: int = 1, stdout: Any = None, **_: Any) -> None:
+def after_migrating(using: str, plan: Sequence[Any] = (), verbosity: int = 1, stdout: Any = None, **_: Any) -> None:
     if not (tables := _tables_on(using)):
         return
     connection, store = connections[using], Store(connections[using])
-    if _hide_new_secrets in connection.execute_wrappers:
-        connection.execute_wrappers.remove(_hide_new_secrets)
-
-    def say(line: str) -> None:
-        if verbosity:
-            (stdout or sys.stdout).write(f"  {line}\n")
-
+    if _follow_migration in connection.execute_wrappers:
+        connection.execute_wrappers.remove(_follow_migration)
     with _as_command():
         _install(connection)
         findings = store.health()
-        stale = {each.subject for each in findings if each.check_name in _MENDED_BY_TRACKING}
-        unmatched = {each.subject for each in findings if each.check_name == "columns_unmatched"}
-        if _track(connection, tables, stale=stale, unmatched=unmatched, say=say):
-            findings = store.health()
-        # Any table, since a reversed migration can leave one under a name that today's models do not have.
-        for name in dict.fromkeys(each.subject for each in findings if each.check_name in _MENDED_BY_CATCHING_UP):
-            saved = store.catch_up(name) if connection.get_autocommit() else store.track_table(name)
-            say(f"Caught up with {name}: {saved} rows saved")
+        called = _track(connection, tables, findings)
+        lines = [f"Tracking {state.name}" for state in called if not state.is_tracked]
+        ours = {state.full_name for state in states_of(connection, tables).values()}
+        for finding in store.health() if called else findings:
+            # A reversed migration can leave a table under a name that today's models do not have.
+            if finding.check_name in _MENDED and (plan or finding.subject in ours):
+                lines += _mend(connection, finding)
+    for line in lines if verbosity else ():
+        (stdout or sys.stdout).write(f"  {line}\n")
+
+
+def _mend(connection: Any, finding: Finding) -> list[str]:
+    store, table = Store(connection), finding.subject
+    if finding.check_name == "slow_trigger":
+        store.track_table(table, later=True)
+        return []
+    saved = store.catch_up(table) if connection.get_autocommit() else store.track_table(table)
+    return [f"Caught up with {table}: {saved} rows saved"]
 
 
 def _tables_on(alias: str) -> dict[str, dict[str, str]]:
@@ -99,53 +104,54 @@ def _install(connection: Any) -> None:
 
 
 def _track(
-    connection: Any,
-    tables: Mapping[str, Mapping[str, str]],
-    *,
-    only_tracked: bool = False,
-    stale: Iterable[str] = (),
-    unmatched: Iterable[str] = (),
-    say: Callable[[str], None] = lambda line: None,
-) -> bool:
-    """Returns whether any table needed a call."""
-    store, has_called, states = Store(connection), False, states_of(connection, tables)
-    known = defaultdict(list)
+    connection: Any, tables: Mapping[str, Mapping[str, str]], findings: Iterable[Finding], only_tracked: bool = False
+) -> list[TableState]:
+    """Returns the tables that needed a call."""
+    store, known, called = Store(connection), defaultdict(list), []
+    # After some restores every column looks masked, and only a person can say which were.
+    unmatched = {each.subject for each in findings if each.check_name == "columns_unmatched"}
     for column in store.list_columns():
         known[column.table_name].append(column)
-    for spelt, state in states.items():
+    for spelt, state in states_of(connection, tables).items():
         wanted = {name: kind for name, kind in tables[spelt].items() if name in state.columns}
         # At an earlier migration, a secret may go by another name.
         lacks_secret = any(kind in SECRETS and name not in wanted for name, kind in tables[spelt].items())
-        if not state.is_tracked and (only_tracked or lacks_secret):
+        if state.full_name in unmatched or (not state.is_tracked and (only_tracked or lacks_secret)):
             continue
-        is_unmatched = {state.name, state.full_name} & set(unmatched)
-        lists = {} if is_unmatched else _changed_lists(wanted, known[state.full_name])
-        if lists or not state.is_tracked or {state.name, state.full_name} & set(stale):
-            store.track_table(spelt, later=True, **lists)
-            has_called = True
-            if not state.is_tracked:
-                say(f"Tracking {state.name}")
-    return has_called
+        columns = [each for each in known[state.full_name] if each.column_name in state.columns]
+        if not state.is_tracked or _lists_of(columns) != _lists_with(wanted, columns, without="unmasked"):
+            lists = _lists_with(wanted, columns)
+            arguments: dict[str, Any] = {kind: [name for name in lists if lists[name] == kind] for kind in LISTS}
+            store.track_table(spelt, later=True, **arguments)
+            called.append(state)
+    return called
 
 
-def _changed_lists(wanted: Mapping[str, str], columns: Sequence[ListedColumn]) -> dict[str, Any]:
+def _lists_of(columns: Iterable[ListedColumn]) -> dict[str, str]:
+    return {each.column_name: each.list for each in columns if each.list and not each.is_dropped}
+
+
+def _lists_with(wanted: Mapping[str, str], columns: Iterable[ListedColumn], without: str = "") -> dict[str, str]:
     """A secret stays one until the setting has it under `unmasked`, since a migration or a person may have named it."""
-    now = {each.column_name: each.list for each in columns if not each.is_dropped and each.list}
-    then: dict[str, str] = {name: kind for name, kind in now.items() if kind != "ignored"}
+    lists = {name: kind for name, kind in _lists_of(columns).items() if kind != "ignored"}
     for name, kind in wanted.items():
-        if then.get(name) != "retired" and not (kind == "ignored" and name in then):
-            then[name] = kind
-    if now == {name: kind for name, kind in then.items() if kind != "unmasked"}:
-        return {}
-    return {kind: [name for name in then if then[name] == kind] for kind in (*SECRETS, "ignored", "unmasked")}
+        if lists.get(name) != "retired" and not (kind == "ignored" and name in lists):
+            lists[name] = kind
+    return {name: kind for name, kind in lists.items() if kind != without}
 
 
-def _hide_new_secrets(execute: Callable[..., Any], statement: Any, params: Any, many: bool, call: Any) -> Any:
-    """The rest of the migration may fill a new column, before the end of `migrate` would make it a secret."""
+def _follow_migration(execute: Callable[..., Any], statement: Any, params: Any, many: bool, call: Any) -> Any:
+    """Does what cannot wait for the end of `migrate`. Django has no signal for a single operation."""
+    connection, text = call["connection"], statement if isinstance(statement, str) else ""
+    # Otherwise `health` would report the table as lost.
+    if dropped := _DROPPING.match(text):
+        for state in states_of(connection, [dropped[1]]).values():
+            if state.is_tracked:
+                Store(connection).untrack_table(state.full_name)
     result = execute(statement, params, many, call)
-    if isinstance(statement, str) and (altered := _NEW_COLUMN.match(statement)):
-        connection = call["connection"]
+    # The rest of the migration may fill a new secret.
+    if altered := _NEW_COLUMN.match(text):
         lists = read_setting().tables_on(connection.alias).get(altered[1], {})
-        if any(kind in SECRETS and f'"{name}"' in statement for name, kind in lists.items()):
-            _track(connection, {altered[1]: lists}, only_tracked=True)
+        if any(kind in SECRETS and f'"{name}"' in text for name, kind in lists.items()):
+            _track(connection, {altered[1]: lists}, Store(connection).health(), only_tracked=True)
     return result
