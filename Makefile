@@ -36,6 +36,7 @@ bench: .venv/ready .venv/activitywatch/ready
 
 picture: .venv/ready
 	$(BIN)/python -m tests.support.picture
+	$(BIN)/python -m tests.support.django_tutorial
 
 .venv/ready: pyproject.toml
 	@$(PYTHON) -c 'import ensurepip, tomllib' 2>/dev/null \

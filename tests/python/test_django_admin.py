@@ -5,6 +5,7 @@ import pytest
 from tests.support.browser import followed
 from tests.support.cluster import connect, standby_of, value
 from tests.support.django_projects import SHOP, manage, serving, signed_in
+from tests.support.django_tutorial import followed_to_its_end
 from tests.support.pooler import pgbouncer
 
 pytestmark = pytest.mark.slow
@@ -97,3 +98,8 @@ def test_the_admin(new_database, browser):
         for link in ["text=Deleted customers", "text=Recover", "[value=Undo]"]:
             followed(page, link)
         assert (rows(), value(db, "SELECT name FROM shop_customer")) == ([(4, 1), (4, 2)], "Bakery")
+
+
+def test_the_tutorial(dsn, browser, tmp_path):
+    with followed_to_its_end(tmp_path, dsn, browser) as page:
+        assert page.locator("#change-history ins").all_inner_texts() == ["4.00", "40.00", "Tea", "4.00"]

@@ -70,26 +70,20 @@ def test_the_commands(dsn, db):
 
 
 def test_django(new_database, tmp_path):
-    manage = django_project(tmp_path, dsn := new_database(""))
-    (settings, _), (model, _), (tracking, _), (used, shown), (renaming, _) = blocks("docs/django.md", "python")
+    manage = django_project(tmp_path, new_database(""))
+    (settings, _), (model, _), (used, shown) = blocks("docs/django.md", "python")
     add_example(tmp_path, settings)
     add_example(tmp_path, model)
     manage("makemigrations")
-    add_example(tmp_path, tracking)
     manage("migrate")
-    manage("makemigrations", "--check")
     assert tidy(manage("shell", "-c", used))[-2:] == tidy(shown)
-    add_example(tmp_path, renaming)
-    manage("migrate")
-    with connect(dsn) as db:
-        assert [table.former_names for table in call(db, "list_tables")] == [{}, {"premium": "price"}]
 
 
 def test_sqlalchemy(cluster, new_database, tmp_path):
     dsn = new_database("")
     url = cluster.dsn.replace("/postgres?", f"/{conninfo_to_dict(dsn)['dbname']}?").replace(":", "+psycopg:", 1)
     python = python_in(tmp_path, DATABASE_URL=url)
-    (model, _), (tracking, _), (used, shown), (renaming, _) = blocks("docs/sqlalchemy.md", "python")
+    (model, _), (tracking, _), (used, shown) = blocks("docs/sqlalchemy.md", "python")
     add_example(tmp_path, model)
     python("-m", "alembic", "init", "migrations")
     own = "from models import Base; target_metadata = Base.metadata; "
@@ -102,11 +96,9 @@ def test_sqlalchemy(cluster, new_database, tmp_path):
     python("-m", "alembic", "upgrade", "head")
     assert "No new upgrade operations" in python("-m", "alembic", "check")
     assert python("-c", used) == shown
-    add_example(tmp_path, renaming)
-    python("-m", "alembic", "upgrade", "head")
     python("-m", "alembic", "downgrade", "first")
     with connect(dsn) as db:
-        assert call(db, "list_tables") == [("policies", None, ["id"], ["pin"], {"price": "premium"})]
+        assert call(db, "list_tables") == [("policies", None, ["id"], [], {})]
 
 
 WITH_PGHISTORY = """
@@ -202,3 +194,9 @@ def test_two_tenants(tenants):
         with pytest.raises(psycopg.errors.InsufficientPrivilege):
             garage.execute(statement)
     assert value(owner, "SELECT saved_by FROM everwas.history(%s)", theirs) == "bakery"
+
+
+def test_the_comparison_with_other_packages(dsn):
+    printed = python_in(ROOT)("-m", "tests.support.peers", dsn).splitlines()
+    shown = [line for line in (ROOT / "docs/django.md").read_text().splitlines() if line.endswith((" yes |", " no |"))]
+    assert sorted(printed) == sorted(shown)

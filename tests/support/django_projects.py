@@ -14,7 +14,8 @@ PROJECT, SHOP = ROOT / "tests/support/django_project", ROOT / "tests/support/dja
 
 
 def environment(dsn, **options):
-    return os.environ | {"DSN": dsn, "OPTIONS": json.dumps(options), "DJANGO_SETTINGS_MODULE": "settings"}
+    own = {"DSN": dsn, "DATABASE_URL": dsn, "OPTIONS": json.dumps(options), "DJANGO_SETTINGS_MODULE": "settings"}
+    return os.environ | own
 
 
 def manage(dsn, *arguments, status=0, project=PROJECT, **options):

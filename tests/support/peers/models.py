@@ -1,0 +1,1 @@
+"""The packages put the models that they make for a history here."""
