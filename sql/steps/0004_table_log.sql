@@ -123,6 +123,16 @@ ALTER TABLE everwas.version_references ALTER CONSTRAINT fk_version_references_ve
 ALTER TABLE everwas.current_observations ALTER CONSTRAINT fk_current_observations_entities_entity_id DEFERRABLE,
     ALTER CONSTRAINT fk_current_observations_versions_version_id DEFERRABLE;
 
+-- Removing a privacy rule now takes the role that adding one does. A right that a DBA has revoked stays so.
+DO $$
+BEGIN
+    IF has_function_privilege('everwas_writer', to_regproc('everwas.remove_privacy_rule'), 'EXECUTE') THEN
+        REVOKE EXECUTE ON FUNCTION everwas.remove_privacy_rule FROM everwas_writer CASCADE;
+        GRANT EXECUTE ON FUNCTION everwas.remove_privacy_rule TO everwas_admin;
+    END IF;
+END
+$$;
+
 -- The routines give each of these its number and its shape, and switch its triggers, in this same transaction.
 INSERT INTO everwas.table_histories (table_no, resource_name, shape, unmoved)
 SELECT -row_number() OVER (), e.resource_name, '{}',

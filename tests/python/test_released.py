@@ -48,6 +48,17 @@ FORWARDERS = r"""
     WHERE pronamespace = 'everwas'::regnamespace AND proname ~ '_with_\d+_arguments$'"""
 
 
+def first_rows(db, tables):
+    """Format 4 has added a column to removals, which is empty in the rows from before it."""
+    added = db.execute(
+        "SELECT FROM pg_attribute WHERE attrelid = 'everwas.removals'::regclass AND attname = 'schema_id'"
+    )
+    found = rows(db, tables)
+    if added.rowcount and "removals" in found:
+        found["removals"] = [row.removesuffix(",)") + ")" for row in found["removals"]]
+    return found
+
+
 @pytest.fixture(scope="session")
 def old_template(cluster, release_of):
     return functools.cache(lambda lineage: conninfo_to_dict(lived_in(cluster, release_of, lineage))["dbname"])
@@ -78,7 +89,7 @@ def test_users_hold_every_function_and_get_answers(old_db, lineage):
 def test_an_upgrade_keeps_every_row_and_all_that_users_built(old_dsn, old_db, store, installer, name):
     def state():
         files = "SELECT array_agg(pg_relation_filenode('everwas.' || t)) FROM unnest(%s::text[]) t"
-        return users_answers(old_db), rows(old_db, FORMAT_1_TABLES), value(old_db, files, FORMAT_1_TABLES)
+        return users_answers(old_db), first_rows(old_db, FORMAT_1_TABLES), value(old_db, files, FORMAT_1_TABLES)
 
     before = state()
     succeeds(installer(name, old_dsn))
@@ -147,7 +158,7 @@ def test_an_old_export_restores(old_dsn, old_db, release_of, lineage, dsn, db):
     assert state(db) == state(old_db)
     # Parallel writers leave provisional numbers in some tables, which an export does not carry.
     tables = FORMAT_1_TABLES if lineage == (1,) else [table for table in FIRST_PUBLIC_TABLES if table != "versions"]
-    assert rows(db, tables) == rows(old_db, tables)
+    assert first_rows(db, tables) == first_rows(old_db, tables)
 
 
 @each_lineage

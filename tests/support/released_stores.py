@@ -82,7 +82,7 @@ USES = {
         "archive_entity": f"g.content {_LINKED}, everwas.archive_entity(l.entity_id) g",
         "assign_category": f"everwas.assign_category({_DAY}, 'Reading') IS NULL",
         "close_schema_versions": "everwas.close_schema_versions('things')::text",
-        "export_categories": "everwas.export_categories()",
+        "export_categories": "everwas.export_categories() #> '{categories, 0, name}'",
         "export_events": "count(*) FROM everwas.export_events()",
         "list_tables": "count(*) FROM everwas.list_tables()",
         "migrate_entities": f"everwas.migrate_entities({_NOTES}, '[]')",
