@@ -42,6 +42,11 @@ READER = {
     "activity_unwatched_days",
     "search_activity",
     "activity_entries",
+    "activity_notes",
+    "activity_overlaps",
+    "activity_rules",
+    "private_mentions",
+    "stray_buckets",
     "activity_status",
     "export_events",
     "pull_start",
@@ -57,7 +62,8 @@ READER = {
 WRITER = READER | {
     "record_events",
     "note_pull",
-    "remove_privacy_rule",
+    "add_entry",
+    "preview_change",
     "rename_device",
     "add_category",
     "set_categories",
@@ -81,10 +87,12 @@ WRITER = READER | {
     "undo",
 }
 ADMIN = WRITER | {"drop_index", "verify", "rebuild", "stats", "forget", "retire_field", "export", "restore"}
-ADMIN |= {"add_privacy_rule", "set_writers", "redact", "redact_context"}
+ADMIN |= {"add_privacy_rule", "remove_privacy_rule", "remove_private_mentions"}
+ADMIN |= {"set_writers", "redact", "redact_context"}
 ADMIN |= {"close_schema_versions", "migrate_type", "migrate_entities", "try_migration"}
 ADMIN_STEPS = {
     "privacy_batch",
+    "delete_privacy_rules",
     "count_private",
     "rebuild_batch",
     "forget_batch",
@@ -111,7 +119,8 @@ WRITER_STEPS |= {"tie_queries", "ties_to_children", "ties_to_triggers", "with_ti
 WRITER_STEPS |= {"write_rows", "whole_statement", "row_statements", "typed_input", "with_retired_members"}
 WRITER_STEPS |= {"run_in_any_order", "run_statement", "require_reached", "refuse_missed_row", "require_filled"}
 WRITER_STEPS |= {"disturbed_rows", "may_set_totals", "advance_sequences"}
-WRITER_STEPS |= {"refresh_batch"}
+WRITER_STEPS |= {"refresh_batch", "save_categories", "category_rules_to_remove"}
+WRITER_STEPS |= {"presence_rules_to_remove", "entry_to_remove"}
 OURS = "IN ('everwas'::regnamespace, 'everwas_internal'::regnamespace)"
 ROLES = {
     "public": set(),
