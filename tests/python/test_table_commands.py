@@ -12,6 +12,8 @@ import pytest
 from psycopg.rows import dict_row
 
 import everwas
+from everwas.embedded.install import ready_dsn
+from everwas.embedded.server import Server
 from tests.support.cluster import connect, value
 from tests.support.data import everwas_command
 from tests.support.tables import POLICIES, now, rows_of
@@ -212,3 +214,30 @@ def test_a_row_is_read_reverted_redacted_and_erased_by_its_id(dsn, store, polici
     assert "deleted the row" in shown and "Redacted" in shown and "Ann" not in shown and "u17" not in shown
     run("delete", row_id)
     assert store.row_entity("policies", 1) is None
+
+
+def test_after_a_scrub_the_folder_holds_nothing_that_was_erased_from_the_log(tmp_path):
+    folder, words = tmp_path / "store", ["Pruned-7f3a", "Redacted-9c1d", "Kept-0b2b"]
+
+    def on_disk():
+        contents = [path.read_bytes() for path in folder.rglob("*") if path.is_file()]
+        return [word for word in words if any(word.encode() in content for content in contents)]
+
+    try:
+        with everwas.connect(folder) as store, connect(ready_dsn(folder)) as db:
+            db.execute("""
+                CREATE TABLE people (id integer PRIMARY KEY, name text, town text) PARTITION BY HASH (id);
+                CREATE TABLE everyone PARTITION OF people FOR VALUES WITH (MODULUS 1, REMAINDER 0);
+                CREATE STATISTICS pairs (mcv) ON name, town FROM everyone;
+                SELECT everwas.track_table('people')""")
+            db.execute("INSERT INTO people VALUES (1, %s), (2, %s), (3, %s)", words)
+            db.execute("ANALYZE; DELETE FROM people WHERE id = 1")
+            store.prune(now(db))
+            db.execute("UPDATE people SET name = 'erased' WHERE id = 2")
+            store.redact(store.row_entity("people", 2), {"name": "erased"})
+            db.execute("CHECKPOINT")
+        assert on_disk() == words
+        everwas_command(folder, "scrub")
+        assert on_disk() == words[-1:]
+    finally:
+        Server(folder).stop()
