@@ -5889,7 +5889,8 @@ BEGIN
         IF v_column.added IS NOT NULL AND v_column.fallback IS NULL AND v_column.missing IS NOT NULL THEN
             v_column.fallback := value_of_text(v_column, v_column.missing);
         END IF;
-        IF v_column.retyped = tick OR (v_column.element IS NOT NULL AND NOT v_column.labels @> (v_pair.before).labels)
+        IF v_column.retyped = tick OR ((v_column.element IS NOT NULL OR v_column.no = ANY (known.key))
+                                       AND NOT v_column.labels @> (v_pair.before).labels)
            OR (v_column.added = tick AND v_column.fallback IS NULL AND NOT v_is_same)
            OR (v_is_same AND known.files <> seen.files AND v_column.stamp IS DISTINCT FROM (v_pair.before).stamp) THEN
             v_shape.behind := tick;

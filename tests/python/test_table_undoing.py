@@ -74,8 +74,8 @@ def test_odd_names_types_and_settings_change_nothing(tables):
         ALTER TYPE mood RENAME VALUE 'glad' TO 'happy'; SET timezone = 'Pacific/Apia'; SET datestyle = 'SQL, DMY';
         SET array_nulls = off; SET standard_conforming_strings = off; SET search_path = ''""")
     assert "left" not in dict(call(db, "undo", JOB)).values()
-    db.execute("RESET ALL; ALTER TYPE mood RENAME VALUE 'happy' TO 'glad'; SELECT everwas.track_schema('public')")
-    assert db.execute(texts).fetchall() == before
+    db.execute("RESET ALL; SELECT everwas.track_schema('public')")
+    assert db.execute(texts).fetchall() == [(text.replace("glad", "happy"),) for (text,) in before]
 
 
 def test_a_value_that_no_longer_fits_is_not_reverted_to_null(policies):
