@@ -18047,7 +18047,7 @@ BEGIN
         WHEN '{}' <> ANY (ARRAY[e.before - v_nos, e.after - v_nos, e.seen - v_nos]) THEN
             'unknown_column_logged'
         -- Retiring a column of an earlier key leaves only a part of that key.
-        WHEN e.key ?& shape.key::text[] AND v_retired.hidden = '{}'
+        WHEN e.key ?& shape.key::text[] AND (v_retired.hidden = '{}' OR shape.behind IS NULL)
          AND e.row_id <> row_id_of(history.table_no, shape.counted_no, e.key) THEN 'entry_of_other_row'
         WHEN (v_retired.hidden <> '{}' OR v_retired.retired IS NOT NULL) AND history.retiring = '{}'
          AND has_retired(e, v_retired) THEN 'retired_logged'
