@@ -113,6 +113,7 @@ END
 $$;
 
 -- With these, a SERIALIZABLE writer of the entity store reads no index page on which other writers insert.
+CREATE SEQUENCE everwas.last_key_giver;
 ALTER TABLE everwas.last_jobs ADD row_place tid;
 ALTER TABLE everwas.versions ALTER CONSTRAINT fk_versions_entities_entity_id DEFERRABLE,
     ALTER CONSTRAINT fk_versions_versions_previous_version_id DEFERRABLE,
