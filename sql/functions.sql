@@ -4339,6 +4339,9 @@ BEGIN
     IF current_setting('everwas.restrains', true) = 'on' THEN
         PERFORM setval('everwas.last_restrainer', v_own);
     END IF;
+    IF current_setting('everwas.gives_up_keys', true) = 'on' THEN
+        PERFORM setval('everwas.last_key_giver', v_own);
+    END IF;
     IF setval('everwas.last_committer', v_own) IS NULL THEN END IF;
     IF set_config('everwas.writing', v_guards, true) IS NULL THEN END IF;
     RETURN NULL;
@@ -4884,6 +4887,27 @@ $body$;
 CREATE FUNCTION everwas_internal.reads_can_conflict() RETURNS boolean
 LANGUAGE sql STABLE AS $body$
 SELECT current_setting('transaction_isolation') = 'serializable' AND current_setting('everwas.turn', true) = 'shared'
+$body$;
+
+-- For a writer who has removed keys of a type's index. finish_call passes it on, in last_key_giver.
+CREATE OR REPLACE FUNCTION everwas_internal.note_keys_given_up() RETURNS void
+LANGUAGE plpgsql VOLATILE SECURITY INVOKER
+AS $body$
+#variable_conflict use_variable
+BEGIN
+    PERFORM set_config('everwas.gives_up_keys', 'on', true);
+END
+$body$;
+
+-- Whether a key that the unique index has let in may still have its earlier holder in this snapshot.
+CREATE OR REPLACE FUNCTION everwas_internal.may_miss_given_up_key() RETURNS boolean
+LANGUAGE plpgsql VOLATILE SECURITY INVOKER
+AS $body$
+#variable_conflict use_variable
+BEGIN
+    RETURN (SELECT x = pg_current_xact_id() OR NOT pg_visible_in_snapshot(x, pg_current_snapshot())
+            FROM everwas.last_key_giver s, CAST(s.last_value::text AS xid8) x);
+END
 $body$;
 
 -- These foreign keys read that page. At commit this is harmless, since whoever inserts there afterwards commits later.
@@ -7654,6 +7678,9 @@ BEGIN
     PERFORM defer_foreign_keys();
     v_recorded_at := write_items(v_judged.items, v_judged.placements, v_judged.type_ids, v_judged.refs, v_judged.keys, v_count);
     PERFORM confirm_written(v_judged, v_count);
+    IF v_judged.keys IS NOT NULL AND may_miss_given_up_key() THEN
+        RAISE unique_violation;
+    END IF;
     RETURN ROW(v_judged, v_count, v_recorded_at, NULL)::saving;
 EXCEPTION WHEN unique_violation THEN
     RETURN NULL;
@@ -7939,6 +7966,9 @@ BEGIN
         -- A type that has an index gives each item a key, unless it archives.
         IF keys IS NOT NULL OR v_archiving IS NOT NULL THEN
             DELETE FROM everwas.index_keys k WHERE k.version_id = ANY (ARRAY(SELECT (items[n]).previous_version_id FROM unnest(v_new) n));
+            IF FOUND THEN
+                PERFORM note_keys_given_up();
+            END IF;
         END IF;
         IF EXISTS (SELECT FROM everwas.restraints) THEN
             DELETE FROM everwas.restraints r WHERE r.version_id = ANY (ARRAY(SELECT (items[n]).previous_version_id FROM unnest(v_new) n));
@@ -8346,10 +8376,13 @@ BEGIN
     -- Some foreign keys would cascade, but not under session_replication_role = replica.
     DELETE FROM everwas.version_references t WHERE t.version_id = ANY (v_version_ids);
     DELETE FROM everwas.superseded_observations t WHERE t.version_id = ANY (v_version_ids);
-    DELETE FROM everwas.index_keys t WHERE t.version_id = ANY (v_version_ids);
     DELETE FROM everwas.restraints t WHERE t.version_id = ANY (v_version_ids);
     DELETE FROM everwas.archived_versions t WHERE t.version_id = ANY (v_version_ids);
     DELETE FROM everwas.closed_versions t WHERE t.version_id = ANY (v_version_ids);
+    DELETE FROM everwas.index_keys k WHERE k.version_id = ANY (v_version_ids);
+    IF FOUND THEN
+        PERFORM note_keys_given_up();
+    END IF;
     WITH deleted AS (
         DELETE FROM everwas.versions v WHERE v.entity_id = ANY (entity_ids) RETURNING v.version_id, v.entity_id
     )

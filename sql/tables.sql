@@ -231,7 +231,6 @@ CREATE UNLOGGED TABLE everwas.thinned_calls (
 CREATE UNLOGGED TABLE everwas.last_jobs (
     job text NOT NULL,
     first_seq bigint NOT NULL,
-    -- With these, a SERIALIZABLE writer of the entity store reads no index page on which other writers insert.
     row_place tid
 ) WITH (vacuum_truncate = off);
 
@@ -372,3 +371,5 @@ CREATE SEQUENCE everwas.earlier_committer;
 CREATE SEQUENCE everwas.last_restrainer;
 -- The last tick. After a crash the clock takes over, so it needs no WAL.
 CREATE UNLOGGED SEQUENCE everwas.table_clock;
+-- With these, a SERIALIZABLE writer of the entity store reads no index page on which other writers insert.
+CREATE SEQUENCE everwas.last_key_giver;

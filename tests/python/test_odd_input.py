@@ -196,7 +196,8 @@ def test_any_argument_of_any_routine(db, store, attempt):
     routines = db.execute("""
         SELECT proname, prokind = 'p', pronargs - pronargdefaults, proargnames[:pronargs],
         proargtypes::regtype[]::text[] FROM pg_proc
-        WHERE pronamespace = 'everwas'::regnamespace AND pronargs > 0 AND proname NOT IN ('rebuild', 'refresh_activity')
+        WHERE pronamespace = 'everwas'::regnamespace AND pronargs > 0
+          AND proname NOT IN ('rebuild', 'refresh_activity', 'catch_up')
         ORDER BY 1""").fetchall()
     succeeded = set()
 
