@@ -2,6 +2,7 @@
 
 import asyncio
 import json
+import subprocess
 from contextlib import closing
 from datetime import date, datetime
 from decimal import Decimal
@@ -14,7 +15,7 @@ from psycopg.rows import dict_row
 import everwas
 from everwas.embedded.install import ready_dsn
 from everwas.embedded.server import Server
-from tests.support.cluster import connect, value
+from tests.support.cluster import EVERWAS, connect, value
 from tests.support.data import everwas_command
 from tests.support.tables import POLICIES, now, rows_of
 from tests.support.web_shop import job
@@ -170,6 +171,26 @@ def test_a_follower_gets_what_comes_later_and_resumes(store, policies):
     with closing(store.follow_tables(first.next)) as follower:
         assert [next(follower).operation for _ in range(2)] == ["found", "delete"]
     assert [each.operation for each in store.table_feed(page_size=1)] == ["found", "found", "delete"]
+
+
+def test_the_feed_goes_on_from_its_end_with_what_was_still_open(dsn, store, tables):
+    assert store.table_feed_end() is None
+    tables.execute(f"{POLICIES}; SELECT everwas.track_table('policies')")
+    with connect(dsn) as slow, slow.transaction():
+        slow.execute("UPDATE policies SET premium = 1 WHERE id = 1")
+        tables.execute("UPDATE policies SET premium = 2 WHERE id = 2")
+        end = store.table_feed_end()
+        assert list(store.table_feed(end)) == []
+    tables.execute("UPDATE policies SET premium = 3 WHERE id = 2")
+    assert [each.after for each in store.table_feed(end)] == [{"premium": 1}, {"premium": 3}]
+
+
+def test_a_filtered_follower_prints_the_past_and_then_what_comes(dsn, policies):
+    command = [*EVERWAS, "--db", dsn, "changes", "--table", "policies", "--key", "2", "-f", "--limit", "2", "--json"]
+    with subprocess.Popen(command, stdout=subprocess.PIPE, text=True) as follower:
+        assert json.loads(follower.stdout.readline())["operation"] == "found"
+        policies.execute("UPDATE policies SET premium = premium + 1")
+        assert json.loads(follower.communicate(timeout=60)[0])["after"] == {"premium": 21}
 
 
 def test_prune_shows_what_would_go_and_asks(dsn, store, policies):

@@ -6,7 +6,6 @@ import itertools
 import sys
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
-from datetime import datetime
 from typing import Annotated, Any
 from uuid import UUID
 
@@ -14,6 +13,7 @@ import typer
 
 from everwas import Change, Invalid, Store, TableChange, connect
 from everwas.cli import options as o
+from everwas.cli.confirming import connected
 from everwas.cli.describing import described_change, heading_of
 from everwas.cli.output import complain, json_text, print_json, visible
 from everwas.client import exact_json
@@ -74,13 +74,13 @@ def changes(
         found: Iterable[Change | TableChange]
         if not (tables or filters or descending):
             found = _of_declared_types(store, after or "0", follow, limit)
-        elif follow or after or not (filters or descending):
+        elif after or not (filters or descending):
             feed = store.follow_tables(after) if follow else store.table_feed(after, page_size=o.page_size(limit))
             found = _passing(store, feed, filters) if filters else feed
+        elif follow:
+            found = _past_and_future(context.obj, store, filters)
         else:
-            found = store.table_changes(**filters, descending=descending, page_size=o.page_size(limit))
-            # A page's cursor is no position for --after.
-            found = (dataclasses.replace(change, next=None) for change in found)
+            found = _listed(store, **filters, descending=descending, page_size=o.page_size(limit))
         _print(itertools.islice(found, limit), clock, as_json, flush=follow)
 
 
@@ -101,6 +101,20 @@ def _of_declared_types(store: Store, after: str, follow: bool, limit: int | None
     return store.follow_changes(seq) if follow else store.changes(seq, page_size=o.page_size(limit))
 
 
+def _listed(store: Store, **arguments: Any) -> Iterator[TableChange]:
+    # A page's cursor is no position for --after.
+    return (dataclasses.replace(change, next=None) for change in store.table_changes(**arguments))
+
+
+def _past_and_future(target: str | None, store: Store, filters: dict[str, Any]) -> Iterator[TableChange]:
+    """The past comes through the log's indexes. In one snapshot, it ends just where the feed begins."""
+    with connected(target) as connection, connection.transaction():
+        connection.execute("SET TRANSACTION ISOLATION LEVEL REPEATABLE READ")
+        end = Store(connection).table_feed_end()
+        yield from _listed(Store(connection), **filters)
+    yield from _passing(store, store.follow_tables(end), filters)
+
+
 def _passing(store: Store, feed: Iterator[TableChange], filters: dict[str, Any]) -> Iterator[TableChange]:
     """The feed has no filters. For those that a change does not answer itself, `table_changes` is asked."""
 
@@ -115,13 +129,9 @@ def _passing(store: Store, feed: Iterator[TableChange], filters: dict[str, Any])
     # A mistaken filter is refused now, and not when the first change comes.
     store.table_changes(**filters, page_size=1).page()
     plain = {name: filters[name] for name in ("resource_name", "transaction_id", "operation") if name in filters}
-    start = filters.get("from_at")
     for change in feed:
-        if any(getattr(change, name) != given for name, given in plain.items()):
-            continue
-        if isinstance(start, datetime) and change.recorded_at < start:
-            continue
-        if plain == filters or identity(change) in passing_in(change.transaction_id):
+        is_candidate = all(getattr(change, name) == given for name, given in plain.items())
+        if is_candidate and (plain == filters or identity(change) in passing_in(change.transaction_id)):
             yield change
 
 

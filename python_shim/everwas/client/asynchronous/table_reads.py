@@ -77,6 +77,10 @@ class AsyncTableReads(AsyncRunner):
 
         return AsyncListing(self._run, ask, page_size, after)
 
+    async def table_feed_end(self) -> str | None:
+        """The position after every committed change, for a follower that does not want the past."""
+        return await self._run(scalar("table_feed_end"))
+
     async def table_as_of(
         self,
         sample: str,

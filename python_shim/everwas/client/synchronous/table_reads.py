@@ -78,6 +78,10 @@ class TableReads(Runner):
 
         return Listing(self._run, ask, page_size, after)
 
+    def table_feed_end(self) -> str | None:
+        """The position after every committed change, for a follower that does not want the past."""
+        return self._run(scalar("table_feed_end"))
+
     def table_as_of(
         self,
         sample: str,
