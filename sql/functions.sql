@@ -43,7 +43,8 @@
 -- tables/tracking   starting to track a table, and catching up with it
 --                     catch_up, track_schema, track_table, untrack_table
 -- tables/reading    reading a table's past
---                     as_of_sql, list_columns, list_tables, row_entity, table_as_of, table_changes, table_feed
+--                     as_of_sql, list_columns, list_tables, row_entity, table_as_of, table_changes, table_feed,
+--                     table_feed_end
 -- tables/undoing    taking a table's changes back
 -- tables/upkeep     erasing, pruning and checking the log
 --                     prune
@@ -14604,6 +14605,139 @@ BEGIN
 END
 $body$;
 
+-- ==== tables/reading/feed_positions
+-- How far a follower of the feed has come.
+
+-- A follower has had every transaction up to (place, xid, began), with three exceptions:
+-- - the entries after (last_began, last_tick) of last_xid, which it had last;
+-- - the transactions in `open`. A restore brings others with the same numbers, whose places are at most `restored`;
+-- - the dated entries of tables that are not in `trails`, which arrive long after their times.
+-- `pruned` is the tick of the last pruning that it has passed. Times are ticks.
+CREATE TYPE feed_position AS (
+    place bigint, xid bigint, began bigint, last_xid bigint, last_began bigint, last_tick bigint,
+    open int8multirange, restored bigint, trails integer[], pruned bigint
+);
+
+CREATE FUNCTION everwas_internal.write_position(
+    known feed_position
+) RETURNS text
+LANGUAGE sql STABLE AS $body$
+SELECT translate(encode(convert_to(known::text, 'UTF8'), 'base64'), E'+/=\n', '-_.')
+$body$;
+
+CREATE OR REPLACE FUNCTION everwas_internal.read_position(
+    after text
+) RETURNS feed_position
+LANGUAGE plpgsql STABLE STRICT SECURITY INVOKER
+AS $body$
+#variable_conflict use_variable
+DECLARE
+    v_position feed_position;
+BEGIN
+    v_position := convert_from(decode(translate(after, '-_.', '+/='), 'base64'), 'UTF8')::feed_position;
+    IF NOT v_position IS NOT NULL OR upper_inf(v_position.open) OR lower_inf(v_position.open)
+       OR num_nulls(time_of(v_position.place), time_of(v_position.began), time_of(v_position.last_began)) > 0 THEN
+        RAISE data_exception;
+    END IF;
+    RETURN v_position;
+EXCEPTION WHEN data_exception THEN
+    PERFORM raise_problem(problem('bad_cursor', NULL::text));
+END
+$body$;
+
+-- The transactions that a later snapshot may miss. A standby's snapshot does not list those that are open.
+CREATE OR REPLACE FUNCTION everwas_internal.unfinished_xids() RETURNS int8multirange
+LANGUAGE plpgsql STABLE SECURITY INVOKER
+AS $body$
+#variable_conflict use_variable
+DECLARE
+    v_snapshot constant pg_snapshot := pg_current_snapshot();
+    v_xmax constant bigint := pg_snapshot_xmax(v_snapshot)::text;
+BEGIN
+    RETURN (SELECT range_agg(int8range(x, x, '[]')) FROM (
+        SELECT pg_snapshot_xip(v_snapshot)::text::bigint
+        UNION ALL SELECT coalesce(pg_current_xact_id_if_assigned()::text::bigint, v_xmax)
+        UNION ALL SELECT x FROM generate_series(pg_snapshot_xmin(v_snapshot)::text::bigint, v_xmax - 1) x
+                  WHERE pg_is_in_recovery() AND (current_setting('transaction_isolation') IN ('repeatable read', 'serializable')
+                                                 OR pg_xact_status(x::text::xid8) = 'in progress')) f (x)
+    ) + int8multirange(int8range(v_xmax, NULL));
+END
+$body$;
+
+-- A number above that of every transaction that has begun to write.
+CREATE OR REPLACE FUNCTION everwas_internal.unused_xid() RETURNS bigint
+LANGUAGE plpgsql STABLE SECURITY INVOKER
+AS $body$
+#variable_conflict use_variable
+DECLARE
+    v_xmax constant bigint := pg_snapshot_xmax(pg_current_snapshot())::text;
+    v_step bigint := 0;
+BEGIN
+    LOOP
+        PERFORM pg_xact_status((v_xmax + v_step)::text::xid8);
+        v_step := 2 * v_step + 1;
+    END LOOP;
+EXCEPTION WHEN invalid_parameter_value THEN
+    RETURN v_xmax + v_step;
+END
+$body$;
+
+-- The log's transactions that have these numbers, but for the caller's own. Each takes one probe, however large it is.
+CREATE FUNCTION everwas_internal.transactions_among(
+    xids int8multirange
+) RETURNS SETOF logged_transaction
+LANGUAGE sql STABLE AS $body$
+WITH RECURSIVE found (xid, began, beyond) AS (
+    SELECT lower(r) - 1, 'infinity'::timestamptz, upper(r) FROM unnest(xids) r
+    UNION ALL
+    SELECT n.*, f.beyond FROM found f, LATERAL (
+        SELECT e.xid, e.began FROM everwas.table_log e WHERE (e.xid, e.began) > (f.xid, f.began) AND e.xid < f.beyond
+        ORDER BY e.xid, e.began LIMIT 1) n
+)
+SELECT (SELECT z.tick FROM everwas.table_log z WHERE z.xid = f.xid AND z.began = f.began
+        ORDER BY z.tick DESC LIMIT 1), f.xid, f.began
+FROM found f WHERE isfinite(f.began) AND NOT (f.xid = (SELECT pg_current_xact_id_if_assigned()::text::bigint) AND f.began = now()) IS TRUE OFFSET 0
+$body$;
+
+-- The exceptions that hold for whoever reads on in this snapshot.
+CREATE OR REPLACE FUNCTION everwas_internal.present_position(
+    unfinished int8multirange
+) RETURNS feed_position
+LANGUAGE plpgsql STABLE SECURITY INVOKER
+AS $body$
+#variable_conflict use_variable
+DECLARE
+    v_position feed_position;
+BEGIN
+    unfinished := unfinished * int8multirange(int8range(0, unused_xid()));
+    SELECT unfinished - coalesce(range_agg(int8range(t.xid, t.xid, '[]')) FILTER (WHERE f.has_finished), '{}'),
+           coalesce(max(t.place) FILTER (WHERE f.has_finished IS NOT TRUE), 0)
+    INTO v_position.open, v_position.restored
+    FROM transactions_among(unfinished) t, LATERAL (
+        SELECT CASE WHEN pg_visible_in_snapshot(t.xid::text::xid8, pg_current_snapshot())
+                    THEN pg_xact_status(t.xid::text::xid8) = 'committed' END) f (has_finished);
+    SELECT coalesce(array_agg(h.table_no) FILTER (
+               WHERE h.pruned @? 'strict $.last[*] ? (@[1] < 0)'
+                  OR (SELECT true FROM everwas.table_log e WHERE e.xid = -h.table_no::bigint LIMIT 1)), '{}'),
+           coalesce(max((h.pruned ->> 'tick')::bigint), 0)
+    INTO v_position.trails, v_position.pruned FROM everwas.table_histories h
+    WHERE NOT is_own_trail(h);
+    RETURN v_position;
+END
+$body$;
+
+-- Whether the caller's open transaction has brought in the table's dated entries.
+CREATE OR REPLACE FUNCTION everwas_internal.is_own_trail(
+    history everwas.table_histories
+) RETURNS boolean
+LANGUAGE plpgsql STABLE SECURITY INVOKER
+AS $body$
+#variable_conflict use_variable
+BEGIN
+    RETURN (history.found_xid = pg_current_xact_id_if_assigned()::text::bigint AND history.found_began = now()) IS TRUE;
+END
+$body$;
+
 -- ==== tables/reading/list_columns
 -- The columns that the histories know.
 
@@ -15806,16 +15940,6 @@ $body$;
 -- ==== tables/reading/table_feed
 -- The feed of tracked tables. It takes no lock, so a transaction can commit after others with later places.
 
--- A follower has had every transaction up to (place, xid, began), with three exceptions:
--- - the entries after (last_began, last_tick) of last_xid, which it had last;
--- - the transactions in `open`. A restore brings others with the same numbers, whose places are at most `restored`;
--- - the dated entries of tables that are not in `trails`, which arrive long after their times.
--- `pruned` is the tick of the last pruning that it has passed. Times are ticks.
-CREATE TYPE feed_position AS (
-    place bigint, xid bigint, began bigint, last_xid bigint, last_began bigint, last_tick bigint,
-    open int8multirange, restored bigint, trails integer[], pruned bigint
-);
-
 CREATE OR REPLACE FUNCTION everwas.table_feed(
     after text DEFAULT NULL,
     page_size integer DEFAULT NULL
@@ -15847,114 +15971,6 @@ END
 $body$;
 COMMENT ON ROUTINE everwas.table_feed(text, integer) IS
     '`table_feed` gives the committed changes of all tracked tables to a follower. To go on from where you were, pass the `next` of the last row that you have read as `after`. It raises 410 if a change that you had not read was pruned.';
-
-CREATE FUNCTION everwas_internal.write_position(
-    known feed_position
-) RETURNS text
-LANGUAGE sql STABLE AS $body$
-SELECT translate(encode(convert_to(known::text, 'UTF8'), 'base64'), E'+/=\n', '-_.')
-$body$;
-
-CREATE OR REPLACE FUNCTION everwas_internal.read_position(
-    after text
-) RETURNS feed_position
-LANGUAGE plpgsql STABLE STRICT SECURITY INVOKER
-AS $body$
-#variable_conflict use_variable
-DECLARE
-    v_position feed_position;
-BEGIN
-    v_position := convert_from(decode(translate(after, '-_.', '+/='), 'base64'), 'UTF8')::feed_position;
-    IF NOT v_position IS NOT NULL OR upper_inf(v_position.open) OR lower_inf(v_position.open)
-       OR num_nulls(time_of(v_position.place), time_of(v_position.began), time_of(v_position.last_began)) > 0 THEN
-        RAISE data_exception;
-    END IF;
-    RETURN v_position;
-EXCEPTION WHEN data_exception THEN
-    PERFORM raise_problem(problem('bad_cursor', NULL::text));
-END
-$body$;
-
--- The transactions that a later snapshot may miss. A standby's snapshot does not list those that are open.
-CREATE OR REPLACE FUNCTION everwas_internal.unfinished_xids() RETURNS int8multirange
-LANGUAGE plpgsql STABLE SECURITY INVOKER
-AS $body$
-#variable_conflict use_variable
-DECLARE
-    v_snapshot constant pg_snapshot := pg_current_snapshot();
-    v_xmax constant bigint := pg_snapshot_xmax(v_snapshot)::text;
-BEGIN
-    RETURN (SELECT range_agg(int8range(x, x, '[]')) FROM (
-        SELECT pg_snapshot_xip(v_snapshot)::text::bigint
-        UNION ALL SELECT coalesce(pg_current_xact_id_if_assigned()::text::bigint, v_xmax)
-        UNION ALL SELECT x FROM generate_series(pg_snapshot_xmin(v_snapshot)::text::bigint, v_xmax - 1) x
-                  WHERE pg_is_in_recovery() AND (current_setting('transaction_isolation') IN ('repeatable read', 'serializable')
-                                                 OR pg_xact_status(x::text::xid8) = 'in progress')) f (x)
-    ) + int8multirange(int8range(v_xmax, NULL));
-END
-$body$;
-
--- A number above that of every transaction that has begun to write.
-CREATE OR REPLACE FUNCTION everwas_internal.unused_xid() RETURNS bigint
-LANGUAGE plpgsql STABLE SECURITY INVOKER
-AS $body$
-#variable_conflict use_variable
-DECLARE
-    v_xmax constant bigint := pg_snapshot_xmax(pg_current_snapshot())::text;
-    v_step bigint := 0;
-BEGIN
-    LOOP
-        PERFORM pg_xact_status((v_xmax + v_step)::text::xid8);
-        v_step := 2 * v_step + 1;
-    END LOOP;
-EXCEPTION WHEN invalid_parameter_value THEN
-    RETURN v_xmax + v_step;
-END
-$body$;
-
--- The log's transactions that have these numbers, but for the caller's own. Each takes one probe, however large it is.
-CREATE FUNCTION everwas_internal.transactions_among(
-    xids int8multirange
-) RETURNS SETOF logged_transaction
-LANGUAGE sql STABLE AS $body$
-WITH RECURSIVE found (xid, began, beyond) AS (
-    SELECT lower(r) - 1, 'infinity'::timestamptz, upper(r) FROM unnest(xids) r
-    UNION ALL
-    SELECT n.*, f.beyond FROM found f, LATERAL (
-        SELECT e.xid, e.began FROM everwas.table_log e WHERE (e.xid, e.began) > (f.xid, f.began) AND e.xid < f.beyond
-        ORDER BY e.xid, e.began LIMIT 1) n
-)
-SELECT (SELECT z.tick FROM everwas.table_log z WHERE z.xid = f.xid AND z.began = f.began
-        ORDER BY z.tick DESC LIMIT 1), f.xid, f.began
-FROM found f WHERE isfinite(f.began) AND NOT (f.xid = (SELECT pg_current_xact_id_if_assigned()::text::bigint) AND f.began = now()) IS TRUE OFFSET 0
-$body$;
-
--- The exceptions that hold for whoever reads on in this snapshot.
-CREATE OR REPLACE FUNCTION everwas_internal.present_position(
-    unfinished int8multirange
-) RETURNS feed_position
-LANGUAGE plpgsql STABLE SECURITY INVOKER
-AS $body$
-#variable_conflict use_variable
-DECLARE
-    v_position feed_position;
-BEGIN
-    unfinished := unfinished * int8multirange(int8range(0, unused_xid()));
-    SELECT unfinished - coalesce(range_agg(int8range(t.xid, t.xid, '[]')) FILTER (WHERE f.has_finished), '{}'),
-           coalesce(max(t.place) FILTER (WHERE f.has_finished IS NOT TRUE), 0)
-    INTO v_position.open, v_position.restored
-    FROM transactions_among(unfinished) t, LATERAL (
-        SELECT CASE WHEN pg_visible_in_snapshot(t.xid::text::xid8, pg_current_snapshot())
-                    THEN pg_xact_status(t.xid::text::xid8) = 'committed' END) f (has_finished);
-    SELECT coalesce(array_agg(h.table_no) FILTER (
-               WHERE h.pruned @? 'strict $.last[*] ? (@[1] < 0)'
-                  OR (SELECT true FROM everwas.table_log e WHERE e.xid = -h.table_no::bigint LIMIT 1)), '{}'),
-           coalesce(max((h.pruned ->> 'tick')::bigint), 0)
-    INTO v_position.trails, v_position.pruned FROM everwas.table_histories h
-    WHERE NOT is_own_trail(h);
-    RETURN v_position;
-END
-$body$;
 
 CREATE OR REPLACE FUNCTION everwas_internal.check_nothing_was_pruned(
     known feed_position
@@ -16036,17 +16052,38 @@ BEGIN
 END
 $body$;
 
--- Whether the caller's open transaction has brought in the table's dated entries.
-CREATE OR REPLACE FUNCTION everwas_internal.is_own_trail(
-    history everwas.table_histories
-) RETURNS boolean
-LANGUAGE plpgsql STABLE SECURITY INVOKER
+-- ==== tables/reading/table_feed_end
+-- Where a follower starts that does not want the past.
+
+CREATE OR REPLACE FUNCTION everwas.table_feed_end() RETURNS text
+LANGUAGE plpgsql VOLATILE SECURITY DEFINER
+SET search_path = everwas_internal, pg_catalog, pg_temp
+SET timezone = 'UTC'
+SET datestyle = 'ISO, YMD'
+SET standard_conforming_strings = on
+SET plan_cache_mode = force_generic_plan
+SET enable_seqscan = off
+SET enable_bitmapscan = off
+SET max_parallel_workers_per_gather = 0
+SET jit = off
+SET work_mem = '32MB'
 AS $body$
 #variable_conflict use_variable
+-- Part of Everwas: an upgrade replaces this routine.
+DECLARE
+    v_unfinished int8multirange;
 BEGIN
-    RETURN (history.found_xid = pg_current_xact_id_if_assigned()::text::bigint AND history.found_began = now()) IS TRUE;
+    PERFORM check_gate();
+    -- In a statement of its own, as for the feed.
+    SELECT unfinished_xids() INTO v_unfinished;
+    RETURN (
+        SELECT write_position(ROW(t.place, t.xid, tick_of(t.began), 0, 0, 0, p.open, p.restored, p.trails, p.pruned)::feed_position)
+        FROM present_position(v_unfinished) p, next_transactions(4611686018427387904, 1, true) n,
+             unnest(n.transactions[1:1]) t);
 END
 $body$;
+COMMENT ON ROUTINE everwas.table_feed_end() IS
+    '`table_feed_end` gives the position after every change that has been committed. In a `REPEATABLE READ` transaction, the feed goes on from there with exactly what that transaction does not see.';
 
 -- ==== tables/reading/typing
 -- Turning contents into rows of a table again. The store makes the text of each value. Reading that text can run a
@@ -19521,6 +19558,9 @@ VALUES
      'everwas_reader', false,
      NULL),
     ('table_feed', to_regprocedure('everwas.table_feed(text, integer)'),
+     'everwas_reader', false,
+     NULL),
+    ('table_feed_end', to_regprocedure('everwas.table_feed_end()'),
      'everwas_reader', false,
      NULL),
     ('typed_rows', to_regprocedure('everwas_internal.typed_rows(anyelement, jsonb)'),

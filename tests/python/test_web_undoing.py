@@ -21,7 +21,7 @@ def previewed(page, name):
 def test_a_transaction_is_undone_after_a_preview_unless_that_has_gone_stale(page, tables):
     state = "SELECT format('%s %s', total, (SELECT count(*) FROM lines)) FROM orders WHERE id = 1"
     assert sorted(texts(previewed(page, "tidy"), ".reverted li")) == ["lines › 1 · 2", "orders › 1", "orders › 39"]
-    assert value(tables, state) == "1200 2"
+    assert (value(tables, state), texts(page, "del")) == ("1200 2", ["999.50"])
 
     tables.execute("UPDATE orders SET total = 7 WHERE id = 1")
     assert "changed since the preview" in followed(page, ".post button").inner_text("[role=alert]")
@@ -40,6 +40,12 @@ def test_the_preview_asks_for_what_the_history_lacks(page, tables):
     page.fill("[name=fill]", '{"customers": {"password": "!"}}')
     followed(followed(page, "button"), ".post button")
     assert value(tables, "SELECT password FROM customers WHERE id = 3") == "!"
+
+
+def test_a_long_transaction_can_be_skipped(page, tables):
+    tables.execute("INSERT INTO lines SELECT 3, n FROM generate_series(1, 500) n")
+    followed(visit(page, "/changes"), "text=Skip to before this transaction")
+    assert texts(page, ".transaction li > p:first-child")[0] == "Changed customers › 3"
 
 
 def test_without_edit_nothing_can_be_undone(dsn, store, tables):

@@ -101,7 +101,7 @@ def changes(visit: Visit) -> Response:
         page = log.page(after, log.descending)
     except Error as error:
         mistake = error
-    shown = {
+    shown: dict[str, Any] = {
         "page": page,
         "mistake": mistake and mistake.detail,
         "is_filtered": any(map(visit.asked, _FILTERS)),
@@ -111,7 +111,13 @@ def changes(visit: Visit) -> Response:
     if log.is_of_tables:
         groups = transactions.Transaction.grouped(page.rows, descending=log.descending)
         saved_at = times.shown_apart(visit.clock, (change.recorded_at for change in page.rows))
-        return log.catalog.page("tables/changes.html", status, **shown, transactions=groups, saved_at=saved_at)
+        # A job of many rows would otherwise hide all that came before it.
+        is_long = page.next and log.descending and len(groups[-1].changes) >= _PAGE_SIZE // 5
+        earlier = (
+            (page.rows[-1].recorded_at - timedelta(microseconds=1)).isoformat(" ", "microseconds") if is_long else None
+        )
+        shown |= {"transactions": groups, "saved_at": saved_at, "earlier": earlier}
+        return log.catalog.page("tables/changes.html", status, **shown)
     newer = log.page(str(page.rows[0].seq), descending=False).rows if after and page.rows else []
     log.catalog.look_up(entry.version_id or entry.entity_id for entry in page.rows)
     to_newer = visit.link(after=newer[-1].seq + 1 if len(newer) == _PAGE_SIZE else None) if after else None

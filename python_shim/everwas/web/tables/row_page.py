@@ -22,10 +22,11 @@ from everwas.web.tables.rows import Row, Rows, having, values_in
 from everwas.web.tables.transactions import Transaction
 
 _PAGE_SIZE, _MOST_CHILDREN = 50, 500
+# The end of a version's id grows with each change.
 _STORY = sql.SQL("""
     SELECT {columns} FROM unnest({ids}::uuid[]) id,
          everwas.table_changes(entity_id => id, descending => true, page_size => {wanted}) WITH ORDINALITY c
-    ORDER BY c.recorded_at DESC, c.transaction_id, array_position({ids}::uuid[], id) DESC, c.ordinality
+    ORDER BY c.recorded_at DESC, c.transaction_id, right(c.version_id::text, 17) COLLATE "C" DESC, c.ordinality
     OFFSET {skipped} LIMIT {size}""")
 
 

@@ -58,7 +58,8 @@ def preview(visit: Visit) -> Response:
         for outcome in ("reverted", "archived", "left")
         if (ids := [each.entity_id for each in undone if each.outcome == outcome])
     }
-    return catalog.page("tables/undo.html", outcomes=outcomes, causes=causes, seen=_digest(undone))
+    changes = visit.store.table_changes(transaction_id=visit.asked("transaction"), page_size=_SHOWN_ROWS).page()
+    return catalog.page("tables/undo.html", outcomes=outcomes, causes=causes, changes=changes, seen=_digest(undone))
 
 
 def undo(visit: Visit) -> Response:
