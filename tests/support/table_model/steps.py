@@ -117,11 +117,10 @@ def alter(run, table):
         run.db.execute(f"ALTER TABLE {table.name} RENAME {table.columns[own].name} TO {name}")
         table.columns[own].name = name
     else:
+        # The store knows a column's last name only if a write has seen it.
+        upsert(run, table)
         run.db.execute(f"ALTER TABLE {table.name} DROP {table.columns[own].name}")
         table.columns[own].is_dropped = True
-    # The store knows a name only once it has seen it.
-    if run.random.random() < 0.3:
-        upsert(run, table)
 
 
 WRITES = {upsert: 8, update: 6, delete: 2, change_key: 2}
