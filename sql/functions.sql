@@ -12999,6 +12999,7 @@ PERFORM check_no_row_is_hidden();
 DECLARE
     v_shape table_shape;
 BEGIN
+    PERFORM check_gate();
     IF tracked IS NULL THEN PERFORM raise_problem(problem('null_argument', 'tracked'::text)); END IF;
     v_shape := shape_for_batch(tracked);
     RETURN ROW(tracked, v_shape.table_no, require_batch_size(batch_size), next_tick(), NULL, NULL, NULL, '[]', false, 0, 0)::catching_up;

@@ -14,9 +14,9 @@ from tests.support.cluster import connect, value, wait_until
 from tests.support.concurrency import in_background, waiting
 from tests.support.data import damage
 from tests.support.installers import INSTALLERS, dump, refusal
-from tests.support.plain_sql import call
+from tests.support.plain_sql import call, one
 from tests.support.releases import run_released
-from tests.support.tables import as_of, entity, now, rows_of
+from tests.support.tables import POLICIES, as_of, entity, new_role, now, rows_of
 from tests.support.tables_of_format_3 import NAMES, lived_in, told_by_format_3, told_by_the_log
 
 CHANGES = """SELECT resource_name, key, entity_id, version_id, operation, before, after, transaction_id, recorded_at,
@@ -169,6 +169,57 @@ def test_what_was_saved_while_a_type_had_no_table_moves_too(cluster, old_dsn, ol
     assert (told_by_the_log(old)["gone"], len(told), call(old, "verify")) == (told, 4, [])
 
 
+def test_values_of_every_kind_and_odd_names_match_the_table_afterwards(cluster, old_dsn, old):
+    old.execute(
+        r"""
+        CREATE TYPE mood AS ENUM ('calm'); CREATE DOMAIN document AS jsonb; CREATE SCHEMA "a 'b";
+        CREATE TABLE "a 'b"."%s" (id numeric, _id uuid, "~/%" float8, j json, d document, js jsonb[], m mood,
+                                 b bytea, p point, t timestamp, ts timestamptz[], i interval, PRIMARY KEY (id));
+        SELECT everwas.track_table($$"a 'b"."%s"$$, 'odd');
+        INSERT INTO "a 'b"."%s" VALUES
+            (1, gen_random_uuid(), '-0', '{"a":  1}', '{}', '{"{}", "null"}', 'calm', '\x00', '(1,2)', 'infinity',
+             '{2020-01-01Z}', '1 day'),
+            (1.5, NULL, 'NaN', 'null', 'null', '{NULL}', NULL, '', NULL, '2020-01-01', '{}', NULL),
+            (1e30, NULL, 1, '{}', '{"j": 1}', NULL, NULL, NULL, NULL, NULL, NULL, NULL);
+        UPDATE "a 'b"."%s" SET d = '[]' WHERE id = 1.5""".encode()
+    )
+    told = told_by_format_3(old_dsn)["odd"]
+    cluster.install(old_dsn)
+    assert (told_by_the_log(old)["odd"], call(old, "verify")) == (told, [])
+    assert one(old, "track_table", '"a \'b"."%s"') == 0
+
+
+def test_names_that_went_to_other_columns_stay_apart(cluster, old_dsn, old):
+    old.execute("""
+        CREATE TABLE swapped (id integer PRIMARY KEY, a text, b text);
+        INSERT INTO swapped VALUES (1, 'first a', 'first b');
+        SELECT everwas.track_table('swapped');
+        ALTER TABLE swapped DROP a; ALTER TABLE swapped RENAME b TO a; ALTER TABLE swapped RENAME id TO no;
+        SELECT everwas.track_table('swapped', renamed => '{"b": "a", "id": "no"}');
+        ALTER TABLE swapped ADD c text DEFAULT 'unsaved'""")
+    then = now(old)
+    cluster.install(old_dsn)
+    old.execute("UPDATE swapped SET a = 'second b'")
+    assert (as_of(old, then, "swapped"), call(old, "verify")) == ([(1, "first b", "unsaved")], [])
+    assert "first a" in "".join(exported(old))
+    call(old, "redact", entity(old, 1, "swapped"), {"a": "second b"})
+    assert "first " not in "".join(exported(old))
+
+
+def test_an_owner_who_is_no_superuser_upgrades(cluster, new_database, release_of, db):
+    owner, other = new_role(db), new_role(db)
+    dsn = new_database(f"OWNER {owner}")
+    as_owner = make_conninfo(dsn, options=f"-c role={owner}")
+    cluster.install(as_owner, release_of(3))
+    with connect(as_owner) as own, connect(dsn) as admin:
+        own.execute(f"""{POLICIES}; CREATE TABLE given (LIKE policies INCLUDING ALL);
+            SELECT everwas.set_writers('parallel'), everwas.track_table('policies'), everwas.track_table('given')""")
+        admin.execute(f"ALTER TABLE given OWNER TO {other}")
+        assert "public.given is no longer tracked" in cluster.install(as_owner).stderr
+        admin.execute("INSERT INTO given VALUES (1); DELETE FROM policies WHERE id = 1")
+        assert [change.operation for change in call(own, "table_changes")] == ["insert", "insert", "delete"]
+
+
 def test_the_state_of_the_triggers_is_carried_over(cluster, old_dsn, old):
     old.execute("""
         ALTER TABLE prices ENABLE ALWAYS TRIGGER everwas_update;
@@ -209,6 +260,7 @@ def test_a_killed_conversion_is_finished_and_can_be_exported(old_dsn, old, told,
     process.communicate()
     old.execute("SELECT pg_terminate_backend(%s, 60000), pg_advisory_unlock(1)", [pid])
 
+    assert ([f.check_name for f in call(old, "health")], call(old, "verify")) == (["upgrade"], [])
     everwas.Store(db).restore(exported(old))
     upgraded(installer(second, old_dsn))
     found = told_by_the_log(old)

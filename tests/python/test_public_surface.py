@@ -44,7 +44,8 @@ def test_routines_only_gain_optional_arguments_and_rows_keep_their_columns(
 
     assert {"submit", "forget"} <= set(old_routines) <= set(routines)
     for name, (old_arguments, *result_and_rights) in old_routines.items():
-        assert re.fullmatch(re.escape(old_arguments) + APPENDED, routines[name][0]), name
+        kept = ", ".join(re.escape(each) + "( DEFAULT [^,]+)?" for each in old_arguments.split(", "))
+        assert re.fullmatch(kept + APPENDED, routines[name][0]), name
         if name == "remove_privacy_rule":
             result_and_rights[-1] = ["everwas_admin"]
         assert routines[name][1:] == result_and_rights, name

@@ -13,11 +13,19 @@ from tests.support.data import ALWAYS, damage, everwas_command, every_read, thin
 from tests.support.installers import INSTALLERS, dump, refusal, succeeds
 from tests.support.releases import FAILURES, NEXT_FORMAT, PAUSE_KEY, run_released
 
-REMEDIES = ["format_version", "last_breaking_step", "verify", "rebuild", "export", "writers"]
+REMEDIES = ["format_version", "last_breaking_step", "verify", "rebuild", "export", "writers", "health"]
 
 
 def fail_at(db, point):
     db.execute(f"ALTER DATABASE {conninfo_to_dict(db.info.dsn)['dbname']} SET made_up.failure = '{point}'")
+
+
+def is_closed(db, call):
+    try:
+        db.execute(call)
+    except psycopg.Error as error:
+        return error.sqlstate == "PT503"
+    return False
 
 
 def records(store):
@@ -67,10 +75,7 @@ def test_a_killed_conversion_is_finished_by_the_other_installer(
              AND prorettype <> 'trigger'::regtype""",
         [REMEDIES],
     )
-    for (call,) in routines.fetchall():
-        with pytest.raises(psycopg.Error) as closed:
-            db.execute(call)
-        assert closed.value.sqlstate == "PT503", call
+    assert [call for (call,) in routines.fetchall() if not is_closed(db, call)] == []
 
     succeeds(installer(second, dsn, converting))
     fresh = new_database("")
