@@ -47,6 +47,19 @@ SELECT is(problem_of('SELECT everwas.' || call) ->> 'rule', 'TABLE-1', call) FRO
     'list_references((v(1)).version_id)', $$define_index('users', '{/name}')$$, $$find_entity('users', '{"name": "Cy"}')$$,
     $$list_entities(referring_to => the_row())$$, 'trace((v(1)).version_id)']) call;
 
+-- problem_of lets any other error through.
+SELECT lives_ok(format('SELECT problem_of(%L)', 'SELECT count(*) FROM ' || format(call, moment)), format(call, moment))
+FROM unnest(ARRAY['-infinity', 'infinity', '4713-11-24Z BC', '294276-12-31Z']) moment, unnest(ARRAY[
+    'everwas.table_changes(from_at => %L)', 'everwas.table_changes(to_at => %L, descending => true)', $$everwas.table_changes('users', '1', to_at => %L)$$,
+    'everwas.table_as_of(NULL::users, %L)', $$everwas.table_as_of(NULL::users, %L, '{"name": "Cy"}')$$, 'everwas.get_entity(the_row(), %L)',
+    $$everwas.as_of_sql('users', %L)$$]) call;
+SELECT refuses(format('everwas.get_version(%L)', left((v(1)).version_id::text, 19) || tick), 410)
+FROM unnest(ARRAY['0000-000000000000', '8000-000000000000', 'a000-000000000000', 'ffff-ffffffffffff']) tick;
+SELECT lives_ok(format('SELECT problem_of(%L)', format('SELECT everwas.table_changes(after => %L)', concat_ws('_', 'later', n, n, 1, n))), 'a cursor with ' || n)
+FROM unnest(ARRAY['-9223372036854775808', '9223372036854775807']) n;
+SELECT lives_ok(format('SELECT problem_of(%L)', format('SELECT * FROM everwas.table_as_of(NULL::users, now(), %L)', jsonb_build_object(name, odd))), concat(name, ' as ', odd))
+FROM unnest(ARRAY['id', 'name', 'pw', 'data']) name, unnest(ARRAY['[]', '{"j": 1}', '1e30', 'true', '"%s ''"']::jsonb[]) odd;
+
 -- The store does not read another role's table, so one entry ends them all.
 INSERT INTO users (id, name) VALUES (2, 'Di');
 ALTER TABLE users OWNER TO everwas_reader;
