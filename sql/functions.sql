@@ -6861,6 +6861,15 @@ BEGIN
 END
 $body$;
 
+-- Whether reading a value could run the check of a domain inside it, which must not have the store's rights.
+CREATE FUNCTION everwas_internal.may_hold_domains(
+    c table_column
+) RETURNS boolean
+LANGUAGE sql STABLE AS $body$
+SELECT c.base >= 16384 AND (c.element IS NOT NULL OR (SELECT t.typtype NOT IN ('b', 'e') OR t.typelem <> 0
+                                                      FROM pg_type t WHERE t.oid = c.base))
+$body$;
+
 -- A caller's values by name, as the log would have them, such as a time in UTC. NULL if a column cannot hold its value.
 CREATE OR REPLACE FUNCTION everwas_internal.as_logged(
     columns table_column[],
@@ -6906,7 +6915,8 @@ BEGIN
     END IF;
     v_id := logged_id(shape, (SELECT jsonb_object_agg(c.no, CASE c.type WHEN 'jsonb'
         THEN jsonb_build_object('j', v_given -> c.name) ELSE v_given -> c.name END) FROM unnest(v_columns) c));
-    IF v_id IS NULL AND shape.relation IS NOT NULL THEN
+    IF v_id IS NULL AND shape.relation IS NOT NULL
+       AND NOT EXISTS (SELECT FROM unnest(v_columns) c WHERE may_hold_domains(c)) THEN
         v_id := logged_id(shape, as_logged(v_columns, v_given));
     END IF;
     RETURN v_id;
@@ -14214,7 +14224,7 @@ AS $body$
 DECLARE
     v_first_at timestamptz;
 BEGIN
-    EXECUTE 'SELECT min(t."everwas recorded_at") FROM pg_temp.everwas_trail t' INTO v_first_at;
+    EXECUTE format('SELECT min(t."everwas recorded_at") FROM %s t', to_regclass('pg_temp.everwas_trail')) INTO v_first_at;
     IF v_first_at IS NOT NULL AND NOT EXISTS (
         SELECT FROM everwas.table_log e
         WHERE e.row_id > table_id(history.table_no, 2) AND e.row_id <= last_row_id(history.table_no) AND e.began <= v_first_at) THEN
@@ -14873,15 +14883,6 @@ CREATE FUNCTION everwas_internal.has_one_spelling(
 LANGUAGE sql STABLE AS $body$
 SELECT is_integer(c) OR c.base IN ('text'::regtype, 'varchar'::regtype, 'uuid'::regtype, 'bool'::regtype,
                                    'date'::regtype, 'timestamp'::regtype, 'timestamptz'::regtype)
-$body$;
-
--- Whether reading a value could run the check of a domain inside it, which must not have the store's rights.
-CREATE FUNCTION everwas_internal.may_hold_domains(
-    c table_column
-) RETURNS boolean
-LANGUAGE sql STABLE AS $body$
-SELECT c.base >= 16384 AND (c.element IS NOT NULL OR (SELECT t.typtype NOT IN ('b', 'e') OR t.typelem <> 0
-                                                      FROM pg_type t WHERE t.oid = c.base))
 $body$;
 
 -- A FROM item k with a caller's values in their columns' types. NULL if a column cannot hold its value.

@@ -152,3 +152,14 @@ def test_no_code_of_another_role_runs_as_the_owner(tables):
     first, _ = versions(tables, {"m": "sad", "c": "c"}, "t")
     assert one(tables, "revert_entity", first.version_id).content == {"m": "sad", "c": "c", "ms": ["sad"]}
     assert value(tables, "SELECT c FROM everwas.table_as_of(NULL::t, now())") == "c"
+
+
+def test_no_check_of_a_domain_inside_a_key_runs_as_the_owner(tables):
+    tables.execute("""
+        CREATE FUNCTION is_callers(v text) RETURNS boolean LANGUAGE plpgsql AS $$ BEGIN
+            ASSERT v = 'a' OR current_user = 'everwas_reader'; RETURN true; END $$;
+        CREATE DOMAIN checked AS text CHECK (public.is_callers(VALUE));
+        CREATE TABLE t (k checked[] PRIMARY KEY); INSERT INTO t VALUES ('{a}'); SELECT everwas.track_table('t');
+        SET ROLE everwas_reader""")
+    found = [value(tables, "SELECT everwas.row_entity('t', %s)", key) is not None for key in ('["a"]', '["b"]')]
+    assert found == [True, False]
