@@ -1,5 +1,6 @@
 """Tracked tables through Django: writes beside django-pghistory, an idle `migrate`, and reads of the past."""
 
+import os
 import statistics
 import subprocess
 import sys
@@ -116,8 +117,10 @@ def idle_migrate(cluster, folder):
 
     def manage(name, *arguments):
         command = [sys.executable, "-m", "django", *arguments, f"--settings={name}"]
-        subprocess.run(command, cwd=folder, check=True, stdout=subprocess.DEVNULL)
+        subprocess.run(command, cwd=folder, env=compiling, check=True, stdout=subprocess.DEVNULL)
 
+    # An installed package has its bytecode, and a checkout may not.
+    compiling = os.environ | {"PYTHONDONTWRITEBYTECODE": "", "PYTHONPYCACHEPREFIX": str(folder / "bytecode")}
     fields = "".join(f"    f{n} = models.TextField(default='')\n" for n in range(8))
     classes = "".join(f"class M{n}(models.Model):\n{fields}" for n in range(100))
     (folder / "many").mkdir()

@@ -1,5 +1,6 @@
 """The system checks."""
 
+import sys
 from collections.abc import Sequence
 from typing import Any
 
@@ -18,7 +19,10 @@ def check_setting(**_: Any) -> list[Any]:
 
 
 def check_health(databases: Sequence[str] | None = None, **_: Any) -> list[Any]:
-    """These are warnings, because an error would stop the `migrate` that mends most of them."""
+    """These are warnings, because an error would stop a project's tests and its deployment."""
+    # That command runs this check too, and then asks `health` itself and mends what it can.
+    if sys.argv[1:2] == ["migrate"]:
+        return []
     found = []
     for alias in databases or ():
         connection = connections[alias]

@@ -1,6 +1,7 @@
 """Making `everwas.context` and `everwas.as_of` cover the statements on each of Django's connections to PostgreSQL."""
 
 from collections.abc import Sequence
+from functools import partial
 from typing import Any
 
 from everwas.client.connectors.django import follow_as_of, on_each_connection
@@ -21,3 +22,10 @@ def rows_of(connection: Any, statement: str, arguments: Sequence[Any] | None = N
     with connection.cursor() as cursor:
         cursor.execute(statement, arguments)
         return list(cursor) if cursor.description else []
+
+
+def install_on(connection: Any) -> None:
+    # Loaded here, because it is slow to load and seldom needed.
+    from everwas.embedded.install import migrate_by, migrate_in_transaction
+
+    (migrate_by if connection.get_autocommit() else migrate_in_transaction)(partial(rows_of, connection))

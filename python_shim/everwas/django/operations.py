@@ -2,7 +2,6 @@
 
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field, replace
-from functools import partial
 from typing import Any
 
 from django.db import router
@@ -12,8 +11,7 @@ from psycopg import sql
 
 from everwas.client import migration_sql
 from everwas.client.calls import listed
-from everwas.django.connections import rows_of
-from everwas.embedded.install import migrate_in_transaction
+from everwas.django.connections import install_on
 
 # A model's state remembers its tracking in this option. Django ignores those that begin with an underscore.
 _OPTION = "_everwas_tracking"
@@ -38,7 +36,7 @@ class InstallStore(Operation):  # type: ignore[misc]
         if schema_editor.collect_sql:
             schema_editor.collected_sql.append(migration_sql.INSTALL_BY_HAND)
         else:
-            migrate_in_transaction(partial(rows_of, connection))
+            install_on(connection)
         schema_editor.execute(migration_sql.PARALLEL_WRITERS, None)
 
     def database_backwards(self, app_label: str, schema_editor: Any, from_state: Any, to_state: Any) -> None:

@@ -5,7 +5,6 @@ import sys
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from functools import partial
 from typing import Any, NamedTuple
 
 from django.core.management import CommandError
@@ -16,9 +15,8 @@ from everwas.client.connectors.django import add_wrapper
 from everwas.client.errors import Error
 from everwas.client.results import Finding, ListedColumn
 from everwas.client.store_format import FORMAT_VERSION
-from everwas.django.connections import rows_of
+from everwas.django.connections import install_on, rows_of
 from everwas.django.setting import LISTS, SECRETS, read_setting
-from everwas.embedded.install import migrate_by, migrate_in_transaction
 
 _STATES = """
     SELECT n.spelt, c.oid::regclass::text, format('%%s.%%I', c.relnamespace::regnamespace, c.relname),
@@ -68,6 +66,8 @@ def after_migrating(using: str, plan: Sequence[Any] = (), verbosity: int = 1, st
             # A reversed migration can leave a table under a name that today's models do not have.
             if finding.check_name in _MENDED and (plan or finding.subject in ours):
                 lines += _mend(connection, finding)
+            else:
+                lines.append(f"Warning: {finding.detail}")
     for line in lines if verbosity else ():
         (stdout or sys.stdout).write(f"  {line}\n")
 
@@ -100,7 +100,7 @@ def _as_command() -> Iterator[None]:
 def _install(connection: Any) -> None:
     has_routines = rows_of(connection, "SELECT to_regproc('everwas_internal.rights_faults') IS NOT NULL")[0][0]
     if not has_routines or (rows_of(connection, "SELECT everwas.format_version()")[0][0] or 0) < FORMAT_VERSION:
-        (migrate_by if connection.get_autocommit() else migrate_in_transaction)(partial(rows_of, connection))
+        install_on(connection)
 
 
 def _track(
