@@ -113,7 +113,7 @@ def print_ratio(title, rates, what):
 
 
 def idle_migrate(cluster, folder):
-    """The whole command, with its start and its checks. The untracked project does not load Everwas."""
+    """The whole command, in a project as `startproject` makes it. The untracked one does not load Everwas."""
 
     def manage(name, *arguments):
         command = [sys.executable, "-m", "django", *arguments, f"--settings={name}"]
@@ -127,9 +127,11 @@ def idle_migrate(cluster, folder):
     (folder / "many/__init__.py").touch()
     (folder / "many/models.py").write_text(f"from django.db import models\n{classes}")
     tracking = "INSTALLED_APPS += ['everwas.django']\nEVERWAS = {'track': ['many'], 'ignored': ['*.f0']}"
+    subprocess.run([sys.executable, "-m", "django", "startproject", "mysite", folder], check=True)
     for name, more in [("untracked", ""), ("tracked", tracking)]:
         (folder / f"{name}.py").write_text(
-            f"DATABASES = {{'default': {database(cluster.database())}}}\nINSTALLED_APPS = ['many']\n"
+            "from mysite.settings import *\n"
+            f"DATABASES = {{'default': {database(cluster.database())}}}\nINSTALLED_APPS += ['many']\n"
             f"DEFAULT_AUTO_FIELD = 'django.db.models.AutoField'\n{more}"
         )
         manage(name, "makemigrations", "many")

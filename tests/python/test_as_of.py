@@ -239,6 +239,13 @@ def test_a_session_keeps_then_and_now_apart(dsn, db, shop):
     assert db.execute("SELECT name, total FROM customers, shop.orders").fetchall() == [("Cy", 20)]
 
 
+def test_a_result_that_is_read_after_its_block_is_all_of_the_past(dsn, shop):
+    with Session(engine_for(dsn, "psycopg")) as session:
+        with everwas.as_of(shop):
+            result = session.scalars(sa.select(Order).options(orm.selectinload(Order.customer)))
+        assert (result.one().customer.name, list(session)) == ("Ann", [])
+
+
 @pytest.mark.parametrize("driver", ["psycopg", "asyncpg"])
 def test_a_block_stays_with_its_task(dsn, shop, driver):
     async def name(wait=None):

@@ -7,9 +7,8 @@ from typing import Any
 from django.core import checks
 from django.db import connections
 
-from everwas.client import Store
 from everwas.client.errors import Unavailable
-from everwas.django.connections import rows_of
+from everwas.django.connections import rows_of, store_on
 from everwas.django.setting import read_setting
 from everwas.django.tracking import states_of
 
@@ -29,7 +28,7 @@ def check_health(databases: Sequence[str] | None = None, **_: Any) -> list[Any]:
         if connection.vendor != "postgresql" or rows_of(connection, "SELECT to_regnamespace('everwas')") == [(None,)]:
             continue
         try:
-            findings = Store(connection).health()
+            findings = store_on(alias).health()
         except Unavailable as error:
             found.append(checks.Warning(error.detail, obj=alias, id="everwas.W001"))
             continue

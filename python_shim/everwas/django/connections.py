@@ -4,6 +4,9 @@ from collections.abc import Sequence
 from functools import partial
 from typing import Any
 
+from django.db import connections
+
+from everwas import client
 from everwas.client.connectors.django import follow_as_of, on_each_connection
 from everwas.client.synchronous.context_cursor import ContextCursor
 
@@ -16,6 +19,10 @@ def record_context() -> None:
 def _on_connection(connection: Any, **_: Any) -> None:
     if connection.vendor == "postgresql":
         ContextCursor.use_on(connection.connection)
+
+
+def store_on(alias: str) -> "client.Store":
+    return client.Store(connections[alias], decimals=True)
 
 
 def rows_of(connection: Any, statement: str, arguments: Sequence[Any] | None = None) -> list[Any]:

@@ -9,9 +9,9 @@ from typing import Any
 from django.core.exceptions import ValidationError
 from django.db import connections, models, router
 
-from everwas.client import Store
 from everwas.client.errors import Invalid
 from everwas.client.results import TableChange
+from everwas.django.connections import store_on
 from everwas.django.setting import key_fields, with_parents
 
 MASKED = "***"
@@ -41,14 +41,10 @@ def changes(instance_or_model: Any, *, using: str | None = None, **filters: Any)
             values = tuple(getattr(instance_or_model, each.attname) for each in key_fields(table))
             own_key = values if len(values) > 1 else values[0]
         listing = store.table_changes(table_of(table, using), _key(table, own_key, using), **filters)
-        return (by_fields(change, table) for change in listing if _is_of(model, table, change, own_key, store, using))
+        return (by_fields(change, table) for change in listing if _is_of(model, table, change, own_key, using))
 
     order = {"key": lambda change: change.recorded_at, "reverse": bool(filters.get("descending"))}
     return heapq.merge(*map(of_table, tables), **order)  # type: ignore[call-overload,no-any-return]
-
-
-def store_on(alias: str) -> Store:
-    return Store(connections[alias], decimals=True)
 
 
 def table_of(model: Any, alias: str) -> str:
@@ -63,12 +59,12 @@ def _key(table: Any, key: Any, alias: str) -> dict[str, Any] | None:
     return {each.column: for_json(each, value, alias) for each, value in zip(fields, values, strict=True)}
 
 
-def _is_of(model: Any, table: Any, change: TableChange, key: Any, store: Store, alias: str) -> bool:
+def _is_of(model: Any, table: Any, change: TableChange, key: Any, alias: str) -> bool:
     """A parent's table also has the rows of its other children."""
     own = model._meta.concrete_model
     if key is not None or table is own or not change.key or not own._meta.pk.remote_field:
         return True
-    return store.row_entity(table_of(own, alias), next(iter(change.key.values()))) is not None
+    return store_on(alias).row_entity(table_of(own, alias), next(iter(change.key.values()))) is not None
 
 
 def for_json(field: Any, value: Any, alias: str) -> Any:

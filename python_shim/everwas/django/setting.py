@@ -40,7 +40,9 @@ def read_setting() -> Setting:
             setting.faults.append(f"EVERWAS['track'] has {name!r}, which is no installed app with models, or model.")
         named += found
     setting.models = {each: {} for model in named for each in _with_relatives(model)}
-    fields = [(model, each) for model in [*named, *setting.models] for each in model._meta.concrete_fields]
+    fields = [
+        (model, each) for model in dict.fromkeys([*named, *setting.models]) for each in model._meta.concrete_fields
+    ]
     for model, each in fields:
         if each.name == "password" and hasattr(model, "USERNAME_FIELD"):
             setting.models[each.model][each.column] = "masked"
@@ -85,7 +87,7 @@ def _with_relatives(model: Any) -> Iterator[Any]:
 
 def _matches(pattern: str, model: Any, each: Any) -> bool:
     names = (f"{model._meta.label}.{name}".lower() for name in (each.name, each.attname))
-    return each not in key_fields(each.model) and any(fnmatchcase(name, pattern.lower()) for name in names)
+    return any(fnmatchcase(name, pattern.lower()) for name in names) and each not in key_fields(each.model)
 
 
 def key_fields(model: Any) -> list[Any]:

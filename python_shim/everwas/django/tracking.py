@@ -10,12 +10,11 @@ from typing import Any, NamedTuple
 from django.core.management import CommandError
 from django.db import connections
 
-from everwas.client import Store
 from everwas.client.connectors.django import add_wrapper
 from everwas.client.errors import Error
-from everwas.client.results import Finding, ListedColumn
+from everwas.client.results import Finding
 from everwas.client.store_format import FORMAT_VERSION
-from everwas.django.connections import install_on, rows_of
+from everwas.django.connections import install_on, rows_of, store_on
 from everwas.django.setting import LISTS, SECRETS, read_setting
 
 _STATES = """
@@ -23,6 +22,7 @@ _STATES = """
            ARRAY(SELECT attname::text FROM pg_attribute WHERE attrelid = c.oid AND attnum > 0 AND NOT attisdropped),
            EXISTS (SELECT FROM pg_trigger WHERE tgrelid = c.oid AND tgname = '!everwas_rows')
     FROM unnest(%s::text[]) n (spelt) JOIN pg_class c ON c.oid = to_regclass(n.spelt)"""
+_LISTS = "SELECT table_name, column_name, list FROM everwas.list_columns() WHERE list IS NOT NULL AND NOT is_dropped"
 _NEW_COLUMN = re.compile(r'ALTER TABLE (".+?") (?:ADD|RENAME) COLUMN ')
 _DROPPING = re.compile(r'DROP TABLE (".+") CASCADE$')
 _MENDED = {"slow_trigger", "behind", "not_caught_up"}
@@ -46,23 +46,23 @@ def before_migrating(using: str, plan: Sequence[Any] = (), **_: Any) -> None:
         connection = connections[using]
         with _as_command():
             _install(connection)
-            _track(connection, tables, Store(connection).health(), only_tracked=True)
+            _track(connection, tables, _health(connection), only_tracked=True)
         add_wrapper(connection, _follow_migration)
 
 
 def after_migrating(using: str, plan: Sequence[Any] = (), verbosity: int = 1, stdout: Any = None, **_: Any) -> None:
     if not (tables := _tables_on(using)):
         return
-    connection, store = connections[using], Store(connections[using])
+    connection = connections[using]
     if _follow_migration in connection.execute_wrappers:
         connection.execute_wrappers.remove(_follow_migration)
     with _as_command():
         _install(connection)
-        findings = store.health()
+        findings = _health(connection)
         called = _track(connection, tables, findings)
         lines = [f"Tracking {state.name}" for state in called if not state.is_tracked]
         ours = {state.full_name for state in states_of(connection, tables).values()}
-        for finding in store.health() if called else findings:
+        for finding in _health(connection) if called else findings:
             # A reversed migration can leave a table under a name that today's models do not have.
             if finding.check_name in _MENDED and (plan or finding.subject in ours):
                 lines += _mend(connection, finding)
@@ -73,7 +73,7 @@ def after_migrating(using: str, plan: Sequence[Any] = (), verbosity: int = 1, st
 
 
 def _mend(connection: Any, finding: Finding) -> list[str]:
-    store, table = Store(connection), finding.subject
+    store, table = store_on(connection.alias), finding.subject
     if finding.check_name == "slow_trigger":
         store.track_table(table, later=True)
         return []
@@ -97,6 +97,11 @@ def _as_command() -> Iterator[None]:
         raise CommandError(f"Everwas: {error}") from error
 
 
+def _health(connection: Any) -> list[Finding]:
+    """By plain SQL, so that a `migrate` with nothing to do need not load the client."""
+    return [Finding(*row) for row in rows_of(connection, "SELECT * FROM everwas.health()")]
+
+
 def _install(connection: Any) -> None:
     has_routines = rows_of(connection, "SELECT to_regproc('everwas_internal.rights_faults') IS NOT NULL")[0][0]
     if not has_routines or (rows_of(connection, "SELECT everwas.format_version()")[0][0] or 0) < FORMAT_VERSION:
@@ -107,37 +112,34 @@ def _track(
     connection: Any, tables: Mapping[str, Mapping[str, str]], findings: Iterable[Finding], only_tracked: bool = False
 ) -> list[TableState]:
     """Returns the tables that needed a call."""
-    store, known, called = Store(connection), defaultdict(list), []
+    known: dict[str, dict[str, str]] = defaultdict(dict)
+    called = []
     # After some restores every column looks masked, and only a person can say which were.
     unmatched = {each.subject for each in findings if each.check_name == "columns_unmatched"}
-    for column in store.list_columns():
-        known[column.table_name].append(column)
+    for table, column, kind in rows_of(connection, _LISTS):
+        known[table][column] = kind
     for spelt, state in states_of(connection, tables).items():
         wanted = {name: kind for name, kind in tables[spelt].items() if name in state.columns}
         # At an earlier migration, a secret may go by another name.
         lacks_secret = any(kind in SECRETS and name not in wanted for name, kind in tables[spelt].items())
         if state.full_name in unmatched or (not state.is_tracked and (only_tracked or lacks_secret)):
             continue
-        columns = [each for each in known[state.full_name] if each.column_name in state.columns]
-        if not state.is_tracked or _lists_of(columns) != _lists_with(wanted, columns, without="unmasked"):
-            lists = _lists_with(wanted, columns)
+        now = {name: kind for name, kind in known[state.full_name].items() if name in state.columns}
+        lists = _lists_with(wanted, now)
+        if not state.is_tracked or now != {name: kind for name, kind in lists.items() if kind != "unmasked"}:
             arguments: dict[str, Any] = {kind: [name for name in lists if lists[name] == kind] for kind in LISTS}
-            store.track_table(spelt, later=True, **arguments)
+            store_on(connection.alias).track_table(spelt, later=True, **arguments)
             called.append(state)
     return called
 
 
-def _lists_of(columns: Iterable[ListedColumn]) -> dict[str, str]:
-    return {each.column_name: each.list for each in columns if each.list and not each.is_dropped}
-
-
-def _lists_with(wanted: Mapping[str, str], columns: Iterable[ListedColumn], without: str = "") -> dict[str, str]:
+def _lists_with(wanted: Mapping[str, str], now: Mapping[str, str]) -> dict[str, str]:
     """A secret stays one until the setting has it under `unmasked`, since a migration or a person may have named it."""
-    lists = {name: kind for name, kind in _lists_of(columns).items() if kind != "ignored"}
+    lists = {name: kind for name, kind in now.items() if kind != "ignored"}
     for name, kind in wanted.items():
         if lists.get(name) != "retired" and not (kind == "ignored" and name in lists):
             lists[name] = kind
-    return {name: kind for name, kind in lists.items() if kind != without}
+    return lists
 
 
 def _follow_migration(execute: Callable[..., Any], statement: Any, params: Any, many: bool, call: Any) -> Any:
@@ -147,11 +149,11 @@ def _follow_migration(execute: Callable[..., Any], statement: Any, params: Any, 
     if dropped := _DROPPING.match(text):
         for state in states_of(connection, [dropped[1]]).values():
             if state.is_tracked:
-                Store(connection).untrack_table(state.full_name)
+                store_on(connection.alias).untrack_table(state.full_name)
     result = execute(statement, params, many, call)
     # The rest of the migration may fill a new secret.
     if altered := _NEW_COLUMN.match(text):
         lists = read_setting().tables_on(connection.alias).get(altered[1], {})
         if any(kind in SECRETS and f'"{name}"' in text for name, kind in lists.items()):
-            _track(connection, {altered[1]: lists}, Store(connection).health(), only_tracked=True)
+            _track(connection, {altered[1]: lists}, _health(connection), only_tracked=True)
     return result

@@ -62,9 +62,13 @@ def _load_in_its_time(call: ORMExecuteState) -> Any:
     token: Any = owner.identity_token if owner else block.token
     # Changes that wait in the session belong to the present, and go on waiting.
     call.update_execution_options(autoflush=False, identity_token=token)
+    # Otherwise the objects, and what they load eagerly, would wait until the result is read, perhaps after the block.
+    is_streamed = call.execution_options.get("yield_per") or call.execution_options.get("stream_results")
+    if not is_streamed:
+        call.update_execution_options(prebuffer_rows=True)
     if token != block.token:
         with returning_to(token):
-            return call.invoke_statement().freeze()()
+            return call.invoke_statement()
     block.endings[call.session] = partial(_expunge, call.session, token)
     return None
 

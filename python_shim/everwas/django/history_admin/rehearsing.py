@@ -14,8 +14,8 @@ from django.db import DatabaseError, connections, transaction
 
 from everwas.client import context
 from everwas.client.errors import Error, cause_of
-from everwas.django.connections import rows_of
-from everwas.django.history import for_json, store_on
+from everwas.django.connections import rows_of, store_on
+from everwas.django.history import for_json
 from everwas.django.history_admin.access import Access
 from everwas.django.history_admin.showing import Shown, shown
 

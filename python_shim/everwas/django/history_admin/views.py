@@ -20,7 +20,9 @@ from django.utils.text import capfirst
 from everwas.client.errors import Error, Gone, Invalid
 from everwas.client.past import as_of
 from everwas.client.results import TableChange
-from everwas.django.history import changes, store_on, table_of
+from everwas.client.store_format import NeedsMigration
+from everwas.django.connections import store_on
+from everwas.django.history import changes, table_of
 from everwas.django.history_admin.access import Access
 from everwas.django.history_admin.rehearsing import MOST_CHANGES, NOT_ALLOWED, TOO_MANY, Outcome, attempt, fill_for
 from everwas.django.history_admin.showing import Line, name_of, shown, value_text
@@ -56,10 +58,14 @@ class HistoryAdmin:
         access = _access(self, request)
         record = _record(self, request, object_id)
         listing = changes(record, using=access.alias, descending=True, to_at=_before(request), page_size=2 * PER_PAGE)
-        groups, older = _page(listing)
-        entries = []
+        try:
+            groups, older = _page(listing)
+        except (Invalid, NeedsMigration) as error:
+            self.message_user(request, f"Add this model to the EVERWAS setting, and migrate. {error.detail}", "warning")
+            return super().history_view(request, object_id, extra_context)  # type: ignore[misc]
+        store, entries = store_on(access.alias), []
         for own in groups:
-            together = store_on(access.alias).table_changes(transaction_id=own[0].transaction_id, page_size=20)
+            together = store.table_changes(transaction_id=own[0].transaction_id, page_size=20)
             rows = {each.entity_id for each in own}
             # The rows that tracking found share a transaction, and nothing else.
             rest = islice((each for each in together if each.entity_id not in rows), OTHERS_SHOWN)

@@ -1,6 +1,6 @@
 from django.contrib import admin
 from django.contrib.auth.admin import UserAdmin
-from django.contrib.auth.models import User
+from django.contrib.auth.models import Group, User
 
 from everwas.django import HistoryAdmin
 from shop.models import Book, Customer, Order, Product
@@ -26,5 +26,6 @@ class CustomerAdmin(HistoryAdmin, admin.ModelAdmin):
         return () if request.user.is_superuser else ("region",)
 
 
-admin.site.unregister(User)
+admin.site.unregister([Group, User])
+admin.site.register(Group, type("UntrackedAdmin", (HistoryAdmin, admin.ModelAdmin), {}))
 admin.site.register(User, type("UserHistoryAdmin", (HistoryAdmin, UserAdmin), {}))

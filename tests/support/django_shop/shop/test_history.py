@@ -9,7 +9,7 @@ from types import SimpleNamespace
 from uuid import uuid4
 
 from asgiref.sync import async_to_sync
-from django.contrib.auth.models import Permission, User
+from django.contrib.auth.models import Group, Permission, User
 from django.core import checks
 from django.core.management import CommandError, call_command
 from django.db import connection, transaction
@@ -112,6 +112,11 @@ class Setting(TestCase):
                 self.assertEqual([each.id for each in checks.run_checks()], ["everwas.E001"])
                 with self.assertRaises(CommandError):
                     call_command("migrate", verbosity=0)
+
+    def test_the_admin_of_an_untracked_model_says_so(self):
+        self.client.force_login(User.objects.create_superuser("root"))
+        group = Group.objects.create(name="Staff")
+        self.assertContains(self.client.get(f"/admin/auth/group/{group.pk}/history/"), "Add this model to the EVERWAS")
 
     def test_the_check_of_a_database(self):
         self.assertEqual(checks.run_checks(databases=["default"]), [])
