@@ -42,7 +42,7 @@ print(everwas.as_of(then)(answers)() == expected != answers())
 
 
 def test_the_projects_own_tests(new_database):
-    assert "Ran 19 tests" in manage(new_database(""), "test", "--noinput", project=SHOP)
+    assert "Ran 20 tests" in manage(new_database(""), "test", "--noinput", project=SHOP)
 
 
 def test_as_of_on_a_standby_behind_a_pooler(own_cluster, server_folder):

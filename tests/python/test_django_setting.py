@@ -36,7 +36,8 @@ def test_migrations_and_their_reverses_lose_no_history(db, new_database, monkeyp
         return manage(dsn, "migrate", *target, project=MOVING, assume_role=owner, isolation_level=4)
 
     def past(table, column):
-        return [each.after[column] for each in store.table_changes(table, column_name=column) if each.after]
+        changes = store.table_changes(table, column_name=column)
+        return [each.after[column] for each in changes if each.before is None or column in each.before]
 
     with connect(dsn := new_database(f"OWNER {(owner := new_role(db))}")) as own:
         assert "Tracking club_person_teams" in migrate("first", "club", "0001")

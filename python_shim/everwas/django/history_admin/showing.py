@@ -1,7 +1,9 @@
 """Changes and records in the words of their models."""
 
 import json
-from dataclasses import dataclass
+from collections.abc import Iterable
+from contextlib import suppress
+from dataclasses import dataclass, replace
 from datetime import date, datetime, time
 from typing import Any
 
@@ -9,7 +11,11 @@ from django.db import models
 from django.utils import formats, timezone
 from django.utils.text import capfirst
 
-from everwas.django.history import MASKED
+from everwas.client.errors import Gone
+from everwas.client.past import as_of
+from everwas.client.results import TableChange
+from everwas.django.connections import store_on
+from everwas.django.history import MASKED, by_fields
 from everwas.django.history_admin.access import Access, Seen
 
 _VERBS = {
@@ -60,6 +66,25 @@ def shown(seen: Seen, access: Access) -> Shown:
         if name in fields
     ]
     return Shown(verb, title, lines, len(names) - len(lines) if before and after else 0)
+
+
+def as_it_was(seen: Seen, latest: Iterable[TableChange], access: Access) -> list[Line]:
+    """The record after that change. `latest` has the last change until then in each of its tables."""
+    meta, store = seen.record._meta, store_on(access.alias)
+    values: dict[str, list[Any]] = {}
+    for change in latest:
+        whole = replace(change, after=store.get_version(str(change.version_id)).content)
+        named = by_fields(whole, access.seen_in(change, seen.record).model).after or {}
+        values |= {name: [value] for name, value in named.items()}
+    for each in meta.many_to_many:
+        # The links may have been tracked only since a later time.
+        with suppress(Gone), as_of(seen.change.recorded_at):
+            values[each.name] = list(getattr(seen.record, each.name).values_list("pk", flat=True))
+    return [
+        Line(capfirst(each.verbose_name), None, ", ".join(value_text(each, one, access) for one in values[each.name]))
+        for each in (*meta.concrete_fields, *meta.many_to_many)
+        if each.name in seen.fields and each.name in values
+    ]
 
 
 def name_of(record: Any) -> str:

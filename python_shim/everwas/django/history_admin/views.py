@@ -15,17 +15,15 @@ from django.db import router
 from django.http import Http404, HttpResponseRedirect
 from django.template.response import TemplateResponse
 from django.urls import path, reverse
-from django.utils.text import capfirst
 
-from everwas.client.errors import Error, Gone, Invalid
-from everwas.client.past import as_of
+from everwas.client.errors import Error, Invalid
 from everwas.client.results import TableChange
 from everwas.client.store_format import NeedsMigration
 from everwas.django.connections import store_on
 from everwas.django.history import changes, table_of
 from everwas.django.history_admin.access import Access
 from everwas.django.history_admin.rehearsing import MOST_CHANGES, NOT_ALLOWED, TOO_MANY, Outcome, attempt, fill_for
-from everwas.django.history_admin.showing import Line, name_of, shown, value_text
+from everwas.django.history_admin.showing import as_it_was, name_of, shown
 from everwas.django.setting import with_parents
 
 PER_PAGE, OTHERS_SHOWN = 25, 5
@@ -104,7 +102,8 @@ class HistoryAdmin:
             outcome = attempt(self, request, access.alias, revert)
         if response := _after_post(self, request, outcome, _url(self, "history", quote(record.pk))):
             return response
-        details = _entry(self, change) | {"lines": _lines_then(self, access, record, change), "outcome": outcome}
+        lines = as_it_was(access.seen_in(change, record), latest.values(), access)
+        details = _entry(self, change) | {"lines": lines, "outcome": outcome}
         return _render(self, request, "version", f"{name_of(record)}, as it was", record, **details)
 
     def request_view(self: Any, request: Any) -> Any:
@@ -220,27 +219,6 @@ def _job(request: Any) -> dict[str, Any]:
     if "request" in request.GET:
         return {"context_containing": {"request": request.GET["request"]}}
     return {"transaction_id": request.GET.get("transaction", "")}
-
-
-def _lines_then(admin: Any, access: Access, record: Any, change: TableChange) -> list[Line]:
-    names = access.shown_fields(admin, record)
-    fields = [each for each in (*admin.opts.concrete_fields, *admin.opts.many_to_many) if each.name in names]
-    try:
-        with as_of(change.recorded_at):
-            then = admin.model._base_manager.using(access.alias).get(pk=record.pk)
-            values = {each: _values_of(then, each) for each in fields}
-    except (Gone, admin.model.DoesNotExist) as error:
-        raise Http404(str(error)) from error
-    return [
-        Line(capfirst(each.verbose_name), None, ", ".join(value_text(each, value, access) for value in values[each]))
-        for each in fields
-    ]
-
-
-def _values_of(record: Any, field: Any) -> list[Any]:
-    if field.many_to_many:
-        return list(getattr(record, field.name).values_list("pk", flat=True))
-    return [getattr(record, field.attname)]
 
 
 def _after_post(admin: Any, request: Any, outcome: Outcome | None, then: str) -> Any:

@@ -191,6 +191,17 @@ class Admin(TransactionTestCase):
         self.confirm(linked)
         self.assertEqual((book.tags.count(), Tag.objects.count()), (0, 0))
 
+    def test_a_record_from_before_tracking_is_shown_and_reverted(self):
+        self.client.force_login(self.root)
+        everwas.Store(connection).untrack_table("shop_customer")
+        old = Customer.objects.create(pk=10**6, name="Older than tracking")
+        call_command("migrate", verbosity=0)
+        Customer.objects.update(name="Renamed", pin="1234")
+        _, found = self.links(f"/admin/shop/customer/{old.pk}/history/", "As it was")
+        self.assertContains(self.client.get(found), "<td>Older than tracking</td>")
+        self.confirm(found)
+        self.assertEqual(Customer.objects.values_list("name", "pin").get(pk=old.pk), (old.name, "1234"))
+
     def test_a_long_history_has_pages_and_bad_addresses_are_not_found(self):
         self.client.force_login(self.root)
         cake = Product.objects.create(pk=10**6, name="Cake", price=0)
