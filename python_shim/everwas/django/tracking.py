@@ -5,6 +5,7 @@ import sys
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
+from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 from django.core.management import CommandError
@@ -15,6 +16,7 @@ from everwas.client.errors import Error
 from everwas.client.results import Finding
 from everwas.client.store_format import FORMAT_VERSION
 from everwas.django.connections import install_on, rows_of, store_on
+from everwas.django.earlier_names import lists_under_earlier_names
 from everwas.django.setting import LISTS, SECRETS, read_setting
 
 _STATES = """
@@ -40,22 +42,23 @@ def states_of(connection: Any, tables: Iterable[str]) -> dict[str, TableState]:
     return {spelt: TableState(*rest) for spelt, *rest in rows_of(connection, _STATES, [list(tables)])}
 
 
-def before_migrating(using: str, plan: Sequence[Any] = (), **_: Any) -> None:
+def before_migrating(using: str, plan: Sequence[Any] = (), apps: Any = None, **_: Any) -> None:
     """A migration may write rows, so the store and the secrets must be ready before it."""
     if plan and (tables := _tables_on(using)):
         connection = connections[using]
+        tables |= lists_under_earlier_names(plan, apps, connection)
         with _as_command():
             _install(connection)
             _track(connection, tables, _health(connection), only_tracked=True)
-        add_wrapper(connection, _follow_migration)
+        _stop_following(connection)
+        add_wrapper(connection, _Follower(tables))
 
 
 def after_migrating(using: str, plan: Sequence[Any] = (), verbosity: int = 1, stdout: Any = None, **_: Any) -> None:
     if not (tables := _tables_on(using)):
         return
     connection = connections[using]
-    if _follow_migration in connection.execute_wrappers:
-        connection.execute_wrappers.remove(_follow_migration)
+    _stop_following(connection)
     with _as_command():
         _install(connection)
         findings = _health(connection)
@@ -142,18 +145,27 @@ def _lists_with(wanted: Mapping[str, str], now: Mapping[str, str]) -> dict[str, 
     return lists
 
 
-def _follow_migration(execute: Callable[..., Any], statement: Any, params: Any, many: bool, call: Any) -> Any:
+@dataclass
+class _Follower:
     """Does what cannot wait for the end of `migrate`. Django has no signal for a single operation."""
-    connection, text = call["connection"], statement if isinstance(statement, str) else ""
-    # Otherwise `health` would report the table as lost.
-    if dropped := _DROPPING.match(text):
-        for state in states_of(connection, [dropped[1]]).values():
-            if state.is_tracked:
-                store_on(connection.alias).untrack_table(state.full_name)
-    result = execute(statement, params, many, call)
-    # The rest of the migration may fill a new secret.
-    if altered := _NEW_COLUMN.match(text):
-        lists = read_setting().tables_on(connection.alias).get(altered[1], {})
-        if any(kind in SECRETS and f'"{name}"' in text for name, kind in lists.items()):
-            _track(connection, {altered[1]: lists}, _health(connection), only_tracked=True)
-    return result
+
+    tables: Mapping[str, Mapping[str, str]]
+
+    def __call__(self, execute: Callable[..., Any], statement: Any, params: Any, many: bool, call: Any) -> Any:
+        connection, text = call["connection"], statement if isinstance(statement, str) else ""
+        # Otherwise `health` would report the table as lost.
+        if dropped := _DROPPING.match(text):
+            for state in states_of(connection, [dropped[1]]).values():
+                if state.is_tracked:
+                    store_on(connection.alias).untrack_table(state.full_name)
+        result = execute(statement, params, many, call)
+        # The rest of the migration may fill a new secret.
+        if altered := _NEW_COLUMN.match(text):
+            lists = self.tables.get(altered[1], {})
+            if any(kind in SECRETS and f'"{name}"' in text for name, kind in lists.items()):
+                _track(connection, {altered[1]: lists}, _health(connection), only_tracked=True)
+        return result
+
+
+def _stop_following(connection: Any) -> None:
+    connection.execute_wrappers[:] = [each for each in connection.execute_wrappers if not isinstance(each, _Follower)]

@@ -94,7 +94,7 @@ class HistoryAdmin:
 
         def revert() -> list[UUID]:
             for each in latest.values():
-                store.revert_entity(each.version_id)
+                store.revert_entity(str(each.version_id))
             return []
 
         outcome = None

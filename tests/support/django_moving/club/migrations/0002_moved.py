@@ -1,4 +1,4 @@
-"""Adds a model, renames one that has a many-to-many field, changes its fields, and fills a new secret."""
+"""Adds a model, fills a new secret, and then renames its model, which has a many-to-many field, and its fields."""
 
 from django.db import migrations, models
 
@@ -9,11 +9,12 @@ class Migration(migrations.Migration):
         migrations.CreateModel(
             "Match", [("id", models.AutoField(auto_created=True, primary_key=True, serialize=False, verbose_name="ID"))]
         ),
+        migrations.AddField("Person", "ticket", models.TextField(default="")),
+        migrations.RunSQL("UPDATE club_person SET ticket = 'secret token'", migrations.RunSQL.noop),
         migrations.RenameModel("Person", "Member"),
         migrations.RenameField("Member", "mail", "email"),
         migrations.RenameField("Member", "pin", "code"),
         migrations.AlterField("Member", "fee", models.DecimalField(max_digits=6, decimal_places=2)),
         migrations.RemoveField("Member", "note"),
-        migrations.AddField("Member", "token", models.TextField(default="")),
-        migrations.RunSQL("UPDATE club_member SET token = 'secret token'", migrations.RunSQL.noop),
+        migrations.RenameField("Member", "ticket", "token"),
     )
