@@ -181,7 +181,7 @@ def test_values_of_every_kind_and_odd_names_match_the_table_afterwards(cluster, 
              '{2020-01-01Z}', '1 day'),
             (1.5, NULL, 'NaN', 'null', 'null', '{NULL}', NULL, '', NULL, '2020-01-01', '{}', NULL),
             (1e30, NULL, 1, '{}', '{"j": 1}', NULL, NULL, NULL, NULL, NULL, NULL, NULL);
-        UPDATE "a 'b"."%s" SET d = '[]' WHERE id = 1.5""".encode()
+        UPDATE "a 'b"."%s" SET d = '[]' WHERE id = 1.5"""
     )
     told = told_by_format_3(old_dsn)["odd"]
     cluster.install(old_dsn)
