@@ -156,7 +156,8 @@ def test_a_row_that_a_users_foreign_key_holds_stays(cluster, old_dsn, old):
         INSERT INTO marks SELECT everwas.row_entity('people', '2'), version_id
         FROM everwas.list_entities(resource_name => 'gone', page_size => 1)""")
     cluster.install(old_dsn)
-    held = "SELECT p.content ->> 'email', g.content ->> 'code' FROM marks, everwas.get_entity(id) p, everwas.get_version(v) g"
+    held = """SELECT p.content ->> 'email', g.content ->> 'code'
+              FROM marks, everwas.get_entity(id) p, everwas.get_version(v) g"""
     assert (old.execute(held).fetchall(), call(old, "verify")) == ([("bo@b", "a")], [])
 
 
