@@ -13674,11 +13674,14 @@ BEGIN
     IF set_config('everwas.writing', 'on', true) IS NULL THEN END IF;
     UPDATE everwas.table_log e SET
         before = CASE WHEN e.before ? no
-            THEN e.before - no || jsonb_build_object(new_no, e.before -> no) ELSE e.before END,
+            THEN e.before - no || jsonb_build_object(new_no, e.before -> no)
+            ELSE e.before END,
         after = CASE WHEN e.after ? no
-            THEN e.after - no || jsonb_build_object(new_no, e.after -> no) ELSE e.after END,
+            THEN e.after - no || jsonb_build_object(new_no, e.after -> no)
+            ELSE e.after END,
         seen = CASE WHEN e.seen ? no
-            THEN e.seen - no || jsonb_build_object(new_no, e.seen -> no) ELSE e.seen END
+            THEN e.seen - no || jsonb_build_object(new_no, e.seen -> no)
+            ELSE e.seen END
     WHERE e.row_id > table_id(table_no, 2) AND e.row_id <= last_row_id(table_no) AND e.tick >= since
       AND e.operation IN ('i', 'u', 'w', 'f', 'b', 'd', 'k', 'e', 'g') AND (e.before ? no OR e.after ? no OR e.seen ? no);
     IF set_config('everwas.writing', '', true) IS NULL THEN END IF;
