@@ -5,6 +5,7 @@ from typing import Any
 from everwas import AuditEntry, HistoryEntry, TableChange
 from everwas.cli.output import json_text, shortened, visible
 from everwas.ui.clock import Clock
+from everwas.ui.lookups import RowPlace
 
 
 def heading_of(what: str, entry: HistoryEntry | AuditEntry | TableChange, clock: Clock) -> str:
@@ -25,7 +26,7 @@ def described_difference(change: dict[str, Any]) -> str:
     return visible(f"{mark} {change['path']}  {values}")
 
 
-def row_named(change: TableChange) -> str:
+def row_named(change: TableChange | RowPlace) -> str:
     table = change.table_name or change.resource_name
     return f"{table} {json_text(change.key)}" if change.key else table
 

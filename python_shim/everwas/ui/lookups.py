@@ -1,10 +1,12 @@
 """Finding things by what people call them, for the command line and the web page."""
 
 from collections.abc import Sequence
+from datetime import timedelta
+from typing import Any, NamedTuple
 from uuid import UUID
 
 from everwas.client import Store, activity_types
-from everwas.client.errors import Invalid
+from everwas.client.errors import Invalid, NotFound
 from everwas.client.results import AuditEntry, TableChange, Version
 
 
@@ -19,9 +21,28 @@ def is_row_id(any_id: UUID) -> bool:
     return any_id.version == 8
 
 
-def last_change_of(store: Store, row_id: UUID) -> TableChange:
-    """It names the row's table and key."""
-    return store.table_changes(entity_id=row_id, descending=True, page_size=1).page().rows[0]
+class RowPlace(NamedTuple):
+    resource_name: str
+    table_name: str | None
+    key: dict[str, Any] | None
+    entity_id: UUID
+
+
+def place_of(store: Store, row_id: UUID) -> RowPlace:
+    for change in store.table_changes(entity_id=row_id, descending=True, page_size=1).page().rows:
+        return RowPlace(change.resource_name, change.table_name, change.key, row_id)
+    # Pruning has left it no change that names its table.
+    content = store.get_entity(row_id, include_archived=True).content
+    keys: dict[tuple[str, str | None], dict[str, Any]] = {}
+    for column in store.list_columns():
+        if column.is_key:
+            keys.setdefault((column.resource_name, column.table_name), {})[column.column_name] = content.get(
+                column.field
+            )
+    for (name, table), key in keys.items():
+        if None not in key.values() and store.row_entity(None, key, name) == row_id:
+            return RowPlace(name, table, key, row_id)
+    raise NotFound(f"The row {row_id} has no changes left, and its table has another key now.")
 
 
 def history_name(store: Store, table: str | None, resource_name: str | None) -> str | None:
@@ -33,8 +54,9 @@ def history_name(store: Store, table: str | None, resource_name: str | None) -> 
 
 def is_archived(store: Store, version: Version) -> bool:
     if is_row_id(version.entity_id):
-        [own] = (entry for entry in store.history(version.entity_id) if entry.version_id == version.version_id)
-        return any(change["path"] == "" and "after" not in change for change in own.changes or [])
+        then = version.recorded_at
+        changes = store.table_changes(entity_id=version.entity_id, from_at=then, to_at=then + timedelta(microseconds=1))
+        return any(change.version_id == version.version_id and change.after is None for change in changes)
     return bool(store.archived_among([version.version_id]))
 
 

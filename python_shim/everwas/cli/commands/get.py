@@ -7,7 +7,7 @@ from everwas.cli import options as o
 from everwas.cli.describing import row_named
 from everwas.cli.output import as_plain, json_text, print_json, visible
 from everwas.ui.clock import Clock
-from everwas.ui.lookups import find_version, is_archived, is_row_id, last_change_of, redactions_of
+from everwas.ui.lookups import find_version, is_archived, is_row_id, place_of, redactions_of
 
 
 def get(
@@ -25,7 +25,7 @@ def get(
             version = store.get_entity(version.entity_id, as_of=clock.moment(as_of), include_archived=True)
         archived = is_archived(store, version)
         redactions = [] if as_json else redactions_of(store, version.entity_id)
-        row = row_named(last_change_of(store, version.entity_id)) if is_row_id(version.entity_id) else None
+        row = row_named(place_of(store, version.entity_id)) if is_row_id(version.entity_id) else None
     if as_json:
         print_json(as_plain(version) | ({"isArchived": True} if archived else {}))
         return

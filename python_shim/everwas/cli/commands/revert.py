@@ -10,7 +10,7 @@ from everwas.cli import options as o
 from everwas.cli.describing import row_named
 from everwas.cli.output import print_result
 from everwas.cli.waiting import writing
-from everwas.ui.lookups import is_archived, is_row_id, last_change_of
+from everwas.ui.lookups import is_archived, is_row_id, place_of
 
 
 def revert(
@@ -25,7 +25,7 @@ def revert(
             raise Invalid(f"That is an entity id; choose one of its versions from everwas history {version_id}.")
         version = store.revert_entity(version_id, fill=fill)
         if is_row_id(version.entity_id):
-            subject, ended = f"row {row_named(last_change_of(store, version.entity_id))}", "is deleted by"
+            subject, ended = f"row {row_named(place_of(store, version.entity_id))}", "is deleted by"
         else:
             subject, ended = f"entity {version.entity_id}", "is archived by"
         state = ended if is_archived(store, version) else "has that content again, in"

@@ -12,7 +12,7 @@ from everwas.cli.confirming import SHOWN_MATCHES, DryRun, Yes, confirm_change
 from everwas.cli.describing import row_named
 from everwas.cli.output import complain, print_json, print_lines, shortened
 from everwas.cli.waiting import writing
-from everwas.ui.lookups import is_row_id, last_change_of
+from everwas.ui.lookups import is_row_id, place_of
 
 _OUTCOMES = {
     "reverted": "reverted to before those calls",
@@ -89,5 +89,5 @@ def _described(store: Store, undone: list[UndoneEntity], verb: str) -> list[str]
 
 def _named(store: Store, entity_id: UUID) -> str:
     if is_row_id(entity_id):
-        return row_named(last_change_of(store, entity_id))
+        return row_named(place_of(store, entity_id))
     return shortened(store.get_entity(entity_id, include_archived=True).content)

@@ -77,6 +77,7 @@ class Table:
         self._tables, self.visit, self.in_sql, self.listed = tables, tables.visit, in_sql, listed
         self.name = listed.resource_name if listed else str(in_sql)
         self.key = listed.key_columns if listed else []
+        self.warnings: set[str] = set()
 
     @cached_property
     def _oid(self) -> int | None:
@@ -165,9 +166,9 @@ class Table:
         values = (self.shown(name, row[name]) for name in self.naming_columns if row.get(name) is not None)
         return BETWEEN_PARTS.join(cut(" ".join(plain(value)[:200].split()), 60) for value in values)
 
-    def name_in(self, change: TableChange) -> str:
-        """An update has no column that it left alone, so every change is named by its key."""
-        return self.name_of(change.key or {}) or cut(json_text(change.key))
+    def name_by_key(self, key: Mapping[str, Any]) -> str:
+        """It may be one that the table no longer has."""
+        return self.name_of(key) if key.keys() == set(self.key) else cut(json_text(key))
 
     def sides_of(self, change: TableChange) -> tuple[dict[str, Any], dict[str, Any], list[str]]:
         """The changed values before and after, and the columns whose change no longer shows in them."""

@@ -84,7 +84,7 @@ def parents_of(table: Table, row: Row, at: datetime | None) -> list[Related]:
 def children_of(table: Table, row: Row, at: datetime | None) -> list[Related]:
     keys = ((key, values) for key in table.from_children if (values := values_in(row, key.parent_columns)))
     found = (_filled(Related(key.child, key.columns, values), key.columns, at) for key, values in keys)
-    return [each for each in found if each.count != 0]
+    return [each for each in found if each.count != 0 or each.table.has_policies]
 
 
 def parents_by_cell(table: Table, rows: Sequence[Row], at: datetime | None) -> dict[tuple[str, str], tuple[Table, Row]]:

@@ -1,6 +1,7 @@
 """The view of one row: its values now or at a time, its story, and its foreign keys in both directions."""
 
 from collections.abc import Mapping
+from contextlib import suppress
 from dataclasses import fields
 from datetime import datetime
 from typing import Any
@@ -12,7 +13,7 @@ from starlette.responses import Response
 from everwas import Error, Invalid, NotFound, TableChange
 from everwas.client import exact_json
 from everwas.client.errors import translated
-from everwas.ui.lookups import is_archived, last_change_of
+from everwas.ui.lookups import is_archived, place_of
 from everwas.web import times
 from everwas.web.catalog import Catalog
 from everwas.web.site import Visit
@@ -44,14 +45,16 @@ def by_key(visit: Visit, resource_name: str) -> Response:
 def by_id(visit: Visit, any_id: UUID) -> Response:
     """By a version's id, it is shown as that version has it."""
     catalog, row_id = Catalog(visit), visit.store.entity_id_of(any_id)
-    last = last_change_of(visit.store, row_id)
-    return _page(catalog, catalog.tables.by_name[last.resource_name], last.key or {}, row_id, any_id)
+    place = place_of(visit.store, row_id)
+    return _page(catalog, catalog.tables.by_name[place.resource_name], place.key or {}, row_id, any_id)
 
 
 def _in_table(table: Table, key: Mapping[str, Any]) -> Row | None:
-    if not (table.may_read() and (values := values_in(key, table.key)) and set(table.key) <= set(table.all_columns)):
-        return None
-    return next(iter(Rows(table, None, having(table, table.key, [values])).page(0, 1)), None)
+    if table.may_read() and (values := values_in(key, table.key)) and set(table.key) <= set(table.all_columns):
+        # The key may be of a type that the column no longer has.
+        with suppress(Invalid):
+            return next(iter(Rows(table, None, having(table, table.key, [values])).page(0, 1)), None)
+    return None
 
 
 def _page(catalog: Catalog, table: Table, key: Row, row_id: UUID | None, asked_id: UUID | None) -> Response:

@@ -99,12 +99,20 @@ class Rows:
 
     @contextmanager
     def _reading(self) -> Iterator[None]:
-        """PostgreSQL knows which values a type has. After its refusal the transaction goes on."""
+        """PostgreSQL refuses a value that a type lacks, and the store warns of a doubtful past. Both reach the page."""
+        connection = self.table.visit.connection
+
+        def keep(notice: psycopg.errors.Diagnostic) -> None:
+            self.table.warnings.add(notice.message_primary or "")
+
+        connection.add_notice_handler(keep)
         try:
-            with self.table.visit.connection.transaction():
+            with connection.transaction():
                 yield
         except (psycopg.DataError, psycopg.errors.UndefinedFunction) as error:
             raise Invalid(f"A value does not suit its column in {self.table.name}: {cause_of(error)}.") from error
+        finally:
+            connection.remove_notice_handler(keep)
 
 
 def values_in(row: Mapping[str, Any], names: Sequence[str]) -> list[Any] | None:

@@ -11,7 +11,7 @@ from starlette.responses import RedirectResponse, Response
 
 from everwas import Conflict, Error, Invalid, TableChange, UndoneEntity
 from everwas.client import exact_json
-from everwas.ui.lookups import last_change_of
+from everwas.ui.lookups import place_of
 from everwas.web.catalog import Catalog
 from everwas.web.site import Visit
 
@@ -54,7 +54,7 @@ def preview(visit: Visit) -> Response:
     except Error as error:
         return catalog.page("tables/undo.html", error.status, problem=error.detail)
     outcomes = {
-        outcome: (len(ids), [last_change_of(visit.store, row_id) for row_id in ids[:_SHOWN_ROWS]])
+        outcome: (len(ids), [place_of(visit.store, row_id) for row_id in ids[:_SHOWN_ROWS]])
         for outcome in ("reverted", "archived", "left")
         if (ids := [each.entity_id for each in undone if each.outcome == outcome])
     }
