@@ -144,7 +144,7 @@ def test_health_names_the_command_that_mends_a_dropped_table(dsn, policies):
 
 
 def test_changes_are_listed_filtered_and_resumed(dsn, policies):
-    job(policies, '{"job": "a"}', "UPDATE policies SET premium = 11, holder = E'\\033[2J' WHERE id = 1")
+    job(policies, '{"job": "a"}', "UPDATE policies SET premium = 11.50, holder = E'\\033[2J' WHERE id = 1")
     job(policies, '{"job": "b"}', "DELETE FROM policies WHERE id = 2")
 
     def operations(*options):
@@ -158,7 +158,7 @@ def test_changes_are_listed_filtered_and_resumed(dsn, policies):
     assert operations("--after", every[1]["next"], "--operation", "delete") == ["delete"]
     assert operations("--follow", "--context", '{"job": "b"}', "--limit", "1") == ["delete"]
     shown = everwas_command(dsn, "changes", "--context", '{"job": "a"}').stdout
-    assert "premium: 10 → 11" in shown and every[2]["transactionId"] in shown and "\033" not in shown
+    assert "premium: 10 → 11.50" in shown and every[2]["transactionId"] in shown and "\033" not in shown
     for options, said in [(["--table", "polices"], "polices"), (["--table", "policies", "--column", "nope"], "nope")]:
         assert said in everwas_command(dsn, "changes", *options, status=1).stderr
 

@@ -58,7 +58,7 @@ def changes(
     clock = Clock(time_zone)
     if descending and (follow or after):
         raise Invalid("--follow and --after go forward; leave --descending out.")
-    with connect(context.obj) as store:
+    with connect(context.obj, decimals=True) as store:
         filters: dict[str, Any] = {
             "resource_name": history_name(store, table, name),
             "key": _key(key),
@@ -111,7 +111,7 @@ def _past_and_future(target: str | None, store: Store, filters: dict[str, Any]) 
     with connected(target) as connection, connection.transaction():
         connection.execute("SET TRANSACTION ISOLATION LEVEL REPEATABLE READ")
         end = Store(connection).table_feed_end()
-        yield from _listed(Store(connection), **filters)
+        yield from _listed(Store(connection, decimals=True), **filters)
     yield from _passing(store, store.follow_tables(end), filters)
 
 

@@ -128,7 +128,7 @@ def _show_demo(store: Store) -> None:
 
 def _show_table(folder: str) -> None:
     with connected(folder) as connection:
-        store, clock = Store(connection), Clock("UTC")
+        store, clock = Store(connection, decimals=True), Clock("UTC")
 
         def print_prices(rows: Iterable[Sequence[object]]) -> None:
             print_table(["ID", "TEA", "PRICE"], sorted(map(tuple, rows)))
