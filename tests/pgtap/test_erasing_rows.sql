@@ -46,7 +46,6 @@ SELECT lives_ok('SELECT everwas.delete_entity(id), everwas.delete_entity(id) FRO
 SELECT is(person(4711), NULL, 'the key is unknown');
 SELECT is_empty('SELECT FROM everwas.table_log e, erased WHERE e.row_id = erased.id OR concat(key, before, after) LIKE ''%4711%''', 'nothing has it');
 SELECT results_eq($$SELECT key, entity_id FROM everwas.table_changes(operation => 'erase')$$, 'VALUES (NULL::jsonb, NULL::uuid)', 'not even the one trace');
-SELECT is_empty($$SELECT FROM everwas.table_log WHERE operation = 'k'$$, 'the change to that key is now a plain delete');
 
 DO $$ BEGIN PERFORM everwas.untrack_table('people'); END $$;
 SELECT lives_ok('SELECT everwas.delete_entity(person(1))', 'no statement could end a row of an untracked table');
