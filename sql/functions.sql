@@ -18595,7 +18595,8 @@ DECLARE
                         AND e.row_id > table_id(table_no_of(b.row_id), 2) AND e.row_id <= last_row_id(table_no_of(b.row_id))
                         AND e.tick < b.tick AND e.operation <> 'r' OFFSET 0) l);
     v_entries constant old_entry[] := ARRAY(
-        SELECT (e.ctid, e.row_id, e.tick, e.beat, e.xid, e.began, e.operation) FROM everwas.table_log e WHERE e.ctid = ANY (v_places) FOR UPDATE NOWAIT);
+        SELECT (e.ctid, e.row_id, e.tick, e.beat, e.xid, e.began, e.operation)::old_entry FROM everwas.table_log e
+        WHERE e.ctid = ANY (v_places) FOR UPDATE NOWAIT);
 BEGIN
     -- An erasure has just changed one of them.
     IF cardinality(v_entries) <> (SELECT count(DISTINCT p) FROM unnest(v_places) p) THEN
