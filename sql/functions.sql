@@ -8803,7 +8803,8 @@ CREATE FUNCTION everwas_internal.is_spared(
 LANGUAGE sql STABLE AS $body$
 SELECT num_nonnulls(wanted.schema_id, (wanted.filters).containing, (wanted.filters).matching,
                     (wanted.filters).referring_to) = 0
-   AND (bears_on_other_hours(id, tstzrange(wanted.from_at, wanted.to_at)))
+   AND (bears_on_other_hours(
+       id, tstzrange(wanted.from_at, wanted.to_at)))
 $body$;
 
 -- ==== store/delete/one_entity
