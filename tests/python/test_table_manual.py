@@ -58,6 +58,17 @@ def test_the_tutorial(cluster, dsn, db):
     assert call(db, "verify") == []
 
 
+def test_the_tutorials_command_makes_its_store(tmp_path):
+    [(setting_up, _)] = blocks("docs/tutorial-tables.md", "sh")
+    environment = os.environ | {"PATH": f"{ROOT}/.venv/bin:{os.environ['PATH']}"}
+    command = ["sh", "-ec", setting_up.removeprefix("pip install .\n")]
+    query = "SELECT count(*) AS tracked FROM everwas.list_tables();"
+    try:
+        assert "tracked" in subprocess.check_output(command, input=query, env=environment, cwd=tmp_path, text=True)
+    finally:
+        everwas_command(tmp_path / "trial", "server", "stop")
+
+
 def test_the_commands(dsn, db):
     db.execute("CREATE TABLE policies (id integer PRIMARY KEY, premium numeric, pin text)")
     [example] = [code for code, _ in blocks("docs/command-line.md", "sh") if "everwas track" in code]

@@ -18,7 +18,7 @@ from everwas.embedded.server import Server
 from everwas.target import resolve
 
 # The commands that have a use in a new store, or that need none.
-_STARTING = {"demo", "migrate", "server", "import", "restore", "add"}
+_STARTING = {"demo", "migrate", "psql", "server", "import", "restore", "add"}
 _STARTING |= {"category add", "category import", "active add", "private add"}
 
 
