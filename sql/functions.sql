@@ -1362,7 +1362,7 @@ BEGIN
 END
 $body$;
 
--- An id from a request must not reach an entity of another type. NULL stands for any type, and what is deleted has none.
+-- An id from a request must not reach an entity of another type. NULL stands for any type.
 CREATE OR REPLACE FUNCTION everwas_internal.check_type_of(
     entity_id uuid,
     resource_name text
@@ -8803,8 +8803,9 @@ CREATE FUNCTION everwas_internal.is_spared(
 LANGUAGE sql STABLE AS $body$
 SELECT num_nonnulls(wanted.schema_id, (wanted.filters).containing, (wanted.filters).matching,
                     (wanted.filters).referring_to) = 0
-   AND (bears_on_other_hours(
-       id, tstzrange(wanted.from_at, wanted.to_at)))
+   AND (
+       bears_on_other_hours(id, tstzrange(wanted.from_at, wanted.to_at))
+   )
 $body$;
 
 -- ==== store/delete/one_entity
@@ -22890,7 +22891,8 @@ BEGIN
              categorized_doings(lower(r), upper(r), device, true, true) p
         WHERE is_in_category(p.category, category)
     ), spread AS (
-        SELECT n.note_text, p.start_at, CASE group_by WHEN 'app' THEN p.app WHEN 'title' THEN p.title WHEN 'domain' THEN domain_of(p.url)
+        SELECT n.note_text, p.start_at, CASE group_by WHEN 'app' THEN p.app WHEN 'title' THEN p.title
+                                                      WHEN 'domain' THEN domain_of(p.url)
                                                       WHEN 'category' THEN p.category WHEN 'device' THEN p.device END AS key,
                generate_series(width_bucket(p.start_at, (SELECT b.starts FROM buckets b)),
                                width_bucket(p.end_at - interval '1 microsecond', (SELECT b.starts FROM buckets b))) AS no
@@ -23090,7 +23092,8 @@ BEGIN
         SELECT starts
     ), spread AS (
         SELECT p.start_at, p.end_at,
-               CASE group_by WHEN 'app' THEN p.app WHEN 'title' THEN p.title WHEN 'domain' THEN domain_of(p.url)
+               CASE group_by WHEN 'app' THEN p.app WHEN 'title' THEN p.title
+                             WHEN 'domain' THEN domain_of(p.url)
                              WHEN 'category' THEN p.category WHEN 'device' THEN p.device END COLLATE "C" AS key,
                generate_series(width_bucket(p.start_at, (SELECT b.starts FROM buckets b)),
                                width_bucket(p.end_at - interval '1 microsecond', (SELECT b.starts FROM buckets b))) AS no
@@ -23410,29 +23413,36 @@ DECLARE
     v_id uuid;
     v_recorded everwas.recorded_event;
 BEGIN
-    PERFORM take_writer_lock(), check_assignment(from_at, to_at, coalesce(category, ''), NULL);
+    -- A category's spelling rests on every rule and entry.
+    PERFORM take_writer_lock(may_share => category IS NULL);
+    PERFORM check_assignment(from_at, to_at, coalesce(category, ''), NULL);
     IF label IS NULL THEN PERFORM raise_problem(problem('null_argument', 'label'::text)); END IF;
     IF btrim(device) = '' THEN
         PERFORM raise_problem(problem('blank_argument', 'device'::text));
     END IF;
+    PERFORM lock_lookups('stopwatch', jsonb_build_array(from_at));
     -- An entry that was imported has the importer's id.
     SELECT o.entity_id INTO v_id FROM everwas.current_observations o, version_by_id(o.content_version_id) c
     WHERE o.content_schema_id = (SELECT t.entity_id FROM everwas.entities t WHERE t.resource_name = 'stopwatch') AND lower(o.fact_range) = from_at
       AND c.content ->> 'label' = label
       AND (SELECT r.target_entity_id FROM reference_at(o.version_id, '/content/observerVersionId') r) IN (SELECT * FROM observers_like('everwas-by-hand', v_host))
     ORDER BY o.entity_id LIMIT 1;
-    WHILE v_id IS NULL OR is_spent_id(v_id) LOOP
+    -- What was deleted keeps its id, so the entry takes the next.
+    LOOP
+        IF v_id IS NOT NULL THEN
+            SELECT * INTO v_recorded FROM everwas.record_events(
+                jsonb_build_object('bucket', 'everwas-by-hand', 'host', v_host,
+                                   'type', '{"resourceName": "stopwatch", "displayName": "stopwatch", "description": "A timer started by hand.", "fields": {"label": {"type": "string", "nullable": true, "required": false}, "running": {"type": "boolean", "nullable": true, "required": false}, "extra": {"type": "json", "nullable": true, "required": false}}}'::jsonb),
+                jsonb_build_array(jsonb_build_object(
+                    'startAt', format_time(from_at), 'endAt', format_time(to_at),
+                    'content', jsonb_build_object('label', label, 'running', false),
+                    'ids', ARRAY[make_id(from_at), make_id(from_at), v_id, make_id(from_at)])),
+                correct_ends => true);
+            EXIT WHEN v_recorded.outcome <> 'deleted';
+        END IF;
         v_id := hand_id(v_host, from_at, label, v_generation);
         v_generation := v_generation + 1;
     END LOOP;
-
-    SELECT * INTO v_recorded FROM everwas.record_events(
-        jsonb_build_object('bucket', 'everwas-by-hand', 'host', v_host, 'type', '{"resourceName": "stopwatch", "displayName": "stopwatch", "description": "A timer started by hand.", "fields": {"label": {"type": "string", "nullable": true, "required": false}, "running": {"type": "boolean", "nullable": true, "required": false}, "extra": {"type": "json", "nullable": true, "required": false}}}'::jsonb),
-        jsonb_build_array(jsonb_build_object(
-            'startAt', format_time(from_at), 'endAt', format_time(to_at),
-            'content', jsonb_build_object('label', label, 'running', false),
-            'ids', ARRAY[make_id(from_at), make_id(from_at), v_id, make_id(from_at)])),
-        correct_ends => true);
     IF give_own_category(v_id, known_spelling(category)) AND v_recorded.outcome = 'already_there' THEN
         RETURN 'moved';
     END IF;
@@ -23442,20 +23452,6 @@ END
 $body$;
 COMMENT ON ROUTINE everwas.add_entry(timestamptz, timestamptz, text, text, text) IS
     '`add_entry` saves an entry by hand, on the device `unknown` unless you name one. With `category`, the entry has that category whatever the rules and assignments say. The same start and label again correct the entry''s end or its category. The result is `added`, `grown`, `shrunk`, `moved` or `already_there`; or `hidden` or `skipped`, if a privacy rule matches the label.';
-
--- Whether the entry with this id was deleted, or has lost its content.
-CREATE OR REPLACE FUNCTION everwas_internal.is_spent_id(
-    id uuid
-) RETURNS boolean
-LANGUAGE plpgsql STABLE SECURITY INVOKER
-AS $body$
-#variable_conflict use_variable
-BEGIN
-    RETURN EXISTS (
-        SELECT FROM entity_by_id(id) e LEFT JOIN version_by_id(e.current_version_id) v ON true
-        WHERE NOT EXISTS (SELECT FROM version_by_id((v.content ->> 'contentVersionId')::uuid)));
-END
-$body$;
 
 -- Returns whether that has changed the entry.
 CREATE OR REPLACE FUNCTION everwas_internal.give_own_category(
@@ -23931,7 +23927,8 @@ BEGIN
                array_agg(t.field) FILTER (WHERE NOT t.matches), array_agg(t.value) FILTER (WHERE NOT t.matches)
         INTO v_fields, v_matched, fields, texts
         FROM (SELECT u.field, u.value, CASE
-                  WHEN v_rule.fields ? u.field THEN as_read_by(v_rule.regex, u.value) COLLATE any_alphabet ~ v_rule.regex
+                  WHEN v_rule.fields ? u.field
+                      THEN as_read_by(v_rule.regex, u.value) COLLATE any_alphabet ~ v_rule.regex
                   WHEN u.field IN ('marks', 'tab_marks') THEN (u.value::jsonb @> ANY (v_rule.marks)) IS TRUE
                   ELSE false END AS matches
               FROM (SELECT unnest(fields), unnest(texts)) u (field, value) OFFSET 0) t;
@@ -23986,7 +23983,8 @@ BEGIN
                   UNION ALL
                   SELECT DISTINCT 'domain' AS field, CASE WHEN v_needs_domains THEN domain_of(d.url) END AS value FROM done d
                   UNION ALL
-                  SELECT DISTINCT r.field, r.value FROM (SELECT * FROM done d WHERE d.extra IS NOT NULL OR d.tab_marks IS NOT NULL OFFSET 0) d, LATERAL (VALUES
+                  SELECT DISTINCT r.field, r.value FROM (SELECT * FROM done d WHERE d.extra IS NOT NULL OR d.tab_marks IS NOT NULL OFFSET 0) d,
+                  LATERAL (VALUES
                       ('package', (d.extra ->> 'package')),
                       ('classname', (d.extra ->> 'classname')),
                       ('marks', (d.extra -> 'countsAs')::text),
@@ -24012,12 +24010,14 @@ BEGIN
         SELECT d.device, s.* FROM (SELECT DISTINCT d.device FROM done d) d, shares_of_time(v_assignments, d.device) s
     )
     SELECT d.device COLLATE "default", d.start_at, d.end_at,
-           d.app COLLATE "default", d.title COLLATE "default", CASE WHEN NOT d.is_hidden THEN d.url END COLLATE "default", NULL::text,
+           d.app COLLATE "default", d.title COLLATE "default",
+CASE WHEN NOT d.is_hidden THEN d.url END COLLATE "default", NULL::text,
            nullif(coalesce(d.own_category, d.category), ''), d.observation_id
     FROM ruled d WHERE v_assigned = '{}' OR NOT d.during && v_assigned
     UNION ALL
     SELECT d.device COLLATE "default", lower(p.part), upper(p.part),
-           d.app COLLATE "default", d.title COLLATE "default", CASE WHEN NOT d.is_hidden THEN d.url END COLLATE "default", NULL::text,
+           d.app COLLATE "default", d.title COLLATE "default",
+CASE WHEN NOT d.is_hidden THEN d.url END COLLATE "default", NULL::text,
            nullif(coalesce(d.own_category, p.category, d.category), ''), d.observation_id
     FROM ruled d, LATERAL (
         SELECT s.category,
@@ -24177,7 +24177,8 @@ BEGIN
         SELECT ROW(t.category, range_agg(t.times) * within)::category_times FROM (
             SELECT coalesce(t.category, '') COLLATE "default", t.periods
             FROM unnest(v_summaries) s, LATERAL (
-                SELECT * FROM everwas.summary_totals t WHERE t.summary_id = s.summary_id AND t.dimension = '' OFFSET 0) t
+                SELECT * FROM everwas.summary_totals t
+                WHERE t.summary_id = s.summary_id AND t.dimension = '' OFFSET 0) t
             WHERE of_device IS NULL OR t.device = of_device
             UNION ALL
             SELECT coalesce(p.category, ''), range_agg(tstzrange(p.start_at, p.end_at))
@@ -24363,7 +24364,8 @@ BEGIN
     RETURN stored.entity_id = ANY (e.ids[3] || e.other_ids) OR EXISTS (
         SELECT FROM everwas.versions v LEFT JOIN version_by_id((v.content ->> 'contentVersionId')::uuid) c ON true
         WHERE v.entity_id = stored.entity_id
-          AND ((v.content ->> 'contentVersionId')::uuid = e.ids[2] OR without_blanks(c.content) = without_blanks(e.given)));
+          AND ((v.content ->> 'contentVersionId')::uuid = e.ids[2]
+               OR without_blanks(c.content) = without_blanks(e.given)));
 END
 $body$;
 
@@ -24712,7 +24714,8 @@ BEGIN
                      jsonb_path_query_array(jsonb_agg(r.fields), '$[*][*]') AS fields,
                      bool_and(r.content @> '{"ignoreCase": true}') AS ignores_case
               FROM ranked_category_rules(NULL) r GROUP BY r.name) c,
-             LATERAL (SELECT ARRAY(SELECT replace(string_to_table(c.name, '/'), '∕', '/'))) n (levels),
+             LATERAL (SELECT ARRAY(
+                 SELECT replace(string_to_table(c.name, '/'), '∕', '/'))) n (levels),
              joined_pattern(c.parts, c.ignores_case) j (regex)
         -- There, the last of equal rank wins.
         ORDER BY c.position, c.name COLLATE "C"));
@@ -24973,7 +24976,8 @@ BEGIN
         v_hidden := v_hidden || jsonb_build_object('extra', jsonb_strip_nulls(jsonb_build_object(
             'hiddenByRule', true,
             'countsAs', (SELECT jsonb_agg(DISTINCT m) FROM jsonb_path_query(
-                jsonb_build_array(marks, content #> '{extra,countsAs}'), '$[*][*] ? (@.type() == "number")') m),
+                jsonb_build_array(marks, content #> '{extra,countsAs}'),
+                '$[*][*] ? (@.type() == "number")') m),
             'everwasCategory', CASE WHEN NOT is_private(v_category, wanted) THEN v_category END)));
     END IF;
     IF fields @? '$.* ? (@.required == true)' THEN
@@ -25288,7 +25292,8 @@ SELECT t.field, t.value FROM (VALUES
     ('app-windows', 'classname', content #>> '{extra,classname}'),
     ('browser-tabs', 'tab', nullif(content ->> 'url', '')),
     ('browser-tabs', 'domain', domain_of(content ->> 'url')),
-    ('stopwatch', 'title', CASE WHEN content #> '{extra,everwasCategory}' IS NULL THEN content ->> 'label' END),
+    ('stopwatch', 'title',
+     CASE WHEN content #> '{extra,everwasCategory}' IS NULL THEN content ->> 'label' END),
     ('stopwatch', 'own_category', CASE WHEN is_private(content #> '{extra,everwasCategory}', wanted)
                                        THEN content #>> '{extra,everwasCategory}' END)
 ) t (of_type, field, value)
@@ -25740,7 +25745,8 @@ BEGIN
     RETURN not_away + (
         SELECT coalesce(range_agg(a.in_front * (SELECT range_agg(tstzrange(t.start_at, t.end_at))
                                                 FROM unnest(tabs_for(
-                                                    v_audible, device, coalesce(a.app, marked_browser(a.marks)))) t)), '{}')
+                                                    v_audible, device,
+                                                    coalesce(a.app, marked_browser(a.marks)))) t)), '{}')
         FROM (SELECT w.content ->> 'app' AS app, w.content #> '{extra,countsAs}' AS marks,
                      range_agg(tstzrange(w.start_at, w.end_at)) AS in_front
               FROM unnest((SELECT range_agg(tstzrange(t.start_at, t.end_at)) FROM unnest(v_audible) t)) sound,
@@ -25967,7 +25973,8 @@ BEGIN
            string_agg(format('%1$I => a.%1$I', a.name), ', ') AS passed, array_agg(a.name) AS names
     INTO v_given
     FROM pg_proc p, unnest(p.proargnames, p.proargtypes::oid[]) a (name, type)
-    WHERE p.pronamespace = 'everwas'::regnamespace AND p.proname = routine AND arguments ? a.name AND a.type IS NOT NULL;
+    WHERE p.pronamespace = 'everwas'::regnamespace AND p.proname = routine
+      AND arguments ? a.name AND a.type IS NOT NULL;
     IF (arguments - v_given.names = '{}') IS NOT TRUE THEN
         PERFORM raise_problem(problem('bad_change', routine::text));
     ELSIF routine = 'add_privacy_rule' THEN
@@ -27181,7 +27188,8 @@ BEGIN
     LOOP
         v_clean := CASE WHEN NOT is_mention(v_found.member, v_found.current, v_matcher) THEN v_found.current
                         WHEN v_found.kind = 'category rule' THEN '(?!)'
-                        WHEN v_found.kind = 'presence rule' THEN '(?!)' || call_mark(v_found.current)::text
+                        WHEN v_found.kind = 'presence rule'
+                            THEN '(?!)' || call_mark(v_found.current)::text
                         ELSE '' END;
         IF v_clean <> v_found.current AND NOT v_found.is_archived THEN
             PERFORM everwas.update_entity(v_found.version_id,
@@ -27399,7 +27407,8 @@ BEGIN
     IF num_nonnulls(device, category) > 0 THEN
         PERFORM require_device(device);
         v_stray_ids := ARRAY(SELECT o.observer_id FROM typed_observers() o
-                             WHERE o.device = 'unknown' AND o.resource_name = 'browser-tabs');
+                             WHERE o.device = 'unknown'
+                               AND o.resource_name = 'browser-tabs');
         v_observer_ids := v_stray_ids || ARRAY(SELECT o.observer_id FROM observers() o WHERE o.device = device);
         v_selected := ARRAY(
             SELECT ROW(o.device, array_agg(o.observer_id), CASE
@@ -27627,7 +27636,8 @@ BEGIN
         PERFORM raise_problem(problem('too_many_categories', NULL::text));
     END IF;
     FOR v_no, v_entry IN
-        SELECT e.no, p.entry FROM jsonb_array_elements(v_entries) WITH ORDINALITY e (entry, no), separate_rules(e.entry) p
+        SELECT e.no, p.entry
+        FROM jsonb_array_elements(v_entries) WITH ORDINALITY e (entry, no), separate_rules(e.entry) p
     LOOP
         v_rule := CASE WHEN jsonb_typeof(v_entry -> 'rule') = 'object' THEN from_activitywatch(v_entry, v_no)
                        WHEN jsonb_typeof(v_entry -> 'pattern') = 'string' THEN v_entry END;

@@ -171,3 +171,12 @@ def test_a_writer_who_may_not_delete_cannot_do_so_through_activity(db, store):
     writer.set_categories([{"name": "New", "pattern": "n"}])
     db.execute("RESET ROLE; GRANT EXECUTE ON FUNCTION everwas.delete_entity TO everwas_writer; SET ROLE everwas_writer")
     assert all(remove() for remove in removals)
+
+
+def test_an_entry_can_be_added_again_whatever_was_deleted(store):
+    assert store.add_entry(at(0), at(30), "Call") == "added"
+    store.remove_entry(store.activity_entries()[0].short_id)
+    assert store.add_entry(at(0), at(30), "Call") == "added"
+    store.delete_entity(store.activity_observers()[0].observer_id)
+    assert store.add_entry(at(0), at(40), "Call") == "added"
+    assert seconds(store, "title") == {"Call": 2400}

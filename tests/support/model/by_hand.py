@@ -51,13 +51,11 @@ def add_entry(model, from_at, to_at, label, device=None, category=None):
         and model.observer_of(head) in alike
     )
     derived = (_hand_id(source["host"], from_at, label, generation) for generation in itertools.count())
-    own = next(
-        each
-        for each in itertools.chain(stored, derived)
-        if (model.observed(model.head(each)) if each in model.chains else not model.is_deleted(each))
-    )
     event = {"startAt": from_at, "endAt": to_at, "content": {"label": label, "running": False}}
-    [row] = record_events(model, source, [event | {"ids": [None, None, own, None]}], correct_ends=True)
+    for own in itertools.chain(stored[:1], derived):
+        [row] = record_events(model, source, [event | {"ids": [None, None, own, None]}], correct_ends=True)
+        if row["outcome"] != "deleted":
+            break
     if category and own in model.chains:
         head, category = model.head(own), known_spelling(model, category)
         if extra_of(seen := model.observed(head)["content"]).get("everwasCategory") != category:
