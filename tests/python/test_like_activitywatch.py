@@ -90,12 +90,13 @@ def test_the_differences_that_the_manual_lists(both):
     windows = [
         event(0, 600, app="Outer"),
         event(2, 60, app="Inner"),
-        event(20, 60, app="Reader", package="com.example.extra"),
+        event(20, 60, app="Reader", document="com.example.extra"),
+        event(22, 30, app="Reader", package="com.example.extra"),
         event(30, 60, app="Vivaldi-stable"),
     ]
     sound = bucket([event(30, 60, url="https://x/", audible=True)], "aw-watcher-web-chrome", "web.tab.current")
     present = bucket([event(0, 1500, status="not-afk")], "afk", "afkstatus")
     categories = {name: name for name in ("outer", "inner", "extra", "vivaldi")}
     [(ours, theirs)] = both([bucket(windows), sound, present], categories, ranges=[(at(0), at(60))])
-    assert ours == {"outer": 600, "inner": 60, "Uncategorized": 60, "vivaldi": 60}
-    assert theirs == {"outer": 120, "inner": 60, "extra": 60}
+    assert ours == {"outer": 600, "inner": 60, "Uncategorized": 60, "extra": 30, "vivaldi": 60}
+    assert theirs == {"outer": 120, "inner": 60, "extra": 90}
