@@ -15,7 +15,6 @@ from psycopg.sql import Composable
 
 from everwas.client.connectors.base import Connector, checked, driver_errors
 from everwas.client.past.blocks import current_block
-from everwas.client.past.rewriting import in_the_past
 from everwas.client.running import commits_by_itself
 
 
@@ -74,6 +73,9 @@ def _on_connection(connection: Any, **_: Any) -> None:
 
 def _in_the_past(execute: Callable[..., Any], statement: Any, params: Any, many: bool, call: dict[str, Any]) -> Any:
     if block := current_block():
+        # Loaded here, because every process of a project loads this module.
+        from everwas.client.past.rewriting import in_the_past
+
         connection = call["connection"]
         if not isinstance(statement, str):
             is_composed = isinstance(statement, Composable)
