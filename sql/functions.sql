@@ -724,6 +724,7 @@ DECLARE
         WHEN 'left_untracked' THEN '{"status": 409, "rule": null, "constraint": null, "subject": null, "detail": "The row %1$s is left, because its table is gone or no longer tracked."}'
         WHEN 'left_other_key' THEN '{"status": 409, "rule": null, "constraint": null, "subject": null, "detail": "The row %1$s is left, because its table has another key now."}'
         WHEN 'left_key_secret' THEN '{"status": 409, "rule": null, "constraint": null, "subject": null, "detail": "The row %1$s is left, because taking back its change of key would lose a secret''s value."}'
+        WHEN 'left_key_newer' THEN '{"status": 409, "rule": null, "constraint": null, "subject": null, "detail": "The row %1$s is left, because taking back its change of key would lose the value of its newer column %2$s."}'
         WHEN 'left_other_half' THEN '{"status": 409, "rule": null, "constraint": null, "subject": null, "detail": "The row %1$s is left, because the other row of its change of key is left."}'
         WHEN 'left_referred_to' THEN '{"status": 409, "rule": null, "constraint": null, "subject": null, "detail": "The row %1$s is left, because a row of %2$s that must stay refers to it."}'
         WHEN 'left_unreadable' THEN '{"status": 409, "rule": null, "constraint": null, "subject": null, "detail": "The row %1$s is left, because you cannot read all of %2$s, whose foreign key would act on rows that refer to it."}'
@@ -5547,6 +5548,56 @@ EXCEPTION WHEN data_exception THEN
 END
 $body$;
 
+-- ==== tables/log/moves
+-- Which entries are the two halves of a change of key. A row that moves to another partition is deleted and inserted,
+-- so such a pair counts as one.
+
+CREATE OR REPLACE FUNCTION everwas_internal.partitioned_histories() RETURNS integer[]
+LANGUAGE plpgsql STABLE SECURITY INVOKER
+AS $body$
+#variable_conflict use_variable
+BEGIN
+    RETURN ARRAY(SELECT h.table_no FROM everwas.table_histories h WHERE h.shape -> 'partitions' <> 'null');
+END
+$body$;
+
+-- The row that a delete has moved to. A new key has the very next tick, unless its row was erased.
+CREATE OR REPLACE FUNCTION everwas_internal.inserted_after(
+    e everwas.table_log
+) RETURNS uuid[]
+LANGUAGE plpgsql STABLE SECURITY INVOKER
+AS $body$
+#variable_conflict use_variable
+BEGIN
+    RETURN (SELECT CASE WHEN n.operation = 'i' AND n.row_id <> e.row_id
+                             AND table_no_of(n.row_id) = table_no_of(e.row_id)
+                             AND (n.tick = e.tick + 1 OR e.operation = 'd') THEN ARRAY[n.row_id] END
+            FROM everwas.table_log n WHERE n.xid = e.xid AND n.began = e.began AND n.tick > e.tick
+            ORDER BY n.tick LIMIT 1);
+END
+$body$;
+
+-- An insert whose old key is erased must not pass for a new row, which undo would delete. Such an insert alone has
+-- `seen`. It repeats the row, so that it says nothing of the old key.
+CREATE OR REPLACE FUNCTION everwas_internal.mark_moves_from(
+    places tid[]
+) RETURNS void
+LANGUAGE plpgsql VOLATILE SECURITY INVOKER
+AS $body$
+#variable_conflict use_variable
+BEGIN
+    IF set_config('everwas.writing', 'on', true) IS NULL THEN END IF;
+    UPDATE everwas.table_log n SET seen = n.after WHERE n.ctid = ANY (ARRAY(
+        SELECT (SELECT i.ctid FROM everwas.table_log i WHERE i.row_id = id AND i.tick > e.tick
+                  AND i.xid = e.xid AND i.began = e.began ORDER BY i.tick LIMIT 1)
+        FROM everwas.table_log e, unnest(CASE WHEN e.operation = 'k' OR e.operation = 'd'
+                  AND table_no_of(e.row_id) = ANY ((SELECT partitioned_histories())::integer[])
+             THEN inserted_after(e) END) id
+        WHERE e.ctid = ANY (places)));
+    IF set_config('everwas.writing', '', true) IS NULL THEN END IF;
+END
+$body$;
+
 -- ==== tables/log/removing
 -- What every removal from the log needs.
 
@@ -5871,6 +5922,54 @@ BEGIN
 END
 $body$;
 
+CREATE FUNCTION everwas_internal.has_other_file(
+    known table_shape,
+    seen table_shape
+) RETURNS boolean
+LANGUAGE sql STABLE AS $body$
+SELECT split_part(known.files, '/', 1) <> split_part(seen.files, '/', 1)
+$body$;
+
+-- The attnums of the columns whose values a USING may have changed, which it can do without changing their type.
+-- Only a rewrite by ALTER TABLE makes a new TOAST table: VACUUM FULL, CLUSTER and TRUNCATE keep it. Any rewrite touches
+-- a column that had a missing value, so such a one counts only if nothing else explains the ALTER.
+CREATE OR REPLACE FUNCTION everwas_internal.converted_columns(
+    known table_shape,
+    seen table_shape
+) RETURNS integer[]
+LANGUAGE plpgsql STABLE SECURITY INVOKER
+AS $body$
+#variable_conflict use_variable
+DECLARE
+    v_was_altered constant boolean :=
+        nullif(split_part(known.files, '/', 2), '') <> nullif(split_part(seen.files, '/', 2), '');
+BEGIN
+    IF NOT coalesce(v_was_altered, has_other_file(known, seen), false) THEN
+        RETURN NULL;
+    END IF;
+    RETURN (
+        SELECT coalesce(array_agg(s.attnum) FILTER (WHERE k.no IS NULL OR k.stamp !~ '^m' OR s.type <> k.type),
+                        array_agg(s.attnum) FILTER (WHERE v_was_altered))
+        FROM unnest(seen.columns) s LEFT JOIN unnest(known.columns) k ON k.attnum = s.attnum
+        WHERE s.dropped IS NULL AND s.stamp IS DISTINCT FROM k.stamp);
+END
+$body$;
+
+-- Whether a label now stands for another of the enum's values, so that the log's texts have changed their meaning.
+CREATE OR REPLACE FUNCTION everwas_internal.reuses_a_label(
+    before table_column,
+    now table_column
+) RETURNS boolean
+LANGUAGE plpgsql STABLE SECURITY INVOKER
+AS $body$
+#variable_conflict use_variable
+BEGIN
+    RETURN now.labels <> before.labels AND EXISTS (
+        SELECT FROM jsonb_each_text(now.labels) n, jsonb_each_text(before.labels) b
+        WHERE n.key <> b.key AND b.value IN (n.value, before.relabelled ->> n.value));
+END
+$body$;
+
 -- The shape `seen`, with all that was known of its columns. What has changed is dated by the tick.
 CREATE OR REPLACE FUNCTION everwas_internal.followed(
     known table_shape,
@@ -5882,6 +5981,7 @@ AS $body$
 #variable_conflict use_variable
 DECLARE
     v_is_same boolean;
+    v_converted integer[];
     v_shape table_shape := seen;
     v_pair record;
     v_column table_column;
@@ -5890,6 +5990,7 @@ BEGIN
         RETURN known;
     END IF;
     v_is_same := is_same_table(known, seen);
+    v_converted := CASE WHEN v_is_same THEN converted_columns(known, seen) END;
     IF NOT v_is_same AND known.columns IS NOT NULL THEN
         known := matched_by_name(known, seen);
     END IF;
@@ -5905,7 +6006,8 @@ BEGIN
                                      ELSE k.name = s.name AND k.dropped IS NULL END) AS before
         FROM unnest(seen.columns) s WHERE s.dropped IS NULL
     LOOP
-        v_column := followed_column(v_pair.before, v_pair.now, v_is_same, known.files <> seen.files, tick);
+        v_column := followed_column(v_pair.before, v_pair.now, v_is_same,
+                                    (v_pair.now).attnum = ANY (v_converted), tick);
         IF (v_pair.before).no IS NULL THEN
             v_column.no := coalesce(v_column.no, v_shape.first_no + v_column.attnum);
             v_column.added := CASE WHEN known.columns IS NOT NULL THEN tick END;
@@ -5917,7 +6019,7 @@ BEGIN
         IF v_column.retyped = tick OR ((v_column.element IS NOT NULL OR v_column.no = ANY (known.key))
                                        AND NOT v_column.labels @> (v_pair.before).labels)
            OR (v_column.added = tick AND v_column.fallback IS NULL AND NOT v_is_same)
-           OR (v_is_same AND known.files <> seen.files AND v_column.stamp IS DISTINCT FROM (v_pair.before).stamp) THEN
+           OR (v_is_same AND has_other_file(known, seen) AND v_column.stamp IS DISTINCT FROM (v_pair.before).stamp) THEN
             v_shape.behind := tick;
         END IF;
         v_column.missing := NULL;
@@ -5943,7 +6045,7 @@ CREATE OR REPLACE FUNCTION everwas_internal.followed_column(
     before table_column,
     now table_column,
     is_same_table boolean,
-    is_rewritten boolean,
+    is_converted boolean,
     tick bigint
 ) RETURNS table_column
 LANGUAGE plpgsql STABLE SECURITY INVOKER
@@ -5958,9 +6060,8 @@ BEGIN
            nullif(array_remove(before.former_names || before.name, now.name), '{}')
     INTO now.no, now.added, now.dropped, now.retyped, now.unsaved, now.fallback,
          now.relabelled, now.secret, now.is_ignored, now.is_watched, now.retired, now.former_names;
-    -- USING can change values and keep the type. But any rewrite changes a column that had a missing value.
     IF (CASE WHEN is_same_table
-             THEN now.type_id <> before.type_id OR (is_rewritten AND now.stamp <> before.stamp AND before.stamp !~ '^m')
+             THEN now.type_id <> before.type_id OR is_converted OR reuses_a_label(before, now)
              ELSE without_modifier(now.type) <> without_modifier(before.type) END) THEN
         now.retyped := tick;
     ELSIF is_same_table AND now.element IS NULL AND now.labels <> before.labels THEN
@@ -6511,6 +6612,20 @@ WITH RECURSIVE below (partition, was_attached) AS (
 SELECT * FROM below b WHERE b.partition <> relation
 $body$;
 
+-- A table's file, and after a slash its TOAST table, if it has one and the snapshot is not too old to show it.
+CREATE OR REPLACE FUNCTION everwas_internal.files_of(
+    relation oid
+) RETURNS text
+LANGUAGE plpgsql STABLE SECURITY INVOKER
+AS $body$
+#variable_conflict use_variable
+BEGIN
+    RETURN pg_relation_filenode(relation) || coalesce((
+        SELECT '/' || c.reltoastrelid FROM pg_class c
+        WHERE c.oid = relation AND c.reltoastrelid <> 0 AND c.relfilenode = pg_relation_filenode(relation)), '');
+END
+$body$;
+
 CREATE OR REPLACE FUNCTION everwas_internal.observed_shape(
     relation oid
 ) RETURNS table_shape
@@ -6523,7 +6638,7 @@ DECLARE
     v_shape table_shape;
 BEGIN
     SELECT c.relnatts, c.relkind INTO v_class FROM pg_class c WHERE c.oid = relation;
-    v_shape := ROW(relation, 'everwas.table_log'::regclass, v_address[1], v_address[2], coalesce(v_class.relnatts, 0), pg_relation_filenode(relation), NULL, NULL, NULL, NULL, columns_of(relation), NULL, NULL, NULL, NULL, NULL, NULL, NULL, NULL)::table_shape;
+    v_shape := ROW(relation, 'everwas.table_log'::regclass, v_address[1], v_address[2], coalesce(v_class.relnatts, 0), files_of(relation), NULL, NULL, NULL, NULL, columns_of(relation), NULL, NULL, NULL, NULL, NULL, NULL, NULL, NULL)::table_shape;
     WHILE pg_describe_object('pg_class'::regclass, relation, v_shape.width + 1) IS NOT NULL LOOP
         v_shape.width := v_shape.width + 1;
     END LOOP;
@@ -6542,8 +6657,7 @@ BEGIN
           SELECT FROM pg_attribute a WHERE a.attrelid = relation AND a.attnum = ANY (k.attnums) AND NOT a.attnotnull));
     IF v_class.relkind = 'p' THEN
         SELECT coalesce(jsonb_object_agg(p.partition, NOT p.was_attached), '{}'),
-               (array_agg(pg_relation_filenode(p.partition) ORDER BY p.partition)
-                    FILTER (WHERE pg_relation_filenode(p.partition) IS NOT NULL))[1]
+               files_of(min(p.partition) FILTER (WHERE pg_relation_filenode(p.partition) IS NOT NULL))
         INTO v_shape.partitions, v_shape.files FROM partitions_of(relation) p;
     END IF;
     v_shape.mark := hex_of(hashtextextended(v_shape::text COLLATE "C", 0));
@@ -16276,11 +16390,12 @@ $body$;
 -- the columns that others changed between two of the job's changes.
 --
 -- From judging: `verb` is the statement that it needs, if any. A row that is left has a problem's name as its `cause`,
--- and `about` is the column or the table which that names.
+-- and `about` is the column or the table which that names. `newer_column` is one that was added after the job, and in
+-- which the row has a value of its own.
 CREATE TYPE row_change AS (
     row_id uuid, table_no integer, key jsonb, before jsonb, after jsonb, first_tick bigint, last_tick bigint,
     places tid[], moved_to uuid[], overwritten text[], is_new boolean,
-    verb text, cause text, about text, holds_secret boolean
+    verb text, cause text, about text, holds_secret boolean, newer_column text
 );
 
 -- A plan is an array of these. It passes through the caller's hands, so no SQL that is made from its shape may run
@@ -16453,13 +16568,12 @@ BEGIN
     RETURN QUERY SELECT (r).* FROM (
         SELECT ROW(id, v_no, c.key, c.content, NULL, (SELECT max(w.tick) FROM everwas.table_log w
                                   WHERE w.row_id = id AND w.tick <= c.tick
-                                    AND w.operation NOT IN ('u', 'r')), truncation.tick, '{}', NULL, NULL, NULL, NULL, CASE WHEN NOT c.is_whole THEN 'left_unknown' END, NULL, NULL)::row_change
+                                    AND w.operation NOT IN ('u', 'r')), truncation.tick, '{}', NULL, NULL, NULL, NULL, CASE WHEN NOT c.is_whole THEN 'left_unknown' END, NULL, NULL, NULL)::row_change
         FROM row_ids_of(v_no) id, live_content(id, NULL, truncation.tick, v_earlier) c OFFSET 0) s (r);
 END
 $body$;
 
--- What a job did to each row. A row that moves to another partition is deleted and inserted, so such a pair counts as
--- a change of key.
+-- What a job did to each row. Half of a change of key is left if the other half was erased.
 CREATE OR REPLACE FUNCTION everwas_internal.rows_of_job(
     context_containing jsonb,
     transaction_id text
@@ -16517,7 +16631,8 @@ BEGIN
             SELECT * FROM (
                 SELECT e.row_id, e.tick, ROW(e.row_id, table_no_of(e.row_id), e.key, e.before, e.after, e.tick, e.tick, ARRAY[e.ctid], m.ids, NULL, e.operation = 'i' AND NOT EXISTS (
                         SELECT FROM everwas.table_log b WHERE b.row_id = e.row_id AND b.tick < e.tick OFFSET 0), NULL, CASE WHEN e.operation = 'k' AND m.ids IS NULL
-                                  THEN 'left_unknown' END, NULL, NULL)::row_change
+                                       OR e.operation = 'i' AND e.seen IS NOT NULL
+                                  THEN 'left_unknown' END, NULL, NULL, NULL)::row_change
                 FROM everwas.table_log e, LATERAL (
                     SELECT CASE WHEN e.operation = 'k' OR e.operation = 'd'
                                      AND table_no_of(e.row_id) = ANY ((SELECT partitioned_histories())::integer[])
@@ -16528,31 +16643,6 @@ BEGIN
                 WHERE e.ctid = ANY (places) AND e.operation = 't'
             ) s (row_id, tick, change) ORDER BY s.row_id, s.tick OFFSET 0) s
         GROUP BY s.row_id ORDER BY s.row_id);
-END
-$body$;
-
-CREATE OR REPLACE FUNCTION everwas_internal.partitioned_histories() RETURNS integer[]
-LANGUAGE plpgsql STABLE SECURITY INVOKER
-AS $body$
-#variable_conflict use_variable
-BEGIN
-    RETURN ARRAY(SELECT h.table_no FROM everwas.table_histories h WHERE h.shape -> 'partitions' <> 'null');
-END
-$body$;
-
--- The row that a delete has moved to. A new key has the very next tick, unless its row was erased.
-CREATE OR REPLACE FUNCTION everwas_internal.inserted_after(
-    e everwas.table_log
-) RETURNS uuid[]
-LANGUAGE plpgsql STABLE SECURITY INVOKER
-AS $body$
-#variable_conflict use_variable
-BEGIN
-    RETURN (SELECT CASE WHEN n.operation = 'i' AND n.row_id <> e.row_id
-                             AND table_no_of(n.row_id) = table_no_of(e.row_id)
-                             AND (n.tick = e.tick + 1 OR e.operation = 'd') THEN ARRAY[n.row_id] END
-            FROM everwas.table_log n WHERE n.xid = e.xid AND n.began = e.began AND n.tick > e.tick
-            ORDER BY n.tick LIMIT 1);
 END
 $body$;
 
@@ -16583,7 +16673,7 @@ DECLARE
     v_doubtful text[];
     v_next jsonb;
 BEGIN
-    v_change := ROW(v_id, v_no, v_entry.key, (SELECT c.content FROM live_content(v_id, NULL, v_tick, truncated_at(v_no, NULL, v_tick)) c), NULL, v_tick, NULL, ARRAY(SELECT l.ctid FROM everwas.table_log l WHERE l.row_id = v_id AND l.tick <= v_tick), NULL, NULL, NULL, NULL, NULL, NULL, NULL)::row_change;
+    v_change := ROW(v_id, v_no, v_entry.key, (SELECT c.content FROM live_content(v_id, NULL, v_tick, truncated_at(v_no, NULL, v_tick)) c), NULL, v_tick, NULL, ARRAY(SELECT l.ctid FROM everwas.table_log l WHERE l.row_id = v_id AND l.tick <= v_tick), NULL, NULL, NULL, NULL, NULL, NULL, NULL, NULL)::row_change;
     SELECT coalesce(array_agg(c.no::text) FILTER (WHERE is_behind(h, s) AND c.no <> ALL (s.key)), '{}'),
            coalesce(jsonb_object_agg(c.no, n.value) FILTER (WHERE n.value IS NOT NULL), '{}') INTO v_doubtful, v_next
     FROM history_by_no(v_no) h, shape_of(h) s, unnest(s.columns) c LEFT JOIN LATERAL (
@@ -16718,6 +16808,11 @@ DECLARE
     v_column text;
 BEGIN
     r.holds_secret := (live -> 'secret')::boolean;
+    IF kinds.last_added > r.first_tick THEN
+        r.newer_column := (
+            SELECT (kinds.legend).names ->> v.key FROM jsonb_each(live - kinds.uncompared - 'secret') v
+            WHERE NOT r.after ? v.key AND v.value <> (kinds.legend).blank -> v.key LIMIT 1);
+    END IF;
     IF r.cause IS NOT NULL THEN
         RETURN r;
     ELSIF (r.after IS NULL) <> (live IS NULL) THEN
@@ -16830,6 +16925,8 @@ BEGIN
             v_live := live_values(v_shape, v_rows, ARRAY(
                 SELECT jsonb_object_keys(r.after) FROM unnest(v_rows) r
                 UNION SELECT 'secret' FROM unnest(v_rows) r WHERE r.moved_to IS NOT NULL
+                UNION SELECT c.no::text FROM unnest(v_shape.columns) c
+                WHERE c.added > (SELECT min(r.first_tick) FROM unnest(v_rows) r WHERE r.moved_to IS NOT NULL)
             ), locking_for(v_shape, v_rows));
             v_outdated := outdated_rows(v_rows);
             FOR v_at IN 1..cardinality(v_rows) LOOP
@@ -17778,7 +17875,8 @@ BEGIN
 END
 $body$;
 
--- A row that came by a change of key from one that was there before the job would take its secret with it.
+-- A row that came by a change of key from one that was there before the job would take with it its secret, and
+-- its values in newer columns.
 CREATE OR REPLACE FUNCTION everwas_internal.ties_of_keys(
     rows row_change[]
 ) RETURNS SETOF row_tie
@@ -17796,8 +17894,9 @@ BEGIN
     SELECT h.*, 'left_other_half'::text, NULL::text
     FROM moves m, LATERAL (VALUES (m.row_id, m.other), (m.other, m.row_id)) h
     UNION ALL
-    SELECT r.row_id, NULL, 'left_key_secret', NULL FROM reached JOIN unnest(rows) r USING (row_id)
-    WHERE r.holds_secret;
+    SELECT r.row_id, NULL, CASE WHEN r.holds_secret THEN 'left_key_secret' ELSE 'left_key_newer' END,
+           r.newer_column
+    FROM reached JOIN unnest(rows) r USING (row_id) WHERE r.holds_secret OR r.newer_column IS NOT NULL;
 END
 $body$;
 
@@ -18200,6 +18299,7 @@ BEGIN
     IF v_row.is_live THEN
         PERFORM raise_problem(problem('row_is_live', table_of(v_history)::regclass::text));
     ELSIF v_row.places IS NOT NULL THEN
+        PERFORM mark_moves_from(v_row.places);
         PERFORM remove_entries(v_row.places);
         PERFORM leave_trace(table_id(v_history.table_no, 0), 'x', NULL,
                             jsonb_build_object('versionId', v_row.last_id));

@@ -274,3 +274,61 @@ def test_a_key_is_taken_back_where_no_untracked_row_can_have_followed_it(policie
     by_mistake(policies, mistake)
     call(policies, "undo", JOB)
     assert rows_of(policies) == [(1, "Ann", 10), (2, "Bo", 20)]
+
+
+def outcomes(db):
+    return [row.outcome for row in call(db, "undo", JOB)]
+
+
+@pytest.mark.parametrize(
+    "layout",
+    [
+        "",
+        """PARTITION BY LIST (id);
+           CREATE TABLE t1 PARTITION OF t FOR VALUES IN (1); CREATE TABLE t2 PARTITION OF t DEFAULT""",
+    ],
+)
+def test_a_row_is_left_if_the_key_that_it_came_from_was_erased(tables, layout):
+    tables.execute(f"CREATE TABLE t (id integer PRIMARY KEY, name text) {layout}")
+    tables.execute("INSERT INTO t VALUES (1, 'Ann'); SELECT everwas.track_table('t')")
+    by_mistake(tables, "UPDATE t SET id = 2; INSERT INTO t VALUES (3, 'Bo')")
+    one(tables, "delete_entity", entity(tables, 1, "t"))
+    assert outcomes(tables) == ["left", "archived"]
+    assert rows_of(tables, "t") == [(2, "Ann")]
+    assert call(tables, "verify") == []
+
+
+@pytest.mark.parametrize(
+    ("statements", "outcome"),
+    [
+        (["ALTER TABLE t RENAME size TO volume", "VACUUM FULL t"], "reverted"),
+        (["ALTER TABLE t ALTER size SET NOT NULL", "TRUNCATE t"], "reverted"),
+        (["CLUSTER t USING t_pkey"], "reverted"),
+        (["ALTER TABLE t ADD token uuid DEFAULT gen_random_uuid()"], "reverted"),
+        (["ALTER TYPE grade RENAME VALUE 'a' TO 'c'"], "reverted"),
+        (["ALTER TABLE t ALTER size TYPE integer USING size * 100", "VACUUM FULL t"], "left"),
+        (["ALTER TABLE t ALTER price TYPE numeric(9, 2) USING price * 100"], "left"),
+        (["ALTER TABLE t ADD no serial, ALTER price TYPE numeric(9, 0) USING price * 100"], "left"),
+        (["ALTER TYPE grade RENAME VALUE 'a' TO 'c'", "ALTER TYPE grade RENAME VALUE 'b' TO 'a'"], "left"),
+    ],
+)
+def test_a_deleted_row_comes_back_only_if_its_values_still_mean_the_same(tables, statements, outcome):
+    tables.execute("""
+        CREATE TYPE grade AS ENUM ('a', 'b');
+        CREATE TABLE t (id integer PRIMARY KEY, name text, size integer, grade grade);
+        INSERT INTO t VALUES (1, 'Assam', 3, 'a'); ALTER TABLE t ADD price numeric(9, 2) DEFAULT 12;
+        SELECT everwas.track_table('t')""")
+    by_mistake(tables, "DELETE FROM t")
+    for statement in statements:
+        tables.execute(statement)
+    assert outcomes(tables) == [outcome]
+    assert len(rows_of(tables, "t")) == (outcome == "reverted")
+
+
+@pytest.mark.parametrize(("column", "row"), [("serial", (2, 1)), ("integer DEFAULT 7", (1, 7)), ("text", (1, None))])
+def test_a_change_of_key_is_not_taken_back_at_the_cost_of_a_newer_value(tables, column, row):
+    tables.execute("CREATE TABLE t (id integer PRIMARY KEY); INSERT INTO t VALUES (1); SELECT everwas.track_table('t')")
+    by_mistake(tables, "UPDATE t SET id = 2")
+    tables.execute(f"ALTER TABLE t ADD newer {column}; SELECT everwas.track_table('t')")
+    assert outcomes(tables) == (["left", "left"] if row[0] == 2 else ["reverted", "archived"])
+    assert rows_of(tables, "t") == [row]
