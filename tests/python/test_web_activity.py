@@ -152,7 +152,7 @@ def test_search_forgives_typing_and_its_file_has_every_hit(load, browser, addres
 def test_an_empty_store_shows_a_command_for_itself_and_then_what_came_in(dsn, file, browser):
     with serving(make_conninfo(dsn, password="secret")) as address:
         page = opened(browser, address)
-        _, _, target, command, _ = shlex.split(page.inner_text("pre"))
+        _, _, target, command, _ = shlex.split(page.inner_text("pre:has-text(' import ')"))
         assert "secret" not in page.content()
         everwas_command(target, command, file(export(bucket([window(0, HOUR, "a")]))))
         page.reload()
