@@ -164,7 +164,7 @@ def test_stats(store, sound):
     )
     assert (stats["tombstones"], stats["formatVersion"], stats["unfinishedRetirements"]) == (
         {"entities": 2, "versions": 2},
-        3,
+        4,
         [],
     )
     assert min(stats["tables"]["versions"].values()) > 0

@@ -227,14 +227,14 @@ def test_both_clients_have_every_sql_function(db):
         name for (name,) in db.execute("SELECT proname FROM pg_proc WHERE pronamespace = 'everwas'::regnamespace")
     }
     for client in (everwas.Store, everwas.AsyncStore):
-        assert routines - set(dir(client)) == {"track_rows"}
+        assert routines - set(dir(client)) == set()
 
 
 def test_methods_have_the_arguments_of_their_sql_functions(db):
     described = db.execute("""
         SELECT proname,
                ARRAY(SELECT name FROM unnest(proargnames, proargmodes) a (name, mode) WHERE coalesce(mode, 'i') = 'i')
-        FROM pg_proc WHERE pronamespace = 'everwas'::regnamespace AND proname NOT IN ('restore', 'track_rows')""")
+        FROM pg_proc WHERE pronamespace = 'everwas'::regnamespace AND proname <> 'restore'""")
     for name, arguments in described:
         plain, asynchronous = (inspect.signature(getattr(c, name)) for c in (everwas.Store, everwas.AsyncStore))
         assert list(plain.parameters) == list(asynchronous.parameters)

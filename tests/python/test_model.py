@@ -15,15 +15,17 @@ from tests.support.referee import Referee
 from tests.support.rounds import next_round, round_numbers
 from tests.support.writer import Writer
 
-UNMODELLED_ROUTINES = {
-    "restore": "needs an empty store, so nothing can write beside it",
-    "note_pull": "writes only a note, which is no part of the store's history",
-    "preview_change": "takes back all that it writes",
-    "new_id": "writes nothing",
-    "table_feed": "writes nothing",
-} | dict.fromkeys(
-    ["track_table", "track_schema", "untrack_table", "catch_up", "prune", "redact_contexts"],
-    "is in test_table_model.py",
+UNMODELLED_ROUTINES = (
+    {
+        "restore": "needs an empty store, so nothing can write beside it",
+        "note_pull": "writes only a note, which is no part of the store's history",
+        "preview_change": "takes back all that it writes",
+    }
+    | dict.fromkeys(["new_id", "table_feed", "table_feed_end"], "writes nothing")
+    | dict.fromkeys(
+        ["track_table", "track_schema", "untrack_table", "catch_up", "prune", "redact_contexts"],
+        "is in test_table_model.py",
+    )
 )
 UNMODELLED_ARGUMENTS = {
     "context": "stands in for the setting, which every transaction here has",

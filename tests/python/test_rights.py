@@ -58,6 +58,12 @@ READER = {
     "list_tables",
     "row_entity",
     "table_as_of",
+    "as_of_sql",
+    "health",
+    "list_columns",
+    "table_changes",
+    "table_feed",
+    "table_feed_end",
 }
 WRITER = READER | {
     "record_events",
@@ -88,7 +94,7 @@ WRITER = READER | {
 }
 ADMIN = WRITER | {"drop_index", "verify", "rebuild", "stats", "forget", "retire_field", "export", "restore"}
 ADMIN |= {"add_privacy_rule", "remove_privacy_rule", "remove_private_mentions"}
-ADMIN |= {"set_writers", "redact", "redact_context"}
+ADMIN |= {"set_writers", "redact", "redact_context", "redact_contexts", "catch_up", "prune"}
 ADMIN |= {"close_schema_versions", "migrate_type", "migrate_entities", "try_migration"}
 ADMIN_STEPS = {
     "privacy_batch",
@@ -97,7 +103,6 @@ ADMIN_STEPS = {
     "rebuild_batch",
     "forget_batch",
     "forget_dry_run",
-    "paths_to_retire",
     "retire_batch",
     "retire_dry_run",
     "finish_retirement",
@@ -110,8 +115,11 @@ ADMIN_STEPS = {
     "try_batch",
     "migrate_batch",
 }
-OWNER = ADMIN | {"track_table", "untrack_table", "track_rows"}
-READER_STEPS = {"inputs_as_of", "typed_rows"}
+ADMIN_STEPS |= {"begin_catching_up", "catch_up_batch", "gone_batches", "save_gone_batch", "finish_catching_up"}
+ADMIN_STEPS |= {"prune_batch", "plan_retirement", "retire_column", "count_column_versions"}
+OWNER = ADMIN | {"track_table", "untrack_table", "track_schema"}
+READER_STEPS = {"past_inputs", "typed_rows", "warn_of_lost_values", "table_as_of_query"}
+READER_STEPS |= {"as_of_query", "changed_keys", "ignored_value"}
 READER_STEPS |= {"rows_of_job", "row_as_version", "last_version_of"}
 WRITER_STEPS = READER_STEPS | {"begin_undoing", "undo_entities", "undo_rows", "take_back", "judge_rows", "outcomes_of"}
 WRITER_STEPS |= {"begin_reverting", "revert_to_version", "revert_row", "judge_version"}
