@@ -12126,8 +12126,7 @@ COMMENT ON ROUTINE everwas.writers() IS
 -- still right. `new_mark` is set if the shape differs from the compiled one in any way. `row_sql` reads one row, and is
 -- NULL if nothing can be saved.
 CREATE TYPE writing_plan AS (
-    is_unchanged boolean, fits boolean, new_mark text, table_no integer, ignored text[], row_sql text, copies_sql text,
-    shape table_shape
+    fits boolean, new_mark text, table_no integer, ignored text[], row_sql text, copies_sql text, shape table_shape
 );
 
 CREATE TYPE logged_row AS (row_id uuid, key jsonb, content jsonb);
@@ -12383,6 +12382,9 @@ CREATE OR REPLACE FUNCTION everwas_internal.trigger_sql(
 LANGUAGE plpgsql STABLE SECURITY INVOKER
 AS $body$
 #variable_conflict use_variable
+DECLARE
+    v_enums constant oid[] := ARRAY(
+        SELECT coalesce(c.element, c.base) FROM unnest(shape.columns) c WHERE c.labels IS NOT NULL);
 BEGIN
     RETURN format($sql$
 DECLARE
@@ -12401,7 +12403,7 @@ DECLARE
 BEGIN
     <<compiled>>
     BEGIN
-        IF %2$s = %3$s AND (plan_writing(everwas_triggers.shape_%1$s(), %3$s)).is_unchanged
+        IF %2$s = %3$s AND fingerprint_of(%3$s, %7$L) = %8$L
            AND TG_OP <> 'TRUNCATE' AND pg_trigger_depth() = 1
            AND coalesce(current_setting('everwas.nested_%1$s', true), '') = '' THEN
             v_tick := next_tick();
@@ -12449,7 +12451,9 @@ END$sql$,
         ' EXIT compiled WHEN coalesce(' || any_copies_sql(shape, 'OLD', 'NEW')
             || format(', noted_copies(%s)) IS NOT NULL;', shape.table_no),
         CASE WHEN NOT EXISTS (SELECT FROM unnest(key_columns(shape)) c WHERE c.dropped IS NOT NULL)
-             THEN entry_sql(shape) END);
+             THEN entry_sql(shape) END,
+        v_enums, CASE WHEN (observed_shape(shape.relation)).mark = shape.mark
+                      THEN fingerprint_of(shape.relation, v_enums) END);
 END
 $body$;
 
@@ -12611,8 +12615,39 @@ $body$;
 -- ==== tables/capture/planning
 -- How a writer learns that its table has changed, without reading anything that others write.
 
--- It is called IMMUTABLE so that it runs once, when its call is planned. PostgreSQL plans again after any change to a
--- table whose OID is a constant in the call.
+-- All that a session's first write asks of the catalog, if the table is as it was compiled. NULL if the snapshot may
+-- not show the table as it is.
+--
+-- This and plan_writing are called IMMUTABLE so that they run once, when their call is planned. PostgreSQL plans again
+-- after any change to a table whose OID is a constant in the call.
+CREATE OR REPLACE FUNCTION everwas_internal.fingerprint_of(
+    relation oid,
+    enums oid[]
+) RETURNS text
+LANGUAGE plpgsql IMMUTABLE SECURITY INVOKER
+AS $body$
+#variable_conflict use_variable
+DECLARE
+    v_parts text;
+BEGIN
+    SELECT concat(pg_relation_filenode(relation), pg_describe_object('pg_class'::regclass, relation, max(a.attnum) + 1),
+                  array_agg(concat_ws(' ', a.attname, a.atttypid, a.atttypmod, a.attnotnull, a.xmin)
+                            ORDER BY a.attnum),
+                  ARRAY(SELECT concat(i.indexrelid, ' ', i.xmin) FROM pg_index i
+                        WHERE i.indrelid = relation AND i.indisunique ORDER BY i.indexrelid))
+    INTO v_parts FROM pg_attribute a WHERE a.attrelid = relation AND a.attnum > 0 HAVING every(a.xmax = 0);
+    IF enums <> '{}' THEN
+        v_parts := v_parts || ARRAY(
+            SELECT l.enumlabel FROM pg_enum l WHERE l.enumtypid = ANY (enums) ORDER BY l.oid)::text;
+    END IF;
+    IF pg_relation_filenode(relation) IS NULL THEN
+        v_parts := v_parts || ARRAY(
+            SELECT pg_relation_filenode(p.partition) FROM partitions_of(relation) p ORDER BY 1)::text;
+    END IF;
+    RETURN hashtextextended(v_parts COLLATE "C", 0);
+END
+$body$;
+
 CREATE OR REPLACE FUNCTION everwas_internal.plan_writing(
     compiled jsonb,
     relation oid
@@ -12641,7 +12676,7 @@ DECLARE
     v_known constant table_shape := stored_shape(compiled -> 'shape');
     v_seen table_shape;
     v_shape table_shape := v_known;
-    v_plan writing_plan := ROW(NULL, false, NULL, v_known.table_no, NULL, NULL, NULL, NULL)::writing_plan;
+    v_plan writing_plan := ROW(false, NULL, v_known.table_no, NULL, NULL, NULL, NULL)::writing_plan;
 BEGIN
     -- After a restore, the OID may be nobody's. A dump of the table that is restored beside it has its triggers too.
     IF pg_describe_object('pg_class'::regclass, relation, 0) IS NULL
@@ -12660,8 +12695,7 @@ BEGIN
     END IF;
     v_plan.shape := v_shape;
     IF NOT EXISTS (SELECT FROM unnest(key_columns(v_shape)) c WHERE c.dropped IS NOT NULL) THEN
-        v_plan.is_unchanged := v_plan.new_mark IS NULL;
-        v_plan.fits := v_plan.is_unchanged OR is_written_alike(v_known, v_shape);
+        v_plan.fits := v_plan.new_mark IS NULL OR is_written_alike(v_known, v_shape);
         v_plan.ignored := (legend_of(v_shape)).ignored;
         v_plan.row_sql := rows_sql(v_shape, '(SELECT ($1).*) t', with_hashes => true);
         v_plan.copies_sql := any_copies_sql(v_shape, '($1)', '($2)');

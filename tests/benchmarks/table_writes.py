@@ -5,10 +5,20 @@ import re
 import statistics
 
 from tests.benchmarks.measure import SCALE, print_rates, take_turns
-from tests.benchmarks.table_peers import BASES, NARROW, PGBENCH_KEYS, SETTINGS, WIDE, all_peers, audit, track
+from tests.benchmarks.table_peers import (
+    BASES,
+    NARROW,
+    PGBENCH_KEYS,
+    SETTINGS,
+    WIDE,
+    all_peers,
+    audit,
+    track,
+    with_context,
+)
 from tests.support.cluster import connect, value
 
-ROUNDS, SINGLES, PGBENCH_ROUNDS, PGBENCH_SECONDS = 41, 60, 7, 2
+ROUNDS, SINGLES, PGBENCH_ROUNDS, PGBENCH_SECONDS = 25, 60, 5, 4
 HISTORY_BYTES = """
     SELECT sum(pg_total_relation_size(oid)) FROM pg_class
     WHERE relkind = 'r' AND relname ~ '^(audit|table_log|register_.*event|pghistory_context)$'"""
@@ -37,7 +47,18 @@ def statements(peers, table):
     compare("UPDATE of 1,000", batches, table.update)
     rates = compare("UPDATE of one, with its commit", singles, table.update_one, ROUNDS * 1000)
     print("Milliseconds:", ", ".join(f"{name} {1000 / statistics.median(own):.2f}" for name, own in rates.items()))
+    compare("A connection's first UPDATE", first_write, table.update_one)
     compare("DELETE of 1,000", batches, table.delete)
+
+
+def first_write(db, statement):
+    """As for an application that connects for each request."""
+
+    def prepare(_):
+        fresh = with_context(db.info.dsn)
+        return lambda: (fresh.execute(statement, [1]), fresh.close()), 1
+
+    return prepare
 
 
 def bytes_for_an_update(db, rows, updates):

@@ -3,6 +3,7 @@
 
 from collections.abc import Iterable, Mapping
 from dataclasses import replace
+from typing import Any
 
 from everwas.client.calls import (
     Call,
@@ -16,6 +17,7 @@ from everwas.client.calls import (
     scalar,
     void,
 )
+from everwas.client.context import current as current_context
 from everwas.client.results import TrackingOutcome
 from everwas.client.synchronous.runner import Runner
 
@@ -86,9 +88,12 @@ class Tables(Runner):
         *,
         batch_size: int | None = None,
         dry_run: bool = False,
+        context: Mapping[str, Any] | None = None,
         on_notice: OnNotice | None = None,
     ) -> int:
         """Remove the changes before a time, of one table or all, and return how many there were."""
         arguments = {"resource_name": resource_name, "batch_size": batch_size, "dry_run": dry_run}
-        call = procedure("prune", lambda removed: int(removed), before=moment(before), **arguments)
+        call = procedure(
+            "prune", lambda removed: int(removed), before=moment(before), **arguments, context=current_context(context)
+        )
         return self._run(replace(call, on_notice=on_notice))
