@@ -12373,7 +12373,7 @@ BEGIN
 END
 $body$;
 
--- Each expression costs a transaction's first write about a microsecond, so an ordinary write passes one test.
+-- Each expression costs a transaction's first write about a microsecond, so an ordinary write passes few tests.
 -- The table is a constant in two of the calls of plan_writing: by its OID, and by its name for after a restore.
 -- A context that may be malformed is left to save_change, which says what is wrong with it.
 CREATE OR REPLACE FUNCTION everwas_internal.trigger_sql(
@@ -12403,11 +12403,11 @@ DECLARE
 BEGIN
     <<compiled>>
     BEGIN
-        IF %2$s = %3$s AND fingerprint_of(%3$s, %7$L) = %8$L
-           AND TG_OP <> 'TRUNCATE' AND pg_trigger_depth() = 1
-           AND coalesce(current_setting('everwas.nested_%1$s', true), '') = '' THEN
-            v_tick := next_tick();
-        ELSE
+        IF (NEW.xmax = 0) IS NOT TRUE AND current_setting('everwas.nested_%1$s', true) <> '' THEN
+            v_is_overtaken := is_overtaken_row(%1$s, TG_RELID, NEW.ctid);
+        END IF;
+        IF (%2$s = %3$s AND fingerprint_of(%3$s, %7$L) = %8$L AND TG_OP <> 'TRUNCATE') IS NOT TRUE
+           OR v_is_overtaken THEN
             IF %2$s = %3$s THEN
                 v_plan := plan_writing(everwas_triggers.shape_%1$s(), %3$s);
             ELSIF %2$s = to_regclass(%4$L) THEN
@@ -12421,12 +12421,11 @@ BEGIN
             IF TG_OP = 'TRUNCATE' THEN
                 PERFORM save_truncation(v_plan);
                 RETURN NULL;
-            ELSIF current_setting('everwas.nested_%1$s', true) <> '' THEN
-                v_is_overtaken := is_overtaken_row(%1$s, TG_RELID, NEW.ctid, NEW.xmax <> 0);
             END IF;
             EXIT compiled WHEN v_is_overtaken OR NOT v_plan.fits;
-            v_tick := CASE WHEN pg_trigger_depth() > 1 THEN nested_tick(%1$s, TG_OP = 'INSERT') ELSE next_tick() END;
         END IF;%5$s
+        v_tick := CASE WHEN pg_trigger_depth() > 1 OR age(OLD.xmin) <= 0 THEN nested_tick(%1$s, TG_OP = 'INSERT')
+                       ELSE next_tick() END;
         BEGIN
             v_context := nullif(current_setting('everwas.context', true), '')::jsonb;%6$s
         EXCEPTION WHEN data_exception OR program_limit_exceeded THEN
@@ -12442,7 +12441,7 @@ BEGIN
         RETURN NULL;
     END;
     PERFORM save_change(coalesce(v_plan, plan_writing(everwas_triggers.shape_%1$s(), %3$s)), TG_OP, OLD, NEW,
-                        v_is_overtaken IS TRUE);
+                        v_is_overtaken IS TRUE, pg_trigger_depth() > 1 OR age(OLD.xmin) <= 0);
     RETURN NULL;
 END$sql$,
         shape.table_no,
@@ -12477,10 +12476,11 @@ END
 $body$;
 
 -- ==== tables/capture/ordering
--- Keeping a row's entries in order when one of the table's own triggers writes to it.
+-- Keeping a row's entries in order when a statement's own triggers or functions write to it again.
 --
 -- A statement's row triggers fire after it has changed all its rows. If the one for its first row changes the second
--- row again, that change reaches the log first. So a change from inside a trigger leaves some ticks free before it.
+-- row again, or a function in its RETURNING does, that change reaches the log first. So a change that may be such a one
+-- says so in a setting, and the late one takes a free tick before it.
 
 -- The setting has the tick of the statement's first such change, the greatest depth, and whether one made a row.
 CREATE OR REPLACE FUNCTION everwas_internal.nesting_of(
@@ -12496,6 +12496,8 @@ BEGIN
 END
 $body$;
 
+-- For a change from inside a trigger, or of a row that this transaction may have written. The second kind counts as one
+-- level deeper than it is, and needs no gap, because writing the entry before it has taken some microseconds.
 CREATE OR REPLACE FUNCTION everwas_internal.nested_tick(
     table_no integer,
     makes_row boolean
@@ -12505,24 +12507,27 @@ AS $body$
 #variable_conflict use_variable
 DECLARE
     v_nesting constant bigint[] := nesting_of(table_no);
-    v_tick constant bigint := next_tick() + 8;
+    v_tick bigint := next_tick();
+    v_next constant bigint[] := ARRAY[coalesce(v_nesting[1], v_tick), greatest(v_nesting[2], pg_trigger_depth(), 2),
+                                      greatest(v_nesting[3], (makes_row AND pg_trigger_depth() > 1)::integer)];
 BEGIN
-    IF pass_tick(v_tick) IS NULL THEN END IF;
-    IF set_config('everwas.nested_' || table_no, ARRAY[
-        coalesce(v_nesting[1], v_tick - 8), greatest(v_nesting[2], pg_trigger_depth()),
-        greatest(v_nesting[3], makes_row::integer)]::text, true) IS NULL THEN
+    IF v_next IS DISTINCT FROM v_nesting THEN
+        IF set_config('everwas.nested_' || table_no, v_next::text, true) IS NULL THEN END IF;
+    END IF;
+    IF pg_trigger_depth() > 1 THEN
+        v_tick := v_tick + 8;
+        IF pass_tick(v_tick) IS NULL THEN END IF;
     END IF;
     RETURN v_tick;
 END
 $body$;
 
--- Whether a deeper trigger may have changed the row since. It asks the table, because reading the log would take a
+-- Whether something deeper may have changed the row since. It asks the table, because reading the log would take a
 -- predicate lock. `place` is NULL for a deleted row.
 CREATE OR REPLACE FUNCTION everwas_internal.is_overtaken_row(
     table_no integer,
     relation oid,
-    place tid,
-    is_touched boolean
+    place tid
 ) RETURNS boolean
 LANGUAGE plpgsql VOLATILE SECURITY INVOKER
 SET enable_seqscan = off
@@ -12533,8 +12538,7 @@ DECLARE
     v_nesting constant bigint[] := nesting_of(table_no);
     v_is_overtaken boolean := true;
 BEGIN
-    IF (v_nesting[2] > pg_trigger_depth() AND CASE WHEN place IS NULL THEN v_nesting[3] = 1 ELSE is_touched END)
-        IS NOT TRUE THEN
+    IF (v_nesting[2] > pg_trigger_depth() AND (place IS NOT NULL OR v_nesting[3] = 1)) IS NOT TRUE THEN
         RETURN false;
     ELSIF place IS NOT NULL AND is_readable(relation) THEN
         EXECUTE format('SELECT NOT EXISTS (SELECT FROM ONLY %s t WHERE t.ctid = $1)', relation::regclass)
@@ -12880,7 +12884,8 @@ CREATE OR REPLACE FUNCTION everwas_internal.save_change(
     verb text,
     old_row anyelement,
     new_row anyelement,
-    is_overtaken boolean
+    is_overtaken boolean,
+    may_overtake boolean
 ) RETURNS void
 LANGUAGE plpgsql VOLATILE SECURITY INVOKER
 SET search_path = everwas_internal, pg_catalog, pg_temp
@@ -12919,7 +12924,7 @@ BEGIN
     v_old := CASE WHEN verb <> 'INSERT' THEN logged_row_of(plan, old_row, v_copies) END;
     v_new := CASE WHEN verb <> 'DELETE' THEN logged_row_of(plan, new_row, v_copies) END;
     v_tick := coalesce(CASE WHEN is_overtaken THEN late_tick(plan, v_old, v_new) END, CASE
-        WHEN pg_trigger_depth() > 1 THEN nested_tick(plan.table_no, v_old.row_id IS DISTINCT FROM v_new.row_id)
+        WHEN may_overtake THEN nested_tick(plan.table_no, v_old.row_id IS DISTINCT FROM v_new.row_id)
         ELSE next_tick() END);
     IF v_old.row_id <> v_new.row_id THEN
         v_change := change_between(v_old.content, NULL, NULL, NULL);

@@ -58,6 +58,27 @@ SELECT matches_its_history('p', 'after a trigger has changed rows with new keys'
 WITH gone AS (DELETE FROM p WHERE id = 101 RETURNING id) INSERT INTO p SELECT id, 'Ed' FROM gone;
 SELECT matches_its_history('p', 'after one statement has deleted and inserted a key');
 
+CREATE TABLE jobs (id integer PRIMARY KEY, state text);
+CALL run($$everwas.track_table('jobs')$$);
+CREATE FUNCTION work(job integer) RETURNS boolean LANGUAGE plpgsql AS $$
+BEGIN
+    UPDATE jobs SET state = state || ', done' WHERE id = job;
+    DELETE FROM jobs WHERE id = job AND state LIKE 'last%';
+    RETURN true;
+END $$;
+WITH made AS (INSERT INTO jobs VALUES (1, 'new'), (2, 'new') RETURNING id)
+SELECT ok(bool_and(work(id))) FROM made WHERE id > 0;
+DO $$ DECLARE v_ok boolean; BEGIN
+    INSERT INTO jobs VALUES (3, 'new') RETURNING work(id) INTO v_ok;
+    UPDATE jobs SET state = 'again' WHERE id = 3 RETURNING work(id) INTO v_ok;
+    UPDATE jobs SET state = 'again' WHERE id = 3 RETURNING work(id) INTO v_ok;
+    UPDATE jobs SET state = 'last' WHERE id = 3 RETURNING work(id) INTO v_ok;
+END $$;
+SELECT is(ARRAY(SELECT after ->> 'state' FROM everwas.table_changes('jobs', '3')),
+          ARRAY['new', 'new, done', 'again', 'again, done', 'again', 'again, done', 'last', 'last, done', NULL],
+          'a function in RETURNING comes after the write that called it');
+SELECT matches_its_history('jobs', 'after functions have written the rows of their own statement');
+
 CREATE TABLE parts (id integer PRIMARY KEY, whole integer REFERENCES parts ON UPDATE CASCADE ON DELETE CASCADE);
 CALL run($$everwas.track_table('parts')$$);
 INSERT INTO parts VALUES (1, 1), (2, 1), (3, 2), (4, NULL);
