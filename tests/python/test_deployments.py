@@ -13,6 +13,7 @@ from tests.support.concurrency import in_background
 from tests.support.data import ALWAYS, everwas_command, every_read, rows, thing, varied_store
 from tests.support.installers import INSTALLERS, succeeds
 from tests.support.pooler import pgbouncer
+from tests.support.releases import FORMAT_VERSION, NEXT_FORMAT
 
 pytestmark = pytest.mark.slow
 
@@ -104,7 +105,7 @@ def test_an_installer_leaves_nothing_on_a_poolers_connection(new_database, serve
         for release in (ROOT, converting):
             succeeds(installer(name, pooled, release))
         after = next_client.execute(session).fetchone()
-        assert after == before and everwas.Store(next_client).format_version() == 5
+        assert after == before and everwas.Store(next_client).format_version() == NEXT_FORMAT
 
 
 def test_the_yoyo_command_also_installs(new_database, tmp_path):
@@ -115,4 +116,4 @@ def test_the_yoyo_command_also_installs(new_database, tmp_path):
         [sys.executable, "-m", "yoyo", "apply", "--batch", "-d", url, ROOT / "migrations"], check=True, cwd=tmp_path
     )
     with everwas.connect(dsn) as store:
-        assert store.format_version() == 3
+        assert store.format_version() == FORMAT_VERSION

@@ -31,9 +31,10 @@ def folder(tmp_path):
 def test_two_commands_start_one_private_server(folder, tmp_path):
     rights = tmp_path.stat().st_mode
     commands = [
-        subprocess.Popen([*EVERWAS, "--db", folder, "list"], stdout=subprocess.PIPE, text=True) for _ in range(2)
+        subprocess.Popen([*EVERWAS, "--db", folder, "psql", "-Atc", "SELECT 1"], stdout=subprocess.PIPE, text=True)
+        for _ in range(2)
     ]
-    assert [command.communicate()[0] for command in commands] == ["Nothing found.\n"] * 2
+    assert [command.communicate()[0] for command in commands] == ["1\n"] * 2
     with connect(everwas_command(folder, "server", "dsn").stdout.strip()) as db:
         assert (value(db, "SHOW listen_addresses"), value(db, "SHOW fsync")) == ("", "on")
         assert Path(value(db, "SHOW unix_socket_directories")).stat().st_mode & 0o777 == 0o700

@@ -38,6 +38,8 @@ LEFT_OUT = [
     "the_fixture",
     "scrub",
     "cost_the_same",
+    # A hidden tab keeps what its time counted as, so it now splits its window's period.
+    "(the_same_before_and_after and hide)",
 ]
 
 # The store is not empty, and the table is not tracked.

@@ -37,7 +37,7 @@ def plant_row(db, table, canary, key="row", context="kept context"):
                now() - interval '1 day' AS recorded_at,
                jsonb_build_object('job', '{table}', 'who', '{canary(f"{context} in a trail")}') AS context""")
     _set_row(db, table, canary, "first", "name")
-    one(db, "track_table", table, excluded=["secret"], history="trail")
+    one(db, "track_table", table, excluded=["secret"], ignored=["tags"], history="trail")
     db.execute(f"DROP TABLE trail; ALTER TABLE {table} RENAME name TO label")
     with with_context(db, job=table, who=canary(context)):
         _set_row(db, table, canary, "second")
