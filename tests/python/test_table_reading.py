@@ -126,6 +126,9 @@ def costs(db, first, last):
 @pytest.mark.parametrize("analysed", [False, True])
 def test_reads_cost_no_more_in_a_large_log(db, analysed):
     db.execute("CREATE TABLE t (id integer PRIMARY KEY, code text UNIQUE, n integer); SELECT everwas.track_table('t')")
+    # A page looks at some transactions ahead, so the small log needs as many as that.
+    for key in range(-30, 0):
+        db.execute("INSERT INTO t VALUES (%s)", [key])
     small = costs(db, 1, 300)
     db.execute("INSERT INTO t SELECT n, n, 0 FROM generate_series(301, 20000) n" + "; ANALYZE" * analysed)
     large = costs(db, 20001, 30000)
