@@ -12449,8 +12449,7 @@ END$sql$,
         format('%L::oid', shape.relation), format('%I.%I', shape.schema_name, shape.table_name),
         ' EXIT compiled WHEN coalesce(' || any_copies_sql(shape, 'OLD', 'NEW')
             || format(', noted_copies(%s)) IS NOT NULL;', shape.table_no),
-        CASE WHEN NOT EXISTS (SELECT FROM unnest(key_columns(shape)) c WHERE c.dropped IS NOT NULL)
-             THEN entry_sql(shape) END,
+        CASE WHEN has_its_key_columns(shape) THEN entry_sql(shape) END,
         v_enums, CASE WHEN (observed_shape(shape.relation)).mark = shape.mark
                       THEN fingerprint_of(shape.relation, v_enums) END);
 END
@@ -12698,13 +12697,24 @@ BEGIN
         v_plan.new_mark := v_seen.mark;
     END IF;
     v_plan.shape := v_shape;
-    IF NOT EXISTS (SELECT FROM unnest(key_columns(v_shape)) c WHERE c.dropped IS NOT NULL) THEN
+    IF has_its_key_columns(v_shape) THEN
         v_plan.fits := v_plan.new_mark IS NULL OR is_written_alike(v_known, v_shape);
         v_plan.ignored := (legend_of(v_shape)).ignored;
         v_plan.row_sql := rows_sql(v_shape, '(SELECT ($1).*) t', with_hashes => true);
         v_plan.copies_sql := any_copies_sql(v_shape, '($1)', '($2)');
     END IF;
     RETURN v_plan;
+END
+$body$;
+
+CREATE OR REPLACE FUNCTION everwas_internal.has_its_key_columns(
+    shape table_shape
+) RETURNS boolean
+LANGUAGE plpgsql STABLE SECURITY INVOKER
+AS $body$
+#variable_conflict use_variable
+BEGIN
+    RETURN NOT EXISTS (SELECT FROM unnest(key_columns(shape)) c WHERE c.dropped IS NOT NULL);
 END
 $body$;
 
@@ -18219,16 +18229,18 @@ AS $body$
 #variable_conflict use_variable
 DECLARE
     v_history everwas.table_histories;
+    v_shape table_shape;
 BEGIN
     RETURN QUERY
     SELECT 'table_log', min(e.row_id::text)::uuid, NULL::uuid, problem('entries_without_history') ->> 'detail'
     FROM everwas.table_log e WHERE table_no_of(e.row_id) NOT IN (SELECT h.table_no FROM everwas.table_histories h)
     GROUP BY table_no_of(e.row_id);
     FOR v_history IN SELECT * FROM everwas.table_histories h WHERE h.unmoved IS NULL ORDER BY h.resource_name LOOP
-        RETURN QUERY SELECT * FROM entry_faults(v_history, shape_of(v_history));
+        v_shape := shape_of(v_history);
+        RETURN QUERY SELECT * FROM entry_faults(v_history, v_shape);
         -- A row that cannot be read back cannot be compared.
         IF NOT FOUND THEN
-            RETURN QUERY SELECT * FROM row_faults(v_history, shape_of(v_history));
+            RETURN QUERY SELECT * FROM row_faults(v_history, v_shape);
         END IF;
     END LOOP;
 END
@@ -18929,7 +18941,7 @@ BEGIN
             -- A name that another column has taken is that column's now.
             shape.secrets := coalesce(shape.secrets, '{}') || (
                 SELECT coalesce(jsonb_object_agg(n.name, 'retired'), '{}')
-                FROM (SELECT unnest(v_column.former_names || v_column.name)
+                FROM (SELECT unnest(names_of_column(v_column))
                       EXCEPT SELECT c.name FROM unnest(shape.columns) c WHERE c.dropped IS NULL AND c.no <> ALL (v_nos)
                 ) n (name));
         ELSE
